@@ -1,0 +1,213 @@
+"""What an agent is configured with, what it is asked, and what it answers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from orchestrator.model.base import Blob, Data, Record, Text
+
+Role = Literal["worker", "judge"]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+Stop = Literal["end", "tool_use", "cut_off", "timed_out", "refused", "too_large", "unusable", "fault"]
+
+
+class Price(Record):
+    """US dollars for a million tokens, and for each call."""
+
+    input: float = 0
+    output: float = 0
+    cache_read: float | None = None
+    cache_write: float | None = None
+    call: float = 0
+
+
+class AgentSpec(Record):
+    """A worker or a judge, with aliases and `agent:` files resolved. `${VAR}` stays unexpanded."""
+
+    use: str
+    """`BACKEND:TARGET`, such as `anthropic:claude-opus-5-6` or `command:./worker.sh`."""
+    timeout: float = 1800
+    base_url: str | None = None
+    api_key: str | None = None
+    effort: Effort | None = None
+    system: Text | None = None
+    price: Price | None = None
+    max_tokens: int = 16000
+    max_turns: int = 40
+    allowance: float = 1.0
+    """The dollars reserved for one run of an agent CLI, whose worst case cannot be known."""
+    tools: tuple[str, ...] | None = None
+    """The tools that it may use; None leaves the back end's own choice."""
+    deny_tools: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    dir: str = "."
+    """The folder of the file that names it, in the form of `TaskSpec.dir`."""
+
+    @property
+    def backend(self) -> str:
+        return self.use.partition(":")[0]
+
+    @property
+    def target(self) -> str:
+        return self.use.partition(":")[2]
+
+
+class Usage(Record):
+    """Tokens, each counted once: `input_tokens` leaves out those read from or written to a cache."""
+
+    input_tokens: int = Field(0, ge=0)
+    output_tokens: int = Field(0, ge=0)
+    cache_read_tokens: int = Field(0, ge=0)
+    cache_write_tokens: int = Field(0, ge=0)
+
+    @property
+    def total(self) -> int:
+        return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+
+class ToolCall(Record):
+    """One use of a tool. The back end fills in `command` and `writes`, which the rules read."""
+
+    name: str
+    input: Data = {}
+    id: str = ""
+    command: Text | None = None
+    """The shell line that it ran, if it ran one."""
+    writes: tuple[str, ...] = ()
+    """The files that it wrote, relative to the workspace."""
+    builtin: bool = False
+    """One of the tools that this package gives to API workers."""
+
+
+class ToolResult(Record):
+    """What a built-in tool answered to the call with that `id`."""
+
+    id: str
+    output: Text
+    is_error: bool = False
+
+
+class Fault(Record):
+    """Why a call gave no work. It spends no attempt."""
+
+    cause: Literal["outage", "setup"]
+    message: Text
+    """What happened, and the fix."""
+    transient: bool = False
+    """Worth another try after a wait."""
+    shared: bool = False
+    """Any task that calls this agent would meet it too: a bad key, an unknown model, a spend limit."""
+    retry_after: float | None = None
+
+
+class Reply(Record):
+    """An agent's answer. A Python agent may return one in place of text, to report usage or cost."""
+
+    text: Text = ""
+    stop: Stop = "end"
+    usage: Usage | None = None
+    cost_usd: float | None = Field(None, ge=0, allow_inf_nan=False)
+    cost_estimated: bool = False
+    model: str | None = None
+    tool_calls: tuple[ToolCall, ...] | None = None
+    """With `stop="tool_use"`, the tools to run. Otherwise those that it ran; None if it does not say."""
+    files: dict[str, Blob] = {}
+    """Files to write into the workspace, as if the agent had."""
+    detail: Text = ""
+    """More about `stop`, such as the reason for a refusal."""
+    raw: Text = ""
+    """The back end's own form of the answer, where `text` leaves something out."""
+    fault: Fault | None = None
+    """Set exactly when `stop` is `fault`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A picture for the judge."""
+
+    label: str
+    media_type: str
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A tool on offer to an API worker."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """An earlier turn of the same attempt: the tools asked for, and their answers."""
+
+    reply: Reply
+    results: tuple[ToolResult, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """What to ask. It is kept in parts, so that the journal stores a repeated part once."""
+
+    parts: tuple[str, ...]
+    system: str = ""
+    images: tuple[Image, ...] = ()
+    schema: Mapping[str, Any] | None = None
+    """The JSON Schema of the reply, for back ends that have structured output."""
+    tools: tuple[Tool, ...] = ()
+    turns: tuple[Turn, ...] = ()
+    room: int = 1
+    """A multiple of the agent's `max_tokens`, raised after a reply was cut off."""
+
+    @property
+    def body(self) -> str:
+        """The user's message."""
+        return "\n\n".join(self.parts)
+
+    @property
+    def text(self) -> str:
+        """Everything as one text, for back ends that have no system prompt."""
+        return f"{self.system}\n\n{self.body}" if self.system else self.body
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What an agent gets: `prompt`, `task_id`, `attempt`, `role` and `workspace`."""
+
+    task_id: str
+    attempt: int
+    role: Role
+    content: Prompt
+    """`prompt` in its parts, with the agent's own `system` already joined to the system prompt."""
+    task_dir: Path
+    max_tokens: int
+    timeout: float
+    open_workspace: Callable[[], Path] = field(repr=False)
+
+    @property
+    def prompt(self) -> str:
+        """The whole prompt."""
+        return self.content.text
+
+    @property
+    def workspace(self) -> Path:
+        """The folder to work in, made on first use. A judge's is empty."""
+        return self.open_workspace()
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """The most that a call can cost: `fixed_usd`, and `token_usd` for each token of `max_tokens`."""
+
+    fixed_usd: float = 0
+    token_usd: float = 0
+    input_tokens: int = 0
+    """An upper bound on the prompt's tokens, or 0 for an agent that `max_tokens` does not limit."""
+    soft: bool = False
+    """`fixed_usd` is an allowance, not a bound: the call may go ahead with less, and may overshoot."""

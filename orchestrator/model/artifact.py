@@ -1,0 +1,56 @@
+"""The work itself, as bytes that the journal alone can give back."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.model.agent import ToolCall
+from orchestrator.model.base import Blob, Record, Text, digest
+
+
+class Artifact(Record):
+    """A text, a set of files, or a binary patch against the start of a repository task."""
+
+    kind: Literal["text", "files", "patch"]
+    hash: str
+    """The SHA-256 of the text or the files, or the id of the git tree that the patch leads to."""
+    text: Text = ""
+    """For a text, the work. Otherwise the worker's report."""
+    files: dict[str, Blob] = {}
+    """The files that the worker added or changed."""
+    executable: tuple[str, ...] = ()
+    deleted: tuple[str, ...] = ()
+    """Task `files` that the worker removed."""
+    patch: Blob = b""
+    tool_calls: tuple[ToolCall, ...] | None = None
+    """How it was made, for the rules. None when the worker does not say."""
+
+    @classmethod
+    def of_text(cls, text: str, tool_calls: tuple[ToolCall, ...] | None = None) -> "Artifact":
+        return cls(kind="text", hash=digest(text), text=text, tool_calls=tool_calls)
+
+    @property
+    def empty(self) -> bool:
+        if self.kind == "text":
+            return not self.text.strip()
+        if self.kind == "files":
+            return not any(content.strip() for content in self.files.values())
+        return not self.patch
+
+    def content(self) -> bytes:
+        """The work as one document: the text, the patch, the one file, or each file under its name."""
+        if self.kind == "text":
+            return self.text.encode()
+        if self.kind == "patch":
+            return self.patch
+        if len(self.files) == 1:
+            return next(iter(self.files.values()))
+        return b"\n".join(b"==> %s <==\n%s" % (name.encode(), data) for name, data in self.files.items())
+
+
+@dataclass(frozen=True, slots=True)
+class FileChange:
+    """One file of the work. `before` is None for a new file, and `after` for a deleted one."""
+
+    path: str
+    before: bytes | None
+    after: bytes | None

@@ -1,0 +1,88 @@
+"""The base of every record, and the field types whose large values the journal stores once, by hash."""
+
+import base64
+import hashlib
+from typing import Annotated, Any, Protocol
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationInfo,
+)
+
+INLINE_LIMIT = 200
+"""Texts shorter than this cost less in place than as a reference."""
+
+
+class Record(BaseModel):
+    """An immutable value. Schemas are built on first use, which keeps start-up short."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, validate_by_name=True, serialize_by_alias=True
+    )
+
+
+class Shelf(Protocol):
+    """Keeps bytes by hash. Given as pydantic's `context`, it takes large values out of the JSON."""
+
+    def put(self, data: bytes) -> str: ...
+
+    def get(self, digest: str) -> bytes: ...
+
+
+def digest(data: bytes | str) -> str:
+    """The SHA-256 of `data`, in hexadecimal."""
+    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()
+
+
+def scrub(value: Any) -> Any:
+    """Replace lone surrogates, which JSON can spell and UTF-8 cannot hold, anywhere in `value`."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, dict):
+        return {scrub(key): scrub(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [scrub(item) for item in value]
+    return value
+
+
+def _read_text(value: Any, info: ValidationInfo) -> Any:
+    if info.context is not None and isinstance(value, dict):
+        return info.context.get(value["hash"]).decode()
+    return scrub(value)
+
+
+def _write_text(value: str, info: SerializationInfo) -> Any:
+    if info.context is None or len(value) < INLINE_LIMIT:
+        return value
+    return {"hash": info.context.put(value.encode())}
+
+
+def _read_blob(value: Any, info: ValidationInfo) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if info.context is not None:
+        return info.context.get(value["hash"])
+    return base64.b64decode(value["base64"])
+
+
+def _write_blob(value: bytes, info: SerializationInfo) -> Any:
+    if info.context is not None:
+        return {"hash": info.context.put(value)}
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(value).decode()}
+
+
+Text = Annotated[str, BeforeValidator(_read_text), PlainSerializer(_write_text, when_used="json")]
+"""Text from a user, a model or a program."""
+
+Blob = Annotated[bytes, BeforeValidator(_read_blob), PlainSerializer(_write_blob, when_used="json")]
+"""The content of a file, or a patch."""
+
+Data = Annotated[dict[str, Any], BeforeValidator(scrub)]
+"""A JSON object from a user or a model."""

@@ -1,0 +1,50 @@
+"""Misuse and breakage. Bad work is never an exception outside the step that found it: it is a grade."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+PauseCause = Literal["outage", "setup", "judge", "budget"]
+HandoffCause = Literal["exhausted", "blocked", "gave_up", "too_large", "crashes", "ungraded"]
+
+
+class OrchestratorError(Exception):
+    """Bad usage or input. The message says what is wrong, where, and the fix."""
+
+
+class InputError(OrchestratorError):
+    """Every fault found in what a user gave, each as `file:line: what is wrong, and the fix`."""
+
+    def __init__(self, problems: Iterable[str]) -> None:
+        self.problems = tuple(problems)
+        super().__init__("\n".join(self.problems))
+
+
+class StoreError(OrchestratorError):
+    """The journal could not be read or written. What it already holds is safe."""
+
+
+class MissingExtra(OrchestratorError):
+    """An optional dependency is not installed."""
+
+    def __init__(self, what: str, extra: str) -> None:
+        super().__init__(f"{what} needs the `{extra}` extra. In a clone, run: pip install '.[{extra}]'")
+
+
+class Pause(Exception):
+    """A step cannot go on, through no fault of the work. The task pauses and spends no attempt."""
+
+    def __init__(self, cause: PauseCause, reason: str) -> None:
+        super().__init__(reason)
+        self.cause, self.reason = cause, reason
+
+
+class NeedsPerson(Exception):
+    """No further attempt or resume could help. The task is handed off."""
+
+    def __init__(self, cause: HandoffCause, reason: str) -> None:
+        super().__init__(reason)
+        self.cause, self.reason = cause, reason
+
+
+class UnusableWork(Exception):
+    """What a worker left cannot be kept as an artifact: too large, or reaching out of its workspace."""

@@ -1,0 +1,109 @@
+"""What the gate finds out about an artifact, tier by tier."""
+
+from typing import Literal
+
+from orchestrator.model.base import Data, Record, Text
+
+Action = Literal["pass", "retry", "escalate", "block"]
+TestOutcome = Literal["passed", "failed", "skipped"]
+
+
+class Violation(Record):
+    """A broken rule. It deducts once, and `detail` lists every place."""
+
+    rule: str
+    deduction: int
+    detail: Text
+
+
+class RulesResult(Record):
+    """100, less the deductions."""
+
+    subtotal: int = 100
+    violations: tuple[Violation, ...] = ()
+    not_checked: tuple[str, ...] = ()
+    """The names of rules that are configured but had nothing to go on."""
+
+
+class CheckResult(Record):
+    """One run of a check. The output of a hidden one is for people alone."""
+
+    name: str
+    passed: bool
+    output: Text = ""
+    hidden: bool = False
+    sandboxed: bool = False
+    probe: str | None = None
+
+
+class Baseline(Record):
+    """What the checks showed before any work was done."""
+
+    tests: dict[str, dict[str, TestOutcome]] = {}
+    """By check, then by test id. A check that gives a report but collected nothing has an empty entry."""
+    warnings: tuple[Text, ...] = ()
+    """For the user, before any spending: tests that are already red, and the like."""
+
+
+class Evidence(Record):
+    """Tier 1: everything that is known before the judge is asked."""
+
+    rules: RulesResult = RulesResult()
+    checks: tuple[CheckResult, ...] = ()
+    facts: tuple[Text, ...] = ()
+    """Measurements for the judge: the blast radius, the lengths of functions."""
+    empty: bool = False
+    blocked: bool = False
+    """The tool gateway was broken, which blocks the task outright."""
+
+
+class Finding(Record):
+    """One thing that is wrong, where, and how to mend it."""
+
+    dimension: str
+    issue: Text
+    location: Text = ""
+    fix: Text = ""
+
+
+class DimensionScore(Record):
+    """A judge's score beside the floor that it must reach, on the rubric's own scale."""
+
+    name: str
+    score: int | float
+    floor: int | float
+    out_of: int
+
+
+class Grade(Record):
+    """The gate's verdict on the artifact with `artifact_hash`."""
+
+    action: Action
+    verdict: str
+    score: int | float
+    evidence: Literal["executed", "judged", "rules"]
+    artifact_hash: str
+    rules: RulesResult
+    checks: tuple[CheckResult, ...] = ()
+    judge: Data | None = None
+    dimensions: tuple[DimensionScore, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    critique: Text = ""
+    """For the worker. It holds nothing of a hidden check but its failure."""
+
+    @property
+    def passed(self) -> bool:
+        return self.action == "pass"
+
+    def failures(self) -> list[str]:
+        """What stood in the way: `rule:NAME`, `check:NAME` and `dimension:NAME`."""
+        return [
+            *(f"rule:{violation.rule}" for violation in self.rules.violations),
+            *(f"check:{check.name}" for check in self.checks if not check.passed),
+            *(f"dimension:{each.name}" for each in self.dimensions if each.score < each.floor),
+        ]
+
+    def for_agents(self) -> "Grade":
+        """This grade without the output of hidden checks."""
+        checks = tuple(c.model_copy(update={"output": ""}) if c.hidden else c for c in self.checks)
+        return self.model_copy(update={"checks": checks})

@@ -1,0 +1,72 @@
+"""A task as a run stores it: resolved, so that it needs no file but its repository.
+
+Paths are POSIX, and relative to the project root (the store's parent) when they lie under it.
+"""
+
+from typing import Any, Literal
+
+from orchestrator.model.base import Blob, Data, Record, Text
+
+ArtifactType = Literal["code", "api_response", "document", "screenshot", "test_output", "custom"]
+
+DEFAULT_OUTPUT = "output.txt"
+
+
+class CheckSpec(Record):
+    """A command that the gate runs on a clean copy of the work."""
+
+    name: str
+    run: Text
+    files: dict[str, Blob] = {}
+    hidden: bool = False
+    timeout: float = 600
+    junit: str | None = None
+    expect: Text | None = None
+    known_failures: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    network: bool = False
+    exclusive: bool = False
+    probe: str | None = None
+
+
+class RepoSpec(Record):
+    """Where a repository task starts: `commit`, with `patches` applied in order."""
+
+    source: str
+    """The path of the user's checkout, or a URL."""
+    commit: str
+    patches: tuple[Blob, ...] = ()
+    """Uncommitted edits (`base: worktree`), then the changes of the tasks that this one needs."""
+    link: tuple[str, ...] = ()
+
+
+class TaskSpec(Record):
+    """One piece of work to delegate."""
+
+    id: str
+    prompt: Text
+    criteria: tuple[Text, ...] = ()
+    type: ArtifactType = "custom"
+    output: str | None = None
+    files: dict[str, Blob] = {}
+    checks: tuple[CheckSpec, ...] = ()
+    """The workflow's checks, then the task's own. Names are unique."""
+    context: dict[str, Text] = {}
+    """Shown to worker and judge, by name."""
+    reference: Blob | None = None
+    """Shown to the judge alone: text or an image."""
+    json_schema: dict[str, Any] | bool | None = None
+    required_fields: tuple[str, ...] = ()
+    repo: RepoSpec | None = None
+    setup: tuple[Text, ...] = ()
+    protect: tuple[str, ...] = ()
+    unprotect: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    row: Data | None = None
+    """The row of `each` that this task stands for."""
+    read_only: bool = False
+    """The worker may read `repo`, and its reply is the work: a plan, a review, research."""
+    external: bool = False
+    """Someone else runs the worker, and hands its work in with `submit`."""
+    dir: str = "."
+    """The folder of the task file."""

@@ -1,0 +1,39 @@
+"""Every test runs in a scratch folder, with a scratch HOME and none of the machine's own settings."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+GIT_IDENTITY = {
+    "GIT_AUTHOR_NAME": "test",
+    "GIT_AUTHOR_EMAIL": "test@example.invalid",
+    "GIT_COMMITTER_NAME": "test",
+    "GIT_COMMITTER_EMAIL": "test@example.invalid",
+    "GIT_CONFIG_NOSYSTEM": "1",
+}
+MACHINE_ENV = dict(os.environ)
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(tmp_path, tmp_path_factory, monkeypatch):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    for name in list(os.environ):
+        if not name.startswith("PYTEST_"):
+            monkeypatch.delenv(name)
+    home = tmp_path_factory.mktemp("home")
+    for name, value in {"PATH": path, "HOME": str(home), "LANG": "C.UTF-8", **GIT_IDENTITY}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def installer_environment():
+    """The variables that let pip and npm reach this machine's package index."""
+    wanted = ("PIP_", "NPM_CONFIG_", "SSL_CERT", "REQUESTS_CA", "NODE_EXTRA_CA", "HTTP_PROXY", "HTTPS_PROXY")
+    return {name: value for name, value in MACHINE_ENV.items() if name.upper().startswith(wanted)}
