@@ -1,0 +1,193 @@
+"""`anthropic:MODEL`: the Messages API, through its SDK."""
+
+import base64
+import json
+import os
+import re
+from typing import Any
+
+from orchestrator.agents.base import Json, schema_in_words
+from orchestrator.agents.server import NO_KEY, ServerAgent
+from orchestrator.model.agent import Image, Prompt, Reply, Request, Stop, ToolCall, Turn, Usage
+
+KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+WAYS_TO_START = """\
+{use} needs credentials, and none were found. Any one of these gets you going:
+  - set ANTHROPIC_API_KEY
+  - use your Claude Code login, with no key: --workflow claude-code
+  - use a local server: {{use: "openai:MODEL", base_url: "http://localhost:11434/v1"}}
+  - watch the loop run on scripted replies: orchestrator demo"""
+
+CACHED = {"cache_control": {"type": "ephemeral"}}
+FORMAT = "output_config.format"
+ABOUT_FORMAT = re.compile(r"output_config\.format|output_config: |structured output|schema|grammar", re.I)
+STOPS: dict[str, Stop] = {
+    "end_turn": "end",
+    "stop_sequence": "end",
+    "tool_use": "tool_use",
+    "max_tokens": "cut_off",
+    "refusal": "refused",
+    "model_context_window_exceeded": "too_large",
+}
+"""Any other, such as `schema_enforcement_failed` or `pause_turn`, leaves the reply unusable."""
+
+
+class AnthropicAgent(ServerAgent):
+    provider = "anthropic"
+    url_variable = "ANTHROPIC_BASE_URL"
+    login = "Check ANTHROPIC_API_KEY or the agent's `api_key`, and that the account may use this model."
+    image_tokens = 6000  # the server scales a larger picture down to less than this
+
+    def access_problem(self) -> str | None:
+        if self.key or self.self_hosted or any(map(os.environ.get, KEY_VARIABLES)):
+            return None
+        import anthropic
+
+        try:  # a profile on disk or a workload identity needs no key
+            found = anthropic.default_credentials()
+        except anthropic.AnthropicError as error:
+            return f"{self.spec.use}: {error}"
+        return None if found else WAYS_TO_START.format(use=self.spec.use)
+
+    def connect(self) -> Any:
+        client = self.client()
+        client.messages  # noqa: B018  the first use imports more
+        return client
+
+    def client(self) -> Any:
+        import anthropic
+
+        keyless = self.self_hosted and not any(map(os.environ.get, KEY_VARIABLES))
+        key = self.key or (NO_KEY if keyless else None)
+        return anthropic.AsyncAnthropic(api_key=key, base_url=self.url, max_retries=0)
+
+    def stream(self) -> "MessageStream":
+        return MessageStream(self)
+
+    def refusal(self, said: str, request: Request) -> str | None:
+        return FORMAT if request.content.schema is not None and ABOUT_FORMAT.search(said) else None
+
+    def parameters(self, request: Request) -> Json:
+        """No `thinking`, sampling or forced tool: current models refuse them."""
+        import anthropic
+
+        prompt = request.content
+        output: Json = {"effort": self.spec.effort} if self.spec.effort else {}
+        body = prompt.body
+        if prompt.schema is not None and FORMAT in self.refused:
+            body += schema_in_words(prompt.schema)
+        elif prompt.schema is not None:
+            output["format"] = {
+                "type": "json_schema",
+                "schema": anthropic.transform_schema({**prompt.schema}),
+            }
+        optional = {
+            "system": [_text(prompt.system) | CACHED] if prompt.system else None,
+            "output_config": output,
+            "tools": [
+                {"name": tool.name, "description": tool.description, "input_schema": dict(tool.parameters)}
+                for tool in prompt.tools
+            ],
+        }
+        required = {
+            "model": self.model,
+            "max_tokens": request.max_tokens,
+            "messages": _messages(prompt, body),
+        }
+        return required | {name: value for name, value in optional.items() if value}
+
+
+def _messages(prompt: Prompt, body: str) -> list[Json]:
+    pictures = [block for image in prompt.images for block in (_text(image.label), _image(image))]
+    messages: list[Json] = [{"role": "user", "content": [*pictures, _text(body)]}]
+    for turn in prompt.turns:
+        messages += _exchange(turn)
+    if prompt.tools:  # only a conversation that goes on earns back the price of writing it to the cache
+        messages[-1]["content"][-1] |= CACHED
+    return messages
+
+
+def _exchange(turn: Turn) -> list[Json]:
+    """The model's blocks go back as they came: its thinking is signed, and any change is refused."""
+    results = [
+        {
+            "type": "tool_result",
+            "tool_use_id": result.id,
+            "content": result.output or "(no output)",
+            "is_error": result.is_error,
+        }
+        for result in turn.results
+    ]
+    return [
+        {"role": "assistant", "content": json.loads(turn.reply.raw)},
+        {"role": "user", "content": results},
+    ]
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _image(image: Image) -> Json:
+    data = base64.b64encode(image.data).decode()
+    return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": data}}
+
+
+class MessageStream:
+    def __init__(self, agent: AnthropicAgent) -> None:
+        self._agent = agent
+        self._message: Any = None
+        self._ended = False
+
+    async def read(self, client: Any, request: Request) -> None:
+        async with client.messages.stream(**self._agent.parameters(request)) as events:
+            async for event in events:
+                if event.type == "message_start":
+                    self._message = events.current_message_snapshot  # the SDK goes on filling it in
+                self._ended |= event.type == "message_stop"
+
+    def _blocks(self) -> list[Json]:
+        content = self._message.content if self._message else []
+        blocks = [block.to_dict(mode="json", exclude_none=True, warnings=False) for block in content]
+        return [block for block in blocks if block.get("text") != ""]  # the server refuses an empty text
+
+    def received(self) -> str:
+        blocks = self._blocks()
+        if all(block["type"] == "text" for block in blocks):
+            return "".join(block["text"] for block in blocks)
+        return json.dumps(blocks)
+
+    def usage(self) -> Usage | None:
+        counts = self._message and self._message.usage
+        if not counts:
+            return None
+        return Usage(
+            input_tokens=counts.input_tokens or 0,
+            output_tokens=counts.output_tokens or 0,
+            cache_read_tokens=counts.cache_read_input_tokens or 0,
+            cache_write_tokens=counts.cache_creation_input_tokens or 0,
+        )
+
+    def reply(self) -> Reply | None:
+        message = self._message
+        if not self._ended or message is None or message.stop_reason is None:
+            return None
+        blocks = self._blocks()
+        calls = tuple(
+            ToolCall(name=block["name"], input=block["input"], id=block["id"])
+            for block in blocks
+            if block["type"] == "tool_use"
+        )
+        stop = STOPS.get(message.stop_reason, "unusable")
+        if stop not in ("end", "tool_use"):
+            about = [getattr(message.stop_details, name, None) for name in ("category", "explanation")]
+            return Reply(
+                stop=stop, detail=": ".join(filter(None, [message.stop_reason, *about])), model=message.model
+            )
+        return Reply(
+            text="".join(block["text"] for block in blocks if block["type"] == "text"),
+            stop="tool_use" if calls else "end",
+            tool_calls=calls,
+            model=message.model,
+            raw=json.dumps(blocks) if any(block["type"] != "text" for block in blocks) else "",
+        )

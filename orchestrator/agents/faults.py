@@ -1,0 +1,59 @@
+"""What a model server's error means for the task, whether an SDK or an agent CLI passed it on."""
+
+import math
+import re
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from orchestrator.agents.base import outage, setup_fault, tail
+from orchestrator.model.agent import Reply
+
+SPENT = re.compile(r"spend.limit|insufficient.quota|credit balance|usage limit|hit your .{0,20}limit", re.I)
+TOO_LONG = re.compile(r"(prompt|input) is too long|context.(length|size|window|limit)", re.I)
+BAD_MODEL = re.compile(r"(invalid|unknown|unsupported) model|model.{0,60}(invalid|not.found|not exist)", re.I)
+RETENTION = re.compile(r"retention", re.I)
+PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
+
+STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "validationException": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+}
+"""An error inside a stream comes with status 200, so its type must stand in."""
+
+
+def from_status(use: str, status: int | None, said: str, login: str, headers: Mapping[str, str]) -> Reply:
+    """`status` is None for an error in mid-stream; `login` says how to mend this agent's credentials."""
+    what = f"{use} answered {status or 'with an error'}: {tail(said).rstrip('.')}."
+    if status == HTTPStatus.PAYMENT_REQUIRED or SPENT.search(said):
+        return setup_fault(f"{what} Raise the account's limit or add credit, or wait for the limit to reset.")
+    if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or (status not in PASSING and TOO_LONG.search(said)):
+        fix = "Shorten the task, lower the agent's `max_tokens`, or use a model with a larger context."
+        return Reply(stop="too_large", detail=f"{what} {fix}", cost_usd=0)
+    passing = status is None or status in PASSING or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+    if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
+        return outage(f"{what} Try again later.", transient=True, retry_after=_retry_after(headers))
+    if passing:
+        return outage(f"{what} Try again later.")
+    if RETENTION.search(said):
+        return setup_fault(f"{what} Turn on data retention for the organisation, or name another model.")
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return setup_fault(f"{what} {login}")
+    if status == HTTPStatus.NOT_FOUND or BAD_MODEL.search(said):
+        return setup_fault(f"{what} Correct the model's name or `base_url`, then run `resume --reload`.")
+    return setup_fault(f"{what} Correct the agent's settings, then run `resume --reload`.", shared=False)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        try:
+            seconds = float(headers[name]) / per_second
+        except (KeyError, ValueError):
+            continue
+        if 0 <= seconds < math.inf:
+            return seconds
+    return None

@@ -1,0 +1,95 @@
+"""`replay:FILE`: recorded replies, as JSON Lines of `{"task": ID, "reply": TEXT}`."""
+
+import json
+from collections import defaultdict
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from orchestrator.agents.base import setup_fault
+from orchestrator.agents.local import LocalAgent
+from orchestrator.model.agent import Reply, Request
+from orchestrator.model.errors import InputError
+
+FAULTS_SHOWN = 10
+
+
+class Row(BaseModel):
+    """One recorded reply. Other keys are passed over, since recordings often come with more."""
+
+    model_config = ConfigDict(defer_build=True, coerce_numbers_to_str=True)
+
+    task: str
+    reply: str
+    attempt: int | None = Field(None, ge=1, strict=True)
+    files: dict[str, str] = {}
+
+    @field_validator("reply", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        """A judge's verdict reads better as an object than as a quoted string."""
+        return json.dumps(value) if isinstance(value, dict | list) else value
+
+
+class ReplayAgent(LocalAgent):
+    sees_images = True
+
+    @cached_property
+    def _rows(self) -> dict[str, list[Row]]:
+        path = self.folder / self.spec.target
+        try:
+            data = path.read_bytes()
+            text = data.decode(json.detect_encoding(data))
+        except OSError as error:
+            where = "The path is relative to the file that names it."
+            raise InputError([f"{self.spec.use}: cannot read {path}: {error.strerror}. {where}"]) from None
+        except UnicodeDecodeError:
+            raise InputError([f"{path}: this is not Unicode text. Save it as UTF-8."]) from None
+        rows, faults = defaultdict(list), []
+        for number, line in enumerate(text.split("\n"), start=1):
+            try:
+                if line.strip():
+                    row = _parse(line)
+                    rows[row.task].append(row)
+            except (ValueError, RecursionError) as error:
+                faults.append(f'{path}:{number}: {error}. Write each line as {{"task": ID, "reply": TEXT}}.')
+        if faults:
+            raise InputError(faults[:FAULTS_SHOWN])
+        return dict(rows)
+
+    def problem(self) -> str | None:
+        try:
+            return None if self._rows else f"{self.spec.use} holds no rows. Add one for each task."
+        except InputError as error:
+            return str(error)
+
+    async def answer(self, request: Request) -> Reply:
+        if problem := self.problem():
+            return setup_fault(problem)
+        row = _choose(self._rows.get(request.task_id, []), request.attempt)
+        if row is None:
+            missing = f"task {request.task_id!r}, attempt {request.attempt}"
+            return setup_fault(f"{self.spec.use} has no row for {missing}. Add one.", shared=False)
+        files = {name: text.encode(errors="replace") for name, text in row.files.items()}
+        return Reply(text=row.reply, files=files)
+
+
+def _parse(line: str) -> Row:
+    try:
+        value = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not JSON at column {error.colno}: {error.msg}") from None
+    if not isinstance(value, dict):
+        raise ValueError("not an object")
+    try:
+        return Row.model_validate({"reply": ""} | value if "files" in value else value)
+    except ValidationError as error:
+        raise ValueError("; ".join(f"`{each['loc'][0]}`: {each['msg']}" for each in error.errors())) from None
+
+
+def _choose(rows: list[Row], attempt: int) -> Row | None:
+    """The row that names this attempt. Else the unnumbered rows serve in order, and the last repeats."""
+    unnumbered = [row for row in rows if row.attempt is None][:attempt]
+    named = [row for row in rows if row.attempt == attempt]
+    return next(reversed(named or unnumbered), None)

@@ -1,0 +1,230 @@
+"""What the back ends that stream from a model server share: the client, the price and the errors."""
+
+import asyncio
+import ipaddress
+import os
+from functools import cached_property, partial
+from typing import Any, ClassVar, Protocol
+from urllib.parse import urlsplit
+
+from orchestrator.agents import prices
+from orchestrator.agents.base import outage, setup_fault, tail, timed_out
+from orchestrator.agents.faults import STATUS_OF_TYPE, from_status
+from orchestrator.model.agent import AgentSpec, Price, Quote, Reply, Request, Usage
+from orchestrator.model.errors import Pause
+from orchestrator.workspace.secrets import expand
+
+LOCAL_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
+NO_KEY = "none"
+"""The SDKs insist on a key, even for a server that asks for none."""
+
+
+class Stream(Protocol):
+    """What has arrived of one answer. It outlives a broken connection, so that its use is still charged."""
+
+    async def read(self, client: Any, request: Request) -> None: ...
+
+    def reply(self) -> Reply | None:
+        """The answer, or None if the stream stopped short of its end."""
+
+    def received(self) -> str:
+        """Everything that the model has said so far."""
+
+    def usage(self) -> Usage | None:
+        """What the server has reported so far."""
+
+
+class ServerAgent:
+    """A model behind an API. Subclasses give the client and the stream."""
+
+    takes_tools = True
+    sees_images = True
+
+    provider: ClassVar[str]
+    """The vendor's name in genai-prices."""
+    url_variable: ClassVar[str]
+    login: ClassVar[str]
+    """What to do when the server refuses the credentials."""
+    image_tokens: ClassVar[int]
+
+    def __init__(self, spec: AgentSpec) -> None:
+        self.spec = spec
+        self.refused: set[str] = set()
+        """The optional parameters that this server does not take."""
+        self._client: Any = None
+        self._connecting = asyncio.Lock()
+
+    def connect(self) -> Any:
+        """The SDK's client. It runs in a thread, since importing an SDK takes over a second."""
+        raise NotImplementedError
+
+    def stream(self) -> Stream:
+        raise NotImplementedError
+
+    def access_problem(self) -> str | None:
+        """A missing extra or missing credentials."""
+        raise NotImplementedError
+
+    def refusal(self, said: str, request: Request) -> str | None:
+        """The optional parameter that this error complains of, if there is one."""
+        raise NotImplementedError
+
+    @cached_property
+    def model(self) -> str:
+        return expand(self.spec.target)
+
+    @cached_property
+    def url(self) -> str | None:
+        return expand(self.spec.base_url or "") or os.environ.get(self.url_variable) or None
+
+    @cached_property
+    def key(self) -> str | None:
+        """The agent's own key. None leaves the search to the SDK."""
+        return expand(self.spec.api_key or "") or None
+
+    @cached_property
+    def self_hosted(self) -> bool:
+        """A nearby server that has one of the vendor's own models is a proxy, and the vendor still bills."""
+        nearby = self.url is not None and is_private(self.url)
+        return nearby and ("gpt-oss" in self.model or not prices.list_price(self.model, self.provider))
+
+    @cached_property
+    def tariff(self) -> prices.Tariff | None:
+        if self.spec.price or self.self_hosted:
+            return partial(prices.cost, self.spec.price or Price())
+        by_host = prices.list_price(self.model, url=self.url) if self.url else None
+        return by_host or prices.list_price(self.model, self.provider)
+
+    def problem(self) -> str | None:
+        try:
+            return self._settings_problem() or self.access_problem()
+        except Pause as unset:
+            return f"{self.spec.use}: {unset.reason}"
+
+    def _settings_problem(self) -> str | None:
+        if self.url and not _host(self.url):
+            where = "`base_url`" if self.spec.base_url else self.url_variable
+            return f"{self.spec.use}: {where} is not a URL. Write it like http://localhost:8080"
+        if self.key and not (self.key.isascii() and self.key.isprintable()):
+            return f"{self.spec.use}: `api_key` holds a line break or a character that no key has."
+        if self.tariff is None:
+            return (
+                f"{self.spec.use} has no known price, so no budget could hold. Check the model's name, or "
+                "give the agent a `price`, in dollars for a million tokens: "
+                f'{{use: "{self.spec.use}", price: {{input: 3, output: 15}}}}'
+            )
+        return None
+
+    def quote(self, request: Request) -> Quote:
+        try:
+            tariff = self.tariff
+        except Pause:
+            tariff = None
+        if tariff is None:
+            return Quote()  # `call` refuses before it spends
+        return prices.worst_case(tariff, prices.most_tokens(request.content, self.image_tokens))
+
+    async def call(self, request: Request) -> Reply:
+        if problem := await self._open():
+            return setup_fault(problem)
+        stream = self.stream()
+        try:
+            async with asyncio.timeout(request.timeout) as limit:
+                await self._negotiate(stream, request)
+            reply = stream.reply()
+        except Exception as error:  # a broken stream comes out of the SDKs as almost any exception
+            broken = timed_out(request) if limit.expired() else self._failure(error)
+            return self._charge(broken, stream, request, whole=False)
+        if reply is None:
+            cut = f"{self.spec.use}: the answer stopped before its end. If it keeps on, check `base_url`."
+            return self._charge(outage(cut, transient=True), stream, request, whole=False)
+        return self._charge(reply, stream, request, whole=True)
+
+    async def _open(self) -> str | None:
+        async with self._connecting:
+            if self._client is None:
+                if problem := await asyncio.to_thread(self.problem):
+                    return problem
+                try:
+                    self._client = await asyncio.to_thread(self.connect)
+                except Exception as error:
+                    return f"{self.spec.use} could not start: {str(error).rstrip('.')}. {self.login}"
+        return None
+
+    async def _negotiate(self, stream: Stream, request: Request) -> None:
+        """Ask again without each optional parameter that the server refuses. A refusal is not billed."""
+        while True:
+            already = set(self.refused)
+            try:
+                return await stream.read(self._client, request)
+            except Exception as error:
+                parameter = self.refusal(_said(error), request) if _status(error) in (400, 422, 501) else None
+                if parameter is None or parameter in already or stream.received():
+                    raise
+                self.refused.add(parameter)
+
+    def _failure(self, error: Exception) -> Reply:
+        use = self.spec.use
+        if hasattr(error, "status_code") or getattr(error, "body", None):
+            headers = getattr(getattr(error, "response", None), "headers", {})
+            return from_status(use, _status(error), _said(error), self.login, headers)
+        cause = error.__cause__ or error
+        said = tail(f"{type(cause).__name__}: {cause}").rstrip(".: ")
+        if any(word in f"{type(error)} {type(cause)}" for word in ("Credential", "botocore", "google.auth")):
+            return setup_fault(f"{use} could not sign in ({said}). {self.login}")
+        host = _host(self.url or "") or "the server"
+        fix = "Check the network, and that the server is running."
+        return outage(f"{use}: the connection to {host} failed ({said}). {fix}", transient=True)
+
+    def _charge(self, reply: Reply, stream: Stream, request: Request, *, whole: bool) -> Reply:
+        assert self.tariff is not None
+        usage, received = stream.usage(), stream.received()
+        if not (whole or usage or received or reply.stop == "timed_out"):
+            return reply
+        estimated = usage is None or not whole
+        if estimated:
+            likely = prices.likely_usage(request.content, received)
+            output = max(usage.output_tokens if usage else 0, min(likely.output_tokens, request.max_tokens))
+            usage = (usage or likely).model_copy(update={"output_tokens": output})
+        assert usage is not None
+        cost = self.tariff(usage)
+        update = {"usage": usage, "cost_usd": cost, "cost_estimated": estimated and cost > 0}
+        if reply.stop not in ("end", "tool_use"):
+            update |= {"text": "", "tool_calls": None, "raw": received}  # type: ignore[dict-item]
+        return reply.model_copy(update=update)
+
+    async def aclose(self) -> None:
+        client, self._client, self._connecting = self._client, None, asyncio.Lock()
+        if client is not None:
+            await client.close()
+
+
+def is_private(url: str) -> bool:
+    """Whether the URL names this machine or its own network. No name is looked up."""
+    host = _host(url)
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return bool(host) and ("." not in host or host.endswith(LOCAL_NAMES))
+
+
+def _host(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return ""
+    return (parts.hostname or "") if parts.scheme in ("http", "https") else ""
+
+
+def _status(error: Exception) -> int | None:
+    status: int = getattr(error, "status_code", 200)
+    return STATUS_OF_TYPE.get(str(getattr(error, "type", None))) if status == 200 else status
+
+
+def _said(error: Exception) -> str:
+    """The server's own words and code. The two SDKs give their errors nearly the same shape."""
+    body = getattr(error, "body", None)
+    inner = body.get("error", body) if isinstance(body, dict) else body
+    message = inner.get("message", inner) if isinstance(inner, dict) else inner
+    code = getattr(error, "error_code", None) or getattr(error, "code", None)
+    return f"{message or error} ({code})" if code else str(message or error)
