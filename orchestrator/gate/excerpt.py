@@ -1,0 +1,69 @@
+"""Putting other people's text into a prompt: bounded, and fenced off as data."""
+
+import re
+from collections.abc import Sequence
+
+from orchestrator.model.base import digest, scrub
+
+CUT = "\n[... {:,} characters cut ...]\n"
+SHORT_CUT = "[...]"
+HEAD_SHARE = 0.2
+FAILING_SHARE = 0.45
+FAILING_SPAN = 400
+"""How much is kept from a failing line on, since the explanation follows it."""
+TAG_LENGTH = 16
+
+_FAILING = re.compile(r"FAIL|ERROR|Error\b|Exception\b|Traceback|\berror\b|panic|\nE  |not ok|[✕✗●]")
+
+
+def excerpt(text: str, limit: int) -> str:
+    """At most `limit` characters of `text`: its head, failing parts and tail, with each cut marked."""
+    if len(text) <= limit:
+        return text
+    mark = len(CUT.format(len(text)))
+    if limit < 2 * mark:
+        return (text[: max(limit - len(SHORT_CUT), 0)] + SHORT_CUT)[:limit]
+    room = limit - mark
+    head, for_failures = int(room * HEAD_SHARE), int(room * FAILING_SHARE)
+    failing = _failing_spans(text, head, len(text) - (room - head - for_failures), for_failures, mark)
+    tail = room - head - sum(end - start + mark for start, end in failing)
+    pieces, shown = [text[:head]], head
+    for start, end in [*failing, (len(text) - tail, len(text))]:
+        if start > shown:
+            pieces.append(CUT.format(start - shown))
+        pieces.append(text[max(start, shown) : end])
+        shown = max(shown, end)
+    return "".join(pieces)
+
+
+def _failing_spans(text: str, start: int, stop: int, room: int, mark: int) -> list[tuple[int, int]]:
+    """The first failing passages between `start` and `stop` that fit in `room`, each with its mark."""
+    spans = []
+    while room > 2 * mark and (found := _FAILING.search(text, start, stop)):
+        length = min(FAILING_SPAN, room - mark)
+        earliest = max(start, found.start() - length // 2)
+        begin = text.rfind("\n", earliest, found.start() + 1) + 1 or earliest
+        start = min(begin + length, stop)
+        spans.append((begin, start))
+        room -= start - begin + mark
+    return spans
+
+
+def shares(texts: Sequence[str], limit: int) -> list[str]:
+    """`texts` within `limit` in all. Short ones stay whole, and the long ones share what is left."""
+    kept = list(texts)
+    for done, index in enumerate(sorted(range(len(kept)), key=lambda each: len(kept[each]))):
+        kept[index] = excerpt(kept[index], limit // (len(kept) - done))
+        limit -= len(kept[index])
+    return kept
+
+
+def one_line(name: str) -> str:
+    """A name that cannot start a line of its own, whatever it holds."""
+    return name if name.isprintable() else repr(name)
+
+
+def fenced(label: str, text: str) -> tuple[str, str, str]:
+    """An opening line, `text` and a closing line. Both lines carry the text's hash, which it cannot hold."""
+    tag = digest(scrub(text))[:TAG_LENGTH]
+    return f"<<<BEGIN {tag}: {one_line(label)}>>>", text, f"<<<END {tag}>>>"

@@ -1,0 +1,153 @@
+"""Tier 2: ask the judge. A judge that breaks gives neither a pass nor a fail."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from orchestrator.gate.briefing import evidence_parts, system_prompt, task_parts, work_parts
+from orchestrator.gate.excerpt import excerpt, one_line
+from orchestrator.gate.formats import format_of
+from orchestrator.gate.judgement import Format, Judgement
+from orchestrator.gate.listing import image_type, listing, readable
+from orchestrator.gate.reader import CutOff, InvalidReply
+from orchestrator.model.agent import Image, Prompt, Reply
+from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.model.errors import NeedsPerson, Pause
+from orchestrator.model.grade import Evidence
+from orchestrator.model.task import TaskSpec
+from orchestrator.model.workflow import WorkflowSpec
+
+__all__ = ["Ask", "Judgement", "consult"]
+
+Ask = Callable[[Prompt], Awaitable[Reply]]
+
+REASKS = 2
+ROOM_GROWTH = 2
+MAX_CHARACTERS = 3_000_000
+"""About what the largest context holds. A judge with a smaller one says so itself."""
+MAX_IMAGES = 100
+MAX_IMAGE_BYTES = 20_000_000
+INLINE_BYTES = 20_000
+"""New files up to this size in all are listed on the event loop, where that is quicker than a thread."""
+DETAIL_LIMIT = 300
+
+_NO_VERDICT = {"timed_out": "it took too long", "refused": "it was a refusal"}
+_SMALLER = "Review it yourself, or split the task."
+
+
+async def consult(
+    task: TaskSpec,
+    workflow: WorkflowSpec,
+    artifact: Artifact,
+    changes: Sequence[FileChange],
+    evidence: Evidence,
+    ask: Ask,
+    *,
+    sees_images: bool,
+) -> Judgement:
+    """The judge's first valid verdict. Raises Pause if it gives none, and NeedsPerson if it cannot."""
+    form, system = _setting(workflow.encoded)
+    small = sum(len(each.after or b"") for each in changes) <= INLINE_BYTES
+    if small and not any(each.before for each in changes):
+        texts, listings = _read(changes)
+    else:
+        texts, listings = await asyncio.to_thread(_read, changes)
+    images, unseen = _images(task, changes, texts, sees_images)
+    parts = (
+        *task_parts(task, workflow),
+        *work_parts(artifact, listings, unseen),
+        *evidence_parts(task, evidence),
+    )
+    prompt = Prompt(parts=parts, system=system, images=images, schema=form.schema)
+    _require_fit(prompt)
+    # Lines of the work are compared without their margin, which would break up a planted verdict.
+    sources = [*texts.values(), *(part for part in parts if part is not task.prompt)]
+    judgement = await _ask_until_valid(prompt, form, sources, ask)
+    return judgement.model_copy(update={"unseen": unseen}) if unseen else judgement
+
+
+@lru_cache(maxsize=64)
+def _setting(encoded_workflow: bytes) -> tuple[Format, str]:
+    workflow = WorkflowSpec.model_validate_json(encoded_workflow)
+    if workflow.rubric.format == "evaluator" and not workflow.rubric.dimensions:
+        raise Pause("setup", f"The rubric {workflow.rubric.name} has nothing to score. Give it `dimensions`.")
+    form = format_of(workflow.rubric)
+    return form, system_prompt(workflow, form)
+
+
+def _read(changes: Sequence[FileChange]) -> tuple[dict[str, str], list[str]]:
+    """The new text of each file that is not binary, and the listing of every file."""
+    texts = {each.path: text for each in changes if (text := readable(each.after or b"")) is not None}
+    return texts, [listing(each) for each in changes]
+
+
+def _images(
+    task: TaskSpec, changes: Sequence[FileChange], texts: dict[str, str], sees_images: bool
+) -> tuple[tuple[Image, ...], tuple[str, ...]]:
+    """The images to send, and the files of the work that the judge will know by name alone."""
+    binary = {one_line(each.path): each.after or b"" for each in changes if each.path not in texts}
+    work = {
+        name: Image(f"the work: {name}", kind, data)
+        for name, data in binary.items()
+        if (kind := image_type(data))
+    }
+    reference = task.reference or b""
+    wanted = [Image("the reference", kind, reference)] if (kind := image_type(reference)) else []
+    only_binary = bool(binary) and not any(text.strip() for text in texts.values())
+    if not sees_images and (wanted or (work and (only_binary or task.type == "screenshot"))):
+        raise Pause(
+            "setup",
+            f"The judge cannot see images, and the verdict depends on {[*work.values(), *wanted][0].label}. "
+            "Use an `anthropic:` or `openai:` judge, or give a description in place of the image.",
+        )
+    if only_binary and not work:
+        names = excerpt(", ".join(binary), DETAIL_LIMIT)
+        raise NeedsPerson(
+            "ungraded", f"The work is binary, so no judge can read it: {names}. Review it yourself."
+        )
+    sent = work if sees_images else {}
+    return (*sent.values(), *wanted), tuple(name for name in binary if name not in sent)
+
+
+def _require_fit(prompt: Prompt) -> None:
+    for size, limit, unit in (
+        (sum(map(len, prompt.parts)), MAX_CHARACTERS, "characters"),
+        (len(prompt.images), MAX_IMAGES, "images"),
+        (sum(len(image.data) for image in prompt.images), MAX_IMAGE_BYTES, "bytes of images"),
+    ):
+        if size > limit:
+            reason = f"The work is too large for the judge: {size:,} {unit}, and the limit is {limit:,}."
+            raise NeedsPerson("too_large", f"{reason} {_SMALLER}")
+
+
+async def _ask_until_valid(first: Prompt, form: Format, sources: Sequence[str], ask: Ask) -> Judgement:
+    prompt, reason = first, ""
+    for _ in range(1 + REASKS):
+        reply = await ask(prompt)
+        try:
+            return form.read(_finished(reply), sources)
+        except InvalidReply as invalid:
+            reason = str(invalid)
+            again = (
+                f"Your last reply could not be used: {reason}. Send one whole JSON object in the form given."
+            )
+            room = prompt.room * ROOM_GROWTH if isinstance(invalid, CutOff) else prompt.room
+            prompt = replace(first, parts=(*first.parts, again), room=room)
+    raise Pause(
+        "judge",
+        f"The judge gave no valid verdict in {1 + REASKS} replies. It was told of the last: {reason}. "
+        "The work is kept: `resume` asks again, and `resume --reload` takes up another judge.",
+    )
+
+
+def _finished(reply: Reply) -> str:
+    """The text of a reply that ran to its end. No other is read, however good its start."""
+    if reply.stop == "end":
+        return reply.text
+    detail = f" ({excerpt(reply.detail, DETAIL_LIMIT)})" if reply.detail else ""
+    if reply.stop == "too_large":
+        raise NeedsPerson("too_large", f"The work is too large for the judge{detail}. {_SMALLER}")
+    if reply.stop == "cut_off":
+        raise CutOff("it was cut off at the token limit")
+    raise InvalidReply(_NO_VERDICT.get(reply.stop, "it ended without an answer") + detail)

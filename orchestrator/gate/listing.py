@@ -1,0 +1,103 @@
+"""Files as the judge reads them: numbered lines, diffs, images, and the names of the rest."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from orchestrator.gate.excerpt import one_line
+from orchestrator.model.artifact import FileChange
+
+CONTEXT_LINES = 25
+WHOLE_FILE_LINES = 300
+"""An edited file up to this long is shown whole."""
+MATCH_LIMIT = 20_000
+"""Matching lines takes quadratic time at worst, so a longer changed stretch is shown as replaced."""
+BINARY_SHARE = 0.02
+"""A share of control bytes, not a single one: a NUL in a comment must not hide a source file."""
+
+_CONTROLS = bytes([*range(0x07), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
+_IMAGES = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a.{0,1024}?\x00", re.DOTALL),
+    "image/webp": re.compile(rb"RIFF....WEBPVP8", re.DOTALL),
+}
+_LINE_END = re.compile(r"\r\n?|\n")
+
+
+def image_type(data: bytes) -> str | None:
+    """The media type of an image, by its content and not its name."""
+    return next((name for name, magic in _IMAGES.items() if magic.match(data)), None)
+
+
+def readable(data: bytes) -> str | None:
+    """`data` as text, or None if it is binary."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode()
+    if image_type(data) or len(data) - len(data.translate(None, _CONTROLS)) > len(data) * BINARY_SHARE:
+        return None
+    return data.decode("utf-8-sig", "replace").replace("\0", "␀")
+
+
+def binary_note(data: bytes) -> str:
+    """What can be said of a file that is not text."""
+    return f"{image_type(data) or 'binary'}, {len(data):,} bytes"
+
+
+def listing(change: FileChange) -> str:
+    """One file of the work. Each of its lines gets a margin, so none can pose as a heading."""
+    state = "new" if change.before is None else "deleted" if change.after is None else "edited"
+    heading = f"=== {one_line(change.path)} ({state}"
+    before, after = readable(change.before or b""), readable(change.after or b"")
+    if after is None or (before is None and change.after is None):
+        return f"{heading}; {binary_note(change.after or change.before or b'')}) ==="
+    if not before:
+        rows = [f"{number:>4} | {line}" for number, line in enumerate(_lines(after), 1)] or ["(empty)"]
+    elif (old := _lines(before)) == (new := _lines(after)):
+        rows = ["(the same lines: only the mode, the encoding or the line ends changed)"]
+    else:
+        rows = list(_diff(old, new))
+    return "\n".join([f"{heading}) ===", *rows])
+
+
+def _lines(text: str) -> list[str]:
+    lines = _LINE_END.split(text)
+    return lines if lines[-1] else lines[:-1]
+
+
+def _diff(old: list[str], new: list[str]) -> Iterator[str]:
+    """The changes among their context. Numbers are the new file's, so a removed line has none."""
+    context = len(new) if len(new) <= WHOLE_FILE_LINES else CONTEXT_LINES
+    shown = 0
+    edits = [*_edits(old, new), None]
+    for edit in edits:
+        same = range(shown, edit[1].start if edit else len(new))
+        lead = 0 if edit is edits[0] else context
+        trail = context if edit else 0
+        if (skipped := len(same) - lead - trail) > 0:
+            yield from (f"{at + 1:>4} | {new[at]}" for at in same[:lead])
+            yield f"     [... {skipped:,} unchanged lines ...]"
+            same = same[lead + skipped :]
+        yield from (f"{at + 1:>4} | {new[at]}" for at in same)
+        if edit:
+            removed, added = edit
+            yield from (f"     - {old[at]}" for at in removed)
+            yield from (f"{at + 1:>4} + {new[at]}" for at in added)
+            shown = added.stop
+
+
+def _edits(old: list[str], new: list[str]) -> list[tuple[range, range]]:
+    """Each stretch of `old` that went, with the stretch of `new` that took its place."""
+    shortest = min(len(old), len(new))
+    start = next((at for at in range(shortest) if old[at] != new[at]), shortest)
+    end = next((at for at in range(shortest - start) if old[~at] != new[~at]), shortest - start)
+    gone, came = range(start, len(old) - end), range(start, len(new) - end)
+    if max(len(gone), len(came)) > MATCH_LIMIT:
+        return [(gone, came)]
+    matcher = SequenceMatcher(None, old[start : gone.stop], new[start : came.stop])
+    return [
+        (range(start + i, start + j), range(start + k, start + m))
+        for tag, i, j, k, m in matcher.get_opcodes()
+        if tag != "equal"
+    ]
