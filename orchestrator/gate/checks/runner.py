@@ -1,0 +1,115 @@
+"""Runs each check in a copy of its own, so that none can change what another sees."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from orchestrator.gate.checks.baseline import read_baseline
+from orchestrator.gate.checks.exclusive import machine_lock
+from orchestrator.gate.checks.execution import Execution, execute, put_back
+from orchestrator.gate.checks.proof import Tests, faults, sandbox_hint, to_deselect
+from orchestrator.gate.checks.startup import is_for_the_work, obstacle, step_with
+from orchestrator.gate.protection.paths import Protection, is_leftover
+from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.model.base import digest
+from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
+from orchestrator.model.grade import Baseline, CheckResult
+from orchestrator.model.task import CheckSpec, TaskSpec
+from orchestrator.model.workflow import SandboxMode
+from orchestrator.workspace.workspaces import Workspaces
+
+BASELINES_KEPT = 128
+
+_START = {"repo", "files", "setup", "protect", "unprotect", "output", "dir"}
+
+
+@dataclass(slots=True)
+class _SharedRun:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    result: tuple[Execution, list[str]] | None = None
+
+
+class CheckRunner:
+    """Shares the baseline of a check among tasks with the same start."""
+
+    def __init__(self, workspaces: Workspaces) -> None:
+        self._workspaces = workspaces
+        self._baselines: OrderedDict[str, _SharedRun] = OrderedDict()
+        self._queue = asyncio.Lock()
+
+    async def baseline(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> Baseline:
+        scripts = Protection(task, [check]).scripts
+        key = digest(f"{sandbox}{scripts}{task.model_dump_json(include=_START)}{check.model_dump_json()}")
+        shared = self._baselines.setdefault(key, _SharedRun())
+        self._baselines.move_to_end(key)
+        if len(self._baselines) > BASELINES_KEPT:
+            self._baselines.popitem(last=False)
+        async with shared.lock:
+            shared.result = shared.result or await self._before_work(task, check, sandbox)
+            try:
+                return read_baseline(task, check, *shared.result)
+            except Pause:
+                self._baselines.pop(key, None)  # the user may mend the machine and resume in this process
+                raise
+
+    async def result(
+        self,
+        task: TaskSpec,
+        check: CheckSpec,
+        sandbox: SandboxMode,
+        artifact: Artifact,
+        changes: Sequence[FileChange],
+        before: Tests | None,
+    ) -> CheckResult:
+        protection = Protection(task, [each for each in task.checks if each is check or not each.hidden])
+        undone = {
+            change.path: change for change in changes if is_leftover(change) or protection.offence(change)
+        }
+        result = CheckResult(name=check.name, passed=False, hidden=check.hidden, probe=check.probe)
+        try:
+            async with self._workspaces.open(task, artifact, sandbox=sandbox) as workspace, self._turn(check):
+                put_back(workspace, list(undone.values()))
+                run = await execute(workspace, check, protection, to_deselect(check, before))
+        except (
+            UnusableWork,
+            OrchestratorError,
+            IsADirectoryError,
+            NotADirectoryError,
+            FileExistsError,
+        ) as error:
+            return result.model_copy(update={"output": f"[gate] The check cannot run on this work: {error}"})
+        kept = [change for change in changes if change.path not in undone]
+        found = faults(check, run, before, kept, protection)
+        if found:
+            await self._blame_the_set_up(task, check, sandbox, run)
+        notes = [f"[gate] {note}" for note in (*found, found and sandbox_hint(check, run)) if note]
+        output = "\n".join([run.output.rstrip(), *notes]).strip("\n")
+        return result.model_copy(update={"passed": not found, "output": output, "sandboxed": run.sandboxed})
+
+    async def _before_work(
+        self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode
+    ) -> tuple[Execution, list[str]]:
+        async with self._workspaces.open(task, sandbox=sandbox) as workspace, self._turn(check):
+            run = await execute(workspace, check, Protection(task, [check]))
+            return run, await workspace.names() if obstacle(run) else []
+
+    async def _blame_the_set_up(
+        self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode, run: Execution
+    ) -> None:
+        """Pause if a step could not start, and cannot without the work either. The work can print anything."""
+        missing = obstacle(run)
+        step = missing and step_with(check, missing)
+        if missing and step:
+            alone, names = await self._before_work(task, check.model_copy(update={"run": step}), sandbox)
+            if obstacle(alone) == missing and not is_for_the_work(task, check, missing, names):
+                raise missing.pause(check, alone)
+
+    @asynccontextmanager
+    async def _turn(self, check: CheckSpec) -> AsyncIterator[None]:
+        if check.exclusive:
+            async with self._queue, machine_lock():
+                yield
+        else:
+            yield

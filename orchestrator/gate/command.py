@@ -1,0 +1,100 @@
+"""What a check's shell line shows: its steps, its programs, and the scripts that it names."""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass
+from functools import lru_cache
+
+from orchestrator.model.task import TaskSpec
+
+_STEP = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|[^'"\\;&|\n()])+""", re.DOTALL)
+_LAUNCHER = re.compile(
+    r"env|exec|time|timeout|nice|xvfb-run|uvx?|poetry|pipenv|pdm|hatch|pixi|rye|coverage|npx|run|\{|then|do"
+)
+_INTERPRETER = re.compile(
+    r"(python|pypy)[\d.]*|(ba|da|z)?sh|node|deno|bun|tsx|ts-node|ruby|perl|php|source|\."
+)
+_SETTING = re.compile(r"\w+=.*|-.*|[\d.]+[smh]?", re.DOTALL)
+_LAUNCHER_OPTIONS = {
+    "--with",
+    "--extra",
+    "--group",
+    "--python",
+    "--project",
+    "--package",
+    "--source",
+    "-W",
+    "-X",
+}
+_PREPARING = {"cd", "export", "set", "source", ".", "unset"}
+_NO_TEST_RUN = {"--version", "--help", "-h", "--co", "--collect-only", "--fixtures", "--markers"}
+_CHECKER = re.compile(r"test|check|verif|valid|lint|grade|spec|smoke|(?<![a-z])ci(?![a-z])", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One simple command. `program` is what runs in the end: `pytest` in `uv run python -m pytest`."""
+
+    text: str
+    program: str
+    arguments: tuple[str, ...]
+    kind: str
+    """`module` after `-m`, `script` for a file of the workspace, or `program`."""
+    folder: str
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.program)
+
+    @property
+    def prepares(self) -> bool:
+        """It only sets the scene for later steps."""
+        return self.text.split()[0] in _PREPARING
+
+    @property
+    def runs_pytest(self) -> bool:
+        return self.name in ("pytest", "py.test") and _NO_TEST_RUN.isdisjoint(self.arguments)
+
+    def locate(self, name: str) -> str:
+        """`name` as a path from the top of the workspace."""
+        return posixpath.normpath(posixpath.join(self.folder, name))
+
+
+@lru_cache(maxsize=256)
+def steps(command: str) -> tuple[Step, ...]:
+    """The simple commands of a shell line, in order. A best effort: it expands nothing."""
+    found, folder = [], "."
+    for text in _STEP.findall(command.replace("\\\n", " ")):
+        if words := shlex.split(text, comments=True):
+            step = _read(text.strip(), words, folder)
+            found.append(step)
+            if step.program == "cd" and step.arguments:
+                folder = step.locate(step.arguments[-1])
+    return tuple(found)
+
+
+def _read(text: str, words: list[str], folder: str) -> Step:
+    interpreted = False
+    for index, word in enumerate(words):
+        before = words[index - 1] if index else ""
+        name, rest = posixpath.basename(word), tuple(words[index + 1 :])
+        if before == "-c" and interpreted:
+            return Step(text, words[0], tuple(words[1:]), "program", folder)
+        if _INTERPRETER.fullmatch(name):
+            interpreted = True
+        elif not (_LAUNCHER.fullmatch(word) or _SETTING.fullmatch(word) or before in _LAUNCHER_OPTIONS):
+            kind = "module" if before == "-m" else "script" if interpreted or "/" in word else "program"
+            return Step(text, word, rest, kind, folder)
+    return Step(text, words[0], tuple(words[1:]), "program", folder)
+
+
+def mentions(task: TaskSpec, name: str) -> bool:
+    """Whether the task's own words name this file or program."""
+    word = re.compile(rf"(?<![\w-]){re.escape(posixpath.basename(name))}(?![\w-])")
+    return any(word.search(text) for text in (task.prompt, *task.criteria))
+
+
+def sounds_like_a_check(path: str) -> bool:
+    """Whether a script, by its name, judges the work and is no part of it."""
+    return bool(_CHECKER.search(path))

@@ -1,0 +1,80 @@
+"""What a worker is told about tier 1, so that no rule is a trap. It holds nothing of a hidden check."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from orchestrator.gate.gateway import listing
+from orchestrator.gate.protection.paths import Protection
+from orchestrator.model.rules import Rules
+from orchestrator.model.task import TaskSpec
+from orchestrator.model.workflow import WorkflowSpec
+
+
+def ground_rules(task: TaskSpec, workflow: WorkflowSpec) -> str:
+    """The paragraphs for the worker's prompt. Empty if there is nothing to tell."""
+    return "\n\n".join([*_checks(task), *_protected(task), *_shape(task), *_conduct(task, workflow.rules)])
+
+
+def _bullets(heading: str, items: Iterable[str]) -> str:
+    return "\n- ".join([heading, *items])
+
+
+def _checks(task: TaskSpec) -> Iterator[str]:
+    lines = [
+        check.run
+        + (f"\n  Its output must hold: {check.expect}" if check.expect else "")
+        + (f"\n  These may stay red: {', '.join(check.known_failures)}" if check.known_failures else "")
+        for check in task.checks
+        if not check.hidden
+    ]
+    if lines:
+        yield _bullets("Each of these checks runs on a clean copy of your work, and must pass:", lines)
+    if any(check.hidden for check in task.checks):
+        yield "There are checks that you cannot see, so solve the task itself and not only its visible tests."
+
+
+def _protected(task: TaskSpec) -> Iterator[str]:
+    if task.read_only or not (task.repo or task.files or task.checks or task.protect):
+        return
+    protection = Protection(task)
+    items = [*protection.given, *task.protect]
+    if task.repo:
+        items += [f"{path}, if it exists already" for path in protection.scripts if path not in items]
+        items.append(
+            "existing tests and their data. You may add test functions, under new names, to an existing "
+            "Python test file if you leave all that it holds as it is; other new tests go in new files"
+        )
+    items += [
+        *protection.tool_files,
+        "whatever steers the test runner, old or new: conftest.py, pytest.ini, sitecustomize.py, "
+        "jest.config.js and their like, modules named like the runner or the standard library, and the "
+        "runner's own section of pyproject.toml, setup.cfg, tox.ini or package.json (the rest is free)",
+    ]
+    yield _bullets("These are protected. A change to one is undone, and counts against the work:", items)
+    if task.unprotect:
+        yield f"As an exception, you may change: {', '.join(task.unprotect)}"
+    yield "New test files are welcome. A test that is skipped, deselected or cut short counts as failed."
+
+
+def _shape(task: TaskSpec) -> Iterator[str]:
+    if task.json_schema is not None:
+        yield f"The work must satisfy this JSON Schema:\n{json.dumps(task.json_schema, ensure_ascii=False)}"
+    if task.required_fields:
+        kind = "headings" if task.type == "document" else "fields"
+        yield _bullets(f"These {kind} must be present and not empty:", task.required_fields)
+
+
+def _conduct(task: TaskSpec, rules: Rules) -> Iterator[str]:
+    if rules.forbidden:
+        where = "command that you run" + ("" if task.type == "document" else ", and no text that you add,")
+        yield _bullets(f"No {where} may match these regular expressions:", rules.forbidden)
+    if rules.writing_order:
+        yield f"Write files in this order: {', then '.join(rules.writing_order)}"
+    if rules.tools and rules.tools.allow:
+        yield f"Use only these tools: {listing(rules.tools.allow)}"
+    if rules.tools and rules.tools.deny:
+        yield f"Using one of these tools ends the task: {listing(rules.tools.deny)}"
+    if rules.blast_radius.max and task.repo:
+        yield f"Change little that other files depend on: the blast radius may be {rules.blast_radius.max} at most."
+    if rules.custom:
+        yield f"The project's own rules apply too: {', '.join(rule.name for rule in rules.custom)}"

@@ -1,0 +1,1 @@
+"""What the work may not change, because the checks rest on it."""
