@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from orchestrator.model.errors import Pause
 from orchestrator.workspace import reaper
@@ -110,7 +110,8 @@ async def execute(
     watch = _Watch(out, on_line, timeout)
     try:
         child.connect(stdin, watch.add, (err or out).add)
-        await asyncio.wait([child.exited, watch.expired], return_when=asyncio.FIRST_COMPLETED)
+        endings: list[asyncio.Future[Any]] = [child.exited, watch.expired]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if finished := child.exited.done():
             await child.drain()
     finally:

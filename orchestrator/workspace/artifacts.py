@@ -1,0 +1,115 @@
+"""From what a worker left to an artifact, and back to files."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.base import digest, scrub
+from orchestrator.model.errors import UnusableWork
+from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
+from orchestrator.workspace.files import FILE, PROGRAM, WORK_BYTES, Edits, Entry
+from orchestrator.workspace.start import Start
+
+PROSE_SUFFIXES = ("", ".md", ".markdown", ".mdx", ".rst", ".adoc", ".txt")
+
+_FENCE = re.compile(r"^(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
+_CODE_LINE = re.compile(
+    r"""^(#!|//|/\*|<[!?\w]|"{3}|'{3}|import \w|from \S+ import |def \w|class \w)"""
+    r"""|([{;=(\[]|= *(`|\w?"{3}))\s*$""",
+    re.MULTILINE,
+)
+
+
+def output_name(task: TaskSpec) -> str:
+    return task.output or DEFAULT_OUTPUT
+
+
+def given(task: TaskSpec) -> Edits:
+    """The task's own files."""
+    return {name: Entry.of(data) for name, data in task.files.items()}
+
+
+def edits_of(task: TaskSpec, artifact: Artifact) -> Edits:
+    """What `artifact` does to a workspace, apart from its patch."""
+    if artifact.kind == "text":
+        return {output_name(task): Entry.of(artifact.text.encode())}
+    modes = dict.fromkeys(artifact.executable, PROGRAM)
+    written = {name: Entry(modes.get(name, FILE), data) for name, data in artifact.files.items()}
+    return {**dict.fromkeys(artifact.deleted), **written}
+
+
+def reply_text(task: TaskSpec, text: str) -> str:
+    """A reply as the work. Code and JSON lose their fence."""
+    if len(text) > WORK_BYTES:
+        raise UnusableWork(f"the reply has {len(text):,} characters, and the limit is {WORK_BYTES:,}")
+    return str(scrub(unfence(text) if ("```" in text or "~~~" in text) and _is_code(task) else text))
+
+
+def of_files(task: TaskSpec, edits: Edits) -> Artifact | None:
+    """The artifact for the files of a folder, or None if they are the task's own, unchanged."""
+    own = given(task)
+    changed = {name: entry for name, entry in sorted(edits.items()) if entry and entry != own.get(name)}
+    deleted = _deleted(task, edits)
+    if not changed and not deleted:
+        return None
+    contents = [(name, entry.mode, digest(entry.data)) for name, entry in changed.items()]
+    return Artifact(
+        kind="files",
+        hash=digest(json.dumps([contents, deleted])),
+        files={name: entry.data for name, entry in changed.items()},
+        executable=tuple(name for name, entry in changed.items() if entry.mode == PROGRAM),
+        deleted=deleted,
+    )
+
+
+def as_text(task: TaskSpec, artifact: Artifact) -> Artifact:
+    """A text again, if `artifact` is no more than a text saved under the task's output name."""
+    with suppress(KeyError, UnicodeDecodeError):
+        text = Artifact.of_text(artifact.files[output_name(task)].decode())
+        if edits_of(task, text) == edits_of(task, artifact):
+            return text
+    return artifact
+
+
+async def of_patch(task: TaskSpec, start: Start, edits: Edits) -> Artifact:
+    """The artifact for `edits` to the start. A task file is in the patch only if it was edited."""
+    own, deleted = given(task), _deleted(task, edits)
+    work = {name: entry for name, entry in edits.items() if name not in own or entry not in (own[name], None)}
+    tree, patch = await start.pack(work)
+    # The tree cannot show that a task file is gone, yet that is other work, with another grade.
+    identity = digest(json.dumps([tree, deleted])) if deleted else tree
+    return Artifact(kind="patch", hash=identity, patch=patch, deleted=deleted)
+
+
+def unfence(text: str) -> str:
+    """The longest fenced block of a reply, unless the reply is itself code that holds a fence."""
+    fences = list(_FENCE.finditer(text))
+    if not fences or _CODE_LINE.search(text[: fences[0].start()]):
+        return text
+    blocks = []
+    opened: list[re.Match[str]] = []
+    for fence in fences:
+        if opened and not fence[1].startswith(opened[0][1]):
+            continue
+        if not opened or fence[2].strip():
+            opened.append(fence)
+            continue
+        opening = opened.pop()
+        if not opened:
+            blocks.append(text[opening.end() + 1 : fence.start()])
+    return max(blocks, key=len, default=text)
+
+
+def _is_code(task: TaskSpec) -> bool:
+    suffix = PurePosixPath(task.output or "").suffix.lower()
+    if suffix not in PROSE_SUFFIXES:
+        return True
+    structured = task.type in ("code", "api_response") or task.json_schema is not None
+    return suffix in ("", ".txt") and (structured or (bool(task.required_fields) and task.type != "document"))
+
+
+def _deleted(task: TaskSpec, edits: Mapping[str, Entry | None]) -> tuple[str, ...]:
+    return tuple(sorted(name for name in task.files if name in edits and edits[name] is None))

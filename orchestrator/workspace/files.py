@@ -1,0 +1,234 @@
+"""Files as values, and reading and writing them without leaving a folder."""
+
+import errno
+import os
+import posixpath
+import re
+import shutil
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.model.errors import UnusableWork
+
+WORK_BYTES = 50_000_000
+"""The most that the changed files of one piece of work may hold together."""
+WORK_FILES = 10_000
+"""The most files that one piece of work may change."""
+CACHES = (
+    *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"),
+    *("*.pyc", ".coverage", "*.egg-info", ".venv", "node_modules", ".DS_Store"),
+)
+"""Left behind by tools. A new file with such a name, or in such a folder, is never work."""
+VENV_MARK = "pyvenv.cfg"
+MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE)
+"""Errors that no worker is to blame for."""
+
+FILE, PROGRAM, SYMLINK = "100644", "100755", "120000"
+
+_CACHE_NAMES = "|".join(re.escape(name).replace(r"\*", "[^/]*") for name in CACHES)
+_CACHE = re.compile(f"(^|/)({_CACHE_NAMES})(/|$)")
+_GIT_FOLDER = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*([/\\:]|$)", re.IGNORECASE)
+"""Every spelling that some file system takes for `.git`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file as git sees it. The data of a symbolic link is its target."""
+
+    mode: str
+    data: bytes
+
+    @classmethod
+    def of(cls, data: bytes) -> "Entry":
+        """A file for which no mode was given: a script can be run."""
+        return cls(PROGRAM if data.startswith(b"#!") else FILE, data)
+
+
+Edits = dict[str, Entry | None]
+"""Files by name. None stands for one that is deleted."""
+
+
+def is_cache(name: str) -> bool:
+    return _CACHE.search(name) is not None
+
+
+def is_safe(name: str) -> bool:
+    """Whether `name` spells a path inside its folder, and outside any `.git`."""
+    first = posixpath.normpath(name).partition("/")[0]
+    return first not in ("", ".", "..") and "\0" not in name and not _GIT_FOLDER.search(name)
+
+
+def parents(name: str) -> Iterator[str]:
+    while name := name.rpartition("/")[0]:
+        yield name
+
+
+def is_under(name: str, folders: Collection[str]) -> bool:
+    """Whether `name` is one of `folders`, or lies in one."""
+    return name in folders or any(parent in folders for parent in parents(name))
+
+
+def resolve(root: Path, name: str, *, follow: bool) -> str | None:
+    """The real name of `name` in `root`, or None if it leads out. `follow` resolves its last part too."""
+    if not is_safe(name):
+        return None
+    folder, last = posixpath.split(posixpath.normpath(name))
+    real = os.path.realpath(root / folder / last) if follow else Path(os.path.realpath(root / folder), last)
+    inside = os.path.relpath(real, os.path.realpath(root))
+    return inside if is_safe(inside) else None
+
+
+def load(root: Path, name: str) -> Entry | None:
+    """The file or link at exactly `name`. A folder, a pipe or a path through a link is none."""
+    path = root / name
+    if resolve(root, name, follow=False) != name or not is_file(path):
+        return None
+    status = path.lstat()
+    if stat.S_ISLNK(status.st_mode):
+        return Entry(SYMLINK, os.readlink(bytes(path)))  # noqa: PTH115 - pathlib would tidy the target
+    return Entry(PROGRAM if status.st_mode & stat.S_IXUSR else FILE, path.read_bytes())
+
+
+def gather(root: Path, names: Iterable[str]) -> Edits:
+    """Load `names`, unless they pass the limits on one piece of work."""
+    sizes = {name: _size(root / name) for name in sorted(names)}
+    if len(sizes) > WORK_FILES:
+        raise UnusableWork(f"{len(sizes):,} files changed, and the limit is {WORK_FILES:,}")
+    if (total := sum(sizes.values())) > WORK_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise UnusableWork(
+            f"the changed files hold {total:,} bytes, and the limit is {WORK_BYTES:,}. "
+            f"The largest is {largest!r}"
+        )
+    try:
+        return {name: load(root, name) for name in sizes}
+    except OSError as error:
+        raise UnusableWork(f"{os.path.relpath(error.filename or root, root)!r}: {error.strerror}") from None
+
+
+def vet(root: Path, edits: Edits) -> None:
+    """Refuse a name that cannot be stored, and a link that would mean something else in another copy."""
+    for name, entry in edits.items():
+        if not is_safe(name) or name != name.encode(errors="replace").decode():
+            raise UnusableWork(f"the file name {name!r} is not UTF-8, or is reserved by git")
+        if entry and entry.mode == SYMLINK:
+            target = os.fsdecode(entry.data)
+            spelt = posixpath.normpath(posixpath.join(posixpath.dirname(name), target))
+            if not is_safe(spelt) or resolve(root, name, follow=True) is None:
+                raise UnusableWork(f"the link {name!r} leads out of the workspace, to {target!r}")
+
+
+def without_links(root: Path, edits: Edits) -> Edits:
+    """`edits` with each link, which `vet` has passed, replaced by the file that it leads to."""
+    links = (name for name, entry in edits.items() if entry and entry.mode == SYMLINK)
+    targets = {name: resolve(root, name, follow=True) or name for name in links}
+    contents = gather(root, targets.values())
+    for name, target in targets.items():
+        if (entry := contents[target]) is None or entry.mode == SYMLINK:
+            raise UnusableWork(f"the link {name!r} does not lead to a file")
+    return edits | {name: contents[target] for name, target in targets.items()}
+
+
+def lay(root: Path, edits: Mapping[str, Entry | None]) -> None:
+    """Make `edits` in `root`, replacing whatever is in their way."""
+    for name in (name for name, entry in edits.items() if entry is None):
+        if (real := resolve(root, name, follow=False)) and is_file(root / real):
+            (root / real).unlink()
+            with suppress(OSError):
+                for parent in parents(real):
+                    (root / parent).rmdir()
+    for name, entry in edits.items():
+        if entry:
+            put(root, name, entry)
+
+
+def put(root: Path, name: str, entry: Entry) -> None:
+    """Write one file, whole or not at all. A link at `name` is replaced, never followed."""
+    real = resolve(root, name, follow=False)
+    if real is None:
+        raise UnusableWork(f"{name!r} leads out of the workspace")
+    path = root / real
+    for parent in parents(real):
+        if not (root / parent).is_dir():
+            remove(root / parent)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".orchestrator-{os.urandom(6).hex()}")
+    try:
+        if entry.mode == SYMLINK:
+            draft.symlink_to(os.fsdecode(entry.data))
+        else:
+            draft.write_bytes(entry.data)
+            allowed = (path if path.is_file() else draft).stat().st_mode & 0o666
+            draft.chmod(allowed | (allowed & 0o444) >> 2 if entry.mode == PROGRAM else allowed)
+        if path.is_dir():
+            remove(path)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def walk(root: Path) -> dict[str, os.stat_result]:
+    """What lies under `root`, without `.git`. A cache or a virtual environment is given as its folder."""
+    found, waiting = {}, [""]
+    while waiting:
+        folder = waiting.pop()
+        with suppress(OSError), os.scandir(root / folder) as entries:
+            for entry in (each for each in entries if each.name != ".git"):
+                name = folder + entry.name
+                if entry.is_dir(follow_symlinks=False) and not (is_cache(name) or is_venv(root / name)):
+                    waiting.append(f"{name}/")
+                else:
+                    found[name] = entry.stat(follow_symlinks=False)
+    return found
+
+
+def names_in(root: Path) -> list[str]:
+    """The files and links under `root`, without caches."""
+    return sorted(name for name in walk(root) if not is_cache(name) and is_file(root / name))
+
+
+def is_file(path: Path) -> bool:
+    """Whether git would keep what is at `path`: a file or a link."""
+    try:
+        return stat.S_IFMT(path.lstat().st_mode) in (stat.S_IFREG, stat.S_IFLNK)
+    except OSError:
+        return False
+
+
+def is_venv(path: Path) -> bool:
+    return os.path.lexists(path / VENV_MARK)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a tree, read-only folders included. Links are not followed."""
+    with suppress(OSError, RecursionError):
+        if path.is_symlink() or not path.is_dir():
+            path.unlink()
+            return
+        shutil.rmtree(path, ignore_errors=True)
+        path.chmod(stat.S_IRWXU)
+        for child in list(path.iterdir()):
+            remove(child)
+        path.rmdir()
+
+
+def copy_tree(source: Path, target: Path) -> None:
+    """Copy what is in `source`, links as links, leaving the permissions of `target` itself alone."""
+    target.mkdir(parents=True, exist_ok=True)
+    mode = target.stat().st_mode
+    shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+    target.chmod(mode)
+
+
+def disk_size(root: Path) -> int:
+    return sum(_size(Path(folder, name)) for folder, _, names in os.walk(root) for name in names)
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.lstat().st_size
+    except OSError:
+        return 0
