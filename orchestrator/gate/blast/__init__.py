@@ -1,0 +1,1 @@
+"""Blast radius: the files that depend on what a change alters or removes."""

@@ -1,0 +1,199 @@
+"""The level of a change, measured from the repository and never taken from the worker's word."""
+
+import asyncio
+import os
+import posixpath
+import re
+import stat
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import filterfalse
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING, get_args
+
+from orchestrator.gate.blast import cache, python
+from orchestrator.gate.blast.graph import Graph
+from orchestrator.gate.blast.outline import MODULE, Language, Outline
+from orchestrator.gate.blast.paths import SCRIPT_SUFFIXES, PythonPaths, script_paths
+from orchestrator.gate.excerpt import excerpt, one_line
+from orchestrator.gate.protection.paths import is_test
+from orchestrator.model.artifact import FileChange
+from orchestrator.model.errors import Pause
+from orchestrator.model.rules import BlastRadius, Level
+
+if TYPE_CHECKING:
+    from orchestrator.workspace.workspaces import Workspace
+
+LEVELS: tuple[Level, ...] = get_args(Level)
+NAMED = 30
+"""How many files of each kind a summary names."""
+MAX_SOURCE_BYTES = 2_000_000
+COMMAND_SECONDS = 300
+CANNOT_START = (126, 127)
+OUTPUT_LIMIT = 500
+CHANGED_LIST = ".orchestrator-changed"
+
+_NO_CODE = re.compile(r"(\.(md|rst|adoc|txt|png|jpe?g|gif|webp|svg|ico)|(^|/)(LICENSE|\.gitignore))$", re.I)
+_LEVEL = re.compile(rf"\b({'|'.join(LEVELS)})\b")
+_SURVEYOR = ThreadPoolExecutor(1, "blast-radius")
+"""One at a time: parsing holds the interpreter lock anyway, and the first warms the cache for the rest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Radius:
+    """How far a change reaches. `transitive` includes `direct`; `level` is None if nothing could be read."""
+
+    level: Level | None = None
+    direct: tuple[str, ...] = ()
+    transitive: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
+    """Files that could raise the level, and that could not be read."""
+    note: str = ""
+    """What the user's command had to say."""
+
+    def summary(self) -> str:
+        """The level, and the dependants by name."""
+        sentences = [f"The blast radius is {self.level.upper() if self.level else 'unknown'}.", self.note]
+        if self.direct:
+            sentences.append(f"Direct dependants ({len(self.direct)}): {_listed(self.direct)}.")
+        if further := sorted({*self.transitive} - {*self.direct}):
+            sentences.append(f"Through those ({len(self.transitive)} in all): {_listed(further)}.")
+        if self.level and not (self.direct or self.note):
+            sentences.append("No file was found to depend on what was changed or removed.")
+        if self.unread:
+            sentences.append(f"Not read: {_listed(self.unread)}.")
+        return " ".join(filter(None, sentences))
+
+
+def _listed(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - NAMED} more" if len(paths) > NAMED else ""
+    return ", ".join(map(one_line, paths[:NAMED])) + more
+
+
+async def measure(workspace: "Workspace", changes: Sequence[FileChange], settings: BlastRadius) -> Radius:
+    """The radius of `changes`, which `workspace` already holds."""
+    root, names, cancelled = workspace.path, await workspace.names(), Event()
+    try:
+        radius = await asyncio.wrap_future(
+            _SURVEYOR.submit(survey, root, names, changes, settings, cancelled)
+        )
+    finally:
+        cancelled.set()
+    return await _ask(workspace, settings.command, changes, radius) if settings.command else radius
+
+
+def survey(
+    root: Path, names: Collection[str], changes: Sequence[FileChange], settings: BlastRadius, cancelled: Event
+) -> Radius:
+    """What the built-in languages show. `names` are the files under `root`."""
+    direct, transitive, read = set[str](), set[str](), set[str]()
+    unread = {each.path for each in changes if not (_NO_CODE.search(each.path) or is_test(each.path))}
+    # The graph is of the code as it was: a rename reaches its callers even if the work mended them all.
+    before = {each.path: each.before for each in changes}
+    paths = sorted(path for path in {*names, *before} if before.get(path, b"") is not None)
+    for suffixes, load in ((".py",), _python), (SCRIPT_SUFFIXES, _javascript):
+        edits = [each for each in changes if each.path.endswith(suffixes)]
+        if not (edits and (language := load())):
+            continue
+        altered = dict(_changed_names(language, edits))
+        read.update(altered)
+        if not (changed := {path: symbols for path, symbols in altered.items() if symbols}):
+            continue
+        sources = {
+            path: (before[path] or b"") if path in before else _source(root, path)
+            for path in paths
+            if path.endswith(suffixes) and (path in changed or not is_test(path))
+        }
+        outlines = cache.outlines(sources, _unless(cancelled, language.outline))
+        near, far = Graph(outlines, language.resolver(paths)).dependants(changed)
+        direct.update(filterfalse(is_test, near))
+        transitive.update(filterfalse(is_test, far))
+        unread.update(path for path in sources.keys() - outlines if _may_import(sources[path], changed))
+    level = rate(len(direct), len(transitive), settings) if read else None
+    return Radius(level, tuple(sorted(direct)), tuple(sorted(transitive)), tuple(sorted(unread - read)))
+
+
+def rate(direct: int, transitive: int, settings: BlastRadius) -> Level:
+    """The highest level that either count reaches."""
+    levels = settings.levels.items()
+    reached = (level for level, start in levels if direct >= start.direct or transitive >= start.transitive)
+    return max(reached, key=LEVELS.index, default=LEVELS[0])
+
+
+def _python() -> Language | None:
+    return Language(python.outline, python.definitions, PythonPaths)
+
+
+def _javascript() -> Language | None:
+    try:
+        from orchestrator.gate.blast import javascript
+    except ImportError:
+        return None
+    return Language(javascript.outline, javascript.definitions, script_paths)
+
+
+def _changed_names(language: Language, edits: Sequence[FileChange]) -> Iterator[tuple[str, set[str]]]:
+    """The names that each edit alters or removes. A file whose old version cannot be read is left out."""
+    for edit in edits:
+        if edit.before is None or edit.after is None:
+            yield edit.path, set() if edit.before is None else {MODULE}
+            continue
+        try:
+            old = language.definitions(edit.path, edit.before)
+        except ValueError:
+            continue
+        try:
+            yield edit.path, old.changed_by(language.definitions(edit.path, edit.after))
+        except ValueError:
+            yield edit.path, {MODULE}  # It no longer loads, which every importer will notice.
+
+
+def _source(root: Path, name: str) -> bytes:
+    """Empty for a link, which could lead out of the workspace, and for a file too large to be source."""
+    path = f"{root}/{name}"
+    try:
+        status = os.lstat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_SOURCE_BYTES:
+            return b""
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - pathlib doubles the time of a warm survey
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _unless(cancelled: Event, read: Callable[[str, bytes], Outline]) -> Callable[[str, bytes], Outline]:
+    def outline(path: str, source: bytes) -> Outline:
+        if cancelled.is_set():
+            raise CancelledError
+        return read(path, source)
+
+    return outline
+
+
+def _may_import(source: bytes, paths: Collection[str]) -> bool:
+    """Whether a file that does not parse so much as names one of `paths`, or its folder."""
+    words = (word for path in paths for word in posixpath.splitext(path)[0].split("/")[-2:])
+    return any(os.fsencode(word) in source for word in words)
+
+
+async def _ask(workspace: "Workspace", command: str, changes: Sequence[FileChange], radius: Radius) -> Radius:
+    """`radius` with the level that the user's command prints, where that is higher."""
+    workspace.write(CHANGED_LIST, b"".join(os.fsencode(each.path) + b"\n" for each in changes))
+    listed = {"ORCHESTRATOR_CHANGED": str(workspace.path / CHANGED_LIST)}
+    done = await workspace.run(command, timeout=COMMAND_SECONDS, env=listed)
+    workspace.remove(CHANGED_LIST)
+    output = excerpt(done.stdout.strip(), OUTPUT_LIMIT)
+    printed = set(_LEVEL.findall(done.stdout.strip().rpartition("\n")[2].lower()))
+    if done.code == 0 and len(printed) == 1:
+        level = max(radius.level or LEVELS[0], printed.pop(), key=LEVELS.index)
+        return replace(radius, level=level, unread=(), note=f"The command printed: {output}")
+    if done.code == 0 or done.code in CANNOT_START:
+        fix = f"It must exit 0, with one of {', '.join(LEVELS)} on its last line."
+        raise Pause(
+            "setup", f"The blast radius command `{command}` gave no level. {fix} It printed: {output}"
+        )
+    # The work may be the cause, as with code that does not compile, so the set-up is not blamed.
+    unread = radius.unread or tuple(each.path for each in changes)
+    return replace(radius, unread=unread, note=f"The command failed: {output or 'no output.'}")
