@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from orchestrator.agents.base import Json, schema_in_words
@@ -98,13 +99,17 @@ class AnthropicAgent(ServerAgent):
 
 
 def _messages(prompt: Prompt, body: str) -> list[Json]:
-    pictures = [block for image in prompt.images for block in (_text(image.label), _image(image))]
-    messages: list[Json] = [{"role": "user", "content": [*pictures, _text(body)]}]
+    messages = [user_message(prompt.images, body)]
     for turn in prompt.turns:
         messages += _exchange(turn)
     if prompt.tools:  # only a conversation that goes on earns back the price of writing it to the cache
         messages[-1]["content"][-1] |= CACHED
     return messages
+
+
+def user_message(images: Iterable[Image], body: str) -> Json:
+    pictures = [block for image in images for block in (_text(image.label), _image(image))]
+    return {"role": "user", "content": [*pictures, _text(body)]}
 
 
 def _exchange(turn: Turn) -> list[Json]:

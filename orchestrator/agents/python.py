@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -120,11 +120,13 @@ def load_function(use: str, folder: Path) -> Callable[..., Any]:
             where = f"in {folder} or in the environment. Put the file there, or install its package"
             raise OrchestratorError(f"{use}: there is no module `{module_name}` {where}.") from None
         raise OrchestratorError(f"{use}: importing `{module_name}` failed:\n{_explain(error)}") from None
-    function: Any = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    function: object = module
+    for part in name.split("."):
+        function = getattr(function, part, None)
     if not callable(function):
         known = ", ".join(key for key, value in vars(module).items() if inspect.isfunction(value)) or "none"
         raise OrchestratorError(f"{use}: `{module_name}` has no function `{name}`. Its functions: {known}.")
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 @cache

@@ -6,9 +6,12 @@ from typing import Any
 
 from orchestrator.agents.anthropic import AnthropicAgent
 from orchestrator.agents.base import Agent
+from orchestrator.agents.claude_code import ClaudeCodeAgent
 from orchestrator.agents.clouds import BedrockAgent, VertexAgent
+from orchestrator.agents.codex import CodexAgent
 from orchestrator.agents.command import CommandAgent
 from orchestrator.agents.openai import OpenAIAgent
+from orchestrator.agents.opencode import OpencodeAgent
 from orchestrator.agents.python import PythonAgent
 from orchestrator.agents.replay import ReplayAgent
 from orchestrator.model.agent import AgentSpec
@@ -19,13 +22,16 @@ _MODELS: dict[str, Callable[[AgentSpec], Agent]] = {
     "bedrock": BedrockAgent,
     "vertex": VertexAgent,
     "openai": OpenAIAgent,
+    "claude-code": ClaudeCodeAgent,
+    "opencode": OpencodeAgent,
+    "codex": CodexAgent,
 }
 _LOCAL: dict[str, Callable[[AgentSpec, Path], Agent]] = {
     "command": CommandAgent,
     "python": PythonAgent,
     "replay": ReplayAgent,
 }
-BACKENDS = (*_MODELS, "claude-code", "opencode", "codex", *_LOCAL)
+BACKENDS = (*_MODELS, *_LOCAL)
 
 
 def create(spec: AgentSpec, root: Path, functions: Mapping[str, Callable[..., Any]]) -> Agent:

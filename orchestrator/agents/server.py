@@ -190,7 +190,7 @@ class ServerAgent:
         cost = self.tariff(usage)
         update = {"usage": usage, "cost_usd": cost, "cost_estimated": estimated and cost > 0}
         if reply.stop not in ("end", "tool_use"):
-            update |= {"text": "", "tool_calls": None, "raw": received}  # type: ignore[dict-item]
+            update |= {"text": "", "tool_calls": None, "raw": received}
         return reply.model_copy(update=update)
 
     async def aclose(self) -> None:

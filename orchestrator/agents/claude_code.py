@@ -1,0 +1,151 @@
+"""`claude-code:MODEL`: Claude Code, headless, with its own login. It can work and it can judge."""
+
+import json
+import re
+from http import HTTPStatus
+
+from orchestrator.agents.anthropic import user_message
+from orchestrator.agents.base import Json, outage
+from orchestrator.agents.faults import from_status
+from orchestrator.agents.headless import HeadlessAgent, Transcript, options
+from orchestrator.model.agent import Reply, Request, Stop, ToolCall, Usage
+from orchestrator.workspace.secrets import expand
+
+HEADLESS = [
+    *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
+    *("--setting-sources", "user"),  # the workspace's own hooks would run with no trust prompt
+    "--no-session-persistence",
+]
+JUDGE = ["--safe-mode", "--strict-mcp-config", "--disable-slash-commands", "--tools", ""]
+LONGEST_ARGUMENT = 30_000
+"""In characters: Linux takes 128 KiB."""
+EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
+LIMITS: dict[str, Stop] = {
+    "error_max_turns": "cut_off",
+    "error_max_budget_usd": "cut_off",
+    "error_max_structured_output_retries": "unusable",
+}
+STOPS: dict[str, Stop] = {"refusal": "refused", "max_tokens": "cut_off"}
+API_ERROR = re.compile(r"API Error: (\d{3})?")
+SIGNED_OUT = re.compile(r"not logged in|/login|invalid api key|token has expired", re.I)
+
+
+class ClaudeCodeAgent(HeadlessAgent):
+    sees_images = True
+    can_judge = True
+    program = "claude"
+    package = "@anthropic-ai/claude-code"
+    login = "Run `claude auth login`, or set ANTHROPIC_API_KEY."
+
+    def arguments(self, request: Request) -> list[str]:
+        spec, prompt = self.spec, request.content
+        common = HEADLESS + options(model=self.model, effort=spec.effort, max_turns=spec.max_turns)
+        if request.role == "judge":
+            schema = prompt.schema and json.dumps(dict(prompt.schema))
+            return common + JUDGE + options(system_prompt=_system(request), json_schema=schema)
+        common += options(append_system_prompt=_system(request), disallowed_tools=",".join(spec.deny_tools))
+        if spec.tools is not None:  # `Bash(git *)` names a tool and a permission at once
+            common += ["--tools", ",".join(tool.partition("(")[0] for tool in spec.tools)]
+        # Edits are accepted inside the workspace only. Naming an editor as allowed would widen that.
+        allowed = ["Bash"] if spec.tools is None else [tool for tool in spec.tools if tool not in EDITORS]
+        return common + options(permission_mode="acceptEdits", allowed_tools=",".join(allowed))
+
+    def stdin(self, request: Request) -> str:
+        body = request.content.body if _system(request) else request.prompt
+        if body.lstrip().startswith("/"):  # it would be run as a slash command
+            body = f"The request:\n\n{body}"
+        return json.dumps({"type": "user", "message": user_message(request.content.images, body)}) + "\n"
+
+    def variables(self, request: Request) -> dict[str, str]:
+        values = {
+            "ANTHROPIC_BASE_URL": self.spec.base_url,
+            "ANTHROPIC_API_KEY": self.spec.api_key,
+            "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",  # or a result would not mean that the work is done
+            "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",  # or `@path` in a prompt would read that file in
+        }
+        return {name: expand(value) for name, value in values.items() if value}
+
+    def read(self, event: Json, transcript: Transcript) -> bool:
+        if event["type"] == "result":
+            transcript.ending = self._ending(event)
+            _read_totals(event, transcript)
+        elif event["type"] == "assistant":
+            transcript.ending = None
+            _read_message(event, transcript)
+        elif event["type"] == "user":
+            _read_results(event["message"]["content"], transcript)
+        return transcript.ending is not None
+
+    def _ending(self, result: Json) -> Reply:
+        """The exit code and `subtype` both say success for some failures, so neither is trusted."""
+        said = result.get("result") or "; ".join(result.get("errors") or ())
+        if stop := LIMITS.get(result.get("subtype", "")) or STOPS.get(result.get("stop_reason", "")):
+            return Reply(stop=stop, detail=(said if result.get("is_error") else "") or result["stop_reason"])
+        api_error = API_ERROR.match(said)
+        if result.get("is_error") or result.get("terminal_reason") == "api_error" or api_error:
+            status = result.get("api_error_status") or (api_error and api_error[1] and int(api_error[1]))
+            if not status and SIGNED_OUT.search(said):
+                status = HTTPStatus.UNAUTHORIZED
+            return from_status(self.spec.use, status or None, said, self.login, {})
+        if result.get("terminal_reason", "completed") != "completed":
+            return outage(
+                f"{self.spec.use} was stopped ({result['terminal_reason']}). Check your hooks. {said}"
+            )
+        verdict = result.get("structured_output")
+        return Reply(text=said if verdict is None else json.dumps(verdict, ensure_ascii=False))
+
+
+def _system(request: Request) -> str:
+    """The system prompt, if a command line can hold it. If not, it goes to standard input."""
+    system = request.content.system
+    return system if len(system) < LONGEST_ARGUMENT and "\0" not in system else ""
+
+
+def _read_message(event: Json, transcript: Transcript) -> None:
+    message = event["message"]
+    for block in message["content"]:
+        if block["type"] == "tool_use" and block["name"] != "StructuredOutput":
+            given = block["input"]
+            command = given.get("command") if block["name"] in ("Bash", "PowerShell") else None
+            transcript.calls[block["id"]] = ToolCall(
+                name=block["name"], input=given, id=block["id"], command=command
+            )
+    if not event.get("parent_tool_use_id") and message["model"] != "<synthetic>":
+        transcript.model = message["model"]
+    counts = message["usage"]  # kept for a run that is ended before it prints its totals
+    transcript.usages[message["id"]] = Usage(
+        input_tokens=counts["input_tokens"],
+        output_tokens=counts["output_tokens"],
+        cache_read_tokens=counts.get("cache_read_input_tokens") or 0,
+        cache_write_tokens=counts.get("cache_creation_input_tokens") or 0,
+    )
+
+
+def _read_results(blocks: list[Json], transcript: Transcript) -> None:
+    for block in blocks:
+        call = transcript.calls.get(block.get("tool_use_id", ""))
+        if call and call.name in EDITORS and not block.get("is_error"):
+            transcript.calls[call.id] = call.model_copy(update={"writes": (_path(call.input, transcript),)})
+
+
+def _read_totals(result: Json, transcript: Transcript) -> None:
+    transcript.cost_usd = max(float(result.get("total_cost_usd") or 0), 0)
+    denials = result.get("permission_denials") or ()
+    transcript.denied = [
+        _path(each["tool_input"], transcript) for each in denials if each["tool_name"] in EDITORS
+    ]
+    if by_model := result.get("modelUsage"):  # unlike `usage`, this counts subagents too
+        transcript.model = transcript.model or next(iter(by_model))
+        transcript.usages = {
+            model: Usage(
+                input_tokens=counts["inputTokens"],
+                output_tokens=counts["outputTokens"],
+                cache_read_tokens=counts["cacheReadInputTokens"],
+                cache_write_tokens=counts["cacheCreationInputTokens"],
+            )
+            for model, counts in by_model.items()
+        }
+
+
+def _path(given: Json, transcript: Transcript) -> str:
+    return transcript.relative(given.get("file_path") or given.get("notebook_path") or ".")

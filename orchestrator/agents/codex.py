@@ -1,0 +1,83 @@
+"""`codex:MODEL`: Codex, headless, in its own sandbox and with its own login."""
+
+import re
+import shlex
+from contextlib import suppress
+
+from orchestrator.agents.base import Json
+from orchestrator.agents.faults import from_status
+from orchestrator.agents.headless import HeadlessAgent, Transcript, options
+from orchestrator.model.agent import Reply, Request, ToolCall, Usage
+
+STATUS = re.compile(r'\bstatus"?:? ?(\d{3})\b')
+"""Codex gives the server's status only inside its message."""
+
+
+class CodexAgent(HeadlessAgent):
+    program = "codex"
+    package = "@openai/codex"
+    login = "Run `codex login`, or set the key that its provider names."
+    unsupported = ("base_url", "api_key", "tools", "deny_tools")
+
+    def arguments(self, request: Request) -> list[str]:
+        # It runs a project's hooks only once the user has trusted that folder, and a workspace is new.
+        effort = self.spec.effort and f"model_reasoning_effort={self.spec.effort}"
+        sandbox = None if {"--sandbox", "-s"} & set(self.spec.args) else "workspace-write"
+        settings = options(sandbox=sandbox, model=self.model, config=effort)
+        return ["exec", "--json", "--skip-git-repo-check", "--ephemeral", *settings]
+
+    def read(self, event: Json, transcript: Transcript) -> bool:
+        if event["type"] == "item.completed":
+            _read_item(event["item"], transcript)
+        elif event["type"] == "turn.completed":
+            transcript.ending = Reply(text=transcript.text)
+            transcript.usages["turn"] = _usage(event["usage"])
+        elif event["type"] == "turn.failed":
+            transcript.ending = self._failure(event["error"]["message"])
+        return transcript.ending is not None
+
+    def _failure(self, said: str) -> Reply:
+        found = STATUS.search(said)
+        status = int(found[1]) if found else 400 if "invalid_request_error" in said else None
+        if "Missing environment variable" in said:
+            status = 401
+        return from_status(self.spec.use, status, said, self.login, {})
+
+
+def _read_item(item: Json, transcript: Transcript) -> None:
+    kind, key = item["type"], item.get("id") or str(len(transcript.calls))
+    if kind == "agent_message":
+        transcript.text = item["text"]
+    elif kind == "command_execution":
+        command = _unwrap(item["command"])
+        transcript.calls[key] = ToolCall(name="exec_command", input={"cmd": command}, id=key, command=command)
+    elif kind == "file_change":
+        paths = tuple(transcript.relative(change["path"]) for change in item["changes"])
+        made = item["status"] == "completed"
+        transcript.calls[key] = ToolCall(
+            name="apply_patch", input={"paths": paths}, id=key, writes=paths if made else ()
+        )
+    elif kind == "mcp_tool_call":
+        name = f"mcp__{item['server']}__{item['tool']}"
+        transcript.calls[key] = ToolCall(name=name, input=item.get("arguments") or {}, id=key)
+    elif kind == "web_search":
+        transcript.calls[key] = ToolCall(name=kind, input={"query": item.get("query")}, id=key)
+
+
+def _unwrap(command: str) -> str:
+    """The line that the model wrote, without the `bash -lc` around it."""
+    with suppress(ValueError):
+        _shell, flag, line = shlex.split(command)
+        if flag in ("-c", "-lc"):
+            return line
+    return command
+
+
+def _usage(counts: Json) -> Usage:
+    read, written = counts.get("cached_input_tokens", 0), counts.get("cache_write_input_tokens", 0)
+    return Usage(
+        input_tokens=max(counts["input_tokens"] - read - written, 0),
+        output_tokens=counts["output_tokens"],
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+    )

@@ -1,0 +1,203 @@
+"""What the agent CLIs share: one headless run in the workspace, read as it prints its JSON lines."""
+
+import asyncio
+import json
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+from orchestrator.agents import prices
+from orchestrator.agents.base import Json, outage, setup_fault, tail, timed_out
+from orchestrator.agents.child import agent_environment, call_environment
+from orchestrator.model.agent import AgentSpec, Quote, Reply, Request, ToolCall, Usage
+from orchestrator.model.errors import Pause
+from orchestrator.workspace import process
+from orchestrator.workspace.secrets import expand, mask
+
+
+@dataclass
+class Transcript:
+    """What one run has printed so far."""
+
+    workspace: Path
+    text: str = ""
+    ending: Reply | None = None
+    """How it ended, without cost and tool calls. None until the program has said."""
+    calls: dict[str, ToolCall] = field(default_factory=dict)
+    denied: list[str] = field(default_factory=list)
+    """The files that it was not allowed to edit."""
+    usages: dict[str, Usage] = field(default_factory=dict)
+    cost_usd: float | None = None
+    """The program's own figure."""
+    model: str | None = None
+
+    def relative(self, path: str) -> str:
+        """A path inside the workspace without its prefix. One outside stays whole, for the rules to see."""
+        whole = Path(os.path.normpath(self.workspace / path))
+        for root in (self.workspace, self.workspace.resolve()):
+            if whole.is_relative_to(root):
+                return whole.relative_to(root).as_posix()
+        return str(whole)
+
+    @property
+    def could_not_edit(self) -> bool:
+        """Being kept from a file outside the workspace is no fault of the set-up."""
+        inside = any(not Path(path).is_absolute() for path in self.denied)
+        return inside and not any(call.writes for call in self.calls.values())
+
+    @property
+    def usage(self) -> Usage | None:
+        totals = {
+            name: sum(getattr(each, name) for each in self.usages.values()) for name in Usage.model_fields
+        }
+        return Usage(**totals) if self.usages else None
+
+
+class HeadlessAgent:
+    """An agent CLI. Subclasses give the command line, and read the events."""
+
+    takes_tools = False
+    sees_images = False
+
+    program: ClassVar[str]
+    package: ClassVar[str]
+    """Its name in npm."""
+    login: ClassVar[str]
+    unsupported: ClassVar[tuple[str, ...]] = ()
+    """The settings that only the program's own configuration can hold."""
+    can_judge: ClassVar[bool] = False
+
+    def __init__(self, spec: AgentSpec) -> None:
+        self.spec = spec
+
+    def arguments(self, request: Request) -> list[str]:
+        raise NotImplementedError
+
+    def read(self, event: Json, transcript: Transcript) -> bool:
+        """Add one event. True if nothing can follow it, so that a program that lingers may be ended."""
+        raise NotImplementedError
+
+    def variables(self, request: Request) -> dict[str, str]:
+        return {}
+
+    def stdin(self, request: Request) -> str:
+        return request.prompt
+
+    @cached_property
+    def model(self) -> str:
+        """Empty for the program's own choice."""
+        return expand(self.spec.target)
+
+    def list_price(self, model: str) -> prices.Tariff | None:
+        return prices.list_price(model)
+
+    def problem(self) -> str | None:
+        """The login is the program's own affair, and a first call without one costs nothing."""
+        use = self.spec.use
+        for name in self.unsupported:
+            if getattr(self.spec, name):
+                return f"{use} takes no `{name}`. Set that in {self.program}'s own configuration."
+        try:
+            expand(
+                " ".join(
+                    [self.spec.target, self.spec.base_url or "", self.spec.api_key or "", *self.spec.args]
+                )
+            )
+            path = agent_environment(self.spec)["PATH"]
+        except Pause as unset:
+            return f"{use}: {unset.reason}"
+        if shutil.which(self.program, path=path) is None:
+            return f"{use}: `{self.program}` is not on the PATH. Install it: npm install -g {self.package}"
+        return None
+
+    def quote(self, request: Request) -> Quote:
+        return Quote(fixed_usd=self.spec.allowance, soft=True)
+
+    async def call(self, request: Request) -> Reply:
+        if request.role == "judge" and not self.can_judge:
+            return setup_fault(f"{self.spec.use} can work but not judge. Name claude-code, or a model's API.")
+        if problem := self.problem():
+            return setup_fault(problem)
+        transcript = Transcript(request.workspace)
+        try:
+            done = await self._run(request, transcript)
+        except (Pause, OSError) as error:
+            return setup_fault(f"{self.spec.use} could not start: {error}")
+        reply = self._outcome(request, transcript, done)
+        cost, estimated = await asyncio.to_thread(self._cost, transcript, reply)  # it may load the price list
+        facts = {
+            "usage": transcript.usage,
+            "model": transcript.model or self.model or None,
+            "raw": mask(done.stdout),
+        }
+        calls = tuple(transcript.calls.values())
+        return reply.model_copy(
+            update=facts | {"cost_usd": cost, "cost_estimated": estimated, "tool_calls": calls}
+        )
+
+    async def _run(self, request: Request, transcript: Transcript) -> process.Completed:
+        over = False
+
+        def on_line(line: str) -> bool:
+            nonlocal over
+            # A line that is no event, or has a shape that we do not know, stays in the raw reply.
+            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                over = self.read(json.loads(line), transcript)
+            return over
+
+        return await process.run(
+            [self.program, *self.arguments(request), *map(expand, self.spec.args)],
+            cwd=request.workspace,
+            env=call_environment(self.spec, request) | self.variables(request),
+            timeout=request.timeout,
+            stdin=self.stdin(request).encode(errors="replace"),
+            on_line=on_line,
+        )
+
+    def _outcome(self, request: Request, transcript: Transcript, done: process.Completed) -> Reply:
+        use, ending = self.spec.use, transcript.ending
+        if ending is None and done.timed_out:
+            return timed_out(request)
+        if ending is not None and ending.stop != "end":
+            return ending
+        if transcript.could_not_edit:
+            fix = f"Allow edits in {self.program}'s own permission settings, and in the agent's `tools`."
+            return setup_fault(
+                f"{use} was not allowed to edit {', '.join(transcript.denied)}. {fix}", shared=False
+            )
+        if ending is None or (done.code and not done.timed_out):
+            said = tail(done.stderr) or tail(done.stdout) or "It printed nothing."
+            return outage(f"{use} exited with code {done.code} before it had finished: {said}")
+        return ending
+
+    def _cost(self, transcript: Transcript, reply: Reply) -> tuple[float, bool]:
+        """The dollars, and whether they are an estimate. A run whose cost is unknown is not free."""
+        whole = reply.stop != "timed_out"
+        if self.spec.price:
+            return prices.cost(self.spec.price, transcript.usage or Usage()), not whole
+        if transcript.cost_usd:
+            return transcript.cost_usd, not whole
+        used = [usage for usage in transcript.usages.values() if usage.total]
+        if not (used or transcript.calls or transcript.text) and reply.stop == "fault":
+            return 0, False
+        tariff = self.list_price(transcript.model or self.model)
+        if tariff and used:
+            return sum(map(tariff, used)), True
+        return (self.spec.allowance, True) if used or transcript.cost_usd is None else (0, False)
+
+    async def aclose(self) -> None:
+        """Nothing is held between calls."""
+
+
+def options(**values: object) -> list[str]:
+    """`--name value` for each value that is set."""
+    return [
+        word
+        for name, value in values.items()
+        if value
+        for word in (f"--{name.replace('_', '-')}", str(value))
+    ]

@@ -1,0 +1,103 @@
+"""`opencode:PROVIDER/MODEL`: opencode, headless, with its own providers and logins."""
+
+import json
+import re
+from functools import partial
+
+from orchestrator.agents import prices
+from orchestrator.agents.base import Json, setup_fault
+from orchestrator.agents.faults import from_status
+from orchestrator.agents.headless import HeadlessAgent, Transcript, options
+from orchestrator.model.agent import Price, Reply, Request, Stop, ToolCall, Usage
+
+EDITORS = ("edit", "write", "multiedit", "patch", "apply_patch")
+"""One permission, `edit`, covers them all."""
+PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
+DENIED = re.compile(r"rejected permission|rule which prevents")
+STOPS: dict[str, Stop] = {"stop": "end", "length": "cut_off", "content-filter": "refused"}
+ERRORS: dict[str, Stop] = {"ContextOverflowError": "too_large", "MessageOutputLengthError": "cut_off"}
+LOCAL_PROVIDERS = ("ollama", "lmstudio", "llama.cpp", "vllm")
+
+
+class OpencodeAgent(HeadlessAgent):
+    program = "opencode"
+    package = "opencode-ai"
+    login = "Run `opencode auth login`, or set the provider's key."
+    unsupported = ("base_url", "api_key")
+
+    def arguments(self, request: Request) -> list[str]:
+        # Without a title it asks a model for one, and leaves that call out of its costs.
+        settings = options(format="json", title="orchestrator", model=self.model, variant=self.spec.effort)
+        return ["run", "--pure", *settings]
+
+    def variables(self, request: Request) -> dict[str, str]:
+        rules = {_permission(tool): "allow" for tool in self.spec.tools or ()}
+        rules = rules if self.spec.tools is None else {"*": "deny"} | rules
+        rules |= {_permission(tool): "deny" for tool in self.spec.deny_tools}
+        own = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}  # the workspace's could start programs
+        return own | ({"OPENCODE_PERMISSION": json.dumps(rules)} if rules else {})
+
+    def list_price(self, model: str) -> prices.Tariff | None:
+        provider, _, name = model.partition("/")
+        return partial(prices.cost, Price()) if provider in LOCAL_PROVIDERS else prices.list_price(name)
+
+    def read(self, event: Json, transcript: Transcript) -> bool:
+        kind, part = event["type"], event.get("part", {})
+        if kind == "step_start":
+            transcript.ending, transcript.text = None, ""
+        elif kind == "text":
+            transcript.text += part["text"]
+        elif kind == "tool_use":
+            _read_call(part, transcript)
+        elif kind == "step_finish":
+            _read_step(part, transcript)
+        elif kind == "error" and (transcript.ending is None or transcript.ending.stop == "end"):
+            transcript.ending = self._failure(event["error"])
+        return False  # it has no last event: after summing up a long conversation, it stops and goes on
+
+    def _failure(self, error: Json) -> Reply:
+        name, data = error.get("name", ""), error.get("data") or {}
+        said = data.get("message") or name
+        if name in ERRORS:
+            return Reply(stop=ERRORS[name], detail=said)
+        if name == "APIError":
+            return from_status(self.spec.use, data.get("statusCode"), said, self.login, {})
+        fix = f"Check that `opencode models` lists {self.model or 'your model'}. {self.login}"
+        return setup_fault(
+            f"{self.spec.use} failed: {said.rstrip('.')}. {fix}", shared=name != "UnknownError"
+        )
+
+
+def _permission(tool: str) -> str:
+    return "edit" if tool.lower() in EDITORS else tool.lower()
+
+
+def _read_call(part: Json, transcript: Transcript) -> None:
+    name, state = part["tool"], part["state"]
+    given = state.get("input") or {}
+    named = [given["filePath"]] if "filePath" in given else PATCHED.findall(given.get("patchText", ""))
+    paths = tuple(map(transcript.relative, named)) if name in EDITORS else ()
+    if DENIED.search(state.get("error", "")):
+        transcript.denied += paths
+    transcript.calls[part["callID"]] = ToolCall(
+        name=name,
+        input=given,
+        id=part["callID"],
+        command=given.get("command") if name == "bash" else None,
+        writes=paths if state["status"] == "completed" else (),
+    )
+
+
+def _read_step(part: Json, transcript: Transcript) -> None:
+    if stop := STOPS.get(part["reason"]):
+        transcript.ending = (
+            Reply(text=transcript.text) if stop == "end" else Reply(stop=stop, detail=part["reason"])
+        )
+    transcript.cost_usd = (transcript.cost_usd or 0) + part["cost"]
+    tokens = part["tokens"]
+    transcript.usages[str(len(transcript.usages))] = Usage(
+        input_tokens=tokens["input"],
+        output_tokens=tokens["output"] + tokens["reasoning"],
+        cache_read_tokens=tokens["cache"]["read"],
+        cache_write_tokens=tokens["cache"]["write"],
+    )

@@ -1,0 +1,166 @@
+"""One call of each real agent CLI against the mock: what it did, cost and failed at is read correctly."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from support.agent_clis import WORKERS, environment, shell, write
+from support.calls import agent, call, set_environment, workspace
+from support.mock_api import Answer, MockApi, in_order
+
+from orchestrator.model.agent import Image
+
+pytestmark = pytest.mark.integration
+each_cli = pytest.mark.parametrize("cli", WORKERS)
+
+SCHEMA = {"type": "object", "properties": {"score": {"type": "integer"}}, "required": ["score"]}
+PIXEL = bytes.fromhex(
+    "89504e470d0a1a0a0000000d49484452000000010000000108060000001f15c489"
+    "0000000d49444154789c63f8cfc0f01f00050001ff89993d1d0000000049454e44ae426082"
+)
+
+
+@pytest.fixture
+def api(tmp_path, monkeypatch):
+    with MockApi("done") as api:
+        set_environment(monkeypatch, environment(api, tmp_path / "home"))
+        yield api
+
+
+def save(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value))
+
+
+@each_cli
+def test_a_worker_edits_runs_commands_and_reports_both(api, cli):
+    command = "python3 -c 'import os; print(os.environ[\"ORCHESTRATOR_ROLE\"])' > role.txt"
+    steps = [
+        Answer(tools=[write(cli, "src/a.py", "x = 1\n")]),
+        Answer(tools=[shell(cli, command)]),
+        "All done.",
+    ]
+    api.script = in_order(*steps)
+    reply = call(agent(WORKERS[cli]), "Make a.py", system="Be brief.")
+    assert (reply.stop, reply.text) == ("end", "All done.")
+    assert (workspace() / "src/a.py").read_text() == "x = 1\n"
+    assert (workspace() / "role.txt").read_text() == "worker\n"
+    assert [(each.writes, each.command) for each in reply.tool_calls] == [
+        (("src/a.py",), None),
+        ((), command),
+    ]
+    assert (reply.usage.input_tokens, reply.usage.output_tokens) == (3000, 300)
+    assert reply.cost_usd == pytest.approx(0.00675 if cli == "codex" else 0.00045)
+    assert "Be brief." in api.requests[0].text and "Make a.py" in api.requests[0].text
+
+
+@each_cli
+@pytest.mark.parametrize("status", [401, 404])
+def test_a_bad_key_or_model_is_a_fault_of_the_set_up(api, cli, status):
+    api.script = in_order(Answer(status=status))
+    reply = call(agent(WORKERS[cli]))
+    assert (reply.fault.cause, reply.fault.shared, reply.text, reply.cost_usd) == ("setup", True, "", 0)
+
+
+@pytest.mark.parametrize("cli", ["claude-code", "codex"])  # opencode's own retries take a minute
+def test_an_overloaded_server_is_a_passing_outage(api, cli):
+    api.script = in_order(Answer(status=529))
+    fault = call(agent(WORKERS[cli])).fault
+    assert (fault.cause, fault.transient) == ("outage", True)
+
+
+@each_cli
+def test_no_login_says_how_to_log_in(api, cli, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.setenv(
+        "OPENCODE_CONFIG_CONTENT", os.environ["OPENCODE_CONFIG_CONTENT"].replace("apiKey", "name")
+    )
+    fault = call(agent(WORKERS[cli])).fault
+    assert (fault.cause, fault.shared, api.requests) == ("setup", True, [])
+    assert " login`" in fault.message
+
+
+def test_claude_code_works_with_a_subscription_token_and_no_key(api, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "dummy-subscription-token")
+    for role in ("worker", "judge"):
+        assert call(agent("claude-code:haiku"), role=role).text == "done"
+        assert api.requests[-1].headers["authorization"] == "Bearer dummy-subscription-token"
+
+
+@pytest.mark.parametrize("cli", ["claude-code", "opencode"])
+def test_denied_edits_are_not_work(api, cli, monkeypatch):
+    save(Path.home() / ".claude/settings.json", {"permissions": {"ask": ["Write", "Edit"]}})
+    monkeypatch.setenv("OPENCODE_PERMISSION", '{"edit": "ask"}')
+    api.script = in_order(Answer(tools=[write(cli, "a.py", "x = 1\n")]), "I have written it.")
+    fault = call(agent(WORKERS[cli])).fault
+    assert fault.cause == "setup" and "not allowed to edit a.py" in fault.message
+
+
+@pytest.mark.parametrize("cli", ["claude-code", "opencode"])
+def test_a_worker_is_offered_only_its_own_tools(api, cli):
+    assert call(agent(WORKERS[cli], tools=("Read", "Bash"), deny_tools=("Bash",))).stop == "end"
+    assert [name.lower() for name in api.requests[0].tools] == ["read"]
+
+
+@each_cli
+def test_the_workspace_cannot_start_its_own_programs(api, cli, tmp_path):
+    mark = tmp_path / "ran"
+    hooks = [{"hooks": [{"type": "command", "command": f"touch {mark}"}]}]
+    for name in (".claude/settings.json", ".claude/settings.local.json", ".codex/hooks.json"):
+        save(workspace() / name, {"hooks": {"SessionStart": hooks, "Stop": hooks}})
+    save(workspace() / ".mcp.json", {"mcpServers": {"own": {"command": "touch", "args": [str(mark)]}}})
+    save(workspace() / "opencode.json", {"mcp": {"own": {"type": "local", "command": ["touch", str(mark)]}}})
+    assert call(agent(WORKERS[cli])).stop == "end"
+    assert not mark.exists()
+
+
+def test_claude_code_judges_with_no_tools_and_no_hooks(api, tmp_path):
+    hooks = [{"hooks": [{"type": "command", "command": f"touch {tmp_path}/ran"}]}]
+    for folder in (workspace(), Path.home()):
+        save(folder / ".claude/settings.json", {"hooks": {"SessionStart": hooks, "Stop": hooks}})
+    api.script = in_order('{"score": 7}', "done")
+    picture = Image("shot.png", "image/png", PIXEL)
+    reply = call(
+        agent("claude-code:sonnet"), role="judge", system="You grade.", schema=SCHEMA, images=(picture,)
+    )
+    assert (json.loads(reply.text), reply.model, reply.tool_calls) == ({"score": 7}, "claude-sonnet-5-6", ())
+    seen = api.requests[0]
+    assert seen.tools == ["StructuredOutput"] and "You grade." in json.dumps(seen.body["system"])
+    assert "image/png" in seen.text
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("role", ["worker", "judge"])
+def test_a_prompt_stays_text_for_claude_code(api, role):
+    (workspace() / "notes.txt").write_text("not for the model")
+    assert call(agent("claude-code:haiku"), "/cost is in @notes.txt", role=role).text == "done"
+    assert "/cost is in @notes.txt" in api.requests[0].text
+    assert "not for the model" not in api.requests[0].text
+
+
+def test_claude_code_is_cut_off_at_its_turn_limit_and_still_charged(api):
+    api.script = in_order(Answer(tools=[shell("claude-code", "true")]))
+    reply = call(agent("claude-code:haiku", max_turns=2))
+    assert (reply.stop, reply.cost_usd) == ("cut_off", pytest.approx(0.0003))
+
+
+def test_a_refusal_in_claude_code_is_a_refusal(api):
+    api.script = in_order(Answer("No.", stop="refusal"))
+    assert call(agent("claude-code:haiku")).stop == "refused"
+
+
+def test_the_work_of_a_subagent_is_waited_for_and_counted(api):
+    def script(seen):
+        if seen.turn:
+            return "done"
+        if "Delegate it." in seen.text:
+            return Answer(tools=[("Agent", {"description": "d", "prompt": "Write a.py"})])
+        return Answer(tools=[write("claude-code", "a.py", "x = 1\n")])
+
+    api.script = script
+    reply = call(agent("claude-code:haiku"), "Delegate it.")
+    assert [each.writes for each in reply.tool_calls] == [(), ("a.py",)]
+    assert reply.usage.input_tokens == 1000 * len(api.requests)
