@@ -62,6 +62,8 @@ class TaskSpec(Record):
     protect: tuple[str, ...] = ()
     unprotect: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
+    continues: str | None = None
+    """One of `needs`, whose accepted work is this task's first draft and not part of its start."""
     row: Data | None = None
     """The row of `each` that this task stands for."""
     read_only: bool = False

@@ -55,6 +55,12 @@ class WorkflowSpec(Record):
     sandbox: SandboxMode = "auto"
     budget: Budget
     on_handoff: Notifier | None = None
+    subagents: tuple[str, ...] = ("*",)
+    """Globs of the Claude Code agent types that the hook grades."""
+
+    @property
+    def agents(self) -> list[AgentSpec]:
+        return [*(rung.worker for rung in self.ladder), *([self.judge] if self.judge else [])]
 
     @cached_property
     def encoded(self) -> bytes:

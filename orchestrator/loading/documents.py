@@ -1,0 +1,192 @@
+"""YAML, JSON, JSON Lines and Markdown, read into values that know their place."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orchestrator.loading.faults import Faults, LinedDict, LinedList, Place, quote
+from orchestrator.loading.limits import MAX_DEPTH, TOO_DEEP
+from orchestrator.loading.text import BOM, read_lines, read_text, shown
+from orchestrator.loading.tree import Bare, Tree, typed
+from orchestrator.model.errors import InputError, OrchestratorError
+
+JSON_LINES = (".jsonl", ".ndjson")
+MARKDOWN = (".md", ".markdown")
+
+_PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_TAGS = frozenset({None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool"))})
+_JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{}\n]|[^][{}\s,:"]+')
+_FRONT_MATTER = re.compile(r"\A(\s*---[ \t]*\n.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_YAML_HINTS = {
+    "mapping values are not allowed": "Quote a text that holds `: `, or check the indentation",
+    "cannot start any token": "Indent with spaces, not tabs, and quote a text that starts with @, % or `",
+    "escape": "Inside double quotes a backslash escapes; use single quotes",
+}
+
+
+def read_documents(path: Path, faults: Faults) -> list[Place]:
+    """The documents of a JSON or YAML file."""
+    file = Place(shown(path), path.parent)
+    parse = parse_json if path.suffix.lower() == ".json" else parse_yaml
+    return parse(read_text(path), file, faults)
+
+
+def read_document(path: Path, faults: Faults) -> Place:
+    """The one document of a JSON or YAML file. An empty file holds an empty mapping."""
+    documents = read_documents(path, faults)
+    if len(documents) > 1:
+        raise InputError([documents[1].say("a second document starts here. Remove the `---` above it")])
+    return documents[0] if documents else Place(shown(path), path.parent, {}, 1)
+
+
+def parse_yaml(text: str, file: Place, faults: Faults) -> list[Place]:
+    tree = Tree(file, faults)
+    try:
+        for event in yaml.parse(text, Loader=_PARSER):
+            _feed(tree, event)
+    except yaml.MarkedYAMLError as error:
+        raise tree.refusal(*_explain_yaml(error)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, text.find(chr(error.character))) + 1
+        fix = f'Write "\\u{error.character:04X}" in double quotes'
+        raise tree.refusal(line, f"YAML cannot hold this control character. {fix}") from None
+    return tree.documents
+
+
+def _feed(tree: Tree, event: Any) -> None:
+    line = event.start_mark.line + 1
+    if isinstance(event, yaml.ScalarEvent):
+        # YAML would silently drop the `!` of a check such as `! grep TODO`, and so invert it.
+        if event.tag not in _TAGS:
+            raise tree.refusal(
+                line, f"YAML reads {quote(event.tag)} as a tag. Quote a text that starts with `!`"
+            )
+        if event.style or (event.tag or "").endswith(":str"):
+            tree.scalar(event.value, line, event.anchor)
+        else:
+            tree.scalar(None if event.value in _NULLS else Bare(event.value), line, event.anchor)
+    elif isinstance(event, yaml.CollectionStartEvent):
+        tree.begin(
+            LinedDict() if isinstance(event, yaml.MappingStartEvent) else LinedList(), line, event.anchor
+        )
+    elif isinstance(event, yaml.CollectionEndEvent):
+        tree.end()
+    elif isinstance(event, yaml.AliasEvent):
+        tree.alias(str(event.anchor), line)
+
+
+def _explain_yaml(error: yaml.MarkedYAMLError) -> tuple[int, str]:
+    problem = error.problem or "it cannot be read"
+    if "tab character" in problem:
+        hint = "Indent with spaces"
+    else:
+        hints = (hint for words, hint in _YAML_HINTS.items() if words in problem)
+        hint = next(hints, "Check the quotes, brackets and indentation")
+    begun = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+    return (
+        error.problem_mark.line + 1 if error.problem_mark else 1,
+        f"not valid YAML: {problem}{begun}. {hint}",
+    )
+
+
+def parse_json(text: str, file: Place, faults: Faults) -> list[Place]:
+    """`json` checks the syntax; a second pass over the tokens finds the lines, which it does not give."""
+    tree, line = Tree(file, faults), 1
+    try:
+        json.loads(text if text.strip() else "null", parse_int=str, strict=False)
+    except json.JSONDecodeError as error:
+        raise tree.refusal(error.lineno, _explain_json(error)) from None
+    except RecursionError:
+        raise tree.refusal(line, TOO_DEEP) from None
+    for match in _JSON_TOKEN.finditer(text):
+        token = match[0]
+        if token in ("{", "["):
+            tree.begin(LinedDict() if token == "{" else LinedList(), line)
+        elif token in ("}", "]"):
+            tree.end()
+        elif token[0] == '"':
+            tree.scalar(json.loads(token, strict=False), line)
+        elif token != "\n":
+            tree.scalar(None if token == "null" else Bare(token), line)
+        line += token.count("\n")
+    return tree.documents
+
+
+def _explain_json(error: json.JSONDecodeError) -> str:
+    rest = error.doc[error.pos :]
+    if error.msg == "Extra data":
+        hint = "A .json file holds one value, and a .jsonl file one on each line"
+    elif rest.startswith(("/", "#")):
+        hint = "JSON has no comments"
+    elif rest.startswith(("}", "]", ",")):
+        hint = "Look for a comma too many"
+    elif not rest.strip():
+        hint = "It ends too early; in JSON Lines a value must fit on one line"
+    else:
+        hint = "Check the double quotes, commas and brackets"
+    return f"not valid JSON at column {error.colno} ({error.msg}). {hint}"
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {quote(key)} is given twice. Keep one")
+    return mapping
+
+
+_decode = json.JSONDecoder(
+    object_pairs_hook=_unique, parse_int=Bare, parse_float=Bare, parse_constant=Bare, strict=False
+).decode
+
+
+def read_json_lines(path: Path, faults: Faults) -> Iterator[Place]:
+    """The object on each line, one at a time. A bad line is recorded and passed over."""
+    source, folder = shown(path), path.parent
+    for number, line in enumerate(read_lines(path), 1):
+        # Files joined end to end have a byte-order mark on later lines too.
+        if not (line := line.lstrip(BOM).strip()):
+            continue
+        place = Place(source, folder, None, number)
+        try:
+            place.value = _decode(line)
+            if line.count("[") + line.count("{") > MAX_DEPTH:
+                typed(place.value)
+            if not isinstance(place.value, dict):
+                raise ValueError("each line must be one JSON object, in braces")
+        except json.JSONDecodeError as error:
+            faults.add(place, _explain_json(error))
+        except (ValueError, RecursionError) as error:
+            faults.add(place, str(error) if isinstance(error, ValueError) else TOO_DEEP)
+        else:
+            yield place
+
+
+def split_front_matter(text: str) -> tuple[str, str]:
+    """The front matter, with its opening `---` so that lines keep their numbers, and the body."""
+    match = _FRONT_MATTER.match(text)
+    return (match[1], text[match.end() :].strip()) if match else ("", text.strip())
+
+
+def read_markdown(path: Path, faults: Faults) -> Place:
+    """One task: the front matter gives its keys, the body its prompt, and the file's name its id."""
+    file = Place(shown(path), path.parent, LinedDict(), 1)
+    front, body = split_front_matter(read_text(path))
+    if not front and body.startswith("---\n"):
+        raise InputError([file.say("the front matter never ends. Close it with a line of `---`")])
+    keys = next(iter(parse_yaml(front, file, faults)), file).value
+    if not isinstance(keys, LinedDict):
+        raise InputError([file.say("the front matter must be keys and values, such as `type: code`")])
+    given = {key.lower() for key in keys}
+    if body and "prompt" in given:
+        raise OrchestratorError(f"{file.source} has both a `prompt` key and a body. Keep one")
+    for key, value in (("id", path.stem), ("prompt", body)):
+        if key not in given:
+            keys[key], keys.lines[key] = value, 1
+    return file.holding(keys)

@@ -1,0 +1,169 @@
+"""The base of the forms that users fill in, and the kinds of value that their keys take."""
+
+import os
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema, PydanticUseDefault
+
+from orchestrator.loading.faults import fold, quote
+from orchestrator.model.base import scrub
+
+SALVAGE = "salvage"
+"""As a validation's context: leave out what is faulty, so that the rest can still be examined."""
+
+T = TypeVar("T")
+
+
+class Form(BaseModel):
+    """Keys are read in any letter case, and an empty key counts as left out."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False, use_attribute_docstrings=False
+    )
+    shorthand: ClassVar[str | None] = None
+    """The key that a lone value stands for."""
+
+    @classmethod
+    @cache
+    def known_keys(cls) -> dict[str, bool]:
+        """Each key, and whether null is a value of its own there."""
+        return {field.alias or name: field.default is None for name, field in cls.model_fields.items()}
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        """The mapping that a value which is not one stands for."""
+        return value if cls.shorthand is None or isinstance(value, list | None) else {cls.shorthand: value}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_keys(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict | Mapping):
+            return given if isinstance(given, cls) else cls.expand(given)
+        known, keys = cls.known_keys(), {}
+        for written, value in given.items():
+            key = written if written in known or fold(written) not in known else fold(written)
+            if key in keys and info.context != SALVAGE:
+                raise ValueError(f"the key {quote(key)} is given twice. Keep one")
+            if (value is not None or known[key]) if key in known else info.context != SALVAGE:
+                keys[key] = value
+        return keys
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _salvage(cls, value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            if info.context == SALVAGE and not cls.model_fields[str(info.field_name)].is_required():
+                raise PydanticUseDefault from None
+            raise
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        schema = handler(core)
+        if cls.shorthand is not None:
+            handler.resolve_ref_schema(schema)["type"] = ["object", "string"]
+        return schema
+
+    def given(self) -> dict[str, Any]:
+        """The keys that were written, with their values."""
+        return {name: value for name, value in self.__dict__.items() if name in self.model_fields_set}
+
+
+class _OneOrMore:
+    """A single value serves for a list of one."""
+
+    def __get_pydantic_json_schema__(
+        self, core: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> JsonSchemaValue:
+        schema = handler(core)
+        return {"anyOf": [schema["items"], schema]}
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def as_text(value: Any) -> Any:
+    if isinstance(value, str):
+        return scrub(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _filled(text: str) -> str:
+    if not text or text.isspace():
+        raise ValueError("is empty. Fill it in, or leave the key out")
+    return text
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError(f"{quote(text)} holds a NUL character. Remove it")
+    return _filled(text)
+
+
+def confined(text: str) -> str:
+    """A name inside a workspace, in its plain POSIX form."""
+    name = _without_nul(text).replace("\\", "/")
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if not parts or ".." in parts or re.match(r"/|~/|[A-Za-z]:/", name):
+        raise ValueError(f"{quote(text)} is not inside the workspace. Use a relative name without `..`")
+    if ".git" in map(str.lower, parts):
+        raise ValueError(f"{quote(text)} is inside git's own folder. Use another name")
+    return "/".join(parts)
+
+
+def _regex(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        fix = "Put a backslash before a character that is meant literally"
+        raise ValueError(f"{quote(text)} is not a regular expression ({error}). {fix}") from None
+    return text
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}")
+    return value
+
+
+def _word(value: Any) -> Any:
+    return fold(value) if isinstance(value, str) else value
+
+
+Many = Annotated[tuple[T, ...], BeforeValidator(listed), _OneOrMore()]
+Choice = Annotated[T, BeforeValidator(_word)]
+
+AnyText = Annotated[str, BeforeValidator(as_text)]
+Prose = Annotated[AnyText, AfterValidator(_filled)]
+Line = Annotated[AnyText, AfterValidator(_without_nul)]
+"""An id, a command, a path or a glob: the operating system takes no NUL in them."""
+Name = Annotated[AnyText, AfterValidator(confined)]
+Regex = Annotated[Line, AfterValidator(_regex)]
+
+_NUMBER = BeforeValidator(_not_a_switch)
+Count = Annotated[int, Field(ge=1), _NUMBER]
+Points = Annotated[int, Field(ge=0, le=100), _NUMBER]
+Score = Annotated[float, Field(ge=0, le=100), _NUMBER]
+Amount = Annotated[float, Field(ge=0), _NUMBER]
+Positive = Annotated[float, Field(gt=0), _NUMBER]

@@ -1,0 +1,255 @@
+"""What users write, in a file or in Python: `Task`, `Check` and `Workflow` take the same keys in both."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+
+from orchestrator.loading.faults import quote
+from orchestrator.loading.fields import (
+    AnyText,
+    Choice,
+    Form,
+    Line,
+    Many,
+    Name,
+    Positive,
+    Prose,
+    Score,
+    as_text,
+    listed,
+)
+from orchestrator.loading.parts import Agent, Budget, Content, Rubric, Rules, Rung
+from orchestrator.model.task import ArtifactType
+from orchestrator.model.workflow import SandboxMode
+
+# What a type checker accepts from Python. Validation brings each to the one shape that its field has.
+PathLike: TypeAlias = str | os.PathLike[str]
+Keys: TypeAlias = Mapping[str, Any]
+AgentLike: TypeAlias = str | Callable[..., Any] | Keys
+ContentLike: TypeAlias = PathLike | bytes | Keys
+FilesLike: TypeAlias = Mapping[str, ContentLike] | Sequence[PathLike]
+ChecksLike: TypeAlias = "Sequence[str | Check | Keys] | Check"
+WorkflowChoice: TypeAlias = "PathLike | Keys | Workflow | None"
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError("list only the names of variables to pass through, such as [DATABASE_URL]")
+    return name
+
+
+def _paths(value: Any) -> list[str]:
+    paths = [as_text(item) for item in listed(value)]
+    if not all(isinstance(path, str) for path in paths):
+        raise ValueError("expected a list of paths, or a mapping of names to texts and {from: PATH}")
+    return paths
+
+
+def _placed(value: Any) -> Any:
+    """In a list, each file keeps its path; one from outside the folder keeps its last part."""
+    if isinstance(value, Mapping):
+        return value
+    paths = {path: PurePosixPath(path) for path in _paths(value)}
+    return {
+        (p.name if p.is_absolute() or ".." in p.parts else text): {"from": text} for text, p in paths.items()
+    }
+
+
+def _titled(value: Any) -> Any:
+    return value if isinstance(value, Mapping) else {path: {"from": path} for path in _paths(value)}
+
+
+def _later(shape: Any) -> PlainValidator:
+    """Keeps a name, a path or a mapping as written: it is read when it is resolved, and only once."""
+
+    def keep(value: Any) -> Any:
+        if not isinstance(value, str | os.PathLike | Mapping | Form | bool | None):
+            raise ValueError(f"expected a name, a path, or keys and values, not {quote(value)}")
+        if isinstance(value, str) and (not value.strip() or "\0" in value):
+            raise ValueError(f"{quote(value)} is neither a name nor a path")
+        return value
+
+    return PlainValidator(keep, json_schema_input_type=shape)
+
+
+def _switch(value: Any) -> Any:
+    words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+    if isinstance(value, bool | str) and str(value).lower() in words:
+        return words[str(value).lower()]
+    return tuple(map(str, listed(value)))
+
+
+def _off(value: Any) -> Any:
+    """A program that follows YAML 1.1 writes `off` back as `false`."""
+    return "off" if str(value).lower() == "false" else value
+
+
+_FILES_SHAPE = dict[str, Content] | list[str] | str
+Files = Annotated[dict[Name, Content], BeforeValidator(_placed, json_schema_input_type=_FILES_SHAPE)]
+Context = Annotated[dict[Line, Content], BeforeValidator(_titled, json_schema_input_type=_FILES_SHAPE)]
+Probes = Annotated[
+    bool | tuple[str, ...], PlainValidator(_switch, json_schema_input_type=bool | list[str] | str)
+]
+
+
+class Check(Form):
+    """A command that the gate runs on a clean copy of the work. It passes by exiting with 0."""
+
+    shorthand = "run"
+    run: Line
+    name: Line | None = None
+    files: Files = {}
+    hidden: bool = False
+    timeout: Positive | None = None
+    junit: Name | None = None
+    expect: Prose | None = None
+    known_failures: Many[Line] = ()
+    env: Many[Annotated[AnyText, AfterValidator(_variable)]] = ()
+    network: bool = False
+    exclusive: bool = False
+    probe: Line | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            run: str,
+            name: str | None = None,
+            files: FilesLike = ...,
+            hidden: bool = False,
+            timeout: float | None = None,
+            junit: str | None = None,
+            expect: str | None = None,
+            known_failures: Sequence[str] = (),
+            env: Sequence[str] = (),
+            network: bool = False,
+            exclusive: bool = False,
+            probe: str | None = None,
+        ) -> None: ...
+
+
+class Stage(Form):
+    """The keys that a workflow and each of its phases share: who works, and the gate."""
+
+    ladder: Many[Rung] = ()
+    judge: Agent | None = None
+    rubric: Annotated[Any, _later(str | Rubric)] = ""
+    threshold: Score | None = None
+    probes: Probes | None = None
+    min_score: Score | None = None
+    rules: Rules = Rules.model_construct()
+    budget: Budget = Budget.model_construct()
+    checks: Many[Check] = ()
+
+
+class Phase(Stage):
+    """One step of a task, with its own instructions and gate."""
+
+    name: Line
+    instructions: Prose
+    criteria: Many[Prose] = ()
+    read_only: bool = False
+
+
+class Workflow(Stage):
+    """Who works on a task, and the gate that the work must pass. Keys left out come from `extends`."""
+
+    name: Line | None = None
+    extends: Line | None = None
+    models: dict[Line, Agent] = {}
+    sandbox: Annotated[Choice[SandboxMode], BeforeValidator(_off)] = "auto"
+    on_handoff: Line | None = None
+    phases: Many[Phase] = ()
+    subagents: Many[Line] = ("*",)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            name: str | None = None,
+            extends: PathLike | None = None,
+            ladder: Sequence[AgentLike] | AgentLike = ...,
+            judge: AgentLike | None = ...,
+            rubric: PathLike | Keys = ...,
+            threshold: float | None = None,
+            probes: bool | Sequence[str] | None = None,
+            min_score: float | None = None,
+            rules: Keys = ...,
+            budget: Mapping[str, float] = ...,
+            checks: ChecksLike = (),
+            models: Mapping[str, AgentLike] = ...,
+            sandbox: Literal["auto", "required", "off"] = ...,
+            on_handoff: str | None = None,
+            phases: Sequence[Keys] = (),
+            subagents: Sequence[str] = ...,
+        ) -> None: ...
+
+
+class Task(Form):
+    """One piece of work to delegate. From Python, paths are relative to the current folder."""
+
+    prompt: Prose
+    id: Line | None = None
+    criteria: Many[Prose] = ()
+    type: Choice[ArtifactType] = "custom"
+    output: Name | None = None
+    files: Files = Field(default_factory=dict)
+    checks: Many[Check] = ()
+    context: Context = Field(default_factory=dict)
+    reference: Annotated[Any, PlainValidator(lambda value: value, json_schema_input_type=Content)] = None
+    json_schema: Annotated[Any, _later(dict[str, Any] | bool | str)] = Field(None, alias="schema")
+    required_fields: Many[Line] = ()
+    each: Line | None = None
+    repo: Line | None = None
+    base: Line | None = None
+    link: Many[Name] = ()
+    setup: Many[Line] = ()
+    protect: Many[Line] = ()
+    unprotect: Many[Line] = ()
+    read_only: bool = False
+    needs: Many[Line] = ()
+    rules: Rules | None = None
+    workflow: Annotated[Any, _later(str | Workflow)] = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            prompt: str,
+            id: str | None = None,
+            criteria: Sequence[str] = (),
+            type: ArtifactType = "custom",
+            output: str | None = None,
+            files: FilesLike = ...,
+            checks: ChecksLike = (),
+            context: FilesLike | PathLike = (),
+            reference: ContentLike | None = None,
+            schema: Keys | PathLike | bool | None = None,
+            required_fields: Sequence[str] = (),
+            each: PathLike | None = None,
+            repo: PathLike | None = None,
+            base: str | None = None,
+            link: Sequence[str] = (),
+            setup: Sequence[str] = (),
+            protect: Sequence[str] = (),
+            unprotect: Sequence[str] = (),
+            read_only: bool = False,
+            needs: Sequence[str] = (),
+            rules: Keys | None = None,
+            workflow: WorkflowChoice = None,
+        ) -> None: ...
+
+
+class TaskFile(Form):
+    """Tasks, with what they share."""
+
+    tasks: Many[Any]
+    defaults: dict[str, Any] = {}
+    workflow: Annotated[Any, _later(str | Workflow)] = None

@@ -1,0 +1,117 @@
+"""Tables as people save them: CSV with any usual separator, TSV and JSON Lines."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from orchestrator.loading.documents import JSON_LINES, read_documents, read_json_lines
+from orchestrator.loading.faults import Faults, Place, fold, quote
+from orchestrator.loading.limits import MAX_BYTES
+from orchestrator.loading.text import read_lines, shown
+from orchestrator.loading.tree import typed
+from orchestrator.model.errors import InputError, OrchestratorError
+
+SEPARATORS = ",;\t|"
+SAMPLE_LINES = 50
+SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+
+
+def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row with its line, under lower-case column names. Bad rows are raised together, at the end."""
+    faults = Faults()
+    for place in read_table(path, faults):
+        yield place.line or 0, {fold(name): typed(value) for name, value in place.value.items()}
+    faults.raise_any()
+
+
+def read_table(path: Path, faults: Faults) -> Iterator[Place]:
+    """Each row as it was written. A bad row is recorded and passed over."""
+    suffix = path.suffix.lower()
+    if suffix in SPREADSHEETS:
+        raise OrchestratorError(f'{shown(path)} is a spreadsheet. Save it as "CSV UTF-8"')
+    if suffix in JSON_LINES:
+        return read_json_lines(path, faults)
+    if suffix in (".json", ".yaml", ".yml"):
+        return _read_list(path, faults)
+    return _read_csv(path, faults)
+
+
+def _read_list(path: Path, faults: Faults) -> Iterator[Place]:
+    for document in read_documents(path, faults):
+        for index in range(len(document.value) if isinstance(document.value, list) else 1):
+            row = document.at(index)
+            if isinstance(row.value, dict):
+                yield row
+            else:
+                faults.add(row, "a row must be a mapping of column names to values")
+
+
+def _read_csv(path: Path, faults: Faults) -> Iterator[Place]:
+    records = _records(path)
+    header = next(records, None)
+    if header is None:
+        return
+    names = _column_names(header)
+    for record in records:
+        cells = record.value
+        if any(cell.strip() for cell in cells[len(names) :]):
+            faults.add(
+                record,
+                f"this row has {len(cells)} cells, but the header on line {header.line} has {len(names)}. "
+                "Quote a cell that holds the separator, and remove any title above the header",
+            )
+        elif len(cells) < len(names):
+            faults.add(record, f"this row has {len(cells)} of the header's {len(names)} cells. Add the rest")
+        elif [cell.strip() for cell in cells] != header.value:
+            pairs = zip(names, cells, strict=False)
+            yield record.holding({name: cell.strip() for name, cell in pairs if name})
+
+
+def _column_names(header: Place) -> list[str]:
+    """A column with no name, such as a data frame's index, is allowed only in first place, and dropped."""
+    header.value = [cell.strip() for cell in header.value]
+    names: list[str] = list(header.value)
+    while not names[-1]:
+        names.pop()
+    if "" in names[1:] and any(names[: names.index("", 1)]):
+        raise InputError([header.say(f"column {names.index('', 1) + 1} has no name. Name it, or remove it")])
+    [(name, count)] = Counter(fold(name) for name in names if name).most_common(1)
+    if count > 1:
+        raise InputError([header.say(f"the column {quote(name)} is given twice. Rename one")])
+    return names
+
+
+def _records(path: Path) -> Iterator[Place]:
+    """The records that are not blank, each at its first line."""
+    lines, source = read_lines(path), shown(path)
+    sample = list(itertools.islice(lines, SAMPLE_LINES))
+    if sample and (hint := _EXCEL_HINT.fullmatch(sample[0])):
+        sample[0], separator = "\n", hint[1]
+    else:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
+        candidates = "\t" + SEPARATORS if path.suffix.lower() in (".tsv", ".tab") else SEPARATORS
+        separator = max(candidates, key=lambda candidate: _fit(sample, candidate))
+    reader = csv.reader(
+        itertools.chain(sample, lines), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    line = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield Place(source, path.parent, cells, line)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        fix = 'Close each quote, and write a quote inside a cell as ""'
+        raise InputError([f"{source}:{line}: not valid CSV ({error}). {fix}"]) from None
+
+
+def _fit(sample: Iterable[str], separator: str) -> tuple[int, int]:
+    """How well a separator fits: the rows as wide as a header that it splits, then that width."""
+    reader = csv.reader(sample, delimiter=separator, skipinitialspace=True)
+    widths = [len(cells) for cells in reader if any(cell.strip() for cell in cells)]
+    return (widths.count(widths[0]), widths[0]) if widths and widths[0] > 1 else (0, 0)

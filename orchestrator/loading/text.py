@@ -1,0 +1,97 @@
+"""Text files as people save them: UTF-8, UTF-16 or UTF-32, with any line ends."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from orchestrator.loading.limits import MAX_BYTES, TOO_LARGE
+from orchestrator.model.errors import InputError, OrchestratorError
+
+BOM = "\ufeff"
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def shown(path: Path) -> str:
+    """A path for a message: from the current folder, where it lies under it."""
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except FileNotFoundError:
+        raise OrchestratorError(f"{shown(path)} does not exist. Check the path") from None
+    except IsADirectoryError:
+        raise OrchestratorError(f"{shown(path)} is a folder. Name a file") from None
+    except OSError as error:
+        raise OrchestratorError(f"{shown(path)} cannot be read: {error.strerror}") from None
+
+
+def _encoding(head: bytes) -> str:
+    for mark, name in _MARKS:
+        if head.startswith(mark):
+            return name
+    if len(head) > 1 and head[:2].count(0) == 1:
+        return "utf-16-le" if head[0] else "utf-16-be"
+    return "utf-8"
+
+
+def _check_decoded(line: str, where: str) -> None:
+    # A legacy code page is not guessed: the same bytes are different letters in each.
+    if bad := _UNDECODED.search(line):
+        byte = bad[0].encode(errors="surrogateescape")[0]
+        raise InputError(
+            [
+                f"{where}: the byte 0x{byte:02x} is not UTF-8, so the file is binary or in an encoding such "
+                'as Windows-1252. Save it as UTF-8 (in Excel, "CSV UTF-8")'
+            ]
+        )
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a text file of any length, each ending as a line feed."""
+    name = shown(path)
+    with _opened(path) as file:
+        encoding = _encoding(file.peek(4))
+        with io.TextIOWrapper(file, encoding, "surrogateescape" if encoding == "utf-8" else "strict") as text:
+            try:
+                for number, line in enumerate(iter(lambda: text.readline(MAX_BYTES + 1), ""), 1):
+                    if len(line) > MAX_BYTES:
+                        raise InputError([f"{name}:{number}: this line is {TOO_LARGE}"])
+                    if not line.isascii():
+                        _check_decoded(line, f"{name}:{number}")
+                    yield line.lstrip(BOM) if number == 1 else line
+            except UnicodeError:
+                raise InputError([f"{name}: this is not valid {encoding}. Save it as UTF-8"]) from None
+
+
+def read_text(path: Path) -> str:
+    """A whole text file, without its byte-order mark and with line feeds for line ends."""
+    text = io.StringIO()
+    for line in read_lines(path):
+        text.write(line)
+        if text.tell() > MAX_BYTES:
+            raise OrchestratorError(f"{shown(path)} is {TOO_LARGE}. Split it, or use JSON Lines for tasks")
+    return text.getvalue()
+
+
+def read_bytes(path: Path) -> bytes:
+    """A whole file, exactly as it is."""
+    with _opened(path) as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise OrchestratorError(f"{shown(path)} is {TOO_LARGE}")
+    return data

@@ -1,0 +1,251 @@
+"""Workflows: a chain of `extends`, laid key by key into the record that a run stores."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from orchestrator.bundled import CONFIGS, WORKFLOWS
+from orchestrator.loading import rules
+from orchestrator.loading.agents import Aliases, resolve_agent
+from orchestrator.loading.checks import resolve_checks
+from orchestrator.loading.documents import read_document
+from orchestrator.loading.faults import Place, quote, suggest
+from orchestrator.loading.fields import Form
+from orchestrator.loading.forms import Phase, Stage, Workflow, WorkflowChoice
+from orchestrator.loading.opencode import is_opencode, translate
+from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
+from orchestrator.loading.rubrics import resolve_probes, resolve_rubric, with_threshold
+from orchestrator.loading.text import shown
+from orchestrator.loading.validation import fill
+from orchestrator.model.agent import AgentSpec
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.rubric import Rubric
+from orchestrator.model.task import CheckSpec
+from orchestrator.model.workflow import Budget, Notifier, Rung, WorkflowSpec
+from orchestrator.workspace.checkout import git_root
+
+STANDARD = "standard"
+PROJECT_FILES = ("orchestrator.yaml", "orchestrator.yml")
+NO_JUDGE = "none"
+
+Layer = tuple[Stage, Place]
+
+
+@dataclass(frozen=True)
+class Route:
+    """A resolved workflow, with the parts of it that go into tasks."""
+
+    spec: WorkflowSpec
+    checks: tuple[CheckSpec, ...]
+    phases: tuple[tuple[Phase, "Route"], ...] = ()
+
+
+def load_workflow(
+    choice: WorkflowChoice,
+    *,
+    root: Path,
+    default: str = STANDARD,
+    overrides: Mapping[str, Any] = {},
+    functions: dict[str, Callable[..., Any]] | None = None,
+) -> WorkflowSpec:
+    """The workflow `choice`, else the project's, else `default`. Its checks and phases come with `load`."""
+    reader = Reader(root, functions)
+    route = Workflows(reader, choice, default, overrides).route(None, None)
+    reader.faults.raise_any()
+    return route.spec
+
+
+def project_file(root: Path) -> Path | None:
+    """The project's `orchestrator.yaml`: at `root`, else at the git root of the current folder."""
+    folders = filter(None, (root, git_root(Path.cwd())))
+    return next(filter(is_file, (folder / name for folder in folders for name in PROJECT_FILES)), None)
+
+
+class Workflows:
+    """Resolves each distinct workflow of a load once."""
+
+    def __init__(
+        self, reader: Reader, choice: WorkflowChoice, default: str, overrides: Mapping[str, Any]
+    ) -> None:
+        self._reader = reader
+        self._chosen = None if choice is None else Place("workflow", reader.here, choice)
+        project = project_file(reader.root)
+        self._project = project and Place("workflow", reader.here, project)
+        self._default = Place("workflow", reader.here, default)
+        options = Place("options", reader.here, overrides)
+        self._overrides: list[Layer] = [(self._form(options), options)] if overrides else []
+        self._routes: dict[Any, Route] = {}
+        self._specs: dict[bytes, WorkflowSpec] = {}
+
+    def route(self, written: Place | None, own: rules.Layer | None) -> Route:
+        """The route of a task that names the workflow `written` and has its `own` rules."""
+        place = self._chosen or written or self._project or self._default
+        key = (place.folder, _frozen(place.value), own and (own[1].folder, _frozen(own[0])))
+        if key not in self._routes:
+            name, chain = self._chain(place)
+            self._routes[key] = self._build(name, chain, own)
+        return self._routes[key]
+
+    def _form(self, place: Place) -> Workflow:
+        return fill(Workflow, place, self._reader.faults) or Workflow()
+
+    def _open(self, place: Place) -> tuple[Path | None, Place]:
+        """The file that `place` names, and its keys; or `place` itself, where it holds the keys."""
+        if not isinstance(place.value, str | os.PathLike):
+            return None, place
+        written, names = os.fspath(place.value), built_ins(WORKFLOWS)
+        if path := names.get(written.lower()):
+            return path, bundled(path)
+        path = locate(written, place.folder)
+        if not path.suffix and not is_file(path):
+            raise OrchestratorError(f"unknown workflow {quote(written)}. {suggest(written, names)}")
+        document = read_document(path, self._reader.faults)
+        return path.resolve(), translate(document, self._reader.faults) if is_opencode(
+            path, document
+        ) else document
+
+    def _chain(self, place: Place) -> tuple[str, list[Layer]]:
+        """The workflow's name, and its layers from `standard` on."""
+        chain: list[Layer] = []
+        names: list[str] = []
+        seen: list[Path] = []
+        while built_ins(WORKFLOWS)[STANDARD] not in seen:
+            parent = place.holding(STANDARD)
+            with self._reader.faults.catching(place):
+                path, keys = self._open(place)
+                if path in seen:
+                    circle = " -> ".join(map(shown, [*seen, path]))
+                    raise OrchestratorError(f"{circle} is a cycle. Remove one `extends`")
+                form = self._form(keys)
+                seen += [path] if path else []
+                names.append(form.name or (path.stem if path else "custom"))
+                chain.insert(0, (form, keys))
+                if form.extends is not None:
+                    parent = keys.at("extends").given(form.extends)
+            place = parent
+        return names[0], chain
+
+    @cached_property
+    def _shared_aliases(self) -> list[Layer]:
+        """The bundled aliases and the project's, which hold whichever workflow is chosen."""
+        models = bundled(CONFIGS / "models.yaml")
+        layers: list[Layer] = [(self._form(models), models)]
+        return [*layers, *self._chain(self._project)[1]] if self._project else layers
+
+    def _build(self, name: str, chain: list[Layer], own: rules.Layer | None) -> Route:
+        layers = [*chain, *self._overrides]
+        aliases = {
+            alias: (agent, place.at("models", alias))
+            for form, place in [*self._shared_aliases, *layers]
+            if isinstance(form, Workflow)
+            for alias, agent in form.models.items()
+        }
+        checks = resolve_checks(*_last(layers, "checks", ()), self._reader)
+        phases, place = _last(layers, "phases", ())
+        _check_phases(phases, place, self._reader)
+        routes = []
+        for index, phase in enumerate(phases):
+            spec = self._spec(name, [*chain, (phase, place.at(index)), *self._overrides], own, aliases)
+            shared = () if phase.read_only else checks
+            phase_checks = resolve_checks(phase.checks, place.at(index, "checks"), self._reader, shared)
+            routes.append(
+                (phase, Route(self._one(_for_notes(spec) if phase.read_only else spec), phase_checks))
+            )
+        return Route(self._one(self._spec(name, layers, own, aliases)), checks, tuple(routes))
+
+    def _one(self, spec: WorkflowSpec) -> WorkflowSpec:
+        return self._specs.setdefault(spec.encoded, spec)
+
+    def _spec(
+        self, name: str, layers: list[Layer], own: rules.Layer | None, aliases: Aliases
+    ) -> WorkflowSpec:
+        reader = self._reader
+        rubric = _rubric(layers, reader)
+        probes, probes_place = _last(layers, "probes")
+        target, notifier_place = _last(layers, "on_handoff")
+        budgets = [form.budget.given() for form, _ in layers]
+        budget = {key: v for given in budgets for key, v in given.items() if v is not None or key == "tokens"}
+        return WorkflowSpec(
+            name=name,
+            ladder=_ladder(layers, aliases, reader),
+            judge=_judge(layers, aliases, reader),
+            rubric=rubric,
+            probes=resolve_probes(rubric.probes if probes is None else probes, probes_place, reader),
+            rules=rules.resolve_rules(
+                [(form.rules, place.at("rules")) for form, place in layers], own, reader
+            ),
+            min_score=_last(layers, "min_score")[0],
+            sandbox=_last(layers, "sandbox", "auto")[0],
+            budget=Budget(**budget),
+            on_handoff=target and Notifier(target=target, dir=reader.stored(notifier_place.folder)),
+            subagents=_last(layers, "subagents", ("*",))[0],
+        )
+
+
+def _last(layers: Sequence[Layer], key: str, default: Any = None) -> tuple[Any, Place]:
+    """The value of `key` in the last layer that gives it."""
+    for form, place in reversed(layers):
+        if key in form.model_fields_set:
+            return getattr(form, key), place.at(key)
+    return default, layers[-1][1]
+
+
+def _ladder(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> tuple[Rung, ...]:
+    rungs, place = _last(layers, "ladder")
+    if not rungs:
+        reader.faults.add(place, "has no rung. Name a worker, or leave the key out")
+    return tuple(
+        Rung(
+            worker=resolve_agent(rung.worker, place.at(index, "worker"), aliases, reader),
+            attempts=rung.attempts,
+        )
+        for index, rung in enumerate(rungs)
+    )
+
+
+def _judge(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> AgentSpec | None:
+    judge, place = _last(layers, "judge")
+    if judge is None or str(judge.use).lower() == NO_JUDGE:
+        return None
+    return resolve_agent(judge, place, aliases, reader)
+
+
+def _rubric(layers: Sequence[Layer], reader: Reader) -> Rubric:
+    choice, place = _last(layers, "rubric")
+    rubric = resolve_rubric(place.given(choice), reader)
+    # A threshold is on one rubric's scale, so it is not inherited past a change of rubric.
+    since = max(index for index, (form, _) in enumerate(layers) if "rubric" in form.model_fields_set)
+    threshold, place = _last(layers[since:], "threshold")
+    return rubric if threshold is None else with_threshold(rubric, threshold, place, reader)
+
+
+def _check_phases(phases: Sequence[Phase], place: Place, reader: Reader) -> None:
+    names = [phase.name for phase in phases]
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            reader.faults.add(place.at(index, "name"), f"another phase is named {quote(name)}. Rename one")
+    if phases and phases[-1].read_only:
+        message = "the last phase delivers the work, so it cannot be read-only. Let it mend what it finds"
+        reader.faults.add(place.at(len(phases) - 1, "read_only"), message)
+
+
+def _for_notes(spec: WorkflowSpec) -> WorkflowSpec:
+    """A plan is not the work, so the rules that were written for the work alone are lifted."""
+    custom = {rule.name for rule in spec.rules.custom}
+    must_pass = tuple(name for name in spec.rules.must_pass if name not in custom)
+    lifted = {"custom": (), "writing_order": (), "must_pass": must_pass}
+    return spec.replace(rules=spec.rules.model_copy(update=lifted))
+
+
+def _frozen(value: Any) -> Any:
+    """A key that is equal for equal choices. The forms, and so their functions, outlive the load."""
+    if isinstance(value, str | Path | int | float | bytes | None):
+        return type(value), value
+    if isinstance(value, Form):
+        return _frozen(value.given())
+    if isinstance(value, Mapping):
+        return frozenset((key, index, _frozen(item)) for index, (key, item) in enumerate(value.items()))
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else id(value)

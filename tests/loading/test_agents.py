@@ -1,0 +1,117 @@
+"""Aliases, plain functions and `agent:` files."""
+
+from pathlib import Path
+
+import pytest
+from support.loading import loaded, workflow, workflow_faults, write
+
+from orchestrator.loading.batch import load
+from orchestrator.loading.forms import Task, Workflow
+
+
+def test_a_projects_aliases_hold_in_built_in_workflows():
+    write("orchestrator.yaml", "models: {haiku: {use: 'openai:small', base_url: '${URL}', price: 0}}")
+    worker = loaded([{"prompt": "x"}], workflow="frugal")[0].workflow.ladder[0].worker
+    assert (worker.use, worker.base_url, worker.price.input) == ("openai:small", "${URL}", 0)
+
+
+def test_settings_are_laid_over_an_alias():
+    judge = workflow(
+        "models: {deep: {use: opus, effort: max, timeout: 9}}\njudge: {use: deep, effort: low, api_key: '${KEY}'}"
+    ).judge
+    assert (judge.use, judge.effort, judge.timeout, judge.api_key) == (
+        "anthropic:claude-opus-5-6",
+        "low",
+        9,
+        "${KEY}",
+    )
+
+
+@pytest.mark.parametrize(
+    ("agent", "expected"),
+    [
+        ("sonet", "Did you mean 'sonnet'?"),
+        ("claude-opus-5-6", "Did you mean 'anthropic:claude-opus-5-6'?"),
+        ("antropic:x", "Did you mean 'anthropic'?"),
+        ("'openai:'", "nothing follows"),
+        ("python:mod", "python:MODULE:FUNCTION"),
+        ("replay:gone.jsonl", "gone.jsonl does not exist"),
+        ("agent:gone.md", "gone.md does not exist"),
+        ("{use: opus, efort: low}", "Did you mean 'effort'?"),
+        ("{use: opus, price: {input: -1}}", "at least 0"),
+        ("a\nmodels: {a: b, b: a}", "a -> b -> a is a cycle"),
+    ],
+)
+def test_a_faulty_agent_is_named(agent, expected):
+    [fault] = workflow_faults(f"judge: {agent}")
+    assert fault.startswith("flow.yaml:") and expected in fault, fault
+
+
+@pytest.mark.parametrize("keys", ["api_key: sk-hunter2", "env: {OPENAI_API_KEY: sk-hunter2}"])
+def test_a_literal_secret_is_refused_without_being_repeated(keys):
+    [fault] = workflow_faults(f"judge: {{use: opus, {keys}}}")
+    assert "${ITS_NAME}" in fault and "hunter2" not in fault
+
+
+def test_plain_functions_get_stable_distinct_names():
+    def run():
+        one, two = (lambda request: "1"), (lambda request: "2")
+        flow = Workflow(ladder=[one, {"worker": two, "attempts": 2}], judge=one)
+        batch = load([Task(prompt="x")], root=Path.cwd(), workflow=flow)
+        [spec] = batch.workflows
+        names = [spec.ladder[0].worker.use, spec.ladder[1].worker.use, spec.judge.use]
+        assert [batch.functions[name] for name in names] == [one, two, one]
+        return names
+
+    first, second, _ = run()
+    assert second == f"{first}#2" and run() == [first, second, first]
+
+
+def from_file(front):
+    write("agents/a.md", f"{front}\nYou review code.\n")
+    worker = workflow("ladder: agent:agents/a.md").ladder[0].worker
+    assert worker.system == "You review code."
+    return worker
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "Reviews code",
+        "Use it: when code changed. Example: 'a",
+        'Use it\n<example>\nContext: a change\nmodel: haiku\nuser: "review"\n</example>',
+        "|\n  Long text\n  model: haiku",
+    ],
+)
+@pytest.mark.parametrize(
+    "tools", ["Read, Grep, Bash(git diff:*)", "\n  - Read\n  - Grep\n  - Bash(git diff:*)"]
+)
+def test_a_claude_code_file_is_read_whatever_its_description(description, tools):
+    worker = from_file(f"---\nname: other\ndescription: {description}\ntools: {tools}\nmodel: opus\n---")
+    assert (worker.use, worker.tools) == ("anthropic:claude-opus-5-6", ("Read", "Grep", "Bash(git diff:*)"))
+
+
+@pytest.mark.parametrize(
+    ("model", "use"),
+    [
+        ("inherit", "anthropic:claude-sonnet-5-6"),
+        ("claude-opus-4-8", "anthropic:claude-opus-4-8"),
+        ("Claude Haiku 4.5", "anthropic:claude-haiku-5-5"),
+        ("anthropic/claude-opus-5", "anthropic:claude-opus-5"),
+        ("google/gemini", "opencode:google/gemini"),
+    ],
+)
+def test_the_model_of_an_agent_file(model, use):
+    assert from_file(f"---\nmodel: {model}\n---").use == use
+
+
+def test_a_file_with_no_front_matter_is_all_prompt():
+    assert (from_file("").use, from_file("").tools) == ("anthropic:claude-sonnet-5-6", None)
+
+
+@pytest.mark.parametrize("key", ["permission", "permissions"])
+def test_opencode_denials_are_kept(key):
+    worker = from_file(
+        f"---\ntools:\n  read: true\n  webfetch: false\n{key}:\n  edit: deny\n  bash:\n    '*': deny\n---"
+    )
+    assert (worker.tools, set(worker.deny_tools)) == (None, {"webfetch", "edit", "write", "bash"})
