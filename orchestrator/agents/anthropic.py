@@ -36,6 +36,7 @@ STOPS: dict[str, Stop] = {
 class AnthropicAgent(ServerAgent):
     provider = "anthropic"
     url_variable = "ANTHROPIC_BASE_URL"
+    key_variable = "ANTHROPIC_API_KEY"
     login = "Check ANTHROPIC_API_KEY or the agent's `api_key`, and that the account may use this model."
     image_tokens = 6000  # the server scales a larger picture down to less than this
 

@@ -11,6 +11,7 @@ from orchestrator.model.errors import MissingExtra
 class BedrockAgent(AnthropicAgent):
     provider = "aws"
     url_variable = "ANTHROPIC_BEDROCK_BASE_URL"
+    key_variable = "AWS_BEARER_TOKEN_BEDROCK"
     login = "Check AWS_REGION and your AWS credentials, and that the account may use this model."
 
     def access_problem(self) -> str | None:
@@ -34,6 +35,7 @@ class BedrockAgent(AnthropicAgent):
 class VertexAgent(AnthropicAgent):
     provider = "google"
     url_variable = "ANTHROPIC_VERTEX_BASE_URL"
+    key_variable = ""
     login = "Run `gcloud auth application-default login`, and check ANTHROPIC_VERTEX_PROJECT_ID."
 
     def access_problem(self) -> str | None:

@@ -32,13 +32,14 @@ THINKING = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
 class OpenAIAgent(ServerAgent):
     provider = "openai"
     url_variable = "OPENAI_BASE_URL"
+    key_variable = "OPENAI_API_KEY"
     login = "Check OPENAI_API_KEY or the agent's `api_key`, and that the account may use this model."
     image_tokens = 50_000  # gpt-4o-mini counts this many for a large picture; other models, far fewer
 
     def access_problem(self) -> str | None:
         if find_spec("openai") is None:
             return str(MissingExtra(self.spec.use, "openai"))
-        if self.key or os.environ.get("OPENAI_API_KEY") or (self.url and is_private(self.url)):
+        if self.key or os.environ.get(self.key_variable) or (self.url and is_private(self.url)):
             return None
         return (
             f"{self.spec.use} needs a key. Set OPENAI_API_KEY, or give the agent `api_key: ${{VARIABLE}}`. "
@@ -48,7 +49,7 @@ class OpenAIAgent(ServerAgent):
     def connect(self) -> Any:
         import openai
 
-        key = self.key or os.environ.get("OPENAI_API_KEY") or NO_KEY
+        key = self.key or os.environ.get(self.key_variable) or NO_KEY
         client = openai.AsyncOpenAI(api_key=key, base_url=self.url, max_retries=0)
         client.chat.completions  # noqa: B018  the first use imports more
         return client

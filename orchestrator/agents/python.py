@@ -22,6 +22,8 @@ from orchestrator.agents.local import LocalAgent
 from orchestrator.model.agent import AgentSpec, Reply, Request
 from orchestrator.model.errors import OrchestratorError
 
+PLUMBING = (__file__, "importlib", "concurrent/futures")
+
 _importing = threading.RLock()
 _folders: set[Path] = set()
 """Every folder that a module was imported from."""
@@ -53,7 +55,7 @@ class PythonAgent(LocalAgent):
         try:
             async with asyncio.timeout(request.timeout) as limit:
                 direct = inspect.iscoroutinefunction(function)
-                result = function(request) if direct else await _in_thread(function, request)
+                result = function(request) if direct else (await _in_thread(function, request)).result()
                 if inspect.isawaitable(result):
                     result = await result
         except (Exception, SystemExit) as error:
@@ -81,27 +83,27 @@ class PythonAgent(LocalAgent):
         return reply.model_copy(update={"stop": "fault", "fault": fault})
 
 
-def _in_thread(function: Callable[..., Any], request: Request) -> "asyncio.Future[Any]":
+def _in_thread(function: Callable[..., Any], request: Request) -> "asyncio.Future[Future[Any]]":
     """A daemon thread of its own: a pool would cap the jobs, and would wait at exit for a call that hangs."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
+    outcome: Future[Any] = Future()
+    finished: Future[Future[Any]] = Future()  # wrapped, since asyncio refuses or rebuilds some exceptions
+    finished.set_running_or_notify_cancel()
 
     def work() -> None:
         try:
-            future.set_result(function(request))
-        except StopIteration as error:  # asyncio refuses to carry this one
-            future.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
+            outcome.set_result(function(request))
         except BaseException as error:
-            future.set_exception(error)
+            outcome.set_exception(error)
+        finished.set_result(outcome)
 
     threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-    return asyncio.wrap_future(future)
+    return asyncio.wrap_future(finished)
 
 
 def _explain(error: BaseException) -> str:
     """The end of the traceback, without the frames that only led to the user's code."""
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if frame.filename != __file__ and "importlib" not in frame.filename]
+    theirs = [frame for frame in frames if not any(part in frame.filename for part in PLUMBING)]
     return tail("".join(traceback.format_list(theirs) + traceback.format_exception_only(error)))
 
 

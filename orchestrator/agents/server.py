@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import os
+import re
 from functools import cached_property, partial
 from typing import Any, ClassVar, Protocol
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from orchestrator.model.errors import Pause
 from orchestrator.workspace.secrets import expand
 
 LOCAL_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
+SIGN_IN = re.compile(r"credential|ProfileNotFound|botocore\.exceptions\.\w*Token|RefreshError", re.I)
 NO_KEY = "none"
 """The SDKs insist on a key, even for a server that asks for none."""
 
@@ -43,6 +45,7 @@ class ServerAgent:
     provider: ClassVar[str]
     """The vendor's name in genai-prices."""
     url_variable: ClassVar[str]
+    key_variable: ClassVar[str]
     login: ClassVar[str]
     """What to do when the server refuses the credentials."""
     image_tokens: ClassVar[int]
@@ -105,8 +108,10 @@ class ServerAgent:
         if self.url and not _host(self.url):
             where = "`base_url`" if self.spec.base_url else self.url_variable
             return f"{self.spec.use}: {where} is not a URL. Write it like http://localhost:8080"
-        if self.key and not (self.key.isascii() and self.key.isprintable()):
-            return f"{self.spec.use}: `api_key` holds a line break or a character that no key has."
+        key = self.key or os.environ.get(self.key_variable, "")
+        if not (key.isascii() and key.isprintable()):
+            where = "`api_key`" if self.key else self.key_variable
+            return f"{self.spec.use}: {where} holds a line break or another stray character. Remove it."
         if self.tariff is None:
             return (
                 f"{self.spec.use} has no known price, so no budget could hold. Check the model's name, or "
@@ -170,7 +175,7 @@ class ServerAgent:
             return from_status(use, _status(error), _said(error), self.login, headers)
         cause = error.__cause__ or error
         said = tail(f"{type(cause).__name__}: {cause}").rstrip(".: ")
-        if any(word in f"{type(error)} {type(cause)}" for word in ("Credential", "botocore", "google.auth")):
+        if SIGN_IN.search(f"{type(error)} {type(cause)} {cause}"):
             return setup_fault(f"{use} could not sign in ({said}). {self.login}")
         host = _host(self.url or "") or "the server"
         fix = "Check the network, and that the server is running."
