@@ -8,7 +8,9 @@ from functools import lru_cache
 
 from orchestrator.model.task import TaskSpec
 
-_STEP = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|[^'"\\;&|\n()])+""", re.DOTALL)
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
+_COMMENT = re.compile(rf"({_QUOTED})|(?<!\S)#[^\n]*", re.DOTALL)
+_STEP = re.compile(rf"""(?:{_QUOTED}|[<>]&|[^'"\\;&|\n()])+""", re.DOTALL)
 _LAUNCHER = re.compile(
     r"env|exec|time|timeout|nice|xvfb-run|uvx?|poetry|pipenv|pdm|hatch|pixi|rye|coverage|npx|run|\{|then|do"
 )
@@ -65,8 +67,8 @@ class Step:
 def steps(command: str) -> tuple[Step, ...]:
     """The simple commands of a shell line, in order. A best effort: it expands nothing."""
     found, folder = [], "."
-    for text in _STEP.findall(command.replace("\\\n", " ")):
-        if words := shlex.split(text, comments=True):
+    for text in _STEP.findall(_COMMENT.sub(r"\1", command).replace("\\\n", " ")):
+        if words := shlex.split(text):
             step = _read(text.strip(), words, folder)
             found.append(step)
             if step.program == "cd" and step.arguments:

@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from orchestrator.bundled import WORKFLOWS
 from orchestrator.gate.blast.radius import Radius, measure
-from orchestrator.gate.ground_rules import ground_rules
 from orchestrator.gate.checks.runner import CheckRunner
 from orchestrator.gate.excerpt import excerpt
 from orchestrator.gate.facts import code_facts
+from orchestrator.gate.ground_rules import ground_rules
+from orchestrator.gate.parsing import parse_yaml
 from orchestrator.gate.protection.paths import Protection
 from orchestrator.gate.rules.conduct import denied_tools
 from orchestrator.gate.rules.custom import CustomRules
@@ -35,8 +38,14 @@ def would_grade(task: TaskSpec, workflow: WorkflowSpec) -> bool:
     rules = workflow.rules
     parsed = task.json_schema is not None or language(task, task.output or DEFAULT_OUTPUT)
     own = task.checks or task.required_fields or task.protect or parsed
-    ruled = rules.custom or rules.forbidden or rules.writing_order or rules.tools
-    return bool(workflow.judge or own or ruled or (task.repo and rules.blast_radius.max))
+    ruled = rules.custom or rules.writing_order or rules.tools or (task.repo and rules.blast_radius.max)
+    return bool(workflow.judge or own or ruled or set(rules.forbidden) - _inherited_patterns())
+
+
+@cache
+def _inherited_patterns() -> frozenset[str]:
+    """Every workflow starts with these as a safety net. They say nothing of whether a task was done."""
+    return frozenset(parse_yaml((WORKFLOWS / "standard.yaml").read_bytes())["rules"].get("forbidden", ()))
 
 
 class Examiner:
@@ -76,9 +85,8 @@ class Examiner:
         radius = await self._radius(task, workflow, artifact, changes)
 
         def read() -> tuple[dict[str, Iterable[str] | None], list[str]]:
-            return {name: rule(work) for name, rule in built_in(task, rules, radius).items()}, code_facts(
-                changes
-            )
+            found = {name: rule(work) for name, rule in built_in(task, rules, radius).items()}
+            return found, code_facts(changes)
 
         size = sum(len(change.before or b"") + len(change.after or b"") for change in changes)
         answers, facts = read() if size <= INLINE_BYTES else await asyncio.to_thread(read)
@@ -104,8 +112,8 @@ class Examiner:
         results = await self._run(visible, task, workflow, artifact, changes, baseline)
         room = REHEARSAL_LIMIT // (len(results) + 1)
         parts = [
-            f"{result.name}: {'passed' if result.passed else 'FAILED'}\n{excerpt(result.output, room)}".strip()
-            for result in results
+            f"{each.name}: {'passed' if each.passed else 'FAILED'}\n{excerpt(each.output, room)}".strip()
+            for each in results
         ]
         if undone := "\n".join(filter(None, map(Protection(task).offence, changes))):
             parts.append(f"Undo these changes, or they will count against the work:\n{excerpt(undone, room)}")

@@ -75,6 +75,6 @@ def _conduct(task: TaskSpec, rules: Rules) -> Iterator[str]:
     if rules.tools and rules.tools.deny:
         yield f"Using one of these tools ends the task: {listing(rules.tools.deny)}"
     if rules.blast_radius.max and task.repo:
-        yield f"Change little that other files depend on: the blast radius may be {rules.blast_radius.max} at most."
+        yield f"Change little that other files depend on: keep the blast radius to {rules.blast_radius.max}."
     if rules.custom:
         yield f"The project's own rules apply too: {', '.join(rule.name for rule in rules.custom)}"

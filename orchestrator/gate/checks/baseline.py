@@ -8,14 +8,27 @@ from collections.abc import Iterator, Sequence
 from orchestrator.gate.checks.execution import Execution, junit_path
 from orchestrator.gate.checks.proof import is_known, listed, promises_report, sandbox_hint
 from orchestrator.gate.checks.startup import is_for_the_work, obstacle
+from orchestrator.gate.command import steps
 from orchestrator.model.errors import Pause
 from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, TaskSpec
 
+NO_FAILURE_LIMIT = "--maxfail=0"
+
+_FAILURE_LIMIT = re.compile(r"(?<=\s)(-[qvs]*x[qvs]*|--exitfirst|--maxfail[= ]\d+)(?!\S)")
 _PYTEST_SUMMARY = re.compile(r"\b\d+ (passed|failed)\b.* in \d+\.\d+s")
 _PYTEST_STOPPED_EARLY = re.compile(
     r"while loading conftest|^ERROR: file or directory not found", re.MULTILINE
 )
+
+
+def to_the_end(check: CheckSpec) -> CheckSpec:
+    """`check` without pytest's stop at the first failure, which would hide the other tests."""
+    run = check.run
+    for step in steps(check.run):
+        if step.runs_pytest:
+            run = run.replace(step.text, _FAILURE_LIMIT.sub(NO_FAILURE_LIMIT, step.text))
+    return check.model_copy(update={"run": run})
 
 
 def read_baseline(task: TaskSpec, check: CheckSpec, run: Execution, names: Sequence[str]) -> Baseline:

@@ -41,12 +41,10 @@ class Execution:
 def put_back(workspace: Workspace, changes: Sequence[FileChange]) -> None:
     """Undo `changes`. Additions go first, since one may stand where a folder was."""
     for change in sorted(changes, key=lambda change: change.before is not None):
-        if change.after is not None:
+        if change.before is None:
             workspace.remove(change.path)
-        if change.before is not None:
+        else:
             workspace.write(change.path, change.before)
-            if change.before.startswith(b"#!"):
-                _make_executable(workspace, change.path)
 
 
 def junit_path(check: CheckSpec) -> str | None:
@@ -56,7 +54,7 @@ def junit_path(check: CheckSpec) -> str | None:
 
 
 async def execute(
-    workspace: Workspace, check: CheckSpec, protection: Protection, deselect: Sequence[str] = ()
+    workspace: Workspace, check: CheckSpec, protection: Protection, options: Sequence[str]
 ) -> Execution:
     """Run `check`. Any pytest that it starts, however deep, takes its options from the environment."""
     junit = junit_path(check)
@@ -66,11 +64,11 @@ async def execute(
     stamps = _stamps(workspace.path, watched)
     with report_pipe() as pipe:
         inherited = os.environ.get("PYTEST_ADDOPTS", "") if "PYTEST_ADDOPTS" in check.env else ""
-        options = shlex.join([*PYTEST_OPTIONS, *(f"--deselect={test}" for test in deselect)])
+        added = shlex.join([*PYTEST_OPTIONS, *options])
         done = await workspace.run(
             f"unset {INSIDE_A_TEST}; {check.run if junit else _OWN_REPORT.sub('', check.run)}",
             timeout=check.timeout,
-            env={"PYTEST_ADDOPTS": f"{inherited} {options} {'' if junit else pipe.option}".strip()},
+            env={"PYTEST_ADDOPTS": f"{inherited} {added} {'' if junit else pipe.option}".strip()},
             passed=[name for name in check.env if name != "PYTEST_ADDOPTS"],
             network=check.network,
             writable=[pipe.folder],
@@ -93,7 +91,6 @@ async def execute(
 
 def _lay_out(workspace: Workspace, check: CheckSpec, junit: str | None) -> None:
     for name, content in check.files.items():
-        workspace.remove(name)  # the work may have left a link here
         workspace.write(name, content)
     for name in _reports(workspace, junit) if junit else ():
         workspace.remove(name)

@@ -68,7 +68,7 @@ def is_known(check: CheckSpec, test: str) -> bool:
 def to_deselect(check: CheckSpec, before: Tests | None) -> list[str]:
     """Known failures that pytest can leave out, so that they stop neither it nor the steps after it."""
     wanted = [test for test in before or () if not is_known(check, test)]
-    known = [test for test in before or () if is_known(check, test)] if wanted else []
+    known = [test for test in before or () if is_known(check, test)]
     # pytest deselects by prefix, so test_a would take test_ab with it.
     return [test for test in known if not any(other.startswith(test) for other in wanted)]
 
@@ -104,8 +104,8 @@ def _report_faults(check: CheckSpec, run: Execution, report: Report) -> Iterator
         yield f"These tests failed: {listed(red)}."
     elif not report.finished or (_STOPPED.search(run.output[-2000:]) and run.code):
         yield "The tests did not run to their end, or their report cannot be read."
-    elif all(outcome == "skipped" for outcome in report.tests.values()):
-        yield "No test ran."
+    elif "passed" not in report.tests.values():
+        yield "No test ran and passed."
 
 
 def _coverage_faults(
@@ -113,9 +113,8 @@ def _coverage_faults(
 ) -> Iterator[str]:
     """The tests that ran in the baseline must run again, but for those that the work was free to change."""
     touched = [change.path for change in kept]
-    freed = [
-        change.path for change in kept if change.before is not None and not protection.covers(change.path)
-    ]
+    edited = [change.path for change in kept if change.before is not None]
+    freed = [*filter(protection.is_free, touched), *(path for path in edited if not protection.covers(path))]
     skipped = [
         test
         for test, outcome in report.tests.items()

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from orchestrator.gate.checks.baseline import read_baseline
+from orchestrator.gate.checks.baseline import NO_FAILURE_LIMIT, read_baseline, to_the_end
 from orchestrator.gate.checks.exclusive import machine_lock
 from orchestrator.gate.checks.execution import Execution, execute, put_back
 from orchestrator.gate.checks.proof import Tests, faults, sandbox_hint, to_deselect
@@ -14,7 +14,7 @@ from orchestrator.gate.checks.startup import is_for_the_work, obstacle, step_wit
 from orchestrator.gate.protection.paths import Protection, is_leftover
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.base import digest
-from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
+from orchestrator.model.errors import Pause, UnusableWork
 from orchestrator.model.grade import Baseline, CheckResult
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.workflow import SandboxMode
@@ -71,14 +71,9 @@ class CheckRunner:
         try:
             async with self._workspaces.open(task, artifact, sandbox=sandbox) as workspace, self._turn(check):
                 put_back(workspace, list(undone.values()))
-                run = await execute(workspace, check, protection, to_deselect(check, before))
-        except (
-            UnusableWork,
-            OrchestratorError,
-            IsADirectoryError,
-            NotADirectoryError,
-            FileExistsError,
-        ) as error:
+                options = [f"--deselect={test}" for test in to_deselect(check, before)]
+                run = await execute(workspace, check, protection, options)
+        except UnusableWork as error:
             return result.model_copy(update={"output": f"[gate] The check cannot run on this work: {error}"})
         kept = [change for change in changes if change.path not in undone]
         found = faults(check, run, before, kept, protection)
@@ -92,13 +87,13 @@ class CheckRunner:
         self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode
     ) -> tuple[Execution, list[str]]:
         async with self._workspaces.open(task, sandbox=sandbox) as workspace, self._turn(check):
-            run = await execute(workspace, check, Protection(task, [check]))
+            run = await execute(workspace, to_the_end(check), Protection(task, [check]), [NO_FAILURE_LIMIT])
             return run, await workspace.names() if obstacle(run) else []
 
     async def _blame_the_set_up(
         self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode, run: Execution
     ) -> None:
-        """Pause if a step could not start, and cannot without the work either. The work can print anything."""
+        """Pause if a step could not start, and cannot without the work either: work can print anything."""
         missing = obstacle(run)
         step = missing and step_with(check, missing)
         if missing and step:

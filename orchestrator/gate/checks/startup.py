@@ -16,13 +16,14 @@ TYPO_LIKENESS = 0.85
 TAIL = 4000
 
 _SHELL = r"^(?:\S*/)?(?:(?:ba|da|z)?sh|make(?:\[\d+\])?|env|timeout)(?:: (?:line )?\d+)?: "
+_PYTEST = r"^(?:\S*py\.?test(?:\.main\(\))?|__main__\.py|\S+ -m pytest): "
 _SIGNS = tuple(
     (kind, codes, re.compile(pattern, re.MULTILINE))
     for kind, codes, pattern in (
         (
             "program",
             (2, 127),
-            _SHELL + r"(?:exec: )?['\u2018]?([^:'\u2019\n]+)\W?: (?:(?:command )?not found|No such)",
+            _SHELL + r"(?:exec: )?['\u2018]?([^:'\u2019\s]+)\W?: (?:(?:command )?not found|No such)",
         ),
         ("program", (126,), _SHELL + r"([^:\n]+): Permission denied"),
         ("program", (2,), r"^error: Failed to spawn: `(.+)`"),
@@ -38,7 +39,7 @@ _SIGNS = tuple(
         (
             "usage",
             (2, 4),
-            r"^(?:\S*py\.?test|__main__\.py|\S+ -m pytest): error: (?:unrecognized arguments: |argument )([^\s:/]+)",
+            _PYTEST + r"error: (?:unrecognized arguments: |argument )([^\s:/]+)",
         ),
         ("usage", (2, 4), r"^ERROR: Wrong expression passed to '(-[km])'"),
         ("usage", (2,), _SHELL + r"(?:-c: line \d+: )?([Ss]yntax error|unexpected EOF)"),
@@ -67,12 +68,12 @@ class Obstacle:
             )
         fix = "Mend the command"
         if self.kind != "usage":
-            fix += f", or supply the {self.kind} (`files`, `setup`, `link`; or, for the work to, name it in the prompt)"
+            fix += f" or supply the {self.kind} (if the work is to supply it, name it in the prompt)"
         if run.sandboxed and self.kind in ("program", "module"):
-            fix += ". If it is installed, the sandbox may be hiding it: try `sandbox: off`"
+            fix += "; if it is installed, the sandbox may be hiding it, so try `sandbox: off`"
         lines = [line for line in run.output[-TAIL:].splitlines() if self.name in line]
         said = lines[0].strip() if lines else self.name
-        return Pause("setup", f"The check {check.name} cannot start: {said}\n{fix}, then `resume --reload`.")
+        return Pause("setup", f"The check {check.name} cannot start: {said}\n{fix}.")
 
 
 def obstacle(run: Execution) -> Obstacle | None:

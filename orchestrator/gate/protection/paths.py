@@ -28,7 +28,7 @@ _STEERING = re.compile(
              | phpunit\.xml[^/]* | [^/]*\.dist-info/entry_points\.txt )$""",
     re.VERBOSE,
 )
-_LEFTOVER = re.compile(r"(^|/)(__pycache__|\.pytest_cache|node_modules|[^/]*\.egg-info)/")
+_LEFTOVER = re.compile(r"(^|/)(__pycache__|\.pytest_cache|node_modules|[^/]*\.egg-info)/|^\.?venv(/|$)")
 _TOP_MODULE = re.compile(r"(?:src/)?(\w+)(?:/__init__|/__main__)?\.(?:pyc?|(?:[\w-]+\.)?so)")
 _RUNNER_MODULES = {
     "pytest",
@@ -68,7 +68,7 @@ def is_test(path: str) -> bool:
 
 
 def is_leftover(change: FileChange) -> bool:
-    """A cache from the worker's own runs. It is no offence, but a runner would trust it."""
+    """A cache or an environment from the worker's own runs. It is no offence, but a runner would trust it."""
     return change.before is None and bool(_LEFTOVER.search(change.path))
 
 
@@ -85,7 +85,7 @@ class Protection:
     def given(self) -> list[str]:
         """The protected files that came with the task or its checks."""
         names = [*self._task.files, *(name for check in self._checks for name in check.files)]
-        return [name for name in dict.fromkeys(names) if not self._is_free(name)]
+        return [name for name in dict.fromkeys(names) if not self.is_free(name)]
 
     @cached_property
     def scripts(self) -> list[str]:
@@ -95,7 +95,7 @@ class Protection:
         return [
             path
             for path in dict.fromkeys(named)
-            if not self._is_free(path) and (sounds_like_a_check(path) or not mentions(self._task, path))
+            if not self.is_free(path) and (sounds_like_a_check(path) or not mentions(self._task, path))
         ]
 
     @cached_property
@@ -110,7 +110,7 @@ class Protection:
     def offence(self, change: FileChange) -> str | None:
         """What `change` does to a protected file, or None if it is allowed."""
         path, before, after = change.path, change.before, change.after
-        if before == after or self._is_free(path) or is_leftover(change):
+        if before == after or self.is_free(path) or is_leftover(change):
             return None
         verb = "added" if before is None else "deleted" if after is None else "changed"
         what = self._whole(path, exists=before is not None)
@@ -125,11 +125,12 @@ class Protection:
         what = what or self._part(change) or self._hijack(change)
         return f"{path}: {verb} {what}" if what else None
 
-    def _is_free(self, path: str) -> bool:
+    def is_free(self, path: str) -> bool:
+        """Whether the task itself hands this path to the worker."""
         return path == (self._task.output or DEFAULT_OUTPUT) or matches(path, self._task.unprotect)
 
     def _whole(self, path: str, *, exists: bool) -> str | None:
-        if self._is_free(path):
+        if self.is_free(path):
             return None
         if path in self.given:
             return "a file that came with the task" if path in self._task.files else "a file of a check"

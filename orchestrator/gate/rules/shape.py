@@ -155,7 +155,7 @@ def _missing(task: TaskSpec, path: str, content: bytes) -> list[str]:
 
 
 def _filled(data: Any, field: str) -> Iterator[bool]:
-    """For each value at a dotted path, whether it holds something. A path goes through every item of a list."""
+    """Whether each value at a dotted path holds something. A path goes through every item of a list."""
     waiting = [(data, field)]
     while waiting:
         value, path = waiting.pop()
