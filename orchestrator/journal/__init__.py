@@ -1,0 +1,1 @@
+"""The append-only event store, its index, and the log that mirrors it."""

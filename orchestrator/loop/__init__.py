@@ -1,0 +1,1 @@
+"""Generate, score, judge, retry, escalate, hand off: the machine, and what drives it."""

@@ -59,10 +59,10 @@ class AgentSpec(Record):
 class Usage(Record):
     """Tokens, each counted once: `input_tokens` leaves out those read from or written to a cache."""
 
-    input_tokens: int = Field(0, ge=0)
-    output_tokens: int = Field(0, ge=0)
-    cache_read_tokens: int = Field(0, ge=0)
-    cache_write_tokens: int = Field(0, ge=0)
+    input_tokens: int = Field(default=0, ge=0)
+    output_tokens: int = Field(default=0, ge=0)
+    cache_read_tokens: int = Field(default=0, ge=0)
+    cache_write_tokens: int = Field(default=0, ge=0)
 
     @property
     def total(self) -> int:
@@ -110,7 +110,7 @@ class Reply(Record):
     text: Text = ""
     stop: Stop = "end"
     usage: Usage | None = None
-    cost_usd: float | None = Field(None, ge=0, allow_inf_nan=False)
+    cost_usd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     cost_estimated: bool = False
     model: str | None = None
     tool_calls: tuple[ToolCall, ...] | None = None

@@ -23,6 +23,10 @@ class StoreError(OrchestratorError):
     """The journal could not be read or written. What it already holds is safe."""
 
 
+class NoVerdict(OrchestratorError):
+    """The judge broke, so the work has neither passed nor failed."""
+
+
 class MissingExtra(OrchestratorError):
     """An optional dependency is not installed."""
 

@@ -1,0 +1,112 @@
+"""What every method that drives tasks needs: services, progress, and a way to block."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from orchestrator.api.reading import Reading
+from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.loop.roster import Roster
+from orchestrator.loop.scheduler import Scheduler
+from orchestrator.loop.services import open_services
+from orchestrator.model.agent import AgentSpec
+from orchestrator.model.errors import InputError, OrchestratorError
+from orchestrator.model.event import Entry
+from orchestrator.model.status import Progress
+from orchestrator.reports.progress import progress
+from orchestrator.workspace.workspaces import Workspaces
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """The blocking form of an async method. It also works where a loop is running, as in a notebook."""
+
+    @wraps(method)
+    def block(*arguments: P.args, **options: P.kwargs) -> T:
+        if not _loop_is_running():
+            return asyncio.run(method(*arguments, **options))
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, method(*arguments, **options)).result()
+
+    return block
+
+
+def _loop_is_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+class Driving(Reading):
+    """The base of the classes that change a store."""
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = None,
+        *,
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> None:
+        """`on_progress` is called with each event that this object records, and must not raise or block."""
+        super().__init__(store)
+        self._on_progress = on_progress
+        self._functions: dict[str, Callable[..., Any]] = {}
+
+    def _listen(self) -> None:
+        listeners = self._journal.log.listeners
+        if self._on_progress and not listeners:
+            listeners.append(self._hear)
+
+    def _hear(self, run: str, task: str | None, entry: Entry) -> None:
+        if self._on_progress:
+            self._on_progress(progress(run, task, entry))
+
+    def _say(self, run: str, event: str, message: str, cost_usd: float = 0, to_do: int = 0) -> None:
+        if self._on_progress:
+            self._on_progress(Progress(run, None, event, None, message, cost_usd, to_do))
+
+    async def _drive(self, run: RunRef, jobs: int, only: Collection[TaskRef] | None = None) -> None:
+        journal = self._journal
+        self._listen()
+        try:
+            async with open_services(journal, self._location, self._functions) as services:
+                await journal.off_loop(journal.charge_lost_calls, run)
+                await Scheduler(services, run, jobs, only).drive()
+        finally:
+            await journal.off_loop(journal.charge_lost_calls, run)
+
+    async def _require(self, agents: Collection[AgentSpec]) -> None:
+        """Refuse, before anything is spent, agents that could not be called."""
+        if problems := await self._problems(agents):
+            raise InputError(problems)
+
+    async def _problems(self, agents: Collection[AgentSpec]) -> list[str]:
+        roster = Roster(self._location.root, self._functions)
+        try:
+            return list(dict.fromkeys(problem for agent in agents if (problem := roster[agent].problem)))
+        finally:
+            await roster.aclose()
+
+    @asynccontextmanager
+    async def _workspaces(self) -> AsyncIterator[Workspaces]:
+        workspaces = Workspaces(self._location.root, self._location.folder)
+        try:
+            yield workspaces
+        finally:
+            await workspaces.aclose()
+
+
+def check_limits(jobs: int, budget: float | None) -> None:
+    if jobs < 1:
+        raise OrchestratorError(f"jobs is {jobs}. It must be 1 or more; 0 never means unlimited.")
+    if budget is not None and not 0 < budget < 1e9:
+        raise OrchestratorError(
+            f"budget is {budget:g}. It must be a number of dollars above 0 and under a billion."
+        )

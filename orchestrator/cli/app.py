@@ -1,0 +1,64 @@
+"""The list of commands, and the one place where errors become messages and exit codes."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import deciding, grading, reading, running, setting_up
+from orchestrator.cli.output import Code, emit_json, warn
+from orchestrator.model.errors import NoVerdict, OrchestratorError, StoreError
+
+app = typer.Typer(
+    rich_markup_mode=None,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for module in (running, reading, deciding, grading, setting_up):
+    app.add_typer(module.commands)
+
+
+@app.callback(invoke_without_command=True)
+def orchestrator(
+    context: typer.Context,
+    store: Annotated[
+        str | None, typer.Option(metavar="STORE", help="The same as --store on a command.")
+    ] = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Hand tasks to AI agents and get back only work that passed a gate. Start with `orchestrator demo`."""
+    if store:
+        os.environ["ORCHESTRATOR_STORE"] = store
+    if version:
+        from importlib import metadata
+
+        typer.echo(metadata.version("grading-orchestrator"))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+def run(arguments: list[str]) -> int:
+    """Run a command and give its exit code."""
+    hint = ""
+    try:
+        return int(app(arguments, prog_name="orchestrator", standalone_mode=False) or Code.OK)
+    except (KeyboardInterrupt, typer.Abort):
+        return Code.INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Code.OK
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" See `{context.command_path if context else 'orchestrator'} --help`."
+        message, code = error.format_message(), Code.USAGE
+    except (NoVerdict, StoreError) as error:
+        message, code = str(error), Code.PAUSED
+    except (OrchestratorError, OSError, UnicodeError) as error:
+        message, code = str(error), Code.USAGE
+    warn(f"error: {message}{hint}" if "\n" not in message else f"error:\n{message}")
+    if "--json" in arguments:
+        emit_json({"error": message})
+    return code

@@ -1,0 +1,137 @@
+"""The failure log and a grade, for a person: why it stopped first, and what to type last."""
+
+import difflib
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from orchestrator.cli.output import COLOURS, counted, dollars, join, one_line, styled
+from orchestrator.gate.excerpt import excerpt
+from orchestrator.model.grade import Grade
+from orchestrator.model.status import State
+from orchestrator.reports.task_log import AttemptLog, CallLog, TaskLog
+
+CHECK_OUTPUT_LIMIT = 1500
+DIFF_LINES = 30
+DIFFABLE_LINES = 5000
+PROMPT_WIDTH = 200
+INDENT = "  "
+
+
+def log_lines(log: TaskLog) -> Iterator[str]:
+    yield join(
+        styled(one_line(log.id), bold=True), ": ", styled(_headline(log), COLOURS.get(log.state), bold=True)
+    )
+    if log.reason:
+        yield log.reason
+    cost = dollars(log.cost_usd, log.cost_estimated)
+    yield styled(f"Run {log.run}, {counted(log.attempts, 'attempt')}, {cost}", dim=True)
+    yield styled(f"Task: {one_line(log.prompt, PROMPT_WIDTH)}", dim=True)
+    yield from log.notes
+    before = None
+    for attempt in log.history:
+        yield ""
+        yield from _attempt_lines(attempt, before)
+        before = attempt if attempt.output is not None else before
+    if log.decisions:
+        yield ""
+    for decision in log.decisions:
+        words = "; ".join(filter(None, (decision.guidance, decision.note)))
+        which = f" attempt {decision.attempt}" if decision.attempt else ""
+        when = decision.at[:16].replace("T", " ")
+        yield f"{when} UTC  {decision.by}: {decision.action}{which}{words and f' ({words})'}"
+    if log.next:
+        yield from ("", styled("Next", bold=True), *(INDENT + command for command in log.next))
+
+
+def _headline(log: TaskLog) -> str:
+    if log.state is State.ACCEPTED:
+        by = "a person" if log.accepted_by == "human" else "the gate"
+        return f"accepted by {by} (attempt {log.accepted_attempt})"
+    return "handed off" if log.state is State.HANDOFF else log.state
+
+
+def _attempt_lines(attempt: AttemptLog, before: AttemptLog | None) -> Iterator[str]:
+    models = {call.model for call in attempt.calls if call.role == "worker" and call.model}
+    answered = ", ".join(sorted(model for model in models if model not in attempt.worker))
+    cost = dollars(attempt.cost_usd, any(call.cost_estimated for call in attempt.calls))
+    about = f"rung {attempt.rung}, {one_line(attempt.worker, 80)}{answered and f' ({answered})'}, {cost}"
+    yield join(styled(f"Attempt {attempt.number}", bold=True), f"  {about}")
+    if attempt.grade:
+        lines = list(grade_lines(attempt.grade))
+    else:
+        lines = [styled(f"Failed: {attempt.failure}", "red") if attempt.failure else "Not graded yet."]
+    lines += (line for call in attempt.calls for line in _call_lines(call))
+    if before and attempt.output is not None:
+        lines += _change_lines(before, attempt)
+    yield from (join(INDENT, line) for line in lines)
+
+
+def grade_lines(grade: Grade) -> Iterator[str]:
+    basis = {"executed": "checks ran", "judged": "judged, with no check", "rules": "by rules alone"}[
+        grade.evidence
+    ]
+    verdict = styled(f"{grade.verdict}, score {grade.score:g}", "green" if grade.passed else "red", bold=True)
+    yield join(verdict, f" ({basis})")
+    for each in grade.dimensions:
+        line = f"{each.name} {each.score:g}/{each.out_of}, floor {each.floor:g}"
+        yield _marked(each.score >= each.floor, line)
+    for violation in grade.rules.violations:
+        yield _marked(False, f"rule {violation.rule}, -{violation.deduction}")
+        yield from _block(violation.detail)
+    if grade.rules.not_checked:
+        yield f"?    not checked, for want of evidence: {', '.join(grade.rules.not_checked)}"
+    for check in grade.checks:
+        remarks = ("hidden, " if check.hidden else "") + f"sandbox {'on' if check.sandboxed else 'off'}"
+        yield _marked(check.passed, f"check {check.name} ({remarks})")
+        if not check.passed:
+            yield from _block(excerpt(check.output, CHECK_OUTPUT_LIMIT))
+    for finding in (each for each in grade.findings if not each.dimension.startswith(("check:", "rule:"))):
+        yield one_line(
+            f"{finding.dimension}{finding.location and f' at {finding.location}'}: {finding.issue}"
+        )
+        if finding.fix:
+            yield f"     Fix: {one_line(finding.fix)}"
+
+
+def _marked(good: bool, text: str) -> str:
+    return join(styled("ok   ", "green") if good else styled("FAIL ", "red"), one_line(text))
+
+
+def _block(text: str) -> Sequence[str]:
+    return [
+        styled(line, dim=True)
+        for line in textwrap.indent(text.strip("\n"), "     | ", lambda _: True).split("\n")
+    ]
+
+
+def _call_lines(call: CallLog) -> Iterator[str]:
+    """What was unusual about a call."""
+    if call.stop == "lost":
+        charged = f", and is charged {dollars(call.cost_usd, True)}" if call.cost_usd else ""
+        yield styled(f"A {call.role} call was in flight when its runner stopped{charged}.", "yellow")
+    elif call.error:
+        yield styled(f"A {call.role} call failed: {one_line(call.error, PROMPT_WIDTH)}", "yellow")
+    elif call.role == "judge" and call.turn > 1:
+        yield styled("The judge's reply was not valid, so it was asked again.", "yellow")
+    if call.reserved_usd and call.cost_usd > call.reserved_usd + 1e-9:
+        over = dollars(call.cost_usd - call.reserved_usd)
+        yield styled(
+            f"A {call.role} call cost {over} more than the {dollars(call.reserved_usd)} reserved.", "yellow"
+        )
+
+
+def _change_lines(before: AttemptLog, after: AttemptLog) -> Iterator[str]:
+    old, new = ((each.output or "").splitlines() for each in (before, after))
+    if old == new:
+        yield f"Unchanged since attempt {before.number}."
+    elif max(len(old), len(new)) > DIFFABLE_LINES:
+        yield f"Changed since attempt {before.number}: from {len(old)} lines to {len(new)}."
+    else:
+        yield f"Changed since attempt {before.number}{' (a diff of the two patches)' if after.kind == 'patch' else ''}:"
+        diff = list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]
+        for line in diff[:DIFF_LINES]:
+            yield styled(
+                f"     {line[:PROMPT_WIDTH]}", {"+": "green", "-": "red"}.get(line[:1]), dim=line[:1] == "@"
+            )
+        if len(diff) > DIFF_LINES:
+            yield styled(f"     … and {len(diff) - DIFF_LINES} more lines", dim=True)

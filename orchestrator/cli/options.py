@@ -1,0 +1,31 @@
+"""Arguments and options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Store = Annotated[
+    str | None,
+    Option(
+        "--store",
+        metavar="STORE",
+        help="Where runs are kept. [default: $ORCHESTRATOR_STORE, else .orchestrator/]",
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Workflow = Annotated[
+    str | None, Option("--workflow", metavar="W", help="A built-in workflow's name, or a path.")
+]
+Jobs = Annotated[int, Option("--jobs", "-j", metavar="N", help="How many tasks to work on at once.")]
+Budget = Annotated[float | None, Option("--budget", metavar="USD", help="Caps the whole run. [default: 25]")]
+Checks = Annotated[
+    list[str] | None, Option("--check", metavar="CMD", help="A command that the work must pass. Repeatable.")
+]
+Note = Annotated[str | None, Option("--note", metavar="TEXT", help="Kept in the log with the decision.")]
+AttemptNumber = Annotated[int | None, Option("--attempt", metavar="N", help="Which attempt, counted from 1.")]
+
+Run = Annotated[str | None, Argument(metavar="[RUN]", help="A run's name, from `runs`.")]
+Task = Annotated[str, Argument(metavar="TASK", help="An id, in the latest run that has it, or RUN/ID.")]
+Tasks = Annotated[
+    list[str], Argument(metavar="TASK...", help="Ids, in the latest run that has them, or RUN/ID.")
+]

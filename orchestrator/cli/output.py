@@ -1,0 +1,110 @@
+"""Writing to a terminal or a pipe. Whatever a user or a model wrote passes through `plain`."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import Any
+
+import typer
+
+from orchestrator.model.status import State
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+COLOURS = {
+    State.ACCEPTED: "green",
+    State.HANDOFF: "magenta",
+    State.PAUSED: "yellow",
+    State.REJECTED: "red",
+    State.CANCELLED: "red",
+}
+WIDEST_COLUMN = 48
+
+
+class Code(IntEnum):
+    """Exit codes."""
+
+    OK = 0
+    NOT_ACCEPTED = 1
+    USAGE = 2
+    PAUSED = 3
+    INTERRUPTED = 130
+
+
+class Styled(str):
+    """Text that is already safe for a terminal, and may hold our own colours."""
+
+
+def plain(text: str) -> str:
+    """Spell out the characters that a terminal would obey."""
+    if isinstance(text, Styled):
+        return text
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    line = plain(" ".join(text.split()))
+    return line if width is None or len(line) <= width else f"{line[: width - 1]}…"
+
+
+def styled(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> Styled:
+    if "NO_COLOR" in os.environ or not sys.stdout.isatty():
+        return Styled(plain(text))
+    return Styled(typer.style(plain(text), fg=colour, bold=bold or None, dim=dim or None))
+
+
+def join(*pieces: str, separator: str = "") -> Styled:
+    return Styled(separator.join(map(plain, pieces)))
+
+
+def say(*lines: str) -> None:
+    _write(sys.stdout, lines)
+
+
+def warn(*lines: str) -> None:
+    _write(sys.stderr, lines)
+
+
+def _write(stream: Any, lines: Iterable[str]) -> None:
+    text = "".join(f"{plain(line)}\n" for line in lines)
+    stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
+    stream.flush()
+
+
+def emit_json(value: Any, *, indent: int | None = 2) -> None:
+    sys.stdout.write(json.dumps(value, indent=indent, default=_as_json) + "\n")
+    sys.stdout.flush()
+
+
+def _as_json(value: Any) -> Any:
+    if hasattr(value, "to_json"):
+        return value.to_json()
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value)
+
+
+def dollars(amount: float, estimated: bool = False) -> str:
+    digits = 2 if amount == 0 or amount >= 1 else 4
+    return f"{'~' if estimated else ''}${amount:.{digits}f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Styled]:
+    """Aligned lines. A cell that is a state takes its colour."""
+    cells = [[one_line(cell) for cell in row] for row in (header, *rows)]
+    widths = [min(max(map(len, column)), WIDEST_COLUMN) for column in zip(*cells, strict=True)][:-1]
+    lines = []
+    for row, texts in zip((header, *rows), cells, strict=True):
+        padded = (text.ljust(width) for text, width in zip(texts, [*widths, 0], strict=True))
+        painted = (
+            styled(text, COLOURS.get(cell) if isinstance(cell, State) else None, dim=row is header)
+            for cell, text in zip(row, padded, strict=True)
+        )
+        lines.append(Styled("  ".join(painted).rstrip()))
+    return lines

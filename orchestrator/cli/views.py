@@ -1,0 +1,98 @@
+"""Runs and the inbox, for a person."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from orchestrator.cli.output import COLOURS, Code, counted, dollars, join, one_line, styled, table
+from orchestrator.model.status import WORKING, RunStatus, RunSummary, State, TaskStatus
+
+REASON_WIDTH = 100
+CAUSES = {
+    "exhausted": "Every attempt failed",
+    "blocked": "Blocked by the gate",
+    "gave_up": "The worker gave up",
+    "too_large": "Too large for the judge",
+    "crashes": "Kills its runner",
+    "ungraded": "Not graded",
+    "outage": "An outage",
+    "setup": "A fault in the set-up",
+    "judge": "The judge broke",
+    "budget": "The budget is spent",
+}
+
+
+def exit_code(run: RunStatus) -> Code:
+    if any(task.state is State.PAUSED for task in run.tasks):
+        return Code.PAUSED
+    return Code.OK if run.accepted else Code.NOT_ACCEPTED
+
+
+def tally(states: Mapping[str, int]) -> str:
+    return ", ".join(f"{states[state]} {state}" for state in reversed(State) if states.get(state))
+
+
+def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
+    """A table of the tasks in `shown`, the whole run's totals, and the way on."""
+    if shown:
+        rows = [
+            (
+                task.id,
+                task.state,
+                str(task.attempts),
+                dollars(task.cost_usd, task.cost_estimated),
+                _remark(task),
+            )
+            for task in shown
+        ]
+        yield from table(("task", "state", "attempts", "cost", ""), rows)
+        yield ""
+    states = Counter[str](task.state for task in run.tasks)
+    cost = dollars(run.cost_usd, run.cost_estimated)
+    yield styled(f"Run {run.run}: {tally(states)}. {cost} of ${run.budget_usd:g}.", bold=True)
+    for reason, count in Counter(task.reason for task in run.tasks if task.state is State.PAUSED).most_common(
+        3
+    ):
+        yield join(styled(f"Paused ({count}): ", "yellow"), reason or "")
+    if any(task.state in (*WORKING, State.PAUSED) and task.cause != "needs" for task in run.tasks):
+        yield f"To continue: orchestrator resume {run.run}"
+    if first := next((task for task in run.tasks if task.state is State.HANDOFF), None):
+        yield f"To see why, and decide: orchestrator log {shlex.quote(first.id)}   (or: orchestrator inbox)"
+
+
+def _remark(task: TaskStatus) -> str:
+    if task.state is not State.ACCEPTED:
+        return one_line(task.reason or "", REASON_WIDTH)
+    return "approved by a person" if task.accepted_by == "human" else f"score {task.score:g}"
+
+
+def runs_lines(runs: Sequence[RunSummary]) -> Sequence[str]:
+    rows = [
+        (run.run, dollars(run.cost_usd, run.cost_estimated), tally(run.states), run.source) for run in runs
+    ]
+    return table(("run", "cost", "tasks", "from"), rows) if rows else ["There are no runs in this store yet."]
+
+
+def inbox_lines(tasks: Sequence[TaskStatus]) -> Iterator[str]:
+    groups: dict[tuple[State, str], list[TaskStatus]] = defaultdict(list)
+    for task in tasks:
+        groups[task.state, task.cause or ""].append(task)
+    for (state, cause), members in sorted(groups.items()):
+        heading = f"{CAUSES.get(cause, cause)}: {counted(len(members), 'task')}"
+        yield styled(
+            f"{heading}, {'paused' if state is State.PAUSED else 'handed off'}", COLOURS[state], bold=True
+        )
+        by_reason: dict[str, list[TaskStatus]] = defaultdict(list)
+        for task in members:
+            by_reason[task.reason or ""].append(task)
+        for reason, alike in by_reason.items():
+            yield from (f"  {one_line(task.ref)}" for task in alike)
+            yield styled(f"    {one_line(reason)}", dim=True)
+        yield ""
+    states = {task.state for task in tasks}
+    if State.HANDOFF in states:
+        yield "Read one with `orchestrator log TASK`, then approve, reject or retry it."
+    if State.PAUSED in states:
+        yield "Mend the cause, then `orchestrator resume RUN` continues the paused ones."
+    if not tasks:
+        yield "Nothing is waiting for you."

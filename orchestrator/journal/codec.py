@@ -1,0 +1,53 @@
+"""Events to rows and back. Large values are compressed and kept once for each run, by hash."""
+
+import hashlib
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from orchestrator.journal.database import Row, Transaction
+from orchestrator.model.errors import StoreError
+from orchestrator.model.event import KINDS, Entry, Event
+from orchestrator.model.status import State
+
+FAST_COMPRESSION = 1
+Query = Callable[[str, Sequence[Any]], list[Row]]
+
+
+class RunShelf:
+    """The large values of one run, for one read or one write."""
+
+    def __init__(self, run: int, query: Query, stored: set[tuple[int, str]]) -> None:
+        self._run, self._query, self._stored = run, query, stored
+        self._values: dict[str, bytes] = {}
+
+    def put(self, data: bytes) -> str:
+        name = hashlib.sha256(data).hexdigest()
+        if (self._run, name) not in self._stored:
+            self._values[name] = data
+        return name
+
+    def get(self, digest: str) -> bytes:
+        if digest not in self._values:
+            rows = self._query("SELECT data FROM blobs WHERE run = ? AND hash = ?", (self._run, digest))
+            if not rows:
+                raise StoreError(f"The store has lost the text {digest}. Was its run pruned just now?")
+            self._values[digest] = zlib.decompress(rows[0][0])
+        return self._values[digest]
+
+    def encode(self, event: Event) -> str:
+        return event.model_dump_json(context=self, exclude_defaults=True)
+
+    def decode(self, row: Row) -> Entry:
+        kind, state, at, attempt, data = row
+        return Entry(KINDS[kind].model_validate_json(data, context=self), state and State(state), at, attempt)
+
+    def save(self, transaction: Transaction) -> list[tuple[int, str]]:
+        """Write what `encode` put aside, and name it."""
+        if self._values:
+            rows = [
+                (self._run, name, zlib.compress(data, FAST_COMPRESSION))
+                for name, data in self._values.items()
+            ]
+            transaction.executemany("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+        return [(self._run, name) for name in self._values]

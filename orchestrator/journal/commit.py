@@ -1,0 +1,177 @@
+"""One transaction on the journal: events, and the index and the money that move with them."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from orchestrator.journal import ledger
+from orchestrator.journal.codec import RunShelf
+from orchestrator.journal.database import Database, Row, Transaction
+from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.journal.log import Line
+from orchestrator.model.event import (
+    CallFinished,
+    CallLost,
+    CallStarted,
+    Created,
+    Entry,
+    Event,
+    RunChanged,
+    RunStarted,
+)
+from orchestrator.model.history import History
+from orchestrator.model.status import State
+
+STREAM = "SELECT kind, state, at, attempt, data FROM events WHERE run = ? AND task {} ORDER BY key"
+REASON_LIMIT = 2000
+
+
+class Outcome(Enum):
+    """What became of an owner's append."""
+
+    RECORDED = auto()
+    FENCED = auto()
+    """Someone else has the task now. Only the events that are always kept were recorded."""
+    NO_FUNDS = auto()
+    """All was recorded but the last event: a call whose reservation did not fit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """The right to change a task's state, until its epoch is raised."""
+
+    task: TaskRef
+    owner: str | None
+    epoch: int
+    history: History
+    from_dead_owner: bool = False
+
+
+class Commit:
+    """The writes of one transaction. It remembers them, to be logged once they are durable."""
+
+    def __init__(self, database: Database, transaction: Transaction, stored: set[tuple[int, str]]) -> None:
+        self._database, self._transaction, self._stored = database, transaction, stored
+        self.execute = transaction.execute
+        self.lines: list[Line] = []
+        self.blobs: list[tuple[int, str]] = []
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        return self.execute(sql, parameters).fetchall()
+
+    def start_run(self, event: RunStarted, label: str, input_hash: str) -> RunRef:
+        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        [(key,)] = self.query(
+            "INSERT INTO runs (id, created, label, input, budget) VALUES (?, ?, ?, ?, ?) RETURNING key",
+            (name, time.time(), label, input_hash, ledger.nanos(event.budget_usd)),
+        )
+        run = RunRef(key, name)
+        self.note_run(run, event)
+        return run
+
+    def change_run(self, run: RunRef, event: RunChanged, input_hash: str | None = None) -> None:
+        budget = None if event.budget_usd is None else ledger.nanos(event.budget_usd)
+        sql = "UPDATE runs SET budget = coalesce(?, budget), input = coalesce(?, input) WHERE key = ?"
+        self.execute(sql, (budget, input_hash, run.key))
+        self.note_run(run, event)
+
+    def add_task(self, run: RunRef, event: Created) -> TaskRef:
+        sql = "INSERT INTO tasks (run, id, fingerprint) VALUES (?, ?, ?) RETURNING key"
+        [(key,)] = self.query(sql, (run.key, event.task.id, event.fingerprint))
+        for needed in set(event.task.needs):
+            self.execute("INSERT INTO needs VALUES (?, ?, ?)", (run.key, key, needed))
+        task = TaskRef(run, key, event.task.id)
+        self._insert(run, task, [Entry(event, State.QUEUED, time.time())])
+        return task
+
+    def claim(self, task: TaskRef, owner: str) -> Claim | None:
+        """Take a task that is due, unless a live owner has it."""
+        rows = self.query("SELECT owner, epoch FROM tasks WHERE key = ? AND due = 1", (task.key,))
+        if not rows or (rows[0][0] and self._database.alive(rows[0][0])):
+            return None
+        [(previous, epoch)] = rows
+        sql = "UPDATE tasks SET owner = ?, epoch = epoch + 1 WHERE key = ? AND epoch = ? AND due = 1"
+        if not self.execute(sql, (owner, task.key, epoch)).rowcount:
+            return None
+        return Claim(task, owner, epoch + 1, self._history(task), from_dead_owner=previous is not None)
+
+    def seize(self, task: TaskRef) -> Claim:
+        """Take a task for the length of this transaction, fencing off any owner."""
+        sql = "UPDATE tasks SET owner = NULL, epoch = epoch + 1 WHERE key = ? RETURNING epoch"
+        [(epoch,)] = self.query(sql, (task.key,))
+        return Claim(task, None, epoch, self._history(task))
+
+    def release(self, task: TaskRef, owner: str) -> None:
+        self.execute("UPDATE tasks SET owner = NULL WHERE key = ? AND owner = ?", (task.key, owner))
+
+    def append(self, claim: Claim, entries: Sequence[Entry], *, release: bool = False) -> Outcome:
+        """Record an owner's entries. `claim.history` already holds them, but for a last `CallStarted`."""
+        task, outcome = claim.task, Outcome.RECORDED
+        if not self._update_index(claim, None if release else claim.owner):
+            self.note(task, [entry.event for entry in entries if entry.event.always_kept])
+            return Outcome.FENCED
+        last = entries[-1].event if entries else None
+        paid = isinstance(last, CallStarted) and last.reserved_usd > 0 and last
+        if paid and not ledger.reserve(self._transaction, task, paid.call, paid.reserved_usd, claim.owner):
+            entries, outcome = entries[:-1], Outcome.NO_FUNDS
+        self._insert(task.run, task, entries)
+        return outcome
+
+    def note(self, task: TaskRef, events: Iterable[Event]) -> None:
+        """Record events that change no state, whoever owns the task."""
+        # Updating the row takes its lock, so that a charge is settled by one transaction at a time.
+        [(state,)] = self.query("UPDATE tasks SET epoch = epoch WHERE key = ? RETURNING state", (task.key,))
+        self._insert(task.run, task, [Entry(event, State(state), time.time()) for event in events])
+
+    def note_run(self, run: RunRef, event: Event) -> None:
+        self._insert(run, None, [Entry(event, None, time.time())])
+
+    def remove_run(self, run: RunRef) -> None:
+        for table in ("events", "blobs", "charges", "needs", "tasks"):
+            self.execute(f"DELETE FROM {table} WHERE run = ?", (run.key,))
+        self.execute("DELETE FROM runs WHERE key = ?", (run.key,))
+
+    def _history(self, task: TaskRef) -> History:
+        shelf = RunShelf(task.run.key, self.query, self._stored)
+        return History.of(map(shelf.decode, self.query(STREAM.format("= ?"), (task.run.key, task.key))))
+
+    def _update_index(self, claim: Claim, owner: str | None) -> bool:
+        history = claim.history
+        shown = history.accepted or history.graded
+        work = history.accepted and history.accepted.artifact
+        reason = history.reason and history.reason[:REASON_LIMIT].replace("\0", " ")
+        return bool(
+            self.execute(
+                "UPDATE tasks SET owner = ?, due = ?, state = ?, attempts = ?, accepted_by = ?, artifact = ?, "
+                "cause = ?, reason = ?, score = ?, fingerprint = ? WHERE key = ? AND epoch = ?",
+                (
+                    *(owner, int(history.due), history.state.value, len(history.spent), history.accepted_by),
+                    *(work and work.hash, history.cause, reason, shown and shown.grade and shown.grade.score),
+                    *(history.fingerprint, claim.task.key, claim.epoch),
+                ),
+            ).rowcount
+        )
+
+    def _insert(self, run: RunRef, task: TaskRef | None, entries: Sequence[Entry]) -> None:
+        shelf = RunShelf(run.key, self.query, self._stored)
+        rows = []
+        for entry in entries:
+            event, data = entry.event, shelf.encode(entry.event)
+            state = entry.state and entry.state.value
+            rows.append((run.key, task and task.key, entry.at, event.kind, state, entry.attempt, data))
+            self.lines.append(Line(run, task.id if task else None, entry, data))
+            if task:
+                self._charge(task, event)
+        sql = "INSERT INTO events (run, task, at, kind, state, attempt, data) VALUES (?, ?, ?, ?, ?, ?, ?)"
+        self._transaction.executemany(sql, rows)
+        self.blobs += shelf.save(self._transaction)
+
+    def _charge(self, task: TaskRef, event: Event) -> None:
+        if type(event) is CallFinished:
+            status: ledger.Settlement = "estimated" if event.reply.cost_estimated else "exact"
+            ledger.settle(self._transaction, task, event.call, event.reply.cost_usd or 0, status)
+        elif type(event) is CallLost:
+            ledger.settle(self._transaction, task, event.call, event.cost_usd, "lost")

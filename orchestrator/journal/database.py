@@ -1,0 +1,45 @@
+"""What the journal needs from a database. The SQL above this line is the same for all of them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+NANO = 10**9
+"""Money is stored in billionths of a dollar, so that sums do not drift."""
+
+
+class Result(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+
+    def fetchall(self) -> list[Row]: ...
+
+
+class Transaction(Protocol):
+    """Runs SQL with `?` placeholders."""
+
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Result: ...
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> object: ...
+
+
+class Database(Protocol):
+    """Safe to share between threads. Its failures are `StoreError`s."""
+
+    remote: bool
+    """A call may take long, so it must not be made on the event loop."""
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+
+    def transact(self, work: Callable[[Transaction], T]) -> T:
+        """Do `work` atomically and durably. It may be run again if its first run was rolled back."""
+
+    def ownership(self) -> AbstractContextManager[str]:
+        """Gives an owner's name, which is alive until the block or the process ends."""
+
+    def alive(self, owner: str) -> bool: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,194 @@
+"""Questions that the index answers without reading any event."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+from orchestrator.journal.database import NANO, Database, Row
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.status import RunStatus, RunSummary, State, TaskStatus
+
+_TASKS = "FROM tasks t JOIN runs r ON r.key = t.run"
+_NEEDED = "needs n JOIN tasks needed ON needed.id = n.needed AND needed.run = n.run"
+
+
+@dataclass(frozen=True, slots=True)
+class RunRef:
+    """A run's key in the database, and its name."""
+
+    key: int
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class TaskRef:
+    """A task's key in the database, and its name."""
+
+    run: RunRef
+    key: int
+    id: str
+
+    def __str__(self) -> str:
+        return f"{self.run.id}/{self.id}"
+
+
+def timestamp(at: float) -> str:
+    """Seconds since the epoch, as JSON shows them."""
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
+
+
+class Index:
+    """Finds and lists runs and tasks."""
+
+    def __init__(self, database: Database) -> None:
+        self.query = database.query
+
+    def run(self, name: str | None = None) -> RunRef:
+        """The run of that name, or the latest."""
+        found = self._latest("id = ?", name) if name else self._latest("1 = 1")
+        if found:
+            return found
+        if name:
+            raise OrchestratorError(f"There is no run named {name!r}. `orchestrator runs` lists them.")
+        raise OrchestratorError(
+            "There are no runs in this store yet. Start one with `orchestrator run FILE`."
+        )
+
+    def unfinished_run(self, *, handoffs: bool = False) -> RunRef | None:
+        """The latest run in which a runner has something to do or, if asked, a task is handed off."""
+        sql = "SELECT key, id FROM runs WHERE key IN (SELECT run FROM tasks WHERE {}) ORDER BY key DESC"
+        due = (RunRef(*row) for row in self.query(sql.format("due = 1")))
+        found = [*islice((run for run in due if self.ready(run, limit=1)), 1)]
+        if handoffs:
+            found += (
+                RunRef(*row) for row in self.query(sql.format("state IN ('paused', 'handoff')") + " LIMIT 1")
+            )
+        return max(found, key=lambda run: run.key, default=None)
+
+    def run_with_input(self, input_hash: str) -> RunRef | None:
+        return self._latest("input = ?", input_hash)
+
+    def _latest(self, condition: str, *values: Any) -> RunRef | None:
+        rows = self.query(f"SELECT key, id FROM runs WHERE {condition} ORDER BY key DESC LIMIT 1", values)
+        return RunRef(*rows[0]) if rows else None
+
+    def task(self, name: str | TaskStatus) -> TaskRef:
+        """`RUN/ID`, or an id in the latest run that has it."""
+        name = name.ref if isinstance(name, TaskStatus) else name
+        run, _, rest = name.partition("/")
+        found = self.refs("r.id = ? AND t.id = ?", (run, rest)) if rest else []
+        found = found or self.refs("t.id = ? ORDER BY t.run DESC LIMIT 1", (name,))
+        if not found:
+            raise OrchestratorError(
+                f"There is no task named {name!r}. `orchestrator status` lists the latest run's."
+            )
+        return found[0]
+
+    def task_in(self, run: RunRef, task_id: str) -> TaskRef | None:
+        return next(iter(self.refs("t.id = ? AND t.run = ?", (task_id, run.key))), None)
+
+    def refs(self, condition: str, values: Sequence[Any] = ()) -> list[TaskRef]:
+        """The tasks `t`, of runs `r`, that meet an SQL condition."""
+        rows = self.query(f"SELECT r.key, r.id, t.key, t.id {_TASKS} WHERE {condition}", values)
+        return [TaskRef(RunRef(run_key, run), key, task) for run_key, run, key, task in rows]
+
+    def ready(self, run: RunRef, after: int = 0, limit: int = 500) -> list[TaskRef]:
+        """A page of the tasks that are due, and whose needs are all accepted."""
+        unmet = (
+            f"SELECT 1 FROM {_NEEDED} WHERE n.run = t.run AND n.task = t.key AND needed.state <> 'accepted'"
+        )
+        condition = f"t.run = ? AND t.due = 1 AND t.key > ? AND NOT EXISTS ({unmet}) ORDER BY t.key LIMIT ?"
+        return self.refs(condition, (run.key, after, limit))
+
+    def doomed(self, run: RunRef) -> list[tuple[TaskRef, str]]:
+        """The queued tasks that need one that was rejected or cancelled, each with that news."""
+        rows = self.query(
+            f"SELECT t.key, t.id, needed.id, needed.state FROM {_NEEDED} JOIN tasks t ON t.key = n.task "
+            "WHERE n.run = ? AND t.state = 'queued' AND needed.state IN ('rejected', 'cancelled')",
+            (run.key,),
+        )
+        news = {
+            TaskRef(run, key, task): f"it needs {needed}, which was {state}"
+            for key, task, needed, state in rows
+        }
+        return list(news.items())
+
+    def donors(self, run: RunRef) -> list[tuple[TaskRef, TaskRef]]:
+        """Each queued task with its twin that an earlier run accepted, from the same results of needs."""
+        differs = (
+            f"SELECT 1 FROM {_NEEDED} JOIN tasks theirs ON theirs.id = n.needed AND theirs.run = d.run "
+            "WHERE n.run = t.run AND n.task = t.key AND coalesce(needed.artifact, '') <> theirs.artifact"
+        )
+        rows = self.query(
+            "SELECT t.key, t.id, max(d.key) FROM tasks t JOIN tasks d ON d.fingerprint = t.fingerprint "
+            "WHERE t.run = ? AND t.due = 1 AND t.state = 'queued' AND d.state = 'accepted' AND d.run < t.run "
+            f"AND NOT EXISTS ({differs}) GROUP BY t.key, t.id ORDER BY t.key",
+            (run.key,),
+        )
+        return [(TaskRef(run, key, task), self.refs("t.key = ?", (donor,))[0]) for key, task, donor in rows]
+
+    def was_accepted(self, fingerprint: str) -> bool:
+        sql = "SELECT 1 FROM tasks WHERE fingerprint = ? AND state = 'accepted' LIMIT 1"
+        return bool(self.query(sql, (fingerprint,)))
+
+    def statuses(self, condition: str, values: Sequence[Any] = ()) -> list[TaskStatus]:
+        """The tasks `t`, of runs `r`, that meet an SQL condition."""
+        rows = self.query(
+            "SELECT r.id, t.id, t.state, t.attempts, t.accepted_by, t.reason, t.cause, t.score, t.spent, "
+            "t.estimates, t.run, t.key, t.state = 'queued' AND EXISTS "
+            f"(SELECT 1 FROM needs n WHERE n.run = t.run AND n.task = t.key) {_TASKS} WHERE {condition}",
+            values,
+        )
+        return [self._status(row) for row in rows]
+
+    def _status(self, row: Row) -> TaskStatus:
+        run, task, state, attempts, by, reason, cause, score, spent, estimates, run_key, key, has_needs = row
+        if has_needs:
+            unmet = f"FROM {_NEEDED} WHERE n.run = ? AND n.task = ? AND needed.state <> 'accepted'"
+            needs = self.query(f"SELECT needed.id, needed.state {unmet} ORDER BY needed.key", (run_key, key))
+            if needs:
+                cause, reason = "needs", "Waits for " + ", ".join(f"{name} ({now})" for name, now in needs)
+        return TaskStatus(
+            run, task, State(state), attempts, by, reason, cause, score, spent / NANO, estimates > 0
+        )
+
+    def task_status(self, task: TaskRef) -> TaskStatus:
+        return self.statuses("t.key = ?", (task.key,))[0]
+
+    def run_status(self, run: RunRef, only: Sequence[TaskRef] | None = None) -> RunStatus:
+        [(budget, spent, estimates)] = self.query(
+            "SELECT budget, spent, estimates FROM runs WHERE key = ?", (run.key,)
+        )
+        tasks = (
+            self.statuses("t.run = ? ORDER BY t.key", (run.key,))
+            if only is None
+            else map(self.task_status, only)
+        )
+        return RunStatus(run.id, budget / NANO, spent / NANO, estimates > 0, tuple(tasks))
+
+    def inbox(self) -> list[TaskStatus]:
+        return self.statuses("t.state IN ('paused', 'handoff') ORDER BY t.key")
+
+    def states(self, run: RunRef) -> dict[str, int]:
+        return dict(self.query("SELECT state, count(*) FROM tasks WHERE run = ? GROUP BY state", (run.key,)))
+
+    def runs(self) -> list[RunSummary]:
+        """Every run, the latest first."""
+        states: dict[int, dict[str, int]] = defaultdict(dict)
+        for run, state, count in self.query("SELECT run, state, count(*) FROM tasks GROUP BY run, state"):
+            states[run][state] = count
+        rows = self.query("SELECT key, id, created, label, spent, estimates FROM runs ORDER BY key DESC")
+        return [
+            RunSummary(run, timestamp(created), label, spent / NANO, estimates > 0, states[key])
+            for key, run, created, label, spent, estimates in rows
+        ]
+
+    def funds(self, run: RunRef) -> tuple[float, float, float]:
+        """The run's budget, what it has spent, and what calls in flight have reserved."""
+        [(budget, spent, reserved)] = self.query(
+            "SELECT budget, spent, reserved FROM runs WHERE key = ?", (run.key,)
+        )
+        return budget / NANO, spent / NANO, reserved / NANO

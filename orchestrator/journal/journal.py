@@ -1,0 +1,123 @@
+"""The journal: reading streams, and committing to them alone or together with other tasks."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVarTuple
+
+from orchestrator.journal.codec import RunShelf
+from orchestrator.journal.commit import STREAM, Commit
+from orchestrator.journal.database import NANO, Database, T, Transaction
+from orchestrator.journal.index import Index, RunRef, TaskRef
+from orchestrator.journal.log import Log
+from orchestrator.model.event import CallLost, Entry, Event
+from orchestrator.model.history import History
+
+Arguments = TypeVarTuple("Arguments")
+REMEMBERED_BLOBS = 50_000
+
+
+class Journal:
+    """The only truth about runs and tasks."""
+
+    def __init__(self, database: Database, store: Path | None) -> None:
+        self.database = database
+        self.index = Index(database)
+        self.log = Log(store)
+        self._stored: set[tuple[int, str]] = set()
+
+    def entries(self, stream: TaskRef | RunRef) -> list[Entry]:
+        if isinstance(stream, TaskRef):
+            run, rows = stream.run, self.database.query(STREAM.format("= ?"), (stream.run.key, stream.key))
+        else:
+            run, rows = stream, self.database.query(STREAM.format("IS NULL"), (stream.key,))
+        return list(map(RunShelf(run.key, self.database.query, self._stored).decode, rows))
+
+    def history(self, task: TaskRef) -> History:
+        return History.of(self.entries(task))
+
+    def commit(self, work: Callable[[Commit], T]) -> T:
+        """Do `work` in one durable transaction, then log what it recorded."""
+
+        def attempt(transaction: Transaction) -> tuple[Commit, T]:
+            commit = Commit(self.database, transaction, self._stored)
+            return commit, work(commit)
+
+        commit, result = self.database.transact(attempt)
+        if len(self._stored) > REMEMBERED_BLOBS:
+            self._stored.clear()
+        self._stored.update(commit.blobs)
+        self.log.emit(commit.lines)
+        return result
+
+    def note(self, task: TaskRef, event: Event) -> None:
+        """Record an event that changes no state."""
+        self.commit(lambda commit: commit.note(task, [event]))
+
+    def charge_lost_calls(self, run: RunRef) -> None:
+        """Turn the reservations of dead owners into estimated costs, so that nobody waits for them."""
+        sql = "SELECT task, call, amount, owner FROM charges WHERE run = ? AND status = 'reserved'"
+        reservations = self.database.query(sql, (run.key,))
+        dead = {owner for owner in {row[3] for row in reservations} if not self.database.alive(owner)}
+        lost = [
+            (task, CallLost(call=call, cost_usd=amount / NANO))
+            for key, call, amount, owner in reservations
+            if owner in dead
+            for task in self.index.refs("t.key = ?", (key,))
+        ]
+        for task, event in lost:
+            self.note(task, event)
+
+    def remove_runs(self, runs: Sequence[RunRef]) -> None:
+        """Remove whole runs with their logs, and give the space back."""
+        for run in runs:
+            self.commit(partial(Commit.remove_run, run=run))
+            self.log.remove(run.id)
+        self.database.query("VACUUM")
+
+    async def off_loop(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Call something that uses the database, without holding up the event loop for a remote one."""
+        if self.database.remote:
+            return await asyncio.to_thread(function, *arguments)
+        return function(*arguments)
+
+
+class SharedCommits:
+    """Lets the tasks on one event loop share transactions, and so the wait for the disk."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._waiting: list[tuple[Callable[[Commit], Any], asyncio.Future[Any]]] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    def submit(self, work: Callable[[Commit], T]) -> "asyncio.Future[T]":
+        """`work` is done in order, and even if its caller is cancelled meanwhile."""
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append((work, done))
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write())
+        return done
+
+    async def drain(self) -> None:
+        if self._writer:
+            await self._writer
+
+    async def _write(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting, []
+            await self._commit(batch)
+
+    async def _commit(self, batch: list[tuple[Callable[[Commit], Any], asyncio.Future[Any]]]) -> None:
+        try:
+            results = await self._journal.off_loop(
+                self._journal.commit, lambda commit: [work(commit) for work, _ in batch]
+            )
+        except Exception as error:
+            for _, done in batch:
+                if not done.done():
+                    done.set_exception(error)
+        else:
+            for (_, done), result in zip(batch, results, strict=True):
+                if not done.done():
+                    done.set_result(result)

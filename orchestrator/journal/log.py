@@ -1,0 +1,85 @@
+"""The structlog pipeline: each committed event goes to `logs/RUN.jsonl`, then to whoever is listening."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import structlog
+from structlog.typing import EventDict
+
+from orchestrator.journal.index import RunRef, timestamp
+from orchestrator.journal.sqlite import PRIVATE_FILE, PRIVATE_FOLDER, make_store_folder
+from orchestrator.model.event import Entry
+
+Listener = Callable[[str, str | None, Entry], None]
+"""Gets the run's name, the task's id and the entry."""
+
+
+class Line(NamedTuple):
+    """An entry as it was stored: `data` is its event's JSON, with large texts by hash."""
+
+    run: RunRef
+    task: str | None
+    entry: Entry
+    data: str
+
+
+class Log:
+    """A private pipeline: structlog's global configuration belongs to the application."""
+
+    def __init__(self, store: Path | None) -> None:
+        self.listeners: list[Listener] = []
+        self._store = store
+        self._logger = structlog.BoundLogger(structlog.ReturnLogger(), [self._tell, _render], {})
+
+    def emit(self, lines: Iterable[Line]) -> None:
+        rendered: dict[str, list[str]] = {}
+        for run, task, entry, data in lines:
+            text = self._logger.info(entry.event.kind, run=run.id, task=task, entry=entry, data=data)
+            rendered.setdefault(run.id, []).append(text)
+        for name, texts in rendered.items():
+            with suppress(OSError):  # The journal has these events. A full disk is its to report.
+                self._append(name, "".join(texts).encode())
+
+    def _tell(self, _logger: Any, _method: str, event: EventDict) -> EventDict:
+        for listener in self.listeners:
+            listener(event["run"], event["task"], event["entry"])
+        return event
+
+    def _append(self, run: str, data: bytes) -> None:
+        if self._store is None:
+            return
+        path, flags = f"{self._store}/logs/{run}.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT
+        try:
+            descriptor = os.open(path, flags, PRIVATE_FILE)
+        except FileNotFoundError:
+            make_store_folder(self._store)
+            (self._store / "logs").mkdir(PRIVATE_FOLDER, exist_ok=True)
+            descriptor = os.open(path, flags, PRIVATE_FILE)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+
+    def remove(self, run: str) -> None:
+        if self._store:
+            (self._store / "logs" / f"{run}.jsonl").unlink(missing_ok=True)
+
+
+def envelope(run: str, task: str | None, entry: Entry) -> dict[str, Any]:
+    """What every logged event says besides its `data`."""
+    return {
+        "at": timestamp(entry.at),
+        "run": run,
+        "task": task,
+        "attempt": entry.attempt,
+        "event": entry.event.kind,
+        "state": entry.state,
+    }
+
+
+def _render(_logger: Any, _method: str, event: EventDict) -> str:
+    # The journal's own JSON is spliced in, so the two cannot differ.
+    head = json.dumps(envelope(event["run"], event["task"], event["entry"]))
+    return f'{head[:-1]}, "data": {event["data"]}}}\n'

@@ -1,0 +1,65 @@
+"""The store's format. To change it, append a migration and add a fixture store; never edit a released one."""
+
+from collections.abc import Mapping
+
+from orchestrator.journal.database import Transaction
+from orchestrator.model.errors import OrchestratorError
+
+MIGRATIONS = (
+    """
+    CREATE TABLE runs (
+        key {lasting_serial}, id TEXT NOT NULL UNIQUE, created DOUBLE PRECISION NOT NULL,
+        label TEXT NOT NULL, input TEXT NOT NULL, budget BIGINT NOT NULL, reserved BIGINT NOT NULL DEFAULT 0,
+        spent BIGINT NOT NULL DEFAULT 0, estimates BIGINT NOT NULL DEFAULT 0
+    );
+    CREATE INDEX runs_by_input ON runs (input);
+
+    CREATE TABLE tasks (
+        key {serial}, run BIGINT NOT NULL, id TEXT NOT NULL, fingerprint TEXT NOT NULL,
+        owner TEXT, epoch BIGINT NOT NULL DEFAULT 0, due INTEGER NOT NULL DEFAULT 1,
+        state TEXT NOT NULL DEFAULT 'queued', attempts INTEGER NOT NULL DEFAULT 0,
+        accepted_by TEXT, artifact TEXT, cause TEXT, reason TEXT, score DOUBLE PRECISION,
+        spent BIGINT NOT NULL DEFAULT 0, estimates BIGINT NOT NULL DEFAULT 0,
+        UNIQUE (id, run)
+    );
+    CREATE INDEX tasks_by_run ON tasks (run, key);
+    CREATE INDEX tasks_due ON tasks (run, key) WHERE due = 1;
+    CREATE INDEX tasks_in_inbox ON tasks (key) WHERE state IN ('paused', 'handoff');
+    CREATE INDEX tasks_accepted ON tasks (fingerprint) WHERE state = 'accepted';
+
+    CREATE TABLE needs (
+        run BIGINT NOT NULL, task BIGINT NOT NULL, needed TEXT NOT NULL, PRIMARY KEY (run, task, needed)
+    );
+
+    CREATE TABLE events (
+        key {serial}, run BIGINT NOT NULL, task BIGINT, at DOUBLE PRECISION NOT NULL,
+        kind TEXT NOT NULL, state TEXT, attempt INTEGER, data TEXT NOT NULL
+    );
+    CREATE INDEX events_by_stream ON events (run, task, key);
+
+    CREATE TABLE blobs (
+        run BIGINT NOT NULL, hash TEXT NOT NULL, data {bytes} NOT NULL, PRIMARY KEY (run, hash)
+    );
+
+    CREATE TABLE charges (
+        run BIGINT NOT NULL, task BIGINT NOT NULL, call TEXT NOT NULL,
+        amount BIGINT NOT NULL, status TEXT NOT NULL, owner TEXT, PRIMARY KEY (run, task, call)
+    );
+    CREATE INDEX charges_reserved ON charges (run) WHERE status = 'reserved'
+    """,
+)
+FORMAT = len(MIGRATIONS)
+
+
+def migrate(transaction: Transaction, types: Mapping[str, str]) -> None:
+    """Bring the store up to `FORMAT`. `types` spells the column types in braces for this database."""
+    transaction.execute("CREATE TABLE IF NOT EXISTS format (version INTEGER PRIMARY KEY)")
+    [(found,)] = transaction.execute("SELECT coalesce(max(version), 0) FROM format").fetchall()
+    if found > FORMAT:
+        raise OrchestratorError(
+            f"This store has format {found}, and this release reads up to {FORMAT}. Upgrade orchestrator."
+        )
+    for version, script in enumerate(MIGRATIONS[found:], found + 1):
+        for statement in script.format_map(types).split(";"):
+            transaction.execute(statement)
+        transaction.execute("INSERT INTO format VALUES (?)", (version,))

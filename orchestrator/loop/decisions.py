@@ -1,0 +1,71 @@
+"""What people and external workers tell a task. A decision is checked and recorded in one transaction."""
+
+from collections.abc import Callable, Sequence
+
+from orchestrator.journal.commit import Commit
+from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.journal.journal import Journal
+from orchestrator.loop.machine import Trigger, advance, allows
+from orchestrator.model import event as e
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.history import History
+from orchestrator.model.status import SETTLED, State
+
+Answer = Callable[[History], e.Event]
+
+
+def decide(
+    journal: Journal, tasks: Sequence[TaskRef], trigger: Trigger, answer: Answer, handoff: int | None
+) -> None:
+    """Tell all the tasks, or none. With `handoff`, refuse a task that has since moved on to another."""
+
+    def work(commit: Commit) -> None:
+        for task in tasks:
+            claim = commit.seize(task)
+            history = claim.history
+            if not allows(history, trigger) or (trigger == "submit" and _has_own_worker(history)):
+                raise OrchestratorError(f"Cannot {trigger.replace('_', ' ')} {task.id}: {_standing(history)}")
+            if handoff is not None and handoff != history.handoffs:
+                raise OrchestratorError(
+                    f"Cannot {trigger} {task.id}: it was tried again since you looked. Read its log."
+                )
+            commit.append(claim, [advance(history, answer(history), trigger)])
+
+    journal.commit(work)
+    for run in {task.run for task in tasks}:
+        cancel_doomed(journal, run)
+
+
+def answered(history: History) -> int | None:
+    """The handoff that a decision made now would answer."""
+    return history.handoffs if history.state is State.HANDOFF else None
+
+
+def cancel_doomed(journal: Journal, run: RunRef) -> None:
+    """Cancel the tasks that wait for one that will never be accepted."""
+
+    def work(commit: Commit) -> None:
+        for task, why in doomed:
+            claim = commit.seize(task)
+            if claim.history.state is State.QUEUED:
+                event = e.Decided(action="cancel", by="orchestrator", note=why)
+                commit.append(claim, [advance(claim.history, event, "cancel")])
+
+    while doomed := journal.index.doomed(run):
+        journal.commit(work)
+
+
+def _has_own_worker(history: History) -> bool:
+    return history.state is State.GENERATING and not history.awaits_submission
+
+
+def _standing(history: History) -> str:
+    decisions = [entry.event for entry in history.entries if isinstance(entry.event, e.Decided)]
+    if history.state in SETTLED:
+        by = "the gate" if history.accepted_by == "gate" else decisions[-1].by if decisions else "a person"
+        note = f" ({decisions[-1].note})" if decisions and by != "the gate" and decisions[-1].note else ""
+        return f"it was already {history.state} by {by}{note}."
+    if history.state is State.PAUSED:
+        return f"it is paused, not handed off. {history.reason} `orchestrator resume` continues it."
+    sent_back = f", since {history.retry.by} asked for another attempt" if history.retry else ""
+    return f"it is {history.state}{sent_back}. Only a handed-off task waits for a decision."

@@ -1,0 +1,106 @@
+"""The transition table, which is the only authority on state, and the policy that guards it."""
+
+import time
+from typing import Any, Literal
+
+from transitions import Machine
+
+from orchestrator.model.event import Entry, Event
+from orchestrator.model.history import History
+from orchestrator.model.status import WORKING, State
+
+Trigger = Literal[
+    "start", "produce", "consult", "decide", "hand_off", "pause", "resume", "carry_over", "reload",
+    "approve", "reject", "retry", "submit", "cancel",
+]  # fmt: skip
+
+QUEUED, GENERATING, SCORING, JUDGING, RETRYING, ESCALATING = WORKING
+PAUSED, HANDOFF, ACCEPTED = State.PAUSED, State.HANDOFF, State.ACCEPTED
+
+
+class Policy:
+    """The machine's model: a state, and guards that read one task's history. No guard does I/O."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.state = history.state
+
+    def passed(self) -> bool:
+        graded = self.history.graded
+        return bool(graded and graded.grade and graded.grade.passed)
+
+    def work_to_regrade(self) -> bool:
+        return bool(self.history.regrading)
+
+    def attempts_left(self) -> bool:
+        history = self.history
+        if history.retry:
+            return True
+        if not self._on_ladder("retry"):
+            return False
+        rung, ladder = history.spent[-1].rung, history.workflow.ladder
+        used = sum(attempt.rung == rung for attempt in history.spent)
+        return rung <= len(ladder) and used < ladder[rung - 1].attempts
+
+    def rung_left(self) -> bool:
+        history = self.history
+        return self._on_ladder("retry", "escalate") and history.spent[-1].rung < len(history.workflow.ladder)
+
+    def _on_ladder(self, *actions: str) -> bool:
+        spent = self.history.spent
+        return bool(spent) and not spent[-1].off_ladder and spent[-1].action in actions
+
+    def __getattr__(self, name: str) -> bool:
+        """The guards `paused_in_STATE`."""
+        if not name.startswith("paused_in_"):
+            raise AttributeError(name)
+        return name == f"paused_in_{self.history.paused_in}"
+
+
+def _row(
+    trigger: Trigger, sources: list[State], destination: State, guard: str | None = None
+) -> dict[str, Any]:
+    return {"trigger": trigger, "source": sources, "dest": destination, "conditions": guard}
+
+
+# Of the rows for one trigger and source, the first whose guard holds is taken.
+TABLE = [
+    _row("start", [QUEUED, RETRYING, ESCALATING], GENERATING),
+    _row("produce", [GENERATING], SCORING),
+    _row("consult", [SCORING], JUDGING),
+    _row("decide", [SCORING, JUDGING], ACCEPTED, "passed"),
+    _row("decide", [SCORING, JUDGING], SCORING, "work_to_regrade"),
+    _row("decide", [GENERATING, SCORING, JUDGING], RETRYING, "attempts_left"),
+    _row("decide", [GENERATING, SCORING, JUDGING], ESCALATING, "rung_left"),
+    _row("decide", [GENERATING, SCORING, JUDGING], HANDOFF),
+    _row("approve", [HANDOFF], ACCEPTED),
+    _row("reject", [HANDOFF], State.REJECTED),
+    _row("retry", [HANDOFF], RETRYING),
+    _row("submit", [HANDOFF, GENERATING], SCORING),
+    _row("carry_over", [QUEUED], ACCEPTED),
+    _row("reload", [*WORKING, PAUSED, HANDOFF], SCORING, "work_to_regrade"),
+    _row("reload", [HANDOFF], RETRYING, "attempts_left"),
+    _row("reload", [HANDOFF], ESCALATING, "rung_left"),
+    _row("hand_off", [*WORKING, PAUSED], HANDOFF),
+    _row("pause", [*WORKING], PAUSED),
+    *(_row("resume", [PAUSED], state, f"paused_in_{state}") for state in WORKING),
+    _row("cancel", [*WORKING, PAUSED, HANDOFF], State.CANCELLED),
+]
+
+MACHINE = Machine(model=None, states=State, transitions=TABLE, initial=QUEUED, auto_transitions=False)
+
+
+def allows(history: History, trigger: Trigger) -> bool:
+    return history.state.name in MACHINE.events[trigger].transitions
+
+
+def advance(history: History, event: Event, trigger: Trigger | None = None) -> Entry:
+    """Add an event to a history and fire its trigger. The entry is for the caller to record."""
+    attempt = history.current.number if history.regrading else None
+    history.apply(event)
+    policy = Policy(history)
+    if trigger:
+        MACHINE.events[trigger].trigger(policy)
+    entry = Entry(event, policy.state, time.time(), attempt or len(history.attempts) or None)
+    history.enter(entry)
+    return entry

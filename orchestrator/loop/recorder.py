@@ -1,0 +1,62 @@
+"""An owner's pen: events are taken in at once, and written at the next sync."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from orchestrator.journal.commit import Claim, Outcome
+from orchestrator.journal.journal import SharedCommits
+from orchestrator.loop.machine import Trigger, advance
+from orchestrator.model.event import CallStarted, Entry, Event, Worked
+
+NEGLIGIBLE_SECONDS = 0.05
+
+
+class Fenced(Exception):
+    """The task was cancelled or taken over, so this owner must let go of it."""
+
+
+class Recorder:
+    """Records the events of one claimed task."""
+
+    def __init__(self, commits: SharedCommits, claim: Claim) -> None:
+        self._commits, self._claim = commits, claim
+        self._unsynced: list[Entry] = []
+        self.task, self.history = claim.task, claim.history
+
+    def record(self, event: Event, trigger: Trigger | None = None) -> None:
+        self._unsynced.append(advance(self.history, event, trigger))
+
+    async def sync(self, *, release: bool = False) -> None:
+        """Make everything so far durable. With `release`, give up the task too."""
+        if self._unsynced or release:
+            await self._write(release)
+
+    async def start_call(self, event: CallStarted) -> bool:
+        """Durably start a call, unless its reservation does not fit in the run's budget."""
+        entry = Entry(event, self.history.state, time.time(), event.attempt)
+        self._unsynced.append(entry)
+        if await self._write(release=False) is Outcome.NO_FUNDS:
+            return False
+        self.history.apply(event)
+        self.history.enter(entry)
+        return True
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """Count the block towards the task's active time."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            if (seconds := time.monotonic() - began) > NEGLIGIBLE_SECONDS:
+                self.record(Worked(seconds=round(seconds, 3)))
+
+    async def _write(self, release: bool) -> Outcome:
+        entries, self._unsynced = self._unsynced, []
+        outcome = await self._commits.submit(
+            lambda commit: commit.append(self._claim, entries, release=release)
+        )
+        if outcome is Outcome.FENCED:
+            raise Fenced
+        return outcome

@@ -1,0 +1,65 @@
+"""The agents that one runner uses, each with a breaker so that tasks do not all repeat one fault."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from orchestrator.agents.base import Agent
+from orchestrator.agents.registry import create
+from orchestrator.model.agent import AgentSpec, Fault
+from orchestrator.model.errors import Pause
+
+BREAKER_SECONDS = 60
+OUTAGES_THAT_TRIP = 3
+"""One task's outage may be its own. This many in a row, with no reply between them, are the service's."""
+
+
+class Member:
+    """An agent, and what is known of its health."""
+
+    def __init__(self, spec: AgentSpec, agent: Agent) -> None:
+        self.spec, self.agent = spec, agent
+        self._outages = 0
+        self._tripped: tuple[Pause, float] | None = None
+
+    @cached_property
+    def problem(self) -> str | None:
+        return self.agent.problem()
+
+    def check(self) -> None:
+        """Pause, without a call, if one is known to be hopeless."""
+        if self.problem:
+            raise Pause("setup", self.problem)
+        if self._tripped and time.monotonic() < self._tripped[1]:
+            raise Pause(self._tripped[0].cause, self._tripped[0].reason)
+
+    def answered(self) -> None:
+        self._outages = 0
+
+    def gave_out(self, fault: Fault) -> Pause:
+        """Note a fault that trying again did not or would not cure."""
+        pause = Pause(fault.cause, fault.message)
+        self._outages += fault.transient
+        if fault.shared or self._outages >= OUTAGES_THAT_TRIP:
+            self._tripped = pause, time.monotonic() + BREAKER_SECONDS
+        return pause
+
+
+class Roster:
+    """Makes each agent once."""
+
+    def __init__(self, root: Path, functions: Mapping[str, Callable[..., Any]]) -> None:
+        self._root, self._functions = root, functions
+        self._members: dict[str, Member] = {}
+
+    def __getitem__(self, spec: AgentSpec) -> Member:
+        key = spec.model_dump_json()
+        if key not in self._members:
+            self._members[key] = Member(spec, create(spec, self._root, self._functions))
+        return self._members[key]
+
+    async def aclose(self) -> None:
+        for member in self._members.values():
+            await member.agent.aclose()

@@ -1,0 +1,162 @@
+"""Starting a run, finding the one that an input continues, and adopting an edited input."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from orchestrator.gate.evidence import would_grade
+from orchestrator.journal.commit import Commit
+from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.journal.journal import Journal
+from orchestrator.loading.batch import Batch, Loaded
+from orchestrator.loop.machine import advance
+from orchestrator.model import event as e
+from orchestrator.model.base import digest
+from orchestrator.model.errors import InputError
+from orchestrator.model.history import History
+from orchestrator.model.status import SETTLED, State
+from orchestrator.model.task import TaskSpec
+from orchestrator.model.workflow import WorkflowSpec
+
+NO_INPUT = ""
+"""The input hash of a run that no `run` command may continue."""
+PAGE = 500
+
+
+def fingerprint(task: TaskSpec, workflow: WorkflowSpec) -> str:
+    """Covers all that a pass depends on, so not the ladder or the budget."""
+    return digest(task.model_dump_json(exclude_defaults=True) + workflow.gate_hash)
+
+
+def input_hash(batch: Iterable[Loaded]) -> str:
+    """Equal for the same tasks and workflows. Refuses tasks that nothing would grade."""
+    total, problems = hashlib.sha256(), []
+    for each in batch:
+        total.update(fingerprint(each.task, each.workflow).encode())
+        total.update(each.workflow.encoded)
+        if not would_grade(each.task, each.workflow):
+            problems.append(
+                f"{each.where}: nothing would grade {each.task.id!r}, so a pass would mean nothing. "
+                "Give it a judge, `checks`, a `schema` or `required_fields`."
+            )
+    if problems:
+        raise InputError(problems)
+    return total.hexdigest()
+
+
+def start_run(journal: Journal, batch: Iterable[Loaded], started: e.RunStarted, key: str) -> RunRef:
+    label = ", ".join(each for each in started.source.tasks if isinstance(each, str))
+
+    def work(commit: Commit) -> RunRef:
+        run = commit.start_run(started, label, key)
+        for each in batch:
+            mark = fingerprint(each.task, each.workflow)
+            commit.add_task(run, e.Created(task=each.task, workflow=each.workflow, fingerprint=mark))
+        return run
+
+    return journal.commit(work)
+
+
+def as_json(task: object) -> dict[str, Any] | None:
+    """A task that was given as a plain mapping, in a form that can be stored."""
+    try:
+        return dict(json.loads(json.dumps(task)))
+    except (TypeError, ValueError):
+        return None
+
+
+def source_of(journal: Journal, run: RunRef) -> e.Source:
+    events = (entry.event for entry in reversed(journal.entries(run)))
+    return next(
+        each.source for each in events if isinstance(each, e.RunStarted | e.RunChanged) and each.source
+    )
+
+
+def carry_over(journal: Journal, run: RunRef) -> int:
+    """Accept and count the tasks that an earlier run accepted unchanged, unless this run is fresh."""
+    started = journal.entries(run)[0].event
+    assert isinstance(started, e.RunStarted)
+
+    def work(commit: Commit) -> None:
+        for task, event in page:
+            claim = commit.seize(task)
+            if claim.history.state is State.QUEUED:
+                commit.append(claim, [advance(claim.history, event, "carry_over")])
+
+    carried = 0
+    while not started.fresh and (donors := journal.index.donors(run)):
+        for first in range(0, len(donors), PAGE):
+            page = [
+                (task, _carried(donor, journal.history(donor)))
+                for task, donor in donors[first : first + PAGE]
+            ]
+            journal.commit(work)
+        carried += len(donors)
+    return carried
+
+
+def _carried(donor: TaskRef, history: History) -> e.Carried:
+    attempt = history.accepted
+    assert attempt and attempt.artifact and history.accepted_by
+    return e.Carried(
+        run=history.carried_from or donor.run.id,
+        task=history.task,
+        rung=attempt.rung,
+        worker=attempt.worker,
+        artifact=attempt.artifact,
+        grade=attempt.grade,
+        accepted_by=history.accepted_by,
+    )
+
+
+def reload_run(journal: Journal, run: RunRef, batch: Batch, key: str, source: e.Source) -> Iterator[str]:
+    """Give each unsettled task its edited form. Yields what the user should know."""
+    adopted = found = 0
+    for each in batch:
+        if not (task := journal.index.task_in(run, each.task.id)):
+            key = NO_INPUT
+            yield f"{each.task.id} is not part of this run, so it is left out. `orchestrator run` starts it."
+            continue
+        found += 1
+        history = journal.history(task)
+        event = _reloaded(history, each)
+        if event.fingerprint != fingerprint(each.task, each.workflow):
+            key = NO_INPUT
+        if (event.task, event.workflow) == (history.given, history.workflow):
+            continue
+        if history.state not in SETTLED:
+            adopted += _adopt(journal, task, event)
+        elif event.fingerprint != history.fingerprint:
+            key = (
+                NO_INPUT  # It passed another gate than the file now names, so `run` must not report it done.
+            )
+    if found != sum(journal.index.states(run).values()):
+        key = NO_INPUT
+    journal.commit(lambda commit: commit.change_run(run, e.RunChanged(source=source), key))
+    yield f"Reloaded: {adopted} unsettled task{'' if adopted == 1 else 's'} changed."
+
+
+def _reloaded(history: History, edited: Loaded) -> e.Reloaded:
+    """Stored work is a change to the start that it was made from, so that start stays."""
+    given, repo = history.given, edited.task.repo
+    if given.repo and repo:
+        repo = given.repo.model_copy(update={"link": repo.link})
+    kept = {
+        "repo": repo if given.repo and repo else given.repo,
+        "needs": given.needs,
+        "continues": given.continues,
+    }
+    task = edited.task.model_copy(update=kept)
+    return e.Reloaded(task=task, workflow=edited.workflow, fingerprint=fingerprint(task, edited.workflow))
+
+
+def _adopt(journal: Journal, task: TaskRef, event: e.Reloaded) -> bool:
+    def work(commit: Commit) -> bool:
+        claim = commit.seize(task)
+        if claim.history.state in SETTLED:
+            return False
+        commit.append(claim, [advance(claim.history, event, "reload")])
+        return True
+
+    return journal.commit(work)

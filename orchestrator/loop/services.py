@@ -1,0 +1,46 @@
+"""What all the tasks of one runner share."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.gate.evidence import Examiner
+from orchestrator.journal.journal import Journal, SharedCommits
+from orchestrator.journal.location import Location
+from orchestrator.loop.roster import Roster
+from orchestrator.workspace.workspaces import Workspaces
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """They belong to one event loop, and to the owner named `owner`."""
+
+    root: Path
+    owner: str
+    journal: Journal
+    commits: SharedCommits
+    roster: Roster
+    workspaces: Workspaces
+    examiner: Examiner
+
+
+@asynccontextmanager
+async def open_services(
+    journal: Journal, location: Location, functions: Mapping[str, Callable[..., Any]]
+) -> AsyncIterator[Services]:
+    """Become an owner of tasks for the length of the block."""
+    root = location.root
+    async with AsyncExitStack() as stack:
+        owner = stack.enter_context(journal.database.ownership())
+        commits, roster, workspaces = (
+            SharedCommits(journal),
+            Roster(root, functions),
+            Workspaces(root, location.folder),
+        )
+        for close in (commits.drain, roster.aclose, workspaces.aclose):
+            stack.push_async_callback(close)
+        yield Services(
+            root, owner, journal, commits, roster, workspaces, Examiner(workspaces, root, functions)
+        )

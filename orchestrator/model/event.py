@@ -1,0 +1,244 @@
+"""What the journal records.
+
+A stored event is never changed, and values equal to their default are not stored. So in any record that an
+event holds, a field may only be added, with a default, and no default may change.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from orchestrator.model.agent import AgentSpec, Reply, Role, ToolResult
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.base import Record, Text
+from orchestrator.model.errors import HandoffCause, PauseCause
+from orchestrator.model.grade import Baseline, Evidence, Grade
+from orchestrator.model.status import AcceptedBy, State
+from orchestrator.model.task import TaskSpec
+from orchestrator.model.workflow import SharedWorkflow
+
+KINDS: dict[str, type["Event"]] = {}
+
+
+class Event(Record):
+    """Something that happened to a task or a run."""
+
+    kind: ClassVar[str]
+    always_kept: ClassVar[bool] = False
+    """Recorded even for an owner that was fenced off, since it was paid for or cannot be undone."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        KINDS[cls.kind] = cls
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """An event, when it happened, and the state that it led to (None in a run's stream)."""
+
+    event: Event
+    state: State | None
+    at: float
+    attempt: int | None = None
+
+
+class Source(Record):
+    """Where a run's tasks came from, so that `resume --reload` can read them again."""
+
+    tasks: tuple[str | dict[str, Any], ...] = ()
+    """Paths, and tasks given on the command line. Empty for Python objects."""
+    workflow: str | None = None
+    only: tuple[str, ...] = ()
+    limit: int | None = None
+
+
+class RunStarted(Event):
+    kind = "run_started"
+    source: Source
+    budget_usd: float
+    fresh: bool = False
+
+
+class RunChanged(Event):
+    kind = "run_changed"
+    source: Source | None = None
+    budget_usd: float | None = None
+
+
+class Created(Event):
+    kind = "created"
+    task: TaskSpec
+    workflow: SharedWorkflow
+    fingerprint: str
+    """Equal for the same task behind the same gate."""
+
+
+class Reloaded(Created):
+    kind = "reloaded"
+
+
+class Carried(Event):
+    """The task was accepted, unchanged, in an earlier run."""
+
+    kind = "carried"
+    run: str
+    task: TaskSpec
+    rung: int
+    worker: Text
+    artifact: Artifact
+    grade: Grade | None
+    accepted_by: AcceptedBy
+
+
+class Prepared(Event):
+    kind = "prepared"
+    baseline: Baseline
+    task: TaskSpec | None = None
+    """The task with the results of those that it needs, if it needs any."""
+    draft: Artifact | None = None
+    """The accepted work of an earlier phase, for the first attempt to carry on from."""
+
+
+class AttemptStarted(Event):
+    kind = "attempt_started"
+    number: int
+    rung: int
+    worker: Text
+    prompt: tuple[Text, ...] = ()
+    """For an external worker, to which no call of ours brings it."""
+
+
+class CallStarted(Event):
+    kind = "call_started"
+    attempt: int
+    role: Role
+    turn: int
+    try_: Annotated[int, Field(alias="try")]
+    agent: Text
+    system: Text = ""
+    prompt: tuple[Text, ...] = ()
+    """In parts. Empty for a later turn of a worker, which only adds tool results."""
+    max_tokens: int
+    reserved_usd: float = 0
+
+    @property
+    def call(self) -> str:
+        return f"{self.attempt}/{self.role}/{self.turn}/{self.try_}"
+
+
+class CallFinished(Event):
+    kind = "call_finished"
+    always_kept = True
+    call: str
+    reply: Reply
+    seconds: float
+    artifact: Artifact | None = None
+    """What a worker left. It is recorded with the reply because a workspace does not outlive a crash."""
+    starved: bool = False
+    """The budget, not the agent, cut this reply short."""
+
+
+class CallLost(Event):
+    """The call was in flight when its owner stopped. It is charged what it had reserved."""
+
+    kind = "call_lost"
+    always_kept = True
+    call: str
+    cost_usd: float
+
+
+class ToolsUsed(Event):
+    kind = "tools_used"
+    call: str
+    results: tuple[ToolResult, ...]
+    seconds: float
+
+
+class Produced(Event):
+    """The worker's artifact goes to the gate."""
+
+    kind = "produced"
+
+
+class Failed(Event):
+    """The attempt gave nothing to grade."""
+
+    kind = "failed"
+    action: Literal["retry", "escalate"]
+    reason: Text
+    gave_up: bool = False
+    artifact: Artifact | None = None
+    """What a worker that ran out of turns had done, for the next attempt to carry on from."""
+
+
+class Submitted(Event):
+    """Work from an external worker, or a person's version of handed-off work."""
+
+    kind = "submitted"
+    artifact: Artifact
+    by: Text
+    handoff: int | None = None
+    note: Text | None = None
+    task: TaskSpec | None = None
+    """The task as it now stands, where an external worker's starting point has moved."""
+
+
+class Scored(Event):
+    kind = "scored"
+    evidence: Evidence
+
+
+class Graded(Event):
+    kind = "graded"
+    grade: Grade
+
+
+class Worked(Event):
+    """Active time outside any call: set-up and checks."""
+
+    kind = "worked"
+    seconds: float
+
+
+class Paused(Event):
+    kind = "paused"
+    cause: PauseCause
+    reason: Text
+
+
+class Resumed(Event):
+    kind = "resumed"
+
+
+class Recovered(Event):
+    """The task was taken over from an owner that died."""
+
+    kind = "recovered"
+
+
+class HandedOff(Event):
+    """A handoff that no grade led to."""
+
+    kind = "handed_off"
+    cause: HandoffCause
+    reason: Text
+
+
+class Decided(Event):
+    kind = "decided"
+    action: Literal["approve", "reject", "cancel", "retry"]
+    by: Text
+    handoff: int | None = None
+    """The handoff that it answers, counted from 1."""
+    note: Text | None = None
+    attempt: int | None = None
+    guidance: Text | None = None
+    worker: AgentSpec | None = None
+
+
+class Notified(Event):
+    kind = "notified"
+    always_kept = True
+    handoff: int
+    error: Text | None = None

@@ -1,0 +1,249 @@
+"""A task's events, folded into where it stands now. The states come from the events, never from guards."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from orchestrator.model import event as e
+from orchestrator.model.agent import AgentSpec
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.attempt import PERSON, Attempt, Call
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.grade import Baseline
+from orchestrator.model.status import WORKING, AcceptedBy, State
+
+
+class History:
+    """Everything known about one task. Each kind of event is folded by the method `_on_KIND`."""
+
+    def __init__(self, created: e.Created) -> None:
+        self.given = self.task = created.task
+        """`given` is the task as loaded; `task` also holds the results of those that it needs."""
+        self.workflow, self.fingerprint = created.workflow, created.fingerprint
+        self.state = self.paused_in = State.QUEUED
+        self.entries: list[e.Entry] = []
+        self.attempts: list[Attempt] = []
+        self.calls: dict[str, Call] = {}
+        self.baseline: Baseline | None = None
+        self.draft: Artifact | None = None
+        self.regrading: list[Attempt] = []
+        self.graded: Attempt | None = None
+        self.retry: e.Decided | None = None
+        """A person's request for one more attempt, until that attempt is spent."""
+        self.accepted: Attempt | None = None
+        self.accepted_by: AcceptedBy | None = None
+        self.carried_from: str | None = None
+        self.cause: str | None = None
+        self.reason: str | None = None
+        self.handoffs = self.notified = self.crashes = self.tokens = 0
+        self.seconds = 0.0
+
+    @classmethod
+    def of(cls, entries: Iterable[e.Entry]) -> Self:
+        first, *rest = entries
+        assert isinstance(first.event, e.Created)
+        history = cls(first.event)
+        history.entries.append(first)
+        for entry in rest:
+            history.apply(entry.event)
+            history.enter(entry)
+        return history
+
+    def apply(self, event: e.Event) -> None:
+        """Take in what an event says. The machine's guards read the result."""
+        if fold := getattr(self, f"_on_{event.kind}", None):
+            fold(event)
+
+    def enter(self, entry: e.Entry) -> None:
+        """Take in the state that the event led to."""
+        self.entries.append(entry)
+        if entry.event.always_kept or entry.state is None or entry.state is self.state:
+            return
+        before, self.state = self.state, entry.state
+        if self.state is State.PAUSED:
+            self.paused_in = before
+        elif self.state is State.HANDOFF:
+            self.handoffs += 1
+            self.regrading = []
+            if not isinstance(entry.event, e.HandedOff):
+                self._explain_handoff()
+        elif self.state not in (State.REJECTED, State.CANCELLED):
+            self.cause = self.reason = None
+        if self.state is State.ACCEPTED and self.accepted is None:
+            self.accepted, self.accepted_by = self.graded, "gate"
+
+    @property
+    def current(self) -> Attempt:
+        """The attempt that is being made or graded."""
+        return self.regrading[0] if self.regrading else self.attempts[-1]
+
+    @property
+    def spent(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.spent]
+
+    @property
+    def cost_usd(self) -> float:
+        return sum(call.cost_usd for call in self.calls.values())
+
+    @property
+    def awaits_submission(self) -> bool:
+        """An external worker has the task, so no runner has anything to do."""
+        return self.task.external and self.state is State.GENERATING and self.retry is None
+
+    @property
+    def owes_notice(self) -> bool:
+        return bool(
+            self.state is State.HANDOFF and self.workflow.on_handoff and self.notified < self.handoffs
+        )
+
+    @property
+    def due(self) -> bool:
+        """Whether a runner has something to do for this task."""
+        active = self.state in WORKING and not self.awaits_submission
+        return active or self.state is State.PAUSED or self.owes_notice
+
+    def worker(self, rung: int) -> AgentSpec:
+        """Who makes the next attempt on that rung."""
+        ladder = self.workflow.ladder
+        return (self.retry and self.retry.worker) or ladder[min(rung, len(ladder)) - 1].worker
+
+    def attempt_with_work(self, number: int | None) -> tuple[int, Artifact]:
+        """That attempt, or the last that left any work, with its artifact."""
+        left = {each.number: each.work for each in self.attempts if each.work}
+        if not left:
+            raise OrchestratorError(
+                f"No attempt at {self.task.id} has left any work. `orchestrator log` says why."
+            )
+        if number is not None and number not in left:
+            choices = ", ".join(map(str, left))
+            raise OrchestratorError(
+                f"{self.task.id} has no work from attempt {number}. Choose from: {choices}."
+            )
+        number = number or max(left)
+        return number, left[number]
+
+    def _explain_handoff(self) -> None:
+        last, count = self.spent[-1], len(self.spent)
+        if last.action == "block":
+            self.cause, opening = "blocked", f"Attempt {last.number} was blocked"
+        elif last.failure and last.failure.gave_up:
+            self.cause, opening = "gave_up", f"Attempt {last.number} was not made"
+        else:
+            self.cause = "exhausted"
+            opening = f"{count} attempts failed. In the last" if count > 1 else "The only attempt failed"
+        self.reason = f"{opening}: {last.shortfall()}"
+
+    def _on_reloaded(self, event: e.Reloaded) -> None:
+        workers = [[rung.worker for rung in each.ladder] for each in (self.workflow, event.workflow)]
+        if (
+            self.attempts
+            and not self.attempts[-1].artifact
+            and (event.task != self.given or workers[0] != workers[1])
+        ):
+            self.attempts[-1].forget("worker")
+        if event.fingerprint != self.fingerprint:
+            self.task, self.baseline = event.task, None
+            self.regrading = [attempt for attempt in self.attempts if attempt.produced]
+            for attempt in self.regrading:
+                attempt.evidence = attempt.grade = None
+                attempt.forget("judge")
+        self.given, self.workflow, self.fingerprint = event.task, event.workflow, event.fingerprint
+
+    def _on_carried(self, event: e.Carried) -> None:
+        attempt = Attempt(
+            1, event.rung, event.worker, artifact=event.artifact, produced=True, grade=event.grade
+        )
+        self.attempts.append(attempt)
+        self.task, self.carried_from = event.task, event.run
+        self.accepted, self.accepted_by = attempt, event.accepted_by
+
+    def _on_prepared(self, event: e.Prepared) -> None:
+        self.task, self.baseline, self.draft = event.task or self.task, event.baseline, event.draft
+
+    def _on_attempt_started(self, event: e.AttemptStarted) -> None:
+        if event.number > len(self.attempts):
+            self.attempts.append(Attempt(event.number, event.rung, event.worker))
+        attempt = self.attempts[-1]
+        attempt.rung, attempt.worker, attempt.external_prompt = event.rung, event.worker, event.prompt
+        attempt.off_ladder = self.retry is not None
+
+    def _on_call_started(self, event: e.CallStarted) -> None:
+        call = self.calls[event.call] = Call(event)
+        attempt = self.attempts[event.attempt - 1]
+        attempt.calls.append(call)
+        if event.role == "worker":
+            attempt.worker = event.agent
+
+    def _on_call_finished(self, event: e.CallFinished) -> None:
+        call = self.calls[event.call]
+        call.reply, call.seconds = event.reply, event.seconds
+        self.seconds += event.seconds
+        self.tokens += event.reply.usage.total if event.reply.usage else 0
+        if call.lost:  # A late reply: the next owner has already asked again.
+            return
+        self.crashes = 0
+        call.replayable = event.reply.fault is None and not event.starved
+        if event.artifact and call.replayable:
+            self.attempts[call.started.attempt - 1].artifact = event.artifact
+
+    def _on_call_lost(self, event: e.CallLost) -> None:
+        call = self.calls[event.call]
+        call.lost = call.lost or call.reply is None
+
+    def _on_tools_used(self, event: e.ToolsUsed) -> None:
+        self.calls[event.call].results = event.results
+        self.seconds += event.seconds
+
+    def _on_produced(self, event: e.Produced) -> None:
+        self.current.produced, self.retry = True, None
+
+    def _on_failed(self, event: e.Failed) -> None:
+        self.current.failure, self.retry = event, None
+        self.current.artifact = event.artifact or self.current.artifact
+
+    def _on_submitted(self, event: e.Submitted) -> None:
+        if event.handoff:
+            rung = self.attempts[-1].rung if self.attempts else 1
+            self.attempts.append(Attempt(len(self.attempts) + 1, rung, PERSON, off_ladder=True))
+        if event.task and event.task != self.task:
+            self.task, self.baseline = event.task, None
+        self.current.artifact, self.current.produced = event.artifact, True
+        self.retry, self.crashes = None, 0
+
+    def _on_scored(self, event: e.Scored) -> None:
+        self.current.evidence = event.evidence
+
+    def _on_graded(self, event: e.Graded) -> None:
+        self.graded, self.regrading, self.crashes = self.current, self.regrading[1:], 0
+        self.graded.grade = event.grade
+
+    def _on_worked(self, event: e.Worked) -> None:
+        self.seconds += event.seconds
+
+    def _on_paused(self, event: e.Paused) -> None:
+        self.cause, self.reason = event.cause, event.reason
+        if event.cause == "judge":
+            self.current.forget("judge")
+
+    def _on_recovered(self, event: e.Recovered) -> None:
+        self.crashes += 1
+
+    def _on_handed_off(self, event: e.HandedOff) -> None:
+        self.cause, self.reason, self.retry = event.cause, event.reason, None
+
+    def _on_decided(self, event: e.Decided) -> None:
+        self.crashes = 0
+        if event.action == "retry":
+            self.retry = event
+        elif event.action == "approve":
+            assert event.attempt
+            self.accepted, self.accepted_by = self.attempts[event.attempt - 1], "human"
+        else:
+            done = "Rejected" if event.action == "reject" else "Cancelled"
+            self.cause, self.reason = (
+                None,
+                f"{done} by {event.by}" + (f": {event.note}" if event.note else ""),
+            )
+
+    def _on_notified(self, event: e.Notified) -> None:
+        if event.error is None:
+            self.notified = max(self.notified, event.handoff)

@@ -1,0 +1,105 @@
+"""Where tasks and runs stand. Plain dataclasses, so that listing them does not wait for pydantic."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal
+
+AcceptedBy = Literal["gate", "human"]
+
+
+class State(StrEnum):
+    """The states of a task."""
+
+    QUEUED = "queued"
+    GENERATING = "generating"
+    SCORING = "scoring"
+    JUDGING = "judging"
+    RETRYING = "retrying"
+    ESCALATING = "escalating"
+    PAUSED = "paused"
+    HANDOFF = "handoff"
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    CANCELLED = "cancelled"
+
+
+WORKING = (State.QUEUED, State.GENERATING, State.SCORING, State.JUDGING, State.RETRYING, State.ESCALATING)
+SETTLED = (State.ACCEPTED, State.REJECTED, State.CANCELLED)
+
+
+@dataclass(frozen=True, slots=True)
+class TaskStatus:
+    """One task, in a line."""
+
+    run: str
+    id: str
+    state: State
+    attempts: int
+    """Those that gave work or failed. One that an outage interrupted is not spent."""
+    accepted_by: AcceptedBy | None
+    reason: str | None
+    cause: str | None
+    """One word for `reason`, by which the inbox groups tasks."""
+    score: float | None
+    cost_usd: float
+    cost_estimated: bool
+
+    @property
+    def ref(self) -> str:
+        """`RUN/ID`, which names this task whatever is run later."""
+        return f"{self.run}/{self.id}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in TaskStatus.__slots__}
+
+
+@dataclass(frozen=True, slots=True)
+class RunStatus:
+    """A run and its tasks."""
+
+    run: str
+    budget_usd: float
+    cost_usd: float
+    cost_estimated: bool
+    tasks: tuple[TaskStatus, ...]
+
+    @property
+    def accepted(self) -> bool:
+        """Whether every task was accepted."""
+        return all(task.state is State.ACCEPTED for task in self.tasks)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in RunStatus.__slots__}
+        return fields | {"tasks": [task.to_json() for task in self.tasks]}
+
+
+@dataclass(frozen=True, slots=True)
+class RunSummary:
+    """A run, with the number of its tasks in each state."""
+
+    run: str
+    created: str
+    source: str
+    cost_usd: float
+    cost_estimated: bool
+    states: dict[str, int]
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in RunSummary.__slots__}
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """One event of a run, as it is recorded."""
+
+    run: str
+    task: str | None
+    """None for news of the run itself."""
+    event: str
+    state: State | None
+    message: str
+    """For a person. Empty when the event is not worth a line."""
+    cost_usd: float = 0
+    """What this event added to the cost."""
+    to_do: int = 0
+    """With the event `driving`, which opens a run: the tasks that are not yet settled or handed off."""

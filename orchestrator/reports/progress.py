@@ -1,0 +1,51 @@
+"""Events as one-line news."""
+
+from orchestrator.model import event as e
+from orchestrator.model.grade import Grade
+from orchestrator.model.status import Progress, State
+
+NEXT = {
+    State.RETRYING: "retrying with the critique",
+    State.ESCALATING: "escalating",
+    State.HANDOFF: "handed off",
+    State.ACCEPTED: "accepted",
+    State.SCORING: "grading the next stored attempt",
+}
+
+
+def progress(run: str, task: str | None, entry: e.Entry) -> Progress:
+    event, cost = entry.event, 0.0
+    if isinstance(event, e.CallFinished):
+        cost = event.reply.cost_usd or 0
+    elif isinstance(event, e.CallLost):
+        cost = event.cost_usd
+    return Progress(run, task, event.kind, entry.state, _message(entry), cost)
+
+
+def _message(entry: e.Entry) -> str:
+    then = NEXT.get(entry.state or State.QUEUED)
+    match entry.event:
+        case e.AttemptStarted(number=number, worker=worker):
+            return f"attempt {number} by {worker}"
+        case e.Graded(grade=grade):
+            return f"{_outcome(grade)}; {then}"
+        case e.Failed(reason=reason):
+            return f"{reason}; {then}"
+        case e.Prepared(baseline=baseline):
+            return "\n".join(baseline.warnings)
+        case e.CallFinished(reply=reply) if reply.fault and reply.fault.transient:
+            return reply.fault.message
+        case e.CallLost():
+            return "a call was in flight when its runner stopped"
+        case e.Paused(reason=reason) | e.HandedOff(reason=reason):
+            return f"{then or 'paused'}: {reason}"
+        case e.Decided(action="cancel", note=note):
+            return f"cancelled: {note}" if note else "cancelled"
+        case e.Notified(error=str(error)):
+            return f"on_handoff failed: {error}"
+    return ""
+
+
+def _outcome(grade: Grade) -> str:
+    failures = ", ".join(failure.replace(":", " ", 1) for failure in grade.failures())
+    return f"{grade.verdict}, score {grade.score:g}" + (f" ({failures})" if failures else "")

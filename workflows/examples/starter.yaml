@@ -1,0 +1,37 @@
+# Run this file with:   orchestrator run tasks.yaml
+# See the plan first:   orchestrator run tasks.yaml --dry-run
+
+# Two attempts on Sonnet, one on Opus, then you. Other built-in workflows: frugal, qa, governance,
+# plan-execute-review, and claude-code, which uses that program's login in place of an API key.
+workflow: standard
+
+tasks:
+  - id: slugify
+    prompt: Write slugify(text) in Python. It turns a title into a URL slug.
+    criteria:                   # the judge holds the work to these
+      - Accents become plain letters
+      - Only the standard library is used
+    type: code
+    output: slug.py             # the reply is saved under this name
+    files:                      # placed beside it; the worker may not change them
+      test_slug.py: |
+        import unittest
+
+        from slug import slugify
+
+
+        class Slugify(unittest.TestCase):
+            def test_words(self):
+                self.assertEqual(slugify("  Hello, World! "), "hello-world")
+
+            def test_accents(self):
+                self.assertEqual(slugify("Crème brûlée"), "creme-brulee")
+    checks:                     # a failed check outranks any judge
+      - python -m unittest -q test_slug
+
+  # A change to a git repository is made in a private copy. `orchestrator apply fix-parser` lands it.
+  # - id: fix-parser
+  #   prompt: Make the parser accept tabs.
+  #   repo: .
+  #   link: [.venv]
+  #   checks: [python -m pytest -q]
