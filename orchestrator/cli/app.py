@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import deciding, grading, reading, running, setting_up
+from orchestrator.cli import (
+    browsing,
+    cluster,
+    deciding,
+    grading,
+    integrating,
+    measuring,
+    reading,
+    running,
+    setting_up,
+)
 from orchestrator.cli.output import Code, emit_json, warn
 from orchestrator.model.errors import NoVerdict, OrchestratorError, StoreError
 
@@ -16,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for module in (running, reading, deciding, grading, setting_up):
+for module in (running, reading, deciding, grading, measuring, browsing, setting_up, integrating, cluster):
     app.add_typer(module.commands)
 
 

@@ -122,7 +122,7 @@ class Commit:
 
     def note(self, task: TaskRef, events: Iterable[Event]) -> None:
         """Record events that change no state, whoever owns the task."""
-        # Updating the row takes its lock, so that a charge is settled by one transaction at a time.
+        # Updating the row locks it, so that a charge is settled by one transaction at a time.
         [(state,)] = self.query("UPDATE tasks SET epoch = epoch WHERE key = ? RETURNING state", (task.key,))
         self._insert(task.run, task, [Entry(event, State(state), time.time()) for event in events])
 

@@ -1,0 +1,5 @@
+"""`ui` and `export`."""
+
+import typer
+
+commands = typer.Typer()

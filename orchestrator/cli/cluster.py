@@ -1,0 +1,5 @@
+"""`worker`."""
+
+import typer
+
+commands = typer.Typer()

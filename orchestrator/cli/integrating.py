@@ -1,0 +1,5 @@
+"""`install`, `hook` and `mcp`."""
+
+import typer
+
+commands = typer.Typer()

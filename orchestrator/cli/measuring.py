@@ -1,0 +1,5 @@
+"""`stats`, `audit` and `calibrate`."""
+
+import typer
+
+commands = typer.Typer()

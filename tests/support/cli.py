@@ -1,0 +1,49 @@
+"""The real command, in a process of its own, and the small things that tests of it keep needing."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+COMMAND = [sys.executable, "-m", "orchestrator"]
+
+
+def verdict(score=9, issue="It is wrong"):
+    """A valid `evaluator` reply. It passes from a correctness of 7."""
+    finding = {"dimension": "correctness", "issue": issue, "location": "output.txt:1", "fix": "Mend it"}
+    dimensions = {"completeness": 9, "correctness": score, "code_quality": 9, "format_compliance": 9}
+    return json.dumps(
+        {"dimensions": dimensions, "findings": [finding] * (score < 7), "reasoning": "Read it."}
+    )
+
+
+PASS, FAIL = verdict(9), verdict(3)
+
+
+def start(*arguments, env=None, **options):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], env=os.environ | (env or {}), **pipes | options)
+
+
+def cli(*arguments, code=0, env=None, stdin="", cwd=None):
+    """Run a command, and require its exit code (unless None) and no traceback of ours."""
+    process = start(*arguments, env=env, stdin=subprocess.PIPE, cwd=cwd)
+    out, err = process.communicate(stdin)
+    assert code is None or process.returncode == code, f"exit {process.returncode}\n{out}\n{err}"
+    assert "orchestrator/cli/" not in err, err
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def report(*arguments, **options):
+    """A command's JSON."""
+    return json.loads(cli(*arguments, "--json", **options).stdout)
+
+
+def write_tasks(*tasks, path="tasks.yaml", **workflow):
+    """A task file with that workflow. A task may be just its id."""
+    listed = [{"id": task, "prompt": f"Do {task}."} if isinstance(task, str) else task for task in tasks]
+    Path(path).write_text(yaml.safe_dump({"workflow": workflow, "tasks": listed}))
+    return path
