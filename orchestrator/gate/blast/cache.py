@@ -1,7 +1,6 @@
 """Outlines by content, in the user's cache folder, so that they are warm for every workspace and process."""
 
 import json
-import os
 import sqlite3
 import sys
 from collections.abc import Callable, Mapping
@@ -10,6 +9,8 @@ from pathlib import Path
 
 from orchestrator.gate.blast.outline import Outline
 from orchestrator.model.base import digest
+from orchestrator.model.errors import Pause
+from orchestrator.workspace.cache import cache_folder
 
 VERSION = 1
 """Raise it when the outline of the same file would differ."""
@@ -54,11 +55,9 @@ def _get(database: sqlite3.Connection, keys: list[str]) -> dict[str, Outline | N
 
 
 def _open() -> sqlite3.Connection:
-    with suppress(OSError, RuntimeError, sqlite3.OperationalError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "orchestrator"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(OSError, Pause, sqlite3.OperationalError):
         # What parses depends on the version of Python.
-        path = folder / f"outlines-{VERSION}-{sys.implementation.cache_tag}.sqlite"
+        path = cache_folder() / f"outlines-{VERSION}-{sys.implementation.cache_tag}.sqlite"
         if path.exists() and path.stat().st_size > MAX_BYTES:
             path.unlink()
         try:

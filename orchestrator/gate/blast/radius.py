@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import filterfalse
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from orchestrator.gate.blast import cache, python
 from orchestrator.gate.blast.graph import Graph
@@ -22,9 +22,7 @@ from orchestrator.gate.protection.paths import is_test
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import Pause
 from orchestrator.model.rules import BlastRadius, Level
-
-if TYPE_CHECKING:
-    from orchestrator.workspace.workspaces import Workspace
+from orchestrator.workspace.workspace import Workspace
 
 LEVELS: tuple[Level, ...] = get_args(Level)
 NAMED = 30
@@ -72,7 +70,7 @@ def _listed(paths: Sequence[str]) -> str:
     return ", ".join(map(one_line, paths[:NAMED])) + more
 
 
-async def measure(workspace: "Workspace", changes: Sequence[FileChange], settings: BlastRadius) -> Radius:
+async def measure(workspace: Workspace, changes: Sequence[FileChange], settings: BlastRadius) -> Radius:
     """The radius of `changes`, which `workspace` already holds."""
     root, names, cancelled = workspace.path, await workspace.names(), Event()
     try:
@@ -178,7 +176,7 @@ def _may_import(source: bytes, paths: Collection[str]) -> bool:
     return any(os.fsencode(word) in source for word in words)
 
 
-async def _ask(workspace: "Workspace", command: str, changes: Sequence[FileChange], radius: Radius) -> Radius:
+async def _ask(workspace: Workspace, command: str, changes: Sequence[FileChange], radius: Radius) -> Radius:
     """`radius` with the level that the user's command prints, where that is higher."""
     workspace.write(CHANGED_LIST, b"".join(os.fsencode(each.path) + b"\n" for each in changes))
     listed = {"ORCHESTRATOR_CHANGED": str(workspace.path / CHANGED_LIST)}

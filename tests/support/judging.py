@@ -1,0 +1,92 @@
+"""Workflows, replies and a scripted judge for the tests of tiers 2 and 3."""
+
+import asyncio
+import json
+
+import yaml
+
+from orchestrator.bundled import CONFIGS
+from orchestrator.gate.formats import format_of
+from orchestrator.gate.judge import consult
+from orchestrator.model.agent import AgentSpec, Reply
+from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.model.grade import Evidence
+from orchestrator.model.rubric import Probe, Rubric
+from orchestrator.model.rules import BlastRadius, Rules
+from orchestrator.model.task import TaskSpec
+from orchestrator.model.workflow import Budget, Rung, WorkflowSpec
+
+RUBRICS = {
+    name: Rubric(**yaml.safe_load((CONFIGS / "rubrics" / f"{name}.yaml").read_text()))
+    for name in ("evaluator", "qa", "governance")
+}
+PROBES = {name: Probe(**each) for name, each in yaml.safe_load((CONFIGS / "probes.yaml").read_text()).items()}
+
+
+def workflow(rubric="evaluator", must_pass=(), **changes):
+    rubric = RUBRICS[rubric] if isinstance(rubric, str) else rubric
+    return WorkflowSpec(
+        name="test",
+        ladder=(Rung(worker=AgentSpec(use="anthropic:the-workers-model"), attempts=1),),
+        judge=AgentSpec(use="command:judge"),
+        rubric=rubric,
+        probes=PROBES if rubric.probes else {},
+        rules=Rules(deductions={}, judge_from=70, blast_radius=BlastRadius(levels={}), must_pass=must_pass),
+        budget=Budget(usd=1, minutes=1),
+    ).replace(**changes)
+
+
+def evaluator(**scores):
+    dimensions = dict.fromkeys(RUBRICS["evaluator"].dimensions, 9) | scores
+    finding = {"issue": "Accents are lost", "location": "slug.py:4", "fix": "Normalise first."}
+    findings = [{"dimension": name, **finding} for name in scores]
+    return {"dimensions": dimensions, "findings": findings, "reasoning": "Traced each path."}
+
+
+def qa(score=0.9, verdict="pass", **dimensions):
+    return {
+        "score": score,
+        "verdict": verdict,
+        "dimensions": dict.fromkeys(RUBRICS["qa"].dimensions, 0.9) | dimensions,
+        "differences": ["The title is missing"],
+        "suggestions": ["Add a title."],
+        "reasoning": "Compared with the bar.",
+    }
+
+
+def governance(score=90):
+    return {"score": score, "rationale": "Counted the points.", "missing_items": ["No empty case"]}
+
+
+PASSING = {"evaluator": evaluator(), "qa": qa(), "governance": governance()}
+FAILING = {"evaluator": evaluator(correctness=5), "qa": qa(0.5, "revise"), "governance": governance(60)}
+
+
+def read(rubric, reply, sources=()):
+    rubric = RUBRICS[rubric] if isinstance(rubric, str) else rubric
+    return format_of(rubric).read(reply if isinstance(reply, str) else json.dumps(reply), sources)
+
+
+class Judge:
+    """Gives its replies in turn, and keeps the prompts."""
+
+    def __init__(self, *replies):
+        self.replies, self.prompts = list(replies), []
+
+    async def __call__(self, prompt):
+        self.prompts.append(prompt)
+        reply = self.replies.pop(0)
+        return (
+            reply
+            if isinstance(reply, Reply)
+            else Reply(text=reply if isinstance(reply, str) else json.dumps(reply))
+        )
+
+    def consult(self, work="the work", *, flow=None, report="", evidence=None, sees_images=True, **task):
+        if isinstance(work, str):
+            artifact, work = Artifact.of_text(work), [FileChange("output.txt", None, work.encode())]
+        else:
+            artifact = Artifact(kind="patch", hash="tree", text=report, patch=b"patch")
+        spec = TaskSpec(id="slug", prompt="Write slugify.", **task)
+        given = (spec, flow or workflow(), artifact, work, evidence or Evidence(), self)
+        return asyncio.run(consult(*given, sees_images=sees_images))
