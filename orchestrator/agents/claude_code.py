@@ -20,6 +20,9 @@ JUDGE = ["--safe-mode", "--strict-mcp-config", "--disable-slash-commands", "--to
 LONGEST_ARGUMENT = 30_000
 """In characters: Linux takes 128 KiB."""
 EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
+NAMES = {
+    name.lower(): name for name in (*EDITORS, "Bash", "Read", "Grep", "Glob", "WebFetch", "WebSearch", "Task")
+}
 LIMITS: dict[str, Stop] = {
     "error_max_turns": "cut_off",
     "error_max_budget_usd": "cut_off",
@@ -43,12 +46,13 @@ class ClaudeCodeAgent(HeadlessAgent):
         if request.role == "judge":
             schema = prompt.schema and json.dumps(dict(prompt.schema))
             return common + JUDGE + options(system_prompt=_system(request), json_schema=schema)
-        common += options(append_system_prompt=_system(request), disallowed_tools=",".join(spec.deny_tools))
+        common += options(append_system_prompt=_system(request), permission_mode="acceptEdits")
+        tools = ["Bash"] if spec.tools is None else _own_names(spec.tools)
         if spec.tools is not None:  # `Bash(git *)` names a tool and a permission at once
-            common += ["--tools", ",".join(tool.partition("(")[0] for tool in spec.tools)]
+            common += ["--tools", ",".join(tool.partition("(")[0] for tool in tools)]
         # Edits are accepted inside the workspace only. Naming an editor as allowed would widen that.
-        allowed = ["Bash"] if spec.tools is None else [tool for tool in spec.tools if tool not in EDITORS]
-        return common + options(permission_mode="acceptEdits", allowed_tools=",".join(allowed))
+        allowed = ",".join(tool for tool in tools if tool not in EDITORS)
+        return common + options(allowed_tools=allowed, disallowed_tools=",".join(_own_names(spec.deny_tools)))
 
     def stdin(self, request: Request) -> str:
         body = request.content.body if _system(request) else request.prompt
@@ -93,6 +97,11 @@ class ClaudeCodeAgent(HeadlessAgent):
             )
         verdict = result.get("structured_output")
         return Reply(text=said if verdict is None else json.dumps(verdict, ensure_ascii=False))
+
+
+def _own_names(tools: tuple[str, ...]) -> list[str]:
+    """opencode's agent files name the same tools in lower case."""
+    return [NAMES.get(tool, tool) for tool in tools]
 
 
 def _system(request: Request) -> str:

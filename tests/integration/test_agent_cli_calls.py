@@ -101,7 +101,7 @@ def test_denied_edits_are_not_work(api, cli, monkeypatch):
 
 @pytest.mark.parametrize("cli", ["claude-code", "opencode"])
 def test_a_worker_is_offered_only_its_own_tools(api, cli):
-    assert call(agent(WORKERS[cli], tools=("Read", "Bash"), deny_tools=("Bash",))).stop == "end"
+    assert call(agent(WORKERS[cli], tools=("Read", "Bash"), deny_tools=("bash",))).stop == "end"
     assert [name.lower() for name in api.requests[0].tools] == ["read"]
 
 
