@@ -95,13 +95,14 @@ def confine(
     """The arguments that run a shell line in the sandbox. Of two nested paths, the inner one decides."""
     covered = _existing(hidden)
     private = _existing(PRIVATE)
+    opened = _existing([cwd, *writable])
     mounts = {path: ["--tmpfs", str(path)] for path in private}
     for path in _existing([*readable, *_tools(env), *(NETWORK_PATHS if network else ())]):
-        if any(path.is_relative_to(cover) for cover in (*private, *covered)):
+        if _lies_in(path, (*private, *covered)) and not _lies_in(path, opened):
             mounts[path] = ["--ro-bind", str(path), str(path)]
     for path in covered:
         mounts[path] = ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
-    for path in _existing([cwd, *writable]):
+    for path in opened:
         mounts[path] = ["--bind", str(path), str(path)]
     # A task file kept in /tmp itself makes that folder read-only.
     temp = next((path for path in private if "--ro-bind" not in mounts[path]), cwd)
@@ -115,6 +116,10 @@ def confine(
         *(word for name, value in variables.items() for word in ("--setenv", name, str(value))),
         *("--chdir", str(cwd), "/bin/sh", "-c", command),
     ]
+
+
+def _lies_in(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:

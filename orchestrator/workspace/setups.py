@@ -78,6 +78,10 @@ def manifests(task: TaskSpec, names: Iterable[str]) -> list[str]:
     )
 
 
+def is_lock_file(name: str) -> bool:
+    return name.endswith((".lock", ".lockb", "-lock.json", "-lock.yaml", "shrinkwrap.json", "go.sum"))
+
+
 def recipe(task: TaskSpec) -> str:
     """Equal for tasks whose `setup` does the same, before any work."""
     repo = task.repo and [task.repo.source, task.repo.commit, task.repo.link, *map(digest, task.repo.patches)]
@@ -182,7 +186,7 @@ def _only_dependencies(workspace: Workspace, made: tuple[str, ...], sources: Ite
     venvs = [name for name in made if files.is_venv(path / name)]
     installed = [*venvs, *(name for name in made if Path(name).name == "node_modules")]
     others = {name for name in made if name not in installed and not files.is_cache(name)}
-    if not installed or not all(re.search(r"lock(b|\.json|\.yaml)?$", name) for name in others):
+    if not installed or not all(map(is_lock_file, others)):
         return False
     origins = (file for venv in venvs for file in (path / venv).glob("lib/*/*/*.dist-info/direct_url.json"))
     if any(b'"file:' in (text := file.read_bytes()) and not _EDITABLE.search(text) for file in origins):

@@ -61,8 +61,10 @@ class Start:
 
     async def touched(self, folder: Path) -> set[str]:
         """The files of a folder from `check_out` that are changed, deleted, or new and not ignored."""
-        rows = git.split(await self.repository.git("ls-files", "-z", "--stage", "--modified", tree=folder))
-        changed = {row.split("\t", 1)[1] for row in rows if not row.startswith(git.SUBMODULE)}
+        changed = set(git.split(await self.repository.git("ls-files", "-z", "--modified", tree=folder)))
+        if not all(files.is_file(folder / name) for name in changed):
+            listing = await self.repository.listing(self.commit)
+            changed = {name for name in changed if listing[name][0] != git.SUBMODULE}
         return changed | await self._untracked(folder)
 
     async def names(self, folder: Path) -> set[str]:

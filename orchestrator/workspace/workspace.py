@@ -65,7 +65,7 @@ class Workspace:
                     self.home = self.home or self._project.cache.new_folder()
                     (self.home / "work").mkdir()
                     files.lay(self.home / "work", self._laid)
-                except OSError as error:
+                except (OSError, UnusableWork) as error:
                     raise Pause("setup", f"cannot make a workspace: {error}") from None
                 self._path = self.home / "work"
             return self._path
@@ -177,7 +177,9 @@ class Workspace:
 
     def _environment(self, variables: dict[str, str]) -> dict[str, str]:
         links = self.task.repo.link if self.task.repo else ()
-        venvs = [self.path / name for name in (*links, *VENVS) if files.is_venv(self.path / name)][:1]
+        # One that came with the work could hold any `python` at all.
+        trusted = (name for name in (*links, *VENVS) if f"{name}/{files.VENV_MARK}" not in self._laid)
+        venvs = [self.path / name for name in trusted if files.is_venv(self.path / name)][:1]
         search = (*(venv / "bin" for venv in venvs), variables.get("PATH"), Path(sys.executable).parent)
         variables |= {
             "PATH": os.pathsep.join(str(folder) for folder in search if folder),

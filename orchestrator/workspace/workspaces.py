@@ -13,7 +13,7 @@ from orchestrator.model.workflow import SandboxMode
 from orchestrator.workspace import artifacts, files, git
 from orchestrator.workspace.cache import Cache, prune
 from orchestrator.workspace.files import Edits
-from orchestrator.workspace.setups import SetupFailed, Setups, manifests
+from orchestrator.workspace.setups import SetupFailed, Setups, is_lock_file, manifests
 from orchestrator.workspace.start import Start, open_start
 from orchestrator.workspace.workspace import Project, Workspace
 
@@ -48,9 +48,13 @@ class Workspaces:
                 work = (await _unpack(task, artifact, start))[1] if artifact else {}
                 workspace = Workspace(self.project, task, sandbox, start)
                 stack.push_async_callback(self._close, workspace)
-                await self._fill(workspace, work)
-            except SetupFailed as failure:
-                await self._blame(task, work, failure, sandbox, mending)
+                if task.setup:
+                    self._setups.reserve(workspace, work)
+                await self._fill(workspace)
+                if not task.setup:
+                    workspace.lay(work)
+                elif (broken := await self._set_up(workspace, work, sandbox)) and not mending:
+                    raise UnusableWork(broken)
             except OSError as error:
                 raise Pause("setup", f"cannot make a workspace: {error}") from None
             yield workspace
@@ -100,10 +104,8 @@ class Workspaces:
         self._setups = Setups(self.project.cache)
         await self.project.cache.aclose()
 
-    async def _fill(self, workspace: Workspace, work: Edits) -> None:
+    async def _fill(self, workspace: Workspace) -> None:
         task = workspace.task
-        if task.setup:
-            self._setups.reserve(workspace, work)
         if workspace.start:
             await workspace.start.check_out(workspace.path)
             # Stops git from finding a repository further up, should the worker delete its own.
@@ -114,21 +116,25 @@ class Workspaces:
             raise Pause("setup", f"the task's file {error}. Give it another name.") from None
         for name in task.repo.link if task.repo else ():
             _link(self.project.checkout(task), workspace.path, name)
-        if task.setup:
-            await self._setups.prepare(workspace, work)
-        else:
-            workspace.lay(work)
 
-    async def _blame(
-        self, task: TaskSpec, work: Edits, failure: SetupFailed, sandbox: SandboxMode, mending: bool
-    ) -> None:
-        if not work:
-            raise Pause("setup", str(failure)) from None
-        if not (changed := manifests(task, work)):
-            async with self.open(task, sandbox=sandbox):  # pauses if setup fails without the work too
-                pass
-        if not mending:
-            raise UnusableWork(f"with the changes to {', '.join(changed) or 'the code'}, {failure}") from None
+    async def _set_up(self, workspace: Workspace, work: Edits, sandbox: SandboxMode) -> str | None:
+        """Run `setup` and lay the work. Says how the work broke it, if it did."""
+        task = workspace.task
+        try:
+            await self._setups.prepare(workspace, work)
+        except SetupFailed as failure:
+            if not work:
+                raise Pause("setup", str(failure)) from None
+            if not (changed := manifests(task, work)):
+                async with self.open(task, sandbox=sandbox):  # pauses if it fails without the work too
+                    pass
+            return f"with the changes to {', '.join(changed) or 'the code'}, {failure}"
+        # An install script is part of the work, and could swap the tests or the code before they are checked.
+        if work and (swapped := {name for name in workspace.rewritten if not is_lock_file(name)}):
+            async with self.open(task, sandbox=sandbox) as untouched:
+                if swapped := swapped - untouched.rewritten.keys():
+                    return f"with this work, setup rewrites {', '.join(sorted(swapped))}, which it must not"
+        return None
 
     async def _close(self, workspace: Workspace) -> None:
         if workspace.home:

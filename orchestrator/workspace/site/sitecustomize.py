@@ -15,8 +15,8 @@ TYPE_CHECKING = False  # importing typing would slow the start of every check
 if TYPE_CHECKING:
     from typing import Any
 
-CHECKOUT = Path(os.environ["ORCHESTRATOR_CHECKOUT"])
-WORKSPACE = Path(os.environ["ORCHESTRATOR_WORKSPACE"])
+CHECKOUT = Path(os.environ.get("ORCHESTRATOR_CHECKOUT", os.devnull))
+WORKSPACE = Path(os.environ.get("ORCHESTRATOR_WORKSPACE", os.devnull))
 HERE = Path(__file__).parent
 
 
@@ -62,8 +62,8 @@ def redirect() -> None:
 
 
 def run_the_one_this_hides() -> None:
-    others = [entry for entry in sys.path if Path(entry) != HERE]
-    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    last = max(index for index, entry in enumerate(sys.path) if Path(entry) == HERE)
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", sys.path[last + 1 :])
     if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 

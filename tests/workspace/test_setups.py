@@ -1,0 +1,140 @@
+import os
+
+import pytest
+from support.repos import (
+    PATIENCE,
+    SANDBOX_MODES,
+    changed,
+    check,
+    make_repo,
+    repo_task,
+    sh,
+    with_workspaces,
+    work,
+)
+
+from orchestrator.model.errors import Pause, UnusableWork
+from orchestrator.model.task import TaskSpec
+
+STAMP = "python -c 'import os; print(os.urandom(8).hex())'"
+INSTALL = (
+    "python -m venv --without-pip .venv",
+    f"{STAMP} > .venv/stamp; cp requirements.txt .venv/",
+    "echo $PWD/src > $(echo .venv/lib/*/site-packages)/editable.pth",
+)
+
+
+@pytest.fixture
+def repo(tmp_path):
+    files = {"requirements.txt": "one\n", "src/code.txt": "old\n", "src/app.py": "print('old')"}
+    return make_repo(tmp_path / "repo", files | {"test.sh": "false\n", "deps.lock": "1\n"})
+
+
+def in_turn(task, scripts, command, mode="auto"):
+    """What `command` prints on a clean copy of each script's work, all in one process."""
+
+    async def use(workspaces):
+        outputs = []
+        for script in scripts:
+            async with workspaces.open(task, sandbox=mode) as workspace:
+                sh(workspace.path, script)
+                artifact = await workspace.snapshot("")
+            async with workspaces.open(task, artifact, sandbox=mode) as workspace:
+                outputs.append((await workspace.run(command, timeout=PATIENCE)).stdout.split())
+        return outputs
+
+    return with_workspaces(use)
+
+
+@pytest.mark.parametrize("mode", SANDBOX_MODES)
+def test_dependencies_are_reused_until_a_manifest_changes(repo, mode):
+    scripts = [
+        "true",
+        "echo 'print(2)' > src/app.py; echo bad > .venv/requirements.txt",
+        "echo two > requirements.txt",
+    ]
+    command = "cat .venv/stamp .venv/requirements.txt; python -m app"
+    first, second, third = in_turn(repo_task(repo, setup=INSTALL), scripts, command, mode)
+    assert [first[1:], second[1:], third[1:]] == [["one", "old"], ["one", "2"], ["two", "old"]]
+    assert first[0] == second[0] != third[0]
+
+
+def test_copies_that_are_open_together_each_see_their_own_code(repo):
+    task = repo_task(repo, setup=INSTALL)
+
+    async def use(workspaces):
+        outputs = []
+        async with workspaces.open(task) as worker:
+            for number in (1, 2):
+                artifact = await worker.snapshot("", {"src/app.py": b"print(%d)" % number})
+                worker.write("src/app.py", b"print('later')")
+                async with workspaces.open(task, artifact) as gate:
+                    outputs.append(
+                        (await gate.run("python -m app; cat .venv/stamp", timeout=PATIENCE)).stdout
+                    )
+        return [output.split() for output in outputs]
+
+    (one, stamp), (two, same_stamp) = with_workspaces(use)
+    assert (one, two, stamp) == ("1", "2", same_stamp)
+
+
+@pytest.mark.parametrize(
+    ("setup", "built"),
+    [
+        ("mkdir node_modules build; cp */code.txt build/", "build/code.txt"),
+        ("mkdir node_modules; cp -r src node_modules/", "node_modules/src/code.txt"),
+        (
+            "d=.venv/lib/py/site-packages/app.dist-info; mkdir -p $d;"
+            "touch .venv/pyvenv.cfg; cp */code.txt .venv;"
+            """echo '{"url": "file:///app", "dir_info": {}}' > $d/direct_url.json""",
+            ".venv/code.txt",
+        ),
+    ],
+    ids=["build", "named", "installed"],
+)
+def test_what_was_built_from_the_code_is_never_reused(repo, setup, built):
+    scripts = ["echo 1 > src/code.txt", "echo 2 > src/code.txt"]
+    assert in_turn(repo_task(repo, setup=[setup]), scripts, f"cat {built}") == [["1"], ["2"]]
+
+
+def test_what_setup_made_or_rewrote_is_no_part_of_the_change(repo):
+    task = repo_task(repo, setup=["mkdir out; echo 1 > out/made; echo 2 > deps.lock; echo true > test.sh"])
+    first = work(task, "echo 2 > out/made; echo mine > out/mine")
+    assert changed(task, first) == {"out/mine": b"mine\n"}
+    assert set(changed(task, work(task, "echo 3 > deps.lock", first))) == {"deps.lock", "out/mine"}
+
+
+def test_setup_serves_a_task_with_no_repository():
+    task = TaskSpec(id="t", prompt="p", setup=("echo ready > made",))
+    assert check(task, "cat made").stdout == "ready\n"
+    assert work(task, "true").kind == "text"
+
+
+def test_setup_gets_the_installers_settings_but_no_model_key(repo, monkeypatch):
+    monkeypatch.setenv("NPM_TOKEN", "dummy-npm")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-model")
+    task = repo_task(repo, setup=['test "$NPM_TOKEN/$ANTHROPIC_API_KEY" = dummy-npm/'])
+    assert check(task, 'test -z "$NPM_TOKEN"').code == 0
+
+
+def test_a_setup_that_fails_by_itself_pauses_with_its_output(repo):
+    artifact, task = work(repo_task(repo), "touch new"), repo_task(repo, setup=["echo no index; exit 9"])
+    for given in (None, artifact):
+        with pytest.raises(Pause, match="exited with 9:\nno index"):
+            check(task, "true", given)
+
+
+@pytest.mark.parametrize("broken", ["requirements.txt", "src/code.txt"])
+def test_work_that_breaks_setup_is_unusable_but_can_be_mended(repo, broken):
+    task = repo_task(repo, setup=["! grep -h typo *.txt */*.txt"])
+    artifact = work(task, f"echo typo > {broken}; touch kept")
+    with pytest.raises(UnusableWork, match="exited with 1:\ntypo"):
+        check(task, "true", artifact)
+    mended = work(task, f"git checkout -q {broken}", artifact, mending=True)
+    assert check(task, "test -e kept", mended).code == 0
+
+
+def test_an_install_script_cannot_swap_the_tests(repo):
+    task = repo_task(repo, setup=[f"sh install.sh 2> {os.devnull} || true"])
+    with pytest.raises(UnusableWork, match=r"setup rewrites test\.sh"):
+        check(task, "sh test.sh", work(task, "echo 'echo true > test.sh' > install.sh"))
