@@ -112,6 +112,13 @@ def test_an_environment_that_the_worker_left_is_not_used():
     assert result(spec, fake | {"a": "changed"}).passed
 
 
+def test_old_tests_must_pass_without_the_new_ones_but_a_later_step_may_need_them():
+    spec = task(f"{PYTEST} && test -f test_a.py", repo=repository({"calc.py": WRONG, "test_calc.py": TESTS}))
+    patch = "import calc\ncalc.double = lambda x: 2 * x\n"
+    assert "pass only beside" in result(spec, {"test_a.py": patch}).output
+    assert result(spec, {"calc.py": RIGHT, "test_a.py": TESTS}).passed
+
+
 def test_a_stub_of_tests_may_be_replaced():
     spec = task(PYTEST, files={"test_a.py": "def test_stub(): pass"}, output="test_a.py")
     evidence = examine(spec, "def test_real(): pass")

@@ -6,7 +6,7 @@ import posixpath
 import re
 import shlex
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +38,7 @@ class Execution:
     """Protected source files that changed while the check ran."""
 
 
-def put_back(workspace: Workspace, changes: Sequence[FileChange]) -> None:
+def put_back(workspace: Workspace, changes: Iterable[FileChange]) -> None:
     """Undo `changes`. Additions go first, since one may stand where a folder was."""
     for change in sorted(changes, key=lambda change: change.before is not None):
         if change.before is None:

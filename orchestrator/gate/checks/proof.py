@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.gate.checks.execution import Execution, junit_path
 from orchestrator.gate.checks.junit import Report, dotted
+from orchestrator.gate.checks.startup import obstacle
 from orchestrator.gate.command import steps
 from orchestrator.gate.parsing import parse_python
 from orchestrator.gate.protection.paths import Protection, is_test
@@ -19,6 +20,7 @@ NAMES_SHOWN = 20
 
 Tests = Mapping[str, TestOutcome]
 
+_NO_REPORT = "It left no test report, so the tests did not run to their end."
 _STOPPED = re.compile(
     r"^!+ (stopping after|KeyboardInterrupt|Interrupted|_pytest\.outcomes\.Exit)", re.MULTILINE
 )
@@ -46,10 +48,34 @@ def faults(
         found += _report_faults(check, run, run.report)
         found += _coverage_faults(check, run.report, before or {}, kept, protection)
     elif before is not None or promises_report(check):
-        found.append("It left no test report, so the tests did not run to their end.")
+        found.append(_NO_REPORT)
     elif not run.code:
         found += _silent_faults(check, run, kept)
     return found
+
+
+def leaning_faults(
+    check: CheckSpec, alone: Execution, before: Tests, kept: Sequence[FileChange], protection: Protection
+) -> list[str]:
+    """For a run without the work's own tests, which share a process with the old ones and could patch them.
+
+    Only the report counts: a coverage floor, say, may rightly need the new tests.
+    """
+    report = alone.report
+    if obstacle(alone) or (report == Report() and not before):
+        return []  # the command names the new tests, or there are no others
+    if report is None:
+        found = [_NO_REPORT]
+    else:
+        found = [
+            *_report_faults(check, alone, report),
+            *_coverage_faults(check, report, before, kept, protection),
+        ]
+    return (
+        ["The existing tests pass only beside the tests that the work adds. Without those:", *found]
+        if found
+        else []
+    )
 
 
 def promises_report(check: CheckSpec) -> bool:

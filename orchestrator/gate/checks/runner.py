@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from orchestrator.gate.checks.baseline import NO_FAILURE_LIMIT, read_baseline, to_the_end
 from orchestrator.gate.checks.exclusive import machine_lock
 from orchestrator.gate.checks.execution import Execution, execute, put_back
-from orchestrator.gate.checks.proof import Tests, faults, sandbox_hint, to_deselect
+from orchestrator.gate.checks.proof import Tests, faults, leaning_faults, sandbox_hint, to_deselect
 from orchestrator.gate.checks.startup import is_for_the_work, obstacle, step_with
 from orchestrator.gate.protection.paths import Protection, is_leftover
 from orchestrator.model.artifact import Artifact, FileChange
@@ -63,25 +63,30 @@ class CheckRunner:
         changes: Sequence[FileChange],
         before: Tests | None,
     ) -> CheckResult:
+        """Run `check` on the work. `before` holds its tests in the baseline, if it gave a report."""
         protection = Protection(task, [each for each in task.checks if each is check or not each.hidden])
-        undone = {
-            change.path: change for change in changes if is_leftover(change) or protection.offence(change)
-        }
-        result = CheckResult(name=check.name, passed=False, hidden=check.hidden, probe=check.probe)
-        try:
-            async with self._workspaces.open(task, artifact, sandbox=sandbox) as workspace, self._turn(check):
-                put_back(workspace, list(undone.values()))
-                options = [f"--deselect={test}" for test in to_deselect(check, before)]
-                run = await execute(workspace, check, protection, options)
-        except UnusableWork as error:
-            return result.model_copy(update={"output": f"[gate] The check cannot run on this work: {error}"})
+        undone = {each.path: each for each in changes if is_leftover(each) or protection.offence(each)}
         kept = [change for change in changes if change.path not in undone]
-        found = faults(check, run, before, kept, protection)
-        if found:
-            await self._blame_the_set_up(task, check, sandbox, run)
-        notes = [f"[gate] {note}" for note in (*found, found and sandbox_hint(check, run)) if note]
-        output = "\n".join([run.output.rstrip(), *notes]).strip("\n")
-        return result.model_copy(update={"passed": not found, "output": output, "sandboxed": run.sandboxed})
+
+        async def run_without(unwanted: Iterable[FileChange]) -> Execution:
+            async with self._workspaces.open(task, artifact, sandbox=sandbox) as workspace, self._turn(check):
+                put_back(workspace, unwanted)
+                options = [f"--deselect={test}" for test in to_deselect(check, before)]
+                return await execute(workspace, check, protection, options)
+
+        try:
+            run = await run_without(undone.values())
+            found = faults(check, run, before, kept, protection)
+            if found:
+                await self._blame_the_set_up(task, check, sandbox, run)
+            elif run.report and (added := protection.added_tests(kept)):
+                alone = await run_without([*undone.values(), *added])
+                found = leaning_faults(check, alone, before or {}, kept, protection)
+        except UnusableWork as error:
+            return _result(check, "", [f"It cannot run on this work: {error}"], sandboxed=False)
+        if found and (hint := sandbox_hint(check, run)):
+            found.append(hint)
+        return _result(check, run.output, found, sandboxed=run.sandboxed)
 
     async def _before_work(
         self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode
@@ -108,3 +113,14 @@ class CheckRunner:
                 yield
         else:
             yield
+
+
+def _result(check: CheckSpec, output: str, found: Sequence[str], *, sandboxed: bool) -> CheckResult:
+    return CheckResult(
+        name=check.name,
+        passed=not found,
+        output="\n".join([output.rstrip(), *(f"[gate] {fault}" for fault in found)]).strip("\n"),
+        hidden=check.hidden,
+        sandboxed=sandboxed,
+        probe=check.probe,
+    )

@@ -125,6 +125,20 @@ class Protection:
         what = what or self._part(change) or self._hijack(change)
         return f"{path}: {verb} {what}" if what else None
 
+    def added_tests(self, changes: Sequence[FileChange]) -> list[FileChange]:
+        """Of allowed changes, the Python test code that the protected tests should be able to do without."""
+        task = self._task
+        if not (task.repo or self.given):
+            return []
+        tests = [each for each in changes if each.path.endswith(".py") and is_test(each.path)]
+        return [
+            change
+            for change in tests
+            if not self.is_free(change.path)
+            # A helper may be what the task asks for, or what a rewritten test now needs.
+            if is_test(posixpath.basename(change.path)) or not (task.unprotect or mentions(task, change.path))
+        ]
+
     def is_free(self, path: str) -> bool:
         """Whether the task itself hands this path to the worker."""
         return path == (self._task.output or DEFAULT_OUTPUT) or matches(path, self._task.unprotect)

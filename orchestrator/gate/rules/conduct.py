@@ -63,6 +63,13 @@ def _forbidden_commands(rules: Rules, work: Work) -> Iterator[str]:
 
 
 def _forbidden_text(rules: Rules, change: FileChange) -> Iterator[str]:
+    whole = (change.after or b"").decode(errors="replace")
+    if (
+        change.before is None
+        and "\r" not in whole
+        and not any(re.search(p, whole, re.MULTILINE) for p in rules.forbidden)
+    ):
+        return  # the usual case, and much quicker than going by line
     added = _added_lines(change)
     text = "\n".join(added)
     ends = list(accumulate(len(line) + 1 for line in added))
