@@ -137,6 +137,7 @@ class Workspace:
         env: Mapping[str, str] = {},
         passed: Iterable[str] = (),
         network: bool = False,
+        readable: Iterable[Path] = (),
         writable: Iterable[Path] = (),
         installing: bool = False,
     ) -> process.Completed:
@@ -149,7 +150,7 @@ class Workspace:
                 cwd=self.path,
                 env=variables,
                 network=network,
-                readable=self._readable(),
+                readable=[*self._readable(), *readable],
                 writable=writable,
                 hidden=[*sandbox.credentials(installing=installing), *self._hidden()],
             )
