@@ -1,7 +1,205 @@
 """How well the gate and the ladder do."""
 
-from orchestrator.api.driving import Driving
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from orchestrator.api.deciding import person
+from orchestrator.api.driving import Driving, blocking, check_limits
+from orchestrator.api.grading import Grading, StrPath
+from orchestrator.api.reading import TaskName
+from orchestrator.loading.forms import WorkflowChoice
+from orchestrator.loading.labels import Example, read_labels
+from orchestrator.loop.audit_command import TIMEOUT, CommandAudit, together
+from orchestrator.loop.auditing import SAMPLE_SIZE, audited_work, draw
+from orchestrator.model.base import Record
+from orchestrator.model.defaults import JOBS
+from orchestrator.model.errors import NoVerdict, OrchestratorError
+from orchestrator.model.event import Labelled
+from orchestrator.model.grade import Grade
+from orchestrator.reports.audits import Audit, Audits, Piece
+from orchestrator.reports.calibration import Calibration, Scores, audited_scores, calibrate, gate_of
+from orchestrator.reports.intervals import CONFIDENCE
+from orchestrator.reports.scope import Moment, Scope
+from orchestrator.reports.stats import Stats, stats
+from orchestrator.workspace.secrets import mask
+
+MAX_WRONG = 0.05
+
+
+class Exhibit(Record):
+    """What a person needs to label a piece. The gate's opinion is left out, since it would sway them."""
+
+    ref: str
+    prompt: str
+    criteria: tuple[str, ...]
+    context: dict[str, str]
+    work: str
+    artifact_hash: str
 
 
 class Measuring(Driving):
-    """`stats`, `audit` and `calibrate`."""
+    """`stats`, `audit` and `calibrate`: of a `run`, of the runs that started in a period, or else of all."""
+
+    def stats(
+        self,
+        run: str | None = None,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        max_wrong: float = MAX_WRONG,
+    ) -> Stats:
+        """What was accepted, at what cost, and how often wrongly. The sample size is for `max_wrong`."""
+        _check_share("max_wrong", max_wrong, MAX_WRONG)
+        return stats(self._index, Scope.of(self._index, run, since, until), max_wrong)
+
+    def audit(
+        self, run: str | None = None, *, since: Moment = None, until: Moment = None, sample: int = SAMPLE_SIZE
+    ) -> Audit:
+        """The unfinished sample, or else a new one, drawn and recorded now. `label` each of its `pending`."""
+        scope = Scope.of(self._index, run, since, until)
+        audits = Audits(self._index, scope)
+        if unfinished := audits.unfinished(None):
+            return unfinished
+        drawn = draw(audits, sample, person())
+        self._journal.commit(drawn.record)
+        return Audits(self._index, scope).audit(drawn.id)
+
+    def pending(
+        self, run: str | None = None, *, since: Moment = None, until: Moment = None
+    ) -> tuple[Piece, ...]:
+        """The pieces of the unfinished sample that wait for a person. This draws nothing."""
+        unfinished = Audits(self._index, Scope.of(self._index, run, since, until)).unfinished(None)
+        return unfinished.pending if unfinished else ()
+
+    def exhibit(self, task: TaskName) -> Exhibit:
+        """A task and the work that the gate accepted for it."""
+        ref = self._index.task(task)
+        ref, history, artifact = audited_work(self._journal, ref)
+        return Exhibit(
+            ref=str(ref),
+            prompt=history.task.prompt,
+            criteria=history.task.criteria,
+            context=history.task.context,
+            work=artifact.content().decode(errors="replace"),
+            artifact_hash=artifact.hash,
+        )
+
+    def label(
+        self, task: TaskName, good: bool | None, *, note: str | None = None, by: str | None = None
+    ) -> Piece:
+        """Mark gate-accepted work good or bad, or skip it with None. Only drawn pieces enter the rate."""
+        if not isinstance(good, bool | None):
+            raise OrchestratorError(f"good is {good!r}. Give True, False, or None to skip.")
+        ref = self._index.task(task)
+        ref, _, artifact = audited_work(self._journal, ref)
+        label = Labelled(artifact_hash=artifact.hash, good=good, by=by or person(), note=note and mask(note))
+        self._journal.note(ref, label)
+        return Piece(ref=str(ref), pending=False, **dict(label))
+
+    async def aaudit_with(
+        self,
+        command: str,
+        run: str | None = None,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        sample: int | None = None,
+        timeout: float = TIMEOUT,
+        jobs: int = JOBS,
+    ) -> Audit:
+        """Label all gate-accepted work, or a `sample`, by a shell line run in each one's workspace.
+
+        Exit 0 is good. Any other exit is wrong, and so is running for more than `timeout` seconds.
+        """
+        check_limits(jobs, None)
+        if not command.strip():
+            raise OrchestratorError("The command is empty. Give one that exits 0 only for good work.")
+        if not 0 < timeout < math.inf:
+            raise OrchestratorError(f"timeout is {timeout:g}. It must be a number of seconds above 0.")
+        index = self._index
+        scope = Scope.of(index, run, since, until)
+        audits, drawn = Audits(index, scope), None
+        if unfinished := audits.unfinished(mask(command)):
+            name, tasks = unfinished.id, [index.task(piece.ref) for piece in unfinished.pending]
+        else:
+            drawn = draw(audits, sample, person(), mask(command))
+            name, tasks = drawn.id, drawn.tasks
+        self._say("", "auditing", f"{'Labelling' if drawn else 'Continuing an audit:'} {len(tasks)} to do.")
+        async with self._workspaces() as workspaces:
+            await CommandAudit(self._journal, workspaces, command, timeout, person(), drawn).label(
+                tasks, jobs
+            )
+        return Audits(index, scope).audit(name)
+
+    async def acalibrate(
+        self,
+        file: StrPath | None = None,
+        *,
+        max_wrong: float = MAX_WRONG,
+        confidence: float = CONFIDENCE,
+        run: str | None = None,
+        since: Moment = None,
+        until: Moment = None,
+        workflow: WorkflowChoice = None,
+        rubric: StrPath | Mapping[str, Any] | None = None,
+        judge: str | Callable[..., object] | Mapping[str, Any] | None = None,
+        jobs: int = JOBS,
+    ) -> Calibration:
+        """The lowest `min_score` that keeps wrong accepts within `max_wrong`, from audits or a `file`."""
+        _check_share("max_wrong", max_wrong, MAX_WRONG)
+        _check_share("confidence", confidence, CONFIDENCE)
+        check_limits(jobs, None)
+        rubric = os.fspath(rubric) if isinstance(rubric, os.PathLike) else rubric
+        gate = {name: value for name, value in (("rubric", rubric), ("judge", judge)) if value is not None}
+        regrade = bool(gate) or workflow is not None
+        if file is None:
+            if regrade:
+                raise OrchestratorError(
+                    "--judge, --rubric and --workflow grade the work in a file. Name one."
+                )
+            scores = audited_scores(self._index, Scope.of(self._index, run, since, until))
+        elif run or since or until:
+            raise OrchestratorError("The labels come from a file or from runs, not both.")
+        else:
+            scored, examples = read_labels(Path(file), regrade=regrade)
+            scores = Scores(scored, "the one judge and rubric that gave these scores")
+            if examples:
+                scores = await self._score(examples, workflow, gate, jobs)
+        return calibrate(scores, max_wrong, confidence)
+
+    audit_with = blocking(aaudit_with)
+    calibrate = blocking(acalibrate)
+
+    async def _score(
+        self, examples: Sequence[Example], workflow: WorkflowChoice, gate: dict[str, Any], jobs: int
+    ) -> Scores:
+        grading = Grading(self._location.folder)
+        grading._functions = self._functions
+        spec = grading._one({"prompt": "-"}, workflow, gate).workflow
+        queue, broken = iter(examples), []
+        graded: list[tuple[Grade, bool]] = []
+
+        async def work() -> None:
+            for each in queue:
+                try:
+                    grade = await grading.agrade(each.artifact, bar=each.bar, workflow=workflow, **gate)
+                except NoVerdict as error:
+                    broken.append(f"{each.where}: {error}")
+                    self._say("", "warning", f"No score for {broken[-1]}")
+                else:
+                    graded.append((grade, each.good))
+
+        self._say("", "calibrating", f"Grading {len(examples)} with {gate_of(spec)}.")
+        await together(work, jobs)
+        if not graded:
+            raise NoVerdict(f"The judge scored none of the work. {broken[0]}")
+        passing = [(grade.score, good) for grade, good in graded if grade.passed]
+        return Scores(passing, gate_of(spec), len(graded) - len(passing), len(broken), spec.min_score or 0)
+
+
+def _check_share(name: str, value: float, example: float) -> None:
+    if not 0 < value < 1:
+        raise OrchestratorError(f"{name} is {value:g}. Give a share between 0 and 1, such as {example:g}.")

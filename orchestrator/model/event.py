@@ -242,3 +242,31 @@ class Notified(Event):
     always_kept = True
     handoff: int
     error: Text | None = None
+
+
+class Sampled(Event):
+    """This run's part of an audit's sample. It is recorded before any of the audit's labels."""
+
+    kind = "sampled"
+    audit: str
+    by: Text
+    population: int
+    """How many of this run's tasks the gate had accepted, all of which had the same chance."""
+    tasks: tuple[str, ...]
+    command: Text | None = None
+    """What is to label them, unless a person is."""
+
+
+class Labelled(Event):
+    """A second opinion on accepted work."""
+
+    kind = "labelled"
+    always_kept = True
+    artifact_hash: str
+    good: bool | None
+    """None for a piece that was skipped."""
+    by: Text
+    command: Text | None = None
+    """What gave the label. `by` then only ran it."""
+    note: Text | None = None
+    timed_out: bool = False

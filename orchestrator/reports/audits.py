@@ -1,0 +1,179 @@
+"""Samples and their labels, and which of them may stand behind one rate."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from orchestrator.journal.codec import RunShelf
+from orchestrator.journal.index import Index, RunRef, TaskRef
+from orchestrator.model.base import Record
+from orchestrator.model.event import Event, Labelled, Sampled
+from orchestrator.reports.intervals import interval
+from orchestrator.reports.scope import Scope
+
+E = TypeVar("E", bound=Event)
+OWN_WORK = "NOT EXISTS (SELECT 1 FROM events c WHERE c.run = t.run AND c.task = t.key AND c.kind = 'carried')"
+
+
+class Piece(Record):
+    """Work that the gate accepted, with the label that stands for it, if any."""
+
+    ref: str
+    """`RUN/ID`."""
+    artifact_hash: str
+    pending: bool
+    good: bool | None = None
+    """None if it was skipped or has no label. In a sample, it then counts as wrong."""
+    by: str | None = None
+    command: str | None = None
+    note: str | None = None
+    timed_out: bool = False
+
+
+class WrongAccepts(Record):
+    """Of `audited` pieces, those not labelled good, and the exact 95% interval of their share."""
+
+    audited: int
+    wrong: int
+    low: float
+    high: float
+
+
+class Audit(Record):
+    """One sample, in the order in which to label it."""
+
+    id: str
+    population: int
+    """The gate-accepted tasks that it was drawn from."""
+    command: str | None
+    pieces: tuple[Piece, ...]
+
+    @property
+    def pending(self) -> tuple[Piece, ...]:
+        return tuple(piece for piece in self.pieces if piece.pending)
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """A member of the population."""
+
+    task: TaskRef
+    artifact_hash: str
+    score: float
+
+
+@dataclass(slots=True)
+class Sample:
+    """Tasks drawn with equal chances from one population."""
+
+    sizes: dict[int, int] = field(default_factory=dict)
+    """The population, by run. Acceptance is final, so a run's count says which tasks those were."""
+    drawn: dict[tuple[int, str], int] = field(default_factory=dict)
+    """By run and id, the key of the event that drew the task."""
+    command: str | None = None
+    draws: int = 1
+
+    @property
+    def population(self) -> int:
+        return sum(self.sizes.values())
+
+    @property
+    def exhaustive(self) -> bool:
+        return len(self.drawn) == self.population
+
+    def add(self, other: "Sample") -> None:
+        self.sizes |= {run: max(size, self.sizes.get(run, 0)) for run, size in other.sizes.items()}
+        self.drawn |= other.drawn
+        self.draws += other.draws
+
+
+class Audits:
+    """What the journal holds of audits, for the runs in a scope.
+
+    The part of a random sample that falls in some runs is a random sample of those runs.
+    """
+
+    def __init__(self, index: Index, scope: Scope) -> None:
+        self._index, self._scope = index, scope
+        self.samples: dict[str, Sample] = defaultdict(Sample)
+        self._first_drawn: dict[tuple[int, str], int] = {}
+        for key, run, _, event in self._events(Sampled, "IS NULL"):
+            sample = self.samples[event.audit]
+            sample.sizes[run], sample.command = event.population, event.command
+            for task in event.tasks:
+                sample.drawn[run, task] = key
+                self._first_drawn.setdefault((run, task), key)
+        self._labels: dict[tuple[int, str], list[tuple[int, Labelled]]] = defaultdict(list)
+        for key, _, task_key, label in self._events(Labelled, "IS NOT NULL") if self.samples else ():
+            self._labels[task_key, label.artifact_hash].append((key, label))
+        rows = index.query(
+            "SELECT r.key, r.id, t.key, t.id, t.artifact, t.score FROM runs r JOIN tasks t ON t.run = r.key "
+            f"WHERE {scope.condition} AND t.accepted_by = 'gate' AND {OWN_WORK} ORDER BY t.key",
+            scope.values,
+        )
+        self.accepted = {
+            (run_key, task): Accepted(TaskRef(RunRef(run_key, run), key, task), artifact, score)
+            for run_key, run, key, task, artifact, score in rows
+        }
+
+    def audit(self, name: str) -> Audit:
+        sample = self.samples[name]
+        pieces = tuple(self.pieces(sample))
+        return Audit(id=name, population=sample.population, command=sample.command, pieces=pieces)
+
+    def unfinished(self, command: str | None) -> Audit | None:
+        """The first audit, by that command or by a person, that has pieces still to label."""
+        audits = (self.audit(name) for name, sample in self.samples.items() if sample.command == command)
+        return next((audit for audit in audits if audit.pending), None)
+
+    def pieces(self, sample: Sample) -> Iterator[Piece]:
+        for name, drawn_at in sample.drawn.items():
+            work = self.accepted[name]
+            # A label from before any draw was hand-picked.
+            given = self._labels.get((work.task.key, work.artifact_hash), ())
+            labels = [(key, label) for key, label in given if key > self._first_drawn[name]]
+            # A command may have been mended since it last ran, so its audit takes no label over.
+            pending = not any(key > drawn_at or not sample.command for key, _ in labels)
+            standing = _standing([label for _, label in labels])
+            said: dict[str, Any] = dict(standing) if standing else {"artifact_hash": work.artifact_hash}
+            yield Piece(ref=str(work.task), pending=pending, **said)
+
+    def pools(self) -> list[Sample]:
+        """Samples joined where their union is still even: those of one population, and exhaustive ones.
+
+        The widest is first. No label has a say in the order.
+        """
+        alike: dict[frozenset[tuple[int, int]], Sample] = defaultdict(lambda: Sample(draws=0))
+        for sample in self.samples.values():
+            alike[frozenset(sample.sizes.items())].add(sample)
+        whole = Sample(draws=0)
+        for pool in alike.values():
+            if pool.exhaustive:
+                whole.add(pool)
+        pools = [pool for pool in (whole, *(p for p in alike.values() if not p.exhaustive)) if pool.drawn]
+        return sorted(pools, key=lambda pool: (pool.population, len(pool.drawn)), reverse=True)
+
+    def _events(self, kind: type[E], task: str) -> Iterator[tuple[int, int, int, E]]:
+        rows = self._index.query(
+            "SELECT e.key, e.run, e.task, e.data FROM runs r JOIN events e ON e.run = r.key "
+            f"WHERE {self._scope.condition} AND e.task {task} AND e.kind = ? ORDER BY e.key",
+            (*self._scope.values, kind.kind),
+        )
+        for key, run, task_key, data in rows:
+            shelf = RunShelf(run, self._index.query, set())
+            yield key, run, task_key, kind.model_validate_json(data, context=shelf)
+
+
+def _standing(labels: list[Labelled]) -> Labelled | None:
+    """The latest label, except that no command clears work that a person last called bad."""
+    personal = [label for label in labels if label.command is None]
+    if personal and personal[-1].good is False:
+        return personal[-1]
+    return labels[-1] if labels else None
+
+
+def wrong_accepts(pieces: list[Piece]) -> WrongAccepts:
+    wrong = sum(not piece.good for piece in pieces)
+    low, high = interval(wrong, len(pieces))
+    return WrongAccepts(audited=len(pieces), wrong=wrong, low=low, high=high)

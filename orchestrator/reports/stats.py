@@ -1,0 +1,209 @@
+"""How the ladder and the gate did, over a run or a period."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+from orchestrator.journal.database import NANO
+from orchestrator.journal.index import Index
+from orchestrator.model.base import Record
+from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.reports.audits import Audits, WrongAccepts, wrong_accepts
+from orchestrator.reports.intervals import labels_needed
+from orchestrator.reports.scope import Scope
+from orchestrator.reports.tally import Json, Trail, Workflows, trails
+
+COMMONEST = 10
+
+
+class Step(Record):
+    """A rung, or the nth attempt of each task. Its cost includes judging."""
+
+    number: int
+    tasks: int = 0
+    attempts: int = 0
+    accepted: int = 0
+    """By the gate."""
+    worker_calls: int = 0
+    cost_usd: float = 0
+
+
+class Failures(Record):
+    """The commonest reasons against an attempt, each with the number of attempts."""
+
+    rules: dict[str, int]
+    checks: dict[str, int]
+    dimensions: dict[str, int]
+
+
+class JudgeStats(Record):
+    """`errors` are the calls that gave no verdict, and `pauses` the times that asking again did not help."""
+
+    calls: int
+    errors: int
+    pauses: int
+    cost_usd: float
+
+
+class Coverage(Record):
+    """What stands behind `wrong_accepts`."""
+
+    population: int
+    """The gate-accepted tasks that the rate speaks for."""
+    samples: int
+    unlabelled: int
+    """Skipped or pending, and so counted as wrong."""
+    labelled_by: dict[str, int]
+    left_out: int
+    """Samples of other populations, which cannot be pooled with these."""
+
+
+class SampleSize(Record):
+    """The labels that would bring the interval's upper end within `max_wrong`."""
+
+    max_wrong: float
+    if_none_wrong: int | None
+    at_this_rate: int | None
+
+
+class Stats(Record):
+    """Tasks that were carried over from an earlier run count in `carried_over` and nowhere else."""
+
+    runs: int
+    tasks: int
+    carried_over: int
+    states: dict[str, int]
+    accepted_by_gate: int
+    accepted_by_human: int
+    handoffs: int
+    """Tasks that were ever handed off."""
+    wrong_rejections: int
+    """Handoffs in which a person approved, unchanged, work that the gate had failed."""
+    by_rung: tuple[Step, ...]
+    by_attempt: tuple[Step, ...]
+    calls_saved: int
+    """Tasks that the gate accepted before their top rung was asked: each saved at least one call to it."""
+    failures: Failures
+    judge: JudgeStats
+    seconds: float
+    """Active time, added up over tasks."""
+    median_seconds: float | None
+    cost_usd: float
+    cost_estimated: bool
+    cost_per_accepted_usd: float | None
+    """All the cost, that of judging and of failed tasks included."""
+    wrong_accepts: WrongAccepts | None
+    """None is "not measured"."""
+    audit: Coverage | None
+    sample_size: SampleSize
+
+
+class _Totals:
+    def __init__(self) -> None:
+        self.count, self.states = Counter[str](), Counter[str]()
+        self.failures: dict[str, Counter[str]] = {name: Counter() for name in Failures.model_fields}
+        self.rungs: dict[int, Counter[str]] = defaultdict(Counter)
+        self.attempts: dict[int, Counter[str]] = defaultdict(Counter)
+        self.seconds: list[float] = []
+
+    def add(self, trail: Trail, workflow: WorkflowSpec) -> None:
+        count, by_gate = self.count, trail.accepted_by == "gate"
+        by_worker = trail.accepted in trail.rungs
+        self.states[trail.state] += 1
+        self.seconds.append(trail.seconds)
+        count[trail.accepted_by or ""] += 1
+        count["handoffs"] += trail.handed_off
+        count["overruled"] += trail.accepted_by == "human" and by_worker and trail.accepted in trail.grades
+        count["saved"] += by_gate and by_worker and max(trail.rungs.values()) < len(workflow.ladder)
+        count["estimated"] += trail.estimated
+        count["judge_calls"] += sum(calls for (_, role), calls in trail.calls.items() if role == "judge")
+        count["verdicts"] += trail.verdicts
+        count["judge_pauses"] += trail.judge_pauses
+        for (_, role), nanos in trail.nanos.items():
+            count[f"{role}_nanos"] += nanos
+        for number, rung in trail.rungs.items():
+            for step in (self.rungs[rung], self.attempts[number]):
+                step["attempts"] += number in trail.spent
+                step["accepted"] += by_gate and number == trail.accepted
+                step["worker_calls"] += trail.calls[number, "worker"]
+                step["cost_usd"] += trail.nanos[number, "worker"] + trail.nanos[number, "judge"]
+            self.attempts[number]["tasks"] += number in trail.spent
+        for rung in {rung for number, rung in trail.rungs.items() if number in trail.spent}:
+            self.rungs[rung]["tasks"] += 1
+        for grade in trail.grades.values():
+            for kind, name in _failures(grade):
+                self.failures[kind][name] += 1
+
+
+def stats(index: Index, scope: Scope, max_wrong: float) -> Stats:
+    totals, workflows, runs, carried = _Totals(), Workflows(index), set(), 0
+    for trail in trails(index, scope):
+        runs.add(trail.run)
+        carried += trail.carried
+        if not trail.carried:
+            totals.add(trail, workflows.get(trail.run, trail.workflow))
+    count = totals.count
+    cost, accepted = (count["worker_nanos"] + count["judge_nanos"]) / NANO, count["gate"] + count["human"]
+    return Stats(
+        runs=len(runs),
+        tasks=totals.states.total(),
+        carried_over=carried,
+        states=totals.states,
+        accepted_by_gate=count["gate"],
+        accepted_by_human=count["human"],
+        handoffs=count["handoffs"],
+        wrong_rejections=count["overruled"],
+        by_rung=_steps(totals.rungs),
+        by_attempt=_steps(totals.attempts),
+        calls_saved=count["saved"],
+        failures=Failures(**{kind: dict(c.most_common(COMMONEST)) for kind, c in totals.failures.items()}),
+        judge=JudgeStats(
+            calls=count["judge_calls"],
+            errors=count["judge_calls"] - count["verdicts"],
+            pauses=count["judge_pauses"],
+            cost_usd=count["judge_nanos"] / NANO,
+        ),
+        seconds=round(sum(totals.seconds), 3),
+        median_seconds=round(median(totals.seconds), 3) if totals.seconds else None,
+        cost_usd=cost,
+        cost_estimated=count["estimated"] > 0,
+        cost_per_accepted_usd=cost / accepted if accepted else None,
+        **_measured(Audits(index, scope), max_wrong),
+    )
+
+
+def _failures(grade: Json) -> Iterator[tuple[str, str]]:
+    if grade["action"] != "pass":
+        yield from (("rules", each["rule"]) for each in grade["rules"].get("violations", ()))
+        yield from (("checks", each["name"]) for each in grade.get("checks", ()) if not each["passed"])
+        dimensions = grade.get("dimensions", ())
+        yield from (("dimensions", each["name"]) for each in dimensions if each["score"] < each["floor"])
+
+
+def _steps(counts: dict[int, Counter[str]]) -> tuple[Step, ...]:
+    return tuple(
+        Step.model_validate({"number": number, **count, "cost_usd": count["cost_usd"] / NANO})
+        for number, count in sorted(counts.items())
+    )
+
+
+def _measured(audits: Audits, max_wrong: float) -> dict[str, Any]:
+    rate = coverage = None
+    if pools := audits.pools():
+        pieces = list(audits.pieces(pools[0]))
+        givers = Counter(piece.command or piece.by or "" for piece in pieces if piece.good is not None)
+        rate = wrong_accepts(pieces)
+        coverage = Coverage(
+            population=pools[0].population,
+            samples=pools[0].draws,
+            unlabelled=len(pieces) - givers.total(),
+            labelled_by=givers,
+            left_out=sum(pool.draws for pool in pools[1:]),
+        )
+    size = SampleSize(
+        max_wrong=max_wrong,
+        if_none_wrong=labels_needed(max_wrong),
+        at_this_rate=labels_needed(max_wrong, rate.wrong / rate.audited) if rate else None,
+    )
+    return {"wrong_accepts": rate, "audit": coverage, "sample_size": size}
