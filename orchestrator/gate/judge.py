@@ -99,7 +99,7 @@ def _images(
         raise Pause(
             "setup",
             f"The judge cannot see images, and the verdict depends on {[*work.values(), *wanted][0].label}. "
-            "Use an `anthropic:` or `openai:` judge, or give a description in place of the image.",
+            "Use one that can (`anthropic:`, `openai:`, `claude-code:`), or describe the image in text.",
         )
     if only_binary and not work:
         names = excerpt(", ".join(binary), DETAIL_LIMIT)

@@ -1,11 +1,12 @@
 """Outlines by content, in the user's cache folder, so that they are warm for every workspace and process."""
 
-import json
 import sqlite3
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
+
+from pydantic_core import from_json, to_json
 
 from orchestrator.gate.blast.outline import Outline
 from orchestrator.model.base import digest
@@ -34,7 +35,7 @@ def outlines(sources: Mapping[str, bytes], read: Callable[[str, bytes], Outline]
                 if (outline := known[key]) is not None:
                     found[path] = outline
             with suppress(sqlite3.Error), database:
-                rows = [(key, json.dumps(outline)) for key, outline in fresh.items()]
+                rows = [(key, to_json(outline)) for key, outline in fresh.items()]
                 database.executemany("INSERT OR REPLACE INTO outlines VALUES (?, ?)", rows)
     return found
 
@@ -49,7 +50,7 @@ def _read(read: Callable[[str, bytes], Outline], path: str, source: bytes) -> Ou
 def _get(database: sqlite3.Connection, keys: list[str]) -> dict[str, Outline | None]:
     try:
         rows = database.execute(f"SELECT * FROM outlines WHERE key IN ({','.join('?' * len(keys))})", keys)
-        return {key: Outline(*fields) if (fields := json.loads(text)) else None for key, text in rows}
+        return {key: Outline(*fields) if (fields := from_json(text)) else None for key, text in rows}
     except (sqlite3.Error, ValueError, TypeError):
         return {}
 
@@ -73,7 +74,7 @@ def _open() -> sqlite3.Connection:
 def _connect(path: Path | str) -> sqlite3.Connection:
     database = sqlite3.connect(path, timeout=BUSY_SECONDS)
     try:
-        database.execute("CREATE TABLE IF NOT EXISTS outlines (key TEXT PRIMARY KEY, outline TEXT)")
+        database.execute("CREATE TABLE IF NOT EXISTS outlines (key TEXT PRIMARY KEY, outline BLOB)")
     except sqlite3.Error:
         database.close()
         raise

@@ -13,58 +13,55 @@ class Graph:
     def __init__(self, outlines: Mapping[str, Outline], resolve: Resolve) -> None:
         self._outlines, self._resolve = outlines, resolve
         self._offered = cache(self._offers)
-        self._users: dict[Symbol, set[str]] = defaultdict(set)
+        self._users: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        """By file and then by name, the files that use it, at first hand or through a re-export."""
         for path, outline in outlines.items():
             for reference in outline.uses:
                 if symbol := resolve(path, reference):
-                    self._users[symbol].add(path)
-        self._forwarders: dict[Symbol, list[Symbol]] = defaultdict(list)
-        self._names: dict[str, list[str]] = defaultdict(list)
-        pending, seen = list(self._users), set(self._users)
-        while pending:
-            symbol = pending.pop()
-            self._names[symbol[0]].append(symbol[1])
-            for source in self._sources(*symbol):
-                self._forwarders[source].append(symbol)
-                if source not in seen:
-                    seen.add(source)
-                    pending.append(source)
+                    self._users[symbol[0]].setdefault(symbol[1], []).append(path)
+        passed_on = [
+            ((path, name), list(users))
+            for path, names in self._users.items()
+            if path in outlines
+            for name, users in names.items()
+            if name not in outlines[path].defines or name in outlines[path].forwards
+        ]
+        for symbol, users in passed_on:
+            for path, name in self._origins(symbol):
+                self._users[path].setdefault(name, []).extend(users)
 
     def dependants(self, changed: Mapping[str, set[str]]) -> tuple[set[str], set[str]]:
         """The files that use a changed name; and those, with all that depend on them in turn."""
-        seen: set[Symbol] = set()
-        direct: set[str] = set()
-        for path, names in changed.items():
-            hit = [(path, name) for name in self._names[path] if self._is_hit(path, name, names)]
-            direct |= self._users_of(hit, set()) - {path}
+        direct = {
+            user
+            for path, names in changed.items()
+            for name, users in self._users[path].items()
+            if MODULE in names or name in names or self._may_be_anything(path, name)
+            for user in users
+            if user != path
+        }
         everyone, pending = set(direct), list(direct)
         while pending:
-            path = pending.pop()
-            # A file that passes on a changed name does not taint the other names that it passes on.
-            own = [(path, name) for name in self._names[path] if self._is_own(path, name)]
-            reached = self._users_of(own, seen) - everyone
+            path, reached = pending.pop(), set[str]()
+            for name, users in self._users[path].items():
+                # A file that passes on a changed name does not taint the other names that it passes on.
+                if name in self._outlines[path].defines or self._may_be_anything(path, name):
+                    reached.update(users)
+            pending.extend(reached - everyone)
             everyone |= reached
-            pending.extend(reached)
         return direct, direct | (everyone - changed.keys())
-
-    def _is_hit(self, path: str, name: str, changed: set[str]) -> bool:
-        return MODULE in changed or name in changed or self._may_be_anything(path, name)
-
-    def _is_own(self, path: str, name: str) -> bool:
-        return name in self._outlines[path].defines or self._may_be_anything(path, name)
 
     def _may_be_anything(self, path: str, name: str) -> bool:
         dynamic = path in self._outlines and self._outlines[path].dynamic
         return name == WHOLE or (dynamic and name != MODULE and name not in self._offered(path))
 
-    def _users_of(self, pending: list[Symbol], seen: set[Symbol]) -> set[str]:
-        users: set[str] = set()
+    def _origins(self, symbol: Symbol) -> set[Symbol]:
+        """Each link of the chain of re-exports behind `symbol`."""
+        pending, seen = [symbol], {symbol}
         while pending:
-            if (symbol := pending.pop()) not in seen:
-                seen.add(symbol)
-                users.update(self._users.get(symbol, ()))
-                pending.extend(self._forwarders.get(symbol, ()))
-        return users
+            pending.extend(fresh := set(self._sources(*pending.pop())) - seen)
+            seen |= fresh
+        return seen - {symbol}
 
     def _sources(self, path: str, name: str) -> Iterator[Symbol]:
         """The symbols of other files that this one stands for."""

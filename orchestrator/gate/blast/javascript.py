@@ -65,6 +65,8 @@ def outline(path: str, source: bytes) -> Outline:
         for node in nodes
         if spaces and node.type in _NAMES and (name := _text(node)) in spaces and (member := _reached(node))
     )
+    # A use of a name says that the file is imported, too.
+    uses -= {file + NAME_MARK for _, file, there in links if there not in (MODULE, WHOLE)}
     forwards = {here: file + NAME_MARK + there for here, file, there in links if here not in ("", WHOLE)}
     defines = set()
     for name, value in (export for node in root.named_children for export in _exports(node)):

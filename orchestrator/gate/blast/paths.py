@@ -13,62 +13,71 @@ NAME_MARK = "\0"
 """Parts the file from the name in a JavaScript reference. No path can hold it."""
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-_SOURCE_FOLDERS = ("src", "lib")
+_SOURCE_FOLDERS = ("/src", "/lib")
 _ROOT_ALIASES = ("@/", "~/")
 _COMPILED_FROM = {".js": (".ts", ".tsx"), ".jsx": (".tsx",), ".mjs": (".mts",), ".cjs": (".cts",)}
 
-_Place = tuple[str, ...]
-
 
 class PythonPaths:
-    """Resolves dotted references. The import roots are worked out from the layout, since nothing is run."""
+    """Resolves dotted references. The import roots are worked out from the layout, since nothing is run.
+
+    A place is a path from the top, such as `/src/app/core` for a module or a folder. The top itself is empty.
+    """
 
     def __init__(self, paths: Collection[str]) -> None:
-        self._files: dict[_Place, str] = {}
-        self._packages: set[_Place] = set()
-        roots: set[_Place] = {()}
+        self._files: dict[str, str] = {}
+        self._packages: set[str] = set()
+        roots = {""}
         for path in paths:
-            *folder, name = path.split("/")
+            folder, _, name = f"/{path}".rpartition("/")
             if name in _PROJECT_FILES:
-                roots.add(tuple(folder))
+                roots.add(folder)
             if name == "__init__.py":
-                self._files[tuple(folder)] = path
-                self._packages.add(tuple(folder))
+                self._files[folder] = path
+                self._packages.add(folder)
             elif name.endswith(".py"):
-                self._files.setdefault((*folder, name.removesuffix(".py")), path)
-        self._known = {place[:depth] for place in self._files for depth in range(1, len(place) + 1)}
-        roots |= {package[:-1] for package in self._packages} - self._packages
-        roots |= {place for place in self._known - self._packages if place[-1] in _SOURCE_FOLDERS}
-        self._roots: dict[str, list[_Place]] = defaultdict(list)
-        for place in sorted(self._known):
-            if place[:-1] in roots and (len(place) == 1 or place[-1] not in sys.stdlib_module_names):
-                self._roots[place[-1]].append(place[:-1])
-        self._from_folder = cache(self._find)
+                self._files.setdefault(f"{folder}/{name.removesuffix('.py')}", path)
+        folders = {above for folder in set(map(_parent, self._files)) for above in _upwards(folder)}
+        self._known = {"", *self._files, *folders}
+        roots |= set(map(_parent, self._packages)) - self._packages
+        roots |= {place for place in folders - self._packages if place.endswith(_SOURCE_FOLDERS)}
+        self._holders: dict[str, list[str]] = defaultdict(list)
+        for folder, _, name in sorted(place.rpartition("/") for place in self._known):
+            if folder in roots and not (folder and name in sys.stdlib_module_names):
+                self._holders[name].append(folder)
+        self._roots = cache(self._roots_for)
 
     def __call__(self, importer: str, reference: str) -> Symbol | None:
-        return self._from_folder(importer.rpartition("/")[0], reference)
-
-    def _find(self, folder: str, reference: str) -> Symbol | None:
-        here = tuple(folder.split("/")) if folder else ()
         dotted = reference.lstrip(".")
-        parts, level = dotted.split("."), len(reference) - len(dotted)
-        if level:
-            return self._descend(here[: len(here) - level + 1], parts) if level <= len(here) + 1 else None
-        roots = self._roots.get(parts[0], [])
-        if len(roots) > 1:  # Two projects in one repository may each have an `app`: the nearer is meant.
-            roots = sorted(roots, key=lambda root: -len(posixpath.commonprefix([root, here])))
-        if here not in self._packages and (*here, parts[0]) in self._known:
-            roots = [here, *roots]  # A script finds its neighbours.
-        return next(filter(None, (self._descend(root, parts) for root in roots)), None)
+        for root in self._roots(importer, reference.partition(".")[0] or len(reference) - len(dotted)):
+            place, name = f"{root}/{dotted.replace('.', '/')}", MODULE
+            while place not in self._known:
+                place, _, name = place.rpartition("/")
+            if place in self._files:
+                return self._files[place], name
+        return None
 
-    def _descend(self, place: _Place, parts: list[str]) -> Symbol | None:
-        name = MODULE
-        for part in parts:
-            if (*place, part) not in self._known:
-                name = part
-                break
-            place = (*place, part)
-        return (self._files[place], name) if place in self._files else None
+    def _roots_for(self, importer: str, start: str | int) -> list[str]:
+        """Where to look, for a reference that starts with this name, or with this many dots."""
+        here = _parent(f"/{importer}")
+        if isinstance(start, int):
+            return _upwards(here)[start - 1 : start]
+        roots = self._holders.get(start, [])
+        if len(roots) > 1:  # Two projects in one repository may each have an `app`: the nearer is meant.
+            roots = sorted(roots, key=lambda root: -len({*_upwards(root)} & {*_upwards(here)}))
+        if here not in self._packages and f"{here}/{start}" in self._known:
+            return [here, *roots]  # A script finds its neighbours.
+        return roots
+
+
+def _parent(place: str) -> str:
+    return place.rpartition("/")[0]
+
+
+def _upwards(place: str) -> list[str]:
+    """`place` and each folder above it, the top last."""
+    parts = place.split("/")
+    return ["/".join(parts[:depth]) for depth in range(len(parts), 0, -1)]
 
 
 def script_paths(paths: Collection[str]) -> Resolve:
@@ -76,26 +85,24 @@ def script_paths(paths: Collection[str]) -> Resolve:
     known = frozenset(paths)
 
     @cache
-    def find(folder: str, source: str) -> str | None:
-        candidates = (
-            path for base in _bases(folder, source) for path in _spellings(posixpath.normpath(base))
-        )
-        return next((path for path in candidates if path in known), None)
+    def find(base: str) -> str | None:
+        return next((path for path in _spellings(base) if path in known), None)
 
     def resolve(importer: str, reference: str) -> Symbol | None:
         source, _, name = reference.partition(NAME_MARK)
-        path = find(importer.rpartition("/")[0], source)
-        return (path, name) if path else None
+        for base in _bases(_parent(importer), source):
+            if path := find(posixpath.normpath(base)):
+                return path, name
+        return None
 
     return resolve
 
 
 def _bases(folder: str, source: str) -> Iterator[str]:
     if source.partition("/")[0] in (".", ".."):
-        yield posixpath.join(folder, source)
+        yield f"./{folder}/{source}"
     elif source.startswith(_ROOT_ALIASES):
-        parts, rest = folder.split("/"), source.partition("/")[2]
-        above = ["/".join(parts[:depth]) for depth in range(len(parts), -1, -1)]
+        above, rest = [*_upwards(folder), ""], source.partition("/")[2]
         yield from (posixpath.join(each, "src", rest) for each in above)
         yield from (posixpath.join(each, rest) for each in reversed(above))
 

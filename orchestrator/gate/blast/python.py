@@ -34,6 +34,9 @@ def outline(path: str, source: bytes) -> Outline:
     forwards = {
         name: f"{meaning}.{WHOLE}" for node in top for name, meaning, _ in _bindings(node) if name != WHOLE
     }
+    uses -= {
+        each.removesuffix(f".{WHOLE}") for each in uses if each.endswith(WHOLE)
+    }  # The wider use says it all.
     return Outline(sorted(uses), forwards, stars, sorted(defines), dynamic="__getattr__" in defines)
 
 
@@ -57,7 +60,7 @@ def _dynamic_imports(nodes: Iterable[ast.AST]) -> Iterator[str]:
     for node in nodes:
         match node:
             case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [ast.Constant(str(module)), *_]):
-                if name in _IMPORTERS:
+                if name in _IMPORTERS and module.isprintable():
                     yield f"{module}.{WHOLE}"
 
 

@@ -7,6 +7,7 @@ import pytest
 from support.blast import SETTINGS, radius
 
 from orchestrator.gate.blast.radius import survey
+from orchestrator.gate.protection.paths import is_test
 from orchestrator.model.artifact import FileChange
 
 CORE = '''\
@@ -146,17 +147,22 @@ def test_a_possible_dependant_that_does_not_parse_is_unread():
 def test_removing_any_module_of_a_real_package_reaches_what_grimp_says(package):
     folder = Path(importlib.util.find_spec(package).origin).parent
     names = [path.relative_to(folder.parent).as_posix() for path in folder.rglob("*.py")]
-    graph = grimp.build_graph(package, cache_dir=None)
     paths = {name.removesuffix(".py").removesuffix("/__init__").replace("/", "."): name for name in names}
-    compared = 0
+    graph = grimp.build_graph(package, cache_dir=None)
+    agreed = further = 0
     for module in graph.modules:
         change = FileChange(paths[module], (folder.parent / paths[module]).read_bytes(), None)
         found = survey(folder.parent, names, [change], SETTINGS, Event())
-        importers = {paths[each] for each in graph.find_modules_that_directly_import(module) - {module}}
-        downstream = {paths[each] for each in graph.find_downstream_modules(module)}
         importers, downstream = (
-            {path for path in each if path != "jinja2/tests.py"} for each in (importers, downstream)
+            {paths[each] for each in modules if each != module and not is_test(paths[each])}
+            for modules in (
+                graph.find_modules_that_directly_import(module),
+                graph.find_downstream_modules(module),
+            )
         )
-        assert importers <= set(found.direct) <= set(found.transitive) <= downstream, module
-        compared += len(importers)
-    assert compared > 80
+        assert importers <= set(found.direct), module
+        assert set(found.transitive) == downstream, module
+        agreed += len(importers)
+        further += len(found.direct) - len(importers)
+    # grimp does not follow re-exports, so a few of its indirect importers are direct here.
+    assert agreed > 80 and further < agreed / 10
