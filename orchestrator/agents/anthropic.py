@@ -76,9 +76,9 @@ class AnthropicAgent(ServerAgent):
         prompt = request.content
         output: Json = {"effort": self.spec.effort} if self.spec.effort else {}
         body = prompt.body
-        if prompt.schema is not None and FORMAT in self.refused:
-            body += schema_in_words(prompt.schema)
-        elif prompt.schema is not None:
+        if prompt.schema is not None and (FORMAT in self.refused or self.self_hosted):
+            body += schema_in_words(prompt.schema)  # llama.cpp takes the format here, and ignores it
+        if prompt.schema is not None and FORMAT not in self.refused:
             output["format"] = {
                 "type": "json_schema",
                 "schema": anthropic.transform_schema({**prompt.schema}),

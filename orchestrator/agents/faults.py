@@ -11,6 +11,7 @@ from orchestrator.model.agent import Reply
 SPENT = re.compile(r"spend.limit|insufficient.quota|credit balance|usage limit|hit your .{0,20}limit", re.I)
 TOO_LONG = re.compile(r"(prompt|input) is too long|context.(length|size|window|limit)", re.I)
 BAD_MODEL = re.compile(r"(invalid|unknown|unsupported) model|model.{0,60}(invalid|not.found|not exist)", re.I)
+NO_IMAGES = re.compile(r"image.{0,20} not supported|not support (image|vision)", re.I)
 RETENTION = re.compile(r"retention", re.I)
 PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
 
@@ -34,6 +35,8 @@ def from_status(use: str, status: int | None, said: str, login: str, headers: Ma
     if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or (status not in PASSING and TOO_LONG.search(said)):
         fix = "Shorten the task, lower the agent's `max_tokens`, or use a model with a larger context."
         return Reply(stop="too_large", detail=f"{what} {fix}", cost_usd=0)
+    if NO_IMAGES.search(said):  # llama.cpp gives this as a 500
+        return setup_fault(f"{what} Name a model that sees images, then run `resume --reload`.", shared=False)
     passing = status is None or status in PASSING or status >= HTTPStatus.INTERNAL_SERVER_ERROR
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
         return outage(f"{what} Try again later.", transient=True, retry_after=_retry_after(headers))

@@ -232,4 +232,4 @@ def _said(error: Exception) -> str:
     inner = body.get("error", body) if isinstance(body, dict) else body
     message = inner.get("message", inner) if isinstance(inner, dict) else inner
     code = getattr(error, "error_code", None) or getattr(error, "code", None)
-    return f"{message or error} ({code})" if code else str(message or error)
+    return f"{message or error} ({code})" if code and not str(code).isdigit() else str(message or error)

@@ -59,6 +59,11 @@ def test_a_judge_gets_structured_output_and_labelled_pictures(api):
     assert (label["text"], picture["source"]["data"]) == ("the work", "cG5n")
 
 
+def test_a_local_server_is_also_told_the_schema_in_words(api):
+    call(agent("anthropic:smol"), schema={"type": "object"})
+    assert api.requests[0].is_judge and '{"type": "object"}' in api.requests[0].text
+
+
 def test_turns_are_only_appended_and_empty_signed_thinking_goes_back(api):
     api.script = in_order(Answer("Looking.", thinking="", tools=[("read", {"path": "a"})]))
     model, turns = agent(SONNET), ()

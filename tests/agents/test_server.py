@@ -32,6 +32,7 @@ def use(request):
         ),
         (Answer("This model needs 30-day data retention", status=400), "setup", False, True, "retention"),
         (Answer("Your credit balance is too low", status=400), "setup", False, True, "add credit"),
+        (Answer("image input is not supported", status=500), "setup", False, False, "sees images"),
         (Answer(status=401), "setup", False, True, "_API_KEY"),
         (Answer(status=402), "setup", False, True, "add credit"),
         (Answer(status=403), "setup", False, True, "_API_KEY"),
