@@ -55,7 +55,7 @@ class PythonAgent(LocalAgent):
         try:
             async with asyncio.timeout(request.timeout) as limit:
                 direct = inspect.iscoroutinefunction(function)
-                result = function(request) if direct else (await _in_thread(function, request)).result()
+                result = function(request) if direct else (await in_thread(function, request)).result()
                 if inspect.isawaitable(result):
                     result = await result
         except (Exception, SystemExit) as error:
@@ -83,7 +83,7 @@ class PythonAgent(LocalAgent):
         return reply.model_copy(update={"stop": "fault", "fault": fault})
 
 
-def _in_thread(function: Callable[..., Any], request: Request) -> "asyncio.Future[Future[Any]]":
+def in_thread(function: Callable[..., Any], *arguments: Any) -> "asyncio.Future[Future[Any]]":
     """A daemon thread of its own: a pool would cap the jobs, and would wait at exit for a call that hangs."""
     outcome: Future[Any] = Future()
     finished: Future[Future[Any]] = Future()  # wrapped, since asyncio refuses or rebuilds some exceptions
@@ -91,7 +91,7 @@ def _in_thread(function: Callable[..., Any], request: Request) -> "asyncio.Futur
 
     def work() -> None:
         try:
-            outcome.set_result(function(request))
+            outcome.set_result(function(*arguments))
         except BaseException as error:
             outcome.set_exception(error)
         finished.set_result(outcome)

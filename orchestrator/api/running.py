@@ -2,21 +2,30 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.api.driving import Driving, blocking, check_limits
+from orchestrator.cluster.backlog import Backlog
+from orchestrator.cluster.following import Follower
+from orchestrator.cluster.travel import Customs
 from orchestrator.journal.index import RunRef
 from orchestrator.loading.batch import Batch, load
 from orchestrator.loading.forms import Task, WorkflowChoice
+from orchestrator.loading.kinds import as_workflow
+from orchestrator.loading.workflows import load_workflow
 from orchestrator.loop import runs
 from orchestrator.loop.plan import Plan, plan
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.defaults import BUDGET_USD, JOBS
-from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.event import RunChanged, RunStarted, Source
 from orchestrator.model.status import SETTLED, RunStatus, State
+
+if TYPE_CHECKING:
+    from orchestrator.cluster.dispatch import Dispatcher
 
 TaskInput = Task | Mapping[str, Any] | str | os.PathLike[str]
 Tasks = TaskInput | Iterable[TaskInput]
@@ -24,7 +33,7 @@ Tasks = TaskInput | Iterable[TaskInput]
 
 
 class Running(Driving):
-    """`run`, `resume`, and looking before either."""
+    """`run`, `resume`, looking before either, and `work` for those of other machines."""
 
     async def arun(
         self,
@@ -36,17 +45,21 @@ class Running(Driving):
         only: Sequence[str] = (),
         limit: int | None = None,
         fresh: bool = False,
+        detach: bool = False,
     ) -> RunStatus:
         """Run tasks until each is settled, handed off or paused.
 
         The same input continues its run, and a changed one carries over the accepted tasks that did not
-        change, unless `fresh`. `budget` caps the whole run in dollars.
+        change, unless `fresh`. `budget` caps the whole run in dollars. `detach` only submits to workers.
         """
         check_limits(jobs, budget)
         given = _listed(tasks)
+        dispatcher = await self._dispatcher() if self._temporal or detach else None
         batch, key = await asyncio.to_thread(self._load, given, workflow, only, limit)
-        run = None if fresh else self._index.run_with_input(key)
-        if run is None or self._index.ready(run, limit=1):
+        run = None if fresh else await self._ask(lambda: self._index.run_with_input(key))
+        if dispatcher:  # The keys and programs that matter are the workers'.
+            await asyncio.to_thread(self._check_travel, batch)
+        elif run is None or await self._journal.off_loop(self._index.ready, run, 0, 1):
             await self._require(_agents(batch))
         if run:
             self._say(
@@ -58,7 +71,7 @@ class Running(Driving):
             source = self._source(given, workflow, only, limit)
             started = RunStarted(source=source, budget_usd=budget or BUDGET_USD, fresh=fresh)
             run, budget = await asyncio.to_thread(runs.start_run, self._journal, batch, started, key), None
-        return await self._continue(run, jobs, budget)
+        return await self._continue(run, jobs, budget, dispatcher, detach)
 
     async def aresume(
         self,
@@ -68,6 +81,7 @@ class Running(Driving):
         budget: float | None = None,
         reload: bool | Tasks = False,
         workflow: WorkflowChoice = None,
+        detach: bool = False,
     ) -> RunStatus:
         """Continue that run, or the latest unfinished one.
 
@@ -76,11 +90,16 @@ class Running(Driving):
         check_limits(jobs, budget)
         if workflow is not None and not reload:
             raise OrchestratorError("A run keeps its workflow unless it is reloaded. Add --reload.")
-        index = self._index
-        ref = index.run(run) if run else index.unfinished_run(handoffs=bool(reload)) or index.run()
+        dispatcher = await self._dispatcher() if self._temporal or detach else None
+        index = await self._ask(lambda: self._index)
+        ref = await self._ask(
+            lambda: index.run(run) if run else index.unfinished_run(handoffs=bool(reload)) or index.run()
+        )
         if reload:
             await asyncio.to_thread(self._reload, ref, reload, workflow)
-        return await self._continue(ref, jobs, budget)
+        if dispatcher:
+            await asyncio.to_thread(self._check_stored_travel, ref)
+        return await self._continue(ref, jobs, budget, dispatcher, detach)
 
     async def aplan(
         self,
@@ -95,15 +114,41 @@ class Running(Driving):
         """What `run` would do, and the most that it could cost. Nothing is called or stored."""
         check_limits(JOBS, budget)
         batch, key = await asyncio.to_thread(self._load, _listed(tasks), workflow, only, limit)
-        return plan(self._index, batch, None if fresh else key, budget, await self._problems(_agents(batch)))
+        if self._temporal:
+            await asyncio.to_thread(self._check_travel, batch)
+        problems = [] if self._temporal else await self._problems(_agents(batch))
+        return await self._ask(lambda: plan(self._index, batch, None if fresh else key, budget, problems))
+
+    async def awork(self, *, jobs: int = JOBS) -> None:
+        """Drive the tasks that Temporal dispatches, `jobs` at a time, until cancelled."""
+        check_limits(jobs, None)
+        dispatcher = await self._dispatcher()
+        from orchestrator.cluster.worker import Worker
+
+        self._listen()
+        self._say("", "working", f"Taking tasks of {self._location} from {self._temporal}, {jobs} at a time.")
+        worker = Worker(self._journal, self._location, lambda message: self._say("", "warning", message))
+        await worker.serve(dispatcher, jobs)
 
     run = blocking(arun)
     resume = blocking(aresume)
     plan = blocking(aplan)
+    work = blocking(awork)
 
     def validate(self, tasks: Tasks, *, workflow: WorkflowChoice = None) -> int:
-        """Count the tasks, or raise with every fault in them."""
-        return len(self._load(_listed(tasks), workflow)[0])
+        """Count the tasks, or raise with every fault in them. A path may also be a workflow or a rubric."""
+        given, count, problems = [], 0, list[str]()
+        for source in _listed(tasks):
+            if (choice := as_workflow(source)) is None:
+                given.append(source)
+                continue
+            with _collecting(problems):
+                load_workflow(choice, root=self._location.root)
+        with _collecting(problems):
+            count = len(self._load(given, workflow)[0]) if given else 0
+        if problems:
+            raise InputError(dict.fromkeys(problems))
+        return count
 
     def _load(
         self,
@@ -118,7 +163,9 @@ class Running(Driving):
             self._say("", "warning", warning)
         return batch, runs.input_hash(batch)
 
-    async def _continue(self, run: RunRef, jobs: int, budget: float | None) -> RunStatus:
+    async def _continue(
+        self, run: RunRef, jobs: int, budget: float | None, dispatcher: "Dispatcher | None", detach: bool
+    ) -> RunStatus:
         journal = self._journal
         if budget is not None:
             await journal.off_loop(
@@ -128,11 +175,41 @@ class Running(Driving):
             self._say(
                 run.id, "carried_over", f"Carried over {carried} accepted and unchanged. --fresh starts anew."
             )
-        states, spent = journal.index.states(run), journal.index.funds(run)[1]
+        states, spent = await self._ask(lambda: (journal.index.states(run), journal.index.funds(run)[1]))
         to_do = sum(count for state, count in states.items() if state not in (*SETTLED, State.HANDOFF))
         self._say(run.id, "driving", f"Run {run.id}: {to_do} of {sum(states.values())} to do.", spent, to_do)
-        await self._drive(run, jobs)
+        if dispatcher:
+            await self._submit(run, dispatcher, detach)
+        else:
+            if await journal.off_loop(Backlog(journal).withdraw, run):
+                self._say(
+                    run.id, "warning", "Without --temporal, this machine takes the run from the workers."
+                )
+            await self._drive(run, jobs)
         return await journal.off_loop(journal.index.run_status, run)
+
+    async def _submit(self, run: RunRef, dispatcher: "Dispatcher", detach: bool) -> None:
+        journal = self._journal
+        follower = await journal.off_loop(Follower, journal, run)
+        await journal.off_loop(Backlog(journal).submit, run)
+        if problem := await dispatcher.sweep(run):
+            self._say(run.id, "warning", problem)
+        if not dispatcher.had_workers:
+            self._say(run.id, "warning", "No worker is listening yet. Start one with `orchestrator worker`.")
+        if not detach:
+            await self._follow(run, follower)
+
+    def _check_travel(self, batch: Batch) -> None:
+        customs = Customs(self._location.root, self._functions)
+        customs.check_tasks((each.where, each.task, each.workflow) for each in batch)
+
+    def _check_stored_travel(self, run: RunRef) -> None:
+        """For a run that was begun without Temporal."""
+        if not Backlog(self._journal).holds(run):
+            unsettled = self._index.refs("t.run = ? AND (t.due = 1 OR t.state = 'handoff')", (run.key,))
+            Customs(self._location.root, self._functions).check_tasks(
+                (run.id, each.task, each.workflow) for each in map(self._journal.history, unsettled)
+            )
 
     def _source(
         self, given: Sequence[object], workflow: WorkflowChoice, only: Sequence[str], limit: int | None
@@ -160,9 +237,19 @@ class Running(Driving):
         if workflow is None and source.workflow:
             workflow = root / source.workflow if (root / source.workflow).is_file() else source.workflow
         batch, key = self._load(given, workflow, source.only, source.limit)
+        if self._temporal:
+            self._check_travel(batch)
         edited = self._source(given, workflow, source.only, source.limit)
         for message in runs.reload_run(self._journal, run, batch, key, edited):
             self._say(run.id, "reloaded", message)
+
+
+@contextmanager
+def _collecting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems += error.problems
 
 
 def _listed(tasks: Tasks) -> list[Path | Task | Mapping[str, Any]]:

@@ -11,6 +11,7 @@ from orchestrator.model.status import State
 from orchestrator.reports.task_log import AttemptLog, CallLog, TaskLog
 
 CHECK_OUTPUT_LIMIT = 1500
+FAILED_REPLY_LIMIT = 500
 DIFF_LINES = 30
 DIFFABLE_LINES = 5000
 PROMPT_WIDTH = 200
@@ -58,8 +59,12 @@ def _attempt_lines(attempt: AttemptLog, before: AttemptLog | None) -> Iterator[s
     yield join(styled(f"Attempt {attempt.number}", bold=True), f"  {about}")
     if attempt.grade:
         lines = list(grade_lines(attempt.grade))
+    elif attempt.failure:
+        said = attempt.calls[-1].reply if attempt.calls else None
+        lines = [styled(f"Failed: {attempt.failure}", "red")]
+        lines += _block(excerpt(said, FAILED_REPLY_LIMIT)) if said else ()
     else:
-        lines = [styled(f"Failed: {attempt.failure}", "red") if attempt.failure else "Not graded yet."]
+        lines = ["Not graded yet." if attempt.output is not None else "No work yet."]
     lines += (line for call in attempt.calls for line in _call_lines(call))
     if before and attempt.output is not None:
         lines += _change_lines(before, attempt)
@@ -127,7 +132,8 @@ def _change_lines(before: AttemptLog, after: AttemptLog) -> Iterator[str]:
     elif max(len(old), len(new)) > DIFFABLE_LINES:
         yield f"Changed since attempt {before.number}: from {len(old)} lines to {len(new)}."
     else:
-        yield f"Changed since attempt {before.number}{' (a diff of the two patches)' if after.kind == 'patch' else ''}:"
+        remark = " (a diff of the two patches)" if after.kind == "patch" else ""
+        yield f"Changed since attempt {before.number}{remark}:"
         diff = list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]
         for line in diff[:DIFF_LINES]:
             yield styled(

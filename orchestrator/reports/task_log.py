@@ -108,7 +108,10 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
 
 
 def _attempt(attempt: Attempt) -> AttemptLog:
-    artifact, calls = attempt.artifact, tuple(map(_call, attempt.calls))
+    artifact, calls = (
+        attempt.work or (None if attempt.failure else attempt.artifact),
+        tuple(map(_call, attempt.calls)),
+    )
     prompts = [call.prompt for call in calls if call.role == "worker" and call.prompt]
     return AttemptLog(
         number=attempt.number,
@@ -133,7 +136,7 @@ def _call(call: Call) -> CallLog:
         agent=started.agent,
         model=reply.model if reply else None,
         prompt="\n\n".join(filter(None, (started.system, *started.prompt))),
-        reply=reply.text if reply else None,
+        reply=(reply.text or reply.raw) if reply else None,
         stop=reply.stop if reply else "lost" if call.lost else "in_flight",
         error=reply.fault.message if reply and reply.fault else None,
         tool_calls=(reply.tool_calls or ()) if reply else (),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.python import load_function
+from orchestrator.agents.python import in_thread, load_function
 from orchestrator.gate.rules.work import Work
 from orchestrator.model.errors import OrchestratorError, Pause
 from orchestrator.model.rules import CustomRule
@@ -36,7 +36,7 @@ class CustomRules:
         function = self.find(rule)
         try:
             async with asyncio.timeout(TIME_LIMIT):
-                answer = await asyncio.to_thread(_call, function, work)
+                answer = (await in_thread(_call, function, work)).result()
                 return _places(await answer) if inspect.isawaitable(answer) else answer
         except (Exception, SystemExit) as error:
             cause = mask(f"{type(error).__name__}: {error}")
@@ -46,10 +46,7 @@ class CustomRules:
 
 
 def _call(function: Callable[..., Any], work: Work) -> Any:
-    try:
-        answer = function(work)
-    except StopIteration as error:  # a future cannot carry this one
-        raise RuntimeError("StopIteration") from error
+    answer = function(work)
     return answer if inspect.isawaitable(answer) else _places(answer)
 
 
