@@ -1,7 +1,7 @@
 """What all the tasks of one runner share."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,9 @@ async def open_services(
     """Become an owner of tasks for the length of the block."""
     root = location.root
     async with AsyncExitStack() as stack:
-        owner = stack.enter_context(journal.database.ownership())
+        lease = ExitStack()
+        stack.push_async_callback(journal.off_loop, lease.close)
+        owner = await journal.off_loop(lease.enter_context, journal.database.ownership())
         commits, roster, workspaces = (
             SharedCommits(journal),
             Roster(root, functions),
