@@ -27,7 +27,7 @@ async def notify(notifier: Notifier, log: dict[str, Any], root: Path) -> str | N
         env = {**os.environ, "ORCHESTRATOR_TASK": log["id"], "ORCHESTRATOR_HANDOFF": handoff_id}
         done = await process.run(
             notifier.target,
-            cwd=root / notifier.dir,
+            cwd=root / notifier.dir if (root / notifier.dir).is_dir() else root,
             env=env,
             timeout=TIMEOUT_SECONDS,
             stdin=body,
