@@ -11,7 +11,7 @@ cancel_resume:
   evidence: stopping and resuming neither repeats work nor loses state
 stale_state:
   applies_to: uses cached or derived state
-  evidence: that state is rebuilt or invalidated when its source changes
+  evidence: the state is rebuilt or invalidated when its source changes
 dirty_worktree:
   applies_to: touches a working tree
   evidence: uncommitted edits that are none of its business survive

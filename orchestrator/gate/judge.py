@@ -64,7 +64,7 @@ async def consult(
     # Lines of the work are compared without their margin, which would break up a planted verdict.
     sources = [*texts.values(), *(part for part in parts if part is not task.prompt)]
     judgement = await _ask_until_valid(prompt, form, sources, ask)
-    return judgement.model_copy(update={"unseen": unseen}) if unseen else judgement
+    return replace(judgement, unseen=unseen) if unseen else judgement
 
 
 @lru_cache(maxsize=64)

@@ -4,11 +4,12 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 from orchestrator.gate.reader import InvalidReply, fold, is_copied, quote, verdict_objects
-from orchestrator.model.base import Data, Record, Text
+from orchestrator.model.base import scrub
 from orchestrator.model.grade import Action, DimensionScore, Finding
 from orchestrator.model.rubric import Rubric
 
@@ -17,17 +18,18 @@ VERDICTS = ("pass", "revise", "retry", "fail", "blocked")
 _NUMBER = re.compile(r"-?(?:\d++(?:\.\d++)?|\.\d++)(?:[eE][+-]?\d++)?", re.ASCII)
 
 
-class Judgement(Record):
+@dataclass(frozen=True, slots=True)
+class Judgement:
     """A valid reply, and what it comes to."""
 
-    reply: Data
+    reply: dict[str, Any]
     """In the rubric's own format."""
     score: int | float
     """From 0 to 100."""
     dimensions: tuple[DimensionScore, ...]
     findings: tuple[Finding, ...]
-    summary: Text
-    unseen: tuple[Text, ...] = ()
+    summary: str
+    unseen: tuple[str, ...] = ()
     """Files of the work that the judge knew by name alone."""
 
     @property
@@ -154,7 +156,7 @@ def stated_verdict(verdict: dict[str, Any]) -> dict[str, str]:
 def text_at(holder: dict[str, Any], key: str) -> str:
     if not isinstance(value := holder.get(key), str):
         raise InvalidReply(f"{key} must be text, not {quote(value)}")
-    return value.strip()
+    return str(scrub(value.strip()))
 
 
 def list_at(holder: dict[str, Any], key: str) -> list[Any]:

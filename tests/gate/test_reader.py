@@ -152,6 +152,12 @@ def test_each_scale_ends_where_it_says(rubric, build, inside, outside):
             read(rubric, build(score))
 
 
+def test_half_a_surrogate_pair_cannot_break_the_journal():
+    finding = dict.fromkeys(("dimension", "issue", "location", "fix"), "\ud800")
+    judgement = read("evaluator", evaluator() | {"findings": [finding]})
+    assert decide(FLOWS["evaluator"], Artifact.of_text("work"), Evidence(), judgement).model_dump_json()
+
+
 def test_a_comment_cannot_join_digits():
     assert not passes("governance", '{"score": 9/**/0, "rationale": "", "missing_items": []}')
 
