@@ -10,7 +10,8 @@ from orchestrator.api.deciding import person
 from orchestrator.api.driving import Driving, blocking, check_limits
 from orchestrator.api.grading import Grading, StrPath
 from orchestrator.api.reading import TaskName
-from orchestrator.loading.forms import WorkflowChoice
+from orchestrator.loading.batch import Loaded
+from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.loading.labels import Example, read_labels
 from orchestrator.loop.audit_command import TIMEOUT, CommandAudit, together
 from orchestrator.loop.auditing import SAMPLE_SIZE, audited_work, draw
@@ -40,6 +41,15 @@ class Exhibit(Record):
     artifact_hash: str
 
 
+class _Scoring(Grading):
+    """The gate without its `min_score`, so that a calibration can lower one as well as raise it."""
+
+    def _one(
+        self, source: Path | Task | Mapping[str, Any], workflow: WorkflowChoice, gate: dict[str, Any]
+    ) -> Loaded:
+        return super()._one(source, workflow, gate | {"min_score": 0})
+
+
 class Measuring(Driving):
     """`stats`, `audit` and `calibrate`: of a `run`, of the runs that started in a period, or else of all."""
 
@@ -56,14 +66,14 @@ class Measuring(Driving):
         return stats(self._index, Scope.of(self._index, run, since, until), max_wrong)
 
     def audit(
-        self, run: str | None = None, *, since: Moment = None, until: Moment = None, sample: int = SAMPLE_SIZE
+        self, run: str | None = None, *, since: Moment = None, until: Moment = None, sample: int | None = None
     ) -> Audit:
         """The unfinished sample, or else a new one, drawn and recorded now. `label` each of its `pending`."""
         scope = Scope.of(self._index, run, since, until)
         audits = Audits(self._index, scope)
         if unfinished := audits.unfinished(None):
             return unfinished
-        drawn = draw(audits, sample, person())
+        drawn = draw(audits, SAMPLE_SIZE if sample is None else sample, person())
         self._journal.commit(drawn.record)
         return Audits(self._index, scope).audit(drawn.id)
 
@@ -107,7 +117,7 @@ class Measuring(Driving):
         since: Moment = None,
         until: Moment = None,
         sample: int | None = None,
-        timeout: float = TIMEOUT,
+        timeout: float | None = None,
         jobs: int = JOBS,
     ) -> Audit:
         """Label all gate-accepted work, or a `sample`, by a shell line run in each one's workspace.
@@ -117,6 +127,7 @@ class Measuring(Driving):
         check_limits(jobs, None)
         if not command.strip():
             raise OrchestratorError("The command is empty. Give one that exits 0 only for good work.")
+        timeout = TIMEOUT if timeout is None else timeout
         if not 0 < timeout < math.inf:
             raise OrchestratorError(f"timeout is {timeout:g}. It must be a number of seconds above 0.")
         index = self._index
@@ -127,7 +138,7 @@ class Measuring(Driving):
         else:
             drawn = draw(audits, sample, person(), mask(command))
             name, tasks = drawn.id, drawn.tasks
-        self._say("", "auditing", f"{'Labelling' if drawn else 'Continuing an audit:'} {len(tasks)} to do.")
+        self._say("", "auditing", f"{'A new' if drawn else 'Continuing an'} audit: {len(tasks)} to label.")
         async with self._workspaces() as workspaces:
             await CommandAudit(self._journal, workspaces, command, timeout, person(), drawn).label(
                 tasks, jobs
@@ -176,7 +187,7 @@ class Measuring(Driving):
     async def _score(
         self, examples: Sequence[Example], workflow: WorkflowChoice, gate: dict[str, Any], jobs: int
     ) -> Scores:
-        grading = Grading(self._location.folder)
+        grading = _Scoring(self._location.folder)
         grading._functions = self._functions
         spec = grading._one({"prompt": "-"}, workflow, gate).workflow
         queue, broken = iter(examples), []
@@ -197,7 +208,7 @@ class Measuring(Driving):
         if not graded:
             raise NoVerdict(f"The judge scored none of the work. {broken[0]}")
         passing = [(grade.score, good) for grade, good in graded if grade.passed]
-        return Scores(passing, gate_of(spec), len(graded) - len(passing), len(broken), spec.min_score or 0)
+        return Scores(passing, gate_of(spec), len(graded) - len(passing), len(broken))
 
 
 def _check_share(name: str, value: float, example: float) -> None:

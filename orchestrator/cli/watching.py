@@ -78,23 +78,27 @@ class Board:
 
 
 def watch(
-    store: str | None, work: Callable[[Orchestrator], Coroutine[Any, Any, T]], as_json: bool = False
+    store: str | None,
+    work: Callable[[Orchestrator], Coroutine[Any, Any, T]],
+    as_json: bool = False,
+    interrupted: str = INTERRUPTED,
+    temporal: str | None = None,
 ) -> T:
     """The first Ctrl-C or SIGTERM stops in good order, and the second at once. Both leave a resumable run."""
     received: list[int] = []
     with ExitStack() as stack:
         console = Console(stderr=True) if sys.stderr.isatty() else None
         board = Board(console)
-        orchestrator = stack.enter_context(Orchestrator(store, on_progress=board.hear))
+        orchestrator = stack.enter_context(Orchestrator(store, temporal=temporal, on_progress=board.hear))
         if console:
             stack.enter_context(Live(board, console=console, transient=True, refresh_per_second=8))
         try:
             return asyncio.run(_interruptible(work(orchestrator), received, console))
         except asyncio.CancelledError:
             pass
-    warn(INTERRUPTED)
+    warn(interrupted)
     if as_json:
-        emit_json({"error": INTERRUPTED})
+        emit_json({"error": interrupted})
     raise typer.Exit(KILLED_BY + received[0])
 
 

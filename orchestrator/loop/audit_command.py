@@ -30,6 +30,10 @@ FALSE_STARTS = 8
 HERE = ".audit-here"
 """A link to the user's folder, through which `../` finds that folder's parent."""
 _UPWARDS = re.compile(r"""(?<![^\s"'=<:])(?=\.\./)""")
+NOT_STARTED = (126, 127)
+_UNPARSED_SCRIPT = re.compile(
+    r'  File "(?:\./)?(.+)", line \d+\n(?:    .*\n)*(?:Syntax|Indentation|Tab)Error'
+)
 _TASK = re.compile(r"\$(ORCHESTRATOR_TASK\b|\{ORCHESTRATOR_TASK\})")
 
 
@@ -66,7 +70,8 @@ class CommandAudit:
         await together(work, jobs)
         if self._false_starts:
             outcome = (
-                f"{len(self._false_starts)} of {len(tasks)} have no label from it. Run it again to continue."
+                f"{len(self._false_starts)} of {len(tasks)} have no label from it. Run it again to continue "
+                "or, where the work is at fault, `orchestrator audit TASK --bad`."
                 if self._labelled
                 else "Nothing was recorded."
             )
@@ -92,9 +97,8 @@ class CommandAudit:
                 (workspace.path / HERE).symlink_to(self.here)
             done = await workspace.run(command, timeout=self.timeout, readable=_folders(self.here, named))
             output = done.stdout.replace(f"{workspace.path}/", "")
-        if missing := obstacle(Execution(done.code, output, done.timed_out, False, None, ())):
-            said = next((line for line in output.splitlines() if missing.name in line), missing.name)
-            raise Pause("setup", said.strip())
+        if not done.timed_out and _did_not_start(done.code, output, changed):
+            raise Pause("setup", excerpt(output, NOTE_LIMIT).strip() or f"exit {done.code}")
         good = done.code == 0 and not done.timed_out
         ending = f"Timed out after {self.timeout:g} s." if done.timed_out else f"Exit {done.code}."
         return Labelled(
@@ -115,6 +119,16 @@ async def together(work: Callable[[], Coroutine[Any, Any, None]], jobs: int) -> 
                 group.create_task(work())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+
+
+def _did_not_start(code: int, output: str, changed: Collection[str]) -> bool:
+    unparsed = _UNPARSED_SCRIPT.match(output)
+    return code != 0 and bool(
+        code in NOT_STARTED
+        or output.startswith("bwrap: ")
+        or (unparsed and unparsed[1] not in changed)
+        or obstacle(Execution(code, output, timed_out=False, sandboxed=False, report=None, rewritten=()))
+    )
 
 
 def _paths(command: str, task: str) -> set[Path]:

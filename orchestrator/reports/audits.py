@@ -1,9 +1,11 @@
 """Samples and their labels, and which of them may stand behind one rate."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+from pydantic import computed_field
 
 from orchestrator.journal.codec import RunShelf
 from orchestrator.journal.index import Index, RunRef, TaskRef
@@ -41,7 +43,7 @@ class WrongAccepts(Record):
 
 
 class Audit(Record):
-    """One sample, in the order in which to label it."""
+    """One sample."""
 
     id: str
     population: int
@@ -52,6 +54,11 @@ class Audit(Record):
     @property
     def pending(self) -> tuple[Piece, ...]:
         return tuple(piece for piece in self.pieces if piece.pending)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def wrong_accepts(self) -> WrongAccepts:
+        return wrong_accepts(self.pieces)
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +141,7 @@ class Audits:
             given = self._labels.get((work.task.key, work.artifact_hash), ())
             labels = [(key, label) for key, label in given if key > self._first_drawn[name]]
             # A command may have been mended since it last ran, so its audit takes no label over.
-            pending = not any(key > drawn_at or not sample.command for key, _ in labels)
+            pending = not any(key > drawn_at if sample.command else not each.command for key, each in labels)
             standing = _standing([label for _, label in labels])
             said: dict[str, Any] = dict(standing) if standing else {"artifact_hash": work.artifact_hash}
             yield Piece(ref=str(work.task), pending=pending, **said)
@@ -173,7 +180,7 @@ def _standing(labels: list[Labelled]) -> Labelled | None:
     return labels[-1] if labels else None
 
 
-def wrong_accepts(pieces: list[Piece]) -> WrongAccepts:
+def wrong_accepts(pieces: Sequence[Piece]) -> WrongAccepts:
     wrong = sum(not piece.good for piece in pieces)
     low, high = interval(wrong, len(pieces))
     return WrongAccepts(audited=len(pieces), wrong=wrong, low=low, high=high)

@@ -6,7 +6,8 @@ CONFIDENCE = 0.95
 TAIL = (1 - CONFIDENCE) / 2
 BISECTIONS = 60
 NEGLIGIBLE = 1e-17
-MOST_LABELS = 10**7
+MOST_LABELS = 10**6
+GROWTH = 1.03
 
 
 def upper_bound(wrong: int, total: int, risk: float) -> float:
@@ -28,13 +29,13 @@ def interval(wrong: int, total: int) -> tuple[float, float]:
 
 
 def labels_needed(limit: float, share: float = 0, risk: float = TAIL) -> int | None:
-    """A sample size whose bound is within `limit` if `share` of it is wrong. None if there is none."""
+    """A size near the least whose bound is within `limit` if `share` of it is wrong, if there is one."""
     total = math.ceil(math.log(risk) / math.log1p(-limit))
     while share < limit and total <= MOST_LABELS:
         wrong = math.ceil(share * total)
         if wrong < limit * total and _at_most(wrong, total, limit) <= risk:
             return total
-        total += 1 + total // 1000
+        total = math.ceil(total * GROWTH)
     return None
 
 

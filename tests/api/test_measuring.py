@@ -1,0 +1,167 @@
+import json
+from datetime import date
+from pathlib import Path
+
+import pytest
+from support.cli import PASS, verdict
+from support.measuring import judge, many, run
+
+from orchestrator import NoVerdict, Orchestrator, OrchestratorError
+
+
+@pytest.fixture
+def o():
+    with Orchestrator() as orchestrator:
+        yield orchestrator
+
+
+def label_all(o, audit, good=True):
+    for piece in audit.pending:
+        o.label(piece.ref, good)
+
+
+def counts(stats):
+    return stats.wrong_accepts.audited, stats.wrong_accepts.wrong
+
+
+def test_stats_count_rungs_handoffs_and_all_the_cost(o):
+    run("a", "b", "hard", "never")
+    stats = o.stats()
+    assert [(s.number, s.tasks, s.accepted, s.worker_calls) for s in stats.by_rung] == [
+        (1, 4, 2, 4),
+        (2, 2, 1, 2),
+    ]
+    assert [step.accepted for step in stats.by_attempt] == [2, 1]
+    assert (stats.handoffs, stats.calls_saved, stats.failures.dimensions) == (1, 2, {"correctness": 3})
+    assert (stats.judge.calls, stats.judge.errors, stats.judge.cost_usd) == (6, 0, 0.006)
+    assert stats.cost_per_accepted_usd == pytest.approx(0.246 / 3)
+    assert stats.wrong_accepts is None
+
+
+def test_replies_that_hold_no_verdict_are_judge_errors(o):
+    replies = iter(["Hmm.", PASS])
+    run("a", judge=lambda _: next(replies))
+    run("b", judge=lambda _: "Hmm.")
+    stats = o.stats().judge
+    assert (stats.calls, stats.errors, stats.pauses) == (5, 4, 1)
+
+
+def test_an_unchanged_approval_is_a_wrong_rejection_and_never_the_gates_accept(o):
+    run("a", "never1", "never2")
+    o.submit("never2", text="NONSENSE of my own")
+    o.approve("never1", "never2")
+    stats = o.stats()
+    assert (stats.accepted_by_gate, stats.accepted_by_human, stats.wrong_rejections) == (1, 2, 1)
+    assert o.audit().population == 1
+    with pytest.raises(OrchestratorError, match="approved by a person"):
+        o.label("never1", True)
+
+
+def test_carried_tasks_count_once_and_their_labels_go_to_the_run_that_made_them(o):
+    first = run("a")
+    run("a", "b")
+    assert (o.stats().tasks, o.stats().carried_over, o.audit().population) == (2, 1, 2)
+    assert o.label("a", False).ref == f"{first}/a"
+
+
+def test_a_period_holds_the_runs_that_started_in_it(o):
+    run("a")
+    assert o.stats(since="1h").tasks == o.stats(until=date.today()).tasks == 1
+    assert o.stats(until="2d").tasks == 0
+    with pytest.raises(OrchestratorError, match="Give a date"):
+        o.stats(since="lately")
+
+
+def test_an_empty_store_is_not_measured_and_not_made(o):
+    assert o.stats().wrong_accepts is None and o.calibrate().threshold is None and o.pending() == ()
+    assert not Path(".orchestrator").exists()
+
+
+def test_skipped_and_pending_pieces_are_wrong_and_the_same_sample_continues(o):
+    run(*many(30))
+    audit = o.audit(sample=5)
+    o.label(audit.pieces[0].ref, True, by="reviewer")
+    o.label(audit.pieces[1].ref, None)
+    assert counts(o.stats()) == (5, 4) and o.stats().audit.labelled_by == {"reviewer": 1}
+    run("later")
+    again = o.audit(sample=20)
+    assert again.id == audit.id and again.pending == o.pending() == audit.pieces[2:]
+
+
+def test_hand_picked_labels_never_enter_the_rate(o):
+    run(*many(10))
+    for task in many(10):
+        o.label(task, True)
+    assert o.stats().wrong_accepts is None and o.calibrate().labels == 0
+    assert len(o.audit(sample=3).pending) == 3
+    assert counts(o.stats()) == (3, 3)
+
+
+def test_a_label_does_not_pass_to_new_work_with_the_same_id(o):
+    run("a")
+    label_all(o, o.audit())
+    assert len(o.audit(run("a", fresh=True)).pending) == 1
+
+
+def test_a_second_sample_of_one_population_adds_new_pieces(o):
+    run(*many(10))
+    label_all(o, o.audit(sample=4))
+    label_all(o, o.audit(sample=4))
+    assert counts(o.stats()) == (8, 0) and o.stats().audit.samples == 2
+
+
+def test_samples_of_different_populations_are_not_pooled(o):
+    small, large = run(*many(10, "s")), run(*many(40))
+    label_all(o, o.audit(small, sample=9))
+    label_all(o, o.audit(large, sample=2), good=False)
+    stats = o.stats()
+    assert counts(stats) == (2, 2) and (stats.audit.population, stats.audit.left_out) == (40, 1)
+    assert counts(o.stats(small)) == (9, 0)
+
+
+def test_exhaustive_audits_join_and_survive_pruning(o):
+    first, second = run("a", "b"), run("c")
+    label_all(o, o.audit(first))
+    label_all(o, o.audit(second), good=False)
+    assert counts(o.stats()) == (3, 1)
+    o.prune(first)
+    assert counts(o.stats()) == (1, 1)
+
+
+def test_calibration_uses_the_audit_and_refuses_to_mix_judges(o):
+    first = run(*many(20), min_score=60)
+    label_all(o, o.audit())
+    found = o.calibrate(max_wrong=0.3)
+    assert (found.threshold, found.accepted, found.wrong) == (60, 20, 0)
+    run("other", judge=lambda _: PASS)
+    o.audit()
+    with pytest.raises(OrchestratorError, match="more than one judge"):
+        o.calibrate()
+    assert o.calibrate(run=first, max_wrong=0.3).threshold == 60
+
+
+def examples(*rows):
+    lines = (json.dumps({"artifact": work, "bar": "Be right.", "good": good}) for work, good in rows)
+    Path("labels.jsonl").write_text("\n".join(lines))
+    return "labels.jsonl"
+
+
+def test_a_file_of_work_is_graded_and_min_score_applies_the_threshold_exactly(o):
+    def picky(request):
+        text = request.prompt
+        return "Hmm." if "BAFFLING" in text else verdict(7) if "DUBIOUS" in text else judge(request)
+
+    rows = [("fine", True)] * 20 + [("DUBIOUS", False)] * 10 + [("NONSENSE", False), ("BAFFLING", False)]
+    found = o.calibrate(examples(*rows), max_wrong=0.3, workflow={"judge": picky, "min_score": 99})
+    assert (found.accepted, found.wrong, found.labels, found.unscored) == (20, 0, 32, 1)
+    assert found.grid[0].accepted == 30  # What the rubric's floors fail, no threshold accepts.
+    workflow = {"judge": picky, "min_score": found.threshold}
+    assert [o.grade(work, bar="Be right.", workflow=workflow).passed for work in ("fine", "DUBIOUS")] == [
+        True,
+        False,
+    ]
+
+
+def test_a_judge_that_always_breaks_gives_no_calibration(o):
+    with pytest.raises(NoVerdict, match=r"labels.jsonl:1"):
+        o.calibrate(examples(("fine", True)), judge=lambda _: "Hmm.")

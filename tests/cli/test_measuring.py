@@ -1,0 +1,33 @@
+from pathlib import Path
+
+from support.cli import cli, report
+from support.measuring import many, run
+
+
+def test_a_person_labels_a_sample_across_two_sittings():
+    run(*many(9), "never")
+    assert "Wrong accepts: not measured" in cli("stats").stdout
+    first = cli("audit", "--sample", 4, stdin="what?\ng\nb off by one\nq\n").stdout
+    assert "fine work" in first and "Still to label: 2" in first
+    second = cli("audit", stdin="s\ngood\n").stdout
+    assert "3 of 4:" in second and "off by one" in second
+    rate = report("stats")["wrong_accepts"]
+    assert list(rate) == ["audited", "wrong", "low", "high"] and (rate["audited"], rate["wrong"]) == (4, 2)
+    assert "2 of 4 (50.0%), 95% interval 6.8% to 93.2%" in cli("stats").stdout
+
+
+def test_one_task_is_marked_and_a_command_marks_all():
+    run("a", "b\x1b[2J")
+    assert report("audit", "a", "--good")["good"] is True
+    assert "one of --good and --bad" in cli("audit", "a", code=2).stderr
+    out = cli("audit", "--with", "false").stdout
+    assert "failed on every piece" in out and "\x1b" not in out
+
+
+def test_calibrate_exits_0_with_a_threshold_or_a_reason():
+    Path("labels.csv").write_text("score,good\n" + "90,yes\n" * 40 + "60,no\n" * 40)
+    none = report("calibrate", "labels.csv", "--max-wrong", 0.05)
+    assert none["threshold"] is None and none["reason"]
+    out = cli("calibrate", "labels.csv", "--max-wrong", 0.2).stdout
+    assert "min_score: 65" in out and "one judge and rubric" in out and "new audit" in out
+    assert "between 0 and 1" in cli("calibrate", "labels.csv", "--max-wrong", 5, code=2).stderr
