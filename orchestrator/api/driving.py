@@ -6,19 +6,25 @@ from collections.abc import AsyncIterator, Callable, Collection, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from orchestrator.api.reading import Reading
+from orchestrator.cluster.backlog import Backlog
+from orchestrator.cluster.following import Follower
 from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.journal.log import Log
 from orchestrator.loop.roster import Roster
 from orchestrator.loop.scheduler import Scheduler
 from orchestrator.loop.services import open_services
 from orchestrator.model.agent import AgentSpec
-from orchestrator.model.errors import InputError, OrchestratorError
+from orchestrator.model.errors import InputError, MissingExtra, OrchestratorError, StoreError
 from orchestrator.model.event import Entry
 from orchestrator.model.status import Progress
 from orchestrator.reports.progress import progress
 from orchestrator.workspace.workspaces import Workspaces
+
+if TYPE_CHECKING:
+    from orchestrator.cluster.dispatch import Dispatcher
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,10 +58,15 @@ class Driving(Reading):
         self,
         store: str | os.PathLike[str] | None = None,
         *,
+        temporal: str | None = None,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> None:
-        """`on_progress` is called with each event that this object records, and must not raise or block."""
+        """With `temporal` (HOST:PORT), else `ORCHESTRATOR_TEMPORAL`, runs go to workers; "" keeps them here.
+
+        `on_progress` is called with each event that this object records or follows. It must not raise or block.
+        """
         super().__init__(store)
+        self._temporal = os.environ.get("ORCHESTRATOR_TEMPORAL", "") if temporal is None else temporal
         self._on_progress = on_progress
         self._functions: dict[str, Callable[..., Any]] = {}
 
@@ -73,7 +84,11 @@ class Driving(Reading):
             self._on_progress(Progress(run, None, event, None, message, cost_usd, to_do))
 
     async def _drive(self, run: RunRef, jobs: int, only: Collection[TaskRef] | None = None) -> None:
+        """Drive tasks here, or follow them if their run is the workers'."""
         journal = self._journal
+        if await journal.off_loop(Backlog(journal).holds, run):
+            await self._follow(run, await journal.off_loop(Follower, journal, run, only))
+            return
         self._listen()
         try:
             async with open_services(journal, self._location, self._functions) as services:
@@ -81,6 +96,40 @@ class Driving(Reading):
                 await Scheduler(services, run, jobs, only).drive()
         finally:
             await journal.off_loop(journal.charge_lost_calls, run)
+
+    async def _follow(self, run: RunRef, follower: Follower) -> None:
+        off_loop, backlog = self._journal.off_loop, Backlog(self._journal)
+        try:
+            await follower.follow(self._hear)
+        except asyncio.CancelledError:
+            self._say(run.id, "detached", "The workers carry on. `orchestrator cancel` stops a task.")
+            raise
+        await off_loop(follower.copy_log, Log(self._location.on_disk))
+        if not await off_loop(backlog.holds, run):
+            self._say(run.id, "warning", "Someone has resumed this run without Temporal, and drives it now.")
+        elif broken := await off_loop(backlog.set_aside, run):
+            lines = (f"The workers could not drive {task}: {error}" for task, error in broken)
+            raise StoreError("\n".join([*lines, "Mend that, then run `orchestrator resume`."]))
+
+    async def _dispatcher(self) -> "Dispatcher":
+        if not self._temporal:
+            raise OrchestratorError(
+                "Name the Temporal server: --temporal HOST:PORT, or ORCHESTRATOR_TEMPORAL."
+            )
+        if not self._location.url:
+            raise OrchestratorError(
+                f"Workers cannot reach the store {self._location}, a folder on this machine. "
+                "With Temporal, use --store postgresql://USER@HOST/DATABASE."
+            )
+        try:
+            from orchestrator.cluster.dispatch import Dispatcher
+        except ImportError as error:
+            raise MissingExtra("Temporal", "cluster") from error
+        return await Dispatcher.connect(self._temporal, await self._ask(lambda: self._journal))
+
+    async def _ask(self, question: Callable[[], T]) -> T:
+        """Open or read the store, without holding up the event loop for a remote one."""
+        return await asyncio.to_thread(question) if self._location.url else question()
 
     async def _require(self, agents: Collection[AgentSpec]) -> None:
         """Refuse, before anything is spent, agents that could not be called."""

@@ -10,8 +10,10 @@ from typer import Argument, Option
 
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.cli import options
+from orchestrator.cli.cluster import Detach, Temporal
 from orchestrator.cli.output import counted, dollars, emit_json, say, styled, table, warn
 from orchestrator.cli.views import exit_code, run_lines
+from orchestrator.journal.location import without_password
 from orchestrator.model.defaults import JOBS
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import RunStatus, State
@@ -40,7 +42,9 @@ def demo(store: options.Store = None, as_json: options.Json = False) -> None:
     from orchestrator.cli.watching import watch
 
     (warn if as_json else say)(styled(SCRIPTED, bold=True), "")
-    status = watch(store, lambda o: o.arun(WORKFLOWS / "demo" / "tasks.yaml", fresh=True), as_json)
+    status = watch(
+        store, lambda o: o.arun(WORKFLOWS / "demo" / "tasks.yaml", fresh=True), as_json, temporal=""
+    )
     handed_off = [task.id for task in status.tasks if task.state is State.HANDOFF]
     if len(handed_off) != 1 or exit_code(status) > 1:
         finish(status, as_json)
@@ -54,7 +58,9 @@ def demo(store: options.Store = None, as_json: options.Json = False) -> None:
     say(
         "",
         *summary,
-        AFTER_DEMO.format(command=command, task=handed_off[0] + (f" --store {store}" if store else "")),
+        AFTER_DEMO.format(
+            command=command, task=handed_off[0] + (f" --store {without_password(store)}" if store else "")
+        ),
     )
 
 
@@ -78,6 +84,8 @@ def run(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the plan and the most that it can cost.")
     ] = False,
+    temporal: Temporal = None,
+    detach: Detach = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
@@ -93,9 +101,11 @@ def run(
         "fresh": fresh,
     }
     if dry_run:
-        _show_plan(watch(store, lambda o: o.aplan(tasks, **chosen), as_json), as_json)
+        _show_plan(watch(store, lambda o: o.aplan(tasks, **chosen), as_json, temporal=temporal), as_json)
     else:
-        finish(watch(store, lambda o: o.arun(tasks, jobs=jobs, **chosen), as_json), as_json)
+        chosen |= {"jobs": jobs, "detach": detach}
+        status = watch(store, lambda o: o.arun(tasks, **chosen), as_json, temporal=temporal)
+        (_detached if detach else finish)(status, as_json)
 
 
 @commands.command()
@@ -107,20 +117,21 @@ def resume(
         bool, Option("--reload", help="Adopt edited agents, checks and limits, and grade stored work again.")
     ] = False,
     workflow: options.Workflow = None,
+    temporal: Temporal = None,
+    detach: Detach = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Continue a run, or the latest unfinished one."""
     from orchestrator.cli.watching import watch
 
-    finish(
-        watch(
-            store,
-            lambda o: o.aresume(run, jobs=jobs, budget=budget, reload=reload, workflow=workflow),
-            as_json,
-        ),
-        as_json,
-    )
+    chosen: dict[str, Any] = {"jobs": jobs, "budget": budget, "reload": reload, "workflow": workflow}
+    status = watch(store, lambda o: o.aresume(run, detach=detach, **chosen), as_json, temporal=temporal)
+    (_detached if detach else finish)(status, as_json)
+
+
+def _detached(status: RunStatus, as_json: bool) -> None:
+    emit_json(status) if as_json else say(f"Submitted. To see how it goes: orchestrator status {status.run}")
 
 
 def finish(status: RunStatus, as_json: bool) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVarTuple
@@ -10,12 +11,17 @@ from orchestrator.journal.codec import RunShelf
 from orchestrator.journal.commit import STREAM, Commit
 from orchestrator.journal.database import NANO, Database, T, Transaction
 from orchestrator.journal.index import Index, RunRef, TaskRef
-from orchestrator.journal.log import Log
+from orchestrator.journal.log import Line, Log
+from orchestrator.model.errors import StoreError
 from orchestrator.model.event import CallLost, Entry, Event
 from orchestrator.model.history import History
 
 Arguments = TypeVarTuple("Arguments")
 REMEMBERED_BLOBS = 50_000
+NOBODY = "nobody"
+"""An owner that is never alive."""
+_THREADS = ThreadPoolExecutor(16, "journal")
+"""Apart from the loop's own, which waiting for a server that is away would use up."""
 
 
 class Journal:
@@ -39,6 +45,12 @@ class Journal:
 
     def commit(self, work: Callable[[Commit], T]) -> T:
         """Do `work` in one durable transaction, then log what it recorded."""
+        lines, result = self.write(work)
+        self.log.emit(lines)
+        return result
+
+    def write(self, work: Callable[[Commit], T]) -> tuple[list[Line], T]:
+        """The transaction alone. The lines are for the caller to log."""
 
         def attempt(transaction: Transaction) -> tuple[Commit, T]:
             commit = Commit(self.database, transaction, self._stored)
@@ -48,8 +60,7 @@ class Journal:
         if len(self._stored) > REMEMBERED_BLOBS:
             self._stored.clear()
         self._stored.update(commit.blobs)
-        self.log.emit(commit.lines)
-        return result
+        return commit.lines, result
 
     def note(self, task: TaskRef, event: Event) -> None:
         """Record an event that changes no state."""
@@ -61,13 +72,25 @@ class Journal:
         reservations = self.database.query(sql, (run.key,))
         dead = {owner for owner in {row[3] for row in reservations} if not self.database.alive(owner)}
         lost = [
-            (task, CallLost(call=call, cost_usd=amount / NANO))
+            (task, owner, CallLost(call=call, cost_usd=amount / NANO))
             for key, call, amount, owner in reservations
             if owner in dead
             for task in self.index.refs("t.key = ?", (key,))
         ]
-        for task, event in lost:
-            self.note(task, event)
+
+        def work(commit: Commit) -> None:
+            for task, owner, event in lost:
+                # An owner that was only frozen must not go on from a call that the journal has given up.
+                fence = "UPDATE tasks SET owner = ?, epoch = epoch + 1 WHERE key = ? AND owner = ?"
+                commit.execute(fence, (NOBODY, task.key, owner))
+                still = (
+                    "SELECT 1 FROM charges WHERE run = ? AND task = ? AND call = ? AND status = 'reserved'"
+                )
+                if commit.query(still, (run.key, task.key, event.call)):
+                    commit.note(task, [event])
+
+        if lost:
+            self.commit(work)
 
     def remove_runs(self, runs: Sequence[RunRef]) -> None:
         """Remove whole runs with their logs, and give the space back."""
@@ -79,7 +102,7 @@ class Journal:
     async def off_loop(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Call something that uses the database, without holding up the event loop for a remote one."""
         if self.database.remote:
-            return await asyncio.to_thread(function, *arguments)
+            return await asyncio.get_running_loop().run_in_executor(_THREADS, function, *arguments)
         return function(*arguments)
 
 
@@ -110,10 +133,14 @@ class SharedCommits:
 
     async def _commit(self, batch: list[tuple[Callable[[Commit], Any], asyncio.Future[Any]]]) -> None:
         try:
-            results = await self._journal.off_loop(
-                self._journal.commit, lambda commit: [work(commit) for work, _ in batch]
+            lines, results = await self._journal.off_loop(
+                self._journal.write, lambda commit: [work(commit) for work, _ in batch]
             )
         except Exception as error:
+            if len(batch) > 1 and not isinstance(error, StoreError):  # One task's fault is not the others'.
+                for each in batch:
+                    await self._commit([each])
+                return
             for _, done in batch:
                 if not done.done():
                     done.set_exception(error)
@@ -121,3 +148,4 @@ class SharedCommits:
             for (_, done), result in zip(batch, results, strict=True):
                 if not done.done():
                     done.set_result(result)
+            self._journal.log.emit(lines)

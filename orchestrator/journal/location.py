@@ -1,15 +1,32 @@
 """Finding the store, and opening the database that it names."""
 
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from orchestrator.journal.database import Database
 from orchestrator.journal.sqlite import FILE_NAME, Sqlite
-from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.errors import MissingExtra, OrchestratorError, Pause
+from orchestrator.workspace.secrets import expand
 
 FOLDER_NAME = ".orchestrator"
+SCHEMES = ("postgresql://", "postgres://")
+PASSWORD = re.compile(r"(?<=://)(?P<user>[^:/]*):(?!\d+/[^?@]*\?)(?P<password>.*)@", re.DOTALL)
+"""Up to the last `@`, unless what follows the colon is a port, a database and a query."""
+_PASSWORD_PARAMETER = re.compile(r"(?<=password=)[^&]*")
+
+
+def without_password(url: str) -> str:
+    return _PASSWORD_PARAMETER.sub("***", PASSWORD.sub(r"\g<user>:***@", url, count=1))
+
+
+def expanded(text: str) -> str:
+    try:
+        return expand(text)
+    except Pause as unset:
+        raise OrchestratorError(f"Cannot open the store: {unset.reason.partition('. ')[0]}.") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,15 +37,23 @@ class Location:
     """Holds the embedded database and the logs."""
     in_memory: bool = False
     """Nothing is written to `folder`, which then only fixes the root."""
+    url: str | None = field(default=None, repr=False)
+    """A PostgreSQL database, which then holds the journal."""
 
     @classmethod
     def find(cls, store: str | os.PathLike[str] | None) -> Self:
         """`store`, else `ORCHESTRATOR_STORE`, else a folder at the git root or here."""
         named = os.fspath(store or os.environ.get("ORCHESTRATOR_STORE") or "")
-        if "://" in named:
-            raise OrchestratorError(f"The store cannot be a {named.partition(':')[0]} URL. Name a folder.")
+        named = expanded(named) if named.startswith("${") else named
         here = Path.cwd()
         project = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
+        if named.startswith(SCHEMES):
+            return cls(project / FOLDER_NAME, url=named)
+        if "://" in named or named.startswith(("postgresql:", "postgres:")):
+            raise OrchestratorError(
+                f"The store cannot be that {named.partition(':')[0]}: URL. "
+                "Name a folder, or postgresql://USER@HOST/DATABASE."
+            )
         folder = Path(named).expanduser().resolve() if named else project / FOLDER_NAME
         if folder.exists() and not folder.is_dir():
             raise OrchestratorError(f"The store {folder} is a file. Name a folder.")
@@ -41,7 +66,7 @@ class Location:
 
     @property
     def exists(self) -> bool:
-        return self.in_memory or (self.folder / FILE_NAME).exists()
+        return self.in_memory or self.url is not None or (self.folder / FILE_NAME).exists()
 
     @property
     def on_disk(self) -> Path | None:
@@ -53,7 +78,13 @@ class Location:
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
 
     def __str__(self) -> str:
-        return str(self.folder)
+        return without_password(self.url) if self.url else str(self.folder)
 
     def open(self) -> Database:
-        return Sqlite(self.on_disk)
+        if self.url is None or self.in_memory:
+            return Sqlite(self.on_disk)
+        try:
+            from orchestrator.journal.postgres import Postgres
+        except ImportError as error:
+            raise MissingExtra("A PostgreSQL store", "cluster") from error
+        return Postgres(self.url)

@@ -1,0 +1,171 @@
+"""A process that drives the tasks that Temporal gives it, and sweeps for those that wait."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.worker import Worker as TemporalWorker
+
+from orchestrator.cluster.backlog import Backlog, Waiting
+from orchestrator.cluster.dispatch import ACTIVITY, Dispatcher, TaskWorkflow
+from orchestrator.journal.journal import Journal
+from orchestrator.journal.location import Location
+from orchestrator.loop.owning import SUSPECT_CRASHES, Ending, own
+from orchestrator.loop.services import Services, open_services
+from orchestrator.model.errors import StoreError
+from orchestrator.workspace.secrets import mask
+
+SWEEP_SECONDS = 0.5
+BEAT_SECONDS = 2
+LINGER_SECONDS = 60
+"""How long a run's clients, baselines and set-ups are kept for its next task."""
+
+
+@dataclass(slots=True)
+class Shift:
+    """The services of one run until its next `resume`, which so meets no tripped breaker.
+
+    Runs do not share transactions either: two that locked the same runs in opposite order would deadlock.
+    """
+
+    services: Services
+    stack: AsyncExitStack
+    users: int = 0
+    used: float = field(default_factory=time.monotonic)
+
+
+class Floor:
+    """Lets tasks run together, or one alone, so that a task that kills workers takes no other with it."""
+
+    def __init__(self) -> None:
+        self._door, self._empty, self._inside = asyncio.Lock(), asyncio.Event(), 0
+
+    @asynccontextmanager
+    async def enter(self, *, alone: bool) -> AsyncIterator[None]:
+        async with self._door:
+            if alone:
+                if self._inside:
+                    await self._empty.wait()
+                yield
+                return
+            self._inside += 1
+            self._empty.clear()
+        try:
+            yield
+        finally:
+            self._inside -= 1
+            if not self._inside:
+                self._empty.set()
+
+
+class Worker:
+    """Holds nothing that another worker could not rebuild from the journal."""
+
+    def __init__(self, journal: Journal, location: Location, warn: Callable[[str], None]) -> None:
+        self._journal, self._location, self._warn = journal, location, warn
+        self._backlog, self._floor = Backlog(journal), Floor()
+        self._shifts: dict[tuple[int, int], Shift] = {}
+        self._opening = asyncio.Lock()
+
+    async def serve(self, dispatcher: Dispatcher, jobs: int) -> None:
+        """Until cancelled."""
+        polling = TemporalWorker(
+            dispatcher.client,
+            task_queue=dispatcher.queue,
+            workflows=[TaskWorkflow],
+            activities=[self.drive_task],
+            max_concurrent_activities=jobs,
+            max_cached_workflows=0,  # A cached workflow would wait for its worker, though that had died.
+        )
+        try:
+            async with polling:
+                while True:
+                    await self._sweep(dispatcher)
+                    await self._close_shifts(LINGER_SECONDS)
+                    await asyncio.sleep(SWEEP_SECONDS)
+        finally:
+            await self._close_shifts(0)
+
+    @activity.defn(name=ACTIVITY)
+    async def drive_task(self, key: int) -> None:
+        """Only the journal says who owns a task, so losing touch with Temporal ends no paid call."""
+        turn = asyncio.create_task(self._turn(key))
+        while not turn.done():
+            activity.heartbeat()
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([turn], timeout=BEAT_SECONDS)
+            if activity.is_worker_shutdown() and not turn.cancelling():
+                turn.cancel()
+        if turn.cancelled() or not turn.result():
+            raise ApplicationError(
+                "The task waits for another try.", category=ApplicationErrorCategory.BENIGN
+            )
+
+    async def _turn(self, key: int) -> bool:
+        """Whether this workflow has done its part. If a live owner has the task, the sweep watches it."""
+        off_loop, waiting = self._journal.off_loop, None
+        try:
+            if not (waiting := await off_loop(self._backlog.waiting, key)):
+                return True
+            ending = await self._own(waiting)
+            return ending in (Ending.DONE, Ending.STALLED) or not await off_loop(self._backlog.waiting, key)
+        except StoreError as error:
+            self._warn(str(error))
+            problem = str(error)
+        except Exception as error:
+            problem = mask(f"{type(error).__name__}: {error}")
+            self._warn(f"{waiting and waiting.task} broke this worker's turn: {problem}")
+        if waiting:
+            with suppress(StoreError):
+                await off_loop(self._backlog.broke, waiting.task, problem)
+        return False
+
+    async def _own(self, waiting: Waiting) -> Ending:
+        task, journal = waiting.task, self._journal
+        crashes = (await journal.off_loop(journal.history, task)).crashes if waiting.started else 0
+        alone = crashes + waiting.orphaned >= SUSPECT_CRASHES
+        async with self._floor.enter(alone=alone), self._shift(waiting) as services:
+            # While it stood at the door, another worker may have driven it to a pause.
+            if not await journal.off_loop(self._backlog.waiting, task.key):
+                return Ending.TAKEN
+            try:
+                return await own(services, task, alone=alone)
+            except StoreError:
+                while True:  # This owner lives on, so nobody else could take the task from it.
+                    with suppress(StoreError):
+                        await services.commits.submit(lambda commit: commit.release(task, services.owner))
+                        break
+                    await asyncio.sleep(BEAT_SECONDS)
+                raise
+
+    @asynccontextmanager
+    async def _shift(self, waiting: Waiting) -> AsyncIterator[Services]:
+        key = waiting.task.run.key, waiting.since
+        async with self._opening:
+            if key not in self._shifts:
+                stack = AsyncExitStack()
+                services = await stack.enter_async_context(open_services(self._journal, self._location, {}))
+                self._shifts[key] = Shift(services, stack)
+        shift = self._shifts[key]
+        shift.users += 1
+        try:
+            yield shift.services
+        finally:
+            shift.users, shift.used = shift.users - 1, time.monotonic()
+
+    async def _close_shifts(self, idle_seconds: float) -> None:
+        for key, shift in list(self._shifts.items()):
+            if not shift.users and time.monotonic() - shift.used >= idle_seconds:
+                await self._shifts.pop(key).stack.aclose()
+
+    async def _sweep(self, dispatcher: Dispatcher) -> None:
+        try:
+            for run in await self._journal.off_loop(self._backlog.open_runs):
+                if problem := await dispatcher.sweep(run):
+                    self._warn(problem)
+        except StoreError as error:
+            self._warn(str(error))
