@@ -1,18 +1,22 @@
 """Work that someone else's agent does: the same machine and journal, with the worker outside."""
 
 from collections.abc import Mapping
+from itertools import chain, count
 from typing import Any
 
 from orchestrator.api.deciding import Deciding
 from orchestrator.api.driving import blocking
 from orchestrator.api.reading import TaskName
+from orchestrator.journal.commit import Commit
+from orchestrator.journal.database import NANO
+from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.loop import runs
 from orchestrator.loop.decisions import decide
 from orchestrator.model.defaults import BUDGET_USD
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.event import HandedOff, RunStarted, Source
+from orchestrator.model.event import Created, HandedOff, RunChanged, RunStarted, Source
 from orchestrator.model.status import TaskStatus
 from orchestrator.reports.task_log import TaskLog
 
@@ -42,11 +46,32 @@ class External(Deciding):
     abandon = blocking(aabandon)
 
     async def _begin(self, loaded: Loaded) -> TaskStatus:
-        external = [Loaded(loaded.task.model_copy(update={"external": True}), loaded.workflow, loaded.where)]
-        runs.input_hash(external)
+        runs.input_hash([loaded])
         await self._require([loaded.workflow.judge] if loaded.workflow.judge else [])
-        started = RunStarted(
-            source=Source(), budget_usd=max(BUDGET_USD, loaded.workflow.budget.usd), fresh=True
-        )
-        run = runs.start_run(self._journal, external, started, runs.NO_INPUT)
-        return (await self._drive_tasks(self._index.ready(run))).tasks[0]
+        return (await self._drive_tasks([self._add(loaded)])).tasks[0]
+
+    def _add(self, loaded: Loaded, conversation: str = runs.NO_INPUT) -> TaskRef:
+        """Queue an external task, in a run of its own or in that of the `conversation`.
+
+        Nobody chose a budget for such a run, so it grows by each task's, which is the limit that holds.
+        """
+        workflow = loaded.workflow
+
+        def work(commit: Commit) -> TaskRef:
+            sql = "SELECT key, id, budget FROM runs WHERE input = ? ORDER BY key DESC LIMIT 1"
+            if conversation and (found := commit.query(sql, (conversation,))):
+                [(key, name, budget)] = found
+                run = RunRef(key, name)
+                commit.change_run(run, RunChanged(budget_usd=budget / NANO + workflow.budget.usd))
+            else:
+                usd = max(BUDGET_USD, workflow.budget.usd)
+                started = RunStarted(source=Source(), budget_usd=usd, fresh=True)
+                run = commit.start_run(started, conversation, conversation)
+            taken = {name for (name,) in commit.query("SELECT id FROM tasks WHERE run = ?", (run.key,))}
+            names = chain([loaded.task.id], (f"{loaded.task.id}-{number}" for number in count(2)))
+            unused = next(name for name in names if name not in taken)
+            task = loaded.task.model_copy(update={"id": unused, "external": True})
+            mark = runs.fingerprint(task, workflow)
+            return commit.add_task(run, Created(task=task, workflow=workflow, fingerprint=mark))
+
+        return self._journal.commit(work)

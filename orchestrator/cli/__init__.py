@@ -4,7 +4,20 @@ import sys
 
 
 def main() -> None:
-    """The `orchestrator` command."""
-    from orchestrator.cli.app import run
+    """The `orchestrator` command. `hook` goes round typer, which is slow and exits 2 on bad arguments."""
+    arguments = sys.argv[1:]
+    at = _command_at(arguments)
+    if arguments[at : at + 1] == ["hook"] and not {"-h", "--help"} & set(arguments):
+        from orchestrator.integrations.hooks.entry import run
 
-    sys.exit(run(sys.argv[1:]))
+        del arguments[at]
+    else:
+        from orchestrator.cli.app import run
+    sys.exit(run(arguments))
+
+
+def _command_at(arguments: list[str]) -> int:
+    at = 0
+    while at < len(arguments) and arguments[at].startswith("-"):
+        at += 2 if arguments[at] == "--store" else 1
+    return at

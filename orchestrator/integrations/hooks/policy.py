@@ -1,0 +1,82 @@
+"""The project's tool policy. Loading a workflow is slow, so it is kept while its files are unchanged."""
+# Importing pathlib would take much of the time that a hook has.
+# ruff: noqa: PTH100, PTH111, PTH116, PTH120
+
+import os
+import sys
+import time
+
+from orchestrator.gate.gateway import denial
+from orchestrator.integrations.hooks.session import project_folder, read, write
+
+DELEGATORS = ("Agent", "Task")
+PLUMBING = (*DELEGATORS, "ToolSearch", "SubagentHandback", "StructuredOutput")
+"""No `allow` list need name these: without them no agent could delegate, load an MCP tool or report."""
+OWN_TOOLS = "mcp__orchestrator__"
+DENIED = "orchestrator:"
+SECOND = 10**9
+FINE_TICK, COARSE_TICK = SECOND // 50, 2 * SECOND
+"""A second write this soon after the first may leave a file's times as they were."""
+
+Stamp = list[int] | None
+
+
+def is_plumbing(tool: str) -> bool:
+    return tool in PLUMBING or tool.startswith(OWN_TOOLS)
+
+
+def workflow_file(root: str) -> str | None:
+    """`orchestrator.yaml`, beside a store that was named or else at the project's root."""
+    store = os.path.expanduser(os.environ.get("ORCHESTRATOR_STORE", ""))
+    folders = [os.path.dirname(os.path.realpath(store)), root] if store else [root]
+    paths = (f"{folder}/orchestrator.{suffix}" for folder in folders for suffix in ("yaml", "yml"))
+    return next(filter(os.path.isfile, paths), None)
+
+
+def refusal(root: str, tool: str) -> str | None:
+    """Why the project forbids `tool`, or None if it does not."""
+    if not (source := workflow_file(root)):
+        return None
+    cache = f"{project_folder(root)}/policy.json"
+    kept = read(cache)
+    if not kept or kept["source"] != source or any(_stamp(f) != was for f, was in kept["stamps"].items()):
+        policy, stamps, lasting = _resolve(source)
+        kept = {"source": source, "stamps": stamps, **policy}
+        if lasting:
+            from contextlib import suppress
+
+            with suppress(OSError):
+                write(cache, kept)
+    reason = denial(tool, {} if is_plumbing(tool) else kept["allow"], kept["deny"])
+    return reason and f"{DENIED} {reason}"
+
+
+def _resolve(source: str) -> tuple[dict[str, dict[str, str]], dict[str, Stamp], bool]:
+    """The policy, the files that were opened to find it, and whether a change to them is sure to show."""
+    from pathlib import Path
+
+    from orchestrator.loading.workflows import load_workflow
+    from orchestrator.model.rules import ToolPolicy
+
+    stamps: dict[str, Stamp] = {}
+    recent: list[str] = []
+
+    def note(event: str, details: tuple[object, ...]) -> None:
+        if event == "open" and isinstance(details[0], str | Path) and ".py" not in Path(details[0]).suffix:
+            path = os.path.abspath(details[0])
+            stamp = stamps.setdefault(path, _stamp(path))
+            if stamp and time.time_ns() - stamp[0] < (FINE_TICK if stamp[0] % SECOND else COARSE_TICK):
+                recent.append(path)
+
+    # Watching what is opened misses no file, however `extends` and presets lead to it.
+    sys.addaudithook(note)
+    tools = load_workflow(Path(source), root=Path(source).parent).rules.tools or ToolPolicy()
+    return tools.model_dump(), dict(stamps), not recent
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino]

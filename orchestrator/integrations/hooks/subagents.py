@@ -1,0 +1,230 @@
+"""Subagents as external workers: each stop is an attempt, and the machine says what follows."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from orchestrator.api.external import External
+from orchestrator.integrations.hooks import wording
+from orchestrator.integrations.hooks.meeting import meet
+from orchestrator.integrations.hooks.session import TOKEN, Session
+from orchestrator.integrations.hooks.snapshots import snapshot
+from orchestrator.integrations.hooks.transcript import Transcript
+from orchestrator.integrations.hooks.work import Change, Separation, Subagent
+from orchestrator.loading.batch import Loaded
+from orchestrator.model.agent import AgentSpec
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.base import scrub
+from orchestrator.model.errors import NeedsPerson, OrchestratorError, Pause, StoreError, UnusableWork
+from orchestrator.model.status import WORKING, State
+from orchestrator.model.task import TaskSpec
+from orchestrator.model.workflow import Rung
+from orchestrator.workspace import files
+from orchestrator.workspace.secrets import mask
+
+Json = dict[str, Any]
+OBSTACLES = (OrchestratorError, Pause, NeedsPerson, UnusableWork, OSError)
+TOKEN_BYTES = 12
+
+
+class Subagents(External):
+    """The subagents of one conversation, which share a run. Grading ends by `deadline`."""
+
+    def __init__(self, session: Session, deadline: float) -> None:
+        super().__init__()
+        self._session, self._deadline = session, deadline
+
+    async def start(self, payload: Json) -> Json:
+        """Note the gate and the checkout, before the subagent can change either."""
+        known = self._recall(payload["agent_id"])
+        if known and self._session.get("open", known.id):
+            return {}
+        agent = known or meet(payload, Path(self._session.root), self._location.root)
+        if not agent.workflow.subagents:
+            return {}
+        agent = self._keep(agent, began=time.time(), before=None)
+        self._session.put("open", agent.id, "working")
+        with suppress(*OBSTACLES):  # The stop meets the same obstacle, and reports it.
+            self._keep(agent, before=await snapshot(agent.checkout, self._location.folder))
+        return {}
+
+    async def stop(self, payload: Json, problem: str | None) -> Json:
+        """Grade what the subagent hands in."""
+        path, known = (
+            Path(payload.get("agent_transcript_path") or "missing"),
+            self._recall(payload["agent_id"]),
+        )
+        if not known and not path.is_file():
+            return {}  # One of the host's own.
+        agent = known or meet(payload, Path(self._session.root), self._location.root)
+        transcript = Transcript.read(path)
+        agent = self._identify(self._keep(agent, transcript=path), transcript)
+        if not agent.graded:
+            return self._close(agent)
+        if agent.token or self._state(agent) not in (None, State.GENERATING, State.ACCEPTED):
+            return await self._overtime(agent, transcript)
+        self._session.put("open", agent.id, "working")
+        if problem := problem or agent.problem:
+            return await self._give_up(agent, transcript, problem)
+        report = mask(scrub(str(payload.get("last_assistant_message") or transcript.report)), work=True)
+        try:
+            async with asyncio.timeout(self._deadline - time.monotonic()):
+                return await self._grade(agent, transcript, report)
+        except StoreError:
+            raise
+        except OBSTACLES as error:
+            reason = wording.OUT_OF_TIME if isinstance(error, TimeoutError) else mask(str(error))
+            return await self._give_up(self._recall(agent.id) or agent, transcript, reason)
+
+    async def settle(self, names: Iterable[str]) -> Json:
+        """Hand off the tasks of subagents that will hand nothing more in."""
+        for name in names:
+            if self._session.get("open", name) and (agent := self._recall(name)):
+                transcript = Transcript.read(agent.transcript)
+                agent = self._identify(agent, transcript)
+                if agent.graded:
+                    reason = wording.NOT_DELEGATED if agent.token else wording.CUT_SHORT
+                    await self._give_up(agent, transcript, reason)
+                self._close(agent)
+        return {}
+
+    async def end(self, sessions: Iterable[Session]) -> Json:
+        """Settle conversations that are over, and forget them."""
+        for session in sessions:
+            with Subagents(session, self._deadline) as theirs:
+                await theirs.settle(session.names("open"))
+            files.remove(Path(session.folder))
+        return {}
+
+    def _identify(self, agent: Subagent, transcript: Transcript) -> Subagent:
+        """A subagent whose prompt holds a token takes over that task, with its gate, files and count."""
+        if not transcript.prompts:
+            return self._keep(agent, problem=wording.NO_TRANSCRIPT.format(agent.transcript))
+        if agent.ref:
+            return agent
+        agent = self._keep(agent, task=_asked(agent, transcript))
+        if not (tokens := re.findall(TOKEN, transcript.prompts[0])):
+            return agent
+        offer = self._session.take("redeemed", tokens[-1]) or self._session.take("tokens", tokens[-1])
+        if not (earlier := offer and self._recall(offer["agent"])):
+            return self._keep(agent, problem=wording.BAD_TOKEN)
+        inherited = ("graded", "task", "workflow", "problem", "ref", "files", "origin")
+        agent = self._keep(agent, **{name: getattr(earlier, name) for name in inherited})
+        self._session.put("open", agent.id, "working")
+        self._close(earlier)
+        return agent
+
+    async def _grade(self, agent: Subagent, transcript: Transcript, report: str) -> Json:
+        change = await self._work(agent, transcript, report)
+        if agent.ref and (passed := self._look_up(agent.ref)[1].accepted):
+            # It was made to go on after its pass. Whatever is new makes a new task.
+            if passed.artifact and passed.artifact.hash == change.artifact.hash:
+                return self._close(agent)
+            agent = self._keep(agent, ref=None)
+        if change.task.read_only and not agent.workflow.judge:
+            self._session.tell(agent.id, wording.not_graded(agent, wording.NO_JUDGE))
+            return self._close(agent)
+        agent = self._keep(agent, files=change.files, origin=change.task.repo)
+        agent, ref = await self._enrol(agent, transcript)
+        task = change.task.model_copy(
+            update={"id": agent.task.id, "prompt": agent.task.prompt, "external": True}
+        )
+        await self._hand_in(self._index.task(ref), change.artifact, task=task)
+        return await self._follow(agent, ref, transcript)
+
+    async def _work(self, agent: Subagent, transcript: Transcript, report: str) -> Change:
+        """A patch with its report or, where it never changed a file, the report as a document."""
+        uses = [use for use in transcript.uses.values() if not use.denied]
+        calls = tuple(use.call(agent.checkout) for use in uses)
+        if agent.files or any(use.opaque or use.wrote(agent.checkout) for use in uses):
+            others = (self._recall(name) for name in self._session.names("open") if name != agent.id)
+            async with self._workspaces() as workspaces:
+                change = await Separation(workspaces, self._location, agent, [*filter(None, others)]).change()
+            if change.files:
+                artifact = change.artifact.model_copy(update={"text": report, "tool_calls": calls})
+                return Change(change.task, artifact, change.files)
+        keys = {"type": "document", "read_only": True, "checks": (), "criteria": (wording.NO_FILES,)}
+        task = agent.task.model_copy(update=keys | {"repo": agent.before})
+        return Change(task, Artifact.of_text(report, calls), ())
+
+    async def _follow(self, agent: Subagent, ref: str, transcript: Transcript) -> Json:
+        """Say what the machine has decided. A subagent that gets any answer but a critique would go on."""
+        log = self.log(ref)
+        if log.state is State.ACCEPTED:
+            self._session.tell(agent.id, wording.passed(agent, log), passed=True)
+            return self._close(agent)
+        if log.state is not State.GENERATING:
+            return await self._give_up(agent, transcript, log.reason or wording.CUT_SHORT)
+        if log.history[-1].rung == log.history[-2].rung:
+            return {"decision": "block", "reason": wording.critique(log)}
+        agent = self._keep(agent, token=(token := os.urandom(TOKEN_BYTES).hex()))
+        offer = {"agent": agent.id, "asked": log.prompt, "input": wording.delegation(agent, log)}
+        self._session.put("tokens", token, offer)
+        self._session.put("open", agent.id, "spent")
+        text, for_user = wording.escalation(agent, log)
+        return self._session.tell(agent.id, text, for_user=for_user)
+
+    async def _overtime(self, agent: Subagent, transcript: Transcript) -> Json:
+        """A subagent with no attempt left has stopped again. It cannot use one of the next rung's."""
+        if not agent.token:
+            return await self._give_up(agent, transcript, wording.CUT_SHORT)
+        if self._session.get("tokens", agent.token) and agent.ref:
+            text, for_user = wording.escalation(agent, self.log(agent.ref))
+            return self._session.tell(agent.id, text, for_user=for_user)
+        if self._session.get("open", agent.id) == "working":
+            self._close(agent)
+        return self._session.tell(agent.id, wording.not_graded(agent, "it has no attempt left"))
+
+    async def _give_up(self, agent: Subagent, transcript: Transcript, reason: str) -> Json:
+        """See that the task is in the inbox, as ungraded unless it is there already, and say so."""
+        if self._state(agent) is State.ACCEPTED:
+            agent = self._keep(agent, ref=None)
+        agent, ref = await self._enrol(agent, transcript)
+        if self._state(agent) in (*WORKING, State.PAUSED):
+            await self.aabandon(ref, reason)
+        if agent.token:
+            self._session.take("tokens", agent.token)
+        self._close(agent)
+        text, for_user = wording.handed_off(agent, self.log(ref))
+        return self._session.tell(agent.id, text, for_user=for_user)
+
+    async def _enrol(self, agent: Subagent, transcript: Transcript) -> tuple[Subagent, str]:
+        """Give it a task in the journal, unless it has one. The first rung is whoever the parent chose."""
+        if agent.ref:
+            return agent, agent.ref
+        task, workflow = _asked(agent, transcript), agent.workflow
+        if transcript.model:
+            first, *rest = workflow.ladder
+            chosen = Rung(worker=AgentSpec(use=f"claude-code:{transcript.model}"), attempts=first.attempts)
+            workflow = workflow.replace(ladder=(chosen, *rest))
+        loaded = Loaded(task.model_copy(update={"repo": agent.origin or agent.before}), workflow, agent.id)
+        ref = self._add(loaded, f"Claude Code {self._session.name}")
+        agent = self._keep(agent, ref=str(ref), task=task.model_copy(update={"id": ref.id}))
+        await self._drive_tasks([ref])
+        return agent, str(ref)
+
+    def _state(self, agent: Subagent) -> State | None:
+        return self._index.task_status(self._index.task(agent.ref)).state if agent.ref else None
+
+    def _recall(self, name: str) -> Subagent | None:
+        kept = self._session.get("agents", str(name))
+        return Subagent.model_validate(kept) if kept else None
+
+    def _keep(self, agent: Subagent, **changes: object) -> Subagent:
+        agent = agent.model_copy(update=changes)
+        self._session.put("agents", agent.id, agent.model_dump(mode="json"))
+        return agent
+
+    def _close(self, agent: Subagent) -> Json:
+        self._session.take("open", agent.id)
+        return {}
+
+
+def _asked(agent: Subagent, transcript: Transcript) -> TaskSpec:
+    prompt = mask("\n\n".join(transcript.prompts), work=True)
+    return agent.task.model_copy(update={"prompt": prompt or agent.task.prompt})

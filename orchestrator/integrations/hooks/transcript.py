@@ -1,0 +1,144 @@
+"""What an agent was asked and what it did, from Claude Code's transcript; and so who changed a file."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from orchestrator.agents.claude_code import EDITORS
+from orchestrator.integrations.hooks.policy import DENIED, PLUMBING, is_plumbing
+from orchestrator.model.agent import ToolCall
+from orchestrator.model.base import scrub
+from orchestrator.workspace.secrets import mask
+
+READERS = ("Read", "Grep", "Glob", "WebFetch", "WebSearch", "TodoWrite", "AskUserQuestion", "Skill")
+WAITERS = ("TaskOutput", "SendMessage", "ExitPlanMode")
+CLOCK_SLACK = 0.02
+"""The clock of file times ticks more coarsely than that of a transcript."""
+
+_DETACHES = re.compile(r"(?<![&>|])&(?![&>])|\b(nohup|setsid)\b")
+
+
+@dataclass
+class Use:
+    """One use of a tool, and the time in which it could have changed files."""
+
+    name: str
+    input: dict[str, Any]
+    began: float
+    ended: float = math.inf
+    error: str | None = None
+
+    @property
+    def command(self) -> str | None:
+        return command if isinstance(command := self.input.get("command"), str) else None
+
+    @property
+    def denied(self) -> bool:
+        """The gateway stopped it, so it was never used."""
+        return f"{DENIED} The tool {self.name} " in (self.error or "")
+
+    @property
+    def opaque(self) -> bool:
+        """A shell or an MCP tool: it may have written anything."""
+        return self.name not in (*EDITORS, *READERS, *WAITERS, *PLUMBING)
+
+    def wrote(self, checkout: Path) -> str | None:
+        """The file of the checkout that it wrote, if it is an edit."""
+        named = self.input.get("file_path") or self.input.get("notebook_path")
+        if self.name not in EDITORS or self.error is not None or not isinstance(named, str):
+            return None
+        path = Path(os.path.realpath(checkout / named))
+        return path.relative_to(checkout).as_posix() if path.is_relative_to(checkout) else None
+
+    def call(self, checkout: Path) -> ToolCall:
+        return ToolCall(
+            name=self.name,
+            input={key: mask(each) if isinstance(each, str) else each for key, each in self.input.items()},
+            command=self.command and mask(self.command),
+            writes=tuple(filter(None, [self.wrote(checkout)])),
+            builtin=is_plumbing(self.name),
+        )
+
+
+@dataclass
+class Transcript:
+    """`prompts`: the task, then any that followed. Feedback from hooks is not among them."""
+
+    prompts: list[str] = field(default_factory=list)
+    uses: dict[str, Use] = field(default_factory=dict)
+    report: str = ""
+    model: str | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> "Transcript":
+        """As much as can be read: the host may be writing, and adds kinds of line as it likes."""
+        transcript = cls()
+        with suppress(OSError), path.open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError, LookupError, TypeError, AttributeError):
+                    transcript._take(scrub(json.loads(line)))
+        return transcript
+
+    def _take(self, line: dict[str, Any]) -> None:
+        content, at = line["message"]["content"], line.get("timestamp")
+        blocks: list[Any] = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        text = "\n".join(block["text"] for block in blocks if block["type"] == "text").strip()
+        time = datetime.fromisoformat(at).timestamp() if at else None
+        if line["type"] == "assistant":
+            self.report, self.model = text or self.report, self.model or line["message"].get("model")
+            for block in (block for block in blocks if block["type"] == "tool_use"):
+                self.uses[block["id"]] = Use(block["name"], dict(block["input"]), time or 0)
+        elif line["type"] == "user":
+            results = [block for block in blocks if block["type"] == "tool_result"]
+            if text and not (results or line.get("isMeta") or line.get("isCompactSummary")):
+                self.prompts.append(text)
+            for block in results:
+                use = self.uses[block["tool_use_id"]]
+                use.error = str(block.get("content")) if block.get("is_error") else None
+                if time and not (use.input.get("run_in_background") or _DETACHES.search(use.command or "")):
+                    use.ended = time
+
+
+class Authors:
+    """Says which agents changed a file. An edit names its file; a command is known by when it ran."""
+
+    def __init__(self, checkout: Path, transcripts: Mapping[str, Transcript]) -> None:
+        self._checkout = checkout
+        uses = [(agent, use) for agent, each in transcripts.items() for use in each.uses.values()]
+        self._opaque = [(agent, use) for agent, use in uses if use.opaque]
+        self._edits: dict[str | None, list[tuple[str, Use]]] = {}
+        for agent, use in uses:
+            self._edits.setdefault(use.wrote(checkout), []).append((agent, use))
+
+    def of(self, name: str, since: float) -> set[str]:
+        """Nobody, for what the user changed by hand."""
+        edits = [(agent, use) for agent, use in self._edits.get(name, ()) if use.ended >= since]
+        suspects = list(self._running(name, since, [*edits, *self._opaque]))
+        if not suspects:
+            return {agent for agent, _ in edits}
+        # Of commands that overlap, one that names the file is likelier, and then a short one.
+        last, _ = min(suspects, key=lambda each: (not _names(each[1], name), each[1].ended - each[1].began))
+        return {last, *(agent for agent, _ in edits)}
+
+    def _running(self, name: str, since: float, uses: list[tuple[str, Use]]) -> Iterator[tuple[str, Use]]:
+        """Those under way at the file's last change. Of a deletion, its folder tells only the latest time."""
+        path = self._checkout / name
+        nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
+        latest = nearest.lstat().st_ctime
+        earliest = latest if nearest == path else since
+        return (
+            (agent, use)
+            for agent, use in uses
+            if use.began - CLOCK_SLACK <= latest and earliest <= use.ended + CLOCK_SLACK
+        )
+
+
+def _names(use: Use, name: str) -> bool:
+    return any(Path(name).name in each for each in use.input.values() if isinstance(each, str))

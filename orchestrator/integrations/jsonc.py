@@ -1,0 +1,101 @@
+"""Editing one key of a JSON document, which may have comments, and leaving the rest as it was typed."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+_STRING = r'("(?:[^"\\]|\\.)*")'
+_COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*[\s\S]*?\*/|\A\ufeff")
+_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
+_BETWEEN = re.compile(r"[\s,:]*")
+_decode = json.JSONDecoder().raw_decode
+
+
+class Member(NamedTuple):
+    """A key, and where it and its value stand."""
+
+    key: str
+    start: int
+    value: int
+    end: int
+
+
+def parse(text: str) -> Any:
+    return json.loads(_strict(text))
+
+
+def put(text: str, path: Sequence[str], value: Any) -> str:
+    """Set the value at `path`, making the objects on the way. A new key goes first in its object."""
+    strict, step = _strict(text), _indent(text)
+    opening = strict.index("{")
+    for depth, key in enumerate(path, 1):
+        members, margin = list(_members(strict, opening)), _line_end(text) + step * depth
+        if not (member := next((each for each in reversed(members) if each.key == key), None)):
+            for inner in reversed(path[depth:]):
+                value = {inner: value}
+            ending = "," if members else margin.removesuffix(step) * (text[opening + 1] == "}")
+            added = f"{margin}{json.dumps(key)}: {_written(value, step, margin)}{ending}"
+            return text[: opening + 1] + added + text[opening + 1 :]
+        opening = member.value
+    assert member
+    return text[: member.value] + _written(value, step, margin) + text[member.end :]
+
+
+def drop(text: str, path: Sequence[str]) -> str:
+    """Remove the key at `path`, and the objects that held nothing else."""
+    strict, bare = _strict(text), _blank(_COMMENT, text)
+    inner = strict.index("{")
+    for key in path:
+        opening, members = inner, list(_members(strict, inner))
+        if not (member := next((each for each in reversed(members) if each.key == key), None)):
+            return text
+        inner = member.value
+    assert member
+    before, after = len(bare[: member.start].rstrip()) - 1, len(bare) - len(bare[member.end :].lstrip())
+    head, tail = text[: member.start], text[member.end :]
+    # The line end after a comment must stay, or the comment would swallow what follows.
+    head = head if text[before + 1 : member.start].strip() else head.rstrip()
+    if bare[after] == ",":
+        tail = text[member.end : after] + text[after + 1 :]
+    elif bare[before] == ",":
+        head = head[:before] + head[before + 1 :]
+    empty = not head[opening + 1 :].strip() and tail.lstrip().startswith("}")
+    return drop(text, path[:-1]) if empty and path[1:] else head + (tail.lstrip() if empty else tail)
+
+
+def _members(strict: str, opening: int) -> Iterator[Member]:
+    at = _skip(strict, opening + 1)
+    while strict[at] != "}":
+        key, key_end = _decode(strict, at)
+        value = _skip(strict, key_end)
+        end = _decode(strict, value)[1]
+        yield Member(key, at, value, end)
+        at = _skip(strict, end)
+
+
+def _skip(strict: str, at: int) -> int:
+    gap = _BETWEEN.match(strict, at)
+    return gap.end() if gap else at
+
+
+def _strict(text: str) -> str:
+    """Plain JSON, with everything at the same place."""
+    return _blank(_LAST_COMMA, _blank(_COMMENT, text))
+
+
+def _blank(pattern: re.Pattern[str], text: str) -> str:
+    return pattern.sub(lambda found: found[1] or re.sub(r"[^\r\n]", " ", found[0]), text)
+
+
+def _indent(text: str) -> str:
+    found = re.search(r'^([ \t]+)"', text, re.MULTILINE)
+    return found[1] if found else "  "
+
+
+def _line_end(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
+def _written(value: Any, step: str, margin: str) -> str:
+    return json.dumps(value, indent=step, ensure_ascii=False).replace("\n", margin)

@@ -1,0 +1,98 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.cli import cli, report
+
+from orchestrator.integrations import jsonc
+
+SETTINGS = Path(".claude/settings.json")
+THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "./guard.sh"}]}
+COMMENTED = """\
+// Our settings.
+{
+\t"$schema": "https://example.invalid/c.json", // not /* a */ comment: "}"
+\t"mcp": {
+\t\t/* the first */ "docs": {"type": "local", "command": ["a", ",]"],},
+\t},
+}
+"""
+
+
+def save(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+
+
+def test_claude_code_keeps_what_is_there_and_can_be_installed_twice_and_removed():
+    text = json.dumps({"env": {"A": "é"}, "hooks": {"PreToolUse": [THEIRS]}}, indent=4, ensure_ascii=False)
+    save(SETTINGS, text)
+    SETTINGS.chmod(0o600)
+    assert len(report("install", "claude-code")["changed"]) == 2
+    assert report("install", "claude-code")["changed"] == []
+    cli("install", "claude-code", "--timeout", "90")
+    theirs, ours = json.loads(SETTINGS.read_text())["hooks"]["PreToolUse"]
+    assert theirs == THEIRS and ours["hooks"][0]["timeout"] == 90
+    assert "orchestrator" in json.loads(Path(".mcp.json").read_text())["mcpServers"]
+    cli("install", "claude-code", "--remove")
+    assert SETTINGS.read_text() == text and SETTINGS.stat().st_mode & 0o777 == 0o600
+    assert not Path(".mcp.json").exists()
+
+
+@pytest.mark.parametrize("host", ["claude-code", "opencode"])
+def test_removing_leaves_a_new_project_as_it_was(host):
+    cli("install", host)
+    cli("install", host, "--remove")
+    assert list(Path().iterdir()) == []
+    assert "Nothing to remove" in cli("install", host, "--remove").stdout
+
+
+def test_the_installed_command_needs_no_path_and_ignores_a_namesake_in_the_project():
+    cli("install", "claude-code")
+    Path("orchestrator.py").write_text("raise SystemExit(2)")
+    command = json.loads(SETTINGS.read_text())["hooks"]["Stop"][0]["hooks"][0]["command"]
+    done = subprocess.run(command, shell=True, input=b"?", env={"PATH": "/nowhere"}, capture_output=True)
+    assert done.returncode == 0 and b"ungraded" in done.stdout
+
+
+def test_opencode_keeps_its_comments():
+    save(path := Path("opencode.jsonc"), COMMENTED)
+    cli("install", "opencode")
+    assert report("install", "opencode")["changed"] == []
+    assert set(jsonc.parse(path.read_text())["mcp"]) == {"docs", "orchestrator"}
+    cli("install", "opencode", "--remove")
+    assert path.read_text() == COMMENTED
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (SETTINGS, '{"hooks": '),
+        (SETTINGS, "[]"),
+        (SETTINGS, '{"hooks": {"Stop": "x"}}'),
+        (".mcp.json", '{"mcpServers": []}'),
+        (".mcp.json", '{"mcpServers": {"orchestrator": {"command": "another"}}}'),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_named_and_nothing_is_changed(name, text):
+    save(path := Path(name), text)
+    assert path.name in cli("install", "claude-code", code=2).stderr
+    assert [(each, each.read_text()) for each in Path().rglob("*.json")] == [(path, text)]
+
+
+keys = st.sampled_from(["a", "b", "//", '",}'])
+objects = st.dictionaries(keys, st.dictionaries(keys, keys | st.lists(st.integers(), max_size=2), min_size=1))
+
+
+@given(objects, keys, keys, st.sampled_from([None, 2]), st.sampled_from(["", " // c,\n", "/* } */"]))
+def test_one_key_is_set_or_dropped_and_all_else_stays(data, section, key, indent, comment):
+    text = json.dumps(data, indent=indent, separators=(f",{comment}", ": "))
+    assert jsonc.parse(jsonc.put(text, [section, key], [1])) == data | {
+        section: data.get(section, {}) | {key: [1]}
+    }
+    rest = {name: value for name, value in data.get(section, {}).items() if name != key}
+    left = {name: inside for name, inside in (data | {section: rest}).items() if inside}
+    assert jsonc.parse(jsonc.drop(text, [section, key])) == left

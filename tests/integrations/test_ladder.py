@@ -1,0 +1,143 @@
+"""Subagents go up the ladder, and no parent can get round it."""
+
+import os
+import re
+from pathlib import Path
+
+from support.cli import cli, report
+from support.hooks import RIGHT, WRONG, Conversation, context, judged, logs, project
+
+SHORT = [{"worker": "sonnet", "attempts": 1}, {"worker": "opus", "attempts": 1}]
+
+
+def token(answer):
+    return re.search(r"\[orchestrator-task:\w+\]", context(answer))[0]
+
+
+def spend_the_first_rung(chat):
+    first = chat.delegate().write("calc.py", WRONG)
+    first.stop()
+    return first, token(first.result())
+
+
+def test_each_stop_is_graded_until_our_own_count_hands_the_task_off():
+    project()
+    chat = Conversation()
+    first = chat.delegate().write("calc.py", WRONG)
+    answer = first.stop()
+    assert answer["decision"] == "block" and "add(2, 3) gave -1" in answer["reason"]
+    assert "decision" not in first.write("calc.py", WRONG.replace("-", "*")).stop(stop_hook_active=True)
+    given = chat.ask(token(first.result()))["updatedInput"]
+    assert (given["model"], given["subagent_type"]) == ("opus", "general-purpose")
+    assert all(text in given["prompt"] for text in ("Write add(a, b)", "gave -1", "gave 6"))
+    last = chat.delegate(given["prompt"]).write("calc.py", WRONG.replace("-", "%"))
+    assert "inbox" in last.stop(stop_hook_active=True)["systemMessage"]
+    assert "did NOT pass" in context(last.result())
+    [log] = logs()
+    assert (log.state, log.cause, log.prompt) == ("handoff", "exhausted", "Write add(a, b) in calc.py.")
+    assert [(each.rung, each.kind) for each in log.history] == [(1, "patch"), (1, "patch"), (2, "patch")]
+    assert log.history[0].worker == "claude-code:claude-sonnet-5-5"
+    assert [task["id"] for task in report("inbox")["tasks"]] == [log.id]
+    assert "decision" not in last.write("calc.py", RIGHT).stop(stop_hook_active=True)
+    assert [(each.state, each.attempts) for each in logs()] == [("handoff", 3)]
+
+
+def test_a_pass_sends_the_subagent_nothing_and_only_new_work_is_graded_again():
+    project()
+    chat = Conversation()
+    agent = chat.delegate().write("calc.py", RIGHT)
+    assert agent.stop(background_tasks=[{"id": agent.id, "type": "subagent", "status": "running"}]) == {}
+    stop = chat.hook("Stop")
+    assert list(stop) == ["systemMessage"] and "passed the gate" in stop["systemMessage"]
+    assert agent.stop("Still done.") == {}
+    assert [(log.state, log.accepted_by) for log in logs()] == [("accepted", "gate")]
+    agent.start()
+    agent.line("user", "Now tidy it.")
+    assert agent.write("calc.py", WRONG).stop()["decision"] == "block"
+    assert logs()[1].prompt == "Write add(a, b) in calc.py.\n\nNow tidy it."
+
+
+def test_a_token_works_once_and_only_for_its_own_task():
+    project(ladder=SHORT)
+    chat = Conversation()
+    first, marked = spend_the_first_rung(chat)
+    assert "decision" not in first.write("calc.py", RIGHT).stop()  # The next attempt is not its to use.
+    assert Conversation("two").ask(marked)["permissionDecision"] == "deny"
+    assert chat.ask("[orchestrator-task:0123]")["permissionDecision"] == "deny"
+    prompt = chat.ask(f"Just say hello. {marked}")["updatedInput"]["prompt"]
+    assert "hello" not in prompt
+    assert chat.ask(marked)["permissionDecision"] == "deny"
+    assert chat.delegate(prompt).write("notes.txt", "More.\n").stop() == {}
+    assert "UNGRADED" in chat.delegate(prompt).stop()["systemMessage"]
+    task, copy = logs()
+    assert (task.state, task.attempts, copy.cause) == ("accepted", 2, "ungraded")
+    assert "+    return a + b" in task.history[1].output and "+More." in task.history[1].output
+
+
+def test_the_same_prompt_without_its_token_does_not_start_the_count_again():
+    project(ladder=SHORT)
+    chat = Conversation()
+    _, marked = spend_the_first_rung(chat)
+    assert chat.ask("Something else.") is None
+    assert marked in chat.ask("Write add(a, b) in calc.py.")["updatedInput"]["prompt"]
+
+
+def test_a_task_rests_while_subagents_run_and_is_handed_off_when_its_parent_stops():
+    project(ladder=SHORT)
+    chat = Conversation()
+    chat.delegate().write("calc.py", WRONG).stop()
+    marked = token(chat.hook("Stop"))
+    assert chat.hook("Stop", background_tasks=[{"type": "subagent", "status": "running"}]) == {}
+    cli("resume", code=None)
+    assert [(log.state, log.attempts) for log in logs()] == [("generating", 1)]
+    answer = chat.hook("Stop", stop_hook_active=True)
+    assert list(answer) == ["systemMessage"] and "not delegated again" in answer["systemMessage"]
+    assert [(log.state, log.cause) for log in logs()] == [("handoff", "ungraded")]
+    assert chat.ask(marked)["permissionDecision"] == "deny"
+    assert chat.hook("Stop") == {}
+
+
+def test_a_conversation_that_ends_or_dies_leaves_its_work_ungraded():
+    project()
+    ended, killed = Conversation("ended"), Conversation("killed")
+    ended.delegate("First.")
+    killed.delegate("Second.")
+    ended.hook("SessionEnd")
+    Conversation("next").hook("SessionStart")
+    assert [(log.prompt, log.cause) for log in logs()] == [("First.", "ungraded")]
+    [folder] = Path.home().glob(".cache/orchestrator/hooks/*/sessions/*")
+    os.utime(folder, (0, 0))
+    Conversation("next").hook("SessionStart")
+    assert [log.cause for log in logs()] == ["ungraded", "ungraded"] and not folder.exists()
+
+
+def test_the_parent_hears_of_a_background_subagent_that_ended_without_a_stop():
+    project()
+    chat = Conversation()
+    agent = chat.delegate().write("calc.py", RIGHT)
+    notice = f"<task-notification>\n<task-id>{agent.id}</task-id>\n</task-notification>"
+    assert "UNGRADED" in context(chat.hook("UserPromptSubmit", prompt=notice))
+    assert logs()[0].cause == "ungraded"
+
+
+def test_two_conversations_with_two_subagents_each_are_four_tasks_in_two_runs():
+    project(budget={"usd": 20})
+    for name in ("one", "two"):
+        for agent in ("same-start-1", "same-start-2"):
+            assert Conversation(name).delegate("Say hi.", name=agent, seen=False).stop("Hi.") == {}
+    found = logs()
+    assert len({log.ref for log in found}) == 4 and len({log.run for log in found}) == 2
+    assert all(log.state == "accepted" for log in found)
+    assert report("status")["budget_usd"] >= 2 * 20
+
+
+def test_nothing_is_graded_or_spent_on_agents_that_are_not_ours_to_grade():
+    project(subagents=["general-*"])
+    chat = Conversation()
+    assert chat.delegate(kind="").stop() == {}
+    assert chat.delegate(kind="Explore").stop() == {}
+    assert chat.hook("SubagentStop", agent_id="x", agent_type="general-purpose") == {}
+    assert chat.delegate(seen=False).stop(env={"ORCHESTRATOR_ROLE": "worker"}) == {}
+    chat.delegate().write("calc.py", WRONG)
+    assert chat.hook("Stop", background_tasks=[{"type": "subagent", "status": "running"}]) == {}
+    assert not Path(".orchestrator").exists() and not judged()
