@@ -14,7 +14,7 @@ from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.loading.ids import Ids
 from orchestrator.loading.limits import MEGABYTE
 from orchestrator.loading.reader import Reader
-from orchestrator.loading.task_files import read_tasks, tasks_in
+from orchestrator.loading.task_files import read_tasks
 from orchestrator.loading.tasks import Tasks
 from orchestrator.loading.text import shown
 from orchestrator.loading.workflows import STANDARD, Workflows
@@ -130,10 +130,8 @@ def load(
 
 
 def _places(source: Source, number: int, reader: Reader) -> Iterator[Place]:
-    if isinstance(source, Task):
+    if not isinstance(source, str | os.PathLike):
         yield Place(f"task {number}", reader.here, source)
-    elif not isinstance(source, str | os.PathLike):
-        yield from tasks_in(Place(f"task {number}", reader.here, source), reader.faults)
     else:
         path, place = reader.here / source, None
         for place in read_tasks(path, reader.faults):

@@ -35,8 +35,7 @@ def resolve_checks(
             name = f"{first}-{number}"
         taken.add(name)
         keys = {key: value for key, value in check.given().items() if value is not None}
-        if check.files:
-            keys["files"] = reader.files(check.files, place.at(index, "files"))
+        keys["files"] = reader.files(check.files, place.at(index, "files")) if check.files else {}
         if check.probe is not None:
             check_probe(check.probe, place.at(index, "probe"), reader)
         specs.append(CheckSpec.model_validate(keys | {"name": name}))

@@ -23,7 +23,11 @@ _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TAGS = frozenset({None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool"))})
 _JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{}\n]|[^][{}\s,:"]+')
 _FRONT_MATTER = re.compile(r"\A(\s*---[ \t]*\n.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_FENCE = "```"
+_UNFENCE = "Remove the code fence around it"
 _YAML_HINTS = {
+    "nesting depth": f"It is {TOO_DEEP}",
+    "tab character": "Indent with spaces",
     "mapping values are not allowed": "Quote a text that holds `: `, or check the indentation",
     "cannot start any token": "Indent with spaces, not tabs, and quote a text that starts with @, % or `",
     "escape": "Inside double quotes a backslash escapes; use single quotes",
@@ -51,7 +55,7 @@ def parse_yaml(text: str, file: Place, faults: Faults) -> list[Place]:
         for event in yaml.parse(text, Loader=_PARSER):
             _feed(tree, event)
     except yaml.MarkedYAMLError as error:
-        raise tree.refusal(*_explain_yaml(error)) from None
+        raise tree.refusal(*_explain_yaml(error, text)) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
         fix = f'Write "\\u{error.character:04X}" in double quotes'
@@ -81,13 +85,14 @@ def _feed(tree: Tree, event: Any) -> None:
         tree.alias(str(event.anchor), line)
 
 
-def _explain_yaml(error: yaml.MarkedYAMLError) -> tuple[int, str]:
+def _explain_yaml(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     problem = error.problem or "it cannot be read"
-    if "tab character" in problem:
-        hint = "Indent with spaces"
-    else:
-        hints = (hint for words, hint in _YAML_HINTS.items() if words in problem)
-        hint = next(hints, "Check the quotes, brackets and indentation")
+    hints = (hint for words, hint in _YAML_HINTS.items() if words in problem)
+    hint = next(hints, "Check the quotes, brackets and indentation")
+    if text.lstrip().startswith(_FENCE):
+        hint = _UNFENCE
+    elif ":\xa0" in text:
+        hint = "A no-break space follows a colon; type a plain space there"
     begun = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
     return (
         error.problem_mark.line + 1 if error.problem_mark else 1,
@@ -122,12 +127,16 @@ def _explain_json(error: json.JSONDecodeError) -> str:
     rest = error.doc[error.pos :]
     if error.msg == "Extra data":
         hint = "A .json file holds one value, and a .jsonl file one on each line"
+    elif rest.startswith(_FENCE):
+        hint = _UNFENCE
     elif rest.startswith(("/", "#")):
         hint = "JSON has no comments"
     elif rest.startswith(("}", "]", ",")):
         hint = "Look for a comma too many"
     elif not rest.strip():
-        hint = "It ends too early; in JSON Lines a value must fit on one line"
+        hint = (
+            "It ends too early; JSON Lines holds one object on each line, and a list belongs in a .json file"
+        )
     else:
         hint = "Check the double quotes, commas and brackets"
     return f"not valid JSON at column {error.colno} ({error.msg}). {hint}"

@@ -111,7 +111,7 @@ def as_text(value: Any) -> Any:
 
 def _filled(text: str) -> str:
     if not text or text.isspace():
-        raise ValueError("is empty. Fill it in, or leave the key out")
+        raise ValueError("is empty. Fill it in")
     return text
 
 

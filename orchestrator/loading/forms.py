@@ -71,7 +71,7 @@ def _later(shape: Any) -> PlainValidator:
             raise ValueError(f"expected a name, a path, or keys and values, not {quote(value)}")
         if isinstance(value, str) and (not value.strip() or "\0" in value):
             raise ValueError(f"{quote(value)} is neither a name nor a path")
-        return value
+        return value if not isinstance(value, str) or value.isascii() else as_text(value)
 
     return PlainValidator(keep, json_schema_input_type=shape)
 

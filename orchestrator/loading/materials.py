@@ -19,12 +19,12 @@ from orchestrator.loading.validation import fill
 from orchestrator.model.base import scrub
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import RepoSpec
+from orchestrator.workspace.cache import is_url
 from orchestrator.workspace.checkout import pin
 
 CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 PATH_LIMIT = 255
 MESSAGE_LIMIT = 200
-_URL = re.compile(r"[A-Za-z][\w+.-]*://|[\w.-]+@[\w.-]+:")
 _FILE_NAME = re.compile(
     r"(?!\w+://)\S*\w\.(md|txt|rst|html|json|jsonl|ya?ml|xml|csv|py|ts|sql|diff|patch|png|jpe?g|gif|webp)",
     re.IGNORECASE,
@@ -45,7 +45,9 @@ class Repositories:
                 if getattr(task, key):
                     self._reader.faults.add(place.at(key), "applies only to a repository. Add `repo`")
             return None, {}
-        source = task.repo if _URL.match(task.repo) else os.path.realpath(locate(task.repo, place.folder))
+        source = task.repo
+        if not is_url(source, place.folder):
+            source = os.path.realpath(locate(source, place.folder))
         start = (source, task.base or "HEAD")
         if start not in self._pinned:
             self._pinned[start] = None, {}
@@ -123,4 +125,6 @@ def _schema_problem(text: str) -> tuple[tuple[str | int, ...], str] | None:
         validator_for(schema if names_draft else {}, default=Draft202012Validator).check_schema(schema)
     except SchemaError as error:
         return tuple(error.absolute_path), error.message[:MESSAGE_LIMIT]
+    except ValueError as error:
+        return ("$schema",), str(error)
     return None

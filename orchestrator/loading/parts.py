@@ -90,9 +90,9 @@ class Price(Form):
     cache_write: Amount | None = None
     call: Amount = 0
 
-    @classmethod
-    def expand(cls, value: Any) -> Any:
-        return {} if value in (0, "0") else value
+
+def _free(value: Any) -> Any:
+    return {} if value in (0, "0") else value
 
 
 class Agent(Form):
@@ -105,7 +105,7 @@ class Agent(Form):
     api_key: Annotated[AnyText, AfterValidator(_named_secret)] | None = None
     effort: Choice[Effort] | None = None
     system: Prose | None = None
-    price: Price | None = None
+    price: Annotated[Price, BeforeValidator(_free, json_schema_input_type=Price | Literal[0])] | None = None
     max_tokens: Count | None = None
     max_turns: Count | None = None
     allowance: Positive | None = None

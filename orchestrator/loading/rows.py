@@ -114,4 +114,8 @@ def _fit(sample: Iterable[str], separator: str) -> tuple[int, int]:
     """How well a separator fits: the rows as wide as a header that it splits, then that width."""
     reader = csv.reader(sample, delimiter=separator, skipinitialspace=True)
     widths = [len(cells) for cells in reader if any(cell.strip() for cell in cells)]
-    return (widths.count(widths[0]), widths[0]) if widths and widths[0] > 1 else (0, 0)
+    if widths and widths[0] > 1:
+        return widths.count(widths[0]), widths[0]
+    # Rows that all split alike under a line that does not are a table under a title, not one column.
+    body = set(widths[1:])
+    return 0, max(body) if len(widths) > 2 and len(body) == 1 else 1

@@ -31,10 +31,10 @@ def read_tasks(path: Path, faults: Faults) -> Iterator[Place]:
         yield read_markdown(path, faults)
     else:
         for document in read_documents(path, faults):
-            yield from tasks_in(document, faults)
+            yield from _tasks_in(document, faults)
 
 
-def tasks_in(document: Place, faults: Faults) -> Iterator[Place]:
+def _tasks_in(document: Place, faults: Faults) -> Iterator[Place]:
     """A document is one task, a list of tasks, or a mapping with `tasks`."""
     value = document.value
     if isinstance(value, list):

@@ -20,6 +20,7 @@ from orchestrator.model.base import scrub
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 
+_NO_COLUMN = object()
 _AS_WRITTEN = frozenset(
     {
         "prompt",
@@ -76,17 +77,17 @@ class Tasks:
                 yield part, workflow, at
 
     def _keys(self, task: Task, place: Place) -> dict[str, Any]:
-        """Only what was given: a default costs nothing."""
         reader = self._reader
         keys = {key: getattr(task, key) for key in task.model_fields_set & _AS_WRITTEN}
         keys["id"] = task.id or self.ids.unused(default_id(task.prompt, task.prompt))
         keys["dir"] = reader.stored(place.folder)
+        # Given even when empty: pydantic would deep-copy their defaults for each task.
+        keys["files"] = reader.files(task.files, place.at("files")) if task.files else {}
+        keys["context"] = {}
         if task.repo or task.base or task.link:
             keys["repo"], keys["context"] = self._repositories.start(task, place)
         if task.context:
-            keys["context"] = keys.get("context", {}) | reader.texts(task.context, place.at("context"))
-        if task.files:
-            keys["files"] = reader.files(task.files, place.at("files"))
+            keys["context"] = keys["context"] | reader.texts(task.context, place.at("context"))
         if task.reference is not None:
             keys["reference"] = read_reference(task.reference, place.at("reference"), reader)
         if task.json_schema is not None:
@@ -105,18 +106,18 @@ class Tasks:
                 self.ids.claim(name, str(row))
                 members.append(name)
                 yield spec.model_copy(update={"id": name, "row": data}), str(row)
-            if not members:
+            if not members and not faults:
                 faults.add(
                     place, f"{shown(path)} has no rows. A CSV file needs a header, then a row for each task"
                 )
 
     def _row_id(self, row: Place, data: dict[str, Any], prefix: str) -> str:
         """The row's `id` column, else a name made from its values."""
-        written = next((value for column, value in row.value.items() if fold(column) == "id"), None)
+        written = next((value for column, value in row.value.items() if fold(column) == "id"), _NO_COLUMN)
         if isinstance(written, str) and written.strip() and "\0" not in written:
             return f"{prefix}{scrub(written)}"
-        if written not in (None, ""):
-            self._reader.faults.add(row, f"the id must be text without a NUL character, not {quote(written)}")
+        if written is not _NO_COLUMN:
+            self._reader.faults.add(row, f"{quote(written)} is no id. Give this row one, or remove it")
         values = [data[column] for column in sorted(data, key=fold)]
         title = " ".join(map(str, data.values()))
         return self.ids.unused(prefix + default_id(title, json.dumps(values)))

@@ -103,6 +103,8 @@ class Workflows:
         if not path.suffix and not is_file(path):
             raise OrchestratorError(f"unknown workflow {quote(written)}. {suggest(written, names)}")
         document = read_document(path, self._reader.faults)
+        if document.value == {}:
+            self._reader.warnings[f"{shown(path)} is empty, so it is the same as `{STANDARD}`."] = None
         return path.resolve(), translate(document, self._reader.faults) if is_opencode(
             path, document
         ) else document

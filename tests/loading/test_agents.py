@@ -17,7 +17,8 @@ def test_a_projects_aliases_hold_in_built_in_workflows():
 
 def test_settings_are_laid_over_an_alias():
     judge = workflow(
-        "models: {deep: {use: opus, effort: max, timeout: 9}}\njudge: {use: deep, effort: low, api_key: '${KEY}'}"
+        "models: {deep: {use: opus, effort: max, timeout: 9}}\n"
+        "judge: {use: deep, effort: low, api_key: '${KEY}'}"
     ).judge
     assert (judge.use, judge.effort, judge.timeout, judge.api_key) == (
         "anthropic:claude-opus-5-6",

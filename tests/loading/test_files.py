@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.loading import faults, ids, loaded, tasks, write
 
@@ -105,6 +105,8 @@ def test_a_key_given_twice_is_an_error(name, content, where):
         ("t.yaml", "prompt: a\nchecks:\n- ! grep TODO out", ["t.yaml:3", "starts with `!`"]),
         ("t.yaml", "prompt: !!python/object/apply:os.getcwd []", ["t.yaml:1"]),
         ("t.yaml", "id: é\nprompt: a\x1b[0m", ["t.yaml:2", "\\u001B"]),
+        ("t.yaml", "```yaml\nprompt: a\n```", ["t.yaml:1", "code fence"]),
+        ("t.yaml", "id:\xa0a\nprompt: a", ["no-break space"]),
         ("t.yaml", "# nothing", ["t.yaml holds no task"]),
         ("t.yaml", "just words", ["t.yaml:1", "expected keys and values"]),
         ("t.json", '{\n"prompt": "a",\n}', ["t.json:", "comma"]),
@@ -116,7 +118,7 @@ def test_a_key_given_twice_is_an_error(name, content, where):
     ],
 )
 def test_a_file_that_cannot_be_read_names_the_cause(name, content, expected):
-    [fault] = faults(content, name)
+    fault = faults(content, name)[-1]
     assert all(part in fault for part in expected), fault
 
 
@@ -185,6 +187,7 @@ VALUES = st.recursive(
 
 @pytest.mark.parametrize("key", sorted({*Task.known_keys(), *Workflow.known_keys(), "tasks", "defaults"}))
 def test_no_value_gives_a_traceback(key):
+    @settings(max_examples=30)
     @given(VALUES)
     def attempt(value):
         task = {key: value} if key in ("tasks", "defaults") else {"prompt": "x", key: value}

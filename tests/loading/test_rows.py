@@ -87,7 +87,12 @@ def test_the_id_of_an_each_task_stands_for_all_its_rows():
 
 
 @pytest.mark.parametrize(
-    ("content", "expected"), [("id\n", "has no rows"), ("id\na\na\n", "rows.csv:3: the id")]
+    ("content", "expected"),
+    [
+        ("id\n", "has no rows"),
+        ("id,mass\n,kg\n", "rows.csv:2: '' is no id"),
+        ("id\na\na\n", "rows.csv:3: the id"),
+    ],
 )
 def test_no_rows_and_repeated_ids_are_errors(content, expected):
     write("rows.csv", content)

@@ -102,6 +102,8 @@ def test_an_inline_schema_gets_json_types():
         ("schema: gone.json", "gone.json does not exist"),
         ("each: gone.csv", "gone.csv does not exist"),
         ("schema: {type: objekt}", "not a valid JSON Schema"),
+        ("schema: {$schema: 'http://['}", "not a valid JSON Schema"),
+        ('schema: "\\U0001F600.json"', "does not exist"),
         ("schema: {pattern: '('}", "not a valid JSON Schema"),
         ("rules: {forbidden: ['a(']}", "not a regular expression"),
         ("base: main", "Add `repo`"),

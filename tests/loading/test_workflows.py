@@ -8,6 +8,7 @@ import pytest
 from support.loading import faults, ids, loaded, workflow, workflow_faults, write
 
 from orchestrator.gate.gateway import denial
+from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Workflow
 from orchestrator.loading.workflows import load_workflow
 
@@ -68,7 +69,8 @@ def test_keys_replace_while_rules_and_budget_merge():
         "ladder: command:./w.sh\nbudget: {tokens: 9}\nrules: {deductions: {schema: 20}}\non_handoff: ./n.sh",
     )
     spec = workflow(
-        "extends: team/base.yaml\njudge: none\nbudget: {usd: 1}\nrules: {forbidden: rm, deductions: {permissions: 50}}"
+        "extends: team/base.yaml\njudge: none\nbudget: {usd: 1}\n"
+        "rules: {forbidden: rm, deductions: {permissions: 50}}"
     )
     assert (ladder(spec), spec.ladder[0].worker.dir, spec.on_handoff.dir) == (
         [("command:./w.sh", 1)],
@@ -78,6 +80,11 @@ def test_keys_replace_while_rules_and_budget_merge():
     assert spec.judge is None and spec.budget.model_dump() == {"usd": 1, "minutes": 60, "tokens": 9}
     assert spec.rules.forbidden == ("rm",) and "schema" in spec.rules.must_pass
     assert (spec.rules.deductions["schema"], spec.rules.deductions["permissions"]) == (20, 50)
+
+
+def test_an_empty_workflow_file_gets_a_warning():
+    [warning] = load([{"prompt": "x"}], root=Path.cwd(), workflow=write("flow.yaml", "")).warnings
+    assert "flow.yaml is empty" in warning
 
 
 def test_a_cycle_of_extends_is_refused():
@@ -230,7 +237,8 @@ PHASED = """
     workflow: {extends: plan-execute-review, checks: lint}
     tasks:
       - {id: first, prompt: x, workflow: standard}
-      - {id: fix, prompt: Fix it., type: code, output: a.py, checks: pytest, criteria: Fast, reference: secret, needs: first}
+      - {id: fix, prompt: Fix it., type: code, output: a.py,
+         checks: pytest, criteria: Fast, reference: secret, needs: first}
       - {id: after, prompt: x, needs: fix, workflow: standard}
 """
 
