@@ -20,6 +20,7 @@ from orchestrator.journal.journal import Journal
 from orchestrator.loop.auditing import Draw, audited_work
 from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
 from orchestrator.model.event import Labelled
+from orchestrator.workspace.sandbox import credentials
 from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspaces
 
@@ -95,7 +96,8 @@ class CommandAudit:
             command = _UPWARDS.sub(f"{HERE}/", self.command)
             if command != self.command:
                 (workspace.path / HERE).symlink_to(self.here)
-            done = await workspace.run(command, timeout=self.timeout, readable=_folders(self.here, named))
+            shown = _folders(self.here, named, self.workspaces.project.store)
+            done = await workspace.run(command, timeout=self.timeout, readable=shown)
             output = done.stdout.replace(f"{workspace.path}/", "")
         if not done.timed_out and _did_not_start(done.code, output, changed):
             raise Pause("setup", excerpt(output, NOTE_LIMIT).strip() or f"exit {done.code}")
@@ -141,10 +143,12 @@ def _paths(command: str, task: str) -> set[Path]:
     return {Path(_TASK.sub(lambda _: task, word).partition("::")[0]) for word in words if word}
 
 
-def _folders(here: Path, named: Collection[Path]) -> list[Path]:
+def _folders(here: Path, named: Collection[Path], store: Path | None) -> list[Path]:
     """The user's folder and those that the command names, which the sandbox would hide under /tmp."""
     found = [Path(os.path.realpath(here / path)) for path in named if os.access(here / path, os.F_OK)]
-    return [here, *(path if path.is_dir() else path.parent for path in found)]
+    folders = (here, *(path if path.is_dir() else path.parent for path in found))
+    secret = [path.resolve() for path in (store, *credentials(installing=False)) if path]
+    return [folder for folder in folders if not any(map(folder.is_relative_to, secret))]
 
 
 def _bring(
