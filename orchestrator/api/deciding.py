@@ -67,7 +67,7 @@ class Deciding(Driving):
         if worker is not None:
             ladder = {"ladder": [{"worker": worker}]}
             agent = load_workflow(ladder, root=self._location.root, functions=self._functions).agents[0]
-            await self._require([agent])
+            await self._require_for(tasks, agent)
         refs = self._decide("retry", tasks, note, handoff, lambda _: {"guidance": guidance, "worker": agent})
         return await self._drive_tasks(refs)
 

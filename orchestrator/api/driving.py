@@ -2,15 +2,16 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from orchestrator.api.reading import Reading
+from orchestrator.api.reading import Reading, TaskName
 from orchestrator.cluster.backlog import Backlog
 from orchestrator.cluster.following import Follower
+from orchestrator.cluster.travel import Customs
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.log import Log
 from orchestrator.loop.roster import Roster
@@ -63,7 +64,7 @@ class Driving(Reading):
     ) -> None:
         """With `temporal` (HOST:PORT), else `ORCHESTRATOR_TEMPORAL`, runs go to workers; "" keeps them here.
 
-        `on_progress` is called with each event that this object records or follows. It must not raise or block.
+        `on_progress` gets each event that this object records or follows, and must not raise or block.
         """
         super().__init__(store)
         self._temporal = os.environ.get("ORCHESTRATOR_TEMPORAL", "") if temporal is None else temporal
@@ -135,6 +136,18 @@ class Driving(Reading):
         """Refuse, before anything is spent, agents that could not be called."""
         if problems := await self._problems(agents):
             raise InputError(problems)
+
+    async def _require_for(self, tasks: Sequence[TaskName], agent: AgentSpec) -> None:
+        """The same, for tasks that may be the workers', whose keys and programs cannot be seen from here."""
+
+        def is_dispatched(task: TaskName) -> bool:
+            run = self._index.task(task).run
+            return Backlog(self._journal).holds(run)
+
+        if await self._ask(lambda: any(map(is_dispatched, tasks))):
+            Customs(self._location.root, self._functions).check_agents([agent])
+        else:
+            await self._require([agent])
 
     async def _problems(self, agents: Collection[AgentSpec]) -> list[str]:
         roster = Roster(self._location.root, self._functions)

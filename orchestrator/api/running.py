@@ -59,7 +59,7 @@ class Running(Driving):
         run = None if fresh else await self._ask(lambda: self._index.run_with_input(key))
         if dispatcher:  # The keys and programs that matter are the workers'.
             await asyncio.to_thread(self._check_travel, batch)
-        elif run is None or await self._journal.off_loop(self._index.ready, run, 0, 1):
+        elif run is None or await self._ask(lambda: bool(run and self._index.ready(run, limit=1))):
             await self._require(_agents(batch))
         if run:
             self._say(

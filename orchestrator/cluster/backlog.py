@@ -89,7 +89,7 @@ class Backlog:
                 f"WITH head AS (SELECT t.key, t.epoch {_FROM} WHERE t.run = ? AND {_WAITING} "
                 f"ORDER BY t.key LIMIT {WINDOW}) "
                 "INSERT INTO dispatches SELECT key, epoch, now() FROM head WHERE NOT EXISTS "
-                f"(SELECT 1 FROM dispatches x WHERE x.task = head.key AND x.epoch = head.epoch AND x.at > {stale}) "
+                f"(SELECT 1 FROM dispatches WHERE task = head.key AND epoch = head.epoch AND at > {stale}) "
                 "ORDER BY key ON CONFLICT (task) DO UPDATE SET epoch = excluded.epoch, at = now() "
                 f"WHERE dispatches.epoch <> excluded.epoch OR dispatches.at <= {stale} RETURNING task, epoch",
                 (run.key,),

@@ -45,7 +45,7 @@ class TaskWorkflow:
 
 
 class Dispatcher:
-    """A commit and a workflow's start cannot be atomic, so a sweep starts whatever the journal has waiting."""
+    """A commit and a workflow's start cannot be atomic, so a sweep starts whatever is waiting."""
 
     def __init__(self, client: Client, journal: Journal, queue: str) -> None:
         self.client, self.queue = client, queue
@@ -64,9 +64,10 @@ class Dispatcher:
                 dispatcher = cls(await Client.connect(**settings), journal, queue)
                 dispatcher.had_workers = await dispatcher._has_workers()
         except (RuntimeError, ValueError, OSError, RPCError) as error:
+            said = mask(str(error)).rstrip(".") or "it did not answer"
             raise OrchestratorError(
-                f"Cannot use Temporal at {address}: {mask(str(error)).rstrip('.') or 'it did not answer'}. Check "
-                "that it is HOST:PORT and running, and TEMPORAL_NAMESPACE, TEMPORAL_API_KEY and TEMPORAL_TLS."
+                f"Cannot use Temporal at {address}: {said}. Check that a server runs at that HOST:PORT, "
+                "and check TEMPORAL_NAMESPACE, TEMPORAL_API_KEY and TEMPORAL_TLS."
             ) from None
         return dispatcher
 

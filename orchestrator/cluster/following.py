@@ -32,7 +32,7 @@ class Follower:
     async def follow(self, listener: Listener) -> None:
         """Return when the workers have done all that they can."""
         off_loop, backlog = self._journal.off_loop, Backlog(self._journal)
-        wanted = self._only and {task.id for task in self._only}
+        wanted = {task.id for task in self._only or ()}
         while True:
             busy = await off_loop(backlog.busy, self._run, self._only)
             for task, entry in await off_loop(self._news):

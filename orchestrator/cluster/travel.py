@@ -75,7 +75,7 @@ class Customs:
 
     def _command(self, line: str, folder: str) -> Iterator[str]:
         if TASK_DIR in line:
-            yield f"`{line}` reads ${TASK_DIR}, a folder of this machine. Install what it needs on the workers."
+            yield f"`{line}` reads ${TASK_DIR}, a folder of this machine. Install its files on the workers."
         for word in SCRIPT.finditer(line):
             path = word["path"]
             is_script = (word["interpreter"] or "/" in path) and not path.startswith("/")

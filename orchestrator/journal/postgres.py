@@ -22,8 +22,8 @@ OWN_TABLES = """
     CREATE TABLE store AS SELECT left(md5(random()::text || clock_timestamp()), 12) AS id;
     CREATE TABLE receipts (writer TEXT PRIMARY KEY, number BIGINT NOT NULL, at TIMESTAMPTZ NOT NULL);
     CREATE TABLE leases (owner TEXT PRIMARY KEY, renewed TIMESTAMPTZ NOT NULL, term INTERVAL NOT NULL);
-    CREATE VIEW living AS
-        SELECT owner FROM leases WHERE greatest(renewed, pg_postmaster_start_time()) + term > clock_timestamp();
+    CREATE VIEW living AS SELECT owner FROM leases
+        WHERE greatest(renewed, pg_postmaster_start_time()) + term > clock_timestamp();
     CREATE TABLE dispatched_runs (
         run BIGINT PRIMARY KEY REFERENCES runs ON DELETE CASCADE, since BIGINT NOT NULL
     );

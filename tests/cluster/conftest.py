@@ -1,10 +1,10 @@
 from contextlib import closing
 
 import pytest
+from support.servers import Postgres, Temporal, Workers
 
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.location import Location
-from support.servers import Postgres, Temporal, Workers
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,6 @@ import threading
 from collections import Counter
 
 import pytest
-
 from support.cli import PASS, report, start, write_tasks
 from support.mock_api import MockApi
 from support.servers import until

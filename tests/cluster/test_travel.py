@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import pytest
+from support.cli import cli, write_tasks
+from support.repos import commit, git
+from support.servers import free_port
 
 from orchestrator.cluster.travel import Customs
 from orchestrator.loading.batch import load
 from orchestrator.model.errors import InputError
-from support.cli import cli, write_tasks
-from support.repos import commit, git
-from support.servers import free_port
 
 
 def check(task=None, **workflow):

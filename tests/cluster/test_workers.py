@@ -6,14 +6,14 @@ import signal
 from pathlib import Path
 
 import pytest
-
-from orchestrator import Orchestrator
-from orchestrator.model.errors import InputError
 from support.cli import FAIL, PASS, cli, report, start, write_tasks
 from support.journals import kinds
 from support.mock_api import Answer, MockApi
 from support.repos import commit, git
 from support.servers import PASSWORD, free_port, until
+
+from orchestrator import Orchestrator
+from orchestrator.model.errors import InputError
 
 pytestmark = pytest.mark.cluster
 
@@ -71,6 +71,7 @@ def test_decisions_need_only_the_store(workers, journal, tmp_path_factory):
         cli("approve", "a", **elsewhere)
         until(lambda: journal.index.task_status(journal.index.task("after-a")).accepted_by, "the dependant")
         assert states(report("retry", "b", "--guidance", "Try harder", **elsewhere)) == {"b": "accepted"}
+        assert "workers cannot use" in cli("retry", "c", "--worker", "replay:x.jsonl", code=2).stderr
         assert states(report("submit", "c", "-", stdin="Sterling, by hand.", **elsewhere)) == {
             "c": "accepted"
         }

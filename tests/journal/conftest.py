@@ -1,10 +1,10 @@
 from contextlib import ExitStack, closing
 
 import pytest
+from support.servers import Postgres
 
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.location import Location
-from support.servers import Postgres
 
 
 @pytest.fixture(scope="session")

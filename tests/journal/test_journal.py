@@ -5,6 +5,8 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.cli import cli, report
+from support.journals import begin_call, claim, end_call, kinds, record, start
 
 from orchestrator.journal.commit import Outcome
 from orchestrator.journal.journal import SharedCommits
@@ -12,8 +14,6 @@ from orchestrator.journal.location import Location
 from orchestrator.journal.migrations import FORMAT
 from orchestrator.model import event as e
 from orchestrator.model.errors import OrchestratorError, StoreError
-from support.cli import cli, report
-from support.journals import begin_call, claim, end_call, kinds, record, start
 
 
 def test_any_text_comes_back_as_it_was_given(journal, connect):

@@ -1,11 +1,11 @@
 import sys
 
 import pytest
+from support.cli import cli
+from support.servers import free_port
 
 from orchestrator.journal.location import Location
 from orchestrator.model.errors import MissingExtra, OrchestratorError
-from support.cli import cli
-from support.servers import free_port
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
+from support.journals import begin_call, claim, kinds, start
+from support.servers import PASSWORD, until
 
 from orchestrator.journal.commit import Outcome
 from orchestrator.model import event as e
 from orchestrator.model.errors import StoreError
-from support.journals import begin_call, claim, kinds, start
-from support.servers import PASSWORD, until
 
 pytestmark = pytest.mark.cluster
 
@@ -56,7 +56,7 @@ def store(postgres):
 
 @contextmanager
 def relay(port, cut):
-    """Forwards to the server. While `cut` is set, the next COMMIT's `cut.side` is lost with its connection."""
+    """Forwards to the server. While `cut` is set, the next COMMIT's `cut.side` is lost, with the line."""
 
     class Forward(socketserver.BaseRequestHandler):
         def handle(self):
@@ -64,7 +64,8 @@ def relay(port, cut):
                 peers = {server: self.request, self.request: server}
                 while data := (source := select.select(list(peers), [], [])[0][0]).recv(65536):
                     if b"COMMIT" in data and cut.is_set() and (source is server) == (cut.side == "answer"):
-                        return cut.clear()
+                        cut.clear()
+                        return
                     peers[source].sendall(data)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forward) as listener:
