@@ -19,14 +19,18 @@ from orchestrator.model.event import (
     Created,
     Entry,
     Event,
+    Graded,
+    Reloaded,
     RunChanged,
     RunStarted,
 )
 from orchestrator.model.history import History
 from orchestrator.model.status import State
+from orchestrator.model.task import TaskSpec
 
 STREAM = "SELECT kind, state, at, attempt, data FROM events WHERE run = ? AND task {} ORDER BY key"
 REASON_LIMIT = 2000
+TITLE_LIMIT = 160
 
 
 class Outcome(Enum):
@@ -79,8 +83,8 @@ class Commit:
         self.note_run(run, event)
 
     def add_task(self, run: RunRef, event: Created) -> TaskRef:
-        sql = "INSERT INTO tasks (run, id, fingerprint) VALUES (?, ?, ?) RETURNING key"
-        [(key,)] = self.query(sql, (run.key, event.task.id, event.fingerprint))
+        sql = "INSERT INTO tasks (run, id, fingerprint, title) VALUES (?, ?, ?, ?) RETURNING key"
+        [(key,)] = self.query(sql, (run.key, event.task.id, event.fingerprint, title(event.task)))
         for needed in set(event.task.needs):
             self.execute("INSERT INTO needs VALUES (?, ?, ?)", (run.key, key, needed))
         task = TaskRef(run, key, event.task.id)
@@ -130,7 +134,7 @@ class Commit:
         self._insert(run, None, [Entry(event, None, time.time())])
 
     def remove_run(self, run: RunRef) -> None:
-        for table in ("events", "blobs", "charges", "needs", "tasks"):
+        for table in ("events", "blobs", "charges", "needs", "failures", "tasks"):
             self.execute(f"DELETE FROM {table} WHERE run = ?", (run.key,))
         self.execute("DELETE FROM runs WHERE key = ?", (run.key,))
 
@@ -145,8 +149,9 @@ class Commit:
         reason = history.reason and history.reason[:REASON_LIMIT].replace("\0", " ")
         return bool(
             self.execute(
-                "UPDATE tasks SET owner = ?, due = ?, state = ?, attempts = ?, accepted_by = ?, artifact = ?, "
-                "cause = ?, reason = ?, score = ?, fingerprint = ? WHERE key = ? AND epoch = ?",
+                "UPDATE tasks SET owner = ?, due = ?, state = ?, attempts = ?, accepted_by = ?, "
+                "artifact = ?, cause = ?, reason = ?, score = ?, fingerprint = ? "
+                "WHERE key = ? AND epoch = ?",
                 (
                     *(owner, int(history.due), history.state.value, len(history.spent), history.accepted_by),
                     *(work and work.hash, history.cause, reason, shown and shown.grade and shown.grade.score),
@@ -164,14 +169,26 @@ class Commit:
             rows.append((run.key, task and task.key, entry.at, event.kind, state, entry.attempt, data))
             self.lines.append(Line(run, task.id if task else None, entry, data))
             if task:
-                self._charge(task, event)
+                self._follow(task, event)
         sql = "INSERT INTO events (run, task, at, kind, state, attempt, data) VALUES (?, ?, ?, ?, ?, ?, ?)"
         self._transaction.executemany(sql, rows)
         self.blobs += shelf.save(self._transaction)
 
-    def _charge(self, task: TaskRef, event: Event) -> None:
+    def _follow(self, task: TaskRef, event: Event) -> None:
+        """Move the money, and the parts of the index that only a few events change."""
         if type(event) is CallFinished:
             status: ledger.Settlement = "estimated" if event.reply.cost_estimated else "exact"
             ledger.settle(self._transaction, task, event.call, event.reply.cost_usd or 0, status)
         elif type(event) is CallLost:
             ledger.settle(self._transaction, task, event.call, event.cost_usd, "lost")
+        elif type(event) is Graded and not event.grade.passed:
+            rows = [(task.run.key, name, task.key) for name in event.grade.failures()]
+            self._transaction.executemany("INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+        elif type(event) is Reloaded:
+            self.execute("UPDATE tasks SET title = ? WHERE key = ?", (title(event.task), task.key))
+
+
+def title(task: TaskSpec) -> str:
+    """What lists show and searches read. The tasks of `each` share a prompt, so theirs is the row."""
+    text = ", ".join(map(str, task.row.values())) if task.row else task.prompt
+    return " ".join(text[: 2 * TITLE_LIMIT].replace("\0", " ").split())[:TITLE_LIMIT]

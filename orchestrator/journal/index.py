@@ -1,6 +1,5 @@
 """Questions that the index answers without reading any event."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -175,15 +174,13 @@ class Index:
     def states(self, run: RunRef) -> dict[str, int]:
         return dict(self.query("SELECT state, count(*) FROM tasks WHERE run = ? GROUP BY state", (run.key,)))
 
-    def runs(self) -> list[RunSummary]:
-        """Every run, the latest first."""
-        states: dict[int, dict[str, int]] = defaultdict(dict)
-        for run, state, count in self.query("SELECT run, state, count(*) FROM tasks GROUP BY run, state"):
-            states[run][state] = count
-        rows = self.query("SELECT key, id, created, label, spent, estimates FROM runs ORDER BY key DESC")
+    def runs(self, only: RunRef | None = None) -> list[RunSummary]:
+        """Every run, the latest first, or only that one."""
+        where, values = ("WHERE key = ?", (only.key,)) if only else ("", ())
+        sql = f"SELECT key, id, created, label, spent, estimates FROM runs {where} ORDER BY key DESC"
         return [
-            RunSummary(run, timestamp(created), label, spent / NANO, estimates > 0, states[key])
-            for key, run, created, label, spent, estimates in rows
+            RunSummary(run, timestamp(at), label, spent / NANO, estimates > 0, self.states(RunRef(key, run)))
+            for key, run, at, label, spent, estimates in self.query(sql, values)
         ]
 
     def funds(self, run: RunRef) -> tuple[float, float, float]:
