@@ -1,5 +1,7 @@
 """The list of commands, and the one place where errors become messages and exit codes."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -19,6 +21,9 @@ from orchestrator.cli import (
 )
 from orchestrator.cli.output import Code, emit_json, warn
 from orchestrator.model.errors import NoVerdict, OrchestratorError, StoreError
+
+YOUNG_OBJECTS = 50_000
+"""With Python's default of 700, a fifth of start-up goes on collecting while the SDKs are imported."""
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -52,6 +57,8 @@ def orchestrator(
 
 def run(arguments: list[str]) -> int:
     """Run a command and give its exit code."""
+    gc.set_threshold(YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # Spares the last collection.
     hint = ""
     try:
         return int(app(arguments, prog_name="orchestrator", standalone_mode=False) or Code.OK)
