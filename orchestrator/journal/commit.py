@@ -183,7 +183,9 @@ class Commit:
             ledger.settle(self._transaction, task, event.call, event.cost_usd, "lost")
         elif type(event) is Graded and not event.grade.passed:
             rows = [(task.run.key, name, task.key) for name in event.grade.failures()]
-            self._transaction.executemany("INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+            self._transaction.executemany(
+                "INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows
+            )
         elif type(event) is Reloaded:
             self.execute("UPDATE tasks SET title = ? WHERE key = ?", (title(event.task), task.key))
 

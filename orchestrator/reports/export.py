@@ -1,0 +1,100 @@
+"""A run as a page, a summary, a test report or data. Each is made a task at a time."""
+
+import base64
+import csv
+import hashlib
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.journal.journal import Journal
+from orchestrator.model.history import History
+from orchestrator.model.status import State, TaskStatus
+from orchestrator.reports.markdown import markdown
+from orchestrator.reports.markup import TEMPLATES, as_text, environment
+from orchestrator.reports.paging import WALK, walk
+from orchestrator.reports.task_log import task_log
+
+COLUMNS = (*TaskStatus.__slots__, "output")
+_FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff\u200b]*[-=+@\uff1d\uff0b\uff0d\uff20]")
+_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+
+
+def html(journal: Journal, run: RunRef) -> Iterator[str]:
+    style = (TEMPLATES / "log.css").read_text(encoding="utf-8")
+    template = environment().get_template("export.html")
+    return template.generate(
+        run=journal.index.runs(run)[0],
+        tasks=((task_log(journal, task), journal.history(task)) for task in walk(journal.index, run)),
+        style=style,
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+    )
+
+
+def junit(journal: Journal, run: RunRef) -> Iterator[str]:
+    tasks = ((status, history, _output(history)) for status, history in _tasks(journal, run))
+    return environment().get_template("junit.xml").generate(run=journal.index.runs(run)[0], tasks=tasks)
+
+
+def jsonl(journal: Journal, run: RunRef) -> Iterator[str]:
+    return (f"{json.dumps(record)}\n" for record in _records(journal, run))
+
+
+def spreadsheet(journal: Journal, run: RunRef) -> Iterator[str]:
+    """The input's columns have a prefix, so none can clash with ours or be a formula."""
+    inputs = list(dict.fromkeys(name for row in _rows(journal, run) for name in row))
+    yield _csv_line([*COLUMNS, *(f"row.{name}" for name in inputs)])
+    for record in _records(journal, run):
+        yield _csv_line([*map(record.get, COLUMNS), *map((record["row"] or {}).get, inputs)])
+
+
+FORMATS: dict[str, Callable[[Journal, RunRef], Iterator[str]]] = {
+    "html": html,
+    "markdown": markdown,
+    "junit": junit,
+    "jsonl": jsonl,
+    "csv": spreadsheet,
+}
+
+
+def _tasks(journal: Journal, run: RunRef) -> Iterator[tuple[TaskStatus, History]]:
+    return ((journal.index.task_status(task), journal.history(task)) for task in walk(journal.index, run))
+
+
+def _records(journal: Journal, run: RunRef) -> Iterator[dict[str, Any]]:
+    for status, history in _tasks(journal, run):
+        output = _output(history) if status.state is State.ACCEPTED else None
+        yield status.to_json() | {"row": history.task.row, "output": output}
+
+
+def _output(history: History) -> str | None:
+    work = history.accepted and history.accepted.artifact
+    return work.content().decode(errors="replace") if work else None
+
+
+def _rows(journal: Journal, run: RunRef) -> Iterator[dict[str, Any]]:
+    """The input rows, for the header. They are read from the events' JSON, since histories cost far more."""
+    tasks: Iterator[TaskRef] = walk(journal.index, run)
+    sql = (
+        "SELECT data FROM events WHERE run = ? AND task BETWEEN ? AND ? "
+        "AND kind IN ('created', 'reloaded') ORDER BY task, key"
+    )
+    while page := list(islice(tasks, WALK)):
+        for (data,) in journal.index.query(sql, (run.key, page[0].key, page[-1].key)):
+            yield json.loads(data)["task"].get("row") or {}
+
+
+def _csv_line(values: Iterable[object]) -> str:
+    line = io.StringIO()
+    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(map(_cell, values))
+    return line.getvalue()
+
+
+def _cell(value: object) -> str:
+    text = "" if value is None else as_text(value)
+    risky = isinstance(value, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if risky else text

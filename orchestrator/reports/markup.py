@@ -1,0 +1,65 @@
+"""What the web app and the exports share, so that whatever anyone wrote stays text in all of them."""
+
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.model.status import State
+from orchestrator.reports.sheets import annotated
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+TEMPLATES = Path(__file__).with_name("templates")
+_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_ORDER = (State.ACCEPTED, State.HANDOFF, State.PAUSED, State.REJECTED, State.CANCELLED, *reversed(State))
+
+
+def visible(text: str) -> str:
+    """Spell out the characters that XML forbids, and those that hide or reorder text."""
+    return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def dollars(amount: float, estimated: bool = False) -> str:
+    return f"{'~' * estimated}${amount:,.{2 if amount == 0 or amount >= 1 else 4}f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def spoken(state: str) -> str:
+    return "handed off" if state == State.HANDOFF else state.replace("_", " ")
+
+
+def ordered(states: dict[str, int]) -> dict[str, int]:
+    """Counts by state, from the furthest along."""
+    return {state.value: states[state] for state in _ORDER if state in states}
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def environment(*folders: Path) -> "Environment":
+    """Templates in which every value is escaped."""
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([*folders, TEMPLATES]),
+        autoescape=True,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+    )
+    templates.filters |= {each.__name__: each for each in (dollars, counted, spoken, ordered, as_text)}
+    templates.filters |= {
+        "figure": lambda number: f"{round(number, 2):,}".removesuffix(".0"),
+        "percent": "{:.1%}".format,
+        "moment": lambda stamp: f"{stamp[:10]} {stamp[11:16]} UTC",
+    }
+    templates.globals["annotated"] = annotated
+    return templates

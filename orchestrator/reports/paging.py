@@ -1,0 +1,100 @@
+"""Tasks a page at a time. Each page starts from a key, so its cost does not grow with the store."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Any
+
+from orchestrator.journal.index import Index, RunRef, TaskRef
+from orchestrator.model.status import TaskStatus
+
+PAGE = 50
+WALK = 500
+WAITING = "t.state IN ('paused', 'handoff')"
+REVISION_DEPTH = 500
+_SEARCHED = "lower(t.id || ' ' || t.title || ' ' || coalesce(t.reason, ''))"
+
+
+@dataclass(frozen=True, slots=True)
+class Listed(TaskStatus):
+    """A task's status, with the start of its prompt or of its input row."""
+
+    title: str
+
+    def to_json(self) -> dict[str, Any]:
+        return TaskStatus.to_json(self) | {"title": self.title}
+
+
+def page(
+    index: Index,
+    run: RunRef,
+    after: int,
+    limit: int,
+    state: str | None,
+    failing: str | None,
+    search: str | None,
+) -> list[Listed]:
+    """The first tasks after that key that pass every filter."""
+    source, key = "tasks t", "t.key"
+    filters: list[tuple[str, object]] = [("t.run = ?", run.key)]
+    if failing:
+        # CROSS JOIN makes SQLite start from the failures, which are already in order.
+        source, key = "failures f CROSS JOIN tasks t", "f.task"
+        filters = [("t.key = f.task AND f.run = ?", run.key), ("f.name = ?", failing)]
+    if state:
+        filters.append(("t.state = ?", state))
+    for word in (search or "").split():
+        filters.append(
+            (f"{_SEARCHED} LIKE lower(?) ESCAPE '!'", "%" + re.sub("[!%_]", r"!\g<0>", word) + "%")
+        )
+    conditions, values = zip(*filters, (f"{key} > ?", after), strict=True)
+    return _listed(index, f"{source} WHERE {' AND '.join(conditions)} ORDER BY {key} LIMIT ?", *values, limit)
+
+
+def waiting(index: Index, around: int) -> list[Listed]:
+    """The stretch of the inbox on either side of that key."""
+    before = _listed(
+        index, f"tasks t WHERE {WAITING} AND t.key < ? ORDER BY t.key DESC LIMIT ?", around, PAGE
+    )
+    return before + _listed(
+        index, f"tasks t WHERE {WAITING} AND t.key >= ? ORDER BY t.key LIMIT ?", around, PAGE
+    )
+
+
+def _listed(index: Index, source: str, *values: object) -> list[Listed]:
+    titles = dict(index.query(f"SELECT t.key, t.title FROM {source}", values))
+    keys = sorted(titles)
+    statuses = index.statuses(f"t.key IN ({', '.join(map(str, keys))}) ORDER BY t.key") if keys else []
+    names = [field.name for field in fields(TaskStatus)]
+    return [
+        Listed(**{name: getattr(status, name) for name in names}, title=titles[key])
+        for key, status in zip(keys, statuses, strict=False)
+    ]
+
+
+def walk(index: Index, run: RunRef, state: str | None = None) -> Iterator[TaskRef]:
+    """Every task of a run, or those in that state."""
+    after, (also, values) = 0, (("AND t.state = ?", (state,)) if state else ("", ()))
+    condition = f"t.run = ? {also} AND t.key > ? ORDER BY t.key LIMIT {WALK}"
+    while tasks := index.refs(condition, (run.key, *values, after)):
+        yield from tasks
+        after = tasks[-1].key
+
+
+def failures(index: Index, run: RunRef) -> dict[str, int]:
+    """How many tasks had an attempt fail each rule, check and dimension. The commonest is first."""
+    sql = "SELECT name, count(*) FROM failures WHERE run = ? GROUP BY name ORDER BY count(*) DESC, name"
+    return dict(index.query(sql, (run.key,)))
+
+
+def count_waiting(index: Index) -> int:
+    return int(index.query(f"SELECT count(*) FROM tasks t WHERE {WAITING}")[0][0])
+
+
+def revision(index: Index) -> str:
+    """A text that changes when the store does. PostgreSQL may commit keys out of order, hence the count."""
+    [row] = index.query(
+        "SELECT max(key), count(*), (SELECT count(*) FROM runs) FROM events "
+        f"WHERE key > (SELECT max(key) FROM events) - {REVISION_DEPTH}"
+    )
+    return "-".join(map(str, row))

@@ -1,0 +1,139 @@
+"""Work as numbered lines: with findings beside the lines that they name, or against an earlier attempt."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from orchestrator.gate.listing import binary_note, readable
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.attempt import Attempt
+from orchestrator.model.grade import Finding
+from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
+
+MOST_LINES = 3000
+"""Of one file. More would slow the browser, and matching lines is quadratic at worst."""
+Kind = Literal["same", "added", "removed", "note"]
+_SIGNS: dict[str, Kind] = {" ": "same", "": "same", "+": "added", "-": "removed"}
+_HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d+)")
+_PLACE = re.compile(r"(.*?)(?:[:#]\s*L?|[:,]?\s*\(?\blines? )(\d{1,9})(?:\s*-\s*L?(\d{1,9}))?", re.IGNORECASE)
+_PLACE_LIMIT = 500
+
+
+@dataclass(slots=True)
+class Line:
+    """`number` is the line's in the new file, so a removed line has none."""
+
+    text: str
+    number: int | None = None
+    kind: Kind = "same"
+    flagged: bool = False
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Sheet:
+    """One file."""
+
+    name: str
+    lines: list[Line]
+
+    def shown(self) -> Iterator[Line]:
+        """The first lines, and any later one that a finding names."""
+        yield from self.lines[:MOST_LINES]
+        if rest := self.lines[MOST_LINES:]:
+            yield Line(f"{len(rest):,} more lines. `orchestrator output` prints them all.", kind="note")
+            yield from (line for line in rest if line.findings)
+
+
+def annotated(task: TaskSpec, attempt: Attempt) -> tuple[list[Sheet], list[Finding]]:
+    """An attempt's files with the judge's findings in place, and the findings that name no line of them."""
+    sheets = []
+    if artifact := attempt.artifact:
+        read = _hunks if artifact.kind == "patch" else _numbered
+        sheets = [Sheet(name, list(read(lines))) for name, lines in _files(task, artifact).items()]
+    findings = attempt.grade.findings if attempt.grade else ()
+    judged = (each for each in findings if not each.dimension.startswith(("check:", "rule:")))
+    return sheets, [finding for finding in judged if not _pin(finding, sheets)]
+
+
+def compared(task: TaskSpec, before: Artifact, after: Artifact) -> list[Sheet]:
+    """The files that differ. For repository tasks it is the two patches that are compared."""
+    old, new = _files(task, before), _files(task, after)
+    sheets = []
+    for name in new | old:
+        gone, came = old.get(name, []), new.get(name, [])
+        if gone == came:
+            continue
+        if max(len(gone), len(came)) > MOST_LINES:
+            lines = [Line(f"Too long to compare: from {len(gone):,} lines to {len(came):,}.", kind="note")]
+        else:
+            lines = list(_hunks(difflib.unified_diff(gone, came, lineterm="")))
+        sheets.append(Sheet(name, lines))
+    return sheets
+
+
+def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
+    if artifact.kind == "text":
+        return {task.output or DEFAULT_OUTPUT: _split(artifact.text)}
+    if artifact.kind == "files":
+        files = {name: _split(_as_text(data)) for name, data in artifact.files.items()}
+        return files | {name: ["(deleted)"] for name in artifact.deleted}
+    files = {}
+    for part in re.split("(?m)^diff --git ", artifact.patch.decode(errors="replace"))[1:]:
+        names, *lines = part.removesuffix("\n").split("\n")
+        if "GIT binary patch" in lines:
+            lines = lines[: lines.index("GIT binary patch") + 1]
+        name = re.split(' "?b/', names)[-1].removesuffix('"')
+        files.setdefault(name, []).extend(line.removesuffix("\r") for line in lines if line[:6] != "index ")
+    return files
+
+
+def _as_text(data: bytes) -> str:
+    text = readable(data)
+    return f"({binary_note(data)})" if text is None else text
+
+
+def _split(text: str) -> list[str]:
+    """Only at the line ends that the judge's listing counts."""
+    lines = re.split(r"\r\n?|\n", text)
+    return lines if lines[-1] else lines[:-1]
+
+
+def _numbered(lines: Iterable[str]) -> Iterator[Line]:
+    return (Line(text, number) for number, text in enumerate(lines, 1))
+
+
+def _hunks(diff: Iterable[str]) -> Iterator[Line]:
+    number = None
+    for text in diff:
+        if hunk := _HUNK.match(text):
+            if number is not None:
+                yield Line("⋯", kind="note")
+            number = int(hunk[1])
+        elif number is None or text[:1] not in _SIGNS:
+            if not text.startswith(("---", "+++")):
+                yield Line(text, kind="note")
+        elif text[:1] == "-":
+            yield Line(text[1:], kind="removed")
+        else:
+            yield Line(text[1:], number, _SIGNS[text[:1]])
+            number += 1
+
+
+def _pin(finding: Finding, sheets: list[Sheet]) -> bool:
+    """Put a finding under the last line that it names, if just one file answers to its location."""
+    if not (place := _PLACE.match(finding.location[:_PLACE_LIMIT])):
+        return False
+    name, first, last = place[1].strip("` ").removeprefix("./"), int(place[2]), int(place[3] or place[2])
+    named = [sheet for sheet in sheets if sheet.name == name]
+    named = named or [sheet for sheet in sheets if not name or sheet.name.endswith(f"/{name}")]
+    if len(named) != 1:
+        return False
+    lines = [line for line in named[0].lines if line.number and first <= line.number <= last]
+    for line in lines:
+        line.flagged = True
+    if lines:
+        lines[-1].findings.append(finding)
+    return bool(lines)

@@ -1,0 +1,57 @@
+"""What a person can do from a page. Each action says what it did."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from orchestrator.model.base import Record, Text
+from orchestrator.web.desk import Desk
+
+
+class Decision(Record):
+    """`handoff` is the one that the page showed, so a decision on work that nobody saw is refused."""
+
+    action: Literal["approve", "reject", "retry"]
+    task: Text
+    handoff: int
+    attempt: int | None = None
+    words: Text = ""
+
+    def do(self, desk: Desk) -> str:
+        words, name = self.words.strip() or None, self.task.split("/", 1)[-1]
+        if self.action == "approve":
+            desk.approve(self.task, attempt=self.attempt, note=words, handoff=self.handoff)
+        elif self.action == "reject":
+            desk.reject(self.task, note=words, handoff=self.handoff)
+        else:
+            desk.start_retry(self.task, words, self.handoff)
+        desk.changed(self.task)
+        return {"approve": "Approved ", "reject": "Rejected ", "retry": "Retrying "}[self.action] + name
+
+
+class Label(Record):
+    action: Literal["good", "bad", "skip"]
+    task: Text
+    words: Text = ""
+
+    def do(self, desk: Desk) -> str:
+        good = None if self.action == "skip" else self.action == "good"
+        desk.label(self.task, good, note=self.words.strip() or None)
+        desk.changed()
+        name = self.task.split("/", 1)[-1]
+        return f"Skipped {name}" if good is None else f"Labelled {name} {self.action}"
+
+
+class Draw(Record):
+    action: Literal["draw"]
+    run: Text = ""
+    sample: int
+
+    def do(self, desk: Desk) -> str:
+        audit = desk.audit(self.run or None, sample=self.sample)
+        desk.changed()
+        return f"{len(audit.pending)} to label" if audit.pending else "All accepted work has a label already"
+
+
+Action = Decision | Label | Draw
+ACTION: TypeAdapter[Action] = TypeAdapter(Annotated[Action, Field(discriminator="action")])

@@ -1,0 +1,132 @@
+"""Each page: the template of the same name, and what it shows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.history import History
+from orchestrator.reports.paging import PAGE
+from orchestrator.reports.sheets import compared
+from orchestrator.web.desk import Desk
+
+T = TypeVar("T")
+Context = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Visit:
+    """One request for a page."""
+
+    desk: Desk
+    path: str
+    query: Mapping[str, str]
+    revision: str = ""
+    current: bool = True
+    """False once it has used a total from before `revision`. The browser then goes on asking."""
+
+    def total(self, question: Callable[..., T], *arguments: object) -> T:
+        value, current = self.desk.total((question, *arguments), self.revision, lambda: question(*arguments))
+        self.current &= current
+        return value
+
+    def here(self, **changes: object) -> str:
+        """This page's address, with those parameters changed."""
+        return link(self.path, **{**self.query, **changes})
+
+
+def link(path: str, /, **parameters: object) -> str:
+    """Names go in the query, since an id may hold slashes and dots."""
+    query = urlencode({name: value for name, value in parameters.items() if value})
+    return f"{path}?{query}" if query else path
+
+
+def runs(visit: Visit) -> Context:
+    found, before = visit.total(visit.desk.runs), visit.query.get("after")
+    start = next((at for at, each in enumerate(found, 1) if each.run == before), 0)
+    return {"runs": found[start : start + PAGE], "more": len(found) > start + PAGE}
+
+
+def run(visit: Visit) -> Context:
+    summary, failures = visit.total(visit.desk.summary, visit.query.get("run", ""))
+    filters = {name: visit.query.get(name) for name in ("state", "failing", "search", "after")}
+    tasks = visit.desk.tasks(summary.run, limit=PAGE + 1, **filters)
+    return {"run": summary, "failures": failures, "tasks": tasks[:PAGE], "more": len(tasks) > PAGE, **filters}
+
+
+def task(visit: Visit) -> Context:
+    log = visit.desk.log(visit.query.get("task", ""))
+    history = visit.desk.history(log.ref)
+    numbers = [attempt.number for attempt in log.history]
+    with_work = [number for number in numbers if history.attempts[number - 1].work]
+    default = log.accepted_attempt or max(with_work or numbers, default=None)
+    number = _chosen(visit, "attempt", numbers) or default
+    others = [each for each in with_work if each != number] if number in with_work else []
+    earlier = max((each for each in others if each < (number or 0)), default=None)
+    against = _chosen(visit, "against", others) or earlier
+    return {
+        "log": log,
+        "history": history,
+        "shown": log.history[number - 1] if number else None,
+        "approvable": number in with_work,
+        "others": others,
+        "against": against,
+        "changes": _changes(history, against, number) if against and number else None,
+    }
+
+
+def inbox(visit: Visit) -> Context:
+    name = visit.query.get("task")
+    queue = visit.desk.waiting(name)
+    context: Context = {"queue": queue, "recent": visit.desk.recent(), "log": None}
+    if not name and not queue:
+        return context
+    # The address names the task, so that a refresh never puts another under the person's hand.
+    visit.query = {**visit.query, "task": name or queue[0].ref}
+    context |= task(visit)
+    return context | _neighbours([each.ref for each in queue], context["log"].ref)
+
+
+def audit(visit: Visit) -> Context:
+    scope = visit.query.get("run")
+    queue = [piece.ref for piece in visit.total(visit.desk.pending, scope)]
+    context = {"scope": scope, "queue": queue, "exhibit": None}
+    if not queue:
+        return context | {"stats": visit.total(visit.desk.stats, scope)}
+    name = visit.query.get("task", queue[0])
+    visit.query = {**visit.query, "task": name}
+    return context | {"exhibit": visit.desk.exhibit(name)} | _neighbours(queue, name)
+
+
+def stats(visit: Visit) -> Context:
+    scope = visit.query.get("run")
+    found = visit.total(visit.desk.stats, scope)
+    failures = [
+        (count, kind.removesuffix("s"), name)
+        for kind, names in found.failures
+        for name, count in names.items()
+    ]
+    return {"scope": scope, "stats": found, "failures": sorted(failures, key=lambda each: -each[0])}
+
+
+PAGES = {"/": runs, "/run": run, "/task": task, "/inbox": inbox, "/audit": audit, "/stats": stats}
+
+
+def _chosen(visit: Visit, name: str, numbers: list[int]) -> int | None:
+    given = visit.query.get(name)
+    if given is not None and given not in map(str, numbers):
+        choices = ", ".join(map(str, numbers)) or "none yet"
+        raise OrchestratorError(f"The address has {name}={given}. The attempts to choose from: {choices}.")
+    return int(given) if given else None
+
+
+def _changes(history: History, *numbers: int) -> object:
+    before, after = (history.attempts[number - 1].work for number in sorted(numbers))
+    assert before and after
+    return compared(history.task, before, after)
+
+
+def _neighbours(queue: list[str], name: str) -> Context:
+    at = queue.index(name) if name in queue else -1
+    return {"previous": queue[at - 1] if at > 0 else None, "following": next(iter(queue[at + 1 :]), None)}
