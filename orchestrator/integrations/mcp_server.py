@@ -14,6 +14,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
+from orchestrator.api.external import External
 from orchestrator.api.orchestrator import Orchestrator
 from orchestrator.integrations.hooks.policy import workflow_file
 from orchestrator.integrations.hooks.session import project_root
@@ -30,7 +31,17 @@ INSTRUCTIONS = (
     "Grades work, and delegates tasks to agents whose work must pass this project's gate. Only `passed` or "
     "the state `accepted` is a pass. A task that is handed off waits for the user: tell them."
 )
+GRADING_STEPS = {"submitted": "rules and checks", "scored": "asking the judge", "graded": "graded"}
 Checks = Annotated[Sequence[str], Field(description="Commands that must exit 0, added to the project's own.")]
+
+
+class Reporting(Orchestrator):
+    """It also tells the steps of `grade`, which has no attempts to tell of."""
+
+    def _in_memory(self) -> External:
+        scratch = super()._in_memory()
+        scratch._on_progress = lambda event: self._say("", event.event, GRADING_STEPS.get(event.event, ""))
+        return scratch
 
 
 class Tools:
@@ -116,7 +127,7 @@ class Tools:
     @contextmanager
     def _open(self, **options: Any) -> Iterator[Orchestrator]:
         try:
-            with Orchestrator(self._store, **options) as orchestrator:
+            with Reporting(self._store, **options) as orchestrator:
                 yield orchestrator
         except (OrchestratorError, Pause, OSError, ValueError) as error:
             raise ToolError(str(error)) from None  # The text of no other kind reaches the client.

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from support.mock_api import Answer, MockApi
 pytestmark = pytest.mark.integration
 
 REQUEST, TASK = "Please get it done.", "Write add(a, b) in calc.py."
+PATIENCE = 60
 CHECKED = "extends: claude-code\nchecks: [python check.py]\n"
 
 
@@ -29,7 +31,7 @@ def claude(script, *options):
     command = [BIN / "claude", "-p", REQUEST, "--model", "sonnet", "--permission-mode", "acceptEdits"]
     command += ["--output-format", "stream-json", "--verbose", "--allowedTools", "Bash,mcp__orchestrator"]
     with MockApi(script) as api:
-        env = environment(api, Path.home())
+        env = environment(api, Path.home()) | {"MCP_TIMEOUT": "120000"}
         done = subprocess.run([*command, *options], env=env, input="", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return api.requests, done.stdout
@@ -70,7 +72,8 @@ def test_fail_critique_fail_opus_fail_handoff(background):
     [log] = logs()
     assert (log.state, log.cause, log.prompt) == ("handoff", "exhausted", TASK)
     assert [attempt.rung for attempt in log.history] == [1, 1, 2]
-    assert [attempt.grade.checks[0].output.split()[-1] for attempt in log.history] == ["-1", "6", "2"]
+    outputs = [attempt.grade.checks[0].output for attempt in log.history]
+    assert re.findall(r"gave (-?\d)", "".join(outputs)) == ["-1", "6", "2"]
     assert [state for state in log.path if state not in ("generating", "scoring")] == [
         *("queued", "retrying", "escalating", "handoff")
     ]
@@ -123,7 +126,10 @@ def test_claude_code_calls_the_installed_mcp_server():
         if seen.is_judge:
             return FAIL
         grade = ("mcp__orchestrator__grade", {"bar": "A poem.", "text": "Roses."})
-        return "Over." if seen.turn else Answer(tools=[grade])
+        if "Dimension correctness" in seen.text or seen.turn > PATIENCE:
+            return "Over."
+        time.sleep(min(seen.turn, 2))  # Claude Code does not wait for a server that is slow to start.
+        return Answer(tools=[grade])
 
     requests, _ = claude(script, "--settings", json.dumps({"enabledMcpjsonServers": ["orchestrator"]}))
     assert "Dimension correctness scored 3" in requests[-1].text

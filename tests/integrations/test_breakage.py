@@ -1,6 +1,7 @@
 """When the hook breaks it exits 0, the stop goes ahead, and the work is marked ungraded."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -73,8 +74,11 @@ def test_a_lost_transcript_gives_no_pass():
 
 def test_grading_ends_before_the_host_would_end_it():
     project(checks=["sleep 200"])
-    agent = Conversation().delegate(seen=False).write("calc.py", RIGHT)
-    assert_ungraded(agent, agent.stop("Done.", "--timeout", "4"), "")
+    agent = Conversation().delegate().write("calc.py", RIGHT)
+    answer = agent.stop("Done.", "--timeout", "4")
+    # On a loaded machine, the limit may come before the task is in the journal.
+    assert re.search("took longer|its 4 seconds", answer["systemMessage"])
+    assert_ungraded(agent, answer, "")
 
 
 def test_a_locked_store_lets_the_stop_go_ahead_and_is_told_later():

@@ -64,7 +64,7 @@ def test_every_tool_gives_a_typed_result_and_none_decides():
         await error(client, "approve", task=bad["id"])
         Path("calc.py").write_text(RIGHT)
         assert (await result(client, "grade", hear, bar="It adds.", path="."))["passed"]
-        assert "accepted" in news[-1] and news.count("started") == 2
+        assert news[-4:] == ["started", "rules and checks", "asking the judge", "graded"]
         configure(checks=[])
         verdict = await result(client, "grade", bar="A poem.", text="shoddy")
         assert not verdict["passed"] and verdict["findings"][0]["dimension"] == "correctness"

@@ -13,7 +13,7 @@ DELEGATORS = ("Agent", "Task")
 PLUMBING = (*DELEGATORS, "ToolSearch", "SubagentHandback", "StructuredOutput")
 """No `allow` list need name these: without them no agent could delegate, load an MCP tool or report."""
 OWN_TOOLS = "mcp__orchestrator__"
-DENIED = "orchestrator:"
+IMPORTED = (".py", ".pyc", "entry_points.txt")
 SECOND = 10**9
 FINE_TICK, COARSE_TICK = SECOND // 50, 2 * SECOND
 """A second write this soon after the first may leave a file's times as they were."""
@@ -47,8 +47,7 @@ def refusal(root: str, tool: str) -> str | None:
 
             with suppress(OSError):
                 write(cache, kept)
-    reason = denial(tool, {} if is_plumbing(tool) else kept["allow"], kept["deny"])
-    return reason and f"{DENIED} {reason}"
+    return denial(tool, {} if is_plumbing(tool) else kept["allow"], kept["deny"])
 
 
 def _resolve(source: str) -> tuple[dict[str, dict[str, str]], dict[str, Stamp], bool]:
@@ -62,7 +61,7 @@ def _resolve(source: str) -> tuple[dict[str, dict[str, str]], dict[str, Stamp], 
     recent: list[str] = []
 
     def note(event: str, details: tuple[object, ...]) -> None:
-        if event == "open" and isinstance(details[0], str | Path) and ".py" not in Path(details[0]).suffix:
+        if event == "open" and isinstance(details[0], str | Path) and not str(details[0]).endswith(IMPORTED):
             path = os.path.abspath(details[0])
             stamp = stamps.setdefault(path, _stamp(path))
             if stamp and time.time_ns() - stamp[0] < (FINE_TICK if stamp[0] % SECOND else COARSE_TICK):

@@ -139,7 +139,7 @@ class Subagents(External):
 
     async def _work(self, agent: Subagent, transcript: Transcript, report: str) -> Change:
         """A patch with its report or, where it never changed a file, the report as a document."""
-        uses = [use for use in transcript.uses.values() if not use.denied]
+        uses = [use for use in transcript.uses.values() if not use.denied(agent.workflow.rules.tools)]
         calls = tuple(use.call(agent.checkout) for use in uses)
         if agent.files or any(use.opaque or use.wrote(agent.checkout) for use in uses):
             others = (self._recall(name) for name in self._session.names("open") if name != agent.id)

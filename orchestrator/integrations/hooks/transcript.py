@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.claude_code import EDITORS
-from orchestrator.integrations.hooks.policy import DENIED, PLUMBING, is_plumbing
+from orchestrator.gate.gateway import denial
+from orchestrator.integrations.hooks.policy import PLUMBING, is_plumbing
 from orchestrator.model.agent import ToolCall
 from orchestrator.model.base import scrub
+from orchestrator.model.rules import ToolPolicy
 from orchestrator.workspace.secrets import mask
 
 READERS = ("Read", "Grep", "Glob", "WebFetch", "WebSearch", "TodoWrite", "AskUserQuestion", "Skill")
@@ -39,10 +41,10 @@ class Use:
     def command(self) -> str | None:
         return command if isinstance(command := self.input.get("command"), str) else None
 
-    @property
-    def denied(self) -> bool:
+    def denied(self, policy: ToolPolicy | None) -> bool:
         """The gateway stopped it, so it was never used."""
-        return f"{DENIED} The tool {self.name} " in (self.error or "")
+        reason = denial(self.name, policy.allow, policy.deny) if policy else None
+        return bool(reason and self.error and reason in self.error)
 
     @property
     def opaque(self) -> bool:
@@ -88,8 +90,7 @@ class Transcript:
 
     def _take(self, line: dict[str, Any]) -> None:
         content, at = line["message"]["content"], line.get("timestamp")
-        blocks: list[Any] = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        text = "\n".join(block["text"] for block in blocks if block["type"] == "text").strip()
+        text, blocks = _text(content), content if isinstance(content, list) else []
         time = datetime.fromisoformat(at).timestamp() if at else None
         if line["type"] == "assistant":
             self.report, self.model = text or self.report, self.model or line["message"].get("model")
@@ -101,7 +102,7 @@ class Transcript:
                 self.prompts.append(text)
             for block in results:
                 use = self.uses[block["tool_use_id"]]
-                use.error = str(block.get("content")) if block.get("is_error") else None
+                use.error = _text(block.get("content") or "") if block.get("is_error") else None
                 if time and not (use.input.get("run_in_background") or _DETACHES.search(use.command or "")):
                     use.ended = time
 
@@ -138,6 +139,11 @@ class Authors:
             for agent, use in uses
             if use.began - CLOCK_SLACK <= latest and earliest <= use.ended + CLOCK_SLACK
         )
+
+
+def _text(content: str | list[dict[str, Any]]) -> str:
+    texts = [content] if isinstance(content, str) else (block.get("text", "") for block in content)
+    return "\n".join(texts).strip()
 
 
 def _names(use: Use, name: str) -> bool:
