@@ -7,9 +7,9 @@ from orchestrator.journal.database import Transaction
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 
-WINDOW = 200
+WINDOW = 100
 """The tasks of a run that wait in Temporal at once, so that a large run does not hold up a later one."""
-RESEND_SECONDS = 15
+RESEND_SECONDS = 20
 MOST_FAILURES = 3
 
 _FROM = "FROM tasks t JOIN dispatched_runs d ON d.run = t.run"

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 TEMPLATES = Path(__file__).with_name("templates")
+GIST_LIMIT = 120
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _ORDER = (State.ACCEPTED, State.HANDOFF, State.PAUSED, State.REJECTED, State.CANCELLED, *reversed(State))
 
@@ -42,6 +43,14 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def gist(output: str) -> str:
+    """The last thing that a check itself said, which is most often why it failed."""
+    said = [
+        line.strip(" =") for line in output.splitlines() if line.strip() and not line.startswith("[gate]")
+    ]
+    return (said[-1] if said else output.strip())[:GIST_LIMIT]
+
+
 def environment(*folders: Path) -> "Environment":
     """Templates in which every value is escaped."""
     import jinja2
@@ -55,7 +64,7 @@ def environment(*folders: Path) -> "Environment":
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    templates.filters |= {each.__name__: each for each in (dollars, counted, spoken, ordered, as_text)}
+    templates.filters |= {each.__name__: each for each in (dollars, counted, spoken, ordered, as_text, gist)}
     templates.filters |= {
         "figure": lambda number: f"{round(number, 2):,}".removesuffix(".0"),
         "percent": "{:.1%}".format,

@@ -9,6 +9,7 @@ from typing import Literal
 from orchestrator.gate.listing import binary_note, readable
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.attempt import Attempt
+from orchestrator.model.base import digest
 from orchestrator.model.grade import Finding
 from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
 
@@ -19,6 +20,7 @@ _SIGNS: dict[str, Kind] = {" ": "same", "": "same", "+": "added", "-": "removed"
 _HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d+)")
 _PLACE = re.compile(r"(.*?)(?:[:#]\s*L?|[:,]?\s*\(?\blines? )(\d{1,9})(?:\s*-\s*L?(\d{1,9}))?", re.IGNORECASE)
 _PLACE_LIMIT = 500
+HASH_SHOWN = 12
 
 
 @dataclass(slots=True)
@@ -84,7 +86,7 @@ def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
     for part in re.split("(?m)^diff --git ", artifact.patch.decode(errors="replace"))[1:]:
         names, *lines = part.removesuffix("\n").split("\n")
         if "GIT binary patch" in lines:
-            lines = lines[: lines.index("GIT binary patch") + 1]
+            lines[lines.index("GIT binary patch") :] = [f"(binary, patch {digest(part)[:HASH_SHOWN]})"]
         name = re.split(' "?b/', names)[-1].removesuffix('"')
         files.setdefault(name, []).extend(line.removesuffix("\r") for line in lines if line[:6] != "index ")
     return files
@@ -92,7 +94,7 @@ def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
 
 def _as_text(data: bytes) -> str:
     text = readable(data)
-    return f"({binary_note(data)})" if text is None else text
+    return f"({binary_note(data)}, SHA-256 {digest(data)[:HASH_SHOWN]})" if text is None else text
 
 
 def _split(text: str) -> list[str]:

@@ -57,10 +57,11 @@ class Desk(Orchestrator):
 
     def total(self, key: object, revision: str, count: Callable[[], T]) -> tuple[T, bool]:
         """What `count` gives, and whether that is as of `revision`."""
-        total, began = self._totals.get(key), time.monotonic()
+        totals = self._totals  # If `changed` drops these meanwhile, it drops this answer too.
+        total, began = totals.get(key), time.monotonic()
         if total is None or (total.revision != revision and began >= total.good_until):
             value = count()
-            total = self._totals[key] = Total(value, revision, began + PATIENCE * (time.monotonic() - began))
+            total = totals[key] = Total(value, revision, began + PATIENCE * (time.monotonic() - began))
         return cast(T, total.value), total.revision == revision
 
     def changed(self, decided: str | None = None) -> None:

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
 from orchestrator.reports.paging import PAGE
-from orchestrator.reports.sheets import compared
+from orchestrator.reports.sheets import Sheet, compared
 from orchestrator.web.desk import Desk
 
 T = TypeVar("T")
@@ -121,7 +121,7 @@ def _chosen(visit: Visit, name: str, numbers: list[int]) -> int | None:
     return int(given) if given else None
 
 
-def _changes(history: History, *numbers: int) -> object:
+def _changes(history: History, *numbers: int) -> list[Sheet]:
     before, after = (history.attempts[number - 1].work for number in sorted(numbers))
     assert before and after
     return compared(history.task, before, after)

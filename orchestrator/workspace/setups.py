@@ -27,6 +27,8 @@ SETUP_OUTPUT = 6000
 """The characters of a failed command's output that are shown, from its end."""
 SPARES = 16
 """The most idle copies of dependencies that one process keeps."""
+VERSION_FILE = "_version.py"
+"""Build back ends write it from git's tags, not from the code."""
 MANIFESTS = (
     *(
         "pyproject.toml",
@@ -185,8 +187,11 @@ def _only_dependencies(workspace: Workspace, made: tuple[str, ...], sources: Ite
     path = workspace.path
     venvs = [name for name in made if files.is_venv(path / name)]
     installed = [*venvs, *(name for name in made if Path(name).name == "node_modules")]
-    others = {name for name in made if name not in installed and not files.is_cache(name)}
-    if not installed or not all(map(is_lock_file, others)):
+    harmless = {
+        *installed,
+        *(name for name in made if files.is_cache(name) or Path(name).name == VERSION_FILE),
+    }
+    if not installed or not all(is_lock_file(name) for name in made if name not in harmless):
         return False
     origins = (file for venv in venvs for file in (path / venv).glob("lib/*/*/*.dist-info/direct_url.json"))
     if any(b'"file:' in (text := file.read_bytes()) and not _EDITABLE.search(text) for file in origins):

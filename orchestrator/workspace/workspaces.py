@@ -11,13 +11,13 @@ from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
 from orchestrator.workspace import artifacts, files, git
-from orchestrator.workspace.cache import Cache, prune
+from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.files import Edits
 from orchestrator.workspace.setups import SetupFailed, Setups, is_lock_file, manifests
 from orchestrator.workspace.start import Start, open_start
 from orchestrator.workspace.workspace import Project, Workspace
 
-__all__ = ["Workspace", "Workspaces", "as_usage_error", "prune"]
+__all__ = ["Workspace", "Workspaces", "as_usage_error"]
 
 
 class Workspaces:

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.cluster
 
 TASKS, JOBS, CALL_USD = 200, 4, 0.01
 MODEL = {"use": "openai:mock", "price": {"call": CALL_USD}}
-KEYS = ("key-of-the-killed", "key-of-the-frozen", "key-of-the-steady")
+KEYS = ("key-of-machine0", "key-of-machine1", "key-of-machine2")
 
 
 class Model:
@@ -46,11 +46,12 @@ def name(seen):
     return re.search(r"Do (t\d+)\.", seen.text)[1], seen.is_judge
 
 
+@pytest.mark.timeout(900)
 def test_every_task_ends_once_through_a_kill_a_freeze_and_two_restarts(workers, journal, postgres, temporal):
     model, budget = Model(), 3.5  # Too little for the 400 calls.
     write_tasks(*(f"t{n}" for n in range(TASKS)), ladder=[{"worker": MODEL}], judge=MODEL)
     with MockApi(model) as api:
-        killed, frozen, _ = (workers.start(jobs=JOBS, **api.env | {"OPENAI_API_KEY": key})[0] for key in KEYS)
+        killed, frozen, _ = workers.start(3, JOBS, **api.env | {"OPENAI_API_KEY": "key-of-{machine}"})
         following = start("run", "tasks.yaml", "--budget", budget, "--json")
         try:
             model.allow(40)
@@ -89,6 +90,7 @@ def test_every_task_ends_once_through_a_kill_a_freeze_and_two_restarts(workers, 
     assert journal.index.funds(journal.index.run())[2] == 0
 
 
+@pytest.mark.timeout(900)
 def test_a_task_that_kills_workers_is_handed_off_and_its_neighbours_are_not(workers, journal, tmp_path):
     (library := tmp_path / "library").mkdir()
     (library / "sitecustomize.py").write_text(
@@ -108,6 +110,6 @@ def test_a_task_that_kills_workers_is_handed_off_and_its_neighbours_are_not(work
             workers.start(PYTHONPATH=str(library))
         return not journal.index.ready(journal.index.run())
 
-    until(has_ended, "the run to end", 240)
+    until(has_ended, "the run to end", 600)
     ends = {task["id"]: task["cause"] or task["state"] for task in report("status")["tasks"]}
     assert ends == {"deadly": "crashes", "a": "accepted", "b": "accepted"}

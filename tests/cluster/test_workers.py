@@ -15,7 +15,7 @@ from support.servers import PASSWORD, free_port, until
 from orchestrator import Orchestrator
 from orchestrator.model.errors import InputError
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
 MODEL = {"use": "openai:mock", "price": {"call": 0.01}}
 ONE_TRY = {"ladder": [{"worker": MODEL, "attempts": 1}], "judge": MODEL}
@@ -32,13 +32,13 @@ def test_files_and_repositories_reach_a_worker_that_has_no_such_folder(workers, 
     commit(origin, {"word.txt": "old\n"})
     (folder := Path("deep/down")).mkdir(parents=True)
     (folder / "word.txt").write_text("old\n")
-    given = {"prompt": "Renew it.", "checks": ["grep -q new word.txt"]}
+    given = {"prompt": "Renew it.", "checks": ["grep -q new made.txt"]}
     write_tasks(
         {"id": "files", "files": {"word.txt": {"from": "word.txt"}}, **given},
         {"id": "repo", "repo": origin.as_uri(), "setup": ["true"], **given},
         {"id": "hopeless", "prompt": "Fail.", "files": {"word.txt": "old"}, "checks": ["false"]},
         path=folder / "tasks.yaml",
-        ladder=[{"worker": "command:grep -q old word.txt && echo new > word.txt", "attempts": 1}],
+        ladder=[{"worker": "command:grep -q old word.txt && echo new > made.txt", "attempts": 1}],
         judge="none",
         on_handoff=f"echo $ORCHESTRATOR_TASK >> {notices}",
     )

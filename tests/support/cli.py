@@ -4,9 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import yaml
+
+from orchestrator.api.reading import Reading
 
 COMMAND = [sys.executable, "-m", "orchestrator"]
 
@@ -15,9 +18,7 @@ def verdict(score=9, issue="It is wrong"):
     """A valid `evaluator` reply. It passes from a correctness of 7."""
     finding = {"dimension": "correctness", "issue": issue, "location": "output.txt:1", "fix": "Mend it"}
     dimensions = {"completeness": 9, "correctness": score, "code_quality": 9, "format_compliance": 9}
-    return json.dumps(
-        {"dimensions": dimensions, "findings": [finding] * (score < 7), "reasoning": "Read it."}
-    )
+    return json.dumps({"dimensions": dimensions, "findings": [finding] * (score < 7), "reasoning": "Read."})
 
 
 PASS, FAIL = verdict(9), verdict(3)
@@ -47,3 +48,23 @@ def write_tasks(*tasks, path="tasks.yaml", **workflow):
     listed = [{"id": task, "prompt": f"Do {task}."} if isinstance(task, str) else task for task in tasks]
     Path(path).write_text(yaml.safe_dump({"workflow": workflow, "tasks": listed}))
     return path
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "what was awaited never happened"
+        time.sleep(0.02)
+    return value
+
+
+def wait_for_state(task, state):
+    """Block until another process has recorded that state."""
+
+    def reached():
+        with Reading() as store:
+            return store.runs() and any(
+                (each.id, each.state) == (task, state) for each in store.status().tasks
+            )
+
+    wait_until(reached)

@@ -143,7 +143,9 @@ class Temporal(Server):
 
     def command(self):
         options = f"--headless --ip 127.0.0.1 --port {self.port} -n {self.namespace} -f state.db"
-        return program("temporal"), "server", "start-dev", *options.split(), "--log-level", "error"
+        # It has one writer, which would spend its time waiting for the disk. A kill still loses nothing.
+        options += " --sqlite-pragma journal_mode=WAL --sqlite-pragma synchronous=OFF --log-level error"
+        return program("temporal"), "server", "start-dev", *options.split()
 
     def answers(self):
         ask = f"task-queue describe -t none -n {self.namespace} --address {self.address} --command-timeout 5s"
@@ -165,6 +167,7 @@ class Workers:
             process.wait()
 
     def start(self, count=1, jobs=4, **variables):
+        """In a variable, `{machine}` stands for the name of the worker's folder."""
         started = [self._start(jobs, variables) for _ in range(count)]
         for process in started:
             until(
@@ -182,6 +185,7 @@ class Workers:
     def _start(self, jobs, variables):
         home = self.folder / f"machine{len(self.processes)}"
         (home / "work").mkdir(parents=True)
+        variables = {name: value.replace("{machine}", home.name) for name, value in variables.items()}
         env = {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8", **self.settings, **variables}
         with (home / "said").open("w") as said:
             command = [sys.executable, "-m", "orchestrator", "worker", "--jobs", str(jobs)]

@@ -1,12 +1,16 @@
-"""The real web server, in a thread of the test's process, and a plain client for it."""
+"""The real web server, in a thread of the test's process; a plain client for it; and tasks to show."""
 
 import http.client
 import json
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
+from support.cli import write_tasks
+
+from orchestrator import Orchestrator
 from orchestrator.web.server import Server
 
 
@@ -51,3 +55,33 @@ def serving(store=None):
         finally:
             server.stop()
             thread.join()
+
+
+HOSTILE = "<script>window.hacked = 1</script><img src=x onerror='window.hacked = 1'>"
+AGENTS = f"""
+import asyncio, json
+from orchestrator import Reply
+
+async def work(request):
+    if "Take for ever" in request.prompt:
+        await asyncio.Event().wait()
+    right = "Say it right" in request.prompt
+    last = "the right answer" if right else f"draft {{request.attempt}}"
+    return Reply(text={HOSTILE!r} + "\\n" + last + "\\nthe end", cost_usd=0.01)
+
+async def judge(request):
+    right = "the right answer" in request.prompt
+    scores = dict(completeness=9, correctness=9 if right else 3, code_quality=9, format_compliance=9)
+    finding = dict(dimension="correctness", issue={HOSTILE!r}, location="output.txt:2", fix="Mend line two")
+    return json.dumps(dict(dimensions=scores, findings=[] if right else [finding], reasoning="Read."))
+"""
+
+
+def run_tasks(store=None, **prompts):
+    """Tasks by id. One that is not told "Say it right" is handed off after two attempts."""
+    Path("web_agents.py").write_text(AGENTS)
+    tasks = [{"id": name, "prompt": prompt} for name, prompt in prompts.items()]
+    ladder = [{"worker": "python:web_agents:work", "attempts": 2}]
+    with Orchestrator(store) as orchestrator:
+        file = write_tasks(*tasks, ladder=ladder, judge="python:web_agents:judge")
+        return orchestrator.run(file, fresh=True).run

@@ -13,7 +13,7 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace import files
-from orchestrator.workspace.workspaces import prune
+from orchestrator.workspace.cache import prune
 
 TASK = TaskSpec(id="../../x", prompt="p", output="out.py", files={"given.txt": b"given"})
 DIES = """

@@ -25,7 +25,7 @@ from support.repos import (
 
 from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
 from orchestrator.workspace import files
-from orchestrator.workspace.workspaces import prune
+from orchestrator.workspace.cache import prune
 
 EIGHT_AT_ONCE = """
 import asyncio, sys

@@ -20,7 +20,7 @@ STAMP = "python -c 'import os; print(os.urandom(8).hex())'"
 INSTALL = (
     "python -m venv --without-pip .venv",
     f"{STAMP} > .venv/stamp; cp requirements.txt .venv/",
-    "echo $PWD/src > $(echo .venv/lib/*/site-packages)/editable.pth",
+    "touch $PWD/src/_version.py; echo $PWD/src > $(echo .venv/lib/*/site-packages)/editable.pth",
 )
 
 

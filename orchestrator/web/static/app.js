@@ -51,7 +51,8 @@ async function show(url, how) {
   const page = $("#page", fresh);
   if (!page) return toast(text, true);
   document.title = fresh.title;
-  history[how === "go" ? "pushState" : "replaceState"](null, "", page.dataset.address ?? url);
+  const there = page.dataset.address ?? url;
+  history[how === "go" && there !== address() ? "pushState" : "replaceState"](null, "", there);
   if (how === "refresh" || how === "stay") return morph($("#page"), page);
   $("#page").replaceWith(page);
   if (how === "go") scrollTo(0, 0);

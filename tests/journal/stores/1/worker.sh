@@ -1,0 +1,10 @@
+cd "$ORCHESTRATOR_TASK_DIR"
+if [ -e mended ]; then
+    echo "$ORCHESTRATOR_TASK" >> mended
+else
+    case $ORCHESTRATOR_TASK in
+        outage) exit 1 ;;
+        approved | handed-off) printf 'wrong ' ;;
+    esac
+fi
+echo "line $ORCHESTRATOR_ATTEMPT"

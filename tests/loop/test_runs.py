@@ -1,0 +1,139 @@
+"""Running the same input again, a changed one, and `resume --reload`."""
+
+from pathlib import Path
+
+import pytest
+from support.cli import FAIL, PASS, cli, report, write_tasks
+from support.mock_api import Answer, MockApi
+from support.scripted import Script, drafts, ladder
+
+from orchestrator import Orchestrator, OrchestratorError, Task
+
+WORKER = (
+    'command:echo "$ORCHESTRATOR_TASK" >> "$ORCHESTRATOR_TASK_DIR/calls"; echo "draft $ORCHESTRATOR_ATTEMPT"'
+)
+
+
+def write(*tasks, check="true", attempts=2, worker=WORKER):
+    return write_tasks(
+        *tasks, ladder=[{"worker": worker, "attempts": attempts}], judge="none", checks=[check]
+    )
+
+
+def calls():
+    return "".join(sorted(Path("calls").read_text().split()))
+
+
+def test_the_same_input_continues_its_run_unless_fresh():
+    first = report("run", write("a", "b"))["run"]
+    again = cli("run", "tasks.yaml")
+    assert first in again.stdout and "continues" in again.stderr and calls() == "ab"
+    assert report("run", "tasks.yaml", "--fresh")["run"] != first and calls() == "aabb"
+
+
+def test_a_changed_input_carries_over_what_did_not_change():
+    first = report("run", write("a", "b"))["run"]
+    result = cli("run", write("a", {"id": "b", "prompt": "Something else."}, "c"))
+    assert "Carried over 1" in result.stderr and calls() == "abbc"
+    o = Orchestrator()
+    assert o.output("a") == "draft 1\n" and first in o.log("a").notes[0]
+    assert o.log(f"{first}/b").prompt == "Do b."
+
+
+def test_a_pass_is_not_carried_past_a_changed_gate():
+    o = Orchestrator()
+    o.run(write("a"))
+    assert o.run(write("a", attempts=3)).accepted and calls() == "a"
+    assert not o.run(write("a", check="false")).accepted
+
+
+def test_a_task_is_carried_over_only_with_the_results_that_it_was_given():
+    worker, o = Script(lambda request: request.prompt), Orchestrator()
+    workflow = ladder(worker, worker, Script(PASS))
+
+    def run(prompt, *more):
+        before = worker.calls
+        o.run(
+            [Task(id="a", prompt=prompt), Task(id="b", prompt="Then.", needs=["a"]), *more], workflow=workflow
+        )
+        return [request.task_id for request in worker.requests[before:]]
+
+    assert run("One.") == ["a", "b"]
+    assert run("One.", Task(id="c", prompt="More.")) == ["c"]
+    assert run("Two.") == ["a", "b"]
+
+
+def test_a_dry_run_stores_and_calls_nothing():
+    plan = report("run", write_tasks(*"abcdef"), "--dry-run", "--limit", 2)
+    assert plan["max_cost_usd"] == 10 and "ANTHROPIC_API_KEY" in plan["problems"][0]
+    assert "at most $3.00" in cli("run", "tasks.yaml", "--dry-run", "--budget", 3).stdout
+    assert not Path(".orchestrator").exists()
+
+
+def test_a_dry_run_knows_what_is_done():
+    o = Orchestrator()
+    o.run(write("a"))
+    assert [task.done for task in o.plan(write("a", "b")).tasks] == [True, False]
+    assert [task.done for task in o.plan("tasks.yaml", fresh=True).tasks] == [False, False]
+
+
+def test_reload_mends_a_mistyped_judge_without_paying_for_the_work_again():
+    def script(seen):
+        return Answer(status=404) if "typo" in seen.model else PASS if seen.is_judge else "work"
+
+    with MockApi(script) as api:
+        typo = {"use": "anthropic:typo", "price": {"input": 1, "output": 1}}
+        run = report("run", write_tasks("t", judge=typo), env=api.env, code=3)["run"]
+        write_tasks("t", judge="sonnet")
+        cli("resume", env=api.env, code=3)
+        cli("resume", "--reload", env=api.env)
+        assert report("run", "tasks.yaml", env=api.env)["run"] == run
+    assert sum(not seen.is_judge for seen in api.requests) == 1
+
+
+def test_reload_mends_a_mistyped_check_before_any_spending():
+    assert "pytset" in report("run", write("t", check="pytset -q"), code=3)["tasks"][0]["reason"]
+    assert not Path("calls").exists()
+    write("t")
+    cli("resume", "--reload")
+
+
+def test_reload_grades_every_stored_attempt_before_paying_for_more():
+    o = Orchestrator()
+    assert o.run(write("t", check="grep nothing output.txt")).tasks[0].state == "handoff"
+    write("t", check="grep 'draft 1' output.txt")
+    assert o.resume(reload=True).accepted
+    assert (o.output("t"), calls()) == ("draft 1\n", "tt")
+
+
+def test_reload_with_a_longer_ladder_goes_on_from_the_handoff():
+    o = Orchestrator()
+    o.run(write("t", check="grep 'draft 3' output.txt"))
+    assert o.resume(reload=True).tasks[0].state == "handoff" and o.log("t").handoff == 1
+    write("t", check="grep 'draft 3' output.txt", attempts=3)
+    assert o.resume(reload=True).accepted and calls() == "ttt"
+
+
+def test_work_accepted_before_a_reload_is_not_reported_as_passing_the_new_gate():
+    o = Orchestrator()
+    o.run(write("a"))
+    write("a", check="false")
+    assert o.resume(reload=True).accepted
+    assert not o.run("tasks.yaml").accepted
+
+
+def test_python_objects_are_reloaded_by_passing_them_again():
+    worker, o, task = Script(drafts), Orchestrator(), Task(prompt="Do it.")
+    o.run(task, workflow=ladder(worker, worker, Script(FAIL)))
+    with pytest.raises(OrchestratorError, match="Pass them again"):
+        o.resume(reload=True)
+    assert o.resume(reload=task, workflow=ladder(worker, worker, Script(PASS))).accepted and worker.calls == 3
+
+
+def test_a_project_that_was_moved_still_resumes(tmp_path, monkeypatch):
+    Path("old").mkdir()
+    monkeypatch.chdir("old")
+    cli("run", write("t", worker='command:cat "$ORCHESTRATOR_TASK_DIR/reply"'), code=3)
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
+    Path("reply").write_text("work")
+    cli("resume", "--reload")

@@ -1,0 +1,170 @@
+"""Random SIGKILLs, mixed with outages, garbage from the judge and a full disk; then an audit of the promises.
+
+Each runner is a forked process, so that a kill costs no start-up. The `anthropic` agent calls a loopback
+server in a process of its own, which writes down each call as it arrives.
+"""
+
+import json
+import os
+import random
+import re
+import resource
+import signal
+import sqlite3
+import sys
+import time
+import traceback
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+
+from support.cli import FAIL, PASS
+from support.mock_api import KEY, Answer, MockApi
+
+from orchestrator import Orchestrator
+from orchestrator.model.errors import StoreError
+
+JOBS, TASKS = 4, 24
+CALL_USD = 0.1
+"""What each answered call costs: 100 tokens of output. A call reserves ten times as much."""
+AGENT = {"use": "anthropic:soak", "max_tokens": 1000, "price": {"input": 0, "output": 1000}}
+
+
+def serve(api, seed, record):
+    chance, file = random.Random(seed), record.open("a", buffering=1)
+
+    def script(seen):
+        time.sleep(chance.uniform(0, 0.01))
+        task, luck = re.search(r"Task (\S+)\.", seen.text)[1], chance.random()
+        if seen.is_judge:
+            text = "Splendid!" if luck < 0.2 else FAIL if "subtly wrong" in seen.text else PASS
+        else:
+            quality = chance.choice(["right", "subtly wrong", "plainly wrong"])
+            text = json.dumps({"quality": quality, "call": seen.number})
+        down = luck > 0.9
+        file.write(json.dumps({"task": task, "down": down}) + "\n")
+        return (
+            Answer(status=529, headers={"retry-after-ms": "1"})
+            if down
+            else Answer(text, usage=(0, 100, 0, 0))
+        )
+
+    api.script = script
+    with api:
+        signal.pause()
+
+
+def fork(work):
+    if pid := os.fork():
+        return pid
+    try:
+        work()
+    except StoreError:
+        os._exit(3)
+    except BaseException:
+        traceback.print_exc(file=sys.__stderr__)
+        os._exit(1)
+    os._exit(0)
+
+
+class Soak:
+    def __init__(self, folder, seed):
+        self.folder, self.chance, self.totals = Path(folder), random.Random(seed), Counter()
+        self.record = self.folder / "calls.jsonl"
+        self.record.touch()
+        self.api = MockApi("")
+        self.seed = seed
+
+    def run(self, kills):
+        import anthropic  # noqa: F401 - once, before any fork
+
+        os.environ["ANTHROPIC_API_KEY"] = KEY
+        server = fork(lambda: serve(self.api, self.seed, self.record))
+        try:
+            while self.totals["kills"] < kills:
+                self.round(kills)
+        finally:
+            os.kill(server, signal.SIGKILL)
+            os.waitpid(server, 0)
+        return self.totals
+
+    def round(self, kills):
+        """One run, in a store of its own, from its start to its end."""
+        number = self.totals["runs"] = self.totals["runs"] + 1
+        store, budget = self.folder / f"store-{number}", self.chance.choice([12, 1000, 1000])
+        schema = {"properties": {"quality": {"enum": ["right", "subtly wrong"]}}}
+        tasks = [
+            {"id": f"{number}-{n}", "prompt": f"Task {number}-{n}.", "schema": schema} for n in range(TASKS)
+        ]
+        agent = AGENT | {"base_url": self.api.url}
+        ladder = [{"worker": agent, "attempts": 2}, {"worker": agent}]
+        workflow = {"ladder": ladder, "judge": agent, "budget": {"usd": 1000}}
+
+        def runner(disk):
+            if disk:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (disk, disk))
+            run = Orchestrator(store).run(tasks, workflow=workflow, jobs=JOBS, budget=budget)
+            if any(task.state == "paused" and task.cause != "budget" for task in run.tasks):
+                os._exit(4)
+
+        stops, code = 0, None
+        while code != 0:
+            disk = self.chance.randrange(50_000, 900_000) if self.chance.random() < 0.1 else None
+            before = self.record.stat().st_size
+            code = self.wait(fork(lambda disk=disk: runner(disk)), before, self.totals["kills"] < kills)
+            assert code in (0, 3, 4, -signal.SIGKILL), f"a runner broke with exit {code}"
+            self.totals[{0: "finished", 3: "full disks", 4: "pauses"}.get(code, "kills")] += 1
+            stops += code not in (0, 4)
+        self.audit(store, [task["id"] for task in tasks], budget, stops)
+
+    def wait(self, pid, before, kill):
+        """Most kills land among the calls, and the rest anywhere from the start."""
+        among_calls = self.chance.random() < 0.8
+        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            if kill and (not among_calls or self.record.stat().st_size > before):
+                time.sleep(self.chance.uniform(0, 0.1 if among_calls else 0.3))
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            time.sleep(0.002)
+        return os.waitstatus_to_exitcode(ended[1])
+
+    def audit(self, store, ids, budget, stops):
+        with closing(sqlite3.connect(store / "journal.db")) as database:
+            assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            assert database.execute("SELECT reserved FROM runs").fetchall() == [(0,)]
+        arrived = [json.loads(line) for line in self.record.read_text().splitlines()]
+        with Orchestrator(store) as o:
+            run = o.status()
+            assert [task.id for task in run.tasks] == ids, "a task was lost"
+            lost = sum(
+                self.audit_task(o, task, sum(call["task"] == task.id for call in arrived))
+                for task in run.tasks
+            )
+        billed = CALL_USD * sum(call["task"] in ids and not call["down"] for call in arrived)
+        assert billed - 1e-6 <= run.cost_usd <= budget + 1e-6, "the budget was passed"
+        assert lost <= stops * JOBS, "a call that was not in flight was lost"
+        self.totals.update(
+            {"calls lost in flight": lost, "outages": sum(c["down"] for c in arrived if c["task"] in ids)}
+        )
+
+    def audit_task(self, o, task, arrived):
+        calls = [(attempt, call) for attempt in o.log(task).history for call in attempt.calls]
+        lost = sum(call.stop == "lost" for _, call in calls)
+        assert len(calls) - lost <= arrived <= len(calls), "a call was made that the journal does not know"
+        valid = [
+            (a.number, call.role) for a, call in calls if call.stop == "end" and call.reply != "Splendid!"
+        ]
+        assert len(valid) == len(set(valid)), "a recorded call was made again"
+        assert task.state in ("accepted", "handoff") or task.cause == "budget", task
+        assert task.attempts <= 3
+        assert task.state != "accepted" or json.loads(o.output(task))["quality"] == "right", (
+            "bad work was accepted"
+        )
+        self.totals.update({"tasks": 1, "calls": arrived, f"ended {task.cause or task.state}": 1})
+        self.totals["garbled verdicts"] += sum(call.reply == "Splendid!" for _, call in calls)
+        return lost
+
+
+if __name__ == "__main__":
+    print(json.dumps(Soak(sys.argv[1], seed=1).run(int(sys.argv[2])), indent=1, sort_keys=True))

@@ -1,0 +1,46 @@
+"""The package as users get it: from a wheel, and from a git URL."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import orchestrator
+
+PROJECT = Path(__file__).parents[1]
+SHIPPED = ("orchestrator", "configs", "workflows", "pyproject.toml", "README.md", ".gitignore")
+
+
+def test_every_public_name_can_be_imported():
+    assert [getattr(orchestrator, name).__name__ for name in orchestrator.__all__] == orchestrator.__all__
+
+
+@pytest.mark.packaging
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_the_demo_runs_in_an_empty_folder(form, tmp_path, installer_environment):
+    def shell(*command, cwd=tmp_path):
+        done = subprocess.run(
+            command, cwd=cwd, env=os.environ | installer_environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    source, empty = tmp_path / "source", tmp_path / "empty"
+    source.mkdir()
+    empty.mkdir()
+    shell("cp", "-R", *(PROJECT / name for name in SHIPPED), source)
+    if form == "wheel":
+        shell(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source)
+        [target] = tmp_path.glob("*.whl")
+    else:
+        shell("sh", "-c", "git init -q && git add . && git commit -qm source", cwd=source)
+        target = f"git+{source.as_uri()}"
+    shell(sys.executable, "-m", "venv", "venv")
+    shell("venv/bin/pip", "install", "--no-compile", "-c", PROJECT / "constraints.txt", target)
+    shutil.rmtree(source)
+    assert "3 accepted, 1 handoff" in shell(tmp_path / "venv/bin/orchestrator", "demo", cwd=empty)
+    missing = subprocess.run([tmp_path / "venv/bin/orchestrator", "ui"], capture_output=True, text=True)
+    assert missing.returncode == 2 and "[web]" in missing.stderr

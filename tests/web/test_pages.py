@@ -1,0 +1,150 @@
+"""What the pages show, and what a person can do from them."""
+
+import html
+import json
+import re
+
+import pytest
+from support.cli import wait_until
+from support.web import HOSTILE, run_tasks, serving
+
+from orchestrator import OrchestratorError
+from orchestrator.reports.paging import PAGE
+
+
+def listed(page):
+    return re.findall(r'<a id="task-([^"]+)"', page)
+
+
+def test_tasks_are_filtered_by_state_failure_and_words(site, run):
+    assert listed(site.page("/run", run=run)) == ["good", "first", "second"]
+    assert listed(site.page("/run", run=run, state="accepted")) == ["good"]
+    assert listed(site.page("/run", run=run, failing="dimension:correctness")) == ["first", "second"]
+    assert listed(site.page("/run", run=run, failing="dimension:completeness")) == []
+    assert listed(site.page("/run", run=run, search="AGAIN guess", state="handoff")) == ["second"]
+    assert listed(site.page("/run", run=run, search="%")) == ["first"]
+    assert listed(site.page("/run", run=run, search="' OR 1=1 --")) == []
+    assert "dimension correctness (2)" in site.page("/run", run=run)
+
+
+def test_pages_of_tasks_follow_one_another(store):
+    names = [f"t{number}" for number in range(PAGE + 2)]
+    run = run_tasks(**dict.fromkeys(names, "Say it right."))
+    with serving() as site:
+        first = site.page("/run", run=run)
+        following = html.unescape(re.search(r'data-key="n" href="([^"]+)"', first)[1])
+        assert listed(first) + listed(site.request("GET", following).text) == names
+    assert [task.id for task in store.tasks(after=store.tasks(limit=2)[-1], limit=2)] == names[2:4]
+    for bad in ({"limit": 0}, {"state": "done"}, {"failing": "correctness"}, {"after": "nobody"}):
+        with pytest.raises(OrchestratorError):
+            store.tasks(**bad)
+
+
+def test_a_pruned_run_leaves_no_failures_in_the_index(run, store):
+    journal = store._journal
+    assert journal.database.query("SELECT * FROM failures")
+    journal.remove_runs([journal.index.run(run)])
+    assert not journal.database.query("SELECT * FROM failures")
+
+
+def test_a_task_shows_why_it_stopped_with_the_finding_under_its_line(site):
+    page = site.page("/task", task="first")
+    assert "scored 3/10 for correctness (floor 7)" in page and "$0.0200" in page
+    assert re.search(r'flagged" data-number="2"><code>draft 2</code></div>\s*<div class="finding">', page)
+    assert re.search(r"removed.*draft 1.*\n.*added.*draft 2", page)
+    assert "Mend line two" in page.partition("<h3>Prompt</h3>")[2]
+    assert "Approve attempt 1" in site.page("/task", task="first", attempt=1, against=2)
+
+
+def test_what_agents_and_users_wrote_is_text_on_every_page(store):
+    run = run_tasks(bad=HOSTILE + "\x1b\u202e", good=f"Say it right. {HOSTILE}")
+    store.audit()
+    with serving() as site:
+        for path in ("/run", "/task", "/inbox", "/audit"):
+            page = site.page(path, run=run, search=HOSTILE, task="good" if path == "/audit" else "bad")
+            assert "&lt;script&gt;window.hacked" in page
+            assert not re.search("<script>|<img src=x|\x1b|\u202e", page)
+        assert "<script>" not in site.page("/task", 404, task=HOSTILE)
+
+
+def test_a_bad_address_says_what_is_wrong(site):
+    assert "no run named" in site.page("/run", 404, run="nope")
+    assert "no state named" in site.page("/run", 404, state="nope")
+    assert "choose from: 1, 2" in site.page("/task", 404, task="first", attempt="9")
+
+
+def test_a_page_is_sent_again_only_when_the_store_has_changed(site, store):
+    revision = re.search(r'data-revision="([^"]+)"', site.page("/"))[1]
+    asking = site.signed | {"X-Revision": revision}
+    assert site.request("GET", "/", headers=asking).status == 204
+    store.reject("first")
+    assert site.request("GET", "/", headers=asking).status == 200
+    wait_until(lambda: "1 rejected" in site.page("/"))
+
+
+def test_decisions_are_recorded_and_lead_to_the_next_handoff(site, store, run):
+    page = site.page("/inbox", attempt=1)
+    fixed, then = re.search(r"data-action='([^']+)' data-then=\"([^\"]+)", page).groups()
+    assert then == f"/inbox?task={run}%2Fsecond"
+    assert site.act(**json.loads(fixed), words="Near enough").text == "Approved first"
+    assert site.act(action="reject", task="second", handoff=1).status == 200
+    log = store.log("first")
+    assert (log.accepted_by, log.accepted_attempt, log.decisions[0].note) == ("human", 1, "Near enough")
+    assert store.log("second").state == "rejected"
+    assert "Nothing waits" in site.page("/inbox")
+
+
+def test_a_decision_on_an_earlier_handoff_is_refused(site, store):
+    assert site.act(action="retry", task="first", handoff=1).status == 200
+    wait_until(lambda: store.log("first").handoff == 2)
+    for action in ("approve", "reject", "retry"):
+        answer = site.act(action=action, task="first", handoff=1)
+        assert answer.status == 409 and "tried again since you looked" in answer.text
+    assert site.act(action="retry", task="first", handoff=2, words="Say it right").status == 200
+    wait_until(lambda: store.log("first").accepted_by == "gate")
+
+
+def test_a_malformed_action_does_nothing(site, store):
+    for body in ("", "[", '{"action": "approve", "task": "first"}', '{"action": "drop"}', b"\xff"):
+        answer = site.request("POST", "/act", body)
+        assert answer.status == 400 and answer.text.startswith("Nothing was done")
+    assert site.act(action="approve", task="first", handoff=1, attempt=7).status == 409
+    assert len(store.inbox()) == 2
+
+
+def test_a_retry_that_the_server_outlives_is_left_to_resume(run, store):
+    with serving() as site:
+        assert site.act(action="retry", task="first", handoff=1, words="Take for ever").status == 200
+        wait_until(
+            lambda: "in flight" in site.page("/task", task="first", attempt=len(store.log("first").history))
+        )
+    assert "`orchestrator resume` continues it" in site.warnings[0]
+    assert store.log("first").state == "generating"
+    assert store._database.query("SELECT owner FROM tasks WHERE id = 'first'") == [(None,)]
+
+
+def test_an_audit_hides_the_grade_and_its_labels_reach_the_plot(site, store, run):
+    assert site.act(action="draw", sample=0).status == 409
+    assert site.act(action="draw", sample=5, run=run).text == "1 to label"
+    page = site.page("/audit")
+    assert "the right answer" in page and "correctness" not in page
+    assert site.act(action="bad", task="good", words="It is not").status == 200
+    assert store.stats().wrong_accepts.wrong == 1
+    page = site.page("/stats", run=run)
+    assert "1 of 1 audited · 95% interval 2.5% to 100.0%" in page
+    assert "1 of 3" in page and "$0.0500" in page and "failing=dimension%3Acorrectness" in page
+
+
+@pytest.mark.cluster
+def test_the_same_pages_come_from_postgresql():
+    from support.servers import Postgres
+
+    with Postgres() as postgres:
+        url = postgres.new_store()
+        run = run_tasks(url, good="Say it right.", first="Guess 100% of it.")
+        with serving(url) as site:
+            filters = {"failing": "dimension:correctness", "state": "handoff", "search": "GUESS %"}
+            assert listed(site.page("/run", run=run, **filters)) == ["first"]
+            assert "Approve attempt 2" in site.page("/inbox")
+            assert site.act(action="retry", task="first", handoff=1, words="Say it right").status == 200
+            wait_until(lambda: "2 accepted" in site.page("/"))
