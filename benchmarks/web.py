@@ -2,7 +2,8 @@
 
     python benchmarks/web.py [--sizes N N] [--requests N]
 
-Twenty tasks are run for real, with three attempts each and one in twenty handed off. SQL copies them into one run.
+Twenty tasks are run for real, with three attempts each, and one is handed off. SQL copies them into one run,
+in a temporary store that takes 20 kB for each task.
 """
 
 import argparse
@@ -102,6 +103,8 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 100_000], help="multiples of 100")
     parser.add_argument("--requests", type=int, default=31)
     given = parser.parse_args()
+    if given.requests < 1 or any(size < 100 or size % 100 for size in given.sizes):
+        parser.error("each size must be a multiple of 100, and --requests 1 or more")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as servers:
         urls = {}
         for size in given.sizes:

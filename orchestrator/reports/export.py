@@ -27,9 +27,11 @@ _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 def html(journal: Journal, run: RunRef) -> Iterator[str]:
     style = (TEMPLATES / "log.css").read_text(encoding="utf-8")
     template = environment().get_template("export.html")
+    accepted = set(walk(journal.index, run, State.ACCEPTED))
+    accepted_last = sorted(walk(journal.index, run), key=lambda task: task in accepted)
     return template.generate(
         run=journal.index.runs(run)[0],
-        tasks=((task_log(journal, task), journal.history(task)) for task in walk(journal.index, run)),
+        tasks=((task_log(journal, task), journal.history(task)) for task in accepted_last),
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )

@@ -8,7 +8,7 @@ from orchestrator.gate.excerpt import excerpt
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.model.status import State, TaskStatus
-from orchestrator.reports.markup import counted, dollars, ordered, spoken, visible
+from orchestrator.reports.markup import counted, dollars, ordered, spoken, titled, visible
 from orchestrator.reports.paging import walk
 
 MOST_ROWS = 100
@@ -26,7 +26,7 @@ def markdown(journal: Journal, run: RunRef) -> Iterator[str]:
     total, accepted = sum(states.values()), states.get(State.ACCEPTED, 0)
     counts = ", ".join(f"{count:,} {spoken(state)}" for state, count in states.items())
     yield f"## {accepted:,} of {counted(total, 'task')} accepted\n\n"
-    yield f"Run {span(run.id)} of {span(summary.source)}: {counts}. "
+    yield f"Run {span(run.id)} of {span(titled(summary.source))}: {counts}. "
     yield f"Cost: {dollars(summary.cost_usd, summary.cost_estimated)}.\n\n"
     yield "| Task | State | Attempts | Score | Cost |\n|---|---|--:|--:|--:|\n"
     accepted_last = sorted(states, key=lambda state: state == State.ACCEPTED)

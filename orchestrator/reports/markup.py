@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 TEMPLATES = Path(__file__).with_name("templates")
 GIST_LIMIT = 120
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_FOLDERS_ABOVE = re.compile("(?:^|(?<=, ))/(?:[^/,]+/(?=[^/,]+/))*")
 _ORDER = (State.ACCEPTED, State.HANDOFF, State.PAUSED, State.REJECTED, State.CANCELLED, *reversed(State))
 
 
@@ -37,6 +38,11 @@ def spoken(state: str) -> str:
 def ordered(states: dict[str, int]) -> dict[str, int]:
     """Counts by state, from the furthest along."""
     return {state.value: states[state] for state in _ORDER if state in states}
+
+
+def titled(source: str) -> str:
+    """A run's files, without the folders above their own: those are long, and are not for a pull request."""
+    return _FOLDERS_ABOVE.sub("", source)
 
 
 def as_text(value: object) -> str:
@@ -64,7 +70,8 @@ def environment(*folders: Path) -> "Environment":
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    templates.filters |= {each.__name__: each for each in (dollars, counted, spoken, ordered, as_text, gist)}
+    filters = (dollars, counted, spoken, ordered, titled, as_text, gist)
+    templates.filters |= {each.__name__: each for each in filters}
     templates.filters |= {
         "figure": lambda number: f"{round(number, 2):,}".removesuffix(".0"),
         "percent": "{:.1%}".format,

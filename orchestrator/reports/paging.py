@@ -62,7 +62,7 @@ def waiting(index: Index, around: int) -> list[Listed]:
 
 
 def _listed(index: Index, source: str, *values: object) -> list[Listed]:
-    titles = dict(index.query(f"SELECT t.key, t.title FROM {source}", values))
+    titles: dict[int, str] = dict(index.query(f"SELECT t.key, t.title FROM {source}", values))
     keys = sorted(titles)
     statuses = index.statuses(f"t.key IN ({', '.join(map(str, keys))}) ORDER BY t.key") if keys else []
     names = [field.name for field in fields(TaskStatus)]

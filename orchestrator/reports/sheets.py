@@ -12,6 +12,7 @@ from orchestrator.model.attempt import Attempt
 from orchestrator.model.base import digest
 from orchestrator.model.grade import Finding
 from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
+from orchestrator.reports.patches import GAP, Row, versions
 
 MOST_LINES = 3000
 """Of one file. More would slow the browser, and matching lines is quadratic at worst."""
@@ -49,31 +50,53 @@ class Sheet:
             yield from (line for line in rest if line.findings)
 
 
+def numbered(task: TaskSpec, artifact: Artifact) -> list[Sheet]:
+    """The work alone, file by file."""
+    read = _hunks if artifact.kind == "patch" else _whole
+    return [Sheet(name, list(read(lines))) for name, lines in _files(task, artifact).items()]
+
+
 def annotated(task: TaskSpec, attempt: Attempt) -> tuple[list[Sheet], list[Finding]]:
     """An attempt's files with the judge's findings in place, and the findings that name no line of them."""
-    sheets = []
-    if artifact := attempt.artifact:
-        read = _hunks if artifact.kind == "patch" else _numbered
-        sheets = [Sheet(name, list(read(lines))) for name, lines in _files(task, artifact).items()]
+    sheets = numbered(task, attempt.artifact) if attempt.artifact else []
     findings = attempt.grade.findings if attempt.grade else ()
     judged = (each for each in findings if not each.dimension.startswith(("check:", "rule:")))
     return sheets, [finding for finding in judged if not _pin(finding, sheets)]
 
 
 def compared(task: TaskSpec, before: Artifact, after: Artifact) -> list[Sheet]:
-    """The files that differ. For repository tasks it is the two patches that are compared."""
+    """The files that differ."""
     old, new = _files(task, before), _files(task, after)
-    sheets = []
-    for name in new | old:
-        gone, came = old.get(name, []), new.get(name, [])
-        if gone == came:
-            continue
-        if max(len(gone), len(came)) > MOST_LINES:
-            lines = [Line(f"Too long to compare: from {len(gone):,} lines to {len(came):,}.", kind="note")]
-        else:
-            lines = list(_hunks(difflib.unified_diff(gone, came, lineterm="")))
-        sheets.append(Sheet(name, lines))
-    return sheets
+    rows = _patched if before.kind == after.kind == "patch" else _as_they_are
+    pairs = ((name, old.get(name, []), new.get(name, [])) for name in new | old)
+    return [Sheet(name, list(_diff(*rows(gone, came)))) for name, gone, came in pairs if gone != came]
+
+
+def _as_they_are(old: list[str], new: list[str]) -> tuple[list[Row], list[Row]]:
+    return list(enumerate(old, 1)), list(enumerate(new, 1))
+
+
+def _patched(old: list[str], new: list[str]) -> tuple[list[Row], list[Row]]:
+    """The files that two patches make; or the patches themselves, if those cannot show the difference."""
+    both = versions(old, new)
+    if both and both[0] != both[1]:
+        return both
+    return [(None, text) for text in old], [(None, text) for text in new]
+
+
+def _diff(old: list[Row], new: list[Row]) -> Iterator[Line]:
+    if max(len(old), len(new)) > MOST_LINES:
+        yield Line(f"Too long to compare: from {len(old):,} lines to {len(new):,}.", kind="note")
+        return
+    matcher = difflib.SequenceMatcher(None, [text for _, text in old], [text for _, text in new])
+    for at, group in enumerate(matcher.get_grouped_opcodes()):
+        if at:
+            yield Line(GAP, kind="note")
+        for change, old_from, old_to, new_from, new_to in group:
+            if change != "equal":
+                yield from (Line(text, kind="removed") for _, text in old[old_from:old_to])
+            for number, text in new[new_from:new_to]:
+                yield Line(text, number, "added" if change != "equal" else "same" if number else "note")
 
 
 def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
@@ -103,7 +126,7 @@ def _split(text: str) -> list[str]:
     return lines if lines[-1] else lines[:-1]
 
 
-def _numbered(lines: Iterable[str]) -> Iterator[Line]:
+def _whole(lines: Iterable[str]) -> Iterator[Line]:
     return (Line(text, number) for number, text in enumerate(lines, 1))
 
 
@@ -112,7 +135,7 @@ def _hunks(diff: Iterable[str]) -> Iterator[Line]:
     for text in diff:
         if hunk := _HUNK.match(text):
             if number is not None:
-                yield Line("⋯", kind="note")
+                yield Line(GAP, kind="note")
             number = int(hunk[1])
         elif number is None or text[:1] not in _SIGNS:
             if not text.startswith(("---", "+++")):

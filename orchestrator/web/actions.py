@@ -19,14 +19,17 @@ class Decision(Record):
 
     def do(self, desk: Desk) -> str:
         words, name = self.words.strip() or None, self.task.split("/", 1)[-1]
+        said = {"approve": "Approved ", "reject": "Rejected ", "retry": "Retrying "}[self.action] + name
         if self.action == "approve":
-            desk.approve(self.task, attempt=self.attempt, note=words, handoff=self.handoff)
+            [task] = desk.approve(self.task, attempt=self.attempt, note=words, handoff=self.handoff)
+            if any(not each.cause for each in desk.tasks(task.run, state="queued")):
+                said += f". Other tasks can start now: orchestrator resume {task.run}"
         elif self.action == "reject":
             desk.reject(self.task, note=words, handoff=self.handoff)
         else:
             desk.start_retry(self.task, words, self.handoff)
         desk.changed(self.task)
-        return {"approve": "Approved ", "reject": "Rejected ", "retry": "Retrying "}[self.action] + name
+        return said
 
 
 class Label(Record):

@@ -16,7 +16,9 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
 from orchestrator.model.status import Progress, RunSummary, TaskStatus
 from orchestrator.reports import paging
+from orchestrator.reports.audits import Audits, Piece
 from orchestrator.reports.paging import Listed
+from orchestrator.reports.scope import Scope
 
 T = TypeVar("T")
 PATIENCE = 20
@@ -90,6 +92,13 @@ class Desk(Orchestrator):
     def waiting(self, around: str | None) -> list[Listed]:
         index = self._index
         return paging.waiting(index, index.task(around).key if around else 0)
+
+    def found_wrong(self, run: str | None) -> list[Piece]:
+        """The pieces that were labelled bad, in the sample behind the wrong-accept rate."""
+        index = self._index
+        audits = Audits(index, Scope.of(index, run, None, None))
+        pieces = (piece for pool in audits.pools()[:1] for piece in audits.pieces(pool))
+        return sorted((piece for piece in pieces if piece.good is False), key=lambda piece: piece.ref)
 
     def history(self, task: str) -> History:
         return self._look_up(task)[1]

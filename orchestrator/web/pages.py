@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
 from orchestrator.reports.paging import PAGE
-from orchestrator.reports.sheets import Sheet, compared
+from orchestrator.reports.sheets import Sheet, compared, numbered
 from orchestrator.web.desk import Desk
 
 T = TypeVar("T")
@@ -93,10 +93,17 @@ def audit(visit: Visit) -> Context:
     queue = [piece.ref for piece in visit.total(visit.desk.pending, scope)]
     context = {"scope": scope, "queue": queue, "exhibit": None}
     if not queue:
-        return context | {"stats": visit.total(visit.desk.stats, scope)}
+        found, wrong = visit.total(visit.desk.stats, scope), visit.total(visit.desk.found_wrong, scope)
+        return context | {"stats": found, "wrong": wrong, "most": PAGE}
     name = visit.query.get("task", queue[0])
     visit.query = {**visit.query, "task": name}
-    return context | {"exhibit": visit.desk.exhibit(name)} | _neighbours(queue, name)
+    exhibit = visit.desk.exhibit(name)
+    history = visit.desk.history(exhibit.ref)
+    assert history.accepted and history.accepted.artifact
+    sheets = numbered(history.task, history.accepted.artifact)
+    return (
+        context | {"exhibit": exhibit, "row": history.task.row, "sheets": sheets} | _neighbours(queue, name)
+    )
 
 
 def stats(visit: Visit) -> Context:

@@ -21,7 +21,8 @@ expect.set_options(timeout=PATIENCE_MS)
 
 @pytest.fixture(scope="module")
 def browser():
-    assert CHROMIUM, "Install Chromium, and put it on PATH or name it in CHROMIUM."
+    if not CHROMIUM:
+        pytest.fail("Chromium is not on PATH. Install it, or give its path in CHROMIUM.", pytrace=False)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM)
 
@@ -141,3 +142,14 @@ def test_a_filtered_list_stays_live_and_survives_a_reload(page, browser, store):
         other = stranger.new_page()
         other.goto(page.url)
         expect(other.locator("h1")).to_have_text("This page needs its token")
+
+
+def test_a_phone_fits_each_page_and_a_key_goes_to_the_diff(page):
+    page.set_viewport_size({"width": 360, "height": 640})
+    for keys, then in [(["j", "Enter"], "tasks.yaml"), (["S"], "Stats"), (["A"], "Audit"), (["I"], "first")]:
+        press(page, *keys)
+        expect(page.locator("h1")).to_contain_text(then)
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    expect(page.locator(".line.added")).not_to_be_in_viewport()
+    press(page, "c")
+    expect(page.locator(".line.added")).to_be_in_viewport()

@@ -20,6 +20,7 @@ from orchestrator import Orchestrator, OrchestratorError, Task
 from orchestrator.cli.app import run as command
 from orchestrator.reports import export, paging
 from orchestrator.reports.markdown import fence, span
+from orchestrator.reports.markup import titled
 
 NASTY = '=HYPERLINK("x")\n<script>alert(1)</script> ]]> \x00\x1b\uffff é\n```\n@team ![a](b) [c](d) | #1'
 ROWS = [{"=name": "+cmd", "state": "-5"}, {"=name": " @sum", "extra": {"a": [1]}}]
@@ -95,6 +96,15 @@ def test_the_page_stands_alone_and_runs_nothing(store):
     assert "<script>alert(1)</script>" in "".join(words) and "+cmd" in words
     style = re.search("(?s)<style>(.*)</style>", page)[1]
     assert f"'sha256-{base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()}'" in page
+
+
+def test_the_page_starts_with_what_was_not_accepted(store):
+    states = re.findall(r'</b> <span class="pill (\w+)', text(store, "html"))
+    assert states == ["handoff", "queued", "accepted", "accepted"]
+
+
+def test_a_run_is_named_without_the_folders_above_its_files():
+    assert titled("/home/ada/shop/tasks.yaml, a/b/c.yaml, /d.yaml") == "shop/tasks.yaml, a/b/c.yaml, d.yaml"
 
 
 def test_markdown_puts_what_agents_wrote_in_code_alone(store):

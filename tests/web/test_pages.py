@@ -3,9 +3,10 @@
 import html
 import json
 import re
+from pathlib import Path
 
 import pytest
-from support.cli import wait_until
+from support.cli import PASS, verdict, wait_until, write_tasks
 from support.web import HOSTILE, run_tasks, serving
 
 from orchestrator import OrchestratorError
@@ -52,6 +53,7 @@ def test_a_task_shows_why_it_stopped_with_the_finding_under_its_line(site):
     assert "scored 3/10 for correctness (floor 7)" in page and "$0.0200" in page
     assert re.search(r'flagged" data-number="2"><code>draft 2</code></div>\s*<div class="finding">', page)
     assert re.search(r"removed.*draft 1.*\n.*added.*draft 2", page)
+    assert "The judge:</span> Read." in page
     assert "Mend line two" in page.partition("<h3>Prompt</h3>")[2]
     assert "Approve attempt 1" in site.page("/task", task="first", attempt=1, against=2)
 
@@ -94,6 +96,14 @@ def test_decisions_are_recorded_and_lead_to_the_next_handoff(site, store, run):
     assert "Nothing waits" in site.page("/inbox")
 
 
+def test_an_approval_says_how_to_start_the_tasks_that_waited_for_it(store):
+    workflow = {"ladder": [{"worker": lambda request: "draft"}], "judge": lambda request: verdict(3)}
+    file = write_tasks("first", {"id": "later", "prompt": "Then this.", "needs": "first"})
+    run = store.run(file, workflow=workflow).run
+    with serving() as site:
+        assert site.act(action="approve", task="first", handoff=1).text.endswith(f"orchestrator resume {run}")
+
+
 def test_a_decision_on_an_earlier_handoff_is_refused(site, store):
     assert site.act(action="retry", task="first", handoff=1).status == 200
     wait_until(lambda: store.log("first").handoff == 2)
@@ -128,11 +138,23 @@ def test_an_audit_hides_the_grade_and_its_labels_reach_the_plot(site, store, run
     assert site.act(action="draw", sample=5, run=run).text == "1 to label"
     page = site.page("/audit")
     assert "the right answer" in page and "correctness" not in page
+    assert "Up to 100.0%" in site.page("/stats")
     assert site.act(action="bad", task="good", words="It is not").status == 200
     assert store.stats().wrong_accepts.wrong == 1
+    assert re.search("(?s)Found wrong.*>good<.*It is not", site.page("/audit"))
+    assert re.search("(?s)An audit found it wrong.*It is not", site.page("/task", task="good"))
     page = site.page("/stats", run=run)
     assert "1 of 1 audited · 95% interval 2.5% to 100.0%" in page
     assert "1 of 3" in page and "$0.0500" in page and "failing=dimension%3Acorrectness" in page
+
+
+def test_an_audit_shows_the_row_that_the_work_answers(store):
+    Path("rows.csv").write_text("subject,body\nLogin,My password is refused\n")
+    workflow = {"ladder": [{"worker": lambda request: "billing"}], "judge": lambda request: PASS}
+    store.run(write_tasks({"prompt": "Classify it.", "each": "rows.csv"}), workflow=workflow)
+    store.audit()
+    with serving() as site:
+        assert re.search("(?s)>My password is refused<.*>billing<", site.page("/audit"))
 
 
 @pytest.mark.cluster

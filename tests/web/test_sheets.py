@@ -1,12 +1,17 @@
 """Findings go beside the lines that they name, and nowhere else."""
 
+import difflib
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.repos import git, make_repo, write
 
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.grade import Finding, Grade, RulesResult
 from orchestrator.model.task import TaskSpec
+from orchestrator.reports.patches import versions
 from orchestrator.reports.sheets import MOST_LINES, annotated, compared
 
 TASK = TaskSpec(id="t", prompt="Do it.", output="src/a.py")
@@ -77,3 +82,57 @@ def test_attempts_are_compared_file_by_file():
         "edited": [("same", "a"), ("removed", "b"), ("added", "c")],
         "gone": [("removed", "-- g")],
     }
+
+
+def patch_to(repo, contents):
+    write(repo, contents)
+    git(repo, "add", ".")
+    patch = git(repo, "diff", "--cached", "--binary").encode()
+    git(repo, "reset", "--hard")
+    return Artifact(kind="patch", hash="", patch=patch)
+
+
+def changed(before, after):
+    return {
+        sheet.name: [(line.kind, line.number, line.text) for line in sheet.lines if line.kind != "same"]
+        for sheet in compared(TASK, before, after)
+    }
+
+
+def test_two_patches_are_compared_as_the_files_that_they_make(tmp_path):
+    start = "".join(f"line {number}.\n" for number in range(1, 41))
+    repo = make_repo(tmp_path / "repo", {"a": start, "b": "kept\n"})
+    longer = "top\n" + start
+    first = patch_to(repo, {"a": longer.replace("line 15.", "tried"), "b": "spoilt\n", "c": "x\n"})
+    second = patch_to(repo, {"a": longer.replace("line 35.", "mended"), "c": "x\ny\n"})
+    assert changed(first, second) == {
+        "a": [
+            ("removed", None, "tried"),
+            ("added", 16, "line 15."),
+            ("note", None, "⋯"),
+            ("removed", None, "line 35."),
+            ("added", 36, "mended"),
+        ],
+        "b": [("removed", None, "spoilt"), ("added", 1, "kept")],
+        "c": [("note", None, "new file mode 100644"), ("added", 2, "y")],
+    }
+
+
+def test_a_difference_that_the_files_cannot_show_is_shown_in_the_patches(tmp_path):
+    repo, other = (make_repo(tmp_path / name, {"a": f"{name}\n"}) for name in ("one", "two"))
+    first = patch_to(repo, {"a": "new\n"})
+    assert ("added", None, "-two") in changed(first, patch_to(other, {"a": "new\n"}))["a"]
+    assert "No newline" in changed(first, patch_to(repo, {"a": "new"}))["a"][-1][2]
+
+
+EDITS = st.dictionaries(st.integers(0, 39), st.lists(st.sampled_from(["x", "", "-- y", "@@ -1"])), max_size=5)
+
+
+@given(EDITS, EDITS)
+def test_each_rebuilt_line_is_the_files_own(one, other):
+    start = [f"line {number}" for number in range(40)]
+    made = [[new for at, old in enumerate(start) for new in edits.get(at, [old])] for edits in (one, other)]
+    rebuilt = versions(*(list(difflib.unified_diff(start, lines, lineterm="")) for lines in made))
+    for rows, lines in zip(rebuilt, made, strict=True):
+        assert all(lines[number - 1] == text for number, text in rows if number)
+    assert len(rebuilt[0]) - len(rebuilt[1]) == len(made[0]) - len(made[1])

@@ -6,7 +6,7 @@
 <testsuites name="orchestrator" tests="{{ total }}" failures="{{ failures }}" errors="{{ errors }}">
 <testsuite name="{{ run.run }}" timestamp="{{ run.created[:19] }}" tests="{{ total }}" failures="{{ failures }}" errors="{{ errors }}" skipped="{{ skipped }}">
 {% for task, history, output in tasks %}
-<testcase classname="{{ run.source }}" name="{{ task.id }}" time="{{ '%.3f'|format(history.seconds) }}">
+<testcase classname="{{ run.source|titled }}" name="{{ task.id }}" time="{{ '%.3f'|format(history.seconds) }}">
   <properties>
     {% for name in ("state", "attempts", "accepted_by", "score", "cost_usd") if task[name] is not none %}
     <property name="{{ name }}" value="{{ task[name] }}"/>

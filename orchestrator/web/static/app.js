@@ -2,7 +2,8 @@
 
 const POLL_MS = 1000;
 const TYPING_MS = 200;
-const TOAST_MS = 4000;
+const TOAST_MS = 3000;
+const READING_MS = 70; // For each character.
 
 const $ = (selector, within = document) => within.querySelector(selector);
 const address = () => location.pathname + location.search;
@@ -57,13 +58,15 @@ async function show(url, how) {
   $("#page").replaceWith(page);
   if (how === "go") scrollTo(0, 0);
   const current = $("#queue [aria-current=true]");
-  if (current) $("aside").scrollTop = current.offsetTop - innerHeight / 2;
+  if (!current) return;
+  $("aside").scrollTop = current.offsetTop - innerHeight / 2;
+  $("#queue").scrollLeft = current.offsetLeft - innerWidth / 3;
 }
 
 function toast(message, bad) {
   Object.assign($("#toast"), { textContent: message, hidden: false }).classList.toggle("bad", bad);
   clearTimeout(toasting);
-  toasting = setTimeout(() => ($("#toast").hidden = true), TOAST_MS);
+  toasting = setTimeout(() => ($("#toast").hidden = true), TOAST_MS + READING_MS * message.length);
 }
 
 async function act(form) {
@@ -96,7 +99,8 @@ addEventListener("click", (event) => {
   const control = event.target.closest("a[href], [data-opens], [data-closes]");
   if (!control || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  if (control.matches("a")) show(control.href, "stay" in control.dataset ? "stay" : "go");
+  if (control.hash) $(control.hash).scrollIntoView();
+  else if (control.matches("a")) show(control.href, "stay" in control.dataset ? "stay" : "go");
   else if (!control.dataset.opens) control.closest("dialog").close();
   else if (!moving) document.getElementById(control.dataset.opens).showModal();
 });
