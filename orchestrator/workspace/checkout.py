@@ -150,7 +150,7 @@ async def _land_patch(cache: Cache, repo: RepoSpec, checkout: Path, patches: lis
     own = tuple(patch for patch in repo.patches if patch not in patches[:-1])
     async with open_start(cache, repo.model_copy(update={"patches": own})) as start:
         repository, commits = start.repository, [start.commit]
-        for patch in (*dict.fromkeys(patches[:-1]), patches[-1]):
+        for patch in patches:
             await start.add([patch])
             commits.append(start.commit)
         names = sorted({name for pair in pairwise(commits) for name in (await repository.diff(*pair))[1]})

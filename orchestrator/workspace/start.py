@@ -102,7 +102,7 @@ async def open_start(cache: Cache, repo: RepoSpec) -> AsyncIterator[Start]:
     try:
         git.create(folder, repo.commit, clone.folder)
         start = Start(git.Repository(folder), clone, repo.commit)
-        await start.add(dict.fromkeys(repo.patches))
+        await start.add(repo.patches)
         yield start
     finally:
         await cache.discard(folder)

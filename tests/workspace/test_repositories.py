@@ -217,7 +217,7 @@ def test_the_changes_of_needed_tasks_merge(repo):
     task = repo_task(repo)
     one, two = (work(task, f"{edit(f'line {n}', f'edit {n}')}; rm d/b.txt; echo s > same") for n in (5, 7))
     third = work(repo_task(repo, patches=[one.patch]), edit("edit 5", "again"))
-    joined = repo_task(repo, patches=[one.patch, two.patch, one.patch, third.patch])
+    joined = repo_task(repo, patches=[one.patch, two.patch, third.patch])
     assert check(joined, "grep -v line a.txt; git status --short").stdout == "again\nedit 7\n"
 
 
