@@ -55,6 +55,10 @@ def is_cache(name: str) -> bool:
     return _CACHE.search(name) is not None
 
 
+def is_in_cache(name: str) -> bool:
+    return is_cache(posixpath.dirname(name))
+
+
 def is_safe(name: str) -> bool:
     """Whether `name` spells a path inside its folder, and outside any `.git`."""
     first = posixpath.normpath(name).partition("/")[0]

@@ -53,6 +53,8 @@ MANIFESTS = (
 )
 
 _EDITABLE = re.compile(rb'"editable":\s*true')
+_EXTRAS = re.compile(r"(?<=[\w.])\[[\w,.-]+]")
+"""In `pip install -e .[tests]`, `tests` is no folder."""
 _INSTALLER_VARIABLE = re.compile(r"(PIP|UV|POETRY|NPM|YARN|PNPM)_|NODE_AUTH_TOKEN|\w+_PROXY$", re.IGNORECASE)
 
 
@@ -72,7 +74,8 @@ class Spare:
 
 def manifests(task: TaskSpec, names: Iterable[str]) -> list[str]:
     """Those of `names` that say what to install, or that a command of `setup` mentions."""
-    words = {os.path.normpath(word) for command in task.setup for word in re.findall(r"[\w./-]+", command)}
+    commands = _EXTRAS.sub(" ", " ".join(task.setup))
+    words = {os.path.normpath(word) for word in re.findall(r"[\w./-]+", commands)}
     return sorted(
         name
         for name in names
@@ -147,7 +150,10 @@ class Setups:
             made = after.keys() - before.keys()
             rewritten = [name for name, stamp in before.items() if after.get(name) != stamp]
             workspace.made |= made
-            workspace.rewritten |= await asyncio.to_thread(files.gather, path, rewritten)
+            # A repository may track a cache, as one made from an sdist does its `.egg-info`.
+            touched = await workspace.start.touched(path) if workspace.start else ()
+            refreshed = filter(files.is_in_cache, touched)
+            workspace.rewritten |= await asyncio.to_thread(files.gather, path, [*rewritten, *refreshed])
         names = tuple(sorted(name for name in made if not name.endswith("__pycache__")))
         if rewritten or not await asyncio.to_thread(_only_dependencies, workspace, names, before):
             self._reusable.discard(key)

@@ -19,6 +19,8 @@ from orchestrator.workspace.workspace import Project, Workspace
 
 __all__ = ["Workspace", "Workspaces", "as_usage_error"]
 
+_NO_TASK = TaskSpec(id="", prompt="")
+
 
 class Workspaces:
     """The workspaces of one process. `store` is hidden from sandboxed commands."""
@@ -61,7 +63,7 @@ class Workspaces:
 
     def empty(self) -> AbstractAsyncContextManager[Workspace]:
         """A folder with nothing in it, for a judge."""
-        return self.open(TaskSpec(id="", prompt=""))
+        return self.open(_NO_TASK)
 
     async def changes(self, task: TaskSpec, artifact: Artifact) -> list[FileChange]:
         """The work, file by file. A text is one new file."""
@@ -130,7 +132,10 @@ class Workspaces:
                     pass
             return f"with the changes to {', '.join(changed) or 'the code'}, {failure}"
         # An install script is part of the work, and could swap the tests or the code before they are checked.
-        if work and (swapped := {name for name in workspace.rewritten if not is_lock_file(name)}):
+        swapped = {
+            name for name in workspace.rewritten if not (is_lock_file(name) or files.is_in_cache(name))
+        }
+        if work and swapped:
             async with self.open(task, sandbox=sandbox) as untouched:
                 if swapped := swapped - untouched.rewritten.keys():
                     return f"with this work, setup rewrites {', '.join(sorted(swapped))}, which it must not"

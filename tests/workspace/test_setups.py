@@ -6,6 +6,7 @@ from support.repos import (
     SANDBOX_MODES,
     changed,
     check,
+    commit,
     make_repo,
     repo_task,
     sh,
@@ -102,6 +103,23 @@ def test_what_setup_made_or_rewrote_is_no_part_of_the_change(repo):
     first = work(task, "echo 2 > out/made; echo mine > out/mine")
     assert changed(task, first) == {"out/mine": b"mine\n"}
     assert set(changed(task, work(task, "echo 3 > deps.lock", first))) == {"deps.lock", "out/mine"}
+
+
+def test_a_tracked_cache_that_setup_refreshes_is_no_part_of_the_change(repo):
+    commit(repo, {"app.egg-info/requires.txt": "one\n"})
+    task = repo_task(repo, setup=["cp requirements.txt app.egg-info/requires.txt"])
+    first = work(task, "echo two > requirements.txt")
+    second = work(task, "echo three > requirements.txt", first)
+    assert changed(task, second) == {"requirements.txt": b"three\n"}
+    assert check(task, "cat app.egg-info/requires.txt", second).stdout == "three\n"
+    assert changed(task, work(task, "rm -r app.egg-info")) == {"app.egg-info/requires.txt": None}
+
+
+def test_an_extra_that_is_named_like_a_folder_does_not_stop_reuse(repo):
+    commit(repo, {"tests/a.txt": ""})
+    task = repo_task(repo, setup=[*INSTALL, "true pip install -e '.[dev,tests]'"])
+    first, second = in_turn(task, ["true", "echo 1 > tests/a.txt"], "cat .venv/stamp")
+    assert first == second
 
 
 def test_setup_serves_a_task_with_no_repository():
