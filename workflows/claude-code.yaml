@@ -1,9 +1,9 @@
 # Worker and judge through Claude Code's own login, with no API key.
-ladder:
-  - {worker: "claude-code:sonnet", attempts: 2}
-  - {worker: "claude-code:opus", attempts: 1}
+ladder:   # Claude Code spends a turn on each look and each command, so a change can take far more than 40
+  - {worker: {use: "claude-code:sonnet", max_turns: 200}, attempts: 2}
+  - {worker: {use: "claude-code:opus", max_turns: 200}, attempts: 1}
 judge: claude-code:sonnet
 models:   # so that aliases in `agent:` files and in workflows that extend this one use the login too
-  haiku: claude-code:haiku
-  sonnet: claude-code:sonnet
-  opus: claude-code:opus
+  haiku: {use: "claude-code:haiku", max_turns: 200}
+  sonnet: {use: "claude-code:sonnet", max_turns: 200}
+  opus: {use: "claude-code:opus", max_turns: 200}

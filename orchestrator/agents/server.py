@@ -143,6 +143,8 @@ class ServerAgent:
         if reply is None:
             cut = f"{self.spec.use}: the answer stopped before its end. If it keeps on, check `base_url`."
             return self._charge(outage(cut, transient=True), stream, request, whole=False)
+        if reply.stop == "cut_off":
+            reply = reply.model_copy(update={"detail": f"`max_tokens` is {request.max_tokens}"})
         return self._charge(reply, stream, request, whole=True)
 
     async def _open(self) -> str | None:

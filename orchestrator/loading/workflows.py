@@ -30,6 +30,7 @@ from orchestrator.workspace.checkout import git_root
 STANDARD = "standard"
 PROJECT_FILES = ("orchestrator.yaml", "orchestrator.yml")
 NO_JUDGE = "none"
+ONLY_WORKERS = ("opencode", "codex")
 
 Layer = tuple[Stage, Place]
 
@@ -212,7 +213,11 @@ def _judge(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> AgentSp
     judge, place = _last(layers, "judge")
     if judge is None or str(judge.use).lower() == NO_JUDGE:
         return None
-    return resolve_agent(judge, place, aliases, reader)
+    spec = resolve_agent(judge, place, aliases, reader)
+    if spec.backend in ONLY_WORKERS:
+        fix = f"Name a model's API, claude-code:MODEL or {NO_JUDGE}"
+        reader.faults.add(place, f"{quote(spec.use)} can work but not judge. {fix}")
+    return spec
 
 
 def _rubric(layers: Sequence[Layer], reader: Reader) -> Rubric:

@@ -22,7 +22,7 @@ from orchestrator.workspace.workspaces import Workspace
 GAVE_UP = re.compile(rf"[\s*_`#>]*{GIVE_UP}\b[\s*_`:]*")
 REASON_LIMIT = 2000
 BAD_STOPS = {
-    "cut_off": "the reply was cut off by the token limit",
+    "cut_off": "the reply was cut off",
     "timed_out": "the worker ran out of time",
     "refused": "the worker refused",
     "too_large": "the task does not fit in the worker's context",
