@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PIP := bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 # Tests and benchmarks start thousands of interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -28,13 +28,41 @@ test-cluster: .venv/.dev
 	tests/cluster/install.sh
 	$(BIN)/pytest -q -m cluster
 
+# DATA is a folder that holds humaneval-replay/ and llmbar-scores/; docs/measuring.md describes them.
+bench: .venv/.dev .tools/peer/.ready
+	.tools/peer/bin/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/web.py
+	$(BIN)/python benchmarks/hooks.py
+	$(BIN)/python benchmarks/blast_radius.py
+	$(BIN)/python benchmarks/blast_radius.py --language typescript
+	$(BIN)/python benchmarks/reply_reader.py
+	tests/cluster/install.sh
+	$(BIN)/python benchmarks/cluster.py
+ifdef DATA
+	$(BIN)/python benchmarks/humaneval.py $(DATA)/humaneval-replay
+	$(BIN)/python benchmarks/calibration.py $(DATA)/llmbar-scores
+else
+	@echo "Left out: HumanEval and calibration, which need DATA=FOLDER."
+endif
+
+soak: .venv/.dev
+	rm -rf .tools/soak && mkdir -p .tools/soak
+	env -i PATH="$$PATH" HOME="$(CURDIR)/.tools/soak" PYTHONPATH=tests $(BIN)/python -m support.soak .tools/soak 1000
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e .
+	.venv/$(PIP) -e .
 	touch $@
 
-.venv/.dev .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e '.[$*]'
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	.venv/$(PIP) -e '.[dev]'
 	touch $@ .venv/.core
+
+# LangGraph has an environment of its own, since it brings a pytest plugin that every check would load.
+.tools/peer/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .tools/peer
+	.tools/peer/$(PIP) -e . langgraph==1.3.6 langgraph-checkpoint==4.4.2 langgraph-checkpoint-sqlite==3.1.2
+	touch $@

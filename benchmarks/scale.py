@@ -23,7 +23,8 @@ async def worker(request):
     return workload.text("output", request.task_id)
 
 async def judge(request):
-    return workload.judge_reply(request.task_id, 1 if int(request.task_id[1:]) < {HANDOFFS} else workload.ATTEMPTS)
+    fails = int(request.task_id[1:]) < {HANDOFFS}
+    return workload.judge_reply(request.task_id, 1 if fails else workload.ATTEMPTS)
 """
 WORKFLOW = "ladder: [{worker: 'python:bench_agents:worker'}]\njudge: python:bench_agents:judge\n"
 

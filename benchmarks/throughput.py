@@ -53,10 +53,9 @@ def beside_peer() -> None:
         print(f"{jobs} at once, {count} tasks, median of {ROUNDS} interleaved rounds")
         for name in runners:
             print(f"  {name:<20}{rates[name]:7.1f} tasks/s {sizes[name] / 1000:7.1f} KB a task")
-        rate, size = rates.pop("orchestrator"), sizes.pop("orchestrator")
-        print(
-            f"  {rate / max(rates.values()):.2f} times its best speed, {size / min(sizes.values()):.2f} of its size"
-        )
+        speed = rates.pop("orchestrator") / max(rates.values())
+        size = sizes.pop("orchestrator") / min(sizes.values())
+        print(f"  {speed:.2f} times its best speed, {size:.2f} of its size")
 
 
 def wide() -> None:

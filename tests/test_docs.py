@@ -28,7 +28,7 @@ def slugify(text):
     letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     return "-".join(re.findall("[a-z0-9]+", letters.lower()))
 """
-MENTIONED = {}
+MENTIONED = {"reviews.csv": "review\nIt broke.\n"}
 """The user's own files that the examples name."""
 
 
@@ -58,7 +58,7 @@ def model():
 @pytest.mark.parametrize("example", examples("yaml"))
 def test_a_yaml_example_is_a_valid_file(example, project):
     Path("example.yaml").write_text(example)
-    assert Orchestrator().validate("example.yaml") or "prompt" not in example
+    assert Orchestrator().validate("example.yaml") or "prompt:" not in example
 
 
 @pytest.mark.parametrize("example", examples("python"))

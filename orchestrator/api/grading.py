@@ -12,6 +12,7 @@ from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.forms import Check, Task, WorkflowChoice
 from orchestrator.model.errors import NoVerdict, OrchestratorError
 from orchestrator.model.grade import Grade
+from orchestrator.model.status import State
 from orchestrator.workspace.checkout import git_root
 
 IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -60,7 +61,8 @@ class Grading(External):
             log = scratch.log(status)
         if grade := log.history[0].grade:
             return grade
-        raise (OrchestratorError if log.cause == "setup" else NoVerdict)(log.reason)
+        unready = log.cause == "setup" and State.JUDGING not in log.path
+        raise (OrchestratorError if unready else NoVerdict)(log.reason)
 
     grade = blocking(agrade)
 

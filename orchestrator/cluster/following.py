@@ -22,7 +22,7 @@ _EVENTS = (
 
 
 class Follower:
-    """Reads the events of a run from the moment that it is made."""
+    """Reads the events of a run from the moment that it is made, but for a later release's kinds."""
 
     def __init__(self, journal: Journal, run: RunRef, only: Collection[TaskRef] | None = None) -> None:
         self._journal, self._query, self._run, self._only = journal, journal.database.query, run, only
@@ -51,7 +51,7 @@ class Follower:
         self._floors.append(max(keys, default=floor))
         rows = self._query(_EVENTS.format("e.key = ANY(?)"), (run, new, len(new))) if new else []
         shelf = RunShelf(run, self._query, set())
-        return [(row[1], shelf.decode(row[2:])) for row in rows]
+        return [(row[1], shelf.decode(row[2:])) for row in rows if row[2] in KINDS]
 
     def copy_log(self, log: Log) -> None:
         """Make this machine's `logs/RUN.jsonl` whole. A line takes only the kind from its entry's event."""
@@ -62,5 +62,6 @@ class Follower:
             log.emit(
                 Line(self._run, task, Entry(blank[kind], state, at, attempt), data)
                 for _, task, kind, state, at, attempt, data in rows
+                if kind in KINDS
             )
             after = rows[-1][0]

@@ -23,7 +23,6 @@ _IMAGES = {
     "image/gif": re.compile(rb"GIF8[79]a.{0,1024}?\x00", re.DOTALL),
     "image/webp": re.compile(rb"RIFF....WEBPVP8", re.DOTALL),
 }
-_LINE_END = re.compile(r"\r\n?|\n")
 
 
 def image_type(data: bytes) -> str | None:
@@ -62,7 +61,7 @@ def listing(change: FileChange) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    lines = _LINE_END.split(text)
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return lines if lines[-1] else lines[:-1]
 
 

@@ -1,9 +1,10 @@
 """Events to rows and back. Large values are compressed and kept once for each run, by hash."""
 
 import hashlib
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import zstandard
 
 from orchestrator.journal.database import Row, Transaction
 from orchestrator.model.errors import StoreError
@@ -32,7 +33,7 @@ class RunShelf:
             rows = self._query("SELECT data FROM blobs WHERE run = ? AND hash = ?", (self._run, digest))
             if not rows:
                 raise StoreError(f"The store has lost the text {digest}. Was its run pruned just now?")
-            self._values[digest] = zlib.decompress(rows[0][0])
+            self._values[digest] = zstandard.decompress(rows[0][0])
         return self._values[digest]
 
     def encode(self, event: Event) -> str:
@@ -46,7 +47,7 @@ class RunShelf:
         """Write what `encode` put aside, and name it."""
         if self._values:
             rows = [
-                (self._run, name, zlib.compress(data, FAST_COMPRESSION))
+                (self._run, name, zstandard.compress(data, FAST_COMPRESSION))
                 for name, data in self._values.items()
             ]
             transaction.executemany("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)

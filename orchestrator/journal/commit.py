@@ -114,7 +114,8 @@ class Commit:
     def append(self, claim: Claim, entries: Sequence[Entry], *, release: bool = False) -> Outcome:
         """Record an owner's entries. `claim.history` already holds them, but for a last `CallStarted`."""
         task, outcome = claim.task, Outcome.RECORDED
-        if not self._update_index(claim, None if release else claim.owner):
+        only_replies = entries and not release and all(type(entry.event) is CallFinished for entry in entries)
+        if not (self._hold(claim) if only_replies else self._update_index(claim, release)):
             self.note(task, [entry.event for entry in entries if entry.event.always_kept])
             return Outcome.FENCED
         last = entries[-1].event if entries else None
@@ -142,8 +143,13 @@ class Commit:
         shelf = RunShelf(task.run.key, self.query, self._stored)
         return History.of(map(shelf.decode, self.query(STREAM.format("= ?"), (task.run.key, task.key))))
 
-    def _update_index(self, claim: Claim, owner: str | None) -> bool:
-        history = claim.history
+    def _hold(self, claim: Claim) -> bool:
+        """Lock the task's row, unless the claim has been fenced off."""
+        sql = "UPDATE tasks SET epoch = epoch WHERE key = ? AND epoch = ?"
+        return bool(self.execute(sql, (claim.task.key, claim.epoch)).rowcount)
+
+    def _update_index(self, claim: Claim, release: bool) -> bool:
+        history, owner = claim.history, None if release else claim.owner
         shown = history.accepted or history.graded
         work = history.accepted and history.accepted.artifact
         reason = history.reason and history.reason[:REASON_LIMIT].replace("\0", " ")

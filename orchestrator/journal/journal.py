@@ -113,6 +113,7 @@ class SharedCommits:
         self._journal = journal
         self._waiting: list[tuple[Callable[[Commit], Any], asyncio.Future[Any]]] = []
         self._writer: asyncio.Task[None] | None = None
+        self._funds: dict[int, tuple[float, float, float]] = {}
 
     def submit(self, work: Callable[[Commit], T]) -> "asyncio.Future[T]":
         """`work` is done in order, and even if its caller is cancelled meanwhile."""
@@ -121,6 +122,13 @@ class SharedCommits:
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write())
         return done
+
+    async def funds(self, run: RunRef) -> tuple[float, float, float]:
+        """`Index.funds`, read once for all the tasks that ask in one turn of the event loop."""
+        if run.key not in self._funds:
+            self._funds[run.key] = await self._journal.off_loop(self._journal.index.funds, run)
+            asyncio.get_running_loop().call_soon(self._funds.clear)
+        return self._funds[run.key]
 
     async def drain(self) -> None:
         if self._writer:

@@ -1,6 +1,5 @@
 """The structlog pipeline: each committed event goes to `logs/RUN.jsonl`, then to whoever is listening."""
 
-import json
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import structlog
+from pydantic_core import to_json
 from structlog.typing import EventDict
 
 from orchestrator.journal.index import RunRef, timestamp
@@ -59,8 +59,10 @@ class Log:
             make_store_folder(self._store)
             (self._store / "logs").mkdir(PRIVATE_FOLDER, exist_ok=True)
             descriptor = os.open(path, flags, PRIVATE_FILE)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
+        try:
+            os.write(descriptor, data)
+        finally:
+            os.close(descriptor)
 
     def remove(self, run: str) -> None:
         if self._store:
@@ -81,5 +83,5 @@ def envelope(run: str, task: str | None, entry: Entry) -> dict[str, Any]:
 
 def _render(_logger: Any, _method: str, event: EventDict) -> str:
     # The journal's own JSON is spliced in, so the two cannot differ.
-    head = json.dumps(envelope(event["run"], event["task"], event["entry"]))
-    return f'{head[:-1]}, "data": {event["data"]}}}\n'
+    head = to_json(envelope(event["run"], event["task"], event["entry"])).decode()
+    return f'{head[:-1]},"data":{event["data"]}}}\n'

@@ -97,7 +97,7 @@ class Caller:
         self._member.check()
         quote = self._member.agent.quote(request)
         while True:
-            budget, spent, reserved = await journal.off_loop(journal.index.funds, run)
+            budget, spent, reserved = await self._services.commits.funds(run)
             allowance = allow(self._history, request, quote, budget, spent)
             started = self._started(request.content, allowance)
             fits = not (allowance.usd and reserved) or spent + reserved + allowance.usd <= budget + 1e-9

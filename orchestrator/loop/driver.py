@@ -14,6 +14,7 @@ from orchestrator.model.errors import NeedsPerson, Pause
 from orchestrator.model.grade import Baseline, Evidence, Grade
 from orchestrator.model.status import WORKING, State
 
+NO_BASELINE = Baseline()
 REPEATED = "This is the same work as attempt {}, which did not pass.\n\n"
 
 
@@ -100,7 +101,7 @@ class Driver:
         history, journal = self._history, self._services.journal
         task, draft = history.task, None
         if history.baseline or not (task.checks or task.repo or task.needs):
-            return history.baseline or Baseline()
+            return history.baseline or NO_BASELINE
         if task.needs:
             task, draft = await journal.off_loop(with_inputs, journal, self._recorder.task, history.given)
         with self._recorder.timed():

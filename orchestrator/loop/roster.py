@@ -53,11 +53,15 @@ class Roster:
     def __init__(self, root: Path, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._root, self._functions = root, functions
         self._members: dict[str, Member] = {}
+        self._by_identity: dict[int, Member] = {}
 
     def __getitem__(self, spec: AgentSpec) -> Member:
+        if member := self._by_identity.get(id(spec)):
+            return member
         key = spec.model_dump_json()
         if key not in self._members:
-            self._members[key] = Member(spec, create(spec, self._root, self._functions))
+            member = Member(spec, create(spec, self._root, self._functions))
+            self._members[key] = self._by_identity[id(member.spec)] = member
         return self._members[key]
 
     async def aclose(self) -> None:

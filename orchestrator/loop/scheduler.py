@@ -11,6 +11,8 @@ from orchestrator.loop.services import Services
 
 POLL_SECONDS = 0.25
 """How soon the work of other processes is noticed: an approval, or a task that they let go of."""
+WAVE = 50
+"""Tasks start this many at a time. In step, each would wait at every commit for all the others' work."""
 
 
 class Scheduler:
@@ -43,6 +45,8 @@ class Scheduler:
                 await self._slots.acquire()
                 self._active.add(task)
                 group.create_task(self._work(task))
+                if len(self._active) % WAVE == 0:
+                    await asyncio.sleep(0)
         if self._active:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), POLL_SECONDS)

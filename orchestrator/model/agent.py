@@ -115,7 +115,7 @@ class Reply(Record):
     model: str | None = None
     tool_calls: tuple[ToolCall, ...] | None = None
     """With `stop="tool_use"`, the tools to run. Otherwise those that it ran; None if it does not say."""
-    files: dict[str, Blob] = {}
+    files: dict[str, Blob] = Field(default_factory=dict)
     """Files to write into the workspace, as if the agent had."""
     detail: Text = ""
     """More about `stop`, such as the reason for a refusal."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from orchestrator.model.agent import ToolCall
 from orchestrator.model.base import Blob, Record, Text, digest
 
@@ -15,7 +17,7 @@ class Artifact(Record):
     """The SHA-256 of the text or the files, or the id of the git tree that the patch leads to."""
     text: Text = ""
     """For a text, the work. Otherwise the worker's report."""
-    files: dict[str, Blob] = {}
+    files: dict[str, Blob] = Field(default_factory=dict)
     """The files that the worker added or changed."""
     executable: tuple[str, ...] = ()
     deleted: tuple[str, ...] = ()

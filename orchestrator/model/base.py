@@ -50,6 +50,8 @@ def scrub(value: Any) -> Any:
 
 
 def _read_text(value: Any, info: ValidationInfo) -> Any:
+    if type(value) is str and value.isascii():
+        return value
     if info.context is not None and isinstance(value, dict):
         return info.context.get(value["hash"]).decode()
     return scrub(value)

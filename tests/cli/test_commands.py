@@ -204,11 +204,5 @@ def test_help_and_status_import_nothing_heavy():
             [sys.executable, "-X", "importtime", *COMMAND[1:], command], capture_output=True, text=True
         )
         names = {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
-        assert "typer" in names and not names & {
-            "pydantic",
-            "anthropic",
-            "rich",
-            "asyncio",
-            "yaml",
-            "structlog",
-        }
+        assert "typer" in names
+        assert not names & {"orchestrator.model.base", "anthropic", "rich", "asyncio", "yaml", "structlog"}

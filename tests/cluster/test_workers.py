@@ -71,6 +71,7 @@ def test_decisions_need_only_the_store(workers, journal, tmp_path_factory):
         cli("approve", "a", **elsewhere)
         until(lambda: journal.index.task_status(journal.index.task("after-a")).accepted_by, "the dependant")
         assert states(report("retry", "b", "--guidance", "Try harder", **elsewhere)) == {"b": "accepted"}
+        Path("x.jsonl").write_text('{"task": "c", "reply": "Recorded."}')
         assert "workers cannot use" in cli("retry", "c", "--worker", "replay:x.jsonl", code=2).stderr
         assert states(report("submit", "c", "-", stdin="Sterling, by hand.", **elsewhere)) == {
             "c": "accepted"

@@ -48,7 +48,7 @@ def test_a_pass_is_not_carried_past_a_changed_gate():
 
 
 def test_a_task_is_carried_over_only_with_the_results_that_it_was_given():
-    worker, o = Script(lambda request: request.prompt), Orchestrator()
+    worker, o = Script(lambda request: f"work {hash(request.prompt)}"), Orchestrator()
     workflow = ladder(worker, worker, Script(PASS))
 
     def run(prompt, *more):

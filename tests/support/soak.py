@@ -25,6 +25,7 @@ from orchestrator import Orchestrator
 from orchestrator.model.errors import StoreError
 
 JOBS, TASKS = 4, 24
+KILLS_A_RUN = 15
 CALL_USD = 0.1
 """What each answered call costs: 100 tokens of output. A call reserves ten times as much."""
 AGENT = {"use": "anthropic:soak", "max_tokens": 1000, "price": {"input": 0, "output": 1000}}
@@ -82,7 +83,7 @@ class Soak:
         server = fork(lambda: serve(self.api, self.seed, self.record))
         try:
             while self.totals["kills"] < kills:
-                self.round(kills)
+                self.round(min(kills, self.totals["kills"] + KILLS_A_RUN))
         finally:
             os.kill(server, signal.SIGKILL)
             os.waitpid(server, 0)
@@ -91,7 +92,7 @@ class Soak:
     def round(self, kills):
         """One run, in a store of its own, from its start to its end."""
         number = self.totals["runs"] = self.totals["runs"] + 1
-        store, budget = self.folder / f"store-{number}", self.chance.choice([12, 1000, 1000])
+        store, budget = self.folder / f"store-{number}", 12 if number % 3 == 2 else 1000
         schema = {"properties": {"quality": {"enum": ["right", "subtly wrong"]}}}
         tasks = [
             {"id": f"{number}-{n}", "prompt": f"Task {number}-{n}.", "schema": schema} for n in range(TASKS)
