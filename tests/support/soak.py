@@ -38,7 +38,7 @@ def serve(api, seed, record):
         time.sleep(chance.uniform(0, 0.01))
         task, luck = re.search(r"Task (\S+)\.", seen.text)[1], chance.random()
         if seen.is_judge:
-            text = "Splendid!" if luck < 0.2 else FAIL if "subtly wrong" in seen.text else PASS
+            text = "Splendid!" if luck < 0.2 else FAIL if '"subtly wrong", "call"' in seen.text else PASS
         else:
             quality = chance.choice(["right", "subtly wrong", "plainly wrong"])
             text = json.dumps({"quality": quality, "call": seen.number})
