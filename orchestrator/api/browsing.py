@@ -8,6 +8,7 @@ from orchestrator.model.status import State, TaskStatus
 from orchestrator.reports.paging import PAGE, Listed, page
 
 LARGEST_PAGE = 10_000
+LONGEST_SEARCH = 500
 
 
 class Browsing(Reading):
@@ -34,6 +35,9 @@ class Browsing(Reading):
             raise OrchestratorError(f"failing is {failing!r}. Give dimension:NAME, check:NAME or rule:NAME.")
         if not 1 <= limit <= LARGEST_PAGE:
             raise OrchestratorError(f"limit is {limit}. It must be from 1 to {LARGEST_PAGE:,}.")
+        if search and len(search) > LONGEST_SEARCH:
+            raise OrchestratorError(f"search has {len(search):,} characters. Give at most {LONGEST_SEARCH}.")
+        words = (search or "").replace("\0", " ").split()
         index, start = self._index, 0
         ref = index.run(run)
         if after is not None:
@@ -41,7 +45,7 @@ class Browsing(Reading):
             if not (last := index.task_in(ref, name)):
                 raise OrchestratorError(f"Run {ref.id} has no task {name!r} to go on after.")
             start = last.key
-        return page(index, ref, start, limit, state and str(state), failing, search)
+        return page(index, ref, start, limit, state and str(state), failing, words)
 
     def export(self, run: str | None = None, *, format: str = "markdown") -> Iterator[str]:
         """A run as `html`, `markdown`, `junit`, `jsonl` or `csv`, in pieces to be written in order."""

@@ -30,12 +30,21 @@ def ui(port: Port = 0, store: options.Store = None, as_json: options.Json = Fals
 
 
 @commands.command()
-def export(run: options.Run = None, form: Format = "markdown", store: options.Store = None) -> None:
+def export(
+    run: options.Run = None,
+    form: Format = "markdown",
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
     """Print a run as a page, a pull request's summary, a report for CI, or data."""
     from orchestrator.api.browsing import Browsing
 
     terminal = sys.stdout.isatty()
     with Browsing(store) as browsing:
-        for piece in browsing.export(run, format=form):
+        pieces = browsing.export(run, format=form)
+        if as_json:
+            emit_json({"output": "".join(pieces)})
+            return
+        for piece in pieces:
             sys.stdout.buffer.write((plain(piece) if terminal else piece).encode(errors="replace"))
     sys.stdout.buffer.flush()

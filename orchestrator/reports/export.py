@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from orchestrator.gate.listing import readable
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.model.history import History
@@ -17,6 +18,7 @@ from orchestrator.model.status import State, TaskStatus
 from orchestrator.reports.markdown import markdown
 from orchestrator.reports.markup import TEMPLATES, as_text, environment
 from orchestrator.reports.paging import WALK, walk
+from orchestrator.reports.sheets import described
 from orchestrator.reports.task_log import task_log
 
 COLUMNS = (*TaskStatus.__slots__, "output")
@@ -75,7 +77,10 @@ def _records(journal: Journal, run: RunRef) -> Iterator[dict[str, Any]]:
 
 def _output(history: History) -> str | None:
     work = history.accepted and history.accepted.artifact
-    return work.content().decode(errors="replace") if work else None
+    if not work:
+        return None
+    notes = {name: described(data).encode() for name, data in work.files.items() if readable(data) is None}
+    return work.model_copy(update={"files": work.files | notes}).content().decode(errors="replace")
 
 
 def _rows(journal: Journal, run: RunRef) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.model.status import State
-from orchestrator.reports.sheets import annotated
+from orchestrator.reports.sheets import annotated, reference
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -77,5 +77,5 @@ def environment(*folders: Path) -> "Environment":
         "percent": "{:.1%}".format,
         "moment": lambda stamp: f"{stamp[:10]} {stamp[11:16]} UTC",
     }
-    templates.globals["annotated"] = annotated
+    templates.globals |= {"annotated": annotated, "reference": reference}
     return templates

@@ -12,7 +12,7 @@ PAGE = 50
 WALK = 500
 WAITING = "t.state IN ('paused', 'handoff')"
 REVISION_DEPTH = 500
-_SEARCHED = "lower(t.id || ' ' || t.title || ' ' || coalesce(t.reason, ''))"
+_MATCH = "lower(t.id || ' ' || t.title || ' ' || coalesce(t.reason, '')) LIKE lower(?) ESCAPE '!'"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ def page(
     limit: int,
     state: str | None,
     failing: str | None,
-    search: str | None,
+    words: list[str],
 ) -> list[Listed]:
     """The first tasks after that key that pass every filter."""
     source, key = "tasks t", "t.key"
@@ -43,12 +43,17 @@ def page(
         filters = [("t.key = f.task AND f.run = ?", run.key), ("f.name = ?", failing)]
     if state:
         filters.append(("t.state = ?", state))
-    for word in (search or "").split():
-        filters.append(
-            (f"{_SEARCHED} LIKE lower(?) ESCAPE '!'", "%" + re.sub("[!%_]", r"!\g<0>", word) + "%")
-        )
-    conditions, values = zip(*filters, (f"{key} > ?", after), strict=True)
+    conditions, values = map(list, zip(*filters, (f"{key} > ?", after), strict=True))
+    for patterns in map(_patterns, words):
+        conditions.append(f"({' OR '.join([_MATCH] * len(patterns))})")
+        values += patterns
     return _listed(index, f"{source} WHERE {' AND '.join(conditions)} ORDER BY {key} LIMIT ?", *values, limit)
+
+
+def _patterns(word: str) -> set[str]:
+    """SQLite folds the case of ASCII letters alone, so a word with others is tried in its usual cases."""
+    forms = [word] if word.isascii() else [word, word.lower(), word.upper(), word.capitalize()]
+    return {"%" + re.sub("[!%_]", r"!\g<0>", form) + "%" for form in forms}
 
 
 def waiting(index: Index, around: int) -> list[Listed]:

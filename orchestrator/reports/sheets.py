@@ -1,12 +1,13 @@
 """Work as numbered lines: with findings beside the lines that they name, or against an earlier attempt."""
 
+import base64
 import difflib
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from orchestrator.gate.listing import binary_note, readable
+from orchestrator.gate.listing import binary_note, image_type, readable
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.base import digest
@@ -16,6 +17,9 @@ from orchestrator.reports.patches import GAP, Row, versions
 
 MOST_LINES = 3000
 """Of one file. More would slow the browser, and matching lines is quadratic at worst."""
+MOST_IMAGE_BYTES = 10_000_000
+"""Of one attempt. They travel inside the page, which is sent again whenever the store changes."""
+CONTEXT_LINES = 3
 Kind = Literal["same", "added", "removed", "note"]
 _SIGNS: dict[str, Kind] = {" ": "same", "": "same", "+": "added", "-": "removed"}
 _HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d+)")
@@ -41,19 +45,31 @@ class Sheet:
 
     name: str
     lines: list[Line]
+    image: str | None = None
+    """A `data:` address."""
 
     def shown(self) -> Iterator[Line]:
         """The first lines, and any later one that a finding names."""
         yield from self.lines[:MOST_LINES]
         if rest := self.lines[MOST_LINES:]:
-            yield Line(f"{len(rest):,} more lines. `orchestrator output` prints them all.", kind="note")
+            yield Line(f"{len(rest):,} more lines. `orchestrator checkout` has the whole file.", kind="note")
             yield from (line for line in rest if line.findings)
 
 
 def numbered(task: TaskSpec, artifact: Artifact) -> list[Sheet]:
     """The work alone, file by file."""
     read = _hunks if artifact.kind == "patch" else _whole
-    return [Sheet(name, list(read(lines))) for name, lines in _files(task, artifact).items()]
+    images = dict(_images(artifact.files))
+    return [
+        Sheet(name, list(read(lines)), images.get(name)) for name, lines in _files(task, artifact).items()
+    ]
+
+
+def reference(task: TaskSpec) -> Sheet | None:
+    """What the judge was given to compare the work with."""
+    if task.reference is None:
+        return None
+    return numbered(task, Artifact(kind="files", hash="", files={"reference": task.reference}))[0]
 
 
 def annotated(task: TaskSpec, attempt: Attempt) -> tuple[list[Sheet], list[Finding]]:
@@ -85,11 +101,15 @@ def _patched(old: list[str], new: list[str]) -> tuple[list[Row], list[Row]]:
 
 
 def _diff(old: list[Row], new: list[Row]) -> Iterator[Line]:
-    if max(len(old), len(new)) > MOST_LINES:
-        yield Line(f"Too long to compare: from {len(old):,} lines to {len(new):,}.", kind="note")
+    head = _shared(old, new)
+    tail = _shared(old[head:][::-1], new[head:][::-1])
+    kept = slice(max(head - CONTEXT_LINES, 0), CONTEXT_LINES - tail if tail > CONTEXT_LINES else None)
+    old, new = old[kept], new[kept]
+    if (span := max(len(old), len(new))) > MOST_LINES:
+        yield Line(f"Too long to compare: the changes span {span:,} lines.", kind="note")
         return
     matcher = difflib.SequenceMatcher(None, [text for _, text in old], [text for _, text in new])
-    for at, group in enumerate(matcher.get_grouped_opcodes()):
+    for at, group in enumerate(matcher.get_grouped_opcodes(CONTEXT_LINES)):
         if at:
             yield Line(GAP, kind="note")
         for change, old_from, old_to, new_from, new_to in group:
@@ -97,6 +117,12 @@ def _diff(old: list[Row], new: list[Row]) -> Iterator[Line]:
                 yield from (Line(text, kind="removed") for _, text in old[old_from:old_to])
             for number, text in new[new_from:new_to]:
                 yield Line(text, number, "added" if change != "equal" else "same" if number else "note")
+
+
+def _shared(old: list[Row], new: list[Row]) -> int:
+    """How many lines the two start with."""
+    differing = (at for at, (one, other) in enumerate(zip(old, new, strict=False)) if one[1] != other[1])
+    return next(differing, min(len(old), len(new)))
 
 
 def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
@@ -115,9 +141,23 @@ def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
     return files
 
 
+def _images(files: dict[str, bytes]) -> Iterator[tuple[str, str]]:
+    """The type comes from the content, and is never SVG, which can hold a script and so stays text."""
+    room = MOST_IMAGE_BYTES
+    for name, data in files.items():
+        if (kind := image_type(data)) and len(data) <= room:
+            room -= len(data)
+            yield name, f"data:{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def described(data: bytes) -> str:
+    """What stands for a binary file where only text can go."""
+    return f"({binary_note(data)}, SHA-256 {digest(data)[:HASH_SHOWN]})"
+
+
 def _as_text(data: bytes) -> str:
     text = readable(data)
-    return f"({binary_note(data)}, SHA-256 {digest(data)[:HASH_SHOWN]})" if text is None else text
+    return described(data) if text is None else text
 
 
 def _split(text: str) -> list[str]:

@@ -101,9 +101,7 @@ def audit(visit: Visit) -> Context:
     history = visit.desk.history(exhibit.ref)
     assert history.accepted and history.accepted.artifact
     sheets = numbered(history.task, history.accepted.artifact)
-    return (
-        context | {"exhibit": exhibit, "row": history.task.row, "sheets": sheets} | _neighbours(queue, name)
-    )
+    return context | {"exhibit": exhibit, "task": history.task, "sheets": sheets} | _neighbours(queue, name)
 
 
 def stats(visit: Visit) -> Context:

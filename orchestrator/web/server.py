@@ -15,9 +15,10 @@ from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, R
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from orchestrator.api.browsing import LONGEST_SEARCH
 from orchestrator.loop.auditing import SAMPLE_SIZE
 from orchestrator.model.errors import OrchestratorError, StoreError
-from orchestrator.reports.markup import TEMPLATES, environment
+from orchestrator.reports.markup import TEMPLATES, environment, visible
 from orchestrator.web.actions import ACTION
 from orchestrator.web.desk import Desk
 from orchestrator.web.guard import Guard
@@ -45,7 +46,11 @@ class Server:
         port, token = self._socket.getsockname()[1], secrets.token_urlsafe()
         self.url = f"http://{LOOPBACK}:{port}/?token={token}"
         self._templates = environment(HERE / "templates")
-        self._templates.globals |= {"link": link, "sample_size": SAMPLE_SIZE}
+        self._templates.globals |= {
+            "link": link,
+            "sample_size": SAMPLE_SIZE,
+            "longest_search": LONGEST_SEARCH,
+        }
         routes = [
             *(Route(path, self._page) for path in PAGES),
             Route("/act", self._act, methods=["POST"]),
@@ -101,9 +106,9 @@ class Server:
     async def _act(self, request: Request) -> Response:
         try:
             action = ACTION.validate_json(await request.body())
-            return PlainTextResponse(await run_in_threadpool(action.do, self._desk))
+            return PlainTextResponse(visible(await run_in_threadpool(action.do, self._desk)))
         except ValidationError as error:
             faults = (" ".join([*map(str, each["loc"][1:]), each["msg"]]) for each in error.errors())
             return PlainTextResponse(f"Nothing was done: {'; '.join(faults)}.", 400)
         except OrchestratorError as error:
-            return PlainTextResponse(str(error), 409)
+            return PlainTextResponse(visible(str(error)), 409)

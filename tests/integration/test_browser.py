@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.cli import start
-from support.web import HOSTILE, run_tasks
+from support.web import HOSTILE, run_screenshots, run_tasks
 
 from orchestrator import Orchestrator
 
@@ -49,7 +49,7 @@ def page(browser, url):
         yield page
     origin, _, token = url.partition("?token=")
     assert not errors
-    assert all(address.startswith((origin, "file:")) for address, _ in requests)
+    assert all(address.startswith((origin, "file:", "data:")) for address, _ in requests)
     assert token not in str(requests[1:])
 
 
@@ -107,6 +107,21 @@ def test_the_inbox_and_an_audit_are_cleared_by_keyboard(page, store):
     for key, then in [("A", "Label a sample"), ("d", "1 to label"), ("g", "0 of 1 audited")]:
         press(page, key)
         expect(page.locator("main")).to_contain_text(then)
+
+
+def test_a_screenshot_and_its_reference_are_drawn_in_the_inbox_an_audit_and_an_export(page, url, store):
+    run_screenshots(store)
+    store.audit(store.status().run)
+    Path("run.html").write_text("".join(store.export(format="html")))
+    site = url.partition("?")[0]
+    for address, widths in [
+        (f"{site}inbox?task=blurred", [5, 3]),
+        (f"{site}audit", [5, 3]),
+        (Path("run.html").resolve().as_uri(), [5, 3, 5, 3]),
+    ]:
+        page.goto(address)
+        for at, width in enumerate(widths):
+            expect(page.locator("main img").nth(at)).to_have_js_property("naturalWidth", width)
 
 
 def test_a_decision_that_went_stale_is_refused_and_keeps_its_words(page, store):

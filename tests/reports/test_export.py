@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support.cli import PASS, verdict, write_tasks
+from support.web import png, run_screenshots
 
 from orchestrator import Orchestrator, OrchestratorError, Task
 from orchestrator.cli.app import run as command
@@ -138,6 +139,27 @@ def test_reports_that_agents_may_read_leave_out_hidden_output():
     with Orchestrator() as store:
         store.run({"id": "t", "prompt": "Do it.", "checks": [check]}, workflow=WORKFLOW)
         assert [form for form in export.FORMATS if "answer-42" in text(store, form)] == ["html"]
+
+
+def test_a_note_stands_for_a_binary_file_in_data_and_reports():
+    with Orchestrator() as store:
+        run_screenshots(store)
+        for form in ("jsonl", "csv", "junit"):
+            assert f"(image/png, {len(png(3))} bytes, SHA-256 " in text(store, form)
+            assert "IHDR" not in text(store, form)
+
+
+def test_only_the_page_holds_a_reference():
+    with Orchestrator() as store:
+        store.run(Task(id="bad", prompt="Do it.", reference="answer-42"), workflow=WORKFLOW)
+        assert [form for form in export.FORMATS if "answer-42" in text(store, form)] == ["html"]
+
+
+def test_json_is_one_document_for_an_export_or_its_failure(store, capsys):
+    assert command(["export", "--format", "csv", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {"output": text(store, "csv")}
+    assert command(["export", "nope", "--json"]) == 2
+    assert "no run named 'nope'" in json.loads(capsys.readouterr().out)["error"]
 
 
 def test_a_task_is_read_only_when_its_turn_comes(store):

@@ -2,15 +2,17 @@
 
 import http.client
 import json
+import struct
 import threading
+import zlib
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
-from support.cli import write_tasks
+from support.cli import PASS, verdict, write_tasks
 
-from orchestrator import Orchestrator
+from orchestrator import Orchestrator, Reply
 from orchestrator.web.server import Server
 
 
@@ -85,3 +87,26 @@ def run_tasks(store=None, **prompts):
     with Orchestrator(store) as orchestrator:
         file = write_tasks(*tasks, ladder=ladder, judge="python:web_agents:judge")
         return orchestrator.run(file, fresh=True).run
+
+
+def png(width):
+    """A black image, one pixel high."""
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBBBB", width, 1, 8, 0, 0, 0, 0),
+        b"IDAT" + zlib.compress(bytes(width + 1)),
+        b"IEND",
+    )
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
+
+
+def run_screenshots(store):
+    """`sharp` is accepted and `blurred` handed off. Their work is 3 pixels wide, and their reference 5."""
+    Path("wanted.png").write_bytes(png(5))
+    task = {"prompt": "Take it.", "type": "screenshot", "reference": {"from": "wanted.png"}}
+    workflow = {
+        "ladder": [{"worker": lambda request: Reply(files={"shot.png": png(3)}), "attempts": 1}],
+        "judge": lambda request: PASS if request.task_id == "sharp" else verdict(3, "Blurred"),
+    }
+    store.run(write_tasks(task | {"id": "sharp"}, task | {"id": "blurred"}), workflow=workflow)

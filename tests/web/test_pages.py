@@ -28,6 +28,23 @@ def test_tasks_are_filtered_by_state_failure_and_words(site, run):
     assert "dimension correctness (2)" in site.page("/run", run=run)
 
 
+def test_a_search_ignores_the_case_of_any_alphabet_and_refuses_a_pasted_page(store):
+    run_tasks(german="Über alles.", russian="ПРИВЕТ, мир.")
+    for search, found in [("über", "german"), ("ÜBER\0ALLES", "german"), ("привет Мир", "russian")]:
+        assert [task.id for task in store.tasks(search=search)] == [found]
+    assert store.tasks(search="é " * 250) == []
+    with pytest.raises(OrchestratorError, match="Give at most 500"):
+        store.tasks(search="a " * 1500)
+
+
+def test_the_answer_to_a_decision_spells_out_control_characters():
+    name = "a\u202eb"
+    run_tasks(**{name: "Guess."})
+    with serving() as site:
+        done, refused = (site.act(action="reject", task=name, handoff=1).text for _ in range(2))
+    assert done == "Rejected a\\u202eb" and "a\\u202eb" in refused
+
+
 def test_pages_of_tasks_follow_one_another(store):
     names = [f"t{number}" for number in range(PAGE + 2)]
     run = run_tasks(**dict.fromkeys(names, "Say it right."))
@@ -138,7 +155,6 @@ def test_an_audit_hides_the_grade_and_its_labels_reach_the_plot(site, store, run
     assert site.act(action="draw", sample=5, run=run).text == "1 to label"
     page = site.page("/audit")
     assert "the right answer" in page and "correctness" not in page
-    assert "Up to 100.0%" in site.page("/stats")
     assert site.act(action="bad", task="good", words="It is not").status == 200
     assert store.stats().wrong_accepts.wrong == 1
     assert re.search("(?s)Found wrong.*>good<.*It is not", site.page("/audit"))
@@ -146,6 +162,14 @@ def test_an_audit_hides_the_grade_and_its_labels_reach_the_plot(site, store, run
     page = site.page("/stats", run=run)
     assert "1 of 1 audited · 95% interval 2.5% to 100.0%" in page
     assert "1 of 3" in page and "$0.0500" in page and "failing=dimension%3Acorrectness" in page
+
+
+def test_a_half_done_audit_is_plotted_as_an_upper_bound(store):
+    run_tasks(one="Say it right.", two="Say it right again.")
+    store.audit()
+    store.label("one", True)
+    with serving() as site:
+        assert "Up to 50.0%" in site.page("/stats")
 
 
 def test_an_audit_shows_the_row_that_the_work_answers(store):

@@ -6,13 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.repos import git, make_repo, write
+from support.web import png
 
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.grade import Finding, Grade, RulesResult
 from orchestrator.model.task import TaskSpec
 from orchestrator.reports.patches import versions
-from orchestrator.reports.sheets import MOST_LINES, annotated, compared
+from orchestrator.reports.sheets import MOST_IMAGE_BYTES, MOST_LINES, annotated, compared, numbered
 
 TASK = TaskSpec(id="t", prompt="Do it.", output="src/a.py")
 
@@ -71,6 +72,22 @@ def test_a_long_file_is_cut_but_keeps_its_findings():
     [sheet], _ = sheets_of(Artifact.of_text("x\n" * MOST_LINES + "y\nz\n"), f"a.py:{MOST_LINES + 2}")
     note, last = list(sheet.shown())[MOST_LINES:]
     assert note.text.startswith("2 more lines") and last.text == "z"
+
+
+def test_only_images_that_fit_and_can_hold_no_script_are_drawn():
+    large = png(1) + bytes(MOST_IMAGE_BYTES // 2)
+    work = files(first=large, second=large, small=png(1), **{"fake.png": b"<svg onload='alert(1)'/>"})
+    drawn = {sheet.name: sheet.image.partition(",")[0] for sheet in numbered(TASK, work) if sheet.image}
+    assert drawn == {"first": "data:image/png;base64", "small": "data:image/png;base64"}
+
+
+def test_a_long_file_is_compared_unless_its_changes_lie_far_apart():
+    text = "".join(f"line {number}.\n" for number in range(1, 2 * MOST_LINES))
+    before, edited = Artifact.of_text(text), text.replace("line 4000.", "mended")
+    [near] = compared(TASK, before, Artifact.of_text(edited))
+    assert [line.number for line in near.lines] == [3997, 3998, 3999, None, 4000, 4001, 4002, 4003]
+    [far] = compared(TASK, before, Artifact.of_text("top\n" + edited))
+    assert [line.text for line in far.lines] == ["Too long to compare: the changes span 4,004 lines."]
 
 
 def test_attempts_are_compared_file_by_file():
