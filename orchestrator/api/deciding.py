@@ -17,7 +17,7 @@ from orchestrator.model.defaults import JOBS
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import Decided, Submitted
 from orchestrator.model.history import History
-from orchestrator.model.status import RunStatus, TaskStatus
+from orchestrator.model.status import RunStatus, State, TaskStatus
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace.checkout import Landed, land
 from orchestrator.workspace.workspaces import as_usage_error
@@ -67,7 +67,7 @@ class Deciding(Driving):
         if worker is not None:
             ladder = {"ladder": [{"worker": worker}]}
             agent = load_workflow(ladder, root=self._location.root, functions=self._functions).agents[0]
-            await self._require_for(tasks, agent)
+        await self._require_for_retry(tasks, agent)
         refs = self._decide("retry", tasks, note, handoff, lambda _: {"guidance": guidance, "worker": agent})
         return await self._drive_tasks(refs)
 
@@ -119,7 +119,7 @@ class Deciding(Driving):
     ) -> list[TaskRef]:
         if not tasks:
             raise OrchestratorError(f"Name at least one task to {action}.")
-        refs = list(dict.fromkeys(map(self._index.task, tasks)))
+        refs = list(dict.fromkeys(map(self._task, tasks)))
 
         def answer(history: History) -> Decided:
             basics = {"action": action, "by": person(), "handoff": answered(history), "note": note}
@@ -128,6 +128,17 @@ class Deciding(Driving):
         self._listen()
         decide(self._journal, refs, action, answer, handoff)
         return refs
+
+    async def _require_for_retry(self, tasks: Sequence[TaskName], worker: AgentSpec | None) -> None:
+        """A retry that cannot start must leave its tasks handed off, where they can still be approved."""
+        users: dict[str, tuple[AgentSpec, list[TaskName]]] = {}
+        for task in tasks:
+            history = self._look_up(task)[1]
+            needed = (worker or history.workflow.ladder[-1].worker, history.workflow.judge)
+            for agent in filter(None, needed if history.state is State.HANDOFF else ()):
+                users.setdefault(agent.model_dump_json(), (agent, []))[1].append(task)
+        for agent, its_tasks in users.values():
+            await self._require_for(its_tasks, agent)
 
     def _statuses(self, refs: Sequence[TaskRef]) -> list[TaskStatus]:
         return list(map(self._index.task_status, refs))

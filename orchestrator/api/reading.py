@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from orchestrator.journal.database import Database
-from orchestrator.journal.index import Index, TaskRef
+from orchestrator.journal.index import Index, RunRef, TaskRef
 from orchestrator.journal.location import Location
 from orchestrator.journal.sqlite import Sqlite
 from orchestrator.model.errors import OrchestratorError
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 TaskName = str | TaskStatus
 """A task's id, in the latest run that has it; `RUN/ID`; or a status that a method gave."""
+RunName = str | RunStatus | RunSummary
 
 
 class Reading:
@@ -38,10 +39,9 @@ class Reading:
         if "_database" in vars(self):
             self._database.close()
 
-    def status(self, run: str | None = None) -> RunStatus:
+    def status(self, run: RunName | None = None) -> RunStatus:
         """The tasks of that run, or of the latest."""
-        index = self._index
-        return index.run_status(index.run(run))
+        return self._index.run_status(self._run(run))
 
     def runs(self) -> list[RunSummary]:
         """Every run, the latest first."""
@@ -55,14 +55,14 @@ class Reading:
         """The failure log: why the task stopped, each attempt, and what to do next."""
         from orchestrator.reports.task_log import task_log
 
-        ref = self._index.task(task)
+        ref = self._task(task)
         return task_log(self._journal, ref)
 
     def events(self, task: TaskName) -> Iterator[dict[str, Any]]:
         """The task's raw events, in order."""
         from orchestrator.journal.log import envelope
 
-        ref = self._index.task(task)
+        ref = self._task(task)
         for entry in self._journal.entries(ref):
             yield envelope(ref.run.id, ref.id, entry) | {"data": entry.event.model_dump(mode="json")}
 
@@ -89,8 +89,19 @@ class Reading:
 
         return Journal(self._database, self._location.on_disk)
 
+    def _run(self, run: RunName | None) -> RunRef:
+        return self._index.run(run.run if isinstance(run, RunStatus | RunSummary) else run)
+
+    def _task(self, task: TaskName) -> TaskRef:
+        if not isinstance(task, str | TaskStatus):
+            raise OrchestratorError(
+                f"A task is named by its id or its TaskStatus, not by a {type(task).__name__}. "
+                "Several go in as separate arguments, as in approve(*tasks)."
+            )
+        return self._index.task(task)
+
     def _look_up(self, task: TaskName) -> tuple[TaskRef, "History"]:
-        ref = self._index.task(task)
+        ref = self._task(task)
         return ref, self._journal.history(ref)
 
 

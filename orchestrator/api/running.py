@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.api.driving import Driving, blocking, check_limits
+from orchestrator.api.reading import RunName
 from orchestrator.cluster.backlog import Backlog
 from orchestrator.cluster.following import Follower
 from orchestrator.cluster.travel import Customs
@@ -53,7 +54,7 @@ class Running(Driving):
         change, unless `fresh`. `budget` caps the whole run in dollars. `detach` only submits to workers.
         """
         check_limits(jobs, budget)
-        given = _listed(tasks)
+        given, only = _listed(tasks), _ids(only)
         dispatcher = await self._dispatcher() if self._temporal or detach else None
         batch, key = await asyncio.to_thread(self._load, given, workflow, only, limit)
         run = None if fresh else await self._ask(lambda: self._index.run_with_input(key))
@@ -75,7 +76,7 @@ class Running(Driving):
 
     async def aresume(
         self,
-        run: str | None = None,
+        run: RunName | None = None,
         *,
         jobs: int = JOBS,
         budget: float | None = None,
@@ -93,7 +94,7 @@ class Running(Driving):
         dispatcher = await self._dispatcher() if self._temporal or detach else None
         index = await self._ask(lambda: self._index)
         ref = await self._ask(
-            lambda: index.run(run) if run else index.unfinished_run(handoffs=bool(reload)) or index.run()
+            lambda: self._run(run) if run else index.unfinished_run(handoffs=bool(reload)) or index.run()
         )
         if reload:
             await asyncio.to_thread(self._reload, ref, reload, workflow)
@@ -113,7 +114,7 @@ class Running(Driving):
     ) -> Plan:
         """What `run` would do, and the most that it could cost. Nothing is called or stored."""
         check_limits(JOBS, budget)
-        batch, key = await asyncio.to_thread(self._load, _listed(tasks), workflow, only, limit)
+        batch, key = await asyncio.to_thread(self._load, _listed(tasks), workflow, _ids(only), limit)
         if self._temporal:
             await asyncio.to_thread(self._check_travel, batch)
         problems = [] if self._temporal else await self._problems(_agents(batch))
@@ -157,6 +158,8 @@ class Running(Driving):
         only: Sequence[str] = (),
         limit: int | None = None,
     ) -> tuple[Batch, str]:
+        if not given:
+            raise OrchestratorError("There are no tasks. Give a Task, a mapping or the path of a task file.")
         root = self._location.root
         batch = load(given, root=root, workflow=workflow, only=only, limit=limit, functions=self._functions)
         for warning in batch.warnings:
@@ -255,6 +258,10 @@ def _collecting(problems: list[str]) -> Iterator[None]:
 def _listed(tasks: Tasks) -> list[Path | Task | Mapping[str, Any]]:
     many = [tasks] if isinstance(tasks, Task | Mapping | str | os.PathLike) else tasks
     return [Path(each) if isinstance(each, str | os.PathLike) else each for each in many]
+
+
+def _ids(only: Sequence[str]) -> Sequence[str]:
+    return [only] if isinstance(only, str) else only
 
 
 def _agents(batch: Batch) -> list[AgentSpec]:

@@ -3,7 +3,6 @@
 import atexit
 import gc
 import os
-import sys
 from typing import Annotated
 
 import typer
@@ -64,13 +63,11 @@ def run(arguments: list[str]) -> int:
         return int(app(arguments, prog_name="orchestrator", standalone_mode=False) or Code.OK)
     except (KeyboardInterrupt, typer.Abort):
         return Code.INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Code.OK
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
-        hint = f" See `{context.command_path if context else 'orchestrator'} --help`."
         message, code = error.format_message(), Code.USAGE
+        command = context.command_path if context else "orchestrator"
+        hint = f"{'' if message.endswith(('.', '?')) else '.'} See `{command} --help`."
     except (NoVerdict, StoreError) as error:
         message, code = str(error), Code.PAUSED
     except (OrchestratorError, OSError, UnicodeError) as error:

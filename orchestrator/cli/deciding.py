@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,10 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from orchestrator.api.reading import Reading
 from orchestrator.cli import options
 from orchestrator.cli.output import counted, emit_json, one_line, say
 from orchestrator.cli.running import finish
 from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.status import State, TaskStatus
 
 if TYPE_CHECKING:
     from orchestrator.api.orchestrator import Orchestrator
@@ -60,13 +63,18 @@ def _decide(action: str, tasks: list[str], store: str | None, as_json: bool, **d
 
     with Orchestrator(store) as orchestrator:
         decided = getattr(orchestrator, action)(*tasks, **details)
-        if as_json:
-            emit_json({"tasks": decided})
-            return
-        say(*(f"{one_line(task.id)}: {task.state}" for task in decided))
-        for run in dict.fromkeys(task.run for task in decided if action == "approve"):
-            if any(task.state == "queued" and not task.cause for task in orchestrator.status(run).tasks):
-                say(f"Other tasks can start now: orchestrator resume {run}")
+    if as_json:
+        emit_json({"tasks": decided})
+    else:
+        say(*(f"{one_line(task.id)}: {task.state}" for task in decided), *_released(decided, store))
+
+
+def _released(decided: Sequence[TaskStatus], store: str | None) -> Iterator[str]:
+    """The way on for tasks that were waiting for these."""
+    with Reading(store) as reading:
+        for run in dict.fromkeys(task.run for task in decided if task.state is State.ACCEPTED):
+            if any(task.state is State.QUEUED and not task.cause for task in reading.status(run).tasks):
+                yield f"Other tasks can start now: orchestrator resume {run}"
 
 
 @commands.command()
@@ -81,10 +89,8 @@ def retry(
     """Give handed-off tasks one more attempt, at once."""
     from orchestrator.cli.watching import watch
 
-    finish(
-        watch(store, lambda o: o.aretry(*tasks, guidance=guidance, worker=worker, note=note), as_json),
-        as_json,
-    )
+    status = watch(store, lambda o: o.aretry(*tasks, guidance=guidance, worker=worker, note=note), as_json)
+    finish(status, as_json, _released(status.tasks, store))
 
 
 @commands.command()
@@ -117,7 +123,8 @@ def submit(
     from orchestrator.cli.watching import watch
 
     where, text = (None, standard_input()) if path == "-" else (path, None)
-    finish(watch(store, lambda o: o.asubmit(task, where, text=text, note=note), as_json), as_json)
+    status = watch(store, lambda o: o.asubmit(task, where, text=text, note=note), as_json)
+    finish(status, as_json, _released(status.tasks, store))
 
 
 def standard_input() -> str:

@@ -69,13 +69,20 @@ def warn(*lines: str) -> None:
 
 def _write(stream: Any, lines: Iterable[str]) -> None:
     text = "".join(f"{plain(line)}\n" for line in lines)
-    stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
-    stream.flush()
+    send(stream, text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
+
+
+def send(stream: Any, data: str | bytes) -> None:
+    """A reader that has left, such as `head`, changes neither what a command does nor its exit code."""
+    try:
+        stream.write(data)
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def emit_json(value: Any, *, indent: int | None = 2) -> None:
-    sys.stdout.write(json.dumps(value, indent=indent, default=_as_json) + "\n")
-    sys.stdout.flush()
+    send(sys.stdout, json.dumps(value, indent=indent, default=_as_json) + "\n")
 
 
 def _as_json(value: Any) -> Any:

@@ -10,7 +10,7 @@ from typer import Option
 
 from orchestrator.api.reading import Reading
 from orchestrator.cli import options
-from orchestrator.cli.output import emit_json, say, warn
+from orchestrator.cli.output import emit_json, say, send, warn
 from orchestrator.cli.views import inbox_lines, run_lines, runs_lines
 from orchestrator.model.status import WORKING
 
@@ -93,5 +93,4 @@ def output(
     elif sys.stdout.isatty():
         say(work.removesuffix("\n"))
     else:  # A pipe or a file gets the very bytes that were graded.
-        sys.stdout.buffer.write(work.encode(errors="surrogateescape"))
-        sys.stdout.buffer.flush()
+        send(sys.stdout.buffer, work.encode(errors="surrogateescape"))

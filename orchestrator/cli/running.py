@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -134,7 +135,7 @@ def _detached(status: RunStatus, as_json: bool) -> None:
     emit_json(status) if as_json else say(f"Submitted. To see how it goes: orchestrator status {status.run}")
 
 
-def finish(status: RunStatus, as_json: bool) -> NoReturn:
+def finish(status: RunStatus, as_json: bool, advice: Iterable[str] = ()) -> NoReturn:
     """Report on tasks that were driven, and exit with their code."""
     if as_json:
         emit_json(status)
@@ -145,7 +146,7 @@ def finish(status: RunStatus, as_json: bool) -> NoReturn:
             if len(tasks) <= LONGEST_TABLE
             else [task for task in tasks if task.state is not State.ACCEPTED]
         )
-        say("", *run_lines(status, shown[:LONGEST_TABLE]))
+        say("", *run_lines(status, shown[:LONGEST_TABLE]), *advice)
         if len(tasks) > LONGEST_TABLE:
             say("For every task: orchestrator status")
     raise typer.Exit(exit_code(status))

@@ -1,13 +1,16 @@
 """Runs and the inbox, for a person."""
 
+import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from orchestrator.cli.output import COLOURS, Code, counted, dollars, join, one_line, styled, table
 from orchestrator.model.status import WORKING, RunStatus, RunSummary, State, TaskStatus
 
 REASON_WIDTH = 100
+PAUSES_SHOWN = 3
+_NUMBER = re.compile(r"\b\w*\d\w*")
 CAUSES = {
     "exhausted": "Every attempt failed",
     "blocked": "Blocked by the gate",
@@ -50,14 +53,26 @@ def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
     states = Counter[str](task.state for task in run.tasks)
     cost = dollars(run.cost_usd, run.cost_estimated)
     yield styled(f"Run {run.run}: {tally(states)}. {cost} of ${run.budget_usd:g}.", bold=True)
-    for reason, count in Counter(task.reason for task in run.tasks if task.state is State.PAUSED).most_common(
-        3
-    ):
-        yield join(styled(f"Paused ({count}): ", "yellow"), reason or "")
+    for reason, alike in _by_reason(task for task in run.tasks if task.state is State.PAUSED)[:PAUSES_SHOWN]:
+        yield join(styled(f"Paused ({len(alike)}): ", "yellow"), reason)
     if any(task.state in (*WORKING, State.PAUSED) and task.cause != "needs" for task in run.tasks):
         yield f"To continue: orchestrator resume {run.run}"
     if first := next((task for task in run.tasks if task.state is State.HANDOFF), None):
-        yield f"To see why, and decide: orchestrator log {shlex.quote(first.id)}   (or: orchestrator inbox)"
+        yield f"To see why, and decide: orchestrator log {shlex.quote(first.ref)}   (or: orchestrator inbox)"
+
+
+def _by_reason(tasks: Iterable[TaskStatus]) -> list[tuple[str, list[TaskStatus]]]:
+    """The commonest first. Reasons that differ only in a score, a cost or a request's id count as one."""
+    groups: dict[str, list[TaskStatus]] = defaultdict(list)
+    for task in tasks:
+        groups[_NUMBER.sub("0", task.reason or "")].append(task)
+    return [
+        (
+            ("For example: " if len({task.reason for task in alike}) > 1 else "") + (alike[0].reason or ""),
+            alike,
+        )
+        for alike in sorted(groups.values(), key=len, reverse=True)
+    ]
 
 
 def _remark(task: TaskStatus) -> str:
@@ -82,10 +97,7 @@ def inbox_lines(tasks: Sequence[TaskStatus]) -> Iterator[str]:
         yield styled(
             f"{heading}, {'paused' if state is State.PAUSED else 'handed off'}", COLOURS[state], bold=True
         )
-        by_reason: dict[str, list[TaskStatus]] = defaultdict(list)
-        for task in members:
-            by_reason[task.reason or ""].append(task)
-        for reason, alike in by_reason.items():
+        for reason, alike in _by_reason(members):
             yield from (f"  {one_line(task.ref)}" for task in alike)
             yield styled(f"    {one_line(reason)}", dim=True)
         yield ""

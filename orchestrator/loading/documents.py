@@ -23,6 +23,8 @@ _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TAGS = frozenset({None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool"))})
 _JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{}\n]|[^][{}\s,:"]+')
 _FRONT_MATTER = re.compile(r"\A(\s*---[ \t]*\n.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_NUMBER_SIGN = re.compile(r" #\d")
+_KEEP_NUMBER = "Quote a text that holds ` #`, or put a space after the `#` of a comment"
 _FENCE = "```"
 _UNFENCE = "Remove the code fence around it"
 _YAML_HINTS = {
@@ -51,9 +53,12 @@ def read_document(path: Path, faults: Faults) -> Place:
 
 def parse_yaml(text: str, file: Place, faults: Faults) -> list[Place]:
     tree = Tree(file, faults)
+    cut = {number: line for number, line in enumerate(text.split("\n")) if _NUMBER_SIGN.search(line)}
     try:
         for event in yaml.parse(text, Loader=_PARSER):
             _feed(tree, event)
+            if cut and isinstance(event, yaml.ScalarEvent):
+                _check_uncut(event, cut, file, faults)
     except yaml.MarkedYAMLError as error:
         raise tree.refusal(*_explain_yaml(error, text)) from None
     except yaml.reader.ReaderError as error:
@@ -61,6 +66,14 @@ def parse_yaml(text: str, file: Place, faults: Faults) -> list[Place]:
         fix = f'Write "\\u{error.character:04X}" in double quotes'
         raise tree.refusal(line, f"YAML cannot hold this control character. {fix}") from None
     return tree.documents
+
+
+def _check_uncut(scalar: Any, lines: dict[int, str], file: Place, faults: Faults) -> None:
+    """A comment such as `#12` after unquoted words was meant as text: `Fix issue #12 in the parser`."""
+    end, in_words = scalar.end_mark, not scalar.style and scalar.value[:1].isalpha()
+    if in_words and _NUMBER_SIGN.match(lines.get(end.line, ""), end.column):
+        place = Place(file.source, file.folder, line=end.line + 1)
+        faults.add(place, f"YAML would drop all after {quote(scalar.value)}. {_KEEP_NUMBER}")
 
 
 def _feed(tree: Tree, event: Any) -> None:

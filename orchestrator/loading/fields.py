@@ -43,8 +43,12 @@ class Form(BaseModel):
     @classmethod
     @cache
     def known_keys(cls) -> dict[str, bool]:
-        """Each key, and whether null is a value of its own there."""
-        return {field.alias or name: field.default is None for name, field in cls.model_fields.items()}
+        """Each key, and whether null is a value of its own there.
+
+        Only the word `none` removes a judge, since a key that was left blank must not weaken the gate.
+        """
+        fields = cls.model_fields.items()
+        return {field.alias or name: field.default is None and name != "judge" for name, field in fields}
 
     @classmethod
     def expand(cls, value: Any) -> Any:

@@ -23,6 +23,7 @@ from orchestrator.loading.fields import (
     listed,
 )
 from orchestrator.loading.parts import Agent, Budget, Content, Rubric, Rules, Rung
+from orchestrator.loading.validation import PublicForm
 from orchestrator.model.task import ArtifactType
 from orchestrator.model.workflow import SandboxMode
 
@@ -96,7 +97,7 @@ Probes = Annotated[
 ]
 
 
-class Check(Form):
+class Check(PublicForm):
     """A command that the gate runs on a clean copy of the work. It passes by exiting with 0."""
 
     shorthand = "run"
@@ -133,7 +134,7 @@ class Check(Form):
         ) -> None: ...
 
 
-class Stage(Form):
+class Stage(PublicForm):
     """The keys that a workflow and each of its phases share: who works, and the gate."""
 
     ladder: Many[Rung] = ()
@@ -175,7 +176,7 @@ class Workflow(Stage):
             name: str | None = None,
             extends: PathLike | None = None,
             ladder: Sequence[AgentLike] | AgentLike = ...,
-            judge: AgentLike | None = ...,
+            judge: AgentLike = ...,
             rubric: PathLike | Keys = ...,
             threshold: float | None = None,
             probes: bool | Sequence[str] | None = None,
@@ -191,7 +192,7 @@ class Workflow(Stage):
         ) -> None: ...
 
 
-class Task(Form):
+class Task(PublicForm):
     """One piece of work to delegate. From Python, paths are relative to the current folder."""
 
     prompt: Prose

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from orchestrator.loading.faults import Faults, Place, quote, suggest
+from orchestrator.loading.faults import Faults, Place, fold, quote, suggest
 from orchestrator.loading.fields import SALVAGE, Form
 
 F = TypeVar("F", bound=Form)
@@ -35,6 +36,7 @@ _SYNONYMS = {
     "tests": "checks",
     "description": "prompt",
 }
+_WORKFLOW_KEYS = ("ladder", "judge", "rubric", "threshold", "min_score", "budget", "sandbox", "on_handoff")
 
 
 def fill(form: type[F], place: Place, faults: Faults, stand_in: Mapping[str, Any] = {}) -> F | None:
@@ -42,12 +44,33 @@ def fill(form: type[F], place: Place, faults: Faults, stand_in: Mapping[str, Any
     try:
         return form.model_validate(place.value)
     except ValidationError as error:
-        for detail in error.errors(include_url=False):
-            faults.add(place.at(*detail["loc"]), _explain(detail, form))
+        _report(error, form, place, faults)
     if isinstance(place.value, Mapping):
         with suppress(ValidationError):
             return form.model_validate({**place.value, **stand_in}, context=SALVAGE)
     return None
+
+
+class PublicForm(Form):
+    """A form that users also construct in Python, where its faults read as they do for a file."""
+
+    if not TYPE_CHECKING:
+
+        def __init__(self, /, **keys: Any) -> None:
+            faults = Faults()
+            try:
+                super().__init__(**keys)
+            except ValidationError as error:
+                _report(error, type(self), Place(type(self).__name__, Path(), keys), faults)
+            faults.raise_any()
+
+        # Without this mark, pydantic would send every nested form through the constructor.
+        __init__.__pydantic_base_init__ = True
+
+
+def _report(error: ValidationError, form: type[Form], place: Place, faults: Faults) -> None:
+    for detail in error.errors(include_url=False):
+        faults.add(place.at(*detail["loc"]), _explain(detail, form))
 
 
 def _explain(detail: ErrorDetails, form: type[Form]) -> str:
@@ -68,7 +91,8 @@ def _explain(detail: ErrorDetails, form: type[Form]) -> str:
         return detail["msg"]
     if isinstance(value, Mapping | list):
         found = "a list" if isinstance(value, list) else "keys and values"
-        return f"expected {expected}, not {found}" + (f". {_QUOTE_IT}" if expected == "text" else "")
+        takes_text = expected == "text" or (kind == "model_type" and _form_at(form, detail["loc"]).shorthand)
+        return f"expected {expected}, not {found}" + (f". {_QUOTE_IT}" if takes_text else "")
     return f"expected {expected}, not {'nothing' if value is None else quote(value)}"
 
 
@@ -76,6 +100,8 @@ def _explain_key(key: str, form: type[Form]) -> str:
     known = form.known_keys()
     if form.shorthand and " " in key:
         return f"unknown key. {_QUOTE_IT}"
+    if "workflow" in known and fold(key) in _WORKFLOW_KEYS:
+        return f"this key belongs to a workflow. Write `workflow: {{{fold(key)}: ...}}`"
     synonym = _SYNONYMS.get(key, "")
     return f"unknown key. {suggest(synonym if synonym in known else key, known)}"
 

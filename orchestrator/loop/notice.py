@@ -44,9 +44,13 @@ def _post(url: str, body: bytes) -> str | None:
     import http.client
     import urllib.request
 
+    class Unmoved(urllib.request.HTTPRedirectHandler):
+        def http_error_301(self, *_: Any) -> None:
+            """Following it would send a GET without the log, and count that as delivered."""
+
     request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
     try:
-        urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS).close()
+        urllib.request.build_opener(Unmoved).open(request, timeout=TIMEOUT_SECONDS).close()
     except http.client.HTTPException as error:
         return mask(repr(error))
     return None

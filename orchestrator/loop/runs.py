@@ -22,6 +22,7 @@ from orchestrator.model.workflow import WorkflowSpec
 NO_INPUT = ""
 """The input hash of a run that no `run` command may continue."""
 PAGE = 500
+SAME_INPUT = "SELECT key, id FROM runs WHERE input = ? ORDER BY key DESC LIMIT 1"
 
 
 def fingerprint(task: TaskSpec, workflow: WorkflowSpec) -> str:
@@ -46,9 +47,12 @@ def input_hash(batch: Iterable[Loaded]) -> str:
 
 
 def start_run(journal: Journal, batch: Iterable[Loaded], started: e.RunStarted, key: str) -> RunRef:
+    """Unless it is fresh, join the run that another process has meanwhile started for the same input."""
     label = ", ".join(each for each in started.source.tasks if isinstance(each, str))
 
     def work(commit: Commit) -> RunRef:
+        if key != NO_INPUT and not started.fresh and (twin := commit.query(SAME_INPUT, (key,))):
+            return RunRef(*twin[0])
         run = commit.start_run(started, label, key)
         for each in batch:
             mark = fingerprint(each.task, each.workflow)
@@ -125,12 +129,14 @@ def reload_run(journal: Journal, run: RunRef, batch: Batch, key: str, source: e.
             key = NO_INPUT
         if (event.task, event.workflow) == (history.given, history.workflow):
             continue
-        if history.state not in SETTLED:
-            adopted += _adopt(journal, task, event)
-        elif event.fingerprint != history.fingerprint:
-            key = (
-                NO_INPUT  # It passed another gate than the file now names, so `run` must not report it done.
-            )
+        if history.state not in SETTLED and _adopt(journal, task, event):
+            adopted += 1
+            continue
+        if event.fingerprint != history.fingerprint:
+            # It has another gate than the file now names, so `run` must not report it done.
+            key = NO_INPUT
+        if journal.index.task_status(task).state not in SETTLED:
+            yield f"{task.id} is being worked on elsewhere, so it is unchanged. Reload again when it stops."
     if found != sum(journal.index.states(run).values()):
         key = NO_INPUT
     journal.commit(lambda commit: commit.change_run(run, e.RunChanged(source=source), key))
@@ -152,7 +158,12 @@ def _reloaded(history: History, edited: Loaded) -> e.Reloaded:
 
 
 def _adopt(journal: Journal, task: TaskRef, event: e.Reloaded) -> bool:
+    """A live owner keeps its task as it is, since fencing it off would pay for its call a second time."""
+
     def work(commit: Commit) -> bool:
+        [(owner,)] = commit.query("SELECT owner FROM tasks WHERE key = ?", (task.key,))
+        if owner and journal.database.alive(owner):
+            return False
         claim = commit.seize(task)
         if claim.history.state in SETTLED:
             return False

@@ -120,6 +120,30 @@ def test_a_pause_outranks_a_handoff_in_the_exit_code():
     assert [task["state"] for task in report("inbox")["tasks"]] == ["handoff", "paused"]
 
 
+@pytest.mark.parametrize(("check", "code"), [("true", 0), ("false", 1)])
+def test_a_reader_that_leaves_early_changes_no_exit_code(check, code):
+    write_tasks("t", **PLAIN | {"checks": [check]})
+    reading, closed = os.pipe()
+    os.close(reading)
+    commands = (["run", "tasks.yaml"], ["status", "--json"], ["output", "t", "--attempt", 1])
+    assert [start(*each, stdout=closed, stderr=closed).wait() for each in commands] == [code, 0, 0]
+    os.close(closed)
+
+
+def test_reasons_that_differ_only_in_a_number_are_shown_once():
+    worker = 'command:echo "request req_$$ was refused" >&2; exit 1'
+    summary = cli("run", write_tasks(*"abc", **PLAIN | {"ladder": [{"worker": worker}]}), code=3).stdout
+    inbox = cli("inbox").stdout
+    assert "Paused (3): For example" in summary and inbox.count("For example") == 1
+    assert inbox.count("exited with code 1") == 1
+
+
+def test_the_advice_for_an_earlier_run_names_that_runs_task():
+    earlier = report("run", write_tasks("t", **PLAIN | {"checks": ["false"]}), code=1)["run"]
+    cli("run", write_tasks("t", **PLAIN))
+    assert f"orchestrator log {earlier}/t " in cli("status", earlier).stdout
+
+
 def test_text_from_users_and_models_stays_text():
     task = {"id": HOSTILE, "prompt": HOSTILE, "checks": ["cat output.txt; test ! -s output.txt"]}
     write_tasks(task, ladder=[{"worker": "command:cat"}], judge="none")

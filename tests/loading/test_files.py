@@ -103,6 +103,9 @@ def test_a_key_given_twice_is_an_error(name, content, where):
         ("t.yaml", "prompt: [red]", ["t.yaml:1", "Quote"]),
         ("t.yaml", "prompt: a\nchecks:\n- echo a: b", ["t.yaml:3", "Quote"]),
         ("t.yaml", "prompt: a\nchecks:\n- ! grep TODO out", ["t.yaml:3", "starts with `!`"]),
+        ("t.yaml", "id: é\nprompt: Fix issue #12 today", ["t.yaml:2", "all after 'Fix issue'", "Quote"]),
+        ("t.yaml", "prompt: a\nchecks:\n- [ -s out ]", ["t.yaml:3", "Quote"]),
+        ("t.yaml", "prompt: a\njudge: none", ["t.yaml:2", "`workflow: {judge: ...}`"]),
         ("t.yaml", "prompt: !!python/object/apply:os.getcwd []", ["t.yaml:1"]),
         ("t.yaml", "id: é\nprompt: a\x1b[0m", ["t.yaml:2", "\\u001B"]),
         ("t.yaml", "```yaml\nprompt: a\n```", ["t.yaml:1", "code fence"]),
@@ -200,3 +203,8 @@ def test_no_value_gives_a_traceback(key):
             assert error.problems
 
     attempt()
+
+
+@pytest.mark.parametrize("written", ["'Fix #12'  # 2 days", "|-\n  Fix #12", '"Fix #12" #3'])
+def test_a_number_sign_that_yaml_keeps_is_no_fault(written):
+    assert tasks(f"prompt: {written}")[0].prompt == "Fix #12"

@@ -6,7 +6,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from support.cli import cli, report, start, write_tasks
+from support.cli import FAIL, cli, report, start, write_tasks
+from support.mock_api import MockApi
 
 from orchestrator import Orchestrator, OrchestratorError
 
@@ -76,6 +77,13 @@ def test_retry_can_name_its_worker():
     assert o.log("t").history[-1].worker == "command:echo right"
 
 
+def test_a_retry_with_no_key_is_refused_and_leaves_the_task_to_be_approved():
+    with MockApi(lambda seen: FAIL if seen.is_judge else "work") as api:
+        cli("run", write_tasks("t", ladder=["sonnet"]), env=api.env, code=1)
+    assert "ANTHROPIC_API_KEY" in cli("retry", "t", code=2).stderr
+    cli("approve", "t")
+
+
 def test_a_persons_version_is_graded_like_any_other():
     o = hand_off()
     cli("checkout", "t", "fix")
@@ -98,13 +106,19 @@ def test_resuming_a_finished_run_calls_and_notifies_nobody():
     assert (notice["id"], notice["state"], len(notice["history"])) == ("t", "handoff", 2)
 
 
-def test_a_notice_that_failed_is_sent_again_with_the_same_id(monkeypatch):
+@pytest.mark.parametrize("status", [500, 301])
+def test_a_notice_that_failed_is_sent_again_with_the_same_id(status, monkeypatch):
     received = []
 
     class Receiver(BaseHTTPRequestHandler):
         def do_POST(self):
             received.append(json.loads(self.rfile.read(int(self.headers["content-length"])))["handoff_id"])
-            self.send_response(500 if len(received) == 1 else 204)
+            self.send_response(status if len(received) == 1 else 204)
+            self.send_header("Location", "/moved")
+            self.end_headers()
+
+        def do_GET(self):
+            self.send_response(204)
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Receiver) as server:
@@ -137,6 +151,11 @@ def test_a_task_behind_a_handoff_waits_and_moves_on_after_approval():
     assert "orchestrator resume" in cli("approve", "a").stdout
     assert o.resume().accepted
     assert "wrong 2" in o.log("b").history[0].prompt
+
+
+def test_a_retry_that_passes_names_the_way_on_for_the_tasks_behind_it():
+    hand_off(*chain())
+    assert "can start now: orchestrator resume" in cli("retry", "a", "--guidance", "say right").stdout
 
 
 def test_tasks_behind_a_rejection_are_cancelled():

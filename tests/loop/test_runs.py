@@ -1,9 +1,10 @@
 """Running the same input again, a changed one, and `resume --reload`."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
-from support.cli import FAIL, PASS, cli, report, write_tasks
+from support.cli import FAIL, PASS, cli, report, start, write_tasks
 from support.mock_api import Answer, MockApi
 from support.scripted import Script, drafts, ladder
 
@@ -122,6 +123,18 @@ def test_work_accepted_before_a_reload_is_not_reported_as_passing_the_new_gate()
     assert not o.run("tasks.yaml").accepted
 
 
+def test_a_reload_does_not_repeat_a_call_that_another_process_has_in_flight():
+    with MockApi(lambda seen: PASS if seen.is_judge else api.hang() or "work") as api:
+        runner = start("run", write_tasks("t"), env=api.env)
+        api.wait_for()
+        write_tasks("t", budget={"usd": 9})
+        reloader = start("resume", "--reload", env=api.env)
+        assert "t is being worked on elsewhere" in reloader.stderr.readline()
+        api.release()
+        assert [each.communicate() and each.returncode for each in (runner, reloader)] == [0, 0]
+    assert len(api.requests) == 2
+
+
 def test_python_objects_are_reloaded_by_passing_them_again():
     worker, o, task = Script(drafts), Orchestrator(), Task(prompt="Do it.")
     o.run(task, workflow=ladder(worker, worker, Script(FAIL)))
@@ -137,3 +150,25 @@ def test_a_project_that_was_moved_still_resumes(tmp_path, monkeypatch):
     monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
     Path("reply").write_text("work")
     cli("resume", "--reload")
+
+
+def test_the_same_input_started_twice_at_once_is_one_run():
+    worker, judge = Script(drafts), Script(PASS)
+
+    async def twice():
+        task, workflow = Task(prompt="Do it."), ladder(worker, worker, judge)
+        return await asyncio.gather(*(Orchestrator().arun(task, workflow=workflow) for _ in range(2)))
+
+    first, second = asyncio.run(twice())
+    assert first == second and first.accepted and (worker.calls, judge.calls) == (1, 1)
+
+
+def test_python_takes_a_lone_id_and_its_own_results_and_refuses_the_rest():
+    o = Orchestrator()
+    run = o.run(write("one", "two"), only="two")
+    assert [task.id for task in run.tasks] == ["two"]
+    assert o.status(run) == o.resume(run) == o.status(o.runs()[0]) == run
+    with pytest.raises(OrchestratorError, match="separate arguments"):
+        o.cancel(run.tasks)
+    with pytest.raises(OrchestratorError, match="no tasks"):
+        o.run([])
