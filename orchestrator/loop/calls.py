@@ -15,7 +15,7 @@ from orchestrator.model.agent import Prompt, Reply, Request, Role
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.attempt import Call
 from orchestrator.model.errors import Pause, UnusableWork
-from orchestrator.model.event import CallFinished, CallStarted
+from orchestrator.model.event import CallFinished, CallLost, CallStarted
 from orchestrator.workspace.secrets import mask
 
 BACKOFF_SECONDS = (0.5, 1, 2, 4, 8)
@@ -73,22 +73,32 @@ class Caller:
         started, allowance = await self._start(wanted)
         request = replace(wanted, max_tokens=allowance.max_tokens, timeout=allowance.timeout)
         began = time.monotonic()
-        reply = _masked(await self._member.agent.call(request))
-        artifact, starved = None, None
+        try:
+            reply = _masked(await self._member.agent.call(request))
+        except Exception:  # Other tasks must not wait for its reservation.
+            self._recorder.record(CallLost(call=started.call, cost_usd=started.reserved_usd))
+            raise
+        artifact: Artifact | None = None
+        mishap: Exception | None = None
         if reply.stop == "cut_off" and allowance.shortage:
-            starved = Pause("budget", allowance.shortage)
+            mishap = Pause("budget", allowance.shortage)
         elif reply.stop == "timed_out" and request.timeout < wanted.timeout:
-            starved = out_of_time(self._history)
+            mishap = out_of_time(self._history)
         elif keep and reply.stop not in ("tool_use", "fault"):
-            reply, artifact = await _kept(reply, keep)
+            try:
+                artifact = await keep(reply)
+            except UnusableWork as error:
+                reply = reply.model_copy(update={"stop": "unusable", "detail": str(error)})
+            except Exception as error:
+                mishap = error
         seconds = round(time.monotonic() - began, 3)
         finished = CallFinished(
-            call=started.call, reply=reply, seconds=seconds, artifact=artifact, starved=bool(starved)
+            call=started.call, reply=reply, seconds=seconds, artifact=artifact, spoilt=bool(mishap)
         )
         self._recorder.record(finished)
         await self._recorder.sync()
-        if starved:
-            raise starved
+        if mishap:
+            raise mishap
         return self._history.calls[started.call]
 
     async def _start(self, request: Request) -> tuple[CallStarted, Allowance]:
@@ -136,13 +146,6 @@ class Caller:
             timeout=spec.timeout,
             open_workspace=self._workspace,
         )
-
-
-async def _kept(reply: Reply, keep: Keep) -> tuple[Reply, Artifact | None]:
-    try:
-        return reply, await keep(reply)
-    except UnusableWork as error:
-        return reply.model_copy(update={"stop": "unusable", "detail": str(error)}), None
 
 
 def _masked(reply: Reply) -> Reply:

@@ -50,10 +50,8 @@ class Driver:
             prompt = brief(history, rung, may_write=True, carries_on=bool(history.task.repo)).parts
         else:
             await self._prepare()
-        worker = history.worker(rung).use
-        self._record(
-            e.AttemptStarted(number=len(spent) + 1, rung=rung, worker=worker, prompt=prompt), "start"
-        )
+        number, worker = history.next_attempt, history.worker(rung).use
+        self._record(e.AttemptStarted(number=number, rung=rung, worker=worker, prompt=prompt), "start")
 
     async def generate(self) -> None:
         if failure := await Generation(self._services, self._recorder, await self._prepare()).run():

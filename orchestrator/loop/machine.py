@@ -29,6 +29,9 @@ class Policy:
         graded = self.history.graded
         return bool(graded and graded.grade and graded.grade.passed)
 
+    def sent_back(self) -> bool:
+        return self.history.retry is not None
+
     def work_to_regrade(self) -> bool:
         return bool(self.history.regrading)
 
@@ -76,6 +79,9 @@ TABLE = [
     _row("approve", [HANDOFF], ACCEPTED),
     _row("reject", [HANDOFF], State.REJECTED),
     _row("retry", [HANDOFF], RETRYING),
+    _row("approve", [PAUSED], ACCEPTED, "sent_back"),
+    _row("reject", [PAUSED], State.REJECTED, "sent_back"),
+    _row("retry", [PAUSED], RETRYING, "sent_back"),
     _row("submit", [HANDOFF, GENERATING], SCORING),
     _row("carry_over", [QUEUED], ACCEPTED),
     _row("reload", [*WORKING, PAUSED, HANDOFF], SCORING, "work_to_regrade"),
@@ -91,7 +97,9 @@ MACHINE = Machine(model=None, states=State, transitions=TABLE, initial=QUEUED, a
 
 
 def allows(history: History, trigger: Trigger) -> bool:
-    return history.state.name in MACHINE.events[trigger].transitions
+    """Whether the trigger would move the task. It is tried on a model that is then thrown away."""
+    event = MACHINE.events[trigger]
+    return history.state.name in event.transitions and event.trigger(Policy(history))
 
 
 def advance(history: History, event: Event, trigger: Trigger | None = None) -> Entry:

@@ -135,8 +135,8 @@ class CallFinished(Event):
     seconds: float
     artifact: Artifact | None = None
     """What a worker left. It is recorded with the reply because a workspace does not outlive a crash."""
-    starved: bool = False
-    """The budget, not the agent, cut this reply short."""
+    spoilt: bool = False
+    """The budget cut this reply short, or this machine could not keep its work. The agent is not to blame."""
 
 
 class CallLost(Event):

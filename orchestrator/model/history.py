@@ -81,6 +81,11 @@ class History:
         return [attempt for attempt in self.attempts if attempt.spent]
 
     @property
+    def next_attempt(self) -> int:
+        """Its number. An attempt that was begun and never spent is taken up again."""
+        return len(self.attempts) + (not self.attempts or self.attempts[-1].spent)
+
+    @property
     def cost_usd(self) -> float:
         return sum(call.cost_usd for call in self.calls.values())
 
@@ -181,7 +186,7 @@ class History:
         if call.lost:  # A late reply: the next owner has already asked again.
             return
         self.crashes = 0
-        call.replayable = event.reply.fault is None and not event.starved
+        call.replayable = event.reply.fault is None and not event.spoilt
         if event.artifact and call.replayable:
             self.attempts[call.started.attempt - 1].artifact = event.artifact
 
@@ -234,6 +239,8 @@ class History:
         self.crashes = 0
         if event.action == "retry":
             self.retry = event
+            if self.attempts and not self.attempts[-1].artifact:  # Its turns answered another prompt.
+                self.attempts[-1].forget("worker")
         elif event.action == "approve":
             assert event.attempt
             self.accepted, self.accepted_by = self.attempts[event.attempt - 1], "human"

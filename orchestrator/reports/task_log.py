@@ -185,6 +185,8 @@ def _next_commands(history: History, run: str, name: str) -> tuple[str, ...]:
         commands = [f"submit {task} PATH", f"cancel {task}"]
     elif history.state is State.PAUSED:
         commands = [f"resume {run}", f"resume {run} --reload", f"cancel {task}"]
+        if history.retry:
+            commands.insert(1, f"retry {task} --worker AGENT")
     elif history.state in WORKING:
         commands = [f"log {task} --follow", f"resume {run}", f"cancel {task}"]
     return tuple(f"orchestrator {command}" for command in commands)

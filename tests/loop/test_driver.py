@@ -1,5 +1,6 @@
 """The path that a task takes through the ladder."""
 
+import errno
 import hashlib
 import json
 
@@ -8,6 +9,7 @@ from support.cli import FAIL, PASS, cli, verdict, write_tasks
 from support.scripted import Script, drafts, ladder, run_one
 
 from orchestrator import Orchestrator, OrchestratorError, Reply, Task
+from orchestrator.workspace.workspace import Workspace
 
 
 def test_good_work_is_accepted_at_once_and_is_what_was_graded():
@@ -120,3 +122,38 @@ def test_secrets_reach_neither_the_journal_nor_the_log(monkeypatch, tmp_path):
     cli("run", "tasks.yaml")
     assert cli("output", "t").stdout == "key ${SOME_API_KEY}\n"
     assert not any(secret.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(("decision", "state"), [("approve", "accepted"), ("reject", "rejected")])
+def test_a_retry_that_pauses_can_be_decided_again(decision, state):
+    with Orchestrator() as o:
+        o.run(Task(id="t", prompt="Do it."), workflow=ladder(Script(drafts), Script(drafts), Script(FAIL)))
+        for _ in range(2):
+            assert o.retry("t", worker="command:exit 1").tasks[0].state == "paused"
+        assert getattr(o, decision)("t")[0].state == state
+
+
+def test_a_retry_does_not_take_the_place_of_a_persons_attempt():
+    workflow = ladder(Script(drafts), Script(drafts), Script(FAIL))
+    with Orchestrator() as o:
+        o.abandon(o.begin(Task(id="t", prompt="Do it."), workflow=workflow), "It never came back.")
+        o.submit("t", text="by hand")
+        o.retry("t")
+        assert [(each.number, each.output) for each in o.log("t").history[1:]] == [
+            (2, "by hand"),
+            (3, "draft 3 of t"),
+        ]
+
+
+def test_a_reply_whose_work_cannot_be_kept_is_recorded_and_holds_no_money(monkeypatch):
+    async def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    worker = {"use": Script("work").agent, "price": {"input": 0, "output": 1000}, "max_tokens": 1000}
+    workflow = {"ladder": [{"worker": worker}], "judge": Script(PASS).agent}
+    with Orchestrator() as o:
+        with monkeypatch.context() as disk:
+            disk.setattr(Workspace, "snapshot", full)
+            run = o.run([Task(id=name, prompt="Do it.") for name in "ab"], workflow=workflow, budget=1.5)
+        assert all(task.state == "paused" and "No space" in task.reason for task in run.tasks)
+        assert o.log("a").history[0].calls[0].reply == "work" and o.resume().accepted

@@ -19,7 +19,7 @@ PRICE = 0.01
 
 def test_only_a_pass_a_person_or_an_earlier_pass_accepts():
     ways = {(row["trigger"], row["conditions"]) for row in TABLE if row["dest"] is State.ACCEPTED}
-    assert ways == {("decide", "passed"), ("approve", None), ("carry_over", None)}
+    assert ways == {("decide", "passed"), ("approve", None), ("approve", "sent_back"), ("carry_over", None)}
     assert not any(name.startswith("to_") for name in MACHINE.events)
 
 
@@ -55,9 +55,11 @@ class OneTask(RuleBasedStateMachine):
         return {"ladder": rungs, "judge": self.judge, **keys}
 
     def decide(self, action, *arguments, **options):
-        """A decision works exactly when the task is handed off."""
+        """A decision works exactly when the task is handed off, or a person's retry could not be made."""
         log = self.o.log("t")
-        fits = log.state == "handoff" and (action != "approve" or any(each.grade for each in log.history))
+        stalled = action != "submit" and any("--worker AGENT" in command for command in log.next)
+        has_work = any(each.grade for each in log.history)
+        fits = (log.state == "handoff" or stalled) and (action != "approve" or has_work)
         try:
             getattr(self.o, action)("t", *arguments, **options)
         except OrchestratorError:
