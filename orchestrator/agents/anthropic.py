@@ -13,10 +13,10 @@ from orchestrator.model.agent import Image, Prompt, Reply, Request, Stop, ToolCa
 
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 WAYS_TO_START = """\
-{use} needs credentials, and none were found. Any one of these gets you going:
+Anthropic's API needs credentials, and none were found. Any one of these gets you going:
   - set ANTHROPIC_API_KEY
   - use your Claude Code login, with no key: --workflow claude-code
-  - use a local server: {{use: "openai:MODEL", base_url: "http://localhost:11434/v1"}}
+  - use a local server: {use: "openai:MODEL", base_url: "http://localhost:11434/v1"}
   - watch the loop run on scripted replies: orchestrator demo"""
 
 CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -49,7 +49,7 @@ class AnthropicAgent(ServerAgent):
             found = anthropic.default_credentials()
         except anthropic.AnthropicError as error:
             return f"{self.spec.use}: {error}"
-        return None if found else WAYS_TO_START.format(use=self.spec.use)
+        return None if found else WAYS_TO_START
 
     def connect(self) -> Any:
         client = self.client()

@@ -17,6 +17,7 @@ from orchestrator.loading.workflows import load_workflow
 from orchestrator.loop.diagram import mermaid
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import SETTLED, WORKING
+from orchestrator.reports.wording import counted
 from orchestrator.workspace import cache
 from orchestrator.workspace.sandbox import sandbox_problem
 
@@ -113,7 +114,7 @@ class Upkeep(Driving):
             [(count,)] = self._index.query("SELECT count(*) FROM runs")
         except OrchestratorError as error:
             return Diagnosis("store", "problem", str(error))
-        return Diagnosis("store", "ok", f"{self._location}, with {count} runs.")
+        return Diagnosis("store", "ok", f"{self._location}, with {counted(count, 'run')}.")
 
     async def _diagnose_workflow(self, choice: WorkflowChoice) -> list[Diagnosis]:
         try:

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from orchestrator.cli import options
-from orchestrator.cli.output import emit_json, plain, say, warn
+from orchestrator.cli.output import emit_json, plain, say, send, warn
 from orchestrator.model.errors import MissingExtra
 
 commands = typer.Typer()
@@ -46,5 +46,4 @@ def export(
             emit_json({"output": "".join(pieces)})
             return
         for piece in pieces:
-            sys.stdout.buffer.write((plain(piece) if terminal else piece).encode(errors="replace"))
-    sys.stdout.buffer.flush()
+            send(sys.stdout.buffer, (plain(piece) if terminal else piece).encode(errors="replace"))

@@ -12,10 +12,11 @@ from typer import Argument, Option
 
 from orchestrator.api.reading import Reading
 from orchestrator.cli import options
-from orchestrator.cli.output import counted, emit_json, one_line, say
+from orchestrator.cli.output import emit_json, one_line, say
 from orchestrator.cli.running import finish
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import State, TaskStatus
+from orchestrator.reports.wording import counted
 
 if TYPE_CHECKING:
     from orchestrator.api.orchestrator import Orchestrator

@@ -4,11 +4,12 @@ import difflib
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from orchestrator.cli.output import COLOURS, counted, dollars, join, one_line, styled
+from orchestrator.cli.output import COLOURS, join, one_line, styled
 from orchestrator.gate.excerpt import excerpt
 from orchestrator.model.grade import Grade
 from orchestrator.model.status import State
 from orchestrator.reports.task_log import AttemptLog, CallLog, TaskLog
+from orchestrator.reports.wording import counted, dollars
 
 CHECK_OUTPUT_LIMIT = 1500
 FAILED_REPLY_LIMIT = 500

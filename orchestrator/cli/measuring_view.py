@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.api.measuring import Exhibit
-from orchestrator.cli.output import counted, dollars, one_line, styled, table
+from orchestrator.cli.output import one_line, styled, table
 from orchestrator.cli.views import REASON_WIDTH, tally
 from orchestrator.reports.audits import Audit, WrongAccepts
 from orchestrator.reports.calibration import Calibration
 from orchestrator.reports.stats import Stats, Step
+from orchestrator.reports.wording import counted, dollars
 
 WRONG_SHOWN = 20
 
@@ -67,7 +68,7 @@ def _rate(rate: WrongAccepts) -> str:
 
 def _measured(stats: Stats) -> Iterator[str]:
     rate, audit, size = stats.wrong_accepts, stats.audit, stats.sample_size
-    if rate and audit and audit.labelled_by:
+    if rate and audit:
         yield _rate(rate)
         yield f"This speaks for {audit.population} of the {stats.accepted_by_gate} that the gate accepted."
         yield from (f"{count} labelled by {one_line(who)}" for who, count in audit.labelled_by.items())
@@ -113,7 +114,7 @@ def audit_lines(audit: Audit) -> Iterator[str]:
         yield f"{one_line(piece.ref)}: {one_line(last_words, REASON_WIDTH)}"
     if len(bad) > WRONG_SHOWN:
         yield f"and {len(bad) - WRONG_SHOWN} more"
-    yield _rate(audit.wrong_accepts)
+    yield _rate(rate) if (rate := audit.wrong_accepts) else "Every piece was skipped: not measured."
     if late := sum(piece.timed_out for piece in bad):
         yield f"Timed out, which counts as wrong: {late}. --timeout gives the command longer."
     if audit.command and len(bad) == len(audit.pieces):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
@@ -11,8 +10,8 @@ from typing import Any
 import typer
 
 from orchestrator.model.status import State
+from orchestrator.reports.wording import visible
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 COLOURS = {
     State.ACCEPTED: "green",
     State.HANDOFF: "magenta",
@@ -38,10 +37,8 @@ class Styled(str):
 
 
 def plain(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
-    if isinstance(text, Styled):
-        return text
-    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+    """`text` made safe for a terminal, unless it is so already."""
+    return text if isinstance(text, Styled) else visible(text)
 
 
 def one_line(text: str, width: int | None = None) -> str:
@@ -91,15 +88,6 @@ def _as_json(value: Any) -> Any:
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value)
-
-
-def dollars(amount: float, estimated: bool = False) -> str:
-    digits = 2 if amount == 0 or amount >= 1 else 4
-    return f"{'~' if estimated else ''}${amount:.{digits}f}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Styled]:

@@ -12,12 +12,13 @@ from typer import Argument, Option
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.cli import options
 from orchestrator.cli.cluster import Detach, Temporal
-from orchestrator.cli.output import counted, dollars, emit_json, say, styled, table, warn
+from orchestrator.cli.output import emit_json, say, styled, table, warn
 from orchestrator.cli.views import exit_code, run_lines
 from orchestrator.journal.location import without_password
 from orchestrator.model.defaults import JOBS
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import RunStatus, State
+from orchestrator.reports.wording import counted, dollars
 
 if TYPE_CHECKING:
     from orchestrator.loop.plan import Plan

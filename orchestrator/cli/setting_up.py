@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 import orchestrator
 from orchestrator.cli import options
-from orchestrator.cli.output import counted, emit_json, join, say, styled
+from orchestrator.cli.output import emit_json, join, say, styled
+from orchestrator.reports.wording import counted
 
 commands = typer.Typer()
 MEGABYTE = 1e6

@@ -5,8 +5,9 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from orchestrator.cli.output import COLOURS, Code, counted, dollars, join, one_line, styled, table
+from orchestrator.cli.output import COLOURS, Code, join, one_line, styled, table
 from orchestrator.model.status import WORKING, RunStatus, RunSummary, State, TaskStatus
+from orchestrator.reports.wording import counted, dollars
 
 REASON_WIDTH = 100
 PAUSES_SHOWN = 3

@@ -16,9 +16,10 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from orchestrator.api.orchestrator import Orchestrator
-from orchestrator.cli.output import COLOURS, dollars, emit_json, one_line, plain, warn
+from orchestrator.cli.output import COLOURS, emit_json, one_line, plain, warn
 from orchestrator.cli.views import tally
 from orchestrator.model.status import WORKING, Progress, State
+from orchestrator.reports.wording import dollars
 
 T = TypeVar("T")
 LIVE_ROWS = 12

@@ -8,8 +8,9 @@ from orchestrator.gate.excerpt import excerpt
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.model.status import State, TaskStatus
-from orchestrator.reports.markup import counted, dollars, ordered, spoken, titled, visible
+from orchestrator.reports.markup import ordered, spoken, titled
 from orchestrator.reports.paging import walk
+from orchestrator.reports.wording import counted, dollars, visible
 
 MOST_ROWS = 100
 MOST_DETAILS = 15

@@ -7,28 +7,15 @@ from typing import TYPE_CHECKING
 
 from orchestrator.model.status import State
 from orchestrator.reports.sheets import annotated, reference
+from orchestrator.reports.wording import counted, dollars, visible
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 TEMPLATES = Path(__file__).with_name("templates")
 GIST_LIMIT = 120
-_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _FOLDERS_ABOVE = re.compile("(?:^|(?<=, ))/(?:[^/,]+/(?=[^/,]+/))*")
 _ORDER = (State.ACCEPTED, State.HANDOFF, State.PAUSED, State.REJECTED, State.CANCELLED, *reversed(State))
-
-
-def visible(text: str) -> str:
-    """Spell out the characters that XML forbids, and those that hide or reorder text."""
-    return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
-
-
-def dollars(amount: float, estimated: bool = False) -> str:
-    return f"{'~' * estimated}${amount:,.{2 if amount == 0 or amount >= 1 else 4}f}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def spoken(state: str) -> str:

@@ -18,7 +18,8 @@ from starlette.staticfiles import StaticFiles
 from orchestrator.api.browsing import LONGEST_SEARCH
 from orchestrator.loop.auditing import SAMPLE_SIZE
 from orchestrator.model.errors import OrchestratorError, StoreError
-from orchestrator.reports.markup import TEMPLATES, environment, visible
+from orchestrator.reports.markup import TEMPLATES, environment
+from orchestrator.reports.wording import visible
 from orchestrator.web.actions import ACTION
 from orchestrator.web.desk import Desk
 from orchestrator.web.guard import Guard
