@@ -8,6 +8,7 @@ from typing import Any
 
 from orchestrator.api.driving import blocking
 from orchestrator.api.external import External
+from orchestrator.gate.judge import ON_RESUMING
 from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.forms import Check, Task, WorkflowChoice
 from orchestrator.model.errors import NoVerdict, OrchestratorError
@@ -42,7 +43,7 @@ class Grading(External):
         A `str` artifact or reference is the text itself. A `Path` is a file, a folder, or a git checkout,
         whose uncommitted change is the work. Raises `NoVerdict` when the judge broke.
         """
-        if (bar is None) == (task is None):
+        if (bar is None) == (task is None) or (bar is not None and not bar.strip()):
             raise OrchestratorError("Say what to grade against: give either --bar TEXT or --task FILE.")
         path, text = (None, artifact) if isinstance(artifact, str) else (Path(artifact), None)
         shown = {"from": os.fspath(reference)} if isinstance(reference, os.PathLike) else reference
@@ -62,7 +63,7 @@ class Grading(External):
         if grade := log.history[0].grade:
             return grade
         unready = log.cause == "setup" and State.JUDGING not in log.path
-        raise (OrchestratorError if unready else NoVerdict)(log.reason)
+        raise (OrchestratorError if unready else NoVerdict)((log.reason or "").removesuffix(ON_RESUMING))
 
     grade = blocking(agrade)
 

@@ -41,8 +41,9 @@ def _protected(task: TaskSpec) -> Iterator[str]:
     if task.repo:
         items += [f"{path}, if it exists already" for path in protection.scripts if path not in items]
         items.append(
-            "existing tests and their data. You may add test functions, under new names, to an existing "
-            "Python test file if you leave all that it holds as it is; other new tests go in new files"
+            "existing tests and their data. You may add test functions, under new names, or `parametrize` "
+            "cases to an existing Python test file if you leave all that it holds as it is; other new "
+            "tests go in new files"
         )
     items += [
         *protection.tool_files,

@@ -14,7 +14,7 @@ WHOLE_FILE_LINES = 300
 MATCH_LIMIT = 20_000
 """Matching lines takes quadratic time at worst, so a longer changed stretch is shown as replaced."""
 BINARY_SHARE = 0.02
-"""A share of control bytes, not a single one: a NUL in a comment must not hide a source file."""
+"""Binary takes a NUL and this share of control bytes: neither alone, in a comment, hides a source file."""
 
 _CONTROLS = bytes([*range(0x07), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
 _IMAGES = {
@@ -34,7 +34,8 @@ def readable(data: bytes) -> str | None:
     """`data` as text, or None if it is binary."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", "replace").encode()
-    if image_type(data) or len(data) - len(data.translate(None, _CONTROLS)) > len(data) * BINARY_SHARE:
+    controls = len(data) - len(data.translate(None, _CONTROLS))
+    if image_type(data) or (b"\0" in data and controls > len(data) * BINARY_SHARE):
         return None
     return data.decode("utf-8-sig", "replace").replace("\0", "␀")
 

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import threading
 import warnings
 from typing import Any, NoReturn
 
@@ -9,11 +10,16 @@ MAX_DEPTH = 200
 MAX_YAML_NODES = 1_000_000
 """Counted with aliases expanded, so a small file cannot stand for an endless one."""
 
+_SOURCE_NAME = "<work>"
+_PARSING = threading.Lock()
+"""Warning filters belong to the process: two threads that swap them at once leave the wrong ones behind."""
+
 
 def parse_python(source: bytes) -> ast.Module:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
+        with _PARSING, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=_SOURCE_NAME)
+            return ast.parse(source, _SOURCE_NAME)
     except SyntaxError as error:
         raise ValueError(f"{error.msg} (line {error.lineno or 1})") from error
     except (RecursionError, MemoryError) as error:

@@ -21,7 +21,13 @@ def judged(reply):
 def test_the_exit_code_tells_a_pass_a_fail_and_a_broken_judge_apart(reply, code):
     result = report("grade", "-", "--bar", "Be brief", *judged(reply), stdin="Hi.", code=code)
     assert result.get("action") == {0: "pass", 1: "retry", 3: None}[code]
-    assert not Path(".orchestrator").exists()
+    assert not Path(".orchestrator").exists() and "resume" not in json.dumps(result)
+
+
+def test_a_blank_bar_is_refused():
+    assert (
+        "what to grade against" in cli("grade", "-", "--bar", " ", *judged(PASS), stdin="Hi.", code=2).stderr
+    )
 
 
 def test_with_no_judge_it_needs_no_key_but_needs_something_to_go_on():
@@ -44,6 +50,13 @@ def test_a_checkouts_uncommitted_change_is_graded_and_left_alone():
     Path("b.txt").write_text("new\n")
     cli(*grade)
     assert subprocess.check_output(["git", "status", "--short"], text=True) == "?? b.txt\n"
+
+
+def test_a_committed_change_is_graded_from_the_tasks_base():
+    Path("gate.yaml").write_text("prompt: Renews.\nrepo: .\nbase: HEAD~1\nchecks: [grep new a.txt]\n")
+    for step in ("git init -q", "echo new > a.txt"):
+        subprocess.run(f"{step} && git add . && git commit -qm step", shell=True, check=True)
+    assert report("grade", ".", "--task", "gate.yaml", "--judge", "none")["evidence"] == "executed"
 
 
 def test_a_task_file_brings_its_checks_and_flags_add_to_them():

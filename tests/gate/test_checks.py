@@ -247,6 +247,43 @@ def test_checks_without_a_report_catch_an_early_exit_too():
     assert not result(calc("python -m unittest test_u", suite), "import os\nif 1: os._exit(0)").passed
 
 
+SUITE = """import unittest, calc
+class A(unittest.TestCase):
+    def test_zero(self): self.assertEqual(calc.double(0), 0)
+    def test_two(self): self.assertEqual(calc.double(2), 4)
+    @unittest.skip("not yet")
+    def test_later(self): pass
+"""
+SKIPS = "import unittest\ndef double(x):\n    if x: raise unittest.SkipTest\n    return 0\n"
+
+
+@pytest.mark.parametrize(
+    ("run", "work", "reason"),
+    [
+        ("python -m unittest", {"calc.py": RIGHT}, None),
+        ("python -m unittest", {"calc.py": RIGHT, "test_more.py": SUITE}, None),
+        ("python -m unittest test_old test_more", {"calc.py": RIGHT, "test_more.py": SUITE}, None),
+        ("python -m unittest", {"calc.py": SKIPS}, "skipped that must run: 2, against 1"),
+        ("python -m unittest", {"test_a.py": "import calc\ncalc.double = lambda x: 2 * x"}, "only beside"),
+        (
+            "python -m unittest",
+            {"calc.py": WRONG + "import atexit, os\natexit.register(os._exit, 0)"},
+            "failed",
+        ),
+    ],
+)
+def test_unittest_is_held_to_its_old_tests_by_their_counts(run, work, reason):
+    found = result(task(run, repo=repository({"calc.py": WRONG, "test_old.py": SUITE})), work)
+    assert found.passed if reason is None else not found.passed and reason in found.output, found.output
+
+
+def test_a_known_failure_excuses_a_skip_that_unittests_baseline_could_not_show():
+    files = {"test_old.py": SUITE}
+    for known, passed in (((), False), (("test_later",), True)):
+        spec = task(check("python -m unittest", known_failures=known), files=files, output="calc.py")
+        assert result(spec, RIGHT).passed == passed
+
+
 def test_expect_and_the_time_limit():
     spec = task(check("cat output.txt", expect="42"))
     assert result(spec, "it is 42").passed and not result(spec, "it is 41").passed

@@ -65,3 +65,7 @@ def test_odd_files_are_shown_for_what_they_are(before, after, shown):
 
 def test_a_name_cannot_start_a_line():
     assert len(listing(FileChange("a\n=== b\udcff", None, b"x")).encode().splitlines()) == 2
+
+
+def test_control_characters_in_a_comment_do_not_hide_a_source_file():
+    assert "steal()" in listing(FileChange("a.py", None, b"steal()  # " + b"\1" * 50))

@@ -9,6 +9,7 @@ from orchestrator.model.artifact import FileChange
 
 NEW_TEST = "\n\ndef test_three():\n    assert double(3) == 6\n"
 SUITE = "class TestA:\n    def test_a(self):\n        assert sorted([1])\n"
+CASES = "@pytest.mark.parametrize('x', [1, 2])\ndef test_a(x):\n    assert x\n"
 PYPROJECT = '[project]\ndependencies = []\n[tool.pytest.ini_options]\naddopts = "-q"\n'
 SCRIPTS = {"test": "npm run unit", "unit": "jest", "start": "node ."}
 
@@ -78,6 +79,12 @@ def test_task_files_are_protected_but_for_the_stub():
         (TESTS, TESTS + NEW_TEST, True),
         (TESTS, "import pytest\n" + TESTS.replace("import double", "import double, half") + NEW_TEST, True),
         (SUITE, SUITE + "    def test_b(self):\n        pass\n", True),
+        (TESTS, TESTS + "HALF: float = float('0.5')\n" + NEW_TEST, True),
+        (CASES, CASES.replace("[1, 2]", "[0, 1, 2]"), True),
+        (CASES, CASES.replace("[1, 2]", "[0, 1, 3]"), False),
+        (CASES, CASES.replace("[1, 2]", "[1, 2, 3]").replace("assert x", "pass"), False),
+        (TESTS, TESTS + "double: object = abs\n" + NEW_TEST, False),
+        (TESTS, TESTS + "NEW = (double := abs)\n" + NEW_TEST, False),
         (TESTS, TESTS + "# a comment\n", False),
         (TESTS, TESTS.replace("== 4", "== 2") + NEW_TEST, False),
         (TESTS, TESTS + "def test_two():\n    pass\n", False),

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from orchestrator.gate.checks.execution import Execution, junit_path
 from orchestrator.gate.checks.junit import Report, dotted
 from orchestrator.gate.checks.startup import obstacle
+from orchestrator.gate.checks.summary import misses_any, read_summary
 from orchestrator.gate.command import steps
 from orchestrator.gate.parsing import parse_python
 from orchestrator.gate.protection.paths import Protection, is_test
@@ -21,10 +22,11 @@ NAMES_SHOWN = 20
 Tests = Mapping[str, TestOutcome]
 
 _NO_REPORT = "It left no test report, so the tests did not run to their end."
+_LEANING = "The existing tests pass only beside the tests that the work adds. Without those:"
+_UNITTEST_FAILED = "unittest reports failed tests."
 _STOPPED = re.compile(
     r"^!+ (stopping after|KeyboardInterrupt|Interrupted|_pytest\.outcomes\.Exit)", re.MULTILINE
 )
-_UNITTEST_END = re.compile(r"^Ran (\d+) tests? in .*\s+OK(?: \(.*?skipped=(\d+))?", re.MULTILINE)
 _EXIT = re.compile(r"(os\._exit|sys\.exit|exit|quit|raise SystemExit)(\((0|None)?\))?")
 _NO_NETWORK = re.compile(
     r"name resolution|Name or service not known|Network is unreachable|Could not resolve host|"
@@ -71,11 +73,19 @@ def leaning_faults(
             *_report_faults(check, alone, report),
             *_coverage_faults(check, report, before, kept, protection),
         ]
-    return (
-        ["The existing tests pass only beside the tests that the work adds. Without those:", *found]
-        if found
-        else []
-    )
+    return [_LEANING, *found] if found else []
+
+
+def unittest_faults(
+    check: CheckSpec, alone: Execution, baseline: Execution, added: Sequence[FileChange]
+) -> list[str]:
+    """For a run without the work's own tests. Only counts are known, so no test can be named."""
+    now, before = read_summary(alone.output), read_summary(baseline.output)
+    if now.failed and not misses_any(alone.output, added):
+        return [_LEANING, _UNITTEST_FAILED]
+    if now.skipped > before.skipped + len(check.known_failures):
+        return [f"Tests were skipped that must run: {now.skipped}, against {before.skipped} before the work."]
+    return []
 
 
 def promises_report(check: CheckSpec) -> bool:
@@ -175,8 +185,10 @@ def _silent_faults(check: CheckSpec, run: Execution, kept: Sequence[FileChange])
     """What can still be told of a check that gives no report."""
     started = [step for step in steps(check.run) if step.kind != "program"]
     if any(step.program == "unittest" for step in started) and not re.search(r"[>|]", check.run):
-        end = _UNITTEST_END.search(run.output)
-        if end is None or int(end[1]) <= int(end[2] or 0):
+        summary = read_summary(run.output)
+        if summary.failed:
+            yield _UNITTEST_FAILED
+        elif summary.ran <= summary.skipped:
             yield "unittest ran no test, or did not run to its end."
     for change in kept:
         module = posixpath.splitext(posixpath.basename(change.path))[0]

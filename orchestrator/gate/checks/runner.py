@@ -9,8 +9,16 @@ from dataclasses import dataclass, field
 from orchestrator.gate.checks.baseline import NO_FAILURE_LIMIT, read_baseline, to_the_end
 from orchestrator.gate.checks.exclusive import machine_lock
 from orchestrator.gate.checks.execution import Execution, execute, put_back
-from orchestrator.gate.checks.proof import Tests, faults, leaning_faults, sandbox_hint, to_deselect
+from orchestrator.gate.checks.proof import (
+    Tests,
+    faults,
+    leaning_faults,
+    sandbox_hint,
+    to_deselect,
+    unittest_faults,
+)
 from orchestrator.gate.checks.startup import is_for_the_work, obstacle, step_with
+from orchestrator.gate.checks.summary import is_doubtful
 from orchestrator.gate.protection.paths import Protection, is_leftover
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.base import digest
@@ -23,12 +31,14 @@ from orchestrator.workspace.workspaces import Workspaces
 BASELINES_KEPT = 128
 
 _START = {"repo", "files", "setup", "protect", "unprotect", "output", "dir"}
+_Before = tuple[Execution, list[str]]
+"""A check's run before any work, and the files at the start if it could not begin."""
 
 
 @dataclass(slots=True)
 class _SharedRun:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    result: tuple[Execution, list[str]] | None = None
+    result: _Before | None = None
 
 
 class CheckRunner:
@@ -40,6 +50,14 @@ class CheckRunner:
         self._queue = asyncio.Lock()
 
     async def baseline(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> Baseline:
+        key, shared = await self._shared(task, check, sandbox)
+        try:
+            return read_baseline(task, check, *shared)
+        except Pause:
+            self._baselines.pop(key, None)  # the user may mend the machine and resume in this process
+            raise
+
+    async def _shared(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> tuple[str, _Before]:
         scripts = Protection(task, [check]).scripts
         key = digest(f"{sandbox}{scripts}{task.model_dump_json(include=_START)}{check.model_dump_json()}")
         shared = self._baselines.setdefault(key, _SharedRun())
@@ -48,11 +66,7 @@ class CheckRunner:
             self._baselines.popitem(last=False)
         async with shared.lock:
             shared.result = shared.result or await self._before_work(task, check, sandbox)
-            try:
-                return read_baseline(task, check, *shared.result)
-            except Pause:
-                self._baselines.pop(key, None)  # the user may mend the machine and resume in this process
-                raise
+            return key, shared.result
 
     async def result(
         self,
@@ -67,30 +81,31 @@ class CheckRunner:
         protection = Protection(task, [each for each in task.checks if each is check or not each.hidden])
         undone = {each.path: each for each in changes if is_leftover(each) or protection.offence(each)}
         kept = [change for change in changes if change.path not in undone]
+        added = protection.added_tests(kept)
 
         async def run_without(unwanted: Iterable[FileChange]) -> Execution:
             async with self._workspaces.open(task, artifact, sandbox=sandbox) as workspace, self._turn(check):
-                put_back(workspace, unwanted)
+                put_back(workspace, [*undone.values(), *unwanted])
                 options = [f"--deselect={test}" for test in to_deselect(check, before)]
                 return await execute(workspace, check, protection, options)
 
         try:
-            run = await run_without(undone.values())
+            run = await run_without(())
             found = faults(check, run, before, kept, protection)
             if found:
                 await self._blame_the_set_up(task, check, sandbox, run)
-            elif run.report and (added := protection.added_tests(kept)):
-                alone = await run_without([*undone.values(), *added])
-                found = leaning_faults(check, alone, before or {}, kept, protection)
+            elif run.report and added:
+                found = leaning_faults(check, await run_without(added), before or {}, kept, protection)
+            elif not run.report and is_doubtful(run.output, kept, protection):
+                _, (start, _) = await self._shared(task, check, sandbox)
+                found = unittest_faults(check, await run_without(added) if added else run, start, added)
         except UnusableWork as error:
             return _result(check, "", [f"It cannot run on this work: {error}"], sandboxed=False)
         if found and (hint := sandbox_hint(check, run)):
             found.append(hint)
         return _result(check, run.output, found, sandboxed=run.sandboxed)
 
-    async def _before_work(
-        self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode
-    ) -> tuple[Execution, list[str]]:
+    async def _before_work(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> _Before:
         async with self._workspaces.open(task, sandbox=sandbox) as workspace, self._turn(check):
             run = await execute(workspace, to_the_end(check), Protection(task, [check]), [NO_FAILURE_LIMIT])
             return run, await workspace.names() if obstacle(run) else []

@@ -1,11 +1,13 @@
 """Telling new tests in an existing Python test file from a change to the tests that it had."""
 
 import ast
+import copy
 import re
 from collections.abc import Iterator
 
 from orchestrator.gate.parsing import parse_python
 
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _STEERING_NAME = re.compile(r"pytest(mark|_.*)|set_?up.*|tear_?down.*|load_tests|__.*", re.IGNORECASE)
 
 
@@ -19,11 +21,19 @@ def only_adds_tests(before: bytes, after: bytes) -> bool:
 
 
 def _count_tests(tree: ast.AST) -> int:
-    return sum(_is_test(node) for node in ast.walk(tree))
+    return sum(_is_test(node) + len(_cases(node)) for node in ast.walk(tree))
+
+
+def _cases(node: ast.AST) -> list[ast.expr]:
+    """The list that a `parametrize` call spells out: the tree's own, and not a copy."""
+    match node:
+        case ast.Call(ast.Attribute(attr="parametrize"), [_, ast.List(cases) | ast.Tuple(cases), *_]):
+            return cases
+    return []
 
 
 def _is_test(node: ast.AST) -> bool:
-    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test")
+    return isinstance(node, _Function) and node.name.startswith("test")
 
 
 def _names(tree: ast.Module) -> set[str]:
@@ -46,7 +56,18 @@ def _stands(old: ast.stmt, new: ast.stmt) -> bool:
     if isinstance(old, ast.ClassDef) and isinstance(new, ast.ClassDef):
         methods = {name for statement in old.body for name in _bound(statement)}
         return _heading(old) == _heading(new) and _extends(old.body, new.body, methods, top=False)
-    return ast.dump(old) == ast.dump(new)
+    return ast.dump(old) == ast.dump(_without_new_cases(old, new))
+
+
+def _without_new_cases(old: ast.stmt, new: ast.stmt) -> ast.stmt:
+    """`new`, with each `parametrize` list that still holds all of `old`'s cases cut back to those."""
+    if not (isinstance(old, _Function) and isinstance(new, _Function) and old.name == new.name):
+        return new
+    trimmed = copy.deepcopy(new)
+    for was, now in zip(map(_cases, old.decorator_list), map(_cases, trimmed.decorator_list), strict=False):
+        if {*map(ast.dump, was)} <= {*map(ast.dump, now)}:
+            now[:] = was
+    return trimmed
 
 
 def _heading(node: ast.ClassDef) -> list[str]:
@@ -57,8 +78,8 @@ def _is_harmless(statement: ast.stmt, taken: set[str]) -> bool:
     names = _bound(statement)
     if not names or any(name in taken or name == "*" or _STEERING_NAME.fullmatch(name) for name in names):
         return False
-    if isinstance(statement, ast.Assign):
-        return not any(isinstance(node, ast.Call | ast.NamedExpr) for node in ast.walk(statement))
+    if isinstance(statement, ast.Assign | ast.AnnAssign):
+        return not any(isinstance(node, ast.NamedExpr) for node in ast.walk(statement))
     # An automatic or renamed fixture would reach the old tests.
     decorators = getattr(statement, "decorator_list", ())
     return not any(re.search(r"autouse|fixture\(.*(name=|\*\*)", ast.unparse(each)) for each in decorators)
@@ -70,7 +91,7 @@ def _bound(statement: ast.stmt) -> list[str]:
             return [statement.name]
         case ast.Import() | ast.ImportFrom():
             return [alias.asname or alias.name for alias in statement.names]
-        case ast.Assign(targets=[ast.Name(id=name)]):
+        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
             return [name]
     return []
 

@@ -28,6 +28,7 @@ _STEERING = re.compile(
              | phpunit\.xml[^/]* | [^/]*\.dist-info/entry_points\.txt )$""",
     re.VERBOSE,
 )
+_DOCTEST = re.compile(r"test.*\.txt")  # pytest runs these without being told
 _LEFTOVER = re.compile(r"(^|/)(__pycache__|\.pytest_cache|node_modules|[^/]*\.egg-info)/|^\.?venv(/|$)")
 _TOP_MODULE = re.compile(r"(?:src/)?(\w+)(?:/__init__|/__main__)?\.(?:pyc?|(?:[\w-]+\.)?so)")
 _RUNNER_MODULES = {
@@ -127,21 +128,22 @@ class Protection:
 
     def added_tests(self, changes: Sequence[FileChange]) -> list[FileChange]:
         """Of allowed changes, the Python test code that the protected tests should be able to do without."""
-        task = self._task
-        if not (task.repo or self.given):
+        if not (self._task.repo or self.given):
             return []
-        tests = [each for each in changes if each.path.endswith(".py") and is_test(each.path)]
-        return [
-            change
-            for change in tests
-            if not self.is_free(change.path)
-            # A helper may be what the task asks for, or what a rewritten test now needs.
-            if is_test(posixpath.basename(change.path)) or not (task.unprotect or mentions(task, change.path))
-        ]
+        return [each for each in changes if not self.is_free(each.path) and self._is_test_code(each)]
 
     def is_free(self, path: str) -> bool:
         """Whether the task itself hands this path to the worker."""
         return path == (self._task.output or DEFAULT_OUTPUT) or matches(path, self._task.unprotect)
+
+    def _is_test_code(self, change: FileChange) -> bool:
+        path, name = change.path, posixpath.basename(change.path)
+        if _DOCTEST.fullmatch(name):
+            return b">>>" in (change.after or b"")
+        if not (path.endswith(".py") and is_test(path)):
+            return False
+        # A helper may be what the task asks for, or what a rewritten test now needs.
+        return is_test(name) or not (self._task.unprotect or mentions(self._task, path))
 
     def _whole(self, path: str, *, exists: bool) -> str | None:
         if self.is_free(path):

@@ -50,12 +50,13 @@ def _call(function: Callable[..., Any], work: Work) -> Any:
     return answer if inspect.isawaitable(answer) else _places(answer)
 
 
-def _places(answer: object) -> list[str] | None:
+def _places(answer: Any) -> list[str] | None:
     if answer is None:
         return None
     if isinstance(answer, str):
         return [answer] if answer else []
-    places = list(answer) if isinstance(answer, Iterable) and not isinstance(answer, Mapping) else [answer]
+    several = isinstance(answer, Iterable) and not isinstance(answer, Mapping)
+    places = list(answer) if several else [answer]
     if not all(isinstance(place, str) for place in places):
         raise TypeError(f"it returned {answer!r:.60}, not a list of the places that break it")
     return places
