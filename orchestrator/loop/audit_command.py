@@ -13,11 +13,14 @@ from typing import Any
 
 from orchestrator.gate.checks.execution import Execution
 from orchestrator.gate.checks.startup import obstacle
+from orchestrator.gate.command import sounds_like_a_check
 from orchestrator.gate.excerpt import excerpt
+from orchestrator.gate.protection.paths import is_test
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.loop.auditing import Draw, audited_work
+from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
 from orchestrator.model.event import Labelled
 from orchestrator.workspace.sandbox import credentials
@@ -90,7 +93,12 @@ class CommandAudit:
     async def _run(self, task: TaskRef) -> Labelled:
         _, history, artifact = await self.journal.off_loop(audited_work, self.journal, task)
         spec, named = history.task, _paths(self.command, task.id)
-        changed = {change.path for change in await self.workspaces.changes(spec, artifact)}
+        changes = await self.workspaces.changes(spec, artifact)
+        changed = {change.path for change in changes}
+        for change in changes:
+            if change.path != spec.output and _hides_a_test(change, self.here, named):
+                fix = "Give the absolute path of yours, or rename it."
+                raise Pause("setup", f"the work adds its own {change.path}, which would run instead. {fix}")
         async with self.workspaces.open(spec, artifact, sandbox=history.workflow.sandbox) as workspace:
             await asyncio.to_thread(_bring, self.here, workspace.path, Path(), named, changed)
             command = _UPWARDS.sub(f"{HERE}/", self.command)
@@ -131,6 +139,14 @@ def _did_not_start(code: int, output: str, changed: Collection[str]) -> bool:
         or (unparsed and unparsed[1] not in changed)
         or obstacle(Execution(code, output, timed_out=False, sandboxed=False, report=None, rewritten=()))
     )
+
+
+def _hides_a_test(change: FileChange, here: Path, named: Collection[Path]) -> bool:
+    """Whether the work would be labelled by a test of its own, where the command means the user's."""
+    path, mine = Path(change.path), here / change.path
+    if change.before is not None or path not in named or not mine.is_file():
+        return False
+    return (is_test(change.path) or sounds_like_a_check(path.name)) and mine.read_bytes() != change.after
 
 
 def _paths(command: str, task: str) -> set[Path]:

@@ -57,7 +57,7 @@ class Audit(Record):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def wrong_accepts(self) -> WrongAccepts:
+    def wrong_accepts(self) -> WrongAccepts | None:
         return wrong_accepts(self.pieces)
 
 
@@ -119,9 +119,11 @@ class Audits:
             f"WHERE {scope.condition} AND t.accepted_by = 'gate' AND {OWN_WORK} ORDER BY t.key",
             scope.values,
         )
+        steps = _earlier_phases(index, scope)
         self.accepted = {
             (run_key, task): Accepted(TaskRef(RunRef(run_key, run), key, task), artifact, score)
             for run_key, run, key, task, artifact, score in rows
+            if (run_key, task) not in steps
         }
 
     def audit(self, name: str) -> Audit:
@@ -172,6 +174,16 @@ class Audits:
             yield key, run, task_key, kind.model_validate_json(data, context=shelf)
 
 
+def _earlier_phases(index: Index, scope: Scope) -> set[tuple[int, str]]:
+    """Each `TASK/NAME` that `TASK` needs. A plan or a draft is not handed back, so it is not audited."""
+    rows = index.query(
+        "SELECT n.run, n.needed, t.id FROM runs r JOIN needs n ON n.run = r.key "
+        f"JOIN tasks t ON t.key = n.task WHERE {scope.condition}",
+        scope.values,
+    )
+    return {(run, needed) for run, needed, task in rows if needed.startswith(f"{task}/")}
+
+
 def _standing(labels: list[Labelled]) -> Labelled | None:
     """The latest label, except that no command clears work that a person last called bad."""
     personal = [label for label in labels if label.command is None]
@@ -180,7 +192,11 @@ def _standing(labels: list[Labelled]) -> Labelled | None:
     return labels[-1] if labels else None
 
 
-def wrong_accepts(pieces: Sequence[Piece]) -> WrongAccepts:
+def wrong_accepts(pieces: Sequence[Piece]) -> WrongAccepts | None:
+    """None until a piece has a label. One that still waits may be good, so it cannot raise the lower end."""
+    if all(piece.good is None for piece in pieces):
+        return None
     wrong = sum(not piece.good for piece in pieces)
-    low, high = interval(wrong, len(pieces))
+    waiting = sum(piece.pending and piece.good is None for piece in pieces)
+    low, high = interval(wrong - waiting, len(pieces))[0], interval(wrong, len(pieces))[1]
     return WrongAccepts(audited=len(pieces), wrong=wrong, low=low, high=high)

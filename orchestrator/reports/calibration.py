@@ -39,7 +39,6 @@ class Calibration(Record):
     unscored: int
     """Those on which the judge broke."""
     covers: str
-    grid: tuple[Cut, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +71,6 @@ def calibrate(scores: Scores, max_wrong: float, confidence: float) -> Calibratio
         labels=labels,
         unscored=scores.unscored,
         covers=f"{scores.gate}, on work like the labelled work",
-        grid=tuple(grid),
     )
 
 

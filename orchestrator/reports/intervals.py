@@ -30,7 +30,7 @@ def interval(wrong: int, total: int) -> tuple[float, float]:
 
 def labels_needed(limit: float, share: float = 0, risk: float = TAIL) -> int | None:
     """A size near the least whose bound is within `limit` if `share` of it is wrong, if there is one."""
-    total = math.ceil(math.log(risk) / math.log1p(-limit))
+    total = math.ceil(min(math.log(risk) / math.log1p(-limit), MOST_LABELS + 1))
     while share < limit and total <= MOST_LABELS:
         wrong = math.ceil(share * total)
         if wrong < limit * total and _at_most(wrong, total, limit) <= risk:

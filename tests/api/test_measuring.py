@@ -5,12 +5,21 @@ from pathlib import Path
 import pytest
 from support.cli import PASS, verdict
 from support.measuring import judge, many, run
+from support.servers import Postgres
 
 from orchestrator import NoVerdict, Orchestrator, OrchestratorError
 
 
-@pytest.fixture
-def o():
+@pytest.fixture(scope="module")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.cluster)])
+def o(request, monkeypatch):
+    if request.param == "postgresql":
+        monkeypatch.setenv("ORCHESTRATOR_STORE", request.getfixturevalue("postgres").new_store())
     with Orchestrator() as orchestrator:
         yield orchestrator
 
@@ -94,7 +103,21 @@ def test_hand_picked_labels_never_enter_the_rate(o):
         o.label(task, True)
     assert o.stats().wrong_accepts is None and o.calibrate().labels == 0
     assert len(o.audit(sample=3).pending) == 3
-    assert counts(o.stats()) == (3, 3)
+    assert o.stats().wrong_accepts is None and o.stats().audit.unlabelled == 3
+
+
+def test_pieces_that_wait_for_a_label_raise_only_the_upper_end(o):
+    run(*many(10))
+    first, second, *_ = o.audit().pieces
+    o.label(first.ref, True)
+    rate = o.stats().wrong_accepts
+    assert (rate.wrong, rate.low) == (9, 0) and rate.high > 0.99
+    o.label(second.ref, None)
+    assert o.stats().wrong_accepts.low == pytest.approx(1 - 0.975**0.1)
+
+
+def test_a_limit_too_small_for_any_sample_has_no_sample_size(o):
+    assert o.stats(max_wrong=1e-320).sample_size.if_none_wrong is None
 
 
 def test_a_label_does_not_pass_to_new_work_with_the_same_id(o):
@@ -128,6 +151,12 @@ def test_exhaustive_audits_join_and_survive_pruning(o):
     assert counts(o.stats()) == (1, 1)
 
 
+def test_a_command_labels_all_the_work_of_a_period(o):
+    run("a", "hard", "never")
+    o.audit_with("grep work output.txt", since="1h")
+    assert counts(o.stats(since="1h")) == (2, 1)
+
+
 def test_calibration_uses_the_audit_and_refuses_to_mix_judges(o):
     first = run(*many(20), min_score=60)
     label_all(o, o.audit())
@@ -154,7 +183,8 @@ def test_a_file_of_work_is_graded_and_min_score_applies_the_threshold_exactly(o)
     rows = [("fine", True)] * 20 + [("DUBIOUS", False)] * 10 + [("NONSENSE", False), ("BAFFLING", False)]
     found = o.calibrate(examples(*rows), max_wrong=0.3, workflow={"judge": picky, "min_score": 99})
     assert (found.accepted, found.wrong, found.labels, found.unscored) == (20, 0, 32, 1)
-    assert found.grid[0].accepted == 30  # What the rubric's floors fail, no threshold accepts.
+    lax = o.calibrate("labels.jsonl", max_wrong=0.7, judge=picky)
+    assert (lax.threshold, lax.accepted) == (0, 30)  # What the rubric's floors fail, no threshold accepts.
     workflow = {"judge": picky, "min_score": found.threshold}
     assert [o.grade(work, bar="Be right.", workflow=workflow).passed for work in ("fine", "DUBIOUS")] == [
         True,

@@ -2,9 +2,9 @@ import asyncio
 from pathlib import Path
 
 import pytest
-from support.measuring import many, run
+from support.measuring import judge, many, run
 
-from orchestrator import Orchestrator, OrchestratorError
+from orchestrator import Orchestrator, OrchestratorError, Reply
 from orchestrator.workspace.sandbox import sandbox_problem
 
 
@@ -90,3 +90,21 @@ def test_a_new_audit_replaces_a_commands_labels_but_not_a_persons_bad_one(o):
     o.label("b", False)
     assert wrong(o.audit_with("true")) == ["b"]
     assert [piece.ref[-1] for piece in o.audit().pending] == ["a"]
+
+
+def test_only_the_last_phase_is_audited_since_a_plan_cannot_pass_a_test_of_the_work(o):
+    phases = [{"name": "plan", "read_only": True, "instructions": "Plan."}]
+    run("a", "a/b", phases=[*phases, {"name": "do", "instructions": "Do."}])
+    audit = o.audit_with("false")
+    assert (wrong(audit), audit.population, o.stats().accepted_by_gate) == (["a", "a/b"], 2, 4)
+
+
+def test_work_is_not_labelled_by_its_own_test_of_the_same_name(o):
+    files = {"calc.py": "double = abs\n", "test_calc.py": "pass\n"}
+    workflow = {"ladder": [lambda _: Reply(text="Done.", files=files)], "judge": judge}
+    o.run([{"id": "a", "prompt": "Write double."}], workflow=workflow)
+    mine = Path("test_calc.py")
+    mine.write_text("exec(open('calc.py').read())\nassert double(2) == 4\n")
+    with pytest.raises(OrchestratorError, match=r"its own test_calc\.py"):
+        o.audit_with("python test_calc.py")
+    assert wrong(o.audit_with(f"python {mine.resolve()}")) == ["a"]
