@@ -14,8 +14,8 @@ from orchestrator.model.errors import MissingExtra
 commands = typer.Typer()
 INSTALLED_SECONDS, LONGEST_SECONDS = 1800, 86_400
 NEXT = {
-    "claude-code": "Start Claude Code there. Each subagent is now graded; orchestrator.yaml can add checks.",
-    "opencode": "Start opencode there. It now has the tools grade, delegate, status, log and inbox.",
+    "claude-code": "Start Claude Code in {}, not below it. Each subagent is now graded.",
+    "opencode": "Start opencode in {}. It now has the tools grade, delegate, status, log and inbox.",
 }
 
 
@@ -33,13 +33,14 @@ def install(
     from orchestrator.integrations import install as settings
     from orchestrator.integrations.hooks.session import project_root
 
-    changed = settings.install(host, Path(project_root(".")), remove=remove, timeout=timeout)
+    root = Path(project_root("."))
+    changed = settings.install(host, root, remove=remove, timeout=timeout)
     if not remove and not find_spec("mcp"):
         warn(f"warning: {MissingExtra('The MCP server', 'mcp')}")
     if as_json:
         emit_json({"changed": list(map(str, changed))})
     elif changed:
-        say(*(f"Changed {path}" for path in changed), *([] if remove else [NEXT[host]]))
+        say(*(f"Changed {path}" for path in changed), *([] if remove else [NEXT[host].format(root)]))
     else:
         say("Nothing to remove." if remove else "Already installed.")
 

@@ -12,6 +12,7 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.workspace import files
 
 Host = Literal["claude-code", "opencode"]
+Json = dict[str, Any]
 
 NAME = "orchestrator"
 EVENTS = (
@@ -23,8 +24,11 @@ COMMAND = (sys.executable, "-P", "-m", NAME)
 OPENCODE_FILES = ("opencode.jsonc", "opencode.json")
 EMPTY = "{}\n"
 
-_OUR_HOOK = re.compile(r"""(^|[\s/])orchestrator['"]? hook(\s|$)""")
+_OUR_HOOK = re.compile(r"""(^|[\s/])orchestrator['"]? hook(\s+--(timeout|store)\b|\s*($|[;&|]|\d?>))""")
+_WRITTEN_HOOK = re.compile(r"""('[^']*'|"[^"]*"|[^\s'";&|(])+ -P -m orchestrator hook --timeout \d+""")
+_SECOND_COMMAND = re.compile(r"&&|[;|\n]")
 _OUR_SERVER = re.compile(r'orchestrator", \[?"mcp"')
+_WRITTEN_SERVER = '"-P", "-m", "orchestrator", "mcp"'
 
 
 class Settings:
@@ -53,7 +57,7 @@ class Settings:
             path = (section, key)
             self._text = jsonc.put(self._text, path, value) if value else jsonc.drop(self._text, path)
 
-    def hooks(self, event: str) -> list[dict[str, Any]]:
+    def hooks(self, event: str) -> list[Json]:
         groups = self.get("hooks", event) or []
         if not isinstance(groups, list) or not all(
             isinstance(group, dict) and isinstance(group.get("hooks", []), list) for group in groups
@@ -88,16 +92,13 @@ def install(host: Host, root: Path, *, remove: bool, timeout: int) -> list[Path]
 
 def _claude_code(root: Path, remove: bool, timeout: int) -> list[Settings]:
     settings, servers = Settings(root / ".claude" / "settings.json"), Settings(root / ".mcp.json")
-    command = shlex.join([*COMMAND, "hook", "--timeout", str(timeout)])
-    ours = {"hooks": [{"type": "command", "command": command, "timeout": timeout}]}
     for event in reversed(EVENTS):
         groups = settings.hooks(event)
-        theirs = [kept for group in groups if (kept := _without_ours(group)) is not None]
-        if remove and theirs != groups:
-            settings.set("hooks", event, theirs or None)
-        elif not remove and [group for group in groups if group not in theirs] != [ours]:
-            settings.set("hooks", event, [*theirs, ours])
-    _serve(servers, "mcpServers", remove, {"command": COMMAND[0], "args": [*COMMAND[1:], "mcp"]})
+        edited = _without_ours(groups) if remove else _with_ours(groups, timeout)
+        if edited != groups:
+            settings.set("hooks", event, edited or None)
+    server = {"command": COMMAND[0], "args": [*COMMAND[1:], "mcp"]}
+    _serve(servers, "mcpServers", None if remove else server, "args")
     return [settings, servers]
 
 
@@ -106,23 +107,55 @@ def _opencode(root: Path, remove: bool, timeout: int) -> list[Settings]:
     edited = [Settings(path, comments=True) for path in (paths if remove else paths[:1])]
     for settings in edited:
         server = {"type": "local", "command": [*COMMAND, "mcp"], "timeout": timeout * 1000}
-        _serve(settings, "mcp", remove, server)
+        _serve(settings, "mcp", None if remove else server, "command")
     return edited
 
 
-def _serve(settings: Settings, section: str, remove: bool, server: dict[str, Any]) -> None:
-    """What the user added to our entry, such as variables, stays. A namesake is not ours to touch."""
+def _serve(settings: Settings, section: str, server: Json | None, words: str) -> None:
+    """What the user added to our entry stays, as does a command of their own. `words` is the list's key."""
     found = settings.get(section, NAME) or {}
     line = json.dumps([found.get("command"), found.get("args")]) if isinstance(found, dict) else ""
-    if not found or _OUR_SERVER.search(line):
-        settings.set(section, NAME, None if remove else found | server)
-    elif not remove:
-        raise OrchestratorError(f"{settings.path} has another server named {NAME!r}. Rename it first.")
+    if found and not _OUR_SERVER.search(line):
+        if server:
+            raise OrchestratorError(f"{settings.path} has another server named {NAME!r}. Rename it first.")
+    elif not (server and found):
+        settings.set(section, NAME, server)
+    elif _WRITTEN_SERVER in json.dumps(theirs := found.get(words) or []):
+        added = theirs[theirs.index("mcp") + 1 :]
+        settings.set(section, NAME, found | server | {words: server[words] + added})
 
 
-def _without_ours(group: dict[str, Any]) -> dict[str, Any] | None:
-    hooks = group.get("hooks", [])
-    kept = [
-        each for each in hooks if not (isinstance(each, dict) and _OUR_HOOK.search(str(each.get("command"))))
-    ]
-    return group if kept == hooks else group | {"hooks": kept} if kept else None
+def _with_ours(groups: list[Json], timeout: int) -> list[Json]:
+    """Only what we wrote is renewed. Beside the user's own call, a second would grade all work twice."""
+    command = shlex.join([*COMMAND, "hook", "--timeout", str(timeout)])
+
+    def renewed(hook: Any) -> Any:
+        line, count = _WRITTEN_HOOK.subn(lambda _: command, _command(hook))
+        return hook | {"command": line, "timeout": timeout} if count else hook
+
+    if any(_OUR_HOOK.search(_command(hook)) for group in groups for hook in group.get("hooks", [])):
+        return [
+            group | {"hooks": [*map(renewed, group["hooks"])]} if "hooks" in group else group
+            for group in groups
+        ]
+    return [*groups, {"hooks": [{"type": "command", "command": command, "timeout": timeout}]}]
+
+
+def _without_ours(groups: list[Json]) -> list[Json]:
+    """A line that also runs another command is the user's."""
+
+    def is_ours(hook: Any) -> bool:
+        return bool(_OUR_HOOK.search(_command(hook)) and not _SECOND_COMMAND.search(_command(hook)))
+
+    edited = []
+    for group in groups:
+        hooks = group.get("hooks", [])
+        if not any(map(is_ours, hooks)):
+            edited.append(group)
+        elif kept := [hook for hook in hooks if not is_ours(hook)]:
+            edited.append(group | {"hooks": kept})
+    return edited
+
+
+def _command(hook: Any) -> str:
+    return str(hook.get("command")) if isinstance(hook, dict) else ""

@@ -1,5 +1,7 @@
 import json
+import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,6 +42,42 @@ def test_claude_code_keeps_what_is_there_and_can_be_installed_twice_and_removed(
     cli("install", "claude-code", "--remove")
     assert SETTINGS.read_text() == text and SETTINGS.stat().st_mode & 0o777 == 0o600
     assert not Path(".mcp.json").exists()
+
+
+def test_hooks_that_only_look_like_ours_are_kept():
+    commands = ["./bin/orchestrator hook notify", "echo 'the orchestrator hook ran' >> log"]
+    text = json.dumps({"hooks": {"Stop": [{"hooks": [{"command": each} for each in commands]}]}}, indent=2)
+    save(SETTINGS, text)
+    cli("install", "claude-code")
+    assert len(json.loads(SETTINGS.read_text())["hooks"]["Stop"]) == 2
+    cli("install", "claude-code", "--remove")
+    assert SETTINGS.read_text() == text
+
+
+def test_installing_again_renews_the_python_and_keeps_what_the_user_made_of_our_entries():
+    old = "'/old place/python' -P -m orchestrator hook --timeout 5"
+    edited = {"matcher": "dev", "hooks": [{"command": f"A=b {old} --store s", "statusMessage": "Grading"}]}
+    portable, joined = "uv run orchestrator hook", "./audit.sh && orchestrator hook"
+    hooks = {"Stop": [{"hooks": [{"command": portable}]}], "PreToolUse": [{"hooks": [{"command": joined}]}]}
+    save(SETTINGS, json.dumps({"hooks": hooks | {"SubagentStop": [edited]}}))
+    server = {"command": "/old/python", "args": ["-P", "-m", "orchestrator", "mcp", "--store", "s"]}
+    save(servers := Path(".mcp.json"), json.dumps({"mcpServers": {"orchestrator": server}}))
+    save(opencode := Path("opencode.json"), '{"mcp": {"orchestrator": {"command": ["orchestrator", "mcp"]}}}')
+    cli("install", "claude-code")
+    found = json.loads(SETTINGS.read_text())["hooks"]
+    new = f"A=b {shlex.quote(sys.executable)} -P -m orchestrator hook --timeout 1800 --store s"
+    assert found["SubagentStop"] == [
+        edited | {"hooks": [edited["hooks"][0] | {"command": new, "timeout": 1800}]}
+    ]
+    assert {event: found[event] for event in hooks} == hooks
+    assert json.loads(servers.read_text())["mcpServers"]["orchestrator"] == server | {
+        "command": sys.executable
+    }
+    assert report("install", "opencode")["changed"] == []
+    cli("install", "claude-code", "--remove")
+    cli("install", "opencode", "--remove")
+    assert json.loads(SETTINGS.read_text()) == {"hooks": {"PreToolUse": hooks["PreToolUse"]}}
+    assert "orchestrator" not in servers.read_text() + opencode.read_text()
 
 
 @pytest.mark.parametrize("host", ["claude-code", "opencode"])
