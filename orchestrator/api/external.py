@@ -38,7 +38,11 @@ class External(Deciding):
 
     async def aabandon(self, task: TaskName, reason: str) -> TaskStatus:
         """Hand off a task whose work will not be graded, so that it is never taken for a pass."""
-        ref = self._index.task(task)
+        ref, history = self._look_up(task)
+        if not history.task.external:
+            raise OrchestratorError(
+                f"Cannot abandon {ref.id}: its worker is not external. `cancel` stops it."
+            )
         decide(self._journal, [ref], "hand_off", lambda _: HandedOff(cause="ungraded", reason=reason), None)
         return (await self._drive_tasks([ref])).tasks[0]
 
@@ -58,6 +62,7 @@ class External(Deciding):
         workflow = loaded.workflow
 
         def work(commit: Commit) -> TaskRef:
+            commit.execute("UPDATE format SET version = version")  # A lock, so that two cannot both be first.
             sql = "SELECT key, id, budget FROM runs WHERE input = ? ORDER BY key DESC LIMIT 1"
             if conversation and (found := commit.query(sql, (conversation,))):
                 [(key, name, budget)] = found

@@ -45,6 +45,14 @@ def test_resume_passes_it_by_and_abandoning_it_is_no_pass(o):
     assert o.inbox() == [status]
 
 
+def test_a_task_with_a_worker_of_its_own_cannot_be_abandoned(o):
+    workflow = {"judge": "none", "ladder": [{"worker": lambda request: 1 / 0}]}
+    [paused] = o.run({"prompt": "Do it.", "checks": ["true"]}, workflow=workflow).tasks
+    with pytest.raises(OrchestratorError, match="not external"):
+        o.abandon(paused, "Tired.")
+    assert o.log(paused).state == "paused"
+
+
 def test_accepted_work_cannot_be_replaced_or_abandoned(o):
     log = o.begin(TASK, workflow=WORKFLOW)
     o.submit(log, text="hello")

@@ -3,16 +3,20 @@
 import json
 import shutil
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from support.cli import FAIL, PASS, cli, report, start, write_tasks
+from support.hooks import RIGHT, WRONG, Conversation, logs, project
 from support.journals import kinds
 from support.mock_api import Answer, MockApi
 from support.repos import commit, git
 from support.servers import PASSWORD, free_port, until
 
 from orchestrator import Orchestrator
+from orchestrator.loading.batch import load
 from orchestrator.model.errors import InputError
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
@@ -145,6 +149,30 @@ def test_a_task_that_no_worker_can_read_is_set_aside(workers, journal):
     workers.start()
     assert "could not drive future" in report("resume", code=3)["error"]
     assert states(report("status")) == {"future": "queued", "fine": "accepted"}
+
+
+def test_subagents_that_stop_at_once_share_their_conversations_run(journal):
+    [loaded] = load([{"id": "same", "prompt": "Do it."}], root=Path.cwd(), workflow=ECHO)
+    together = threading.Barrier(4)
+
+    def add(_):
+        with Orchestrator() as hook:
+            hook.runs()
+            together.wait()
+            return hook._add(loaded, "One conversation")
+
+    with ThreadPoolExecutor(together.parties) as pool:
+        tasks = list(pool.map(add, range(together.parties)))
+    assert (len({task.run for task in tasks}), len({task.id for task in tasks})) == (1, together.parties)
+
+
+def test_a_subagent_is_graded_here_though_its_run_was_resumed_on_the_workers(workers):
+    project()
+    agent = Conversation().delegate().write("calc.py", WRONG)
+    assert agent.stop()["decision"] == "block"
+    cli("resume", "--detach")
+    assert agent.write("calc.py", RIGHT).stop() == {}
+    assert [log.state for log in logs()] == ["accepted"]
 
 
 def test_what_cannot_travel_is_refused_before_a_run_starts(workers, journal):

@@ -98,6 +98,40 @@ def test_a_pass_with_no_workflow_file_keeps_the_subagents_report():
     assert "+    return a + b" in log.history[0].output and "notes.txt" not in log.history[0].output
 
 
+def test_what_a_parent_asks_of_a_subagent_after_its_pass_is_a_new_task():
+    further = "Now write sub(a, b) too."
+
+    def script(seen):
+        if seen.is_judge:
+            return PASS
+        if not is_parent(seen):
+            return "Done." if seen.turn else Answer(tools=[write("claude-code", "calc.py", RIGHT)])
+        if seen.turn != 1:
+            return parent(seen)
+        agent = re.search(r"subagent (\w+) passed", seen.text)[1]
+        return Answer(tools=[("SendMessage", {"to": agent, "message": further, "summary": "More"})])
+
+    claude(script)
+    assert [(TASK in log.prompt, further in log.prompt) for log in logs()] == [(True, False), (True, True)]
+
+
+def test_subagents_that_work_at_once_are_each_charged_with_their_own_file():
+    names = [f"part_{letter}.py" for letter in "abc"]
+
+    def script(seen):
+        if seen.is_judge:
+            return PASS
+        if is_parent(seen):
+            return "Over." if seen.turn else Answer(tools=[delegation(f"Make {n}").tools[0] for n in names])
+        name = re.search(r"Make (part_.\.py)", seen.text)[1]
+        return "Done." if seen.turn else Answer(tools=[shell("claude-code", f"echo 'x = 1' > {name}")])
+
+    requests, _ = claude(script)
+    found = {log.prompt: re.findall(r"diff --git a/(\S+)", log.history[0].output) for log in logs()}
+    assert found == {f"Make {name}": [name] for name in names}
+    assert requests[-1].text.count("passed the gate on its changes") == len(names)
+
+
 def test_a_parent_that_does_not_delegate_again_leaves_the_task_ungraded():
     def script(seen):
         return FAIL if seen.is_judge else parent(seen, again=False) if is_parent(seen) else f"No {seen.turn}."

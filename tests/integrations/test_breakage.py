@@ -2,13 +2,14 @@
 
 import json
 import re
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 from support.cli import cli
-from support.hooks import RIGHT, Conversation, context, logs, project
+from support.hooks import RIGHT, WRONG, Conversation, context, logs, project
 
 
 def assert_ungraded(agent, answer, why):
@@ -70,6 +71,16 @@ def test_a_lost_transcript_gives_no_pass():
     agent = Conversation().delegate()
     agent.transcript.unlink()
     assert_ungraded(agent, agent.stop(), "transcript")
+
+
+def test_a_store_that_is_deleted_ends_the_task_once_and_gives_no_fresh_attempts():
+    project()
+    chat = Conversation()
+    agent = chat.delegate().write("calc.py", WRONG)
+    assert agent.stop()["decision"] == "block"
+    shutil.rmtree(".orchestrator")
+    assert_ungraded(agent, agent.stop(), "no longer in the store")
+    assert chat.hook("Stop") == {} and len(logs()) == 1
 
 
 def test_grading_ends_before_the_host_would_end_it():

@@ -51,10 +51,25 @@ def test_a_pass_sends_the_subagent_nothing_and_only_new_work_is_graded_again():
     assert list(stop) == ["systemMessage"] and "passed the gate" in stop["systemMessage"]
     assert agent.stop("Still done.") == {}
     assert [(log.state, log.accepted_by) for log in logs()] == [("accepted", "gate")]
-    agent.start()
-    agent.line("user", "Now tidy it.")
+    agent.resume("Now tidy it.")
     assert agent.write("calc.py", WRONG).stop()["decision"] == "block"
     assert logs()[1].prompt == "Write add(a, b) in calc.py.\n\nNow tidy it."
+
+
+def test_a_further_request_is_graded_though_the_subagent_changed_nothing_more():
+    project()
+    agent = Conversation().delegate().write("calc.py", RIGHT)
+    assert agent.stop() == {}
+    agent.resume("Now mend the shoddy names.")
+    assert agent.stop("Mended.")["decision"] == "block"
+
+
+def test_a_task_that_was_cancelled_is_not_said_to_be_in_the_inbox():
+    project()
+    agent = Conversation().delegate().write("calc.py", WRONG)
+    agent.stop()
+    cli("cancel", logs()[0].id)
+    assert "did NOT pass, and is cancelled" in agent.stop()["systemMessage"]
 
 
 def test_a_token_works_once_and_only_for_its_own_task():

@@ -73,6 +73,17 @@ def test_a_siblings_half_made_edit_spends_no_attempt():
     assert (log.state, log.attempts, changed(log.history[0])) == ("accepted", 1, ["calc.py"])
 
 
+def test_a_server_that_was_left_running_is_charged_only_with_what_no_command_accounts_for():
+    project()
+    chat = Conversation()
+    server = chat.delegate("Serve it.").use("Bash", {"command": "serve calc.py", "run_in_background": True})
+    Path("served.txt").write_text("The server's.\n")
+    assert server.stop("A shoddy server.")["decision"] == "block"
+    agent = chat.delegate().use("Bash", {"command": "make"}, lambda: Path("calc.py").write_text(RIGHT))
+    assert agent.stop() == {}
+    assert [changed(log.history[0]) for log in logs()] == [["served.txt"], ["calc.py"]]
+
+
 def test_work_may_rest_on_a_siblings_sound_edit():
     project()
     chat = Conversation()

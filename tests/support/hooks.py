@@ -89,6 +89,10 @@ class Subagent:
     def start(self):
         assert self.conversation.hook("SubagentStart", **self.fields) == {}
 
+    def resume(self, message):
+        self.start()
+        self.line("user", message, isMeta=True, origin={"kind": "coordinator"})
+
     def line(self, kind, content, **more):
         message = {"content": content} | ({"model": "claude-sonnet-5-5"} if kind == "assistant" else {})
         line = {"type": kind, "message": message, "timestamp": datetime.now(UTC).isoformat(), **more}

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.api.external import External
+from orchestrator.cluster.backlog import Backlog
 from orchestrator.integrations.hooks import wording
 from orchestrator.integrations.hooks.meeting import meet
 from orchestrator.integrations.hooks.session import TOKEN, Session
 from orchestrator.integrations.hooks.snapshots import snapshot
 from orchestrator.integrations.hooks.transcript import Transcript
 from orchestrator.integrations.hooks.work import Change, Separation, Subagent
+from orchestrator.journal.index import RunRef
 from orchestrator.loading.batch import Loaded
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact
@@ -123,19 +125,22 @@ class Subagents(External):
         change = await self._work(agent, transcript, report)
         if agent.ref and (passed := self._look_up(agent.ref)[1].accepted):
             # It was made to go on after its pass. Whatever is new makes a new task.
-            if passed.artifact and passed.artifact.hash == change.artifact.hash:
+            same_task = len(transcript.prompts) == agent.prompts
+            if same_task and passed.artifact and passed.artifact.hash == change.artifact.hash:
                 return self._close(agent)
             agent = self._keep(agent, ref=None)
         if change.task.read_only and not agent.workflow.judge:
             self._session.tell(agent.id, wording.not_graded(agent, wording.NO_JUDGE))
             return self._close(agent)
-        agent = self._keep(agent, files=change.files, origin=change.task.repo)
+        agent = self._keep(
+            agent, files=change.files, origin=change.task.repo, prompts=len(transcript.prompts)
+        )
         agent, ref = await self._enrol(agent, transcript)
         task = change.task.model_copy(
             update={"id": agent.task.id, "prompt": agent.task.prompt, "external": True}
         )
         await self._hand_in(self._index.task(ref), change.artifact, task=task)
-        return await self._follow(agent, ref, transcript)
+        return await self._announce(agent, ref, transcript)
 
     async def _work(self, agent: Subagent, transcript: Transcript, report: str) -> Change:
         """A patch with its report or, where it never changed a file, the report as a document."""
@@ -152,7 +157,7 @@ class Subagents(External):
         task = agent.task.model_copy(update=keys | {"repo": agent.before})
         return Change(task, Artifact.of_text(report, calls), ())
 
-    async def _follow(self, agent: Subagent, ref: str, transcript: Transcript) -> Json:
+    async def _announce(self, agent: Subagent, ref: str, transcript: Transcript) -> Json:
         """Say what the machine has decided. A subagent that gets any answer but a critique would go on."""
         log = self.log(ref)
         if log.state is State.ACCEPTED:
@@ -196,6 +201,7 @@ class Subagents(External):
     async def _enrol(self, agent: Subagent, transcript: Transcript) -> tuple[Subagent, str]:
         """Give it a task in the journal, unless it has one. The first rung is whoever the parent chose."""
         if agent.ref:
+            self._keep_here(self._index.task(agent.ref).run)
             return agent, agent.ref
         task, workflow = _asked(agent, transcript), agent.workflow
         if transcript.model:
@@ -205,15 +211,25 @@ class Subagents(External):
         loaded = Loaded(task.model_copy(update={"repo": agent.origin or agent.before}), workflow, agent.id)
         ref = self._add(loaded, f"Claude Code {self._session.name}")
         agent = self._keep(agent, ref=str(ref), task=task.model_copy(update={"id": ref.id}))
+        self._keep_here(ref.run)
         await self._drive_tasks([ref])
         return agent, str(ref)
+
+    def _keep_here(self, run: RunRef) -> None:
+        """A `resume` may have given the run to a cluster's workers, which cannot see this checkout."""
+        Backlog(self._journal).withdraw(run)
 
     def _state(self, agent: Subagent) -> State | None:
         return self._index.task_status(self._index.task(agent.ref)).state if agent.ref else None
 
     def _recall(self, name: str) -> Subagent | None:
-        kept = self._session.get("agents", str(name))
-        return Subagent.model_validate(kept) if kept else None
+        """One whose task is gone gets no fresh attempts, or deleting the store each turn would never end."""
+        if not (kept := self._session.get("agents", str(name))):
+            return None
+        agent = Subagent.model_validate(kept)
+        if agent.ref and not self._index.refs("r.id = ? AND t.id = ?", agent.ref.split("/", 1)):
+            return self._keep(agent, ref=None, problem=wording.LOST_TASK)
+        return agent
 
     def _keep(self, agent: Subagent, **changes: object) -> Subagent:
         agent = agent.model_copy(update=changes)

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -36,6 +36,11 @@ class Use:
     began: float
     ended: float = math.inf
     error: str | None = None
+
+    @property
+    def detached(self) -> bool:
+        """It may have left a process running."""
+        return bool(self.input.get("run_in_background") or _DETACHES.search(self.command or ""))
 
     @property
     def command(self) -> str | None:
@@ -98,13 +103,14 @@ class Transcript:
                 self.uses[block["id"]] = Use(block["name"], dict(block["input"]), time or 0)
         elif line["type"] == "user":
             results = [block for block in blocks if block["type"] == "tool_result"]
-            if text and not (results or line.get("isMeta") or line.get("isCompactSummary")):
+            from_parent = (line.get("origin") or {}).get("kind") == "coordinator"
+            is_hosts = line.get("isCompactSummary") or (line.get("isMeta") and not from_parent)
+            if text and not (results or is_hosts):
                 self.prompts.append(text)
             for block in results:
                 use = self.uses[block["tool_use_id"]]
                 use.error = _text(block.get("content") or "") if block.get("is_error") else None
-                if time and not (use.input.get("run_in_background") or _DETACHES.search(use.command or "")):
-                    use.ended = time
+                use.ended = time or math.inf
 
 
 class Authors:
@@ -121,24 +127,21 @@ class Authors:
     def of(self, name: str, since: float) -> set[str]:
         """Nobody, for what the user changed by hand."""
         edits = [(agent, use) for agent, use in self._edits.get(name, ()) if use.ended >= since]
-        suspects = list(self._running(name, since, [*edits, *self._opaque]))
-        if not suspects:
+        earliest, latest = self._last_change(name, since)
+        begun = [(agent, use) for agent, use in (*edits, *self._opaque) if use.began - CLOCK_SLACK <= latest]
+        running = [(agent, use) for agent, use in begun if earliest <= use.ended + CLOCK_SLACK]
+        if not (suspects := running or [(agent, use) for agent, use in begun if use.detached]):
             return {agent for agent, _ in edits}
         # Of commands that overlap, one that names the file is likelier, and then a short one.
         last, _ = min(suspects, key=lambda each: (not _names(each[1], name), each[1].ended - each[1].began))
         return {last, *(agent for agent, _ in edits)}
 
-    def _running(self, name: str, since: float, uses: list[tuple[str, Use]]) -> Iterator[tuple[str, Use]]:
-        """Those under way at the file's last change. Of a deletion, its folder tells only the latest time."""
+    def _last_change(self, name: str, since: float) -> tuple[float, float]:
+        """The earliest and latest that it can have been. Of a deletion, its folder tells only the latest."""
         path = self._checkout / name
         nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
         latest = nearest.lstat().st_ctime
-        earliest = latest if nearest == path else since
-        return (
-            (agent, use)
-            for agent, use in uses
-            if use.began - CLOCK_SLACK <= latest and earliest <= use.ended + CLOCK_SLACK
-        )
+        return latest if nearest == path else since, latest
 
 
 def _text(content: str | list[dict[str, Any]]) -> str:

@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from orchestrator.integrations.hooks.work import Subagent
+from orchestrator.model.status import State
 from orchestrator.reports.task_log import TaskLog
 
 MODELS = ("opus", "fable", "sonnet", "haiku")
@@ -17,6 +18,7 @@ NO_JUDGE = "it changed no file, and the workflow has no judge to read its report
 CUT_SHORT = "The subagent ended before its work was graded."
 NOT_DELEGATED = "The last attempt failed, and the task was not delegated again."
 BAD_TOKEN = "Its prompt holds a task token that is unknown or has been used."
+LOST_TASK = "Its task is no longer in the store, which was pruned or deleted meanwhile."
 NO_TRANSCRIPT = "The subagent's transcript, {}, cannot be read or holds no task."
 OUT_OF_TIME = "Grading took longer than the hook may. Allow more with `orchestrator install --timeout`."
 
@@ -42,8 +44,9 @@ def not_graded(agent: Subagent, why: str) -> str:
 def handed_off(agent: Subagent, log: TaskLog) -> tuple[str, str]:
     """For the parent, and for the user."""
     outcome = "is UNGRADED" if log.cause == "ungraded" else "did NOT pass"
+    place = "in the inbox" if log.state is State.HANDOFF else log.state
     news = (
-        f"task {log.id} {outcome}, and is in the inbox. Any edits are still in the checkout. {log.reason}\n"
+        f"task {log.id} {outcome}, and is {place}. Any edits are still in the checkout. {log.reason}\n"
         f"See: orchestrator log {shlex.quote(log.ref)}"
     )
     return f"{news}\nDo not rely on subagent {agent.id}'s work or delegate it again. Tell the user.", news

@@ -39,6 +39,8 @@ class Subagent(Record):
     """Why it cannot be graded."""
     ref: str | None = None
     """`RUN/ID`, once it has a task in the journal."""
+    prompts: int = 0
+    """How many it had been given at its last attempt."""
     files: tuple[str, ...] = ()
     origin: RepoSpec | None = None
     """The start of the last attempt, which changed `files`."""
