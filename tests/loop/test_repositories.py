@@ -190,6 +190,16 @@ def test_output_is_the_patch_and_apply_lands_it_or_changes_nothing(repo, tmp_pat
         assert ((folder / "calc.py").read_text(), (folder / "data.bin").read_bytes()) == (RIGHT, b"\0\xff")
 
 
+def test_an_id_like_a_path_and_a_flood_from_a_check_do_no_harm(repo, tmp_path):
+    flood = "head -c 20000000 /dev/zero | tr '\\0' '\\377'; false"
+    with Orchestrator() as o:
+        task = Task(id="../../x", prompt="Mend add.", repo="repo", checks=[flood])
+        [status] = o.run(task, workflow=alone(Script(mend).agent)).tasks
+        critique = o.log(status).history[0].grade.critique
+    assert len(critique) < 20_000 and "cut" in critique
+    assert not [*tmp_path.rglob("x"), *Path.home().rglob("x"), *tmp_path.parent.glob("x")]
+
+
 def test_prune_spares_the_clone_of_an_open_task_and_accepted_work_outlives_it(repo):
     o = Orchestrator()
     task = Task(id="t", prompt="Mend add.", repo="repo", checks=["false"])
