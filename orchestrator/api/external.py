@@ -8,8 +8,7 @@ from orchestrator.api.deciding import Deciding
 from orchestrator.api.driving import blocking
 from orchestrator.api.reading import TaskName
 from orchestrator.journal.commit import Commit
-from orchestrator.journal.database import NANO
-from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.journal.index import TaskRef
 from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.loop import runs
@@ -62,12 +61,9 @@ class External(Deciding):
         workflow = loaded.workflow
 
         def work(commit: Commit) -> TaskRef:
-            commit.execute("UPDATE format SET version = version")  # A lock, so that two cannot both be first.
-            sql = "SELECT key, id, budget FROM runs WHERE input = ? ORDER BY key DESC LIMIT 1"
-            if conversation and (found := commit.query(sql, (conversation,))):
-                [(key, name, budget)] = found
-                run = RunRef(key, name)
-                commit.change_run(run, RunChanged(budget_usd=budget / NANO + workflow.budget.usd))
+            if conversation and (found := commit.run_of(conversation)):
+                run, budget = found
+                commit.change_run(run, RunChanged(budget_usd=budget + workflow.budget.usd))
             else:
                 usd = max(BUDGET_USD, workflow.budget.usd)
                 started = RunStarted(source=Source(), budget_usd=usd, fresh=True)

@@ -35,6 +35,7 @@ class Exhibit(Record):
 
     ref: str
     prompt: str
+    row: dict[str, Any] | None
     criteria: tuple[str, ...]
     context: dict[str, str]
     work: str
@@ -91,6 +92,7 @@ class Measuring(Driving):
         return Exhibit(
             ref=str(ref),
             prompt=history.task.prompt,
+            row=history.task.row,
             criteria=history.task.criteria,
             context=history.task.context,
             work=artifact.content().decode(errors="replace"),

@@ -92,6 +92,7 @@ def _measured(stats: Stats) -> Iterator[str]:
 def exhibit_lines(exhibit: Exhibit, number: int, total: int) -> Iterator[str]:
     parts = {
         "Task": exhibit.prompt,
+        "Input": "\n".join(f"{name}: {value}" for name, value in (exhibit.row or {}).items()),
         "Criteria": "\n".join(f"- {each}" for each in exhibit.criteria),
         **{f"Context: {one_line(name)}": text for name, text in exhibit.context.items()},
         "Accepted work": exhibit.work,

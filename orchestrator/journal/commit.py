@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.journal import ledger
 from orchestrator.journal.codec import RunShelf
-from orchestrator.journal.database import Database, Row, Transaction
+from orchestrator.journal.database import NANO, Database, Row, Transaction
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.log import Line
 from orchestrator.model.event import (
@@ -65,6 +65,13 @@ class Commit:
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         return self.execute(sql, parameters).fetchall()
+
+    def run_of(self, input_hash: str) -> tuple[RunRef, float] | None:
+        """The latest run of an input, and its budget. Holds a lock, so that two cannot both find none."""
+        self.execute("UPDATE format SET version = version")
+        sql = "SELECT key, id, budget FROM runs WHERE input = ? ORDER BY key DESC LIMIT 1"
+        rows = self.query(sql, (input_hash,))
+        return next(((RunRef(key, name), budget / NANO) for key, name, budget in rows), None)
 
     def start_run(self, event: RunStarted, label: str, input_hash: str) -> RunRef:
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"

@@ -198,7 +198,7 @@ def _last(layers: Sequence[Layer], key: str, default: Any = None) -> tuple[Any, 
 
 def _ladder(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> tuple[Rung, ...]:
     rungs, place = _last(layers, "ladder")
-    if not rungs:
+    if not rungs and not place.value:  # Rungs that were written, but are faulty, have their own message.
         reader.faults.add(place, "has no rung. Name a worker, or leave the key out")
     return tuple(
         Rung(

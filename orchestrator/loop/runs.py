@@ -22,7 +22,6 @@ from orchestrator.model.workflow import WorkflowSpec
 NO_INPUT = ""
 """The input hash of a run that no `run` command may continue."""
 PAGE = 500
-SAME_INPUT = "SELECT key, id FROM runs WHERE input = ? ORDER BY key DESC LIMIT 1"
 
 
 def fingerprint(task: TaskSpec, workflow: WorkflowSpec) -> str:
@@ -51,8 +50,8 @@ def start_run(journal: Journal, batch: Iterable[Loaded], started: e.RunStarted, 
     label = ", ".join(each for each in started.source.tasks if isinstance(each, str))
 
     def work(commit: Commit) -> RunRef:
-        if key != NO_INPUT and not started.fresh and (twin := commit.query(SAME_INPUT, (key,))):
-            return RunRef(*twin[0])
+        if key != NO_INPUT and not started.fresh and (twin := commit.run_of(key)):
+            return twin[0]
         run = commit.start_run(started, label, key)
         for each in batch:
             mark = fingerprint(each.task, each.workflow)

@@ -16,6 +16,16 @@ def test_a_person_labels_a_sample_across_two_sittings():
     assert "2 of 4 (50.0%), 95% interval 6.8% to 93.2%" in cli("stats").stdout
 
 
+def test_the_auditor_sees_the_row_that_the_work_answers():
+    Path("rows.csv").write_text("city\nLisbon\n")
+    Path("tasks.yaml").write_text(
+        "workflow: {ladder: ['command:echo Portugal'], judge: none, checks: ['true']}\n"
+        "tasks: [{prompt: Name the country., each: rows.csv}]\n"
+    )
+    cli("run", "tasks.yaml")
+    assert "city: Lisbon" in cli("audit", stdin="q\n").stdout
+
+
 def test_one_task_is_marked_and_a_command_marks_all():
     run("a", "b\x1b[2J")
     assert report("audit", "a", "--good")["good"] is True

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support.cli import cli, report
@@ -12,6 +13,8 @@ from orchestrator.journal.commit import Outcome
 from orchestrator.journal.journal import SharedCommits
 from orchestrator.journal.location import Location
 from orchestrator.journal.migrations import FORMAT
+from orchestrator.loading.batch import load
+from orchestrator.loop.runs import start_run
 from orchestrator.model import event as e
 from orchestrator.model.errors import OrchestratorError, StoreError
 
@@ -67,6 +70,14 @@ def test_of_many_claimants_one_gets_the_task(journal, connect):
     rivals = [connect() for _ in range(6)]
     with journal.database.ownership() as owner, ThreadPoolExecutor(6) as pool:
         assert sum(map(bool, pool.map(lambda rival: claim(rival, task, owner), rivals))) == 1
+
+
+def test_an_input_that_many_start_at_once_makes_one_run(connect):
+    batch = list(load([{"id": str(n), "prompt": "Do it."} for n in range(50)], root=Path.cwd()))
+    started = e.RunStarted(source=e.Source(), budget_usd=1)
+    rivals = [connect() for _ in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        assert len(set(pool.map(lambda rival: start_run(rival, batch, started, "input"), rivals))) == 1
 
 
 def test_a_takeover_fences_the_old_owner_but_keeps_its_paid_reply(journal, connect):
