@@ -34,7 +34,7 @@ def resolve_checks(
             number += 1
             name = f"{first}-{number}"
         taken.add(name)
-        keys = {key: value for key, value in check.given().items() if value is not None}
+        keys = check.given()
         keys["files"] = reader.files(check.files, place.at(index, "files")) if check.files else {}
         if check.probe is not None:
             check_probe(check.probe, place.at(index, "probe"), reader)

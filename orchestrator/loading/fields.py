@@ -28,6 +28,9 @@ from orchestrator.model.base import scrub
 SALVAGE = "salvage"
 """As a validation's context: leave out what is faulty, so that the rest can still be examined."""
 
+NONE = "none"
+"""The word that removes a parent's judge, notifier or tool policy. A blank key must not weaken the gate."""
+
 T = TypeVar("T")
 
 
@@ -42,13 +45,8 @@ class Form(BaseModel):
 
     @classmethod
     @cache
-    def known_keys(cls) -> dict[str, bool]:
-        """Each key, and whether null is a value of its own there.
-
-        Only the word `none` removes a judge, since a key that was left blank must not weaken the gate.
-        """
-        fields = cls.model_fields.items()
-        return {field.alias or name: field.default is None and name != "judge" for name, field in fields}
+    def known_keys(cls) -> tuple[str, ...]:
+        return tuple(field.alias or name for name, field in cls.model_fields.items())
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -65,7 +63,7 @@ class Form(BaseModel):
             key = written if written in known or fold(written) not in known else fold(written)
             if key in keys and info.context != SALVAGE:
                 raise ValueError(f"the key {quote(key)} is given twice. Keep one")
-            if (value is not None or known[key]) if key in known else info.context != SALVAGE:
+            if (value is not None) if key in known else info.context != SALVAGE:
                 keys[key] = value
         return keys
 
@@ -87,8 +85,9 @@ class Form(BaseModel):
         return schema
 
     def given(self) -> dict[str, Any]:
-        """The keys that were written, with their values."""
-        return {name: value for name, value in self.__dict__.items() if name in self.model_fields_set}
+        """The keys that were written, with their values. Salvage leaves None for a faulty one."""
+        written = self.model_fields_set
+        return {name: value for name, value in self.__dict__.items() if name in written and value is not None}
 
 
 class _OneOrMore:

@@ -46,7 +46,7 @@ def resolve_rubric(place: Place, reader: Reader) -> Rubric:
 def _own(place: Place, name: str, reader: Reader) -> Rubric:
     form = fill(parts.Rubric, place, reader.faults) or parts.Rubric()
     parent = _built_in(form.format)
-    keys = {key: value for key, value in form.given().items() if value is not None}
+    keys = form.given()
     if not form.given():
         reader.faults.add(place, "this rubric is empty. Give it `dimensions` or `instructions`")
     if keys.pop("dimensions", None):

@@ -7,6 +7,7 @@ from orchestrator.agents.python import load_function
 from orchestrator.bundled import CONFIGS
 from orchestrator.loading import parts
 from orchestrator.loading.faults import Place, quote, suggest
+from orchestrator.loading.fields import NONE
 from orchestrator.loading.reader import Reader, built_ins, bundled
 from orchestrator.model.rules import BUILT_IN_RULES, CustomRule, Rules, ToolPolicy
 
@@ -55,14 +56,14 @@ def _merged(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read(rules: parts.Rules, place: Place, reader: Reader) -> dict[str, Any]:
-    given = {key: value for key, value in rules.given().items() if value is not None or key == "tools"}
+    given = rules.given()
     if "blast_radius" in given:
         levels = {
             name: reach.model_dump(exclude_none=True) for name, reach in rules.blast_radius.levels.items()
         }
         given["blast_radius"] = rules.blast_radius.given() | {"levels": levels}
-    if rules.tools is not None:
-        given["tools"] = _tools(rules.tools, place.at("tools"), reader)
+    if (tools := given.pop("tools", None)) and tools.given():
+        given["tools"] = _tools(tools, place.at("tools"), reader)
     if rules.custom:
         given["custom"] = [
             _custom(rule, place.at("custom", n), reader) for n, rule in enumerate(rules.custom)
@@ -72,10 +73,11 @@ def _read(rules: parts.Rules, place: Place, reader: Reader) -> dict[str, Any]:
 
 def _tools(tools: parts.Tools, place: Place, reader: Reader) -> dict[str, Any] | None:
     presets, policy = built_ins(CONFIGS / "presets"), ToolPolicy().model_dump()
-    if path := presets.get((tools.preset or "").lower()):
+    preset = (tools.preset or NONE).lower()
+    if path := presets.get(preset):
         policy |= parts.Tools.model_validate(bundled(path).value).given()
-    elif tools.preset is not None:
-        reader.faults.add(place.at("preset"), f"unknown preset. {suggest(tools.preset, presets)}")
+    elif preset != NONE:
+        reader.faults.add(place.at("preset"), f"unknown preset. {suggest(preset, [*presets, NONE])}")
     policy = _merged(policy, {"allow": tools.allow, "deny": tools.deny})
     return policy if any(policy.values()) else None
 

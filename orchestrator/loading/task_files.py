@@ -1,6 +1,6 @@
 """Finds the tasks in a file, each with the file's `defaults` and `workflow` merged in."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.loading.documents import (
@@ -17,8 +17,11 @@ from orchestrator.loading.text import shown
 from orchestrator.loading.validation import fill
 from orchestrator.model.errors import OrchestratorError
 
-_MERGED = ("files", "context", "rules")
+_FILES = ("files", "context")
+_MERGED = (*_FILES, "rules")
 """The keys whose mappings merge with the defaults'. Any other key of a task replaces its default."""
+_SECTIONS = ("workflow", "tools", "blast_radius", "deductions")
+"""Mappings that say nothing when each of their keys is blank."""
 
 
 def read_tasks(path: Path, faults: Faults) -> Iterator[Place]:
@@ -65,13 +68,28 @@ def _put(mapping: LinedDict, key: str, place: Place) -> None:
     mapping[key], mapping.lines[key] = place.value, place.line or 0
 
 
-def _merged(defaults: LinedDict, own: Place, spell: Callable[[str], str] = fold) -> LinedDict:
-    """Each key keeps its line, so a fault in a default is reported there, and once."""
+def _is_blank(key: str, value: object) -> bool:
+    if key in _SECTIONS and isinstance(value, Mapping) and value:
+        return all(each is None for each in value.values())
+    return value is None
+
+
+def _merged(defaults: LinedDict, own: Place, of_files: bool = False) -> LinedDict:
+    """Each key keeps its line, so a fault in a default is reported there, and once.
+
+    A blank key keeps its default. Among files, names are exact and a blank is an empty file.
+    """
+    spell = str if of_files else fold
     merged, left = LinedDict(), {spell(key): key for key in defaults}
     for key in own.value:
-        place, default = own.at(key), defaults.get(left.pop(spell(key), ""))
-        if spell(key) in _MERGED and isinstance(default, LinedDict) and isinstance(place.value, Mapping):
-            place.value = _merged(default, place, str)
+        name, place = spell(key), own.at(key)
+        if name in left and not of_files:
+            if _is_blank(name, place.value):
+                continue
+            default = defaults[left[name]]
+            if name in _MERGED and isinstance(default, LinedDict) and isinstance(place.value, Mapping):
+                place.value = _merged(default, place, name in _FILES)
+        left.pop(name, None)
         _put(merged, key, place)
     for key in left.values():
         merged[key], merged.lines[key] = defaults[key], defaults.lines[key]

@@ -13,7 +13,7 @@ from orchestrator.loading.agents import Aliases, resolve_agent
 from orchestrator.loading.checks import resolve_checks
 from orchestrator.loading.documents import read_document
 from orchestrator.loading.faults import Place, quote, suggest
-from orchestrator.loading.fields import Form
+from orchestrator.loading.fields import NONE, Form
 from orchestrator.loading.forms import Phase, Stage, Workflow, WorkflowChoice
 from orchestrator.loading.opencode import is_opencode, translate
 from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
@@ -29,7 +29,6 @@ from orchestrator.workspace.checkout import git_root
 
 STANDARD = "standard"
 PROJECT_FILES = ("orchestrator.yaml", "orchestrator.yml")
-NO_JUDGE = "none"
 ONLY_WORKERS = ("opencode", "codex")
 
 Layer = tuple[Stage, Place]
@@ -169,8 +168,8 @@ class Workflows:
         rubric = _rubric(layers, reader)
         probes, probes_place = _last(layers, "probes")
         target, notifier_place = _last(layers, "on_handoff")
-        budgets = [form.budget.given() for form, _ in layers]
-        budget = {key: v for given in budgets for key, v in given.items() if v is not None or key == "tokens"}
+        notifier = target and Notifier(target=target, dir=reader.stored(notifier_place.folder))
+        budget = {key: value for form, _ in layers for key, value in form.budget.given().items()}
         return WorkflowSpec(
             name=name,
             ladder=_ladder(layers, aliases, reader),
@@ -183,7 +182,7 @@ class Workflows:
             min_score=_last(layers, "min_score")[0],
             sandbox=_last(layers, "sandbox", "auto")[0],
             budget=Budget(**budget),
-            on_handoff=target and Notifier(target=target, dir=reader.stored(notifier_place.folder)),
+            on_handoff=None if str(target).lower() == NONE else notifier,
             subagents=_last(layers, "subagents", ("*",))[0],
         )
 
@@ -211,11 +210,11 @@ def _ladder(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> tuple[
 
 def _judge(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> AgentSpec | None:
     judge, place = _last(layers, "judge")
-    if judge is None or str(judge.use).lower() == NO_JUDGE:
+    if judge is None or str(judge.use).lower() == NONE:
         return None
     spec = resolve_agent(judge, place, aliases, reader)
     if spec.backend in ONLY_WORKERS:
-        fix = f"Name a model's API, claude-code:MODEL or {NO_JUDGE}"
+        fix = f"Name a model's API, claude-code:MODEL or {NONE}"
         reader.faults.add(place, f"{quote(spec.use)} can work but not judge. {fix}")
     return spec
 

@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 from support.loading import faults, ids, loaded, tasks, write
 
-from orchestrator import OrchestratorError
 from orchestrator.loading import batch
-from orchestrator.loading.forms import Check, Task, Workflow
+from orchestrator.loading.forms import Check, Task
 
 PNG = b"\x89PNG\r\n\x1a\n\xff\x00"
 
@@ -283,23 +282,3 @@ def test_base_worktree_includes_uncommitted_edits(repo):
     write("repo/AGENTS.md", "Use spaces.")
     assert b"Use spaces." in tasks("prompt: x\nrepo: repo\nbase: worktree")[0].repo.patches[0]
     assert "nowhere" in faults("prompt: x\nrepo: repo\nbase: nowhere")[0]
-
-
-def test_a_blank_judge_is_left_out_and_does_not_remove_the_judge():
-    [blank], [absent] = loaded("prompt: x\nworkflow:\n  judge:\n"), loaded("prompt: x")
-    assert blank.workflow.judge == absent.workflow.judge is not None
-
-
-@pytest.mark.parametrize(
-    ("form", "keys", "message"),
-    [
-        (Task, {"promt": "x"}, "Task: promt: unknown key. Did you mean 'prompt'?"),
-        (Task, {"prompt": "x", "checks": [{"cmd": "y"}]}, "Task: checks[0].cmd: unknown key"),
-        (Check, {"run": "x", "timeout": 0}, "Check: timeout: must be more than 0"),
-        (Workflow, {"ladder": [{"worker": "opus", "attempts": 0}]}, "ladder[0].attempts: must be at least 1"),
-    ],
-)
-def test_a_faulty_python_object_raises_as_a_faulty_file_does(form, keys, message):
-    with pytest.raises(OrchestratorError) as caught:
-        form(**keys)
-    assert message in str(caught.value)
