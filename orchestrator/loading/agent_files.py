@@ -52,7 +52,7 @@ def _read_front_matter(front: str, file: Place) -> dict[str, Any]:
 
 
 def _model(written: str, aliases: Collection[str]) -> str:
-    if written in aliases:
+    if fold(written) in aliases:
         return written
     provider, _, model = written.partition("/")
     if model:

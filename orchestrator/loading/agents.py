@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.agents.registry import BACKENDS
 from orchestrator.loading.agent_files import read_agent_file
-from orchestrator.loading.faults import Place, quote, suggest
+from orchestrator.loading.faults import Place, fold, quote, suggest
 from orchestrator.loading.parts import Agent
 from orchestrator.loading.reader import Reader, is_file, locate
 from orchestrator.loading.text import shown
@@ -43,7 +43,7 @@ def resolve_agent(agent: Agent, place: Place, aliases: Aliases, reader: Reader) 
 
 
 def _alias(name: str, place: Place, aliases: Aliases) -> tuple[Agent, Place]:
-    if found := aliases.get(name) or aliases.get(name.lower()):
+    if found := aliases.get(fold(name)):
         return found
     if name.startswith("claude-") and name not in BACKENDS:
         fix = f"Did you mean {quote('anthropic:' + name)}?"

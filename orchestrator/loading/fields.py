@@ -154,6 +154,14 @@ def _word(value: Any) -> Any:
     return fold(value) if isinstance(value, str) else value
 
 
+def _folded(named: dict[str, T]) -> dict[str, T]:
+    first: dict[str, str] = {}
+    for name in named:
+        if (other := first.setdefault(fold(name), name)) != name:
+            raise ValueError(f"{quote(other)} is given twice, once as {quote(name)}. Keep one")
+    return {folded: named[name] for folded, name in first.items()}
+
+
 Many = Annotated[tuple[T, ...], BeforeValidator(listed), _OneOrMore()]
 Choice = Annotated[T, BeforeValidator(_word)]
 
@@ -161,6 +169,8 @@ AnyText = Annotated[str, BeforeValidator(as_text)]
 Prose = Annotated[AnyText, AfterValidator(_filled)]
 Line = Annotated[AnyText, AfterValidator(_without_nul)]
 """An id, a command, a path or a glob: the operating system takes no NUL in them."""
+Named = Annotated[dict[Line, T], AfterValidator(_folded)]
+"""Things under names of the user's choice, which are read in any letter case, as keys are."""
 Name = Annotated[AnyText, AfterValidator(confined)]
 Regex = Annotated[Line, AfterValidator(_regex)]
 

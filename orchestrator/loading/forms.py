@@ -16,6 +16,7 @@ from orchestrator.loading.fields import (
     Line,
     Many,
     Name,
+    Named,
     Positive,
     Prose,
     Score,
@@ -162,7 +163,7 @@ class Workflow(Stage):
 
     name: Line | None = None
     extends: Line | None = None
-    models: dict[Line, Agent] = {}
+    models: Named[Agent] = {}
     sandbox: Annotated[Choice[SandboxMode], BeforeValidator(_off)] = "auto"
     on_handoff: Line | None = None
     phases: Many[Phase] = ()

@@ -16,6 +16,7 @@ from orchestrator.loading.fields import (
     Form,
     Line,
     Many,
+    Named,
     Points,
     Positive,
     Prose,
@@ -209,7 +210,7 @@ class Rubric(Form):
     name: Line = "custom"
     format: Choice[Literal["evaluator", "qa", "governance"]] = "evaluator"
     instructions: AnyText = ""
-    dimensions: dict[Line, Dimension] = {}
+    dimensions: Named[Dimension] = {}
     threshold: Score | None = None
     retry_from: Score | None = None
     probes: bool = False

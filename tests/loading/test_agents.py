@@ -15,6 +15,11 @@ def test_a_projects_aliases_hold_in_built_in_workflows():
     assert (worker.use, worker.base_url, worker.price.input) == ("openai:small", "${URL}", 0)
 
 
+def test_an_alias_is_read_in_any_letter_case():
+    spec = workflow("models: {Sonnet: 'command:a', My-Own: 'command:b', OPUS: my-own}")
+    assert [agent.use for agent in spec.agents] == ["command:a", "command:b", "command:a"]
+
+
 def test_settings_are_laid_over_an_alias():
     judge = workflow(
         "models: {deep: {use: opus, effort: max, timeout: 9}}\n"

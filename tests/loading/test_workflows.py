@@ -161,6 +161,8 @@ def test_custom_rules_come_from_a_file_or_from_python():
         ("rubric: {dimensions: {tone: {floor: 70}}}", "from 1 to 10"),
         ("rubric: {format: qa, threshold: 80}", "from 0 to 1"),
         ("rubric: {format: qa, retry_from: 0.9}", "above `threshold`"),
+        ("rubric: {format: qa, dimensions: {Tone: a, tone: b}}", "'Tone' is given twice"),
+        ("models: {Opus: haiku, opus: sonnet}", "'Opus' is given twice"),
         ("threshold: 0.9", "has floors"),
         ("min_score: 101", "at most 100"),
         ("probes: [hung_comand]", "Did you mean 'hung_command'?"),
@@ -205,6 +207,13 @@ def test_a_users_rubric_is_a_path_or_a_mapping():
     assert rubric.dimensions["tone"].levels == {"10": "Warm"}
     assert workflow(f"rubric: {keys}").rubric.dimensions == rubric.dimensions
     assert workflow("rubric: {format: qa, instructions: Be brief}").rubric.threshold == 0.8
+
+
+def test_a_dimension_is_read_in_any_letter_case():
+    [(name, ours)] = workflow(
+        "rubric: {dimensions: {Format Compliance: {floor: 9}}}"
+    ).rubric.dimensions.items()
+    assert (ours.floor, ours.description) == (9, named(None).rubric.dimensions[name].description)
 
 
 def test_an_opencode_rules_file_is_a_workflow():
