@@ -9,14 +9,14 @@ if TYPE_CHECKING:
     from orchestrator.gate.rules.work import Work
     from orchestrator.loading.forms import Check, Task, Workflow
     from orchestrator.model.agent import Reply, Request, Usage
-    from orchestrator.model.errors import NoVerdict, OrchestratorError
+    from orchestrator.model.errors import NoVerdict, OrchestratorError, StoreError
     from orchestrator.model.grade import Grade
     from orchestrator.model.status import Progress, RunStatus, TaskStatus
     from orchestrator.reports.task_log import TaskLog
 
 __all__ = [
     "Check", "Grade", "NoVerdict", "Orchestrator", "OrchestratorError", "Progress", "Reply", "Request",
-    "RunStatus", "Task", "TaskLog", "TaskStatus", "Usage", "Work", "Workflow",
+    "RunStatus", "StoreError", "Task", "TaskLog", "TaskStatus", "Usage", "Work", "Workflow",
 ]  # fmt: skip
 
 _HOMES = {
@@ -24,7 +24,7 @@ _HOMES = {
     "gate.rules.work": ("Work",),
     "loading.forms": ("Check", "Task", "Workflow"),
     "model.agent": ("Reply", "Request", "Usage"),
-    "model.errors": ("NoVerdict", "OrchestratorError"),
+    "model.errors": ("NoVerdict", "OrchestratorError", "StoreError"),
     "model.grade": ("Grade",),
     "model.status": ("Progress", "RunStatus", "TaskStatus"),
     "reports.task_log": ("TaskLog",),

@@ -74,7 +74,7 @@ def test_a_console_example_prints_what_it_shows(example, model):
     printed = ""
     for line in example.splitlines():
         if line.startswith("$ "):
-            done = subprocess.run(line[2:], shell=True, env=model, capture_output=True, text=True)
+            done = subprocess.run(line[2:], shell=True, env=model, input="", capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
             printed = done.stdout
         else:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.api.reading import Reading, TaskName
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.status import State, TaskStatus
+from orchestrator.model.status import RunName, State, TaskStatus
 from orchestrator.reports.paging import PAGE, Listed, page
 
 LARGEST_PAGE = 10_000
@@ -16,7 +16,7 @@ class Browsing(Reading):
 
     def tasks(
         self,
-        run: str | None = None,
+        run: RunName | None = None,
         *,
         state: str | None = None,
         failing: str | None = None,
@@ -47,7 +47,7 @@ class Browsing(Reading):
             start = last.key
         return page(index, ref, start, limit, state and str(state), failing, words)
 
-    def export(self, run: str | None = None, *, format: str = "markdown") -> Iterator[str]:
+    def export(self, run: RunName | None = None, *, format: str = "markdown") -> Iterator[str]:
         """A run as `html`, `markdown`, `junit`, `jsonl` or `csv`, in pieces to be written in order."""
         from orchestrator.reports.export import FORMATS
 

@@ -41,6 +41,8 @@ def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(asyncio.run, method(*arguments, **options)).result()
 
+    block.__name__ = method.__name__.removeprefix("a")
+    block.__qualname__ = method.__qualname__.removesuffix(method.__name__) + block.__name__
     return block
 
 

@@ -14,7 +14,7 @@ from orchestrator.loading.forms import Check, Task, WorkflowChoice
 from orchestrator.model.errors import NoVerdict, OrchestratorError
 from orchestrator.model.grade import Grade
 from orchestrator.model.status import State
-from orchestrator.workspace.checkout import git_root
+from orchestrator.workspace.git import git_root
 
 IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 StrPath = str | os.PathLike[str]

@@ -16,18 +16,16 @@ from orchestrator.loading.labels import Example, read_labels
 from orchestrator.loop.audit_command import TIMEOUT, CommandAudit, together
 from orchestrator.loop.auditing import SAMPLE_SIZE, audited_work, draw
 from orchestrator.model.base import Record
-from orchestrator.model.defaults import JOBS
+from orchestrator.model.defaults import CONFIDENCE, JOBS, MAX_WRONG
 from orchestrator.model.errors import NoVerdict, OrchestratorError
 from orchestrator.model.event import Labelled
 from orchestrator.model.grade import Grade
+from orchestrator.model.status import RunName
 from orchestrator.reports.audits import Audit, Audits, Piece
 from orchestrator.reports.calibration import Calibration, Scores, audited_scores, calibrate, gate_of
-from orchestrator.reports.intervals import CONFIDENCE
 from orchestrator.reports.scope import Moment, Scope
 from orchestrator.reports.stats import Stats, stats
 from orchestrator.workspace.secrets import mask
-
-MAX_WRONG = 0.05
 
 
 class Exhibit(Record):
@@ -56,7 +54,7 @@ class Measuring(Driving):
 
     def stats(
         self,
-        run: str | None = None,
+        run: RunName | None = None,
         *,
         since: Moment = None,
         until: Moment = None,
@@ -67,7 +65,12 @@ class Measuring(Driving):
         return stats(self._index, Scope.of(self._index, run, since, until), max_wrong)
 
     def audit(
-        self, run: str | None = None, *, since: Moment = None, until: Moment = None, sample: int | None = None
+        self,
+        run: RunName | None = None,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        sample: int | None = None,
     ) -> Audit:
         """The unfinished sample, or else a new one, drawn and recorded now. `label` each of its `pending`."""
         scope = Scope.of(self._index, run, since, until)
@@ -79,7 +82,7 @@ class Measuring(Driving):
         return Audits(self._index, scope).audit(drawn.id)
 
     def pending(
-        self, run: str | None = None, *, since: Moment = None, until: Moment = None
+        self, run: RunName | None = None, *, since: Moment = None, until: Moment = None
     ) -> tuple[Piece, ...]:
         """The pieces of the unfinished sample that wait for a person. This draws nothing."""
         unfinished = Audits(self._index, Scope.of(self._index, run, since, until)).unfinished(None)
@@ -114,7 +117,7 @@ class Measuring(Driving):
     async def aaudit_with(
         self,
         command: str,
-        run: str | None = None,
+        run: RunName | None = None,
         *,
         since: Moment = None,
         until: Moment = None,
@@ -153,7 +156,7 @@ class Measuring(Driving):
         *,
         max_wrong: float = MAX_WRONG,
         confidence: float = CONFIDENCE,
-        run: str | None = None,
+        run: RunName | None = None,
         since: Moment = None,
         until: Moment = None,
         workflow: WorkflowChoice = None,

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from orchestrator.journal.database import Database
-from orchestrator.journal.index import Index, RunRef, TaskRef
+from orchestrator.journal.index import Index, TaskRef
 from orchestrator.journal.location import Location
 from orchestrator.journal.sqlite import Sqlite
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.status import RunStatus, RunSummary, TaskStatus
+from orchestrator.model.status import RunName, RunStatus, RunSummary, TaskStatus
 
 if TYPE_CHECKING:
     from orchestrator.journal.journal import Journal
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 TaskName = str | TaskStatus
 """A task's id, in the latest run that has it; `RUN/ID`; or a status that a method gave."""
-RunName = str | RunStatus | RunSummary
 
 
 class Reading:
@@ -35,13 +34,19 @@ class Reading:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
     def close(self) -> None:
         if "_database" in vars(self):
             self._database.close()
 
     def status(self, run: RunName | None = None) -> RunStatus:
         """The tasks of that run, or of the latest."""
-        return self._index.run_status(self._run(run))
+        return self._index.run_status(self._index.run(run))
 
     def runs(self) -> list[RunSummary]:
         """Every run, the latest first."""
@@ -88,9 +93,6 @@ class Reading:
         from orchestrator.journal.journal import Journal
 
         return Journal(self._database, self._location.on_disk)
-
-    def _run(self, run: RunName | None) -> RunRef:
-        return self._index.run(run.run if isinstance(run, RunStatus | RunSummary) else run)
 
     def _task(self, task: TaskName) -> TaskRef:
         if not isinstance(task, str | TaskStatus):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.api.driving import Driving, blocking, check_limits
-from orchestrator.api.reading import RunName
 from orchestrator.cluster.backlog import Backlog
 from orchestrator.cluster.following import Follower
 from orchestrator.cluster.travel import Customs
@@ -23,7 +22,7 @@ from orchestrator.model.agent import AgentSpec
 from orchestrator.model.defaults import BUDGET_USD, JOBS
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.event import RunChanged, RunStarted, Source
-from orchestrator.model.status import SETTLED, RunStatus, State
+from orchestrator.model.status import SETTLED, RunName, RunStatus, State
 
 if TYPE_CHECKING:
     from orchestrator.cluster.dispatch import Dispatcher
@@ -94,7 +93,9 @@ class Running(Driving):
         dispatcher = await self._dispatcher() if self._temporal or detach else None
         index = await self._ask(lambda: self._index)
         ref = await self._ask(
-            lambda: self._run(run) if run else index.unfinished_run(handoffs=bool(reload)) or index.run()
+            lambda: (
+                self._index.run(run) if run else index.unfinished_run(handoffs=bool(reload)) or index.run()
+            )
         )
         if reload:
             await asyncio.to_thread(self._reload, ref, reload, workflow)
@@ -120,7 +121,7 @@ class Running(Driving):
         problems = [] if self._temporal else await self._problems(_agents(batch))
         return await self._ask(lambda: plan(self._index, batch, None if fresh else key, budget, problems))
 
-    async def awork(self, *, jobs: int = JOBS) -> None:
+    async def aserve(self, *, jobs: int = JOBS) -> None:
         """Drive the tasks that Temporal dispatches, `jobs` at a time, until cancelled."""
         check_limits(jobs, None)
         dispatcher = await self._dispatcher()
@@ -134,7 +135,7 @@ class Running(Driving):
     run = blocking(arun)
     resume = blocking(aresume)
     plan = blocking(aplan)
-    work = blocking(awork)
+    serve = blocking(aserve)
 
     def validate(self, tasks: Tasks, *, workflow: WorkflowChoice = None) -> int:
         """Count the tasks, or raise with every fault in them. A path may also be a workflow or a rubric."""

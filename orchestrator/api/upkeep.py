@@ -16,7 +16,7 @@ from orchestrator.loading.schema import json_schema
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.loop.diagram import mermaid
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.status import SETTLED, WORKING
+from orchestrator.model.status import SETTLED, RunName
 from orchestrator.reports.wording import counted
 from orchestrator.workspace import cache
 from orchestrator.workspace.sandbox import sandbox_problem
@@ -70,13 +70,16 @@ class Upkeep(Driving):
 
     doctor = blocking(adoctor)
 
-    def prune(self, *runs: str, older_than: float | None = None) -> Pruned:
+    def prune(self, *runs: RunName, older_than: float | None = None) -> Pruned:
         """Free dead workspaces, and remove the named runs and the settled ones over `older_than` days old."""
         index = self._index
         doomed = [index.run(name) for name in runs]
         for run in doomed:
-            if any(state in WORKING for state in index.states(run)):
-                raise OrchestratorError(f"Run {run.id} has unfinished tasks. Resume or cancel them first.")
+            if unsettled := sorted(set(index.states(run)) - set(SETTLED)):
+                raise OrchestratorError(
+                    f"Run {run.id} has unsettled tasks ({', '.join(unsettled)}). "
+                    "Resume, decide or cancel them first."
+                )
         if older_than is not None:
             old = index.query(
                 "SELECT key, id FROM runs WHERE created < ?", (time.time() - older_than * DAY_SECONDS,)

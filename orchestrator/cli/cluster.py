@@ -27,4 +27,4 @@ def worker(temporal: Temporal = None, jobs: options.Jobs = JOBS, store: options.
     """Drive the tasks that Temporal dispatches, until stopped. Needs a PostgreSQL store."""
     from orchestrator.cli.watching import watch
 
-    watch(store, lambda o: o.awork(jobs=jobs), temporal=temporal, interrupted=STOPPED)
+    watch(store, lambda o: o.aserve(jobs=jobs), temporal=temporal, interrupted=STOPPED)

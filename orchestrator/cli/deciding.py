@@ -14,6 +14,7 @@ from orchestrator.api.reading import Reading
 from orchestrator.cli import options
 from orchestrator.cli.output import emit_json, one_line, say
 from orchestrator.cli.running import finish
+from orchestrator.loading.limits import MAX_BYTES, TOO_LARGE
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import State, TaskStatus
 from orchestrator.reports.wording import counted
@@ -129,8 +130,10 @@ def submit(
 
 
 def standard_input() -> str:
+    if len(data := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise OrchestratorError(f"Standard input is {TOO_LARGE}. Hand in less.")
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise OrchestratorError(
             "Standard input is not UTF-8 text. Save the work as a file, and name that."

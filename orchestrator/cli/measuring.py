@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import Code, emit_json, say, warn
-from orchestrator.model.defaults import JOBS
+from orchestrator.model.defaults import CONFIDENCE, JOBS, MAX_WRONG
 from orchestrator.model.errors import OrchestratorError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def stats(
     run: options.Run = None,
     since: Since = None,
     until: Until = None,
-    max_wrong: MaxWrong = 0.05,
+    max_wrong: MaxWrong = MAX_WRONG,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
@@ -150,8 +150,8 @@ def calibrate(
             metavar="[FILE]", help="Rows of score and good, or of artifact, bar and good. Else: audits."
         ),
     ] = None,
-    max_wrong: MaxWrong = 0.05,
-    confidence: Annotated[float, Option(metavar="SHARE", help="How sure the promise must be.")] = 0.95,
+    max_wrong: MaxWrong = MAX_WRONG,
+    confidence: Annotated[float, Option(metavar="SHARE", help="How sure the promise must be.")] = CONFIDENCE,
     judge: Annotated[str | None, Option(metavar="AGENT", help="Grades the artifacts in FILE.")] = None,
     rubric: Annotated[str | None, Option(metavar="R", help="evaluator, qa, governance, or a path.")] = None,
     workflow: options.Workflow = None,

@@ -11,7 +11,6 @@ from orchestrator.gate.blast.radius import Radius, measure
 from orchestrator.gate.checks.runner import CheckRunner
 from orchestrator.gate.excerpt import excerpt
 from orchestrator.gate.facts import code_facts
-from orchestrator.gate.ground_rules import ground_rules
 from orchestrator.gate.parsing import parse_yaml
 from orchestrator.gate.protection.paths import Protection
 from orchestrator.gate.rules.conduct import denied_tools
@@ -26,19 +25,17 @@ from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace.workspaces import Workspaces
 
-__all__ = ["Examiner", "Work", "ground_rules", "would_grade"]
-
 REHEARSAL_LIMIT = 12_000
 INLINE_BYTES = 32_000
 """Larger work is parsed in a thread, so that other tasks go on meanwhile."""
 
 
 def would_grade(task: TaskSpec, workflow: WorkflowSpec) -> bool:
-    """False if no judge, check or rule could find fault with the work."""
+    """False if no judge, check or rule could find fault with the work. Rules on conduct do not count."""
     rules = workflow.rules
     parsed = task.json_schema is not None or language(task, task.output or DEFAULT_OUTPUT)
     own = task.checks or task.required_fields or task.protect or parsed
-    ruled = rules.custom or rules.writing_order or rules.tools or (task.repo and rules.blast_radius.max)
+    ruled = rules.custom or (task.repo and rules.blast_radius.max)
     return bool(workflow.judge or own or ruled or set(rules.forbidden) - _inherited_patterns())
 
 

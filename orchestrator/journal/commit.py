@@ -20,6 +20,7 @@ from orchestrator.model.event import (
     Entry,
     Event,
     Graded,
+    Labelled,
     Reloaded,
     RunChanged,
     RunStarted,
@@ -199,6 +200,8 @@ class Commit:
             self._transaction.executemany(
                 "INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows
             )
+        elif type(event) is Labelled and event.good is not None:
+            self.execute("UPDATE tasks SET marked_bad = ? WHERE key = ?", (int(not event.good), task.key))
         elif type(event) is Reloaded:
             self.execute("UPDATE tasks SET title = ? WHERE key = ?", (title(event.task), task.key))
 

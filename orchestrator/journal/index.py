@@ -8,9 +8,13 @@ from typing import Any
 
 from orchestrator.journal.database import NANO, Database, Row
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.status import RunStatus, RunSummary, State, TaskStatus
+from orchestrator.model.status import RunName, RunStatus, RunSummary, State, TaskStatus
 
 _TASKS = "FROM tasks t JOIN runs r ON r.key = t.run"
+_MARKED_BAD = (
+    "SELECT 1 FROM tasks m WHERE m.marked_bad = 1 "
+    "AND m.fingerprint = d.fingerprint AND m.artifact = d.artifact"
+)
 _NEEDED = "needs n JOIN tasks needed ON needed.id = n.needed AND needed.run = n.run"
 
 
@@ -45,8 +49,9 @@ class Index:
     def __init__(self, database: Database) -> None:
         self.query = database.query
 
-    def run(self, name: str | None = None) -> RunRef:
+    def run(self, name: RunName | None = None) -> RunRef:
         """The run of that name, or the latest."""
+        name = name.run if isinstance(name, RunStatus | RunSummary) else name
         found = self._latest("id = ?", name) if name else self._latest("1 = 1")
         if found:
             return found
@@ -124,14 +129,14 @@ class Index:
         rows = self.query(
             "SELECT t.key, t.id, max(d.key) FROM tasks t JOIN tasks d ON d.fingerprint = t.fingerprint "
             "WHERE t.run = ? AND t.due = 1 AND t.state = 'queued' AND d.state = 'accepted' AND d.run < t.run "
-            f"AND NOT EXISTS ({differs}) GROUP BY t.key, t.id ORDER BY t.key",
+            f"AND NOT EXISTS ({differs}) AND NOT EXISTS ({_MARKED_BAD}) GROUP BY t.key, t.id ORDER BY t.key",
             (run.key,),
         )
         return [(TaskRef(run, key, task), self.refs("t.key = ?", (donor,))[0]) for key, task, donor in rows]
 
     def was_accepted(self, fingerprint: str) -> bool:
-        sql = "SELECT 1 FROM tasks WHERE fingerprint = ? AND state = 'accepted' LIMIT 1"
-        return bool(self.query(sql, (fingerprint,)))
+        sql = "SELECT 1 FROM tasks d WHERE fingerprint = ? AND state = 'accepted'"
+        return bool(self.query(f"{sql} AND NOT EXISTS ({_MARKED_BAD}) LIMIT 1", (fingerprint,)))
 
     def statuses(self, condition: str, values: Sequence[Any] = ()) -> list[TaskStatus]:
         """The tasks `t`, of runs `r`, that meet an SQL condition."""

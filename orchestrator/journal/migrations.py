@@ -20,13 +20,14 @@ MIGRATIONS = (
         state TEXT NOT NULL DEFAULT 'queued', attempts INTEGER NOT NULL DEFAULT 0,
         accepted_by TEXT, artifact TEXT, cause TEXT, reason TEXT, score DOUBLE PRECISION,
         spent BIGINT NOT NULL DEFAULT 0, estimates BIGINT NOT NULL DEFAULT 0, title TEXT NOT NULL DEFAULT '',
-        UNIQUE (id, run)
+        marked_bad INTEGER NOT NULL DEFAULT 0, UNIQUE (id, run)
     );
     CREATE INDEX tasks_by_run ON tasks (run, key);
     CREATE INDEX tasks_by_state ON tasks (run, state, key);
     CREATE INDEX tasks_due ON tasks (run, key) WHERE due = 1;
     CREATE INDEX tasks_in_inbox ON tasks (key) WHERE state IN ('paused', 'handoff');
     CREATE INDEX tasks_accepted ON tasks (fingerprint) WHERE state = 'accepted';
+    CREATE INDEX tasks_marked_bad ON tasks (fingerprint) WHERE marked_bad = 1;
 
     CREATE TABLE needs (
         run BIGINT NOT NULL, task BIGINT NOT NULL, needed TEXT NOT NULL, PRIMARY KEY (run, task, needed)

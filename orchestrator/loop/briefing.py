@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from orchestrator.gate.evidence import ground_rules
 from orchestrator.gate.excerpt import excerpt, fenced
+from orchestrator.gate.ground_rules import ground_rules
 from orchestrator.model.agent import Prompt
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.history import History

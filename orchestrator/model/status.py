@@ -88,6 +88,9 @@ class RunSummary:
         return {name: getattr(self, name) for name in RunSummary.__slots__}
 
 
+RunName = str | RunStatus | RunSummary
+
+
 @dataclass(frozen=True, slots=True)
 class Progress:
     """One event of a run, as it is recorded."""

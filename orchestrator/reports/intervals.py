@@ -2,7 +2,8 @@
 
 import math
 
-CONFIDENCE = 0.95
+from orchestrator.model.defaults import CONFIDENCE
+
 TAIL = (1 - CONFIDENCE) / 2
 BISECTIONS = 60
 NEGLIGIBLE = 1e-17

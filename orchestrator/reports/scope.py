@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from orchestrator.journal.index import Index
 from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.status import RunName
 
 Moment = str | date | None
 """A date, a time, or an age such as `36h`, `7d` or `2w`. Local, unless it names a zone."""
@@ -23,7 +24,7 @@ class Scope:
     values: tuple[Any, ...]
 
     @classmethod
-    def of(cls, index: Index, run: str | None, since: Moment, until: Moment) -> Self:
+    def of(cls, index: Index, run: RunName | None, since: Moment, until: Moment) -> Self:
         if run is not None:
             if since or until:
                 raise OrchestratorError("Give a run or a period, not both.")

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from support.examining import broken, check, examine, repository, task, workflow
 
-from orchestrator.gate.evidence import ground_rules, would_grade
+from orchestrator.gate.evidence import would_grade
+from orchestrator.gate.ground_rules import ground_rules
 from orchestrator.gate.parsing import MAX_DEPTH
 from orchestrator.gate.verdict import needs_judge
 from orchestrator.model.agent import AgentSpec, ToolCall
@@ -234,7 +235,7 @@ def test_a_rule_that_breaks_pauses_the_task(rule):
 
 
 def test_a_task_that_nothing_would_grade_is_told_apart():
-    assert not would_grade(task(), workflow())
+    assert not would_grade(task(), workflow()) and not would_grade(task(), workflow(writing_order=["a", "b"]))
     assert would_grade(task(), workflow(custom=own())) and would_grade(task(), workflow(forbidden=["TODO"]))
     for spec in (task("true"), task(json_schema={}), task(required_fields=("a",)), task(output="a.json")):
         assert would_grade(spec, workflow())

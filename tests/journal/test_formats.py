@@ -2,10 +2,12 @@
 
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support.mock_api import Answer, MockApi, in_order
 
 from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.journal import migrations, sqlite
@@ -18,16 +20,26 @@ def restore(version):
 
 
 @pytest.mark.parametrize("version", range(1, migrations.FORMAT + 1))
-def test_an_old_store_opens_whole_and_resumes(version):
+def test_an_old_store_opens_whole_and_resumes(version, monkeypatch):
     restore(version)
-    with Orchestrator("store") as o:
-        states = ["accepted", "accepted", "handoff", "queued", "paused", "paused"]
-        assert [task.state for task in o.status().tasks] == states
-        assert all(list(o.events(task)) and o.log(task).state == task.state for task in o.status().tasks)
-        assert (o.output("accepted"), o.log("approved").accepted_by) == ("line 1\n", "human")
-        assert o.status().cost_usd == pytest.approx(0.04) == o.stats().cost_usd
+    subprocess.run(["sh", "repo.sh"], check=True)
+    mend = Answer(tools=[("edit", {"path": "output.txt", "old": "wrong more", "new": "right"})])
+    with Orchestrator("store") as o, MockApi(in_order(mend, "Done.")) as api:
+        run = o.status()
+        states = [*["accepted"] * 4, "handoff", "queued", *["paused"] * 3]
+        assert [task.state for task in run.tasks] == states
+        assert all(list(o.events(task)) and o.log(task).state == task.state for task in run.tasks)
+        outputs = [o.output(task) for task in run.tasks[:4]]
+        assert outputs == ["line 1\n", "line 1\n", "wrong line 2\n", "my own line\n"]
+        assert o.log("approved").accepted_by == "human" and "+wrong again" in o.output("editing", 1)
+        assert run.cost_estimated and run.cost_usd == pytest.approx(o.stats(run).cost_usd)
+        assert (len(o.pending()), o.stats().wrong_accepts.audited) == (2, 3)
         Path("mended").touch()
+        for name, value in api.env.items():
+            monkeypatch.setenv(name, value)
         assert o.retry("handed-off").accepted and o.resume().accepted
+        assert "-wrong so far\n+right" in o.output("editing")
+    assert [seen.turn for seen in api.requests] == [1, 2]
     assert sorted(Path("mended").read_text().split()) == ["handed-off", "outage", "waiting"]
 
 
@@ -38,8 +50,8 @@ def test_a_later_migration_runs_once_and_an_earlier_release_then_refuses_the_sto
         for module in (migrations, sqlite):
             later.setattr(module, "FORMAT", len(migrations.MIGRATIONS))
         for _ in range(2):
-            assert len(Orchestrator("store").status().tasks) == 6
+            assert len(Orchestrator("store").status().tasks) == 9
     with closing(sqlite3.connect("store/journal.db")) as database:
-        assert database.execute("SELECT note FROM runs").fetchall() == [(None,)]
+        assert database.execute("SELECT note FROM runs").fetchall() == [(None,)] * 2
     with pytest.raises(OrchestratorError, match="Upgrade orchestrator"):
         Orchestrator("store").status()

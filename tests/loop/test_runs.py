@@ -41,6 +41,26 @@ def test_a_changed_input_carries_over_what_did_not_change():
     assert o.log(f"{first}/b").prompt == "Do b."
 
 
+def test_work_that_an_audit_marked_bad_is_not_carried_over():
+    o = Orchestrator()
+    o.run(write("a", "b"))
+    o.run(write("a", "b", "c"))
+    for task, good in (("a", False), ("b", False), ("b", True)):
+        o.label(task, good)
+    assert [task.id for task in o.plan(write("a", "b", "c", "d")).tasks if task.done] == ["b", "c"]
+    assert o.run("tasks.yaml").accepted and calls() == "aabcd"
+
+
+def test_a_run_is_named_by_its_status_and_is_not_pruned_while_a_task_waits():
+    o = Orchestrator()
+    run = o.run(write("a", check="false"))
+    assert o.stats(run) and o.tasks(run) and list(o.export(o.runs()[0]))
+    with pytest.raises(OrchestratorError, match=r"unsettled tasks \(handoff\)"):
+        o.prune(run)
+    o.cancel("a")
+    assert o.prune(run).runs == (run.run,)
+
+
 def test_a_pass_is_not_carried_past_a_changed_gate():
     o = Orchestrator()
     o.run(write("a"))

@@ -14,4 +14,12 @@ def test_the_promises_hold_through_random_kills_and_faults(tmp_path):
     )
     assert done.returncode == 0, done.stderr.decode()
     totals = json.loads(done.stdout)
-    assert totals["kills"] == 25 and totals["calls lost in flight"] > 0 and totals["ended accepted"] > 0
+    met = (
+        "calls lost in flight",
+        "outages",
+        "garbled verdicts",
+        "full disks",
+        "ended budget",
+        "ended accepted",
+    )
+    assert totals["kills"] == 25 and all(totals.get(each) for each in met), totals

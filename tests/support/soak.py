@@ -111,6 +111,8 @@ class Soak:
         stops, code = 0, None
         while code != 0:
             disk = self.chance.randrange(50_000, 900_000) if self.chance.random() < 0.1 else None
+            if stops and not self.totals["full disks"]:  # However short the soak, it meets one.
+                disk = 50_000
             before = self.record.stat().st_size
             code = self.wait(fork(lambda disk=disk: runner(disk)), before, self.totals["kills"] < kills)
             assert code in (0, 3, 4, -signal.SIGKILL), f"a runner broke with exit {code}"

@@ -21,7 +21,8 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace import files
-from orchestrator.workspace.checkout import git_root, land, pin
+from orchestrator.workspace.checkout import land, pin
+from orchestrator.workspace.git import git_root
 
 
 @pytest.fixture

@@ -50,6 +50,8 @@ class Radius:
     """Files that could raise the level, and that could not be read."""
     note: str = ""
     """What the user's command had to say."""
+    failed: bool = False
+    """That command did not finish well, so the level may be any."""
 
     def summary(self) -> str:
         """The level, and the dependants by name."""
@@ -194,4 +196,4 @@ async def _ask(workspace: Workspace, command: str, changes: Sequence[FileChange]
         )
     # The work may be the cause, as with code that does not compile, so the set-up is not blamed.
     unread = radius.unread or tuple(each.path for each in changes)
-    return replace(radius, unread=unread, note=f"The command failed: {output or 'no output.'}")
+    return replace(radius, unread=unread, failed=True, note=f"The command failed: {output or 'no output.'}")

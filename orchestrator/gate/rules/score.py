@@ -53,6 +53,8 @@ def _detail(places: list[str]) -> str:
 def _too_far(radius: "Radius | None", most: Level | None) -> list[str] | None:
     if most is None:
         return []
+    if radius and radius.failed:  # Or work could get past the limit by breaking the command.
+        return [f"{radius.summary()} It must be shown to be at most {most.upper()}."]
     if radius is None or radius.level is None:
         return None
     levels = get_args(Level)

@@ -5,9 +5,11 @@ from threading import Event
 
 import pytest
 from support.blast import SETTINGS, radius
+from support.examining import task, workflow
 
 from orchestrator.gate.blast import python
 from orchestrator.gate.blast.radius import measure, rate, survey
+from orchestrator.gate.rules.score import built_in
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import Pause
 from orchestrator.model.task import TaskSpec
@@ -126,3 +128,5 @@ def test_a_command_that_gives_no_level_is_a_fault_of_the_set_up(command):
 def test_a_command_that_fails_leaves_the_level_unknown():
     found = measured([GO], "echo low; exit 1")
     assert (found.level, found.unread) == (None, ("main.go",))
+    flow = workflow(blast_radius=SETTINGS.model_copy(update={"max": "critical"}))
+    assert "command failed" in built_in(task(), flow.rules, found)["blast_radius"](None)[0]

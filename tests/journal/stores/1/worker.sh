@@ -5,6 +5,7 @@ else
     case $ORCHESTRATOR_TASK in
         outage) exit 1 ;;
         approved | handed-off) printf 'wrong ' ;;
+        submitted) printf 'CANNOT_COMPLETE: ' ;;
     esac
 fi
 echo "line $ORCHESTRATOR_ATTEMPT"
