@@ -19,6 +19,7 @@ from orchestrator.gate.checks.proof import (
 )
 from orchestrator.gate.checks.startup import is_for_the_work, obstacle, step_with
 from orchestrator.gate.checks.summary import is_doubtful
+from orchestrator.gate.checks.unlinked import refuse_unlinked
 from orchestrator.gate.protection.paths import Protection, is_leftover
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.base import digest
@@ -50,9 +51,10 @@ class CheckRunner:
         self._queue = asyncio.Lock()
 
     async def baseline(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> Baseline:
-        key, shared = await self._shared(task, check, sandbox)
+        key, (run, names) = await self._shared(task, check, sandbox)
         try:
-            return read_baseline(task, check, *shared)
+            await refuse_unlinked(self._workspaces.project.checkout(task), task, check, run)
+            return read_baseline(task, check, run, names)
         except Pause:
             self._baselines.pop(key, None)  # the user may mend the machine and resume in this process
             raise
@@ -87,6 +89,10 @@ class CheckRunner:
             async with self._workspaces.open(task, artifact, sandbox=sandbox) as workspace, self._turn(check):
                 put_back(workspace, [*undone.values(), *unwanted])
                 options = [f"--deselect={test}" for test in to_deselect(check, before)]
+                if check.known_failures:  # one that cannot be left out must not stop the rest
+                    return await execute(
+                        workspace, to_the_end(check), protection, [*options, NO_FAILURE_LIMIT]
+                    )
                 return await execute(workspace, check, protection, options)
 
         try:
