@@ -5,8 +5,12 @@ from pathlib import Path
 import pytest
 from support.loading import loaded, workflow, workflow_faults, write
 
+from orchestrator.agents.registry import BACKENDS
+from orchestrator.bundled import WORKFLOWS
+from orchestrator.loading.agents import SETTINGS
 from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Task, Workflow
+from orchestrator.loading.parts import Agent
 
 
 def test_a_projects_aliases_hold_in_built_in_workflows():
@@ -57,6 +61,52 @@ def test_a_faulty_agent_is_named(agent, expected):
 def test_a_literal_secret_is_refused_without_being_repeated(keys):
     [fault] = workflow_faults(f"judge: {{use: opus, {keys}}}")
     assert "${ITS_NAME}" in fault and "hunter2" not in fault
+
+
+@pytest.mark.parametrize(
+    ("use", "key", "value"),
+    [
+        ("command:x", "deny_tools", "Bash"),
+        ("command:x", "effort", "high"),
+        ("python:a:b", "args", "-x"),
+        ("anthropic:m", "env", "{A: b}"),
+        ("sonnet", "allowance", "3"),
+        ("claude-code:opus", "max_tokens", "9"),
+        ("opencode:a/b", "max_turns", "9"),
+        ("codex:m", "tools", "[]"),
+    ],
+)
+def test_a_key_that_the_back_end_would_ignore_is_refused(use, key, value):
+    [fault] = workflow_faults(f"ladder:\n- worker:\n    use: {use}\n    {key}: {value}")
+    assert fault.startswith(f"flow.yaml:4: ladder[0].worker.{key}: has no effect")
+
+
+def test_an_ignored_key_of_an_alias_is_reported_there_once():
+    write("orchestrator.yaml", "models:\n  sonnet: {use: 'command:x', deny_tools: Bash}")
+    [fault] = workflow_faults("name: x")
+    assert fault.startswith("orchestrator.yaml:2: models.sonnet.deny_tools: has no effect on `command:`")
+
+
+def test_only_an_agent_files_own_keys_may_go_unused():
+    write("a.md", "---\ntools: Read\neffort: low\n---\nReview.")
+    local = "models: {sonnet: 'command:x'}\n"
+    assert workflow(f"{local}judge: agent:a.md").judge.use == "command:x"
+    [fault] = workflow_faults(f"{local}judge: {{use: 'agent:a.md', tools: Read}}")
+    assert fault.startswith("flow.yaml:2: judge.tools")
+
+
+@pytest.mark.parametrize("use", ["command:x", "python:a:b", "replay:r.jsonl"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in WORKFLOWS.glob("*.yaml")))
+def test_a_built_in_workflow_takes_local_agents(name, use):
+    write("r.jsonl", "")
+    assert workflow(f"extends: {name}\nmodels: {{haiku: '{use}', sonnet: '{use}', opus: '{use}'}}")
+    spec = workflow(f"extends: {name}", overrides={"ladder": use, "judge": use})
+    assert {agent.use for agent in spec.agents} == {use}
+
+
+def test_every_back_end_and_key_is_in_the_table():
+    assert set(SETTINGS) == set(BACKENDS)
+    assert {"use"}.union(*SETTINGS.values()) == set(Agent.known_keys())
 
 
 def test_plain_functions_get_stable_distinct_names():
