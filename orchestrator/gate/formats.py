@@ -1,4 +1,8 @@
-"""The three reply formats: what each asks for, which replies are valid, and what they mean."""
+"""The three reply formats: what each asks for, which replies are valid, and what they mean.
+
+A format's `defaults` give the meaning of a number that a stored rubric lacks, so they are not read from
+`configs/rubrics/`: an edit there must not change how a stored run is graded.
+"""
 
 from typing import Any
 

@@ -4,6 +4,7 @@ import os
 from functools import cache
 
 from orchestrator.bundled import CONFIGS
+from orchestrator.gate.formats import FORMATS
 from orchestrator.loading import parts
 from orchestrator.loading.documents import read_document
 from orchestrator.loading.faults import Place, quote, suggest
@@ -13,7 +14,6 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.rubric import Dimension, Probe, Rubric
 
 RUBRICS = CONFIGS / "rubrics"
-SCALES = {"evaluator": (1, 10), "qa": (0, 1), "governance": (0, 100)}
 
 
 @cache
@@ -67,7 +67,7 @@ def _own(place: Place, name: str, reader: Reader) -> Rubric:
 
 
 def _dimensions(form: parts.Rubric, parent: Rubric, place: Place, reader: Reader) -> dict[str, Dimension]:
-    low, high = SCALES[form.format]
+    low, high = FORMATS[form.format].scale
     if form.format == "governance":
         reader.faults.add(
             place, "the governance format has one score. Use `instructions`, or another `format`"
@@ -86,7 +86,7 @@ def _dimensions(form: parts.Rubric, parent: Rubric, place: Place, reader: Reader
 
 
 def with_threshold(rubric: Rubric, threshold: float, place: Place, reader: Reader) -> Rubric:
-    low, high = SCALES[rubric.format]
+    low, high = FORMATS[rubric.format].scale
     if rubric.format == "evaluator":
         fix = "Use the rubric `qa` or `governance`, or set `min_score`"
         reader.faults.add(place, f"an evaluator rubric has floors, not a threshold. {fix}")
