@@ -8,11 +8,12 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.loading import faults, ids, loaded, tasks, write
+from support.loading import faults, ids, loaded, tasks, workflow, write
 
-from orchestrator.loading import text
+from orchestrator.loading import reader, text
 from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Task, Workflow
+from orchestrator.loading.labels import read_labels
 from orchestrator.model.errors import InputError
 
 TASK = {"id": "café", "prompt": "Première ligne.\nSecond line.", "type": "code", "checks": ["pytest -q"]}
@@ -38,6 +39,28 @@ SAVINGS = {
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_and_encoding_gives_the_same_task(name, saving):
     assert tasks(SAVINGS[saving](FORMATS[name]), name.upper()) == tasks([TASK])
+
+
+READERS = {
+    "workflow": lambda path: loaded([{"prompt": "x"}], workflow=path)[0].workflow,
+    "rubric": lambda path: workflow(f"rubric: {path}").rubric,
+    "labels": lambda path: read_labels(path, regrade=False),
+}
+OTHER_FILES = [
+    ("workflow", "w.yaml", "name: café\njudge:\n  use: opus\n  system: |\n    Une.\n    Deux.\n"),
+    ("workflow", "w.json", '{\n"name": "café",\n"min_score": 90\n}\n'),
+    ("rubric", "r.yaml", "instructions: |\n  Une.\n  Deux.\ndimensions:\n  clarté: {floor: 8}\n"),
+    ("labels", "l.csv", "score,good\n85,✓\n20,no\n"),
+    ("labels", "l.tsv", 'artifact\tbar\tgood\n"Un café,\nun thé"\tBe clear\tyes\n'),
+    ("labels", "l.jsonl", '{"score": 85, "good": "✓"}\n{"score": 20, "good": false}\n'),
+]
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize(("kind", "name", "content"), OTHER_FILES, ids=[name for _, name, _ in OTHER_FILES])
+def test_every_encoding_gives_the_same_workflow_rubric_and_labels(kind, name, content, saving):
+    read = READERS[kind]
+    assert read(write(name, SAVINGS[saving](content))) == read(write(name, content))
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -175,6 +198,23 @@ def test_runaway_input_is_refused_by_its_limit(name, content, limit):
 def test_input_past_the_size_limit_is_refused(monkeypatch, name, content):
     monkeypatch.setattr(text, "MAX_BYTES", 100)
     assert "larger than the limit" in faults(content, name)[0]
+
+
+@pytest.mark.parametrize("written", ["data", "'data/*'"])
+@pytest.mark.parametrize(("limit", "of_three"), [("MAX_FILES", 3), ("MAX_BYTES", 30)])
+def test_a_folder_or_glob_may_reach_its_limit_but_not_pass_it(monkeypatch, limit, of_three, written):
+    monkeypatch.setattr(reader, limit, of_three)
+    for name in "abc":
+        write(f"data/{name}", "x" * 10)
+    assert len(tasks(f"prompt: x\nfiles: {written}")[0].files) == 3
+    write("data/d", "x")
+    [fault] = faults(f"prompt: x\nfiles: {written}")
+    assert fault.startswith("tasks.yaml:2") and "data is larger than the limit of 64 MB or" in fault
+
+
+def test_faults_past_the_limit_are_counted():
+    *listed, rest = faults('{"prompt": "x", "type": "no"}\n' * 1005, "t.jsonl")
+    assert (len(listed), rest) == (1000, "and 5 more faults")
 
 
 KEYS = sorted(
