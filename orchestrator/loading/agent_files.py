@@ -20,8 +20,9 @@ _TOOL = re.compile(r"""[^\s,()\[\]"']+(?:\([^)]*\))?""")
 
 
 def read_agent_file(path: Path, aliases: Collection[str]) -> dict[str, Any]:
-    front, body = split_front_matter(read_text(path))
-    keys = _read_front_matter(front, Place(shown(path), path.parent))
+    file = Place(shown(path), path.parent)
+    front, body = split_front_matter(read_text(path), file)
+    keys = _read_front_matter(front, file)
     if not body:
         raise OrchestratorError(f"{shown(path)} has no prompt below its front matter. Write one")
     agent: dict[str, Any] = {"use": _model(str(keys.get("model") or "").strip(), aliases), "system": body}
@@ -44,7 +45,7 @@ def _read_front_matter(front: str, file: Place) -> dict[str, Any]:
     for name, written in _ENTRY.findall(_EXAMPLE.sub("", front)):
         if (key := fold(name).replace("_", "")) in _KEYS:
             try:
-                value = parse_yaml(f"key: {written}", file, Faults())[0].value["key"]
+                value = parse_yaml(f"key: {written.expandtabs(2)}", file, Faults())[0].value["key"]
             except InputError:
                 value = written.strip()
             keys.setdefault(key, value)

@@ -190,18 +190,18 @@ def read_json_lines(path: Path, faults: Faults) -> Iterator[Place]:
             yield place
 
 
-def split_front_matter(text: str) -> tuple[str, str]:
+def split_front_matter(text: str, file: Place) -> tuple[str, str]:
     """The front matter, with its opening `---` so that lines keep their numbers, and the body."""
     match = _FRONT_MATTER.match(text)
+    if not match and text.lstrip().startswith("---\n"):
+        raise InputError([file.say("the front matter never ends. Close it with a line of `---`")])
     return (match[1], text[match.end() :].strip()) if match else ("", text.strip())
 
 
 def read_markdown(path: Path, faults: Faults) -> Place:
     """One task: the front matter gives its keys, the body its prompt, and the file's name its id."""
     file = Place(shown(path), path.parent, LinedDict(), 1)
-    front, body = split_front_matter(read_text(path))
-    if not front and body.startswith("---\n"):
-        raise InputError([file.say("the front matter never ends. Close it with a line of `---`")])
+    front, body = split_front_matter(read_text(path), file)
     keys = next(iter(parse_yaml(front, file, faults)), file).value
     if not isinstance(keys, LinedDict):
         raise InputError([file.say("the front matter must be keys and values, such as `type: code`")])

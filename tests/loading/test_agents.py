@@ -171,3 +171,14 @@ def test_opencode_denials_are_kept(key):
         f"---\ntools:\n  read: true\n  webfetch: false\n{key}:\n  edit: deny\n  bash:\n    '*': deny\n---"
     )
     assert (worker.tools, set(worker.deny_tools)) == (None, {"webfetch", "edit", "write", "bash"})
+
+
+def test_denials_that_are_indented_with_tabs_are_kept():
+    worker = from_file("---\ntools:\n\twebfetch: false\npermission:\n\tbash: deny\n---")
+    assert (worker.tools, worker.deny_tools) == (None, ("webfetch", "bash"))
+
+
+def test_front_matter_that_never_ends_is_not_taken_for_the_prompt():
+    write("a.md", "---\ntools: Read\nYou review code.\n")
+    [fault] = workflow_faults("judge: agent:a.md")
+    assert "a.md" in fault and "never ends" in fault
