@@ -11,7 +11,7 @@ from orchestrator.loop.services import Services
 
 POLL_SECONDS = 0.25
 """How soon the work of other processes is noticed: an approval, or a task that they let go of."""
-WAVE = 50
+WAVE = 25
 """Tasks start this many at a time. In step, each would wait at every commit for all the others' work."""
 
 
