@@ -39,6 +39,7 @@ bench: .venv/.dev .tools/peer/.ready
 	$(BIN)/python benchmarks/reply_reader.py
 	tests/cluster/install.sh
 	$(BIN)/python benchmarks/cluster.py
+	$(BIN)/python benchmarks/cluster.py --delay 0 --jobs 16 --rounds 10
 ifdef DATA
 	$(BIN)/python benchmarks/humaneval.py $(DATA)/humaneval-replay
 	$(BIN)/python benchmarks/calibration.py $(DATA)/llmbar-scores

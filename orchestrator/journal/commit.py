@@ -32,6 +32,8 @@ from orchestrator.model.task import TaskSpec
 STREAM = "SELECT kind, state, at, attempt, data FROM events WHERE run = ? AND task {} ORDER BY key"
 REASON_LIMIT = 2000
 TITLE_LIMIT = 160
+_ANY_CREATED = Created.model_construct()
+"""The log needs only this event's kind, and keeping the events would hold every task of a run in memory."""
 
 
 class Outcome(Enum):
@@ -96,7 +98,9 @@ class Commit:
         for needed in set(event.task.needs):
             self.execute("INSERT INTO needs VALUES (?, ?, ?)", (run.key, key, needed))
         task = TaskRef(run, key, event.task.id)
-        self._insert(run, task, [Entry(event, State.QUEUED, time.time())])
+        at = time.time()
+        self._insert(run, task, [Entry(event, State.QUEUED, at)])
+        self.lines[-1] = self.lines[-1]._replace(entry=Entry(_ANY_CREATED, State.QUEUED, at))
         return task
 
     def claim(self, task: TaskRef, owner: str) -> Claim | None:

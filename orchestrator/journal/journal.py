@@ -59,7 +59,7 @@ class Journal:
         commit, result = self.database.transact(attempt)
         if len(self._stored) > REMEMBERED_BLOBS:
             self._stored.clear()
-        self._stored.update(commit.blobs)
+        self._stored.update(commit.blobs[-REMEMBERED_BLOBS:])
         return commit.lines, result
 
     def note(self, task: TaskRef, event: Event) -> None:
