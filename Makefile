@@ -31,6 +31,7 @@ test-cluster: .venv/.dev
 # DATA is a folder that holds humaneval-replay/ and llmbar-scores/; docs/measuring.md describes them.
 bench: .venv/.dev .tools/peer/.ready
 	.tools/peer/bin/python benchmarks/throughput.py
+	.tools/peer/bin/python benchmarks/shares.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/web.py
 	$(BIN)/python benchmarks/hooks.py
@@ -65,5 +66,5 @@ $(BIN)/python:
 # LangGraph has an environment of its own, since it brings a pytest plugin that every check would load.
 .tools/peer/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .tools/peer
-	.tools/peer/$(PIP) -e . langgraph==1.3.6 langgraph-checkpoint==4.4.2 langgraph-checkpoint-sqlite==3.1.2
+	.tools/peer/$(PIP) -e . py-spy==0.4.4 langgraph==1.3.6 langgraph-checkpoint==4.4.2 langgraph-checkpoint-sqlite==3.1.2
 	touch $@

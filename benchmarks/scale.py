@@ -64,14 +64,20 @@ def start_up() -> None:
             print(f"{command}: {seconds:.3f} s, {seconds / yardstick:.2f} of that")
 
 
-def growth(count: int) -> None:
+def growth(counts: list[int]) -> None:
+    """The stores are read in turns, so that each meets the same load."""
     with tempfile.TemporaryDirectory() as name:
-        seconds, megabytes = fill(Path(name), count)
-        log, inbox = (median([COMMAND, *words], Path(name)) for words in (["log", "t1"], ["inbox"]))
-    print(
-        f"{count} tasks: {seconds:.1f} s, {seconds / count * 1000:.2f} ms a task, {megabytes:.0f} MB; "
-        f"log {log:.3f} s, inbox {inbox:.3f} s"
-    )
+        folders = {count: Path(name, str(count)) for count in counts}
+        for count, folder in folders.items():
+            folder.mkdir()
+            seconds, megabytes = fill(folder, count)
+            print(
+                f"{count} tasks: {seconds:.1f} s, {seconds / count * 1000:.2f} ms a task, {megabytes:.0f} MB"
+            )
+        for words in (["log", "t1"], ["inbox"]):
+            rounds = [[once([COMMAND, *words], each)[0] for each in folders.values()] for _ in range(15)]
+            for count, seconds in zip(counts, zip(*rounds, strict=True), strict=True):
+                print(f"{words[0]} with {count} tasks: {statistics.median(seconds):.3f} s")
 
 
 if __name__ == "__main__":
@@ -79,5 +85,4 @@ if __name__ == "__main__":
     parser.add_argument("counts", nargs="*", type=int, default=[10_000, 100_000])
     counts = parser.parse_args().counts
     start_up()
-    for each in counts:
-        growth(each)
+    growth(counts)

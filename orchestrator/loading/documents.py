@@ -193,7 +193,7 @@ def read_json_lines(path: Path, faults: Faults) -> Iterator[Place]:
 def split_front_matter(text: str, file: Place) -> tuple[str, str]:
     """The front matter, with its opening `---` so that lines keep their numbers, and the body."""
     match = _FRONT_MATTER.match(text)
-    if not match and text.lstrip().startswith("---\n"):
+    if not match and re.match(r"\s*---[ \t]*\n", text):
         raise InputError([file.say("the front matter never ends. Close it with a line of `---`")])
     return (match[1], text[match.end() :].strip()) if match else ("", text.strip())
 

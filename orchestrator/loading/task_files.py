@@ -18,7 +18,7 @@ from orchestrator.loading.validation import fill
 from orchestrator.model.errors import OrchestratorError
 
 _FILES = ("files", "context")
-_MERGED = (*_FILES, "rules")
+_MERGED = (*_FILES, "rules", "tools", "blast_radius")
 """The keys whose mappings merge with the defaults'. Any other key of a task replaces its default."""
 _SECTIONS = ("workflow", "tools", "blast_radius", "deductions")
 """Mappings that say nothing when each of their keys is blank."""

@@ -179,6 +179,6 @@ def test_denials_that_are_indented_with_tabs_are_kept():
 
 
 def test_front_matter_that_never_ends_is_not_taken_for_the_prompt():
-    write("a.md", "---\ntools: Read\nYou review code.\n")
+    write("a.md", "--- \ntools: Read\nYou review code.\n")
     [fault] = workflow_faults("judge: agent:a.md")
     assert "a.md" in fault and "never ends" in fault

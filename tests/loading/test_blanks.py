@@ -112,3 +112,8 @@ def test_a_task_lifts_its_default_tool_policy_but_not_its_workflows():
     assert under_defaults("rules: {tools: none}")[1].rules.tools is None
     [each] = loaded("prompt: x\nrules: {tools: none}\nworkflow: {rules: {tools: lean-ctx}}")
     assert each.workflow.rules.tools is not None
+
+
+def test_a_blank_key_beside_a_given_one_keeps_its_default():
+    _, flow = under_defaults("rules: {blast_radius: {command: ./radius.sh, max: }}")
+    assert (flow.rules.blast_radius.command, flow.rules.blast_radius.max) == ("./radius.sh", "low")

@@ -26,8 +26,9 @@ from orchestrator.model.errors import StoreError
 
 JOBS, TASKS = 4, 24
 KILLS_A_RUN = 15
-CALL_USD = 0.1
-"""What each answered call costs: 100 tokens of output. A call reserves ten times as much."""
+TOKENS, CALL_USD = 950, 0.95
+"""What each answered call gives and costs: nearly the dollar that it reserves."""
+SMALL_BUDGET = 60
 AGENT = {"use": "anthropic:soak", "max_tokens": 1000, "price": {"input": 0, "output": 1000}}
 
 
@@ -47,7 +48,7 @@ def serve(api, seed, record):
         return (
             Answer(status=529, headers={"retry-after-ms": "1"})
             if down
-            else Answer(text, usage=(0, 100, 0, 0))
+            else Answer(text, usage=(0, TOKENS, 0, 0))
         )
 
     api.script = script
@@ -92,7 +93,7 @@ class Soak:
     def round(self, kills):
         """One run, in a store of its own, from its start to its end."""
         number = self.totals["runs"] = self.totals["runs"] + 1
-        store, budget = self.folder / f"store-{number}", 12 if number % 3 == 2 else 1000
+        store, budget = self.folder / f"store-{number}", SMALL_BUDGET if number % 3 == 2 else 1000
         schema = {"properties": {"quality": {"enum": ["right", "subtly wrong"]}}}
         tasks = [
             {"id": f"{number}-{n}", "prompt": f"Task {number}-{n}.", "schema": schema} for n in range(TASKS)
@@ -146,6 +147,9 @@ class Soak:
             )
         billed = CALL_USD * sum(call["task"] in ids and not call["down"] for call in arrived)
         assert billed - 1e-6 <= run.cost_usd <= budget + 1e-6, "the budget was passed"
+        self.totals["most billed of a small budget"] = max(
+            self.totals["most billed of a small budget"], round(billed, 2) * (budget == SMALL_BUDGET)
+        )
         assert lost <= stops * JOBS, "a call that was not in flight was lost"
         self.totals.update(
             {"calls lost in flight": lost, "outages": sum(c["down"] for c in arrived if c["task"] in ids)}
