@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.servers import Postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -37,3 +38,9 @@ def installer_environment():
     """The variables that let pip and npm reach this machine's package index."""
     wanted = ("PIP_", "NPM_CONFIG_", "SSL_CERT", "REQUESTS_CA", "NODE_EXTRA_CA", "HTTP_PROXY", "HTTPS_PROXY")
     return {name: value for name, value in MACHINE_ENV.items() if name.upper().startswith(wanted)}
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server

@@ -119,7 +119,7 @@ class Deciding(Driving):
     ) -> list[TaskRef]:
         if not tasks:
             raise OrchestratorError(f"Name at least one task to {action}.")
-        refs = list(dict.fromkeys(map(self._task, tasks)))
+        refs = list(dict.fromkeys(map(self._index.task, tasks)))
 
         def answer(history: History) -> Decided:
             basics = {"action": action, "by": person(), "handoff": answered(history), "note": note}

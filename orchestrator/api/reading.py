@@ -46,7 +46,8 @@ class Reading:
 
     def status(self, run: RunName | None = None) -> RunStatus:
         """The tasks of that run, or of the latest."""
-        return self._index.run_status(self._index.run(run))
+        index = self._index
+        return index.run_status(index.run(run))
 
     def runs(self) -> list[RunSummary]:
         """Every run, the latest first."""
@@ -60,14 +61,14 @@ class Reading:
         """The failure log: why the task stopped, each attempt, and what to do next."""
         from orchestrator.reports.task_log import task_log
 
-        ref = self._task(task)
+        ref = self._index.task(task)
         return task_log(self._journal, ref)
 
     def events(self, task: TaskName) -> Iterator[dict[str, Any]]:
         """The task's raw events, in order."""
         from orchestrator.journal.log import envelope
 
-        ref = self._task(task)
+        ref = self._index.task(task)
         for entry in self._journal.entries(ref):
             yield envelope(ref.run.id, ref.id, entry) | {"data": entry.event.model_dump(mode="json")}
 
@@ -94,16 +95,8 @@ class Reading:
 
         return Journal(self._database, self._location.on_disk)
 
-    def _task(self, task: TaskName) -> TaskRef:
-        if not isinstance(task, str | TaskStatus):
-            raise OrchestratorError(
-                f"A task is named by its id or its TaskStatus, not by a {type(task).__name__}. "
-                "Several go in as separate arguments, as in approve(*tasks)."
-            )
-        return self._index.task(task)
-
     def _look_up(self, task: TaskName) -> tuple[TaskRef, "History"]:
-        ref = self._task(task)
+        ref = self._index.task(task)
         return ref, self._journal.history(ref)
 
 

@@ -33,7 +33,7 @@ Tasks = TaskInput | Iterable[TaskInput]
 
 
 class Running(Driving):
-    """`run`, `resume`, looking before either, and `work` for those of other machines."""
+    """`run`, `resume`, looking before either, and `serve` for those of other machines."""
 
     async def arun(
         self,
@@ -93,9 +93,7 @@ class Running(Driving):
         dispatcher = await self._dispatcher() if self._temporal or detach else None
         index = await self._ask(lambda: self._index)
         ref = await self._ask(
-            lambda: (
-                self._index.run(run) if run else index.unfinished_run(handoffs=bool(reload)) or index.run()
-            )
+            lambda: index.run(run) if run else index.unfinished_run(handoffs=bool(reload)) or index.run()
         )
         if reload:
             await asyncio.to_thread(self._reload, ref, reload, workflow)

@@ -53,15 +53,16 @@ def listing(change: FileChange) -> str:
     if after is None or (before is None and change.after is None):
         return f"{heading}; {binary_note(change.after or change.before or b'')}) ==="
     if not before:
-        rows = [f"{number:>4} | {line}" for number, line in enumerate(_lines(after), 1)] or ["(empty)"]
-    elif (old := _lines(before)) == (new := _lines(after)):
+        rows = [f"{number:>4} | {line}" for number, line in enumerate(lines_of(after), 1)] or ["(empty)"]
+    elif (old := lines_of(before)) == (new := lines_of(after)):
         rows = ["(the same lines: only the mode, the encoding or the line ends changed)"]
     else:
         rows = list(_diff(old, new))
     return "\n".join([f"{heading}) ===", *rows])
 
 
-def _lines(text: str) -> list[str]:
+def lines_of(text: str) -> list[str]:
+    """Split at the line ends that the judge counts, so that its findings name the same lines everywhere."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return lines if lines[-1] else lines[:-1]
 

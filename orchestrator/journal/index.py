@@ -81,6 +81,11 @@ class Index:
 
     def task(self, name: str | TaskStatus) -> TaskRef:
         """`RUN/ID`, or an id in the latest run that has it."""
+        if not isinstance(name, str | TaskStatus):
+            raise OrchestratorError(
+                f"A task is named by its id or its TaskStatus, not by a {type(name).__name__}. "
+                "Several go in as separate arguments, as in approve(*tasks)."
+            )
         name = name.ref if isinstance(name, TaskStatus) else name
         run, _, rest = name.partition("/")
         found = self.refs("r.id = ? AND t.id = ?", (run, rest)) if rest else []

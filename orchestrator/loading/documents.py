@@ -22,7 +22,8 @@ _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TAGS = frozenset({None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool"))})
 _JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{}\n]|[^][{}\s,:"]+')
-_FRONT_MATTER = re.compile(r"\A(\s*---[ \t]*\n.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_FRONT_MATTER = re.compile(rf"\A({_OPENING.pattern}.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _NUMBER_SIGN = re.compile(r" #\d")
 _KEEP_NUMBER = "Quote a text that holds ` #`, or put a space after the `#` of a comment"
 _FENCE = "```"
@@ -69,7 +70,7 @@ def parse_yaml(text: str, file: Place, faults: Faults) -> list[Place]:
 
 
 def _check_uncut(scalar: Any, lines: dict[int, str], file: Place, faults: Faults) -> None:
-    """A comment such as `#12` after unquoted words was meant as text: `Fix issue #12 in the parser`."""
+    """A comment such as `#2` after unquoted words was meant as text: `Reword step #2 of the guide`."""
     end, in_words = scalar.end_mark, not scalar.style and scalar.value[:1].isalpha()
     if in_words and _NUMBER_SIGN.match(lines.get(end.line, ""), end.column):
         place = Place(file.source, file.folder, line=end.line + 1)
@@ -193,7 +194,7 @@ def read_json_lines(path: Path, faults: Faults) -> Iterator[Place]:
 def split_front_matter(text: str, file: Place) -> tuple[str, str]:
     """The front matter, with its opening `---` so that lines keep their numbers, and the body."""
     match = _FRONT_MATTER.match(text)
-    if not match and re.match(r"\s*---[ \t]*\n", text):
+    if not match and _OPENING.match(text):
         raise InputError([file.say("the front matter never ends. Close it with a line of `---`")])
     return (match[1], text[match.end() :].strip()) if match else ("", text.strip())
 

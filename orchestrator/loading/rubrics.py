@@ -47,7 +47,7 @@ def _own(place: Place, name: str, reader: Reader) -> Rubric:
     form = fill(parts.Rubric, place, reader.faults) or parts.Rubric()
     parent = _built_in(form.format)
     keys = form.given()
-    if not form.given():
+    if not keys:
         reader.faults.add(place, "this rubric is empty. Give it `dimensions` or `instructions`")
     if keys.pop("dimensions", None):
         keys["dimensions"] = _dimensions(form, parent, place.at("dimensions"), reader)

@@ -25,7 +25,7 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.rubric import Rubric
 from orchestrator.model.task import CheckSpec
 from orchestrator.model.workflow import Budget, Notifier, Rung, WorkflowSpec
-from orchestrator.workspace.checkout import git_root
+from orchestrator.workspace.git import git_root
 
 STANDARD = "standard"
 PROJECT_FILES = ("orchestrator.yaml", "orchestrator.yml")

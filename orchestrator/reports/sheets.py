@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from orchestrator.gate.listing import binary_note, image_type, readable
+from orchestrator.gate.listing import binary_note, image_type, lines_of, readable
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.base import digest
@@ -127,9 +127,9 @@ def _shared(old: list[Row], new: list[Row]) -> int:
 
 def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
     if artifact.kind == "text":
-        return {task.output or DEFAULT_OUTPUT: _split(artifact.text)}
+        return {task.output or DEFAULT_OUTPUT: lines_of(artifact.text)}
     if artifact.kind == "files":
-        files = {name: _split(_as_text(data)) for name, data in artifact.files.items()}
+        files = {name: lines_of(_as_text(data)) for name, data in artifact.files.items()}
         return files | {name: ["(deleted)"] for name in artifact.deleted}
     files = {}
     for part in re.split("(?m)^diff --git ", artifact.patch.decode(errors="replace"))[1:]:
@@ -158,12 +158,6 @@ def described(data: bytes) -> str:
 def _as_text(data: bytes) -> str:
     text = readable(data)
     return described(data) if text is None else text
-
-
-def _split(text: str) -> list[str]:
-    """Only at the line ends that the judge's listing counts."""
-    lines = re.split(r"\r\n?|\n", text)
-    return lines if lines[-1] else lines[:-1]
 
 
 def _whole(lines: Iterable[str]) -> Iterator[Line]:

@@ -22,7 +22,7 @@ from orchestrator.workspace.secrets import expand
 from orchestrator.workspace.start import converted, open_start, uncommitted, with_line_ends
 from orchestrator.workspace.workspaces import Workspaces, as_usage_error
 
-__all__ = ["Landed", "git_root", "land", "pin"]
+__all__ = ["Landed", "land", "pin"]
 
 NAMES_SHOWN = 3
 

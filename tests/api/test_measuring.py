@@ -5,15 +5,8 @@ from pathlib import Path
 import pytest
 from support.cli import PASS, verdict
 from support.measuring import judge, many, run
-from support.servers import Postgres
 
 from orchestrator import NoVerdict, Orchestrator, OrchestratorError
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.cluster)])

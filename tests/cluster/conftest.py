@@ -1,16 +1,10 @@
 from contextlib import closing
 
 import pytest
-from support.servers import Postgres, Temporal, Workers
+from support.servers import Temporal, Workers
 
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.location import Location
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(scope="session")

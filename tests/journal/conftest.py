@@ -1,16 +1,9 @@
 from contextlib import ExitStack, closing
 
 import pytest
-from support.servers import Postgres
 
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.location import Location
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.cluster)])

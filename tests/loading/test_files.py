@@ -126,7 +126,7 @@ def test_a_key_given_twice_is_an_error(name, content, where):
         ("t.yaml", "prompt: [red]", ["t.yaml:1", "Quote"]),
         ("t.yaml", "prompt: a\nchecks:\n- echo a: b", ["t.yaml:3", "Quote"]),
         ("t.yaml", "prompt: a\nchecks:\n- ! grep TODO out", ["t.yaml:3", "starts with `!`"]),
-        ("t.yaml", "id: é\nprompt: Fix issue #12 today", ["t.yaml:2", "all after 'Fix issue'", "Quote"]),
+        ("t.yaml", "id: é\nprompt: Reword step #2 today", ["t.yaml:2", "all after 'Reword step'", "Quote"]),
         ("t.yaml", "prompt: a\nchecks:\n- [ -s out ]", ["t.yaml:3", "Quote"]),
         ("t.yaml", "prompt: a\njudge: none", ["t.yaml:2", "`workflow: {judge: ...}`"]),
         ("t.yaml", "prompt: !!python/object/apply:os.getcwd []", ["t.yaml:1"]),

@@ -182,15 +182,12 @@ def test_an_audit_shows_the_row_that_the_work_answers(store):
 
 
 @pytest.mark.cluster
-def test_the_same_pages_come_from_postgresql():
-    from support.servers import Postgres
-
-    with Postgres() as postgres:
-        url = postgres.new_store()
-        run = run_tasks(url, good="Say it right.", first="Guess 100% of it.")
-        with serving(url) as site:
-            filters = {"failing": "dimension:correctness", "state": "handoff", "search": "GUESS %"}
-            assert listed(site.page("/run", run=run, **filters)) == ["first"]
-            assert "Approve attempt 2" in site.page("/inbox")
-            assert site.act(action="retry", task="first", handoff=1, words="Say it right").status == 200
-            wait_until(lambda: "2 accepted" in site.page("/"))
+def test_the_same_pages_come_from_postgresql(postgres):
+    url = postgres.new_store()
+    run = run_tasks(url, good="Say it right.", first="Guess 100% of it.")
+    with serving(url) as site:
+        filters = {"failing": "dimension:correctness", "state": "handoff", "search": "GUESS %"}
+        assert listed(site.page("/run", run=run, **filters)) == ["first"]
+        assert "Approve attempt 2" in site.page("/inbox")
+        assert site.act(action="retry", task="first", handoff=1, words="Say it right").status == 200
+        wait_until(lambda: "2 accepted" in site.page("/"))
