@@ -12,7 +12,7 @@ from support.mock_api import Answer, MockApi, in_order
 from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.journal import migrations, sqlite
 
-STORES = Path(__file__).parent / "stores"
+STORES = Path(__file__).parents[1] / "golden" / "stores"
 
 
 def restore(version):
