@@ -27,9 +27,9 @@ from orchestrator.loading.fields import (
 )
 from orchestrator.model.agent import Effort
 from orchestrator.model.rules import Level
+from orchestrator.workspace.secrets import is_literal_secret
 
 _VARIABLE = re.compile(r"\$\{[A-Za-z_]\w*\}")
-_CREDENTIAL = re.compile(r"(API_?KEY|_TOKEN|SECRET|SECRET_\w*KEY|PASSWORD)$", re.IGNORECASE)
 _NEVER_STORED = "secrets are never stored. Put it in an environment variable, and write ${ITS_NAME} here"
 
 
@@ -77,7 +77,7 @@ def _named_secret(text: str) -> str:
 
 def _named_secrets(variables: dict[str, str]) -> dict[str, str]:
     for name, value in variables.items():
-        if value and _CREDENTIAL.search(name) and not _VARIABLE.search(value):
+        if is_literal_secret(name, value):
             raise ValueError(f"{quote(name)} looks like a secret, and {_NEVER_STORED}")
     return variables
 

@@ -14,10 +14,12 @@ SHORTEST_IN_WORK = 16
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 _CREDENTIAL = re.compile(
-    r"(^|_)(KEYS?|PASS|PWD(?<!^PWD)|PAT|AUTH|AUTHORIZATION|COOKIE|DSN|JWT|WEBHOOK|HEADERS)(_|$)"
-    r"|TOKEN(_|$)|SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|APIKEY|CONNECTION_STRING",
+    r"(?P<certain>(API_?KEY|_TOKEN|SECRET|SECRET_\w*KEY|PASSWORD)$)"
+    r"|(?:^|(?<=_))(KEYS?|PASS|PWD(?<!^PWD)|PAT|AUTH|AUTHORIZATION|COOKIE|DSN|JWT|WEBHOOK|HEADERS)(?=_|$)"
+    r"|TOKEN(?=_|$)|SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|APIKEY|CONNECTION_STRING",
     re.IGNORECASE,
 )
+"""Names of variables that may hold a credential. With a `certain` ending, any value is one."""
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _WITHHELD = re.compile(
     r"(ANTHROPIC|OPENAI|CLAUDE|CODEX|AWS|AZURE|TEMPORAL)_|ORCHESTRATOR_STORE|(\w*_)?DATABASE_URL|KUBECONFIG"
@@ -68,6 +70,15 @@ def clean_environment(passed: Iterable[str] = ()) -> dict[str, str]:
         for name, value in os.environ.items()
         if name in wanted or not (_is_credential(name, value) or _WITHHELD.match(name))
     }
+
+
+def is_literal_secret(name: str, value: str) -> bool:
+    """Whether `value` spells out a credential. A short word, as in `SORT_KEY: name`, or a path does not."""
+    if not value or _REFERENCE.search(value):
+        return False
+    if any(found["certain"] for found in _CREDENTIAL.finditer(name)):
+        return True
+    return _is_credential(name, value) and len(value) >= SHORTEST_IN_WORK and not _is_path(value)
 
 
 def _is_credential(name: str, value: str) -> bool:

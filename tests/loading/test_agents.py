@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from support.loading import loaded, workflow, workflow_faults, write
 
+from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.agents.registry import BACKENDS
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.loading.agents import SETTINGS
@@ -182,3 +183,26 @@ def test_front_matter_that_never_ends_is_not_taken_for_the_prompt():
     write("a.md", "--- \ntools: Read\nYou review code.\n")
     [fault] = workflow_faults("judge: agent:a.md")
     assert "a.md" in fault and "never ends" in fault
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "refused"),
+    [
+        ("STRIPE_KEY", "sk_live_0123456789abcdef", True),
+        ("DATABASE_URL", "postgresql://me:hunter2@db/app", True),
+        ("AUTH_TOKEN", "abc", True),
+        ("AWS_SECRET_ACCESS_KEY", "abc", True),
+        ("STRIPE_KEY", "${STRIPE_KEY}", False),
+        ("SORT_KEY", "name", False),
+    ],
+)
+def test_a_literal_credential_in_an_agents_env_is_refused(name, value, refused):
+    task = {
+        "prompt": "Do it.",
+        "workflow": {"ladder": [{"worker": {"use": "command:cat", "env": {name: value}}}]},
+    }
+    if refused:
+        with pytest.raises(OrchestratorError, match="looks like a secret"):
+            Orchestrator().validate(task)
+    else:
+        assert Orchestrator().validate(task) == 1

@@ -135,9 +135,9 @@ def test_active_time_is_limited_across_resumes():
         ladder=[{"worker": "command:echo >> $ORCHESTRATOR_TASK_DIR/calls; sleep 60"}],
         judge="none",
         checks=["true"],
-        budget={"minutes": 0.05},
+        budget={"minutes": 0.1},
     )
     for command in (["run", "tasks.yaml"], ["resume"]):
         [task] = report(*command, code=3)["tasks"]
         assert "budget.minutes" in task["reason"] and task["attempts"] == 0
-    assert not Path("calls").exists() or Path("calls").read_text() == "\n"
+    assert Path("calls").read_text() == "\n"
