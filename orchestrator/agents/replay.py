@@ -11,6 +11,7 @@ from orchestrator.agents.base import setup_fault
 from orchestrator.agents.local import LocalAgent
 from orchestrator.model.agent import Reply, Request
 from orchestrator.model.errors import InputError
+from orchestrator.model.text import decode
 
 FAULTS_SHOWN = 10
 
@@ -39,8 +40,7 @@ class ReplayAgent(LocalAgent):
     def _rows(self) -> dict[str, list[Row]]:
         path = self.folder / self.spec.target
         try:
-            data = path.read_bytes()
-            text = data.decode(json.detect_encoding(data))
+            text = decode(path.read_bytes())
         except OSError as error:
             where = "The path is relative to the file that names it."
             raise InputError([f"{self.spec.use}: cannot read {path}: {error.strerror}. {where}"]) from None

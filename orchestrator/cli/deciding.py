@@ -130,13 +130,15 @@ def submit(
 
 
 def standard_input() -> str:
+    from orchestrator.model.text import decode
+
     if len(data := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:
         raise OrchestratorError(f"Standard input is {TOO_LARGE}. Hand in less.")
     try:
-        return data.decode("utf-8-sig")
+        return decode(data)
     except UnicodeDecodeError:
         raise OrchestratorError(
-            "Standard input is not UTF-8 text. Save the work as a file, and name that."
+            "Standard input is not Unicode text. Save the work as a file, and name that."
         ) from None
 
 

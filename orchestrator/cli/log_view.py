@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from orchestrator.cli.output import COLOURS, join, one_line, styled
-from orchestrator.gate.excerpt import excerpt
 from orchestrator.model.grade import Grade
 from orchestrator.model.status import State
+from orchestrator.model.text import excerpt
 from orchestrator.reports.task_log import AttemptLog, CallLog, TaskLog
 from orchestrator.reports.wording import counted, dollars
 

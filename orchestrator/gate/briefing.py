@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from orchestrator.gate.excerpt import excerpt, fenced, one_line, shares
 from orchestrator.gate.judgement import Format
 from orchestrator.gate.listing import binary_note, readable
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import CheckResult, Evidence
 from orchestrator.model.task import ArtifactType, TaskSpec
+from orchestrator.model.text import excerpt, fenced, one_line, shares
 from orchestrator.model.workflow import WorkflowSpec
 
 OUTPUT_LIMIT = 4_000

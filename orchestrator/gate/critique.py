@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from orchestrator.gate.excerpt import excerpt, shares
 from orchestrator.gate.judgement import Judgement
 from orchestrator.model.grade import Evidence, Finding
+from orchestrator.model.text import excerpt, shares
 
 CRITIQUE_LIMIT = 12_000
 MAX_POINTS = 60

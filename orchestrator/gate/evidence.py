@@ -9,7 +9,6 @@ from typing import Any
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.gate.blast.radius import Radius, measure
 from orchestrator.gate.checks.runner import CheckRunner
-from orchestrator.gate.excerpt import excerpt
 from orchestrator.gate.facts import code_facts
 from orchestrator.gate.parsing import parse_yaml
 from orchestrator.gate.protection.paths import Protection
@@ -22,6 +21,7 @@ from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.grade import Baseline, CheckResult, Evidence
 from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec
+from orchestrator.model.text import excerpt
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace.workspaces import Workspaces
 

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from orchestrator.gate.excerpt import one_line
 from orchestrator.gate.parsing import parse_python
 from orchestrator.gate.protection.paths import is_test
 from orchestrator.model.artifact import FileChange
+from orchestrator.model.text import one_line
 
 LONG_FUNCTION = 40
 LONG_FILE = 300

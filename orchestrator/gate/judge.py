@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 from orchestrator.gate.briefing import evidence_parts, system_prompt, task_parts, work_parts
-from orchestrator.gate.excerpt import excerpt, one_line
 from orchestrator.gate.formats import format_of
 from orchestrator.gate.judgement import Format, Judgement
 from orchestrator.gate.listing import image_type, listing, readable
@@ -16,6 +15,7 @@ from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import NeedsPerson, Pause
 from orchestrator.model.grade import Evidence
 from orchestrator.model.task import TaskSpec
+from orchestrator.model.text import excerpt, one_line
 from orchestrator.model.workflow import WorkflowSpec
 
 __all__ = ["ON_RESUMING", "Ask", "Judgement", "consult"]

@@ -1,12 +1,11 @@
 """Files as the judge reads them: numbered lines, diffs, images, and the names of the rest."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
-from orchestrator.gate.excerpt import one_line
 from orchestrator.model.artifact import FileChange
+from orchestrator.model.text import decode, one_line
 
 CONTEXT_LINES = 25
 WHOLE_FILE_LINES = 300
@@ -16,7 +15,7 @@ MATCH_LIMIT = 20_000
 BINARY_SHARE = 0.02
 """Binary takes a NUL and this share of control bytes: neither alone, in a comment, hides a source file."""
 
-_CONTROLS = bytes([*range(0x07), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
+_NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 _IMAGES = {
     "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
     "image/jpeg": re.compile(rb"\xff\xd8\xff"),
@@ -32,12 +31,10 @@ def image_type(data: bytes) -> str | None:
 
 def readable(data: bytes) -> str | None:
     """`data` as text, or None if it is binary."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", "replace").encode()
-    controls = len(data) - len(data.translate(None, _CONTROLS))
-    if image_type(data) or (b"\0" in data and controls > len(data) * BINARY_SHARE):
+    text = decode(data, "replace")
+    if image_type(data) or (b"\0" in data and len(_NOT_TEXT.findall(text)) > len(text) * BINARY_SHARE):
         return None
-    return data.decode("utf-8-sig", "replace").replace("\0", "␀")
+    return text.replace("\0", "␀")
 
 
 def binary_note(data: bytes) -> str:

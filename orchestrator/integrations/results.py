@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from orchestrator.gate.excerpt import excerpt
 from orchestrator.model.grade import Action, CheckResult, DimensionScore, Finding, Grade, RulesResult
 from orchestrator.model.status import AcceptedBy, State
+from orchestrator.model.text import excerpt
 from orchestrator.reports.task_log import AttemptLog, TaskLog
 
 OUTPUT_LIMIT = 20_000

@@ -13,6 +13,7 @@ from orchestrator.loading.limits import MAX_BYTES, MAX_FILES, TOO_LARGE
 from orchestrator.loading.parts import Content
 from orchestrator.loading.text import read_bytes, read_text, shown
 from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.text import decode
 
 CACHED_FILES = 32
 _LITTER = frozenset({".git", "__pycache__", ".pytest_cache", ".DS_Store"})
@@ -67,7 +68,7 @@ class Reader:
         for index, (name, content) in enumerate(given.items()):
             with self.faults.catching(place.at(name, index)):
                 if content.path is None:
-                    texts[name] = (content.text or b"").decode(errors="replace")
+                    texts[name] = decode(content.text or b"", "replace")
                 else:
                     paths = _expand(name, content.path, place.folder)
                     texts |= {found: self._text(path) for found, path in paths.items()}

@@ -1,6 +1,5 @@
 """Text files as people save them: UTF-8, UTF-16 or UTF-32, with any line ends."""
 
-import codecs
 import io
 import re
 from collections.abc import Iterator
@@ -9,15 +8,9 @@ from pathlib import Path
 
 from orchestrator.loading.limits import MAX_BYTES, TOO_LARGE
 from orchestrator.model.errors import InputError, OrchestratorError
+from orchestrator.model.text import encoding
 
 BOM = "\ufeff"
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -40,15 +33,6 @@ def _opened(path: Path) -> Iterator[io.BufferedReader]:
         raise OrchestratorError(f"{shown(path)} cannot be read: {error.strerror}") from None
 
 
-def _encoding(head: bytes) -> str:
-    for mark, name in _MARKS:
-        if head.startswith(mark):
-            return name
-    if len(head) > 1 and head[:2].count(0) == 1:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8"
-
-
 def _check_decoded(line: str, where: str) -> None:
     # A legacy code page is not guessed: the same bytes are different letters in each.
     if bad := _UNDECODED.search(line):
@@ -65,8 +49,8 @@ def read_lines(path: Path) -> Iterator[str]:
     """The lines of a text file of any length, each ending as a line feed."""
     name = shown(path)
     with _opened(path) as file:
-        encoding = _encoding(file.peek(4))
-        with io.TextIOWrapper(file, encoding, "surrogateescape" if encoding == "utf-8" else "strict") as text:
+        codec = encoding(file.peek(4))
+        with io.TextIOWrapper(file, codec, "surrogateescape" if "utf-8" in codec else "strict") as text:
             try:
                 for number, line in enumerate(iter(lambda: text.readline(MAX_BYTES + 1), ""), 1):
                     if len(line) > MAX_BYTES:
@@ -75,7 +59,7 @@ def read_lines(path: Path) -> Iterator[str]:
                         _check_decoded(line, f"{name}:{number}")
                     yield line.lstrip(BOM) if number == 1 else line
             except UnicodeError:
-                raise InputError([f"{name}: this is not valid {encoding}. Save it as UTF-8"]) from None
+                raise InputError([f"{name}: this is not valid {codec}. Save it as UTF-8"]) from None
 
 
 def read_text(path: Path) -> str:

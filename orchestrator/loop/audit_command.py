@@ -14,7 +14,6 @@ from typing import Any
 from orchestrator.gate.checks.execution import Execution
 from orchestrator.gate.checks.startup import obstacle
 from orchestrator.gate.command import sounds_like_a_check
-from orchestrator.gate.excerpt import excerpt
 from orchestrator.gate.protection.paths import is_test
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
@@ -23,6 +22,7 @@ from orchestrator.loop.auditing import Draw, audited_work
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
 from orchestrator.model.event import Labelled
+from orchestrator.model.text import excerpt
 from orchestrator.workspace.sandbox import credentials
 from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspaces

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterator
 
-from orchestrator.gate.excerpt import excerpt, fenced
 from orchestrator.gate.ground_rules import ground_rules
+from orchestrator.gate.listing import readable
 from orchestrator.model.agent import Prompt
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.history import History
 from orchestrator.model.task import TaskSpec
+from orchestrator.model.text import excerpt, fenced
 
 GIVE_UP = "CANNOT_COMPLETE"
 DRAFT_LIMIT = 40_000
@@ -42,10 +43,11 @@ def _task(task: TaskSpec) -> Iterator[str]:
         yield from fenced("input data", json.dumps(task.row, ensure_ascii=False, indent=1))
     if task.criteria:
         yield "The work must meet these criteria:\n" + "\n".join(f"- {each}" for each in task.criteria)
-    for name, text in task.context.items():
-        yield from fenced(f"context: {name}", text)
+    for name, context in task.context.items():
+        yield from fenced(f"context: {name}", context)
     for name, content in task.files.items():
-        shown = f"({len(content)} bytes, not text)" if b"\0" in content else content.decode(errors="replace")
+        text = readable(content)
+        shown = f"({len(content)} bytes, not text)" if text is None else text
         yield from fenced(f"file in the workspace: {name}", excerpt(shown, FILE_LIMIT))
 
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from orchestrator.gate.excerpt import excerpt
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.model.status import State, TaskStatus
+from orchestrator.model.text import excerpt
 from orchestrator.reports.markup import ordered, spoken, titled
 from orchestrator.reports.paging import walk
 from orchestrator.reports.wording import counted, dollars, visible

@@ -252,3 +252,15 @@ def test_the_worker_is_told_every_rule_and_nothing_of_a_hidden_check():
     )
     assert "held" not in told and "- a.py" not in told
     assert ground_rules(task(), workflow(forbidden=[])) == ""
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *("ok\nsudo rm\n".encode(codec) for codec in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
+        b"\xff\xfe\nsudo rm\n",
+    ],
+)
+def test_a_forbidden_pattern_is_found_in_any_encoding(data):
+    evidence = examine(task(), {"run.sh": data}, workflow(forbidden=["sudo "]))
+    assert broken(evidence) == {"permissions": "run.sh:2: matches the forbidden pattern sudo "}

@@ -17,11 +17,11 @@ from orchestrator.gate.blast import cache, python
 from orchestrator.gate.blast.graph import Graph
 from orchestrator.gate.blast.outline import MODULE, Language, Outline
 from orchestrator.gate.blast.paths import SCRIPT_SUFFIXES, PythonPaths, script_paths
-from orchestrator.gate.excerpt import excerpt, one_line
 from orchestrator.gate.protection.paths import is_test
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import Pause
 from orchestrator.model.rules import BlastRadius, Level
+from orchestrator.model.text import excerpt, one_line
 from orchestrator.workspace.workspace import Workspace
 
 LEVELS: tuple[Level, ...] = get_args(Level)

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from orchestrator.model.artifact import FileChange
+from orchestrator.model.text import decode
 
 SHARED_FILES = ("pyproject.toml", "setup.cfg", "tox.ini", "package.json")
 RUNNERS = frozenset({"pytest", "coverage", "jest", "vitest", "mocha", "ava", "c8", "nyc", "tap"})
@@ -28,7 +29,7 @@ def changed_sections(change: FileChange, tools: Collection[str], words: Collecti
 
 
 def _sections(name: str, content: bytes, tools: Collection[str]) -> dict[str, Any]:
-    text = content.decode("utf-8-sig", errors="replace")
+    text = decode(content, "replace")
     try:
         if name == "pyproject.toml":
             return _toml_sections(tomllib.loads(text), tools)

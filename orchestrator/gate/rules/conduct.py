@@ -13,6 +13,7 @@ from orchestrator.gate.rules.work import Work
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.rules import Rules
 from orchestrator.model.task import TaskSpec
+from orchestrator.model.text import decode
 
 QUOTE_LIMIT = 200
 
@@ -63,29 +64,22 @@ def _forbidden_commands(rules: Rules, work: Work) -> Iterator[str]:
 
 
 def _forbidden_text(rules: Rules, change: FileChange) -> Iterator[str]:
-    whole = (change.after or b"").decode(errors="replace")
-    if (
-        change.before is None
-        and "\r" not in whole
-        and not any(re.search(p, whole, re.MULTILINE) for p in rules.forbidden)
-    ):
-        return  # the usual case, and much quicker than going by line
-    added = _added_lines(change)
-    text = "\n".join(added)
-    ends = list(accumulate(len(line) + 1 for line in added))
-    for pattern in rules.forbidden if text else ():
-        numbers = {bisect(ends, found.start()) + 1 for found in re.finditer(pattern, text, re.MULTILINE)}
-        yield from (f"{change.path}:{n}: matches the forbidden pattern {pattern}" for n in sorted(numbers))
+    sides = (change.before or b"", change.after or b"")
+    # A shell reads bytes whatever mark a file starts with, so a false mark must not hide a line.
+    readings = [[read(side, errors="replace") for side in sides] for read in (decode, bytes.decode)]
+    for before, after in dict.fromkeys(map(tuple, readings)):
+        added = _added_lines(before, after)
+        text = "\n".join(added)
+        ends = list(accumulate(len(line) + 1 for line in added))
+        for pattern in rules.forbidden if text else ():
+            lines = {bisect(ends, found.start()) + 1 for found in re.finditer(pattern, text, re.MULTILINE)}
+            yield from (f"{change.path}:{n}: matches the forbidden pattern {pattern}" for n in sorted(lines))
 
 
-def _added_lines(change: FileChange) -> list[str]:
-    """The file's lines, with those that it already had left blank."""
-    before, after = (
-        (side or b"").decode(errors="replace").replace("\r\n", "\n").split("\n")
-        for side in (change.before, change.after)
-    )
-    old, added = Counter(before), []
-    for line in after:
+def _added_lines(before: str, after: str) -> list[str]:
+    """The lines of `after`, with those that `before` already had left blank."""
+    old, added = Counter(before.replace("\r\n", "\n").split("\n")), []
+    for line in after.replace("\r\n", "\n").split("\n"):
         added.append("" if old[line] > 0 else line)
         old[line] -= 1
     return added

@@ -14,6 +14,7 @@ from orchestrator.gate.rules.work import Work
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import Pause
 from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
+from orchestrator.model.text import decode
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -143,7 +144,7 @@ def _missing(task: TaskSpec, path: str, content: bytes) -> list[str]:
     except ValueError:
         if language(task, path) in _DATA:
             return [f"{field} is missing" for field in task.required_fields]
-        found = sections(content.decode("utf-8-sig", errors="replace"))
+        found = sections(decode(content, "replace"))
         return [
             f"the heading {field} is missing"
             if title(field) not in found

@@ -1,5 +1,6 @@
-"""Putting other people's text into a prompt: bounded, and fenced off as data."""
+"""Text from users, models and programs: decoding it, shortening it, and fencing it off in a prompt."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -14,6 +15,16 @@ FAILING_SPAN = 400
 TAG_LENGTH = 16
 
 _FAILING = re.compile(r"FAIL|ERROR|Error\b|Exception\b|Traceback|\berror\b|panic|\nE  |not ok|[✕✗●]")
+
+
+def encoding(start: bytes) -> str:
+    """The codec for data that begins with these bytes: UTF-8, UTF-16 or UTF-32, with or without a mark."""
+    return json.detect_encoding(start)
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """`data` as text. Input is decoded strictly; text that is only shown or searched takes "replace"."""
+    return data.decode(encoding(data), errors)
 
 
 def excerpt(text: str, limit: int) -> str:

@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.gate.excerpt import excerpt, fenced, shares
+from orchestrator.model.text import excerpt, fenced, shares
 
 OUTPUT = st.lists(
     st.sampled_from(["ok\n" * 40, "FAILED x\n", "E  boom\n", "y" * 300, "Error"]), max_size=60
