@@ -10,7 +10,7 @@ from orchestrator.agents.base import outage, setup_fault, tail, timed_out
 from orchestrator.agents.child import agent_environment, call_environment
 from orchestrator.agents.local import LocalAgent
 from orchestrator.model.agent import Reply, Request
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.workspace import process
 
 REPLY_LIMIT = 16 * 1024 * 1024
@@ -30,8 +30,8 @@ class CommandAgent(LocalAgent):
     def problem(self) -> str | None:
         try:
             environment = agent_environment(self.spec)
-        except Pause as unset:
-            return f"{self.spec.use}: {unset.reason}"
+        except SetupError as unset:
+            return f"{self.spec.use}: {unset}"
         found = PROGRAM.match(self.spec.target)
         if found is None:
             return None
@@ -60,7 +60,7 @@ class CommandAgent(LocalAgent):
                 stdin=request.prompt.encode(errors="replace"),
                 limit=REPLY_LIMIT,
             )
-        except (Pause, OSError) as error:
+        except (SetupError, OSError) as error:
             return setup_fault(f"{self.spec.use} could not start: {error}")
         if done.timed_out:
             return timed_out(request).model_copy(update={"raw": tail(done.stdout), "cost_usd": None})

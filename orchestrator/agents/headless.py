@@ -14,7 +14,7 @@ from orchestrator.agents import prices
 from orchestrator.agents.base import Json, outage, setup_fault, tail, timed_out
 from orchestrator.agents.child import agent_environment, call_environment
 from orchestrator.model.agent import AgentSpec, Quote, Reply, Request, ToolCall, Usage
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.workspace import process
 from orchestrator.workspace.secrets import expand, mask
 
@@ -108,8 +108,8 @@ class HeadlessAgent:
                 )
             )
             path = agent_environment(self.spec)["PATH"]
-        except Pause as unset:
-            return f"{use}: {unset.reason}"
+        except SetupError as unset:
+            return f"{use}: {unset}"
         if shutil.which(self.program, path=path) is None:
             return f"{use}: `{self.program}` is not on the PATH. Install it: npm install -g {self.package}"
         return None
@@ -125,7 +125,7 @@ class HeadlessAgent:
         transcript = Transcript(request.workspace)
         try:
             done = await self._run(request, transcript)
-        except (Pause, OSError) as error:
+        except (SetupError, OSError) as error:
             return setup_fault(f"{self.spec.use} could not start: {error}")
         reply = self._outcome(request, transcript, done)
         cost, estimated = await asyncio.to_thread(self._cost, transcript, reply)  # it may load the price list

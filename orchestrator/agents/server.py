@@ -12,7 +12,7 @@ from orchestrator.agents import prices
 from orchestrator.agents.base import outage, setup_fault, tail, timed_out
 from orchestrator.agents.faults import STATUS_OF_TYPE, from_status
 from orchestrator.model.agent import AgentSpec, Price, Quote, Reply, Request, Usage
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.workspace.secrets import expand
 
 LOCAL_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
@@ -101,8 +101,8 @@ class ServerAgent:
     def problem(self) -> str | None:
         try:
             return self._settings_problem() or self.access_problem()
-        except Pause as unset:
-            return f"{self.spec.use}: {unset.reason}"
+        except SetupError as unset:
+            return f"{self.spec.use}: {unset}"
 
     def _settings_problem(self) -> str | None:
         if self.url and not _host(self.url):
@@ -123,7 +123,7 @@ class ServerAgent:
     def quote(self, request: Request) -> Quote:
         try:
             tariff = self.tariff
-        except Pause:
+        except SetupError:
             tariff = None
         if tariff is None:
             return Quote()  # `call` refuses before it spends

@@ -56,7 +56,7 @@ class Examiner:
         self._custom = CustomRules(root, {} if functions is None else functions)
 
     async def baseline(self, task: TaskSpec, workflow: WorkflowSpec) -> Baseline:
-        """Run the checks before any work. Raises `Pause` for a check or a rule that cannot start."""
+        """Run the checks before any work. Raises `SetupError` for a check or a rule that cannot start."""
         for rule in workflow.rules.custom:
             self._custom.find(rule)
         parts = [await self._checks.baseline(task, check, workflow.sandbox) for check in task.checks]

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -21,4 +21,4 @@ def _compile(globs: tuple[str, ...]) -> "GitIgnoreSpec":
     try:
         return GitIgnoreSpec.from_lines(glob[1:] if glob.startswith("./") else glob for glob in globs)
     except ValueError as error:
-        raise Pause("setup", f"{error}. Write globs as in a .gitignore file.") from error
+        raise SetupError(f"{error}. Write globs as in a .gitignore file.") from error

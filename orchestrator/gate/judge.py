@@ -12,7 +12,7 @@ from orchestrator.gate.listing import image_type, listing, readable
 from orchestrator.gate.reader import CutOff, InvalidReply
 from orchestrator.model.agent import Image, Prompt, Reply
 from orchestrator.model.artifact import Artifact, FileChange
-from orchestrator.model.errors import NeedsPerson, Pause
+from orchestrator.model.errors import NeedsPerson, Pause, SetupError
 from orchestrator.model.grade import Evidence
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import excerpt, one_line
@@ -72,7 +72,7 @@ async def consult(
 def _setting(encoded_workflow: bytes) -> tuple[Format, str]:
     workflow = WorkflowSpec.model_validate_json(encoded_workflow)
     if workflow.rubric.format == "evaluator" and not workflow.rubric.dimensions:
-        raise Pause("setup", f"The rubric {workflow.rubric.name} has nothing to score. Give it `dimensions`.")
+        raise SetupError(f"The rubric {workflow.rubric.name} has nothing to score. Give it `dimensions`.")
     form = format_of(workflow.rubric)
     return form, system_prompt(workflow, form)
 
@@ -97,8 +97,7 @@ def _images(
     wanted = [Image("the reference", kind, reference)] if (kind := image_type(reference)) else []
     only_binary = bool(binary) and not any(text.strip() for text in texts.values())
     if not sees_images and (wanted or (work and (only_binary or task.type == "screenshot"))):
-        raise Pause(
-            "setup",
+        raise SetupError(
             f"The judge cannot see images, and the verdict depends on {[*work.values(), *wanted][0].label}. "
             "Use one that can (`anthropic:`, `openai:`, `claude-code:`), or describe the image in text.",
         )

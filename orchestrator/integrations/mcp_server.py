@@ -22,7 +22,7 @@ from orchestrator.integrations.hooks.snapshots import dependencies
 from orchestrator.integrations.results import Delivery, Log, Run, Tasks, Verdict
 from orchestrator.loading.forms import Task
 from orchestrator.model.base import scrub
-from orchestrator.model.errors import OrchestratorError, Pause
+from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.status import Progress, State
 from orchestrator.model.task import ArtifactType
 from orchestrator.workspace import git
@@ -129,7 +129,7 @@ class Tools:
         try:
             with Reporting(self._store, **options) as orchestrator:
                 yield orchestrator
-        except (OrchestratorError, Pause, OSError, ValueError) as error:
+        except (OrchestratorError, SetupError, OSError, ValueError) as error:
             raise ToolError(str(error)) from None  # The text of no other kind reaches the client.
 
     @asynccontextmanager

@@ -8,7 +8,7 @@ from typing import Self
 
 from orchestrator.journal.database import Database
 from orchestrator.journal.sqlite import FILE_NAME, Sqlite
-from orchestrator.model.errors import MissingExtra, OrchestratorError, Pause
+from orchestrator.model.errors import MissingExtra, OrchestratorError, SetupError
 from orchestrator.workspace.secrets import expand
 
 FOLDER_NAME = ".orchestrator"
@@ -25,8 +25,8 @@ def without_password(url: str) -> str:
 def expanded(text: str) -> str:
     try:
         return expand(text)
-    except Pause as unset:
-        raise OrchestratorError(f"Cannot open the store: {unset.reason.partition('. ')[0]}.") from None
+    except SetupError as unset:
+        raise OrchestratorError(f"Cannot open the store: {str(unset).partition('. ')[0]}.") from None
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,7 @@ from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.loop.auditing import Draw, audited_work
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
+from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.model.event import Labelled
 from orchestrator.model.text import excerpt
 from orchestrator.workspace.sandbox import credentials
@@ -65,7 +65,7 @@ class CommandAudit:
                     return
                 try:
                     label = await self._run(task)
-                except (Pause, UnusableWork, OSError) as error:
+                except (SetupError, UnusableWork, OSError) as error:
                     self._false_starts.append(f"{task.id}: {error}")
                     continue
                 async with recording:
@@ -98,7 +98,7 @@ class CommandAudit:
         for change in changes:
             if change.path != spec.output and _hides_a_test(change, self.here, named):
                 fix = "Give the absolute path of yours, or rename it."
-                raise Pause("setup", f"the work adds its own {change.path}, which would run instead. {fix}")
+                raise SetupError(f"the work adds its own {change.path}, which would run instead. {fix}")
         async with self.workspaces.open(spec, artifact, sandbox=history.workflow.sandbox) as workspace:
             await asyncio.to_thread(_bring, self.here, workspace.path, Path(), named, changed)
             command = _UPWARDS.sub(f"{HERE}/", self.command)
@@ -108,7 +108,7 @@ class CommandAudit:
             done = await workspace.run(command, timeout=self.timeout, readable=shown)
             output = done.stdout.replace(f"{workspace.path}/", "")
         if not done.timed_out and _did_not_start(done.code, output, changed):
-            raise Pause("setup", excerpt(output, NOTE_LIMIT).strip() or f"exit {done.code}")
+            raise SetupError(excerpt(output, NOTE_LIMIT).strip() or f"exit {done.code}")
         good = done.code == 0 and not done.timed_out
         ending = f"Timed out after {self.timeout:g} s." if done.timed_out else f"Exit {done.code}."
         return Labelled(

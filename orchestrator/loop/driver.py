@@ -10,7 +10,7 @@ from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
 from orchestrator.model import event as e
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.errors import NeedsPerson, Pause
+from orchestrator.model.errors import NeedsPerson, Pause, SetupError
 from orchestrator.model.grade import Baseline, Evidence, Grade
 from orchestrator.model.status import WORKING, State
 
@@ -33,6 +33,8 @@ class Driver:
         while history.state in WORKING and not history.awaits_submission:
             try:
                 await steps.get(history.state, self.start_attempt)()
+            except SetupError as error:
+                self._record(e.Paused(cause="setup", reason=str(error)), "pause")
             except Pause as pause:
                 self._record(e.Paused(cause=pause.cause, reason=pause.reason), "pause")
             except NeedsPerson as need:

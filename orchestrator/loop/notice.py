@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.workflow import Notifier
 from orchestrator.workspace import process
 from orchestrator.workspace.secrets import expand, mask
@@ -33,7 +33,7 @@ async def notify(notifier: Notifier, log: dict[str, Any], root: Path) -> str | N
             stdin=body,
             merge_stderr=True,
         )
-    except (Pause, OSError, ValueError) as error:
+    except (SetupError, OSError, ValueError) as error:
         return mask(str(error))
     if done.timed_out:
         return f"it did not end in {TIMEOUT_SECONDS} s"

@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator.agents.base import Agent
 from orchestrator.agents.registry import create
 from orchestrator.model.agent import AgentSpec, Fault
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import Pause, SetupError
 
 BREAKER_SECONDS = 60
 OUTAGES_THAT_TRIP = 3
@@ -31,7 +31,7 @@ class Member:
     def check(self) -> None:
         """Pause, without a call, if one is known to be hopeless."""
         if self.problem:
-            raise Pause("setup", self.problem)
+            raise SetupError(self.problem)
         if self._tripped and time.monotonic() < self._tripped[1]:
             raise Pause(self._tripped[0].cause, self._tripped[0].reason)
 

@@ -34,6 +34,10 @@ class MissingExtra(OrchestratorError):
         super().__init__(f"{what} needs the `{extra}` extra. In a clone, run: pip install '.[{extra}]'")
 
 
+class SetupError(Exception):
+    """A program, variable, folder or setting is missing or wrong. The work is not to blame."""
+
+
 class Pause(Exception):
     """A step cannot go on, through no fault of the work. The task pauses and spends no attempt."""
 

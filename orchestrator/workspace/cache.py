@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from orchestrator.model.base import digest
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
 from orchestrator.workspace import files, git
 from orchestrator.workspace.secrets import expand
@@ -47,7 +47,7 @@ def cache_folder() -> Path:
             if folder.lstat().st_uid == os.getuid():
                 folder.chmod(stat.S_IRWXU)
                 return folder.resolve()
-    raise Pause("setup", f"cannot keep workspaces in {usual}. Set XDG_CACHE_HOME to a folder of your own.")
+    raise SetupError(f"cannot keep workspaces in {usual}. Set XDG_CACHE_HOME to a folder of your own.")
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Cache:
                 await fetch_commit(clone, str(source), f"+{repo.commit}:{pin}")
             except git.GitError as error:
                 reason = f"cannot fetch the commit {repo.commit} from {repo.source}: {error.said}"
-                raise Pause("setup", f"{reason}\nIf that commit is gone, run again with --fresh.") from None
+                raise SetupError(f"{reason}\nIf that commit is gone, run again with --fresh.") from None
         os.utime(folder)
         row = "--format=%(objectname) %(refname)"
         return Clone(folder, await clone.git("for-each-ref", row, f"--merged={repo.commit}", "refs/tags"))

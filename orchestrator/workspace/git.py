@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.workspace.files import Edits, Entry
 from orchestrator.workspace.process import OUTPUT_LIMIT, Output, execute
 from orchestrator.workspace.secrets import mask
@@ -25,11 +25,11 @@ _REDIRECTS = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|NAMESP
 """Set when we run from a git hook. They would point git at the repository of that hook."""
 
 
-class GitError(Pause):
+class GitError(SetupError):
     """Git failed. `said` is its own account."""
 
     def __init__(self, command: str, said: str) -> None:
-        super().__init__("setup", f"git {command} failed: {said}")
+        super().__init__(f"git {command} failed: {said}")
         self.said = said
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.workspace import reaper
 
 OUTPUT_LIMIT = 1_000_000
@@ -104,7 +104,7 @@ async def execute(
         child = _Child(argv, cwd, env, merge_stderr=err is None)
     except (OSError, ValueError) as error:
         if not isinstance(error, OSError) or error.errno not in CANNOT_START:
-            raise Pause("setup", f"could not start {argv[0]}: {error}") from None
+            raise SetupError(f"could not start {argv[0]}: {error}") from None
         (err or out).add(f"{error.filename}: {error.strerror}\n".encode(errors="replace"))
         return CANNOT_START[error.errno], False
     watch = _Watch(out, on_line, timeout)

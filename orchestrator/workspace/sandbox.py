@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.workflow import SandboxMode
 
 CREDENTIALS = (
@@ -69,9 +69,7 @@ def is_on(mode: SandboxMode) -> bool:
         return False
     problem = sandbox_problem()
     if problem and mode == "required":
-        raise Pause(
-            "setup", f"the workflow has `sandbox: required`, but {problem}. Mend that, or use `auto`."
-        )
+        raise SetupError(f"the workflow has `sandbox: required`, but {problem}. Mend that, or use `auto`.")
     return problem is None
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 
 SHORTEST_SECRET = 6
 """Masking a shorter value would garble more than it hides."""
@@ -37,7 +37,7 @@ def expand(text: str) -> str:
 
     def value(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
-            raise Pause("setup", f"the variable {match[1]} is not set. Export it, then resume.")
+            raise SetupError(f"the variable {match[1]} is not set. Export it, then resume.")
         remember([match[1]])
         return os.environ[match[1]]
 

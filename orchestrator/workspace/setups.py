@@ -14,7 +14,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from orchestrator.model.base import digest
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace import files, process
 from orchestrator.workspace.cache import Cache
@@ -212,4 +212,4 @@ async def _copy(names: Iterable[str], source: Path, target: Path) -> None:
         command = ["cp", "-a", str(source / name), str(target / name)]
         done = await process.run(command, cwd=source, env=os.environ, timeout=SETUP_SECONDS)
         if done.code:
-            raise Pause("setup", f"cannot copy {name}, which setup made: {done.stderr[-SETUP_OUTPUT:]}")
+            raise SetupError(f"cannot copy {name}, which setup made: {done.stderr[-SETUP_OUTPUT:]}")

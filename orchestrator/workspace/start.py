@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
 from orchestrator.workspace import files, git
 from orchestrator.workspace.cache import Cache, Clone, fetch_commit
@@ -32,8 +32,7 @@ class Start:
             try:
                 self.commit = await merge_patch(self.repository, self.commit, patch)
             except Conflict as conflict:
-                raise Pause(
-                    "setup",
+                raise SetupError(
                     f"the changes that this task starts from conflict. {conflict}. "
                     "Make one of the tasks that it needs depend on the other, and run again.",
                 ) from None

@@ -11,7 +11,7 @@ from pathlib import Path
 from orchestrator.model.agent import ToolCall
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import scrub
-from orchestrator.model.errors import Pause, UnusableWork
+from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
 from orchestrator.workspace import artifacts, files, process, sandbox
@@ -66,7 +66,7 @@ class Workspace:
                     (self.home / "work").mkdir()
                     files.lay(self.home / "work", self._laid)
                 except (OSError, UnusableWork) as error:
-                    raise Pause("setup", f"cannot make a workspace: {error}") from None
+                    raise SetupError(f"cannot make a workspace: {error}") from None
                 self._path = self.home / "work"
             return self._path
 
@@ -92,7 +92,7 @@ class Workspace:
             files.put(self.path, name, entry)
         except OSError as error:
             if error.errno in files.MACHINE_FAULTS:
-                raise Pause("setup", f"cannot write to a workspace: {error}") from None
+                raise SetupError(f"cannot write to a workspace: {error}") from None
             raise UnusableWork(f"cannot write {name!r}: {error.strerror}") from None
 
     def read(self, name: str) -> bytes | None:

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from pathlib import Path
 
 from orchestrator.model.artifact import Artifact, FileChange
-from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
+from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
 from orchestrator.workspace import artifacts, files, git
@@ -58,7 +58,7 @@ class Workspaces:
                 elif (broken := await self._set_up(workspace, work, sandbox)) and not mending:
                     raise UnusableWork(broken)
             except OSError as error:
-                raise Pause("setup", f"cannot make a workspace: {error}") from None
+                raise SetupError(f"cannot make a workspace: {error}") from None
             yield workspace
 
     def empty(self) -> AbstractAsyncContextManager[Workspace]:
@@ -115,7 +115,7 @@ class Workspaces:
         try:
             workspace.lay(artifacts.given(task))
         except UnusableWork as error:
-            raise Pause("setup", f"the task's file {error}. Give it another name.") from None
+            raise SetupError(f"the task's file {error}. Give it another name.") from None
         for name in task.repo.link if task.repo else ():
             _link(self.project.checkout(task), workspace.path, name)
 
@@ -126,7 +126,7 @@ class Workspaces:
             await self._setups.prepare(workspace, work)
         except SetupFailed as failure:
             if not work:
-                raise Pause("setup", str(failure)) from None
+                raise SetupError(str(failure)) from None
             if not (changed := manifests(task, work)):
                 async with self.open(task, sandbox=sandbox):  # pauses if it fails without the work too
                     pass
@@ -151,7 +151,7 @@ def as_usage_error(doing: str) -> Iterator[None]:
     """Outside a run there is no task to pause or to fail, only a person to tell."""
     try:
         yield
-    except (Pause, UnusableWork, OSError) as error:
+    except (SetupError, UnusableWork, OSError) as error:
         raise OrchestratorError(f"{doing}: {error}") from None
 
 
@@ -164,12 +164,10 @@ async def _unpack(task: TaskSpec, artifact: Artifact, start: Start | None) -> tu
 def _link(checkout: Path | None, folder: Path, name: str) -> None:
     real = files.resolve(folder, name, follow=False)
     if checkout is None or real is None or not (checkout / name).exists():
-        raise Pause(
-            "setup", f"`link` names {name!r}, which is not in a local checkout. Make it, or use `setup`."
-        )
+        raise SetupError(f"`link` names {name!r}, which is not in a local checkout. Make it, or use `setup`.")
     target = folder / real
     if files.is_file(target) or (target.is_dir() and any(target.iterdir())):
-        raise Pause("setup", f"`link` names {name!r}, which the repository tracks. Link only ignored paths.")
+        raise SetupError(f"`link` names {name!r}, which the repository tracks. Link only ignored paths.")
     target.parent.mkdir(parents=True, exist_ok=True)
     _mirror((checkout / name).resolve(), target)
 

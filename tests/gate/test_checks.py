@@ -23,7 +23,7 @@ from support.examining import (
 )
 
 from orchestrator.gate.checks.junit import read_reports
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.workspace.sandbox import sandbox_problem
 
 EXIT = "import os\nos._exit(0)\n"
@@ -162,9 +162,9 @@ def test_a_hidden_check_shows_nothing_to_the_worker():
     assert baseline(spec).warnings == ()
     rehearsal = examine(spec, "x", method="rehearse")
     assert "FAILED\nshown" in rehearsal and "held-out" not in rehearsal
-    with pytest.raises(Pause) as raised:
+    with pytest.raises(SetupError) as raised:
         baseline(task(check("python secret.py", hidden=True)))
-    assert "secret" not in raised.value.reason
+    assert "secret" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -177,9 +177,8 @@ def test_a_hidden_check_shows_nothing_to_the_worker():
     ],
 )
 def test_a_check_that_cannot_start_pauses_at_the_baseline(run):
-    with pytest.raises(Pause, match="cannot start") as raised:
+    with pytest.raises(SetupError, match="cannot start"):
         baseline(calc(run, {"Makefile": "test:\n\ttrue\n"}))
-    assert raised.value.cause == "setup"
 
 
 @pytest.mark.parametrize(
@@ -196,7 +195,7 @@ def test_the_work_may_supply_what_a_check_runs(spec, work):
 
 
 def test_a_missing_program_that_the_baseline_did_not_reach_pauses_later():
-    with pytest.raises(Pause, match="no-such-linter"):
+    with pytest.raises(SetupError, match="no-such-linter"):
         examine(task("test -f output.txt && no-such-linter"), "x")
 
 
@@ -215,7 +214,7 @@ def test_a_stale_or_committed_report_does_not_count():
     spec = task(run, output="out.sh", files={"reports/old.xml": GREEN_XML})
     assert "no test report" in result(spec, {"out.sh": "true", "reports/new.xml": GREEN_XML}).output
     assert result(spec, f"echo '{GREEN_XML}' > reports/a.xml").passed
-    with pytest.raises(Pause, match="writes no report"):
+    with pytest.raises(SetupError, match="writes no report"):
         baseline(task(check("true", junit="report.xml")))
 
 

@@ -11,7 +11,7 @@ from orchestrator.gate.reader import InvalidReply
 from orchestrator.gate.verdict import decide
 from orchestrator.model.agent import Reply
 from orchestrator.model.artifact import Artifact, FileChange
-from orchestrator.model.errors import NeedsPerson, Pause
+from orchestrator.model.errors import NeedsPerson, Pause, SetupError
 from orchestrator.model.grade import CheckResult, Evidence, RulesResult, Violation
 from orchestrator.model.rubric import Rubric
 from orchestrator.model.task import ArtifactType, CheckSpec
@@ -209,9 +209,8 @@ def test_a_screenshot_may_be_a_description():
     ],
 )
 def test_a_verdict_that_depends_on_an_image_needs_a_judge_that_sees(given):
-    with pytest.raises(Pause, match="cannot see images") as paused:
+    with pytest.raises(SetupError, match="cannot see images"):
         Judge().consult(sees_images=False, **given)
-    assert paused.value.cause == "setup"
 
 
 def test_files_that_the_judge_could_not_see_are_named_on_the_grade():
@@ -231,7 +230,7 @@ def test_work_that_is_all_binary_goes_to_a_person():
 
 
 def test_a_rubric_with_nothing_to_score_is_a_fault_of_the_set_up():
-    with pytest.raises(Pause, match="dimensions"):
+    with pytest.raises(SetupError, match="dimensions"):
         Judge().consult(flow=workflow(Rubric()))
 
 

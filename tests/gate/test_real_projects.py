@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.examining import PYTEST, RIGHT, TESTS, WRONG, baseline, check, examine, repository, task, write
 
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 
 VERSION = "pkg/_version.py"
 
@@ -26,9 +26,9 @@ def generated(first_line, **files):
 @pytest.mark.parametrize("line", ["from ._version import number\n", "from . import _version\n"])
 def test_an_ignored_module_that_every_test_needs_pauses_with_the_link_that_lends_it(line):
     repo = generated(line)
-    with pytest.raises(Pause) as raised:
+    with pytest.raises(SetupError) as raised:
         baseline(task(PYTEST, repo=repo))
-    assert f'link: ["{VERSION}"]' in raised.value.reason
+    assert f'link: ["{VERSION}"]' in str(raised.value)
     lent = baseline(task(PYTEST, repo=repo.model_copy(update={"link": (VERSION,)})))
     assert lent.tests == {"check": {"test_pkg.py::test_imports": "passed"}}
 

@@ -10,7 +10,7 @@ from orchestrator.gate.ground_rules import ground_rules
 from orchestrator.gate.parsing import MAX_DEPTH
 from orchestrator.gate.verdict import needs_judge
 from orchestrator.model.agent import AgentSpec, ToolCall
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 
@@ -95,7 +95,7 @@ def test_a_remote_ref_is_never_fetched():
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        with pytest.raises(Pause, match="Nothing is fetched"):
+        with pytest.raises(SetupError, match="Nothing is fetched"):
             examine(task(json_schema={"$ref": f"http://127.0.0.1:{server.server_port}/s"}), "{}")
         server.shutdown()
     assert asked == []
@@ -212,7 +212,7 @@ def test_a_users_rule_is_loaded_from_beside_the_file():
     flow = workflow(custom=own("python:house:no_todo"))
     assert broken(examine(task(output="a.md"), "TODO", flow)) == {"mine": "a.md"}
     assert not broken(examine(task(), "done", flow))
-    with pytest.raises(Pause, match="mine cannot be loaded"):
+    with pytest.raises(SetupError, match="mine cannot be loaded"):
         examine(task(), "done", workflow(custom=own("python:house:no_such")))
 
 
@@ -229,9 +229,8 @@ def test_a_users_rule_may_be_async_or_have_nothing_to_go_on():
     "rule", [lambda work: 1 / 0, lambda work: exit(0), lambda work: False, lambda work: next(iter(()))]
 )
 def test_a_rule_that_breaks_pauses_the_task(rule):
-    with pytest.raises(Pause, match="The rule mine") as raised:
+    with pytest.raises(SetupError, match="The rule mine"):
         examine(task(), "x", workflow(custom=own()), functions={"python:given:rule": rule})
-    assert raised.value.cause == "setup"
 
 
 def test_a_task_that_nothing_would_grade_is_told_apart():

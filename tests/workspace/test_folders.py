@@ -10,7 +10,7 @@ import pytest
 from support.repos import cached, changed, check, fingerprint, inside, sh, with_workspaces, work, write
 
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
+from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace import files
 from orchestrator.workspace.cache import prune
@@ -97,9 +97,9 @@ def test_a_bad_name_in_a_reply_is_unusable_work(name):
 
 
 def test_a_task_file_or_an_output_cannot_be_placed_outside():
-    with pytest.raises(Pause, match="leads out"):
+    with pytest.raises(SetupError, match="leads out"):
         check(TASK.model_copy(update={"files": {"../x": b""}}), "true")
-    with pytest.raises(Pause, match="leads out"):
+    with pytest.raises(SetupError, match="leads out"):
         check(TASK.model_copy(update={"output": "../x"}), "true", Artifact.of_text("1"))
 
 

@@ -23,7 +23,7 @@ from support.repos import (
     write,
 )
 
-from orchestrator.model.errors import OrchestratorError, Pause, UnusableWork
+from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.workspace import files
 from orchestrator.workspace.cache import prune
 
@@ -203,7 +203,7 @@ def test_a_monorepos_own_packages_resolve_to_the_workspace(repo):
     ("link", "message"), [("missing", "not in a local"), ("d", "tracks"), ("..", "not in")]
 )
 def test_a_bad_link_pauses(repo, link, message):
-    with pytest.raises(Pause, match=message):
+    with pytest.raises(SetupError, match=message):
         check(repo_task(repo, link=[link]), "true")
 
 
@@ -232,7 +232,7 @@ def test_the_changes_of_needed_tasks_merge(repo):
 )
 def test_a_conflict_between_needed_tasks_pauses_and_names_the_file(repo, one, two, message):
     patches = [work(repo_task(repo), script).patch for script in (one, two)]
-    with pytest.raises(Pause, match=message):
+    with pytest.raises(SetupError, match=message):
         check(repo_task(repo, patches=patches), "true")
 
 
@@ -252,7 +252,7 @@ def test_a_pinned_commit_outlives_a_rewritten_history_until_it_is_pruned(repo, t
     assert prune(tmp_path, keep=[task.repo.source]) == prune(tmp_path / "another project") == 0
     assert check(task, "git rev-parse HEAD").stdout.strip() == task.repo.commit
     assert prune(tmp_path) > 0
-    with pytest.raises(Pause, match="cannot fetch the commit"):
+    with pytest.raises(SetupError, match="cannot fetch the commit"):
         check(task, "true")
 
 

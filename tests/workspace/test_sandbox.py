@@ -19,7 +19,7 @@ from support.repos import (
     write,
 )
 
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace.sandbox import sandbox_problem
 
@@ -115,7 +115,7 @@ def test_without_bubblewrap_auto_goes_ahead_and_required_pauses(monkeypatch):
         return workspace.sandboxed
 
     assert "bubblewrap" in sandbox_problem() and not inside(TASK, sandboxed)
-    with pytest.raises(Pause, match="sandbox: required"):
+    with pytest.raises(SetupError, match="sandbox: required"):
         check(TASK, "true", sandbox="required")
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.workspace.secrets import clean_environment, expand, mask
 
 LONG = "dummy-0123456789abcdef"
@@ -53,5 +53,5 @@ def test_expanded_and_passed_values_become_secrets(monkeypatch):
 
 
 def test_an_unset_variable_pauses_and_is_named():
-    with pytest.raises(Pause, match="NOT_SET_HERE is not set"):
+    with pytest.raises(SetupError, match="NOT_SET_HERE is not set"):
         expand("${NOT_SET_HERE}")

@@ -14,7 +14,7 @@ from support.repos import (
     work,
 )
 
-from orchestrator.model.errors import Pause, UnusableWork
+from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
 
 STAMP = "python -c 'import os; print(os.urandom(8).hex())'"
@@ -138,7 +138,7 @@ def test_setup_gets_the_installers_settings_but_no_model_key(repo, monkeypatch):
 def test_a_setup_that_fails_by_itself_pauses_with_its_output(repo):
     artifact, task = work(repo_task(repo), "touch new"), repo_task(repo, setup=["echo no index; exit 9"])
     for given in (None, artifact):
-        with pytest.raises(Pause, match="exited with 9:\nno index"):
+        with pytest.raises(SetupError, match="exited with 9:\nno index"):
             check(task, "true", given)
 
 

@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 
 from orchestrator.gate.blast.outline import Outline
 from orchestrator.model.base import digest
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.workspace.cache import cache_folder
 
 VERSION = 1
@@ -56,7 +56,7 @@ def _get(database: sqlite3.Connection, keys: list[str]) -> dict[str, Outline | N
 
 
 def _open() -> sqlite3.Connection:
-    with suppress(OSError, Pause, sqlite3.OperationalError):
+    with suppress(OSError, SetupError, sqlite3.OperationalError):
         # What parses depends on the version of Python.
         path = cache_folder() / f"outlines-{VERSION}-{sys.implementation.cache_tag}.sqlite"
         if path.exists() and path.stat().st_size > MAX_BYTES:

@@ -19,7 +19,7 @@ from orchestrator.gate.blast.outline import MODULE, Language, Outline
 from orchestrator.gate.blast.paths import SCRIPT_SUFFIXES, PythonPaths, script_paths
 from orchestrator.gate.protection.paths import is_test
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.rules import BlastRadius, Level
 from orchestrator.model.text import excerpt, one_line
 from orchestrator.workspace.workspace import Workspace
@@ -191,9 +191,7 @@ async def _ask(workspace: Workspace, command: str, changes: Sequence[FileChange]
         return replace(radius, level=level, unread=(), note=f"The command printed: {output}")
     if done.code == 0 or done.code in CANNOT_START:
         fix = f"It must exit 0, with one of {', '.join(LEVELS)} on its last line."
-        raise Pause(
-            "setup", f"The blast radius command `{command}` gave no level. {fix} It printed: {output}"
-        )
+        raise SetupError(f"The blast radius command `{command}` gave no level. {fix} It printed: {output}")
     # The work may be the cause, as with code that does not compile, so the set-up is not blamed.
     unread = radius.unread or tuple(each.path for each in changes)
     return replace(radius, unread=unread, failed=True, note=f"The command failed: {output or 'no output.'}")

@@ -9,7 +9,7 @@ from orchestrator.gate.checks.execution import Execution, junit_path
 from orchestrator.gate.checks.proof import is_known, listed, promises_report, sandbox_hint
 from orchestrator.gate.checks.startup import is_for_the_work, obstacle
 from orchestrator.gate.command import steps
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, TaskSpec
 
@@ -32,19 +32,17 @@ def to_the_end(check: CheckSpec) -> CheckSpec:
 
 
 def read_baseline(task: TaskSpec, check: CheckSpec, run: Execution, names: Sequence[str]) -> Baseline:
-    """Raises `Pause` if no work could pass this check. `names` are the files at the start."""
+    """Raises `SetupError` if no work could pass this check. `names` are the files at the start."""
     missing = obstacle(run)
     if missing and not is_for_the_work(task, check, missing, names):
-        raise missing.pause(check, run)
+        raise missing.error(check, run)
     if run.rewritten:
         which = "" if check.hidden else f" ({listed(run.rewritten)})"
         fix = "Make it only read them, or list them under `unprotect`."
-        raise Pause("setup", f"The check {check.name} rewrites protected files{which}. {fix}")
+        raise SetupError(f"The check {check.name} rewrites protected files{which}. {fix}")
     if check.junit and run.report is None and run.code == 0 and not run.timed_out:
         fix = "Make the command write one there, inside the workspace, or mend `junit`."
-        raise Pause(
-            "setup", f"The check {check.name} passes, but writes no report at its `junit` path. {fix}"
-        )
+        raise SetupError(f"The check {check.name} passes, but writes no report at its `junit` path. {fix}")
     reports = run.report or promises_report(check) or _PYTEST_STOPPED_EARLY.search(run.output)
     return Baseline(
         tests={check.name: run.report.tests if run.report else {}} if reports else {},

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 
 POLL_SECONDS = 0.05
 
@@ -22,7 +22,7 @@ async def machine_lock() -> AsyncIterator[None]:
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     except OSError as error:
-        raise Pause("setup", f"Cannot open {path} for an exclusive check: {error.strerror}.") from error
+        raise SetupError(f"Cannot open {path} for an exclusive check: {error.strerror}.") from error
     try:
         while not _take(descriptor):
             await asyncio.sleep(POLL_SECONDS)

@@ -23,7 +23,7 @@ from orchestrator.gate.checks.unlinked import refuse_unlinked
 from orchestrator.gate.protection.paths import Protection, is_leftover
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.base import digest
-from orchestrator.model.errors import Pause, UnusableWork
+from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.grade import Baseline, CheckResult
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.workflow import SandboxMode
@@ -55,7 +55,7 @@ class CheckRunner:
         try:
             await refuse_unlinked(self._workspaces.project.checkout(task), task, check, run)
             return read_baseline(task, check, run, names)
-        except Pause:
+        except SetupError:
             self._baselines.pop(key, None)  # the user may mend the machine and resume in this process
             raise
 
@@ -119,13 +119,13 @@ class CheckRunner:
     async def _blame_the_set_up(
         self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode, run: Execution
     ) -> None:
-        """Pause if a step could not start, and cannot without the work either: work can print anything."""
+        """Raise SetupError if a step cannot start even without the work, which could print anything."""
         missing = obstacle(run)
         step = missing and step_with(check, missing)
         if missing and step:
             alone, names = await self._before_work(task, check.model_copy(update={"run": step}), sandbox)
             if obstacle(alone) == missing and not is_for_the_work(task, check, missing, names):
-                raise missing.pause(check, alone)
+                raise missing.error(check, alone)
 
     @asynccontextmanager
     async def _turn(self, check: CheckSpec) -> AsyncIterator[None]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from orchestrator.gate.checks.execution import Execution
 from orchestrator.gate.command import mentions, sounds_like_a_check, steps
 from orchestrator.gate.protection.paths import is_test
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec
 
 TYPO_LIKENESS = 0.85
@@ -56,16 +56,14 @@ class Obstacle:
     kind: str
     name: str
 
-    def pause(self, check: CheckSpec, run: Execution) -> Pause:
+    def error(self, check: CheckSpec, run: Execution) -> SetupError:
         if check.hidden:
             what = (
                 "its command is misused"
                 if self.kind == "usage"
                 else f"a {self.kind} that it needs is missing"
             )
-            return Pause(
-                "setup", f"The hidden check {check.name} cannot start: {what}. Run it by hand to see."
-            )
+            return SetupError(f"The hidden check {check.name} cannot start: {what}. Run it by hand to see.")
         fix = "Mend the command"
         if self.kind != "usage":
             fix += f" or supply the {self.kind} (if the work is to supply it, name it in the prompt)"
@@ -73,7 +71,7 @@ class Obstacle:
             fix += "; if it is installed, the sandbox may be hiding it, so try `sandbox: off`"
         lines = [line for line in run.output[-TAIL:].splitlines() if self.name in line]
         said = lines[0].strip() if lines else self.name
-        return Pause("setup", f"The check {check.name} cannot start: {said}\n{fix}.")
+        return SetupError(f"The check {check.name} cannot start: {said}\n{fix}.")
 
 
 def obstacle(run: Execution) -> Obstacle | None:

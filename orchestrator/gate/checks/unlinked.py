@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from orchestrator.gate.checks.execution import Execution
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.workspace import git
 
@@ -14,7 +14,7 @@ _NO_NAME = re.compile(r"cannot import name '(\w+)' from (?:partially initialized
 
 
 async def refuse_unlinked(checkout: Path | None, task: TaskSpec, check: CheckSpec, run: Execution) -> None:
-    """Pause if such a module kept every test from passing. No work can supply it: patches leave it out."""
+    """Raise SetupError if such a module kept every test from passing. No patch can supply it."""
     if not (checkout and task.repo and run.code) or (run.report and "passed" in run.report.tests.values()):
         return
     modules = {
@@ -25,8 +25,7 @@ async def refuse_unlinked(checkout: Path | None, task: TaskSpec, check: CheckSpe
     wanted = [name for name in ignored if any(_holds(name, module) for module in modules)]
     if wanted := [name for name in wanted if name not in task.repo.link]:
         line = json.dumps([*task.repo.link, *wanted], ensure_ascii=False)
-        raise Pause(
-            "setup",
+        raise SetupError(
             f"The check {check.name} cannot import {', '.join(wanted)}, which git ignores, so no workspace "
             f"has it. Make it in `setup`, or lend it with:\n  link: {line}",
         )

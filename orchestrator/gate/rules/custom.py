@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.agents.python import in_thread, load_function
 from orchestrator.gate.rules.work import Work
-from orchestrator.model.errors import OrchestratorError, Pause
+from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.rules import CustomRule
 from orchestrator.workspace.secrets import mask
 
@@ -29,7 +29,7 @@ class CustomRules:
                     rule.use, self._root / rule.dir
                 )
             except OrchestratorError as error:
-                raise Pause("setup", f"The rule {rule.name} cannot be loaded: {error}") from error
+                raise SetupError(f"The rule {rule.name} cannot be loaded: {error}") from error
         return self._loaded[rule]
 
     async def apply(self, rule: CustomRule, work: Work) -> list[str] | None:
@@ -40,8 +40,8 @@ class CustomRules:
                 return _places(await answer) if inspect.isawaitable(answer) else answer
         except (Exception, SystemExit) as error:
             cause = mask(f"{type(error).__name__}: {error}")
-            raise Pause(
-                "setup", f"The rule {rule.name} ({rule.use}) broke: {cause}. Mend it, then resume."
+            raise SetupError(
+                f"The rule {rule.name} ({rule.use}) broke: {cause}. Mend it, then resume."
             ) from error
 
 

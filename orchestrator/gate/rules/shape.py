@@ -12,7 +12,7 @@ from orchestrator.gate.protection.paths import is_leftover, is_test
 from orchestrator.gate.rules.headings import sections, title
 from orchestrator.gate.rules.work import Work
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
 from orchestrator.model.text import decode
 
@@ -109,7 +109,7 @@ def _schema_faults(task: TaskSpec, path: str, data: Any) -> list[str]:
         errors = list(_validator(json.dumps(task.json_schema)).iter_errors(data))
     except Unresolvable as error:
         reason = f"The task's schema refers to {error.ref}, which is not in it. Nothing is fetched"
-        raise Pause("setup", f"{reason}: put that part under $defs.") from error
+        raise SetupError(f"{reason}: put that part under $defs.") from error
     except (RecursionError, OverflowError) as error:
         raise ValueError("it is too deep or too large to validate") from error
     return [f"{path}: {error.json_path}: {_shorten(error.message)}" for error in errors]
@@ -132,9 +132,7 @@ def _validator(encoded: str) -> "Validator":
     try:
         kind.check_schema(wanted)
     except SchemaError as error:
-        raise Pause(
-            "setup", f"The task's schema is not valid at {error.json_path}: {error.message}"
-        ) from error
+        raise SetupError(f"The task's schema is not valid at {error.json_path}: {error.message}") from error
     return kind(wanted, registry=Registry())  # the default registry would fetch a remote $ref
 
 

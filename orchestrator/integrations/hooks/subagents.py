@@ -22,7 +22,7 @@ from orchestrator.loading.batch import Loaded
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import scrub
-from orchestrator.model.errors import NeedsPerson, OrchestratorError, Pause, StoreError, UnusableWork
+from orchestrator.model.errors import NeedsPerson, OrchestratorError, SetupError, StoreError, UnusableWork
 from orchestrator.model.status import WORKING, State
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import Rung
@@ -30,7 +30,7 @@ from orchestrator.workspace import files
 from orchestrator.workspace.secrets import mask
 
 Json = dict[str, Any]
-OBSTACLES = (OrchestratorError, Pause, NeedsPerson, UnusableWork, OSError)
+OBSTACLES = (OrchestratorError, SetupError, NeedsPerson, UnusableWork, OSError)
 TOKEN_BYTES = 12
 
 

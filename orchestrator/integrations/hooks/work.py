@@ -10,7 +10,7 @@ from orchestrator.integrations.hooks.transcript import Authors, Transcript
 from orchestrator.journal.location import Location
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import Record
-from orchestrator.model.errors import NeedsPerson, Pause
+from orchestrator.model.errors import NeedsPerson, SetupError
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace import artifacts, files
@@ -123,7 +123,7 @@ class Separation:
         examiner = Examiner(self._workspaces, self._location.root)
         try:
             baseline = await examiner.baseline(task, workflow)
-        except Pause:
+        except SetupError:
             return False
         changes = await self._workspaces.changes(task, change.artifact)
         evidence = await examiner.examine(task, workflow, change.artifact, changes, baseline)

@@ -11,7 +11,7 @@ from orchestrator.gate.blast import python
 from orchestrator.gate.blast.radius import measure, rate, survey
 from orchestrator.gate.rules.score import built_in
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.errors import Pause
+from orchestrator.model.errors import SetupError
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace.workspaces import Workspaces
 
@@ -121,7 +121,7 @@ def test_a_command_cannot_lower_what_was_measured():
 
 @pytest.mark.parametrize("command", ["no-such-program", "echo fine", "echo low or high"])
 def test_a_command_that_gives_no_level_is_a_fault_of_the_set_up(command):
-    with pytest.raises(Pause, match="last line"):
+    with pytest.raises(SetupError, match="last line"):
         measured([GO], command)
 
 
