@@ -18,7 +18,7 @@ import yaml
 from orchestrator.bundled import CONFIGS
 from orchestrator.gate.blast.radius import survey
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.rules import BlastRadius
+from orchestrator.model.workflow import BlastRadius
 
 PER_FOLDER = 50
 IMPORTS = 8

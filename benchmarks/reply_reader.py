@@ -13,7 +13,7 @@ import yaml
 from orchestrator.bundled import CONFIGS
 from orchestrator.gate.formats import format_of
 from orchestrator.gate.reader import InvalidReply
-from orchestrator.model.rubric import Rubric
+from orchestrator.model.workflow import Rubric
 
 RUBRIC = Rubric(**yaml.safe_load((CONFIGS / "rubrics" / "evaluator.yaml").read_text()))
 FORMAT = format_of(RUBRIC)

@@ -6,9 +6,9 @@ Only the names in `__all__` are public. Each is imported on first use, since hoo
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from orchestrator.api.orchestrator import Orchestrator
-    from orchestrator.gate.rules.work import Work
     from orchestrator.loading.forms import Check, Task, Workflow
     from orchestrator.model.agent import Reply, Request, Usage
+    from orchestrator.model.artifact import Work
     from orchestrator.model.errors import NoVerdict, OrchestratorError, StoreError
     from orchestrator.model.grade import Grade
     from orchestrator.model.status import Progress, RunStatus, TaskStatus
@@ -21,7 +21,7 @@ __all__ = [
 
 _HOMES = {
     "api.orchestrator": ("Orchestrator",),
-    "gate.rules.work": ("Work",),
+    "model.artifact": ("Work",),
     "loading.forms": ("Check", "Task", "Workflow"),
     "model.agent": ("Reply", "Request", "Usage"),
     "model.errors": ("NoVerdict", "OrchestratorError", "StoreError"),

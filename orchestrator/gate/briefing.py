@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 
 from orchestrator.gate.judgement import Format
-from orchestrator.gate.listing import binary_note, readable
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import CheckResult, Evidence
 from orchestrator.model.task import ArtifactType, TaskSpec
-from orchestrator.model.text import excerpt, fenced, one_line, shares
+from orchestrator.model.text import binary_note, excerpt, fenced, one_line, readable, shares
 from orchestrator.model.workflow import WorkflowSpec
 
 OUTPUT_LIMIT = 4_000

@@ -16,8 +16,7 @@ from orchestrator.gate.rules.conduct import denied_tools
 from orchestrator.gate.rules.custom import CustomRules
 from orchestrator.gate.rules.score import built_in, tally
 from orchestrator.gate.rules.shape import language
-from orchestrator.gate.rules.work import Work
-from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.model.artifact import Artifact, FileChange, Work
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.grade import Baseline, CheckResult, Evidence
 from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec

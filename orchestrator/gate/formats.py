@@ -18,7 +18,7 @@ from orchestrator.gate.judgement import (
 )
 from orchestrator.gate.reader import InvalidReply, fold, quote
 from orchestrator.model.grade import Action, Finding
-from orchestrator.model.rubric import Rubric
+from orchestrator.model.workflow import Rubric
 
 OVERALL = "overall"
 """The name under which a format's single score stands beside its threshold."""

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from orchestrator.gate.gateway import listing
 from orchestrator.gate.protection.paths import Protection
-from orchestrator.model.rules import Rules
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.model.workflow import Rules, WorkflowSpec
 
 
 def ground_rules(task: TaskSpec, workflow: WorkflowSpec) -> str:

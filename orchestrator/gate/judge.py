@@ -8,14 +8,14 @@ from functools import lru_cache
 from orchestrator.gate.briefing import evidence_parts, system_prompt, task_parts, work_parts
 from orchestrator.gate.formats import format_of
 from orchestrator.gate.judgement import Format, Judgement
-from orchestrator.gate.listing import image_type, listing, readable
+from orchestrator.gate.listing import listing
 from orchestrator.gate.reader import CutOff, InvalidReply
 from orchestrator.model.agent import Image, Prompt, Reply
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError
 from orchestrator.model.grade import Evidence
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.text import excerpt, one_line
+from orchestrator.model.text import excerpt, image_type, one_line, readable
 from orchestrator.model.workflow import WorkflowSpec
 
 __all__ = ["ON_RESUMING", "Ask", "Judgement", "consult"]

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from orchestrator.gate.reader import InvalidReply, fold, is_copied, quote, verdict_objects
 from orchestrator.model.base import scrub
 from orchestrator.model.grade import Action, DimensionScore, Finding
-from orchestrator.model.rubric import Rubric
+from orchestrator.model.workflow import Rubric
 
 VERDICTS = ("pass", "revise", "retry", "fail", "blocked")
 

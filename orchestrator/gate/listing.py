@@ -1,45 +1,16 @@
 """Files as the judge reads them: numbered lines, diffs, images, and the names of the rest."""
 
-import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.text import decode, one_line
+from orchestrator.model.text import binary_note, lines_of, one_line, readable
 
 CONTEXT_LINES = 25
 WHOLE_FILE_LINES = 300
 """An edited file up to this long is shown whole."""
 MATCH_LIMIT = 20_000
 """Matching lines takes quadratic time at worst, so a longer changed stretch is shown as replaced."""
-BINARY_SHARE = 0.02
-"""Binary takes a NUL and this share of control bytes: neither alone, in a comment, hides a source file."""
-
-_NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
-_IMAGES = {
-    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8[79]a.{0,1024}?\x00", re.DOTALL),
-    "image/webp": re.compile(rb"RIFF....WEBPVP8", re.DOTALL),
-}
-
-
-def image_type(data: bytes) -> str | None:
-    """The media type of an image, by its content and not its name."""
-    return next((name for name, magic in _IMAGES.items() if magic.match(data)), None)
-
-
-def readable(data: bytes) -> str | None:
-    """`data` as text, or None if it is binary."""
-    text = decode(data, "replace")
-    if image_type(data) or (b"\0" in data and len(_NOT_TEXT.findall(text)) > len(text) * BINARY_SHARE):
-        return None
-    return text.replace("\0", "␀")
-
-
-def binary_note(data: bytes) -> str:
-    """What can be said of a file that is not text."""
-    return f"{image_type(data) or 'binary'}, {len(data):,} bytes"
 
 
 def listing(change: FileChange) -> str:
@@ -56,12 +27,6 @@ def listing(change: FileChange) -> str:
     else:
         rows = list(_diff(old, new))
     return "\n".join([f"{heading}) ===", *rows])
-
-
-def lines_of(text: str) -> list[str]:
-    """Split at the line ends that the judge counts, so that its findings name the same lines everywhere."""
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    return lines if lines[-1] else lines[:-1]
 
 
 def _diff(old: list[str], new: list[str]) -> Iterator[str]:

@@ -26,7 +26,7 @@ from orchestrator.loading.fields import (
     listed,
 )
 from orchestrator.model.agent import Effort
-from orchestrator.model.rules import Level
+from orchestrator.model.workflow import Level
 from orchestrator.workspace.secrets import is_literal_secret
 
 _VARIABLE = re.compile(r"\$\{[A-Za-z_]\w*\}")

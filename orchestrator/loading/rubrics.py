@@ -11,7 +11,7 @@ from orchestrator.loading.faults import Place, quote, suggest
 from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
 from orchestrator.loading.validation import fill
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.rubric import Dimension, Probe, Rubric
+from orchestrator.model.workflow import Dimension, Probe, Rubric
 
 RUBRICS = CONFIGS / "rubrics"
 

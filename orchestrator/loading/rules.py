@@ -9,7 +9,7 @@ from orchestrator.loading import parts
 from orchestrator.loading.faults import Place, quote, suggest
 from orchestrator.loading.fields import NONE
 from orchestrator.loading.reader import Reader, built_ins, bundled
-from orchestrator.model.rules import BUILT_IN_RULES, CustomRule, Rules, ToolPolicy
+from orchestrator.model.workflow import BUILT_IN_RULES, CustomRule, Rules, ToolPolicy
 
 Layer = tuple[parts.Rules, Place]
 

@@ -22,9 +22,8 @@ from orchestrator.loading.text import shown
 from orchestrator.loading.validation import fill
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.rubric import Rubric
 from orchestrator.model.task import CheckSpec
-from orchestrator.model.workflow import Budget, Notifier, Rung, WorkflowSpec
+from orchestrator.model.workflow import Budget, Notifier, Rubric, Rung, WorkflowSpec
 from orchestrator.workspace.git import git_root
 
 STANDARD = "standard"

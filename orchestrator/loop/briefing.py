@@ -4,12 +4,11 @@ import json
 from collections.abc import Iterator
 
 from orchestrator.gate.ground_rules import ground_rules
-from orchestrator.gate.listing import readable
 from orchestrator.model.agent import Prompt
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.history import History
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.text import excerpt, fenced
+from orchestrator.model.text import excerpt, fenced, readable
 
 GIVE_UP = "CANNOT_COMPLETE"
 DRAFT_LIMIT = 40_000

@@ -13,9 +13,9 @@ from orchestrator.loop.roster import Member
 from orchestrator.loop.services import Services
 from orchestrator.model.agent import Prompt, Reply, Request, Role
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.attempt import Call
 from orchestrator.model.errors import Pause, UnusableWork
 from orchestrator.model.event import CallFinished, CallLost, CallStarted
+from orchestrator.model.history import Call
 from orchestrator.workspace.secrets import mask
 
 BACKOFF_SECONDS = (0.5, 1, 2, 4, 8)

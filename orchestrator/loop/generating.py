@@ -11,10 +11,10 @@ from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
 from orchestrator.model.agent import Reply, ToolCall, ToolResult, Turn
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.attempt import Call
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.event import Failed, ToolsUsed
 from orchestrator.model.grade import Baseline
+from orchestrator.model.history import Call
 from orchestrator.workspace import tools
 from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspace

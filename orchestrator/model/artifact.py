@@ -56,3 +56,16 @@ class FileChange:
     path: str
     before: bytes | None
     after: bytes | None
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """One attempt's work, as a rule sees it."""
+
+    task_id: str
+    text: str
+    """The worker's reply: the work itself, or its report where it wrote files."""
+    changes: tuple[FileChange, ...]
+    """Each file's `path`, and its bytes `before` and `after`. A reply that is the work is one new file."""
+    tool_calls: tuple[ToolCall, ...] | None
+    """Each call's `name`, `input`, `command` and `writes`. None when the worker does not report them."""

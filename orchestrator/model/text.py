@@ -15,6 +15,15 @@ FAILING_SPAN = 400
 TAG_LENGTH = 16
 
 _FAILING = re.compile(r"FAIL|ERROR|Error\b|Exception\b|Traceback|\berror\b|panic|\nE  |not ok|[✕✗●]")
+BINARY_SHARE = 0.02
+"""Binary takes a NUL and this share of control bytes: neither alone, in a comment, hides a source file."""
+_NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
+_IMAGES = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a.{0,1024}?\x00", re.DOTALL),
+    "image/webp": re.compile(rb"RIFF....WEBPVP8", re.DOTALL),
+}
 
 
 def encoding(start: bytes) -> str:
@@ -25,6 +34,30 @@ def encoding(start: bytes) -> str:
 def decode(data: bytes, errors: str = "strict") -> str:
     """`data` as text. Input is decoded strictly; text that is only shown or searched takes "replace"."""
     return data.decode(encoding(data), errors)
+
+
+def image_type(data: bytes) -> str | None:
+    """The media type of an image, by its content and not its name."""
+    return next((name for name, magic in _IMAGES.items() if magic.match(data)), None)
+
+
+def readable(data: bytes) -> str | None:
+    """`data` as text, or None if it is binary."""
+    text = decode(data, "replace")
+    if image_type(data) or (b"\0" in data and len(_NOT_TEXT.findall(text)) > len(text) * BINARY_SHARE):
+        return None
+    return text.replace("\0", "␀")
+
+
+def binary_note(data: bytes) -> str:
+    """What can be said of a file that is not text."""
+    return f"{image_type(data) or 'binary'}, {len(data):,} bytes"
+
+
+def lines_of(text: str) -> list[str]:
+    """Split at the line ends that the judge counts, so that its findings name the same lines everywhere."""
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return lines if lines[-1] else lines[:-1]
 
 
 def excerpt(text: str, limit: int) -> str:

@@ -1,4 +1,4 @@
-"""A workflow as a run stores it: inheritance, aliases and rubric files resolved."""
+"""The settings of tier 1's rules. Their default values ship in `configs/rules.yaml`."""
 
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self
@@ -13,10 +13,89 @@ from pydantic import (
 
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.base import Record, digest
-from orchestrator.model.rubric import Probe, Rubric
-from orchestrator.model.rules import Rules
+
+Level = Literal["low", "medium", "high", "critical"]
+
+BUILT_IN_RULES = ("schema", "required_fields", "writing_order", "permissions", "blast_radius")
+
 
 SandboxMode = Literal["auto", "required", "off"]
+
+
+class ToolPolicy(Record):
+    """The tool gateway. Both tables map a glob to a "use this instead" hint, which may be empty."""
+
+    allow: dict[str, str] = {}
+    deny: dict[str, str] = {}
+
+
+class Reach(Record):
+    """The numbers of dependants at which a level starts: either one is enough."""
+
+    direct: int
+    transitive: int
+
+
+class BlastRadius(Record):
+    """How far a change may reach. With no `max`, the level is only shown to the judge."""
+
+    levels: dict[Level, Reach]
+    max: Level | None = None
+    command: str | None = None
+    """Prints the level, for languages that are not built in."""
+
+
+class CustomRule(Record):
+    """A user's Python function, named as `python:MODULE:FUNCTION`."""
+
+    name: str
+    use: str
+    deduction: int
+    dir: str = "."
+
+
+class Rules(Record):
+    """A workflow's rules, with the task's own added."""
+
+    deductions: dict[str, int]
+    judge_from: int
+    """Under this subtotal the judge is not asked, and the work never passes."""
+    blast_radius: BlastRadius
+    must_pass: tuple[str, ...] = ()
+    forbidden: tuple[str, ...] = ()
+    writing_order: tuple[str, ...] = ()
+    tools: ToolPolicy | None = None
+    custom: tuple[CustomRule, ...] = ()
+
+
+class Dimension(Record):
+    """One thing that is scored on its own."""
+
+    description: str = ""
+    floor: float | None = None
+    levels: dict[str, str] = {}
+    """What each range of scores means, such as `9-10`."""
+
+
+class Rubric(Record):
+    """`format` fixes the shape of the reply and its scale; everything else is the rubric's own."""
+
+    name: str = "custom"
+    format: Literal["evaluator", "qa", "governance"] = "evaluator"
+    instructions: str = ""
+    dimensions: dict[str, Dimension] = {}
+    threshold: float | None = None
+    """For `qa` and `governance`: the score that passes, on the format's own scale."""
+    retry_from: float | None = None
+    """For `qa` and `governance`: the score under which another try on this rung is not worth it."""
+    probes: bool = False
+
+
+class Probe(Record):
+    """A class of fault that the judge audits where it applies. They ship in `configs/probes.yaml`."""
+
+    applies_to: str
+    evidence: str
 
 
 class Rung(Record):

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from orchestrator.gate.listing import readable
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.model.history import History
 from orchestrator.model.status import State, TaskStatus
+from orchestrator.model.text import readable
 from orchestrator.reports.markdown import markdown
 from orchestrator.reports.markup import TEMPLATES, as_text, environment
 from orchestrator.reports.paging import WALK, walk

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from orchestrator.gate.listing import binary_note, image_type, lines_of, readable
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.attempt import Attempt
 from orchestrator.model.base import digest
 from orchestrator.model.grade import Finding
+from orchestrator.model.history import Attempt
 from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
+from orchestrator.model.text import binary_note, image_type, lines_of, readable
 from orchestrator.reports.patches import GAP, Row, versions
 
 MOST_LINES = 3000

@@ -13,8 +13,8 @@ from orchestrator.model.agent import Reply
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError
 from orchestrator.model.grade import CheckResult, Evidence, RulesResult, Violation
-from orchestrator.model.rubric import Rubric
 from orchestrator.model.task import ArtifactType, CheckSpec
+from orchestrator.model.workflow import Rubric
 
 GOOD = json.dumps(evaluator())
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"

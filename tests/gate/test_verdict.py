@@ -5,7 +5,7 @@ from orchestrator.gate.critique import CRITIQUE_LIMIT
 from orchestrator.gate.verdict import decide, needs_judge
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import CheckResult, Evidence, RulesResult, Violation
-from orchestrator.model.rubric import Dimension, Rubric
+from orchestrator.model.workflow import Dimension, Rubric
 
 WORK = Artifact.of_text("work")
 RETRY = {"evaluator": "fail", "qa": "revise", "governance": "retry"}

@@ -8,7 +8,7 @@ import yaml
 from orchestrator.bundled import CONFIGS
 from orchestrator.gate.blast.radius import survey
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.rules import BlastRadius
+from orchestrator.model.workflow import BlastRadius
 
 SETTINGS = BlastRadius(**yaml.safe_load((CONFIGS / "rules.yaml").read_text())["blast_radius"])
 

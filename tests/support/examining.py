@@ -7,8 +7,8 @@ from pathlib import Path
 from orchestrator.gate.evidence import Examiner
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.rules import Rules
 from orchestrator.model.task import CheckSpec, TaskSpec
+from orchestrator.model.workflow import Rules
 from orchestrator.workspace.checkout import pin
 from orchestrator.workspace.workspaces import Workspaces
 

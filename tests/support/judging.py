@@ -11,10 +11,8 @@ from orchestrator.gate.judge import consult
 from orchestrator.model.agent import AgentSpec, Reply
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import Evidence
-from orchestrator.model.rubric import Probe, Rubric
-from orchestrator.model.rules import BlastRadius, Rules
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.workflow import Budget, Rung, WorkflowSpec
+from orchestrator.model.workflow import BlastRadius, Budget, Probe, Rubric, Rules, Rung, WorkflowSpec
 
 RUBRICS = {
     name: Rubric(**yaml.safe_load((CONFIGS / "rubrics" / f"{name}.yaml").read_text()))

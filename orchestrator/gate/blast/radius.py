@@ -20,8 +20,8 @@ from orchestrator.gate.blast.paths import SCRIPT_SUFFIXES, PythonPaths, script_p
 from orchestrator.gate.protection.paths import is_test
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
-from orchestrator.model.rules import BlastRadius, Level
 from orchestrator.model.text import excerpt, one_line
+from orchestrator.model.workflow import BlastRadius, Level
 from orchestrator.workspace.workspace import Workspace
 
 LEVELS: tuple[Level, ...] = get_args(Level)

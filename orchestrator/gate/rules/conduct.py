@@ -9,11 +9,10 @@ from itertools import accumulate
 from orchestrator.gate.gateway import denial
 from orchestrator.gate.globs import matches
 from orchestrator.gate.protection.paths import Protection
-from orchestrator.gate.rules.work import Work
-from orchestrator.model.artifact import FileChange
-from orchestrator.model.rules import Rules
+from orchestrator.model.artifact import FileChange, Work
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import decode
+from orchestrator.model.workflow import Rules
 
 QUOTE_LIMIT = 200
 

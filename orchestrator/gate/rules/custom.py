@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.python import in_thread, load_function
-from orchestrator.gate.rules.work import Work
+from orchestrator.model.artifact import Work
 from orchestrator.model.errors import OrchestratorError, SetupError
-from orchestrator.model.rules import CustomRule
+from orchestrator.model.workflow import CustomRule
 from orchestrator.workspace.secrets import mask
 
 TIME_LIMIT = 600

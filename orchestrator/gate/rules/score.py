@@ -1,15 +1,15 @@
 """The built-in rules by name, and the arithmetic that all rules share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, get_args
 
 from orchestrator.gate.rules.conduct import permissions, writing_order
 from orchestrator.gate.rules.shape import required_fields, schema
-from orchestrator.gate.rules.work import Rule
+from orchestrator.model.artifact import Work
 from orchestrator.model.grade import RulesResult, Violation
-from orchestrator.model.rules import Level, Rules
 from orchestrator.model.task import TaskSpec
+from orchestrator.model.workflow import Level, Rules
 from orchestrator.workspace.secrets import mask
 
 if TYPE_CHECKING:
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 FULL_MARKS = 100
 PLACE_LIMIT = 500
+
+Rule = Callable[[Work], Iterable[str] | None]
+"""Gives the places where the work breaks it, or None if it had nothing to go on."""
 
 
 def built_in(task: TaskSpec, rules: Rules, radius: "Radius | None") -> dict[str, Rule]:

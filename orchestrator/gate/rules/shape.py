@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.gate.parsing import parse_json, parse_python, parse_yaml, scan_yaml
 from orchestrator.gate.protection.paths import is_leftover, is_test
 from orchestrator.gate.rules.headings import sections, title
-from orchestrator.gate.rules.work import Work
-from orchestrator.model.artifact import FileChange
+from orchestrator.model.artifact import FileChange, Work
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
 from orchestrator.model.text import decode

@@ -55,7 +55,7 @@ def _resolve(source: str) -> tuple[dict[str, dict[str, str]], dict[str, Stamp], 
     from pathlib import Path
 
     from orchestrator.loading.workflows import load_workflow
-    from orchestrator.model.rules import ToolPolicy
+    from orchestrator.model.workflow import ToolPolicy
 
     stamps: dict[str, Stamp] = {}
     recent: list[str] = []

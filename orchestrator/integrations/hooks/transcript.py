@@ -16,7 +16,7 @@ from orchestrator.gate.gateway import denial
 from orchestrator.integrations.hooks.policy import PLUMBING, is_plumbing
 from orchestrator.model.agent import ToolCall
 from orchestrator.model.base import scrub
-from orchestrator.model.rules import ToolPolicy
+from orchestrator.model.workflow import ToolPolicy
 from orchestrator.workspace.secrets import mask
 
 READERS = ("Read", "Grep", "Glob", "WebFetch", "WebSearch", "TodoWrite", "AskUserQuestion", "Skill")
