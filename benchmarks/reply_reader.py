@@ -11,8 +11,8 @@ from contextlib import suppress
 import yaml
 
 from orchestrator.bundled import CONFIGS
-from orchestrator.gate.formats import format_of
-from orchestrator.gate.reader import InvalidReply
+from orchestrator.gate.judge.formats import format_of
+from orchestrator.gate.judge.replies import InvalidReply
 from orchestrator.model.workflow import Rubric
 
 RUBRIC = Rubric(**yaml.safe_load((CONFIGS / "rubrics" / "evaluator.yaml").read_text()))

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.api.driving import blocking
 from orchestrator.api.external import External
-from orchestrator.gate.judge import ON_RESUMING
+from orchestrator.gate.judge.judge import ON_RESUMING
 from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.forms import Check, Task, WorkflowChoice
 from orchestrator.model.errors import NoVerdict, OrchestratorError

@@ -1,0 +1,1 @@
+"""Decides whether work passes: rules, checks, the judge and the verdict."""

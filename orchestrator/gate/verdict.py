@@ -1,18 +1,25 @@
 """Tier 3: code computes the verdict. Each part of the gate can lower it, and none can raise it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from orchestrator.gate.critique import critique, findings
-from orchestrator.gate.formats import format_of
-from orchestrator.gate.judgement import Format, Judgement
+from orchestrator.gate.judge.formats import Format, Judgement, format_of
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.grade import Action, Evidence, Grade
+from orchestrator.model.grade import Action, Evidence, Finding, Grade
+from orchestrator.model.text import excerpt, shares
 from orchestrator.model.workflow import WorkflowSpec
 
 SEVERITY: tuple[Action, ...] = ("pass", "retry", "escalate", "block")
 
 Objection = tuple[Action, str]
 """Why the work does not pass, and what follows. The reason is empty where the findings already give it."""
+
+CRITIQUE_LIMIT = 12_000
+MAX_POINTS = 60
+"""With more, each point's share of the critique would be too small to act on."""
+ISSUE_LIMIT = 600
+
+EMPTY = "The work is empty."
+HIDDEN = "A hidden check failed. Its details are withheld: look for what the task asks and the work misses."
 
 
 def needs_judge(workflow: WorkflowSpec, evidence: Evidence) -> bool:
@@ -78,3 +85,70 @@ def _weigh(form: Format, score: float, judgement: Judgement | None) -> Iterator[
         yield "retry", ""
     if judgement and judgement.objects:
         yield "retry", f"The judge's own verdict is {judgement.reply['verdict']}."
+
+
+def findings(evidence: Evidence, judgement: Judgement | None) -> Iterator[Finding]:
+    """The judge's findings, then those of the checks and the rules."""
+    if judgement:
+        yield from judgement.findings
+        for name in judgement.unseen:
+            yield Finding(dimension="unseen", issue="The judge could not see this file.", location=name)
+    if evidence.empty:
+        yield Finding(dimension="completeness", issue=EMPTY)
+    for check in evidence.checks:
+        if check.hidden and not check.passed:
+            yield Finding(dimension="check:hidden", issue=HIDDEN)
+        elif not check.passed:
+            issue = f"The check failed.\n{excerpt(check.output.strip(), ISSUE_LIMIT)}"
+            yield Finding(dimension=f"check:{check.name}", issue=issue.strip())
+    for broken in evidence.rules.violations:
+        yield Finding(dimension=f"rule:{broken.rule}", issue=excerpt(broken.detail, ISSUE_LIMIT))
+
+
+def critique(evidence: Evidence, judgement: Judgement | None, reasons: Sequence[str]) -> str:
+    """Everything at once, so that one more attempt can mend it all. `reasons` are the verdict's own."""
+    points = [*reasons, *_gate_points(evidence), *(_judge_points(judgement) if judgement else ())]
+    if len(points) > MAX_POINTS:
+        points[MAX_POINTS - 1 :] = [f"[... {len(points) - MAX_POINTS + 1:,} more points cut ...]"]
+    return "\n".join(shares(points, CRITIQUE_LIMIT - len(points)))
+
+
+def _gate_points(evidence: Evidence) -> Iterator[str]:
+    failed = [check for check in evidence.checks if not check.passed]
+    if evidence.empty:
+        yield EMPTY
+    for broken in evidence.rules.violations:
+        yield f"Rule {broken.rule} is broken (-{broken.deduction}): {broken.detail}"
+    if any(check.hidden for check in failed):
+        yield HIDDEN
+    for check in failed:
+        if not check.hidden:
+            yield f"Check {check.name} failed.\n{check.output}".strip()
+
+
+def _judge_points(judgement: Judgement) -> Iterator[str]:
+    """What kept the work from passing comes first, and each such dimension before any second finding."""
+    scored = {
+        each.name: f"Dimension {each.name} scored {each.score}/{each.out_of}."
+        for each in judgement.dimensions
+    }
+    short = {each.name: each.floor for each in judgement.dimensions if each.score < each.floor}
+    first: dict[str, Finding] = {}
+    for finding in judgement.findings:
+        first.setdefault(finding.dimension, finding)
+    for name, floor in short.items():
+        if name not in first:
+            yield f"{scored[name]} It needs {floor}."
+    for finding in sorted(
+        judgement.findings, key=lambda each: (each.dimension not in short, each is not first[each.dimension])
+    ):
+        place = f" at {finding.location}" if finding.location else ""
+        issue = finding.issue and f"Issue: {_sentence(finding.issue.removesuffix('.') + place)}"
+        fix = finding.fix and f"Fix: {finding.fix}"
+        yield " ".join(filter(None, (scored.get(finding.dimension), issue, fix)))
+    if judgement.summary:
+        yield f"The judge's summary: {judgement.summary}"
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "!", "?")) else f"{text}."

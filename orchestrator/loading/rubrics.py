@@ -4,7 +4,7 @@ import os
 from functools import cache
 
 from orchestrator.bundled import CONFIGS
-from orchestrator.gate.formats import FORMATS
+from orchestrator.gate.judge.formats import FORMATS
 from orchestrator.loading import parts
 from orchestrator.loading.documents import read_document
 from orchestrator.loading.faults import Place, quote, suggest

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.gate.checks.execution import Execution
+from orchestrator.gate.checks.shell import sounds_like_a_check
 from orchestrator.gate.checks.startup import obstacle
-from orchestrator.gate.command import sounds_like_a_check
-from orchestrator.gate.protection.paths import is_test
+from orchestrator.gate.protection import is_test
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal

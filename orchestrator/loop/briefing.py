@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from orchestrator.gate.ground_rules import ground_rules
+from orchestrator.gate.requirements import ground_rules
 from orchestrator.model.agent import Prompt
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.history import History

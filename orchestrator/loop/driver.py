@@ -1,6 +1,6 @@
 """Runs the step of a task's state, records the result and fires the trigger, until the task rests."""
 
-from orchestrator.gate.judge import consult
+from orchestrator.gate.judge.judge import consult
 from orchestrator.gate.verdict import decide, needs_judge
 from orchestrator.loop.briefing import brief
 from orchestrator.loop.calls import Caller

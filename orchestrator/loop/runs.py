@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from orchestrator.gate.evidence import would_grade
+from orchestrator.gate.gate import would_grade
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.gate.evidence import Examiner
+from orchestrator.gate.gate import Examiner
 from orchestrator.journal.journal import Journal, SharedCommits
 from orchestrator.journal.location import Location
 from orchestrator.loop.roster import Roster

@@ -1,6 +1,5 @@
 import pytest
 
-from orchestrator.gate.facts import code_facts
 from orchestrator.model.artifact import FileChange
 
 SLOPPY = """\

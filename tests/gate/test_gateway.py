@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.gate.gateway import denial
+from orchestrator.gate.tool_policy import denial
 from orchestrator.loading.workflows import load_workflow
 
 

@@ -6,8 +6,8 @@ import pytest
 from support.judging import FAILING, PASSING, PROBES, RUBRICS, Judge, evaluator, read, workflow
 
 from orchestrator.gate import judge as judging
-from orchestrator.gate.formats import format_of
-from orchestrator.gate.reader import InvalidReply
+from orchestrator.gate.judge.formats import format_of
+from orchestrator.gate.judge.replies import InvalidReply
 from orchestrator.gate.verdict import decide
 from orchestrator.model.agent import Reply
 from orchestrator.model.artifact import Artifact, FileChange

@@ -3,7 +3,7 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
-from orchestrator.gate.parsing import parse_python
+from orchestrator.gate.syntax import parse_python
 
 
 def test_a_warning_in_the_work_is_no_fault_even_where_warnings_are_errors():

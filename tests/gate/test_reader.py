@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.judging import FAILING, PASSING, RUBRICS, evaluator, governance, qa, read, workflow
 
-from orchestrator.gate.reader import CutOff, InvalidReply
+from orchestrator.gate.judge.replies import CutOff, InvalidReply
 from orchestrator.gate.verdict import decide
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import Evidence

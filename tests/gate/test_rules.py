@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from support.examining import broken, check, examine, repository, task, workflow
 
-from orchestrator.gate.evidence import would_grade
-from orchestrator.gate.ground_rules import ground_rules
-from orchestrator.gate.parsing import MAX_DEPTH
+from orchestrator.gate.gate import would_grade
+from orchestrator.gate.requirements import ground_rules
+from orchestrator.gate.syntax import MAX_DEPTH
 from orchestrator.gate.verdict import needs_judge
 from orchestrator.model.agent import AgentSpec, ToolCall
 from orchestrator.model.errors import SetupError

@@ -1,8 +1,7 @@
 import pytest
 from support.judging import FAILING, PASSING, RUBRICS, evaluator, governance, qa, read, workflow
 
-from orchestrator.gate.critique import CRITIQUE_LIMIT
-from orchestrator.gate.verdict import decide, needs_judge
+from orchestrator.gate.verdict import CRITIQUE_LIMIT, decide, needs_judge
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import CheckResult, Evidence, RulesResult, Violation
 from orchestrator.model.workflow import Dimension, Rubric

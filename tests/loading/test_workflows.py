@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.loading import faults, ids, loaded, workflow, workflow_faults, write
 
-from orchestrator.gate.gateway import denial
+from orchestrator.gate.tool_policy import denial
 from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Workflow
 from orchestrator.loading.workflows import load_workflow

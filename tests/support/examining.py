@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 from pathlib import Path
 
-from orchestrator.gate.evidence import Examiner
+from orchestrator.gate.gate import Examiner
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.task import CheckSpec, TaskSpec
@@ -17,10 +17,8 @@ RIGHT = "def double(x):\n    return 2 * x\n"
 WRONG = "def double(x):\n    return x\n"
 TESTS = """from calc import double
 
-
 def test_zero():
     assert double(0) == 0
-
 
 def test_two():
     assert double(2) == 4

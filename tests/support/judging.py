@@ -6,8 +6,8 @@ import json
 import yaml
 
 from orchestrator.bundled import CONFIGS
-from orchestrator.gate.formats import format_of
-from orchestrator.gate.judge import consult
+from orchestrator.gate.judge.formats import format_of
+from orchestrator.gate.judge.judge import consult
 from orchestrator.model.agent import AgentSpec, Reply
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import Evidence

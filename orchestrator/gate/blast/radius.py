@@ -13,11 +13,11 @@ from pathlib import Path
 from threading import Event
 from typing import get_args
 
-from orchestrator.gate.blast import cache, python
+from orchestrator.gate.blast import python
 from orchestrator.gate.blast.graph import Graph
-from orchestrator.gate.blast.outline import MODULE, Language, Outline
+from orchestrator.gate.blast.outline import MODULE, Language, Outline, outlines
 from orchestrator.gate.blast.paths import SCRIPT_SUFFIXES, PythonPaths, script_paths
-from orchestrator.gate.protection.paths import is_test
+from orchestrator.gate.protection import is_test
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
 from orchestrator.model.text import excerpt, one_line
@@ -106,7 +106,7 @@ def survey(
             for path in paths
             if path.endswith(suffixes) and (path in changed or not is_test(path))
         }
-        outlines = cache.outlines(sources, _unless(cancelled, language.outline))
+        outlines = outlines(sources, _unless(cancelled, language.outline))
         near, far = Graph(outlines, language.resolver(paths)).dependants(changed)
         direct.update(filterfalse(is_test, near))
         transitive.update(filterfalse(is_test, far))

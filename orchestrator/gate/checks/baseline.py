@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.gate.checks.execution import Execution, junit_path
 from orchestrator.gate.checks.proof import is_known, listed, promises_report, sandbox_hint
+from orchestrator.gate.checks.shell import steps
 from orchestrator.gate.checks.startup import is_for_the_work, obstacle
-from orchestrator.gate.command import steps
 from orchestrator.model.errors import SetupError
 from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, TaskSpec

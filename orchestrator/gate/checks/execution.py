@@ -12,8 +12,8 @@ from pathlib import Path
 
 from orchestrator.gate.checks.junit import Report, read_reports
 from orchestrator.gate.checks.pipe import INSIDE_A_TEST, report_pipe
-from orchestrator.gate.command import steps
-from orchestrator.gate.protection.paths import Protection
+from orchestrator.gate.checks.shell import steps
+from orchestrator.gate.protection import Protection
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.task import CheckSpec
 from orchestrator.workspace.workspaces import Workspace

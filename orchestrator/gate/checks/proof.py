@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.gate.checks.execution import Execution, junit_path
 from orchestrator.gate.checks.junit import Report, dotted
+from orchestrator.gate.checks.shell import steps
 from orchestrator.gate.checks.startup import obstacle
 from orchestrator.gate.checks.summary import misses_any, read_summary
-from orchestrator.gate.command import steps
-from orchestrator.gate.parsing import parse_python
-from orchestrator.gate.protection.paths import Protection, is_test
+from orchestrator.gate.protection import Protection, is_test
+from orchestrator.gate.syntax import parse_python
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.grade import TestOutcome
 from orchestrator.model.task import CheckSpec

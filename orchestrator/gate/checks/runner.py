@@ -20,7 +20,7 @@ from orchestrator.gate.checks.proof import (
 from orchestrator.gate.checks.startup import is_for_the_work, obstacle, step_with
 from orchestrator.gate.checks.summary import is_doubtful
 from orchestrator.gate.checks.unlinked import refuse_unlinked
-from orchestrator.gate.protection.paths import Protection, is_leftover
+from orchestrator.gate.protection import Protection, is_leftover
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError, UnusableWork

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.gate.checks.execution import Execution
-from orchestrator.gate.command import mentions, sounds_like_a_check, steps
-from orchestrator.gate.protection.paths import is_test
+from orchestrator.gate.checks.shell import mentions, sounds_like_a_check, steps
+from orchestrator.gate.protection import is_test
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec
 

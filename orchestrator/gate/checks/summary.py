@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.gate.protection.paths import Protection, is_test
+from orchestrator.gate.protection import Protection, is_test
 from orchestrator.model.artifact import FileChange
 
 _END = re.compile(r"^Ran (\d{1,9}) tests? in .*\s+(OK|FAILED)(?: \(.*?skipped=(\d{1,9}))?", re.MULTILINE)

@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from orchestrator.gate.gateway import denial
-from orchestrator.gate.globs import matches
-from orchestrator.gate.protection.paths import Protection
+from orchestrator.gate.protection import Protection, matches
+from orchestrator.gate.tool_policy import denial
 from orchestrator.model.artifact import FileChange, Work
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import decode

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from orchestrator.gate.evidence import would_grade
+from orchestrator.gate.gate import would_grade
 from orchestrator.integrations.hooks.policy import workflow_file
 from orchestrator.integrations.hooks.work import Subagent
 from orchestrator.loading.batch import Loaded, load

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from orchestrator.gate.gateway import denial
+from orchestrator.gate.tool_policy import denial
 from orchestrator.integrations.hooks.session import project_folder, read, write
 
 DELEGATORS = ("Agent", "Task")

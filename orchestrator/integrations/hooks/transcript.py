@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.claude_code import EDITORS
-from orchestrator.gate.gateway import denial
+from orchestrator.gate.tool_policy import denial
 from orchestrator.integrations.hooks.policy import PLUMBING, is_plumbing
 from orchestrator.model.agent import ToolCall
 from orchestrator.model.base import scrub

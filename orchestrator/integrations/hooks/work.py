@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.gate.evidence import Examiner
+from orchestrator.gate.gate import Examiner
 from orchestrator.integrations.hooks.snapshots import Comparison, dependencies, snapshot
 from orchestrator.integrations.hooks.transcript import Authors, Transcript
 from orchestrator.journal.location import Location

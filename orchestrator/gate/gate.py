@@ -9,13 +9,11 @@ from typing import Any
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.gate.blast.radius import Radius, measure
 from orchestrator.gate.checks.runner import CheckRunner
-from orchestrator.gate.facts import code_facts
-from orchestrator.gate.parsing import parse_yaml
-from orchestrator.gate.protection.paths import Protection
+from orchestrator.gate.protection import Protection, is_test
 from orchestrator.gate.rules.conduct import denied_tools
-from orchestrator.gate.rules.custom import CustomRules
-from orchestrator.gate.rules.score import built_in, tally
+from orchestrator.gate.rules.score import CustomRules, built_in, tally
 from orchestrator.gate.rules.shape import language
+from orchestrator.gate.syntax import code_facts, parse_yaml
 from orchestrator.model.artifact import Artifact, FileChange, Work
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.grade import Baseline, CheckResult, Evidence
@@ -82,7 +80,7 @@ class Examiner:
 
         def read() -> tuple[dict[str, Iterable[str] | None], list[str]]:
             found = {name: rule(work) for name, rule in built_in(task, rules, radius).items()}
-            return found, code_facts(changes)
+            return found, code_facts(changes, is_test)
 
         size = sum(len(change.before or b"") + len(change.after or b"") for change in changes)
         answers, facts = read() if size <= INLINE_BYTES else await asyncio.to_thread(read)

@@ -1,17 +1,92 @@
-"""What can be measured in Python work, so that the judge need not count lines or guess."""
+"""Parses a worker's JSON, YAML and Python within limits, and measures its Python for the judge."""
 
 import ast
 import io
+import json
 import re
+import threading
 import tokenize
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import Any, NoReturn
 
-from orchestrator.gate.parsing import parse_python
-from orchestrator.gate.protection.paths import is_test
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.text import one_line
+
+MAX_DEPTH = 200
+MAX_YAML_NODES = 1_000_000
+"""Counted with aliases expanded, so a small file cannot stand for an endless one."""
+
+_SOURCE_NAME = "<work>"
+_PARSING = threading.Lock()
+"""Warning filters belong to the process: two threads that swap them at once leave the wrong ones behind."""
+
+
+def parse_python(source: bytes) -> ast.Module:
+    try:
+        with _PARSING, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=_SOURCE_NAME)
+            return ast.parse(source, _SOURCE_NAME)
+    except SyntaxError as error:
+        raise ValueError(f"{error.msg} (line {error.lineno or 1})") from error
+    except (RecursionError, MemoryError) as error:
+        raise ValueError("it is nested too deeply") from error
+
+
+def parse_json(source: bytes) -> Any:
+    try:
+        return json.loads(source, parse_constant=_refuse_constant)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{error.msg} (line {error.lineno}, column {error.colno})") from error
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def scan_yaml(source: bytes) -> None:
+    """Check the syntax alone, so that an application's own tags, such as `!Ref`, are no fault."""
+    import yaml
+
+    total, sizes = 0, dict[str | None, int]()
+    opened: list[tuple[str | None, int]] = []
+    try:
+        for event in yaml.parse(source, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+            if isinstance(event, yaml.AliasEvent):
+                if event.anchor not in sizes:
+                    raise ValueError(f"the alias *{event.anchor} has no finished anchor before it")
+                total += sizes[event.anchor]
+            elif isinstance(event, yaml.ScalarEvent):
+                sizes[event.anchor] = 1 + len(event.value) // MAX_DEPTH
+                total += sizes[event.anchor]
+            elif isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, total))
+                total += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, start = opened.pop()
+                sizes[anchor] = total - start
+            if len(opened) > MAX_DEPTH or total > MAX_YAML_NODES:
+                raise ValueError(f"it is over {MAX_DEPTH} levels deep, or over {MAX_YAML_NODES:,} values")
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(error).replace('in "<byte string>", ', "at ").split())) from error
+
+
+def parse_yaml(source: bytes) -> Any:
+    """One document, as the JSON data that it stands for: dates and keys become text."""
+    import yaml
+
+    scan_yaml(source)
+    try:
+        data = yaml.load(source, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return json.loads(json.dumps(data, default=str))
+    except (yaml.YAMLError, RecursionError, TypeError, LookupError, AttributeError) as error:
+        # PyYAML lets plain errors out for a value that does not fit its tag, such as `!!bool maybe`.
+        raise ValueError(" ".join(str(error).split())) from error
+
 
 LONG_FUNCTION = 40
 LONG_FILE = 300
@@ -33,7 +108,7 @@ _Fact = tuple[str, range, str]
 """Its kind, the lines that it is about, and a note."""
 
 
-def code_facts(changes: Sequence[FileChange]) -> list[str]:
+def code_facts(changes: Sequence[FileChange], is_test: Callable[[str], bool]) -> list[str]:
     """One line for each kind of fact. In an edited file, only what the work touched counts."""
     places: dict[str, list[str]] = defaultdict(list)
     measured, room = 0, MAX_BYTES
@@ -44,7 +119,7 @@ def code_facts(changes: Sequence[FileChange]) -> list[str]:
             if len(change.after) > room:
                 raise ValueError("too much code")
             room -= len(change.after)
-            for kind, place in _measure(change, change.after):
+            for kind, place in _measure(change, change.after, typed=not is_test(change.path)):
                 places[kind].append(place)
             measured += 1
         except ValueError as error:
@@ -61,13 +136,13 @@ def _line(kind: str, places: list[str]) -> str:
     return f"{kind}: {', '.join(places[:MAX_PLACES])}{more}."
 
 
-def _measure(change: FileChange, source: bytes) -> Iterator[tuple[str, str]]:
+def _measure(change: FileChange, source: bytes, *, typed: bool) -> Iterator[tuple[str, str]]:
     tree, path = parse_python(source), one_line(change.path)
     lines, old = source.splitlines(), (change.before or b"").splitlines()
     kept = set(old)
     if len(lines) >= LONG_FILE:
         yield FILES, f"{path} ({len(lines)} lines{f', from {len(old)}' if old else ''})"
-    facts = [*_in_code(tree), *_todos(source), *(() if is_test(change.path) else _untyped(tree.body))]
+    facts = [*_in_code(tree), *_todos(source), *(_untyped(tree.body) if typed else ())]
     for kind, span, note in sorted(facts, key=lambda fact: fact[1].start):
         if not kept.issuperset(lines[span.start - 1 : span.stop - 1]):
             yield kind, f"{path}:{span.start}{note}"

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from orchestrator.gate.gateway import listing
-from orchestrator.gate.protection.paths import Protection
+from orchestrator.gate.protection import Protection
+from orchestrator.gate.tool_policy import listing
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import Rules, WorkflowSpec
 

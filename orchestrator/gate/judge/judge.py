@@ -5,11 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from orchestrator.gate.briefing import evidence_parts, system_prompt, task_parts, work_parts
-from orchestrator.gate.formats import format_of
-from orchestrator.gate.judgement import Format, Judgement
-from orchestrator.gate.listing import listing
-from orchestrator.gate.reader import CutOff, InvalidReply
+from orchestrator.gate.judge.formats import Format, Judgement, format_of
+from orchestrator.gate.judge.prompt import evidence_parts, listing, system_prompt, task_parts, work_parts
+from orchestrator.gate.judge.replies import CutOff, InvalidReply
 from orchestrator.model.agent import Image, Prompt, Reply
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError

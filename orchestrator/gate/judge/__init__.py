@@ -1,0 +1,1 @@
+"""Asking a model to score work against a rubric, and reading its reply."""

@@ -1,1 +1,0 @@
-"""What the work may not change, because the checks rest on it."""
