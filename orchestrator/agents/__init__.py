@@ -1,0 +1,1 @@
+"""Calling workers and judges."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from orchestrator.agents.command import SCRIPT
+from orchestrator.agents.backends.local import SCRIPT
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.errors import InputError
 from orchestrator.model.task import TaskSpec

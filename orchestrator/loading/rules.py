@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.agents.python import load_function
+from orchestrator.agents.backends.function import load_function
 from orchestrator.bundled import CONFIGS
 from orchestrator.loading import parts
 from orchestrator.loading.faults import Place, quote, suggest

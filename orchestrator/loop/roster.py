@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.base import Agent
+from orchestrator.agents.backend import Backend
 from orchestrator.agents.registry import create
 from orchestrator.model.agent import AgentSpec, Fault
 from orchestrator.model.errors import Pause, SetupError
@@ -19,7 +19,7 @@ OUTAGES_THAT_TRIP = 3
 class Member:
     """An agent, and what is known of its health."""
 
-    def __init__(self, spec: AgentSpec, agent: Agent) -> None:
+    def __init__(self, spec: AgentSpec, agent: Backend) -> None:
         self.spec, self.agent = spec, agent
         self._outages = 0
         self._tripped: tuple[Pause, float] | None = None

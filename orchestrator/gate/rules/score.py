@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from orchestrator.agents.python import in_thread, load_function
+from orchestrator.agents.backends.function import in_thread, load_function
 from orchestrator.gate.rules.conduct import permissions, writing_order
 from orchestrator.gate.rules.shape import required_fields, schema
 from orchestrator.model.artifact import Work

@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.claude_code import EDITORS
+from orchestrator.agents.backends.claude_code import EDITORS
 from orchestrator.gate.tool_policy import denial
 from orchestrator.integrations.hooks.policy import PLUMBING, is_plumbing
 from orchestrator.model.agent import ToolCall

@@ -17,8 +17,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.agents.base import outage, setup_fault, tail, timed_out
-from orchestrator.agents.local import LocalAgent
+from orchestrator.agents.backend import outage, setup_fault, tail, timed_out
+from orchestrator.agents.backends.local import LocalBackend
 from orchestrator.model.agent import AgentSpec, Reply, Request
 from orchestrator.model.errors import OrchestratorError
 
@@ -29,7 +29,7 @@ _folders: set[Path] = set()
 """Every folder that a module was imported from."""
 
 
-class PythonAgent(LocalAgent):
+class FunctionBackend(LocalBackend):
     sees_images = True
 
     def __init__(self, spec: AgentSpec, root: Path, function: Callable[..., Any] | None = None) -> None:

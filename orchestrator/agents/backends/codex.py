@@ -4,16 +4,16 @@ import re
 import shlex
 from contextlib import suppress
 
-from orchestrator.agents.base import Json
-from orchestrator.agents.faults import from_status
-from orchestrator.agents.headless import HeadlessAgent, Transcript, options
+from orchestrator.agents.backend import Json
+from orchestrator.agents.backends.headless import HeadlessBackend, Transcript, options
+from orchestrator.agents.backends.http import from_status
 from orchestrator.model.agent import Reply, Request, ToolCall, Usage
 
 STATUS = re.compile(r'\bstatus"?:? ?(\d{3})\b')
 """Codex gives the server's status only inside its message."""
 
 
-class CodexAgent(HeadlessAgent):
+class CodexBackend(HeadlessBackend):
     program = "codex"
     package = "@openai/codex"
     login = "Run `codex login`, or set the key that its provider names."

@@ -1,15 +1,17 @@
-"""`anthropic:MODEL`: the Messages API, through its SDK."""
+"""`anthropic:`, `bedrock:` and `vertex:`: Claude through the Messages API and its SDK."""
 
 import base64
 import json
 import os
 import re
 from collections.abc import Iterable
+from importlib.util import find_spec
 from typing import Any
 
-from orchestrator.agents.base import Json, schema_in_words
-from orchestrator.agents.server import NO_KEY, ServerAgent
+from orchestrator.agents.backend import Json, schema_in_words
+from orchestrator.agents.backends.http import NO_KEY, HttpBackend
 from orchestrator.model.agent import Image, Prompt, Reply, Request, Stop, ToolCall, Turn, Usage
+from orchestrator.model.errors import MissingExtra
 
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 WAYS_TO_START = """\
@@ -33,7 +35,7 @@ STOPS: dict[str, Stop] = {
 """Any other, such as `schema_enforcement_failed` or `pause_turn`, leaves the reply unusable."""
 
 
-class AnthropicAgent(ServerAgent):
+class AnthropicBackend(HttpBackend):
     provider = "anthropic"
     url_variable = "ANTHROPIC_BASE_URL"
     key_variable = "ANTHROPIC_API_KEY"
@@ -140,7 +142,7 @@ def _image(image: Image) -> Json:
 
 
 class MessageStream:
-    def __init__(self, agent: AnthropicAgent) -> None:
+    def __init__(self, agent: AnthropicBackend) -> None:
         self._agent = agent
         self._message: Any = None
         self._ended = False
@@ -197,3 +199,49 @@ class MessageStream:
             model=message.model,
             raw=json.dumps(blocks) if any(block["type"] != "text" for block in blocks) else "",
         )
+
+
+class BedrockBackend(AnthropicBackend):
+    provider = "aws"
+    url_variable = "ANTHROPIC_BEDROCK_BASE_URL"
+    key_variable = "AWS_BEARER_TOKEN_BEDROCK"
+    login = "Check AWS_REGION and your AWS credentials, and that the account may use this model."
+
+    def access_problem(self) -> str | None:
+        """Credentials are left to the first call: the search for them can use the network."""
+        if find_spec("boto3") is None:
+            return str(MissingExtra(self.spec.use, "bedrock"))
+        if os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"):
+            return None
+        try:
+            self.client()  # the region may be in a profile
+        except Exception as error:
+            return f"{self.spec.use} has no region. Set AWS_REGION. ({error})"
+        return None
+
+    def client(self) -> Any:
+        import anthropic
+
+        return anthropic.AsyncAnthropicBedrock(api_key=self.key, base_url=self.url, max_retries=0)
+
+
+class VertexBackend(AnthropicBackend):
+    provider = "google"
+    url_variable = "ANTHROPIC_VERTEX_BASE_URL"
+    key_variable = ""
+    login = "Run `gcloud auth application-default login`, and check ANTHROPIC_VERTEX_PROJECT_ID."
+
+    def access_problem(self) -> str | None:
+        """Credentials are left to the first call: the search for them can use the network."""
+        if find_spec("google") is None or find_spec("google.auth") is None:
+            return str(MissingExtra(self.spec.use, "vertex"))
+        if not os.environ.get("CLOUD_ML_REGION"):
+            return f"{self.spec.use} has no region. Set CLOUD_ML_REGION, for example to `global`."
+        if not os.environ.get("ANTHROPIC_VERTEX_PROJECT_ID"):
+            return f"{self.spec.use} has no project. Set ANTHROPIC_VERTEX_PROJECT_ID."
+        return None
+
+    def client(self) -> Any:
+        import anthropic
+
+        return anthropic.AsyncAnthropicVertex(access_token=self.key, base_url=self.url, max_retries=0)

@@ -4,10 +4,10 @@ import json
 import re
 from http import HTTPStatus
 
-from orchestrator.agents.anthropic import user_message
-from orchestrator.agents.base import Json, outage
-from orchestrator.agents.faults import from_status
-from orchestrator.agents.headless import HeadlessAgent, Transcript, options
+from orchestrator.agents.backend import Json, outage
+from orchestrator.agents.backends.anthropic import user_message
+from orchestrator.agents.backends.headless import HeadlessBackend, Transcript, options
+from orchestrator.agents.backends.http import from_status
 from orchestrator.model.agent import Reply, Request, Stop, ToolCall, Usage
 from orchestrator.workspace.secrets import expand
 
@@ -33,7 +33,7 @@ API_ERROR = re.compile(r"API Error: (\d{3})?")
 SIGNED_OUT = re.compile(r"not logged in|/login|invalid api key|token has expired", re.I)
 
 
-class ClaudeCodeAgent(HeadlessAgent):
+class ClaudeCodeBackend(HeadlessBackend):
     sees_images = True
     can_judge = True
     program = "claude"

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,8 +12,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from orchestrator.agents import prices
-from orchestrator.agents.base import Json, outage, setup_fault, tail, timed_out
-from orchestrator.agents.child import agent_environment, call_environment
+from orchestrator.agents.backend import Json, outage, setup_fault, tail, timed_out
 from orchestrator.model.agent import AgentSpec, Quote, Reply, Request, ToolCall, Usage
 from orchestrator.model.errors import SetupError
 from orchestrator.workspace import process
@@ -57,7 +57,7 @@ class Transcript:
         return Usage(**totals) if self.usages else None
 
 
-class HeadlessAgent:
+class HeadlessBackend:
     """An agent CLI. Subclasses give the command line, and read the events."""
 
     takes_tools = False
@@ -201,3 +201,27 @@ def options(**values: object) -> list[str]:
         if value
         for word in (f"--{name.replace('_', '-')}", str(value))
     ]
+
+
+GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+"""Set inside a git hook. They would aim the agent's git at the user's own repository."""
+
+
+def agent_environment(spec: AgentSpec) -> dict[str, str]:
+    """The user's variables, credentials included, with the agent's `env` on top."""
+    inherited = {name: value for name, value in os.environ.items() if name not in GIT_LOCATIONS}
+    # Last on the path, so that `python` is found on a machine that has only `python3`.
+    inherited["PATH"] = os.pathsep.join(
+        [os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]
+    )
+    return inherited | {name: expand(value) for name, value in spec.env.items()}
+
+
+def call_environment(spec: AgentSpec, request: Request) -> dict[str, str]:
+    return agent_environment(spec) | {
+        "PWD": str(request.workspace),  # opencode trusts this above its real working folder
+        "ORCHESTRATOR_TASK": request.task_id.replace("\0", ""),
+        "ORCHESTRATOR_ATTEMPT": str(request.attempt),
+        "ORCHESTRATOR_ROLE": request.role,
+        "ORCHESTRATOR_TASK_DIR": str(request.task_dir),
+    }

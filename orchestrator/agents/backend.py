@@ -13,7 +13,7 @@ TAIL_LIMIT = 2000
 Json = dict[str, Any]
 
 
-class Agent(Protocol):
+class Backend(Protocol):
     """A worker or a judge. The loop owns retries, budgets and records; an agent makes one try."""
 
     takes_tools: bool

@@ -5,9 +5,9 @@ import re
 from functools import partial
 
 from orchestrator.agents import prices
-from orchestrator.agents.base import Json, setup_fault
-from orchestrator.agents.faults import from_status
-from orchestrator.agents.headless import HeadlessAgent, Transcript, options
+from orchestrator.agents.backend import Json, setup_fault
+from orchestrator.agents.backends.headless import HeadlessBackend, Transcript, options
+from orchestrator.agents.backends.http import from_status
 from orchestrator.model.agent import Price, Reply, Request, Stop, ToolCall, Usage
 
 EDITORS = ("edit", "write", "multiedit", "patch", "apply_patch")
@@ -19,7 +19,7 @@ ERRORS: dict[str, Stop] = {"ContextOverflowError": "too_large", "MessageOutputLe
 LOCAL_PROVIDERS = ("ollama", "lmstudio", "llama.cpp", "vllm")
 
 
-class OpencodeAgent(HeadlessAgent):
+class OpencodeBackend(HeadlessBackend):
     program = "opencode"
     package = "opencode-ai"
     login = "Run `opencode auth login`, or set the provider's key."

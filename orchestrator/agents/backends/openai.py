@@ -7,8 +7,8 @@ import re
 from importlib.util import find_spec
 from typing import Any
 
-from orchestrator.agents.base import Json, schema_in_words
-from orchestrator.agents.server import NO_KEY, ServerAgent, is_private
+from orchestrator.agents.backend import Json, schema_in_words
+from orchestrator.agents.backends.http import NO_KEY, HttpBackend, is_private
 from orchestrator.model.agent import Image, Prompt, Reply, Request, Stop, ToolCall, Usage
 from orchestrator.model.errors import MissingExtra
 
@@ -29,7 +29,7 @@ TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning")
 THINKING = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
 
 
-class OpenAIAgent(ServerAgent):
+class OpenAIBackend(HttpBackend):
     provider = "openai"
     url_variable = "OPENAI_BASE_URL"
     key_variable = "OPENAI_API_KEY"
@@ -111,7 +111,7 @@ def _image(image: Image) -> list[Json]:
 
 
 class ChatStream:
-    def __init__(self, agent: OpenAIAgent) -> None:
+    def __init__(self, agent: OpenAIBackend) -> None:
         self._agent = agent
         self._texts: dict[str, list[str]] = {name: [] for name in TEXT_FIELDS}
         self._calls: list[Json] = []

@@ -2,15 +2,17 @@
 
 import asyncio
 import ipaddress
+import math
 import os
 import re
+from collections.abc import Mapping
 from functools import cached_property, partial
+from http import HTTPStatus
 from typing import Any, ClassVar, Protocol
 from urllib.parse import urlsplit
 
 from orchestrator.agents import prices
-from orchestrator.agents.base import outage, setup_fault, tail, timed_out
-from orchestrator.agents.faults import STATUS_OF_TYPE, from_status
+from orchestrator.agents.backend import outage, setup_fault, tail, timed_out
 from orchestrator.model.agent import AgentSpec, Price, Quote, Reply, Request, Usage
 from orchestrator.model.errors import SetupError
 from orchestrator.workspace.secrets import expand
@@ -36,7 +38,7 @@ class Stream(Protocol):
         """What the server has reported so far."""
 
 
-class ServerAgent:
+class HttpBackend:
     """A model behind an API. Subclasses give the client and the stream."""
 
     takes_tools = True
@@ -235,3 +237,57 @@ def _said(error: Exception) -> str:
     message = inner.get("message", inner) if isinstance(inner, dict) else inner
     code = getattr(error, "error_code", None) or getattr(error, "code", None)
     return f"{message or error} ({code})" if code and not str(code).isdigit() else str(message or error)
+
+
+SPENT = re.compile(r"spend.limit|insufficient.quota|credit balance|usage limit|hit your .{0,20}limit", re.I)
+TOO_LONG = re.compile(r"(prompt|input) is too long|context.(length|size|window|limit)", re.I)
+BAD_MODEL = re.compile(r"(invalid|unknown|unsupported) model|model.{0,60}(invalid|not.found|not exist)", re.I)
+NO_IMAGES = re.compile(r"image.{0,20} not supported|not support (image|vision)", re.I)
+RETENTION = re.compile(r"retention", re.I)
+PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
+
+STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "validationException": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+}
+"""An error inside a stream comes with status 200, so its type must stand in."""
+
+
+def from_status(use: str, status: int | None, said: str, login: str, headers: Mapping[str, str]) -> Reply:
+    """`status` is None for an error in mid-stream; `login` says how to mend this agent's credentials."""
+    what = f"{use} answered {status or 'with an error'}: {tail(said).rstrip('.')}."
+    if status == HTTPStatus.PAYMENT_REQUIRED or SPENT.search(said):
+        return setup_fault(f"{what} Raise the account's limit or add credit, or wait for the limit to reset.")
+    if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or (status not in PASSING and TOO_LONG.search(said)):
+        fix = "Shorten the task, lower the agent's `max_tokens`, or use a model with a larger context."
+        return Reply(stop="too_large", detail=f"{what} {fix}", cost_usd=0)
+    if NO_IMAGES.search(said):  # llama.cpp gives this as a 500
+        return setup_fault(f"{what} Name a model that sees images, then run `resume --reload`.", shared=False)
+    passing = status is None or status in PASSING or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+    if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
+        return outage(f"{what} Try again later.", transient=True, retry_after=_retry_after(headers))
+    if passing:
+        return outage(f"{what} Try again later.")
+    if RETENTION.search(said):
+        return setup_fault(f"{what} Turn on data retention for the organisation, or name another model.")
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return setup_fault(f"{what} {login}")
+    if status == HTTPStatus.NOT_FOUND or BAD_MODEL.search(said):
+        return setup_fault(f"{what} Correct the model's name or `base_url`, then run `resume --reload`.")
+    return setup_fault(f"{what} Correct the agent's settings, then run `resume --reload`.", shared=False)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        try:
+            seconds = float(headers[name]) / per_second
+        except (KeyError, ValueError):
+            continue
+        if 0 <= seconds < math.inf:
+            return seconds
+    return None

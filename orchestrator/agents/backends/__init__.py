@@ -1,0 +1,1 @@
+"""One module for each kind of agent. `agents/registry.py` lists them."""
