@@ -12,9 +12,8 @@ from orchestrator.cluster.backlog import Backlog
 from orchestrator.cluster.following import Follower
 from orchestrator.cluster.travel import Customs
 from orchestrator.journal.index import RunRef
-from orchestrator.loading.batch import Batch, load
+from orchestrator.loading.batch import Batch, as_workflow, load
 from orchestrator.loading.forms import Task, WorkflowChoice
-from orchestrator.loading.kinds import as_workflow
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.loop import runs
 from orchestrator.loop.plan import Plan, plan

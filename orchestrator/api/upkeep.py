@@ -11,8 +11,7 @@ from typing import Any, Literal
 from orchestrator.api.driving import Driving, blocking
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.journal.index import RunRef
-from orchestrator.loading.forms import WorkflowChoice
-from orchestrator.loading.schema import json_schema
+from orchestrator.loading.forms import WorkflowChoice, json_schema
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.loop.diagram import mermaid
 from orchestrator.model.errors import OrchestratorError

@@ -14,7 +14,7 @@ from orchestrator.api.reading import Reading
 from orchestrator.cli import options
 from orchestrator.cli.output import emit_json, one_line, say
 from orchestrator.cli.running import finish
-from orchestrator.loading.limits import MAX_BYTES, TOO_LARGE
+from orchestrator.loading.sources import MAX_BYTES, TOO_LARGE
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import State, TaskStatus
 from orchestrator.reports.wording import counted

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from orchestrator.loading.faults import Place, quote
 from orchestrator.loading.forms import Check
-from orchestrator.loading.reader import Reader
+from orchestrator.loading.problems import Place, quote
 from orchestrator.loading.rubrics import check_probe
+from orchestrator.loading.sources import Reader
 from orchestrator.model.task import CheckSpec
 
 NAME_LIMIT = 30

@@ -1,19 +1,147 @@
-"""YAML, JSON, JSON Lines and Markdown, read into values that know their place."""
+"""YAML, JSON, JSON Lines and Markdown, read into values that know their file and line."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from orchestrator.loading.faults import Faults, LinedDict, LinedList, Place, quote
-from orchestrator.loading.limits import MAX_DEPTH, TOO_DEEP
-from orchestrator.loading.text import BOM, read_lines, read_text, shown
-from orchestrator.loading.tree import Bare, Tree, typed
+from orchestrator.loading.problems import LinedDict, LinedList, Place, Problems, quote
+from orchestrator.loading.sources import (
+    BOM,
+    CHARACTERS_PER_VALUE,
+    MAX_ALIASED,
+    MAX_DEPTH,
+    TOO_DEEP,
+    read_lines,
+    read_text,
+    shown,
+)
 from orchestrator.model.errors import InputError, OrchestratorError
+
+MERGE_KEY = "<<"
+_BOOLEANS = {"true": True, "false": False}
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,300})")
+_DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]{0,300})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+
+class Bare(str):
+    """A scalar without quotes. It stays as typed until a key says that it is a number or a switch."""
+
+    __slots__ = ()
+
+
+def typed(value: Any, depth: int = 0) -> Any:
+    """Free-form data as JSON would read it: `3` and `true` get their types, `no` and `010` stay text."""
+    if depth > MAX_DEPTH:
+        raise ValueError(TOO_DEEP)
+    if isinstance(value, Mapping):
+        return {str(key): typed(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [typed(item, depth + 1) for item in value]
+    if not isinstance(value, Bare):
+        return value
+    if _INTEGER.fullmatch(value):
+        return int(value)
+    return float(value) if _DECIMAL.fullmatch(value) else _BOOLEANS.get(value.lower(), str(value))
+
+
+@dataclass(slots=True)
+class _Node:
+    value: Any
+    line: int
+    anchor: str | None = None
+    size: int = 1
+    height: int = 0
+    key: "_Node | None" = None
+    """In an open mapping, the key that waits for its value."""
+
+
+class Tree:
+    """Builds the documents of one file."""
+
+    def __init__(self, file: Place, faults: Problems) -> None:
+        self.documents: list[Place] = []
+        self._file, self._faults = file, faults
+        self._open: list[_Node] = []
+        self._anchors: dict[str, _Node] = {}
+        self._aliased = 0
+
+    def refusal(self, line: int, message: str) -> InputError:
+        return InputError([self._place(line).say(message)])
+
+    def scalar(self, value: str | None, line: int, anchor: str | None = None) -> None:
+        self._attach(_Node(value, line, anchor, 1 + len(value or "") // CHARACTERS_PER_VALUE))
+
+    def begin(self, value: LinedDict | LinedList, line: int, anchor: str | None = None) -> None:
+        if len(self._open) >= MAX_DEPTH:
+            raise self.refusal(line, TOO_DEEP)
+        self._open.append(_Node(value, line, anchor, height=1))
+
+    def end(self) -> None:
+        node = self._open.pop()
+        if isinstance(node.value, LinedDict) and MERGE_KEY in node.value:
+            self._merge(node.value)
+        self._attach(node)
+
+    def alias(self, anchor: str, line: int) -> None:
+        node = self._anchors.get(anchor)
+        if node is None:
+            raise self.refusal(line, f"no finished value has the anchor &{anchor}. If this is text, quote it")
+        self._aliased += node.size
+        if self._aliased > MAX_ALIASED:
+            raise self.refusal(
+                line, f"aliases expand past the limit of {MAX_ALIASED:,} values. Use `defaults`"
+            )
+        if len(self._open) + node.height > MAX_DEPTH:
+            raise self.refusal(line, TOO_DEEP)
+        self._attach(_Node(node.value, line, None, node.size, node.height))
+
+    def _place(self, line: int, value: Any = None) -> Place:
+        return Place(self._file.source, self._file.folder, value, line)
+
+    def _attach(self, node: _Node) -> None:
+        if node.anchor:
+            self._anchors[node.anchor] = node
+        if not self._open:
+            if node.value is not None:
+                self.documents.append(self._place(node.line, node.value))
+            return
+        parent = self._open[-1]
+        parent.size += node.size
+        parent.height = max(parent.height, node.height + 1)
+        if isinstance(parent.value, LinedList):
+            parent.value.append(node.value)
+            parent.value.lines.append(node.line)
+        elif parent.key is None:
+            parent.key = node
+        else:
+            self._set(parent.value, parent.key, node.value)
+            parent.key = None
+
+    def _set(self, mapping: LinedDict, key: _Node, value: Any) -> None:
+        if not isinstance(key.value, str | None):
+            raise self.refusal(key.line, "a key must be text. If this is a text in braces, quote it")
+        name = "null" if key.value is None else str(key.value)
+        if name in mapping:
+            message = f"the key {quote(name)} is given twice (first on line {mapping.lines[name]}). Keep one"
+            self._faults.add(self._place(key.line), message)
+        else:
+            mapping[name], mapping.lines[name] = value, key.line
+
+    def _merge(self, mapping: LinedDict) -> None:
+        merged = mapping.pop(MERGE_KEY)
+        for source in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(source, LinedDict):
+                raise self.refusal(mapping.lines[MERGE_KEY], "`<<` takes a mapping, such as `<<: *name`")
+            for key, value in source.items():
+                if key not in mapping:
+                    mapping[key], mapping.lines[key] = value, source.lines[key]
+
 
 JSON_LINES = (".jsonl", ".ndjson")
 MARKDOWN = (".md", ".markdown")
@@ -37,14 +165,14 @@ _YAML_HINTS = {
 }
 
 
-def read_documents(path: Path, faults: Faults) -> list[Place]:
+def read_documents(path: Path, faults: Problems) -> list[Place]:
     """The documents of a JSON or YAML file."""
     file = Place(shown(path), path.parent)
     parse = parse_json if path.suffix.lower() == ".json" else parse_yaml
     return parse(read_text(path), file, faults)
 
 
-def read_document(path: Path, faults: Faults) -> Place:
+def read_document(path: Path, faults: Problems) -> Place:
     """The one document of a JSON or YAML file. An empty file holds an empty mapping."""
     documents = read_documents(path, faults)
     if len(documents) > 1:
@@ -52,7 +180,7 @@ def read_document(path: Path, faults: Faults) -> Place:
     return documents[0] if documents else Place(shown(path), path.parent, {}, 1)
 
 
-def parse_yaml(text: str, file: Place, faults: Faults) -> list[Place]:
+def parse_yaml(text: str, file: Place, faults: Problems) -> list[Place]:
     tree = Tree(file, faults)
     cut = {number: line for number, line in enumerate(text.split("\n")) if _NUMBER_SIGN.search(line)}
     try:
@@ -69,7 +197,7 @@ def parse_yaml(text: str, file: Place, faults: Faults) -> list[Place]:
     return tree.documents
 
 
-def _check_uncut(scalar: Any, lines: dict[int, str], file: Place, faults: Faults) -> None:
+def _check_uncut(scalar: Any, lines: dict[int, str], file: Place, faults: Problems) -> None:
     """A comment such as `#2` after unquoted words was meant as text: `Reword step #2 of the guide`."""
     end, in_words = scalar.end_mark, not scalar.style and scalar.value[:1].isalpha()
     if in_words and _NUMBER_SIGN.match(lines.get(end.line, ""), end.column):
@@ -114,7 +242,7 @@ def _explain_yaml(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     )
 
 
-def parse_json(text: str, file: Place, faults: Faults) -> list[Place]:
+def parse_json(text: str, file: Place, faults: Problems) -> list[Place]:
     """`json` checks the syntax; a second pass over the tokens finds the lines, which it does not give."""
     tree, line = Tree(file, faults), 1
     try:
@@ -169,7 +297,7 @@ _decode = json.JSONDecoder(
 ).decode
 
 
-def read_json_lines(path: Path, faults: Faults) -> Iterator[Place]:
+def read_json_lines(path: Path, faults: Problems) -> Iterator[Place]:
     """The object on each line, one at a time. A bad line is recorded and passed over."""
     source, folder = shown(path), path.parent
     for number, line in enumerate(read_lines(path), 1):
@@ -199,7 +327,7 @@ def split_front_matter(text: str, file: Place) -> tuple[str, str]:
     return (match[1], text[match.end() :].strip()) if match else ("", text.strip())
 
 
-def read_markdown(path: Path, faults: Faults) -> Place:
+def read_markdown(path: Path, faults: Problems) -> Place:
     """One task: the front matter gives its keys, the body its prompt, and the file's name its id."""
     file = Place(shown(path), path.parent, LinedDict(), 1)
     front, body = split_front_matter(read_text(path), file)

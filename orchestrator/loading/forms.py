@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter
 
-from orchestrator.loading.faults import quote
 from orchestrator.loading.fields import (
     AnyText,
     Choice,
@@ -19,12 +18,13 @@ from orchestrator.loading.fields import (
     Named,
     Positive,
     Prose,
+    PublicForm,
     Score,
     as_text,
     listed,
 )
 from orchestrator.loading.parts import Agent, Budget, Content, Rubric, Rules, Rung
-from orchestrator.loading.validation import PublicForm
+from orchestrator.loading.problems import quote
 from orchestrator.model.task import ArtifactType
 from orchestrator.model.workflow import SandboxMode
 
@@ -255,3 +255,22 @@ class TaskFile(Form):
     tasks: Many[Any]
     defaults: dict[str, Any] = {}
     workflow: Annotated[Any, _later(str | Workflow)] = None
+
+
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+
+def json_schema(kind: Literal["task", "workflow", "rubric"]) -> dict[str, Any]:
+    """Made from the forms that read the files, so the two cannot drift apart."""
+    if kind != "task":
+        return {"$schema": DIALECT} | (Workflow if kind == "workflow" else Rubric).model_json_schema()
+    schema = TypeAdapter(Task | list[Task] | TaskFile).json_schema()
+    forms = schema["$defs"]
+    # In a file with `defaults`, any key may come from either side.
+    forms["TaskKeys"] = {key: value for key, value in forms["Task"].items() if key != "required"}
+    keys = {"$ref": "#/$defs/TaskKeys"}
+    forms["TaskFile"]["properties"] |= {
+        "defaults": keys,
+        "tasks": {"anyOf": [keys, {"type": "array", "items": keys}]},
+    }
+    return {"$schema": DIALECT, "title": "Task file"} | schema

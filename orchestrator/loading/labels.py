@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.loading.faults import Faults, Place, quote
+from orchestrator.loading.problems import Place, Problems, quote
 from orchestrator.loading.rows import read_rows
-from orchestrator.loading.text import shown
+from orchestrator.loading.sources import shown
 from orchestrator.model.errors import InputError, OrchestratorError
 
 GOOD = ("true", "yes", "y", "t", "1", "1.0", "good", "pass", "passed", "ok", "correct", "right", "✓", "✔")
@@ -32,7 +32,7 @@ class Example:
 
 def read_labels(path: Path, *, regrade: bool) -> tuple[list[tuple[float, bool]], list[Example]]:
     """The scored rows, or the rows to grade. A file with both is graded if asked to `regrade`."""
-    faults, rows = Faults(), []
+    faults, rows = Problems(), []
     with faults.catching(Place(shown(path), path.parent)):
         for line, row in read_rows(path):
             rows.append(Place(shown(path), path.parent, row, line))
@@ -100,7 +100,7 @@ def _example(place: Place) -> Example:
     return Example(place.folder / text if is_file else text, bar, _good(place.value.get("good")), str(place))
 
 
-def _find_missing_files(examples: list[Example], faults: Faults) -> None:
+def _find_missing_files(examples: list[Example], faults: Problems) -> None:
     """A mistyped path must not be graded as if it were the work."""
     texts = [each for each in examples if isinstance(each.artifact, str)]
     if all(_FILE_NAME.fullmatch(str(each.artifact)) for each in texts) or len(texts) < len(examples):

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from orchestrator.loading.faults import quote
 from orchestrator.loading.fields import (
     Amount,
     AnyText,
@@ -25,6 +24,7 @@ from orchestrator.loading.fields import (
     as_text,
     listed,
 )
+from orchestrator.loading.problems import quote
 from orchestrator.model.agent import Effort
 from orchestrator.model.workflow import Level
 from orchestrator.workspace.secrets import is_literal_secret

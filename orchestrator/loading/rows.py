@@ -8,11 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator.loading.documents import JSON_LINES, read_documents, read_json_lines
-from orchestrator.loading.faults import Faults, Place, fold, quote
-from orchestrator.loading.limits import MAX_BYTES
-from orchestrator.loading.text import read_lines, shown
-from orchestrator.loading.tree import typed
+from orchestrator.loading.documents import JSON_LINES, read_documents, read_json_lines, typed
+from orchestrator.loading.problems import Place, Problems, fold, quote
+from orchestrator.loading.sources import MAX_BYTES, read_lines, shown
 from orchestrator.model.errors import InputError, OrchestratorError
 
 SEPARATORS = ",;\t|"
@@ -23,13 +21,13 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row with its line, under lower-case column names. Bad rows are raised together, at the end."""
-    faults = Faults()
+    faults = Problems()
     for place in read_table(path, faults):
         yield place.line or 0, {fold(name): typed(value) for name, value in place.value.items()}
     faults.raise_any()
 
 
-def read_table(path: Path, faults: Faults) -> Iterator[Place]:
+def read_table(path: Path, faults: Problems) -> Iterator[Place]:
     """Each row as it was written. A bad row is recorded and passed over."""
     suffix = path.suffix.lower()
     if suffix in SPREADSHEETS:
@@ -41,7 +39,7 @@ def read_table(path: Path, faults: Faults) -> Iterator[Place]:
     return _read_csv(path, faults)
 
 
-def _read_list(path: Path, faults: Faults) -> Iterator[Place]:
+def _read_list(path: Path, faults: Problems) -> Iterator[Place]:
     for document in read_documents(path, faults):
         for index in range(len(document.value) if isinstance(document.value, list) else 1):
             row = document.at(index)
@@ -51,7 +49,7 @@ def _read_list(path: Path, faults: Faults) -> Iterator[Place]:
                 faults.add(row, "a row must be a mapping of column names to values")
 
 
-def _read_csv(path: Path, faults: Faults) -> Iterator[Place]:
+def _read_csv(path: Path, faults: Problems) -> Iterator[Place]:
     records = _records(path)
     header = next(records, None)
     if header is None:

@@ -1,24 +1,31 @@
 """One task as it was written, to the records that it stands for: one for each row and phase."""
 
 import json
-from collections.abc import Iterator
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from typing import Any
 
 from orchestrator.loading.checks import resolve_checks
-from orchestrator.loading.faults import Place, fold, quote
-from orchestrator.loading.forms import Task
-from orchestrator.loading.ids import Ids, default_id
-from orchestrator.loading.materials import Repositories, read_reference, read_schema
-from orchestrator.loading.phases import in_phases
-from orchestrator.loading.reader import Reader, locate
+from orchestrator.loading.documents import parse_json, read_document, typed
+from orchestrator.loading.fields import as_text, fill
+from orchestrator.loading.forms import Phase, Task
+from orchestrator.loading.parts import Content
+from orchestrator.loading.problems import Place, Problems, fold, quote, suggest
 from orchestrator.loading.rows import read_table
-from orchestrator.loading.text import shown
-from orchestrator.loading.tree import typed
-from orchestrator.loading.validation import fill
+from orchestrator.loading.sources import Reader, is_file, locate, read_bytes, read_text, shown
 from orchestrator.loading.workflows import Workflows
-from orchestrator.model.base import scrub
-from orchestrator.model.task import TaskSpec
+from orchestrator.model.base import digest, scrub
+from orchestrator.model.errors import InputError, OrchestratorError
+from orchestrator.model.task import CheckSpec, RepoSpec, TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.workspace.cache import is_url
+from orchestrator.workspace.checkout import pin
 
 _NO_COLUMN = object()
 _AS_WRITTEN = frozenset(
@@ -34,6 +41,21 @@ _AS_WRITTEN = frozenset(
         "read_only",
         "needs",
     }
+)
+
+SLUG_SOURCE = 80
+SLUG_LIMIT = 28
+HASH_LENGTH = 6
+SHOWN_IN_CYCLE = 8
+MAX_SUGGESTIONS = 20
+_WORD = re.compile(r"[^\W_]+")
+
+CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
+PATH_LIMIT = 255
+MESSAGE_LIMIT = 200
+_FILE_NAME = re.compile(
+    r"(?!\w+://)\S*\w\.(md|txt|rst|html|json|jsonl|ya?ml|xml|csv|py|ts|sql|diff|patch|png|jpe?g|gif|webp)",
+    re.IGNORECASE,
 )
 
 
@@ -121,3 +143,213 @@ class Tasks:
         values = [data[column] for column in sorted(data, key=fold)]
         title = " ".join(map(str, data.values()))
         return self.ids.unused(prefix + default_id(title, json.dumps(values)))
+
+
+def default_id(title: str, content: str) -> str:
+    """The first words of `title` and a hash of `content`, so it never depends on the task's position."""
+    words = _WORD.findall(unicodedata.normalize("NFC", title[:SLUG_SOURCE]).lower())
+    slug = "-".join(words)
+    if len(slug) > SLUG_LIMIT:
+        slug = slug[: SLUG_LIMIT + 1].rpartition("-")[0] or slug[:SLUG_LIMIT]
+    return f"{slug or 'task'}-{digest(content)[:HASH_LENGTH]}"
+
+
+class Ids:
+    """Holds names alone, never tasks, so that it stays small."""
+
+    def __init__(self, faults: Problems) -> None:
+        self.deliverables: list[str] = []
+        """The tasks as the user counts them, in order: each row, but not the earlier phases."""
+        self._faults = faults
+        self._where: dict[str, str] = {}
+        self._twins: Counter[str] = Counter()
+        self._rows: dict[str, list[str]] = {}
+        self._needs: dict[str, tuple[str, ...]] = {}
+        self._asked: dict[tuple[str, str], None] = {}
+
+    def claim(self, name: str, where: str) -> None:
+        if name in self._where:
+            first = self._where[name]
+            self._faults.extend(
+                [f"{where}: the id {quote(name)} is used twice (first at {first}). Rename one"]
+            )
+        self._where.setdefault(name, where)
+
+    def unused(self, name: str) -> str:
+        """`name`, numbered if tasks with the same prompt came before."""
+        candidate = name
+        while candidate in self._where:
+            self._twins[name] += 1
+            candidate = f"{name}-{self._twins[name] + 1}"
+        return candidate
+
+    def group(self, name: str) -> list[str]:
+        """The list of the rows that the id of an `each` task stands for."""
+        return self._rows.setdefault(name, [])
+
+    def ask(self, name: str, where: str) -> None:
+        """Note that `name` must exist by the end."""
+        self._asked[name, where] = None
+
+    def link(self, name: str, needs: tuple[str, ...]) -> None:
+        self._needs[name] = needs
+
+    def expand(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(row for name in names for row in self._rows.get(name, (name,))))
+
+    def check(self, *, complete: bool) -> None:
+        """With a file unread, so not `complete`, an unknown id may well be in it."""
+        unknown = [(name, where) for name, where in self._asked if complete and name not in self._where]
+        for index, (name, where) in enumerate(unknown):
+            fix = suggest(name, self._where) if index < MAX_SUGGESTIONS else "Check the id"
+            self._faults.extend([f"{where}: no task has the id {quote(name)}. {fix}"])
+        self._faults.extend(self._cycles())
+
+    def _cycles(self) -> Iterator[str]:
+        graph = self._rows | self._needs
+        for _ in range(MAX_SUGGESTIONS):
+            try:
+                TopologicalSorter(graph).prepare()
+                return
+            except CycleError as error:
+                cycle: list[str] = error.args[1][::-1]
+            names = [quote(name) for name in cycle]
+            if len(names) > SHOWN_IN_CYCLE:
+                names[SHOWN_IN_CYCLE - 1 : -1] = ["…"]
+            yield f"{self._where[cycle[0]]}: needs: {' -> '.join(names)} is a cycle. Remove one link"
+            for name in cycle:
+                graph.pop(name, None)
+
+    def select(self, only: Sequence[str], limit: int | None) -> set[str]:
+        """The chosen tasks, with all that they need."""
+        named = set(self.expand(only))
+        waiting = ([name for name in self._where if name in named] if only else self.deliverables)[:limit]
+        chosen: set[str] = set()
+        while waiting:
+            if (name := waiting.pop()) not in chosen:
+                chosen.add(name)
+                waiting += self.expand(self._needs.get(name, ()))
+        return chosen
+
+
+class Repositories:
+    """Pins each repository and base once, so that all the tasks of a load start from the same commit."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._pinned: dict[tuple[str, str], tuple[RepoSpec | None, dict[str, str]]] = {}
+
+    def start(self, task: Task, place: Place) -> tuple[RepoSpec | None, dict[str, str]]:
+        """Where `task` starts, and the conventions of its repository."""
+        if task.repo is None:
+            for key in ("base", "link"):
+                if getattr(task, key):
+                    self._reader.faults.add(place.at(key), "applies only to a repository. Add `repo`")
+            return None, {}
+        source = task.repo
+        if not is_url(source, place.folder):
+            source = os.path.realpath(locate(source, place.folder))
+        start = (source, task.base or "HEAD")
+        if start not in self._pinned:
+            self._pinned[start] = None, {}
+            with self._reader.faults.catching(place.at("repo")):
+                repo, warnings = pin(*start, self._reader.root)
+                self._reader.warnings |= dict.fromkeys(warnings)
+                self._pinned[start] = repo, _conventions(self._reader.root / repo.source)
+        pinned, conventions = self._pinned[start]
+        return pinned.model_copy(update={"link": task.link}) if pinned and task.link else pinned, conventions
+
+
+def _conventions(checkout: Path) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name in CONVENTIONS:
+        path = checkout / name
+        # A link out of the repository would send some other file to the model.
+        if is_file(path) and path.resolve().is_relative_to(checkout.resolve()):
+            text = read_text(path)
+            if text.strip() and text not in found.values():
+                found[name] = text
+    return found
+
+
+def read_reference(given: Any, place: Place, reader: Reader) -> bytes | None:
+    """A short line is a path if it names a file, and a mistake if it only looks like one."""
+    if isinstance(given, str):
+        short = len(given) <= PATH_LIMIT and given.isprintable()
+        if not (short and is_file(locate(given, place.folder))):
+            if short and _FILE_NAME.fullmatch(given):
+                reader.faults.add(
+                    place, f"{quote(given)} does not exist. If it is the text, write {{text: ...}}"
+                )
+            return str(as_text(given)).encode() if given.strip() else None
+        given = {"from": given}
+    content = fill(Content, place.given(given), reader.faults)
+    if content is not None and content.path is not None:
+        with reader.faults.catching(place):
+            return _text_or_image(locate(content.path, place.folder))
+    return content.text if content else None
+
+
+def _text_or_image(path: Path) -> bytes:
+    data = read_bytes(path)
+    is_image = data.startswith((b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF"))
+    return data if is_image else read_text(path).encode()
+
+
+def read_schema(given: Any, place: Place, reader: Reader) -> dict[str, Any] | bool | None:
+    """A JSON Schema: a mapping, JSON text or a path."""
+    with reader.faults.catching(place):
+        if isinstance(given, str) and given.lstrip().startswith("{"):
+            given = parse_json(given, Place(f"{place}: schema", place.folder), reader.faults)[0].value
+        elif isinstance(given, str | os.PathLike) and not isinstance(typed(given), bool):
+            place = read_document(locate(os.fspath(given), place.folder), reader.faults)
+            given = place.value
+        try:
+            schema = scrub(typed(given))
+            text = json.dumps(schema, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise OrchestratorError(f"not a JSON Schema: {error}") from None
+        if problem := _schema_problem(text):
+            raise InputError([place.at(*problem[0]).say(f"not a valid JSON Schema: {problem[1]}")])
+        return schema  # type: ignore[no-any-return]
+    return None
+
+
+@lru_cache(maxsize=256)
+def _schema_problem(text: str) -> tuple[tuple[str | int, ...], str] | None:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+
+    schema = json.loads(text)
+    names_draft = isinstance(schema, dict) and isinstance(schema.get("$schema"), str)
+    try:
+        validator_for(schema if names_draft else {}, default=Draft202012Validator).check_schema(schema)
+    except SchemaError as error:
+        return tuple(error.absolute_path), error.message[:MESSAGE_LIMIT]
+    except ValueError as error:
+        return ("$schema",), str(error)
+    return None
+
+
+_OF_THE_WORK = ("output", "reference", "json_schema", "required_fields")
+"""What describes the finished work, and so not a plan for it."""
+
+
+def in_phases(task: TaskSpec, phases: Sequence[tuple[Phase, tuple[CheckSpec, ...]]]) -> Iterator[TaskSpec]:
+    """The last phase keeps the task's id, so that id always means the work that passed every gate."""
+    needs, draft = task.needs, None
+    for number, (phase, checks) in enumerate(phases, 1):
+        name = task.id if number == len(phases) else f"{task.id}/{phase.name}"
+        prompt = f"{phase.instructions.strip()}\n\nThe task:\n{task.prompt}"
+        keys: dict[str, object] = {"id": name, "needs": needs, "checks": checks}
+        if phase.read_only:
+            if task.criteria:
+                prompt += "\n\nThe finished work must meet these criteria:\n- " + "\n- ".join(task.criteria)
+            keys |= {key: TaskSpec.model_fields[key].default for key in _OF_THE_WORK}
+            keys |= {"type": "document", "read_only": True, "criteria": phase.criteria}
+            keys["setup"] = task.setup if checks else ()
+        else:
+            keys |= {"criteria": task.criteria + phase.criteria, "continues": draft}
+            draft = name
+        yield task.model_copy(update=keys | {"prompt": prompt})
+        needs = (*needs, name)

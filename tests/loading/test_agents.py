@@ -8,10 +8,10 @@ from support.loading import loaded, workflow, workflow_faults, write
 from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.agents.registry import BACKENDS
 from orchestrator.bundled import WORKFLOWS
-from orchestrator.loading.agents import SETTINGS
 from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Task, Workflow
 from orchestrator.loading.parts import Agent
+from orchestrator.loading.workflows import SETTINGS
 
 
 def test_a_projects_aliases_hold_in_built_in_workflows():

@@ -11,8 +11,7 @@ import yaml
 from support.loading import loaded, workflow, write
 
 from orchestrator.bundled import CONFIGS, WORKFLOWS
-from orchestrator.loading.forms import Check, Task, Workflow
-from orchestrator.loading.schema import json_schema
+from orchestrator.loading.forms import Check, Task, Workflow, json_schema
 
 DOCS = Path(__file__).parents[2] / "docs"
 

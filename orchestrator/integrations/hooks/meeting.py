@@ -9,7 +9,7 @@ from orchestrator.gate.gate import would_grade
 from orchestrator.integrations.hooks.policy import workflow_file
 from orchestrator.integrations.hooks.work import Subagent
 from orchestrator.loading.batch import Loaded, load
-from orchestrator.loading.materials import CONVENTIONS
+from orchestrator.loading.tasks import CONVENTIONS
 from orchestrator.loading.workflows import PROJECT_FILES
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.workspace.git import git_root

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.loading.limits import MAX_FAULTS
 from orchestrator.model.errors import InputError, OrchestratorError
 
+MAX_PROBLEMS = 1_000
+"""That are listed; the rest are counted."""
 MAX_CHOICES = 24
 QUOTE_LIMIT = 80
 
@@ -73,7 +74,7 @@ class Place:
         return f"{self}: {keys}: {message}" if keys else f"{self}: {message}"
 
 
-class Faults:
+class Problems:
     """Collects faults, so that one reading reports them all. A repeated one is listed once."""
 
     def __init__(self) -> None:
@@ -88,7 +89,7 @@ class Faults:
 
     def extend(self, problems: Iterable[str]) -> None:
         for problem in problems:
-            if len(self._listed) < MAX_FAULTS:
+            if len(self._listed) < MAX_PROBLEMS:
                 self._listed[problem] = None
             elif problem not in self._listed:
                 self._unlisted += 1

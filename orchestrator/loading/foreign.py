@@ -1,13 +1,16 @@
-"""`agent:FILE`: a Claude Code or opencode subagent definition, as the keys of an agent."""
+"""Other tools' files as our keys: a subagent definition as an agent, opencode's `rules.json` as a workflow."""
 
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import ConfigDict, Field
+
 from orchestrator.loading.documents import parse_yaml, split_front_matter
-from orchestrator.loading.faults import Faults, Place, fold
-from orchestrator.loading.text import read_text, shown
+from orchestrator.loading.fields import AnyText, Count, Form, Points, Score, fill
+from orchestrator.loading.problems import Place, Problems, fold
+from orchestrator.loading.sources import read_text, shown
 from orchestrator.model.errors import InputError, OrchestratorError
 
 DEFAULT_MODEL = "sonnet"
@@ -45,7 +48,7 @@ def _read_front_matter(front: str, file: Place) -> dict[str, Any]:
     for name, written in _ENTRY.findall(_EXAMPLE.sub("", front)):
         if (key := fold(name).replace("_", "")) in _KEYS:
             try:
-                value = parse_yaml(f"key: {written.expandtabs(2)}", file, Faults())[0].value["key"]
+                value = parse_yaml(f"key: {written.expandtabs(2)}", file, Problems())[0].value["key"]
             except InputError:
                 value = written.strip()
             keys.setdefault(key, value)
@@ -78,3 +81,74 @@ def _denied(permissions: Any) -> list[str]:
     rules = {name: rule.get("*") if isinstance(rule, Mapping) else rule for name, rule in permissions.items()}
     denied = [name for name, rule in rules.items() if rule == "deny"]
     return [*denied, "write"] if "edit" in denied else denied
+
+
+class _Section(Form):
+    model_config = ConfigDict(extra="ignore")
+
+
+class _Tier1(_Section):
+    schema_valid_deduction: Points | None = None
+    required_fields_missing_deduction: Points | None = None
+    writing_order_wrong_deduction: Points | None = None
+    permissions_violated_deduction: Points | None = None
+    blast_radius_high_deduction: Points | None = None
+    subtotal_threshold: Points | None = None
+
+
+class _Tier2(_Section):
+    enabled: bool = True
+    judge_prompt: AnyText | None = None
+
+
+class _Thresholds(_Section):
+    passing: Score | None = Field(None, alias="pass")
+    retry: Score | None = None
+    escalation: Score | None = None
+    max_attempts: Count | None = None
+
+
+class _Scoring(_Section):
+    tier1: _Tier1 = Field(default_factory=_Tier1)
+    tier2: _Tier2 = Field(default_factory=_Tier2)
+    thresholds: _Thresholds = Field(default_factory=lambda: _Thresholds.model_validate({}))
+
+
+def is_opencode(path: Path, document: Place) -> bool:
+    keys = document.value
+    return isinstance(keys, Mapping) and (
+        document.at("scoring").value is not keys or (".opencode" in path.parts and path.name == "rules.json")
+    )
+
+
+def translate(document: Place, faults: Problems) -> Place:
+    """The `governance` workflow with the file's numbers. Keys outside `scoring` are opencode's own."""
+    scoring = fill(_Scoring, document.at("scoring"), faults) or _Scoring()
+    tier1, bands = scoring.tier1, scoring.thresholds
+    deductions = {
+        "schema": tier1.schema_valid_deduction,
+        "required_fields": tier1.required_fields_missing_deduction,
+        "writing_order": tier1.writing_order_wrong_deduction,
+        "permissions": tier1.permissions_violated_deduction,
+        "blast_radius": tier1.blast_radius_high_deduction,
+    }
+    keys: dict[str, Any] = {
+        "extends": "governance",
+        "rules": {
+            "deductions": {name: points for name, points in deductions.items() if points is not None},
+            "judge_from": tier1.subtotal_threshold,
+        },
+        "rubric": {
+            "name": "governance",
+            "format": "governance",
+            "instructions": scoring.tier2.judge_prompt or None,
+            "threshold": bands.passing,
+            "retry_from": bands.retry if bands.escalation is None else bands.escalation,
+        },
+    }
+    if not scoring.tier2.enabled:
+        keys["judge"] = "none"
+    if bands.max_attempts is not None:
+        first = {"worker": "sonnet", "attempts": max(bands.max_attempts - 1, 1)}
+        keys["ladder"] = [first, "opus"] if bands.max_attempts > 1 else [first]
+    return document.at("scoring").holding(keys)
