@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator import Orchestrator
-from orchestrator.reports.calibration import Scores, calibrate
+from orchestrator.measure.calibration import Scores, calibrate
 
 JUDGES = ("gpt-4", "chatgpt")
 LIMITS = (0.05, 0.3)

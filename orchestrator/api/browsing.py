@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from orchestrator.api.reading import Reading, TaskName
+from orchestrator.journal.paging import PAGE, Listed, page
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import RunName, State, TaskStatus
-from orchestrator.reports.paging import PAGE, Listed, page
 
 LARGEST_PAGE = 10_000
 LONGEST_SEARCH = 500

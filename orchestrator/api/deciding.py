@@ -13,11 +13,10 @@ from orchestrator.loading.workflows import load_workflow
 from orchestrator.loop.decisions import answered, decide
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.defaults import JOBS
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import Decided, Submitted
 from orchestrator.model.history import History
-from orchestrator.model.status import RunStatus, State, TaskStatus
+from orchestrator.model.status import JOBS, RunStatus, State, TaskStatus
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace.checkout import Landed, land
 from orchestrator.workspace.workspaces import as_usage_error

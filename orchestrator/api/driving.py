@@ -8,13 +8,12 @@ from contextlib import asynccontextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from orchestrator.agents.roster import Roster
 from orchestrator.api.reading import Reading, TaskName
-from orchestrator.cluster.backlog import Backlog
-from orchestrator.cluster.following import Follower
-from orchestrator.cluster.travel import Customs
+from orchestrator.cluster.portability import Portability
+from orchestrator.journal.backlog import Backlog, Follower
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.log import Log
-from orchestrator.loop.roster import Roster
 from orchestrator.loop.scheduler import Scheduler
 from orchestrator.loop.services import open_services
 from orchestrator.model.agent import AgentSpec
@@ -147,7 +146,7 @@ class Driving(Reading):
             return Backlog(self._journal).holds(run)
 
         if await self._ask(lambda: any(map(is_dispatched, tasks))):
-            Customs(self._location.root, self._functions).check_agents([agent])
+            Portability(self._location.root, self._functions).check_agents([agent])
         else:
             await self._require([agent])
 

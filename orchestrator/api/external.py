@@ -11,13 +11,12 @@ from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
 from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.forms import Task, WorkflowChoice
-from orchestrator.loop import runs
 from orchestrator.loop.decisions import decide
-from orchestrator.model.defaults import BUDGET_USD
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import Created, HandedOff, RunChanged, RunStarted, Source
-from orchestrator.model.status import TaskStatus
+from orchestrator.model.status import BUDGET_USD, TaskStatus
 from orchestrator.reports.task_log import TaskLog
+from orchestrator.runs import records
 
 
 class External(Deciding):
@@ -49,11 +48,11 @@ class External(Deciding):
     abandon = blocking(aabandon)
 
     async def _begin(self, loaded: Loaded) -> TaskStatus:
-        runs.input_hash([loaded])
+        records.input_hash([loaded])
         await self._require([loaded.workflow.judge] if loaded.workflow.judge else [])
         return (await self._drive_tasks([self._add(loaded)])).tasks[0]
 
-    def _add(self, loaded: Loaded, conversation: str = runs.NO_INPUT) -> TaskRef:
+    def _add(self, loaded: Loaded, conversation: str = records.NO_INPUT) -> TaskRef:
         """Queue an external task, in a run of its own or in that of the `conversation`.
 
         Nobody chose a budget for such a run, so it grows by each task's, which is the limit that holds.
@@ -72,7 +71,7 @@ class External(Deciding):
             names = chain([loaded.task.id], (f"{loaded.task.id}-{number}" for number in count(2)))
             unused = next(name for name in names if name not in taken)
             task = loaded.task.model_copy(update={"id": unused, "external": True})
-            mark = runs.fingerprint(task, workflow)
+            mark = records.fingerprint(task, workflow)
             return commit.add_task(run, Created(task=task, workflow=workflow, fingerprint=mark))
 
         return self._journal.commit(work)

@@ -10,21 +10,26 @@ from orchestrator.api.deciding import person
 from orchestrator.api.driving import Driving, blocking, check_limits
 from orchestrator.api.grading import Grading, StrPath
 from orchestrator.api.reading import TaskName
+from orchestrator.journal.scans import Moment, Scope
 from orchestrator.loading.batch import Loaded
 from orchestrator.loading.forms import Task, WorkflowChoice
-from orchestrator.loading.labels import Example, read_labels
-from orchestrator.loop.audit_command import TIMEOUT, CommandAudit, together
-from orchestrator.loop.auditing import SAMPLE_SIZE, audited_work, draw
+from orchestrator.measure.audit_command import TIMEOUT, CommandAudit, together
+from orchestrator.measure.audits import SAMPLE_SIZE, Audit, Audits, Piece, audited_work, draw
+from orchestrator.measure.calibration import (
+    Calibration,
+    Example,
+    Scores,
+    audited_scores,
+    calibrate,
+    gate_of,
+    read_labels,
+)
+from orchestrator.measure.stats import Stats, stats
 from orchestrator.model.base import Record
-from orchestrator.model.defaults import CONFIDENCE, JOBS, MAX_WRONG
 from orchestrator.model.errors import NoVerdict, OrchestratorError
 from orchestrator.model.event import Labelled
 from orchestrator.model.grade import Grade
-from orchestrator.model.status import RunName
-from orchestrator.reports.audits import Audit, Audits, Piece
-from orchestrator.reports.calibration import Calibration, Scores, audited_scores, calibrate, gate_of
-from orchestrator.reports.scope import Moment, Scope
-from orchestrator.reports.stats import Stats, stats
+from orchestrator.model.status import CONFIDENCE, JOBS, MAX_WRONG, RunName
 from orchestrator.workspace.secrets import mask
 
 

@@ -8,20 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.api.driving import Driving, blocking, check_limits
-from orchestrator.cluster.backlog import Backlog
-from orchestrator.cluster.following import Follower
-from orchestrator.cluster.travel import Customs
+from orchestrator.cluster.portability import Portability
+from orchestrator.journal.backlog import Backlog, Follower
 from orchestrator.journal.index import RunRef
 from orchestrator.loading.batch import Batch, as_workflow, load
 from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.loading.workflows import load_workflow
-from orchestrator.loop import runs
-from orchestrator.loop.plan import Plan, plan
 from orchestrator.model.agent import AgentSpec
-from orchestrator.model.defaults import BUDGET_USD, JOBS
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.event import RunChanged, RunStarted, Source
-from orchestrator.model.status import SETTLED, RunName, RunStatus, State
+from orchestrator.model.status import BUDGET_USD, JOBS, SETTLED, RunName, RunStatus, State
+from orchestrator.runs import records
+from orchestrator.runs.plan import Plan, plan
 
 if TYPE_CHECKING:
     from orchestrator.cluster.dispatch import Dispatcher
@@ -69,7 +67,7 @@ class Running(Driving):
         else:
             source = self._source(given, workflow, only, limit)
             started = RunStarted(source=source, budget_usd=budget or BUDGET_USD, fresh=fresh)
-            run, budget = await asyncio.to_thread(runs.start_run, self._journal, batch, started, key), None
+            run, budget = await asyncio.to_thread(records.start_run, self._journal, batch, started, key), None
         return await self._continue(run, jobs, budget, dispatcher, detach)
 
     async def aresume(
@@ -162,7 +160,7 @@ class Running(Driving):
         batch = load(given, root=root, workflow=workflow, only=only, limit=limit, functions=self._functions)
         for warning in batch.warnings:
             self._say("", "warning", warning)
-        return batch, runs.input_hash(batch)
+        return batch, records.input_hash(batch)
 
     async def _continue(
         self, run: RunRef, jobs: int, budget: float | None, dispatcher: "Dispatcher | None", detach: bool
@@ -172,7 +170,7 @@ class Running(Driving):
             await journal.off_loop(
                 journal.commit, lambda commit: commit.change_run(run, RunChanged(budget_usd=budget))
             )
-        if carried := await asyncio.to_thread(runs.carry_over, journal, run):
+        if carried := await asyncio.to_thread(records.carry_over, journal, run):
             self._say(
                 run.id, "carried_over", f"Carried over {carried} accepted and unchanged. --fresh starts anew."
             )
@@ -201,14 +199,14 @@ class Running(Driving):
             await self._follow(run, follower)
 
     def _check_travel(self, batch: Batch) -> None:
-        customs = Customs(self._location.root, self._functions)
+        customs = Portability(self._location.root, self._functions)
         customs.check_tasks((each.where, each.task, each.workflow) for each in batch)
 
     def _check_stored_travel(self, run: RunRef) -> None:
         """For a run that was begun without Temporal."""
         if not Backlog(self._journal).holds(run):
             unsettled = self._index.refs("t.run = ? AND (t.due = 1 OR t.state = 'handoff')", (run.key,))
-            Customs(self._location.root, self._functions).check_tasks(
+            Portability(self._location.root, self._functions).check_tasks(
                 (run.id, each.task, each.workflow) for each in map(self._journal.history, unsettled)
             )
 
@@ -217,7 +215,7 @@ class Running(Driving):
     ) -> Source:
         """What can be read again later. Python objects cannot."""
         stored = self._location.stored
-        tasks = [stored(each) if isinstance(each, Path) else runs.as_json(each) for each in given]
+        tasks = [stored(each) if isinstance(each, Path) else records.as_json(each) for each in given]
         named = os.fspath(workflow) if isinstance(workflow, str | os.PathLike) else None
         if not all(tasks) or (workflow is not None and named is None):
             return Source()
@@ -226,7 +224,7 @@ class Running(Driving):
         return Source(tasks=tuple(filter(None, tasks)), workflow=named, only=tuple(only), limit=limit)
 
     def _reload(self, run: RunRef, reload: bool | Tasks, workflow: WorkflowChoice) -> None:
-        source, root = runs.source_of(self._journal, run), self._location.root
+        source, root = records.source_of(self._journal, run), self._location.root
         if not isinstance(reload, bool):
             given = _listed(reload)
         elif source.tasks:
@@ -241,7 +239,7 @@ class Running(Driving):
         if self._temporal:
             self._check_travel(batch)
         edited = self._source(given, workflow, source.only, source.limit)
-        for message in runs.reload_run(self._journal, run, batch, key, edited):
+        for message in records.reload_run(self._journal, run, batch, key, edited):
             self._say(run.id, "reloaded", message)
 
 

@@ -13,7 +13,7 @@ from orchestrator.bundled import WORKFLOWS
 from orchestrator.journal.index import RunRef
 from orchestrator.loading.forms import WorkflowChoice, json_schema
 from orchestrator.loading.workflows import load_workflow
-from orchestrator.loop.diagram import mermaid
+from orchestrator.loop.machine import mermaid
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import SETTLED, RunName
 from orchestrator.reports.wording import counted

@@ -12,7 +12,7 @@ def main() -> None:
 
         del arguments[at]
     else:
-        from orchestrator.cli.app import run
+        from orchestrator.cli.app import execute as run
     sys.exit(run(arguments))
 
 

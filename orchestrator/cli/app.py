@@ -7,17 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import (
-    browsing,
-    cluster,
-    deciding,
-    grading,
-    integrating,
-    measuring,
-    reading,
-    running,
-    setting_up,
-)
+from orchestrator.cli import admin, decide, grade, measure, run, status
 from orchestrator.cli.output import Code, emit_json, warn
 from orchestrator.model.errors import NoVerdict, OrchestratorError, StoreError
 
@@ -30,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for module in (running, reading, deciding, grading, measuring, browsing, setting_up, integrating, cluster):
+for module in (run, status, decide, grade, measure, admin):
     app.add_typer(module.commands)
 
 
@@ -54,7 +44,7 @@ def orchestrator(
         typer.echo(context.get_help())
 
 
-def run(arguments: list[str]) -> int:
+def execute(arguments: list[str]) -> int:
     """Run a command and give its exit code."""
     gc.set_threshold(YOUNG_OBJECTS)
     atexit.register(gc.freeze)  # Spares the last collection.

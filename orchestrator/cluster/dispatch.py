@@ -13,7 +13,7 @@ from temporalio.common import RetryPolicy, WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
-from orchestrator.cluster.backlog import Backlog
+from orchestrator.journal.backlog import Backlog
 from orchestrator.journal.index import RunRef
 from orchestrator.journal.journal import Journal
 from orchestrator.loop.decisions import cancel_doomed

@@ -10,11 +10,11 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker as TemporalWorker
 
-from orchestrator.cluster.backlog import Backlog, Waiting
 from orchestrator.cluster.dispatch import ACTIVITY, Dispatcher, TaskWorkflow
+from orchestrator.journal.backlog import Backlog, Waiting
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.location import Location
-from orchestrator.loop.owning import SUSPECT_CRASHES, Ending, own
+from orchestrator.loop.scheduler import SUSPECT_CRASHES, Ending, own
 from orchestrator.loop.services import Services, open_services
 from orchestrator.model.errors import StoreError
 from orchestrator.workspace.secrets import mask

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.gate.blast.radius import Radius, measure
-from orchestrator.gate.checks.runner import CheckRunner
+from orchestrator.gate.checks.checks import Checks
 from orchestrator.gate.protection import Protection, is_test
 from orchestrator.gate.rules.conduct import denied_tools
 from orchestrator.gate.rules.score import CustomRules, built_in, tally
@@ -49,7 +49,7 @@ class Examiner:
         self, workspaces: Workspaces, root: Path, functions: Mapping[str, Callable[..., Any]] | None = None
     ) -> None:
         self._workspaces = workspaces
-        self._checks = CheckRunner(workspaces)
+        self._checks = Checks(workspaces)
         self._custom = CustomRules(root, {} if functions is None else functions)
 
     async def baseline(self, task: TaskSpec, workflow: WorkflowSpec) -> Baseline:

@@ -1,4 +1,4 @@
-"""The loop as MCP tools. None decides on a task, and none takes a judge or a workflow."""
+"""The loop as MCP tools. None decides on a task, takes a judge or a workflow, or shows a hidden check."""
 
 import asyncio
 import os
@@ -7,25 +7,29 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from orchestrator.api.external import External
 from orchestrator.api.orchestrator import Orchestrator
+from orchestrator.integrations.hooks.changes import dependencies
 from orchestrator.integrations.hooks.policy import workflow_file
 from orchestrator.integrations.hooks.session import project_root
-from orchestrator.integrations.hooks.snapshots import dependencies
-from orchestrator.integrations.results import Delivery, Log, Run, Tasks, Verdict
 from orchestrator.loading.forms import Task
 from orchestrator.model.base import scrub
 from orchestrator.model.errors import OrchestratorError, SetupError
-from orchestrator.model.status import Progress, State
+from orchestrator.model.grade import Action, CheckResult, DimensionScore, Finding, Grade, RulesResult
+from orchestrator.model.status import AcceptedBy, Progress, State
 from orchestrator.model.task import ArtifactType
+from orchestrator.model.text import excerpt
+from orchestrator.reports.task_log import AttemptLog, TaskLog
 from orchestrator.workspace import git
+
+OUTPUT_LIMIT = 20_000
 
 INSTRUCTIONS = (
     "Grades work, and delegates tasks to agents whose work must pass this project's gate. Only `passed` or "
@@ -33,6 +37,93 @@ INSTRUCTIONS = (
 )
 GRADING_STEPS = {"submitted": "rules and checks", "scored": "asking the judge", "graded": "graded"}
 Checks = Annotated[Sequence[str], Field(description="Commands that must exit 0, added to the project's own.")]
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class Verdict(Result):
+    """The gate's grade."""
+
+    passed: bool
+    action: Action
+    verdict: str
+    score: float
+    evidence: Literal["executed", "judged", "rules"]
+    artifact_hash: str
+    rules: RulesResult
+    checks: tuple[CheckResult, ...]
+    dimensions: tuple[DimensionScore, ...]
+    findings: tuple[Finding, ...]
+    critique: str
+
+    @classmethod
+    def of(cls, grade: Grade) -> Self:
+        return cls.model_validate(grade.for_agents())
+
+
+class TaskLine(Result):
+    """Where a task stands. Only the state `accepted` is a pass."""
+
+    run: str
+    id: str
+    state: State
+    attempts: int
+    accepted_by: AcceptedBy | None
+    cause: str | None
+    reason: str | None
+    score: float | None
+    cost_usd: float
+    cost_estimated: bool
+
+
+class Tasks(Result):
+    tasks: tuple[TaskLine, ...]
+
+
+class Run(Tasks):
+    run: str
+    budget_usd: float
+    cost_usd: float
+    cost_estimated: bool
+
+
+class Attempt(Result):
+    number: int
+    rung: int
+    worker: str
+    output: str | None
+    failure: str | None
+    grade: Verdict | None
+
+    @classmethod
+    def of(cls, log: AttemptLog) -> Self:
+        output = log.output and excerpt(log.output, OUTPUT_LIMIT)
+        grade = Verdict.of(log.grade) if log.grade else None
+        return cls(
+            number=log.number,
+            rung=log.rung,
+            worker=log.worker,
+            output=output,
+            failure=log.failure,
+            grade=grade,
+        )
+
+
+class Log(TaskLine):
+    prompt: str
+    history: tuple[Attempt, ...]
+    next: tuple[str, ...] = Field(description="Commands for the user. Decisions are theirs, not an agent's.")
+
+    @classmethod
+    def of(cls, log: TaskLog) -> Self:
+        history = tuple(map(Attempt.of, log.history))
+        return cls(**dict(TaskLine.model_validate(log)), prompt=log.prompt, history=history, next=log.next)
+
+
+class Delivery(Log):
+    output: str | None = Field(description="The accepted text or patch, whole. Null if none was accepted.")
 
 
 class Reporting(Orchestrator):

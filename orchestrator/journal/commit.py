@@ -1,18 +1,21 @@
-"""One transaction on the journal: events, and the index and the money that move with them."""
+"""One transaction on the journal: events as rows, and the index and the money that move with them."""
 
+import hashlib
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal
 
-from orchestrator.journal import ledger
-from orchestrator.journal.codec import RunShelf
+import zstandard
+
 from orchestrator.journal.database import NANO, Database, Row, Transaction
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.log import Line
+from orchestrator.model.errors import StoreError
 from orchestrator.model.event import (
+    KINDS,
     CallFinished,
     CallLost,
     CallStarted,
@@ -28,6 +31,49 @@ from orchestrator.model.event import (
 from orchestrator.model.history import History
 from orchestrator.model.status import State
 from orchestrator.model.task import TaskSpec
+
+FAST_COMPRESSION = 1
+Query = Callable[[str, Sequence[Any]], list[Row]]
+
+
+class RunShelf:
+    """The large values of one run, for one read or one write."""
+
+    def __init__(self, run: int, query: Query, stored: set[tuple[int, str]]) -> None:
+        self._run, self._query, self._stored = run, query, stored
+        self._values: dict[str, bytes] = {}
+
+    def put(self, data: bytes) -> str:
+        name = hashlib.sha256(data).hexdigest()
+        if (self._run, name) not in self._stored:
+            self._values[name] = data
+        return name
+
+    def get(self, digest: str) -> bytes:
+        if digest not in self._values:
+            rows = self._query("SELECT data FROM blobs WHERE run = ? AND hash = ?", (self._run, digest))
+            if not rows:
+                raise StoreError(f"The store has lost the text {digest}. Was its run pruned just now?")
+            self._values[digest] = zstandard.decompress(rows[0][0])
+        return self._values[digest]
+
+    def encode(self, event: Event) -> str:
+        return event.model_dump_json(context=self, exclude_defaults=True)
+
+    def decode(self, row: Row) -> Entry:
+        kind, state, at, attempt, data = row
+        return Entry(KINDS[kind].model_validate_json(data, context=self), state and State(state), at, attempt)
+
+    def save(self, transaction: Transaction) -> list[tuple[int, str]]:
+        """Write what `encode` put aside, and name it."""
+        if self._values:
+            rows = [
+                (self._run, name, zstandard.compress(data, FAST_COMPRESSION))
+                for name, data in self._values.items()
+            ]
+            transaction.executemany("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+        return [(self._run, name) for name in self._values]
+
 
 STREAM = "SELECT kind, state, at, attempt, data FROM events WHERE run = ? AND task {} ORDER BY key"
 REASON_LIMIT = 2000
@@ -80,14 +126,14 @@ class Commit:
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         [(key,)] = self.query(
             "INSERT INTO runs (id, created, label, input, budget) VALUES (?, ?, ?, ?, ?) RETURNING key",
-            (name, time.time(), label, input_hash, ledger.nanos(event.budget_usd)),
+            (name, time.time(), label, input_hash, nanos(event.budget_usd)),
         )
         run = RunRef(key, name)
         self.note_run(run, event)
         return run
 
     def change_run(self, run: RunRef, event: RunChanged, input_hash: str | None = None) -> None:
-        budget = None if event.budget_usd is None else ledger.nanos(event.budget_usd)
+        budget = None if event.budget_usd is None else nanos(event.budget_usd)
         sql = "UPDATE runs SET budget = coalesce(?, budget), input = coalesce(?, input) WHERE key = ?"
         self.execute(sql, (budget, input_hash, run.key))
         self.note_run(run, event)
@@ -132,7 +178,7 @@ class Commit:
             return Outcome.FENCED
         last = entries[-1].event if entries else None
         paid = isinstance(last, CallStarted) and last.reserved_usd > 0 and last
-        if paid and not ledger.reserve(self._transaction, task, paid.call, paid.reserved_usd, claim.owner):
+        if paid and not reserve(self._transaction, task, paid.call, paid.reserved_usd, claim.owner):
             entries, outcome = entries[:-1], Outcome.NO_FUNDS
         self._insert(task.run, task, entries)
         return outcome
@@ -195,10 +241,10 @@ class Commit:
     def _follow(self, task: TaskRef, event: Event) -> None:
         """Move the money, and the parts of the index that only a few events change."""
         if type(event) is CallFinished:
-            status: ledger.Settlement = "estimated" if event.reply.cost_estimated else "exact"
-            ledger.settle(self._transaction, task, event.call, event.reply.cost_usd or 0, status)
+            status: Settlement = "estimated" if event.reply.cost_estimated else "exact"
+            settle(self._transaction, task, event.call, event.reply.cost_usd or 0, status)
         elif type(event) is CallLost:
-            ledger.settle(self._transaction, task, event.call, event.cost_usd, "lost")
+            settle(self._transaction, task, event.call, event.cost_usd, "lost")
         elif type(event) is Graded and not event.grade.passed:
             rows = [(task.run.key, name, task.key) for name in event.grade.failures()]
             self._transaction.executemany(
@@ -214,3 +260,45 @@ def title(task: TaskSpec) -> str:
     """What lists show and searches read. The tasks of `each` share a prompt, so theirs is the row."""
     text = ", ".join(map(str, task.row.values())) if task.row else task.prompt
     return " ".join(text[: 2 * TITLE_LIMIT].replace("\0", " ").split())[:TITLE_LIMIT]
+
+
+Settlement = Literal["lost", "estimated", "exact"]
+
+
+def nanos(usd: float) -> int:
+    return round(usd * NANO)
+
+
+def reserve(transaction: Transaction, task: TaskRef, call: str, usd: float, owner: str | None) -> bool:
+    """Set `usd` aside for a call, unless that would take the run past its budget."""
+    amount = nanos(usd)
+    sql = "UPDATE runs SET reserved = reserved + ? WHERE key = ? AND spent + reserved + ? <= budget"
+    if not transaction.execute(sql, (amount, task.run.key, amount)).rowcount:
+        return False
+    values = (task.run.key, task.key, call, amount, owner)
+    transaction.execute("INSERT INTO charges VALUES (?, ?, ?, ?, 'reserved', ?)", values)
+    return True
+
+
+def settle(transaction: Transaction, task: TaskRef, call: str, usd: float, status: Settlement) -> None:
+    """Replace a call's reservation with its cost. A late reply replaces the estimate for a lost call."""
+    key = (task.run.key, task.key, call)
+    rows = transaction.execute(
+        "SELECT amount, status FROM charges WHERE run = ? AND task = ? AND call = ?", key
+    )
+    held, was = next(iter(rows.fetchall()), (0, "exact"))
+    amount = nanos(usd)
+    if (status == "lost" and was != "reserved") or not (amount or held):
+        return
+    transaction.execute(
+        "INSERT INTO charges VALUES (?, ?, ?, ?, ?, NULL) "
+        "ON CONFLICT (run, task, call) DO UPDATE SET amount = excluded.amount, status = excluded.status",
+        (*key, amount, status),
+    )
+    released = held if was == "reserved" else 0
+    change = (amount - held + released, (status != "exact") - (was in ("lost", "estimated")))
+    totals = "spent = spent + ?, estimates = estimates + ?"
+    transaction.execute(f"UPDATE tasks SET {totals} WHERE key = ?", (*change, task.key))
+    transaction.execute(
+        f"UPDATE runs SET {totals}, reserved = reserved - ? WHERE key = ?", (*change, released, task.run.key)
+    )

@@ -1,11 +1,19 @@
 """What the journal needs from a database. The SQL above this line is the same for all of them."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
+from orchestrator.model.errors import OrchestratorError, SetupError
+from orchestrator.workspace.secrets import expand
+
 T = TypeVar("T")
 Row = tuple[Any, ...]
+
+PASSWORD = re.compile(r"(?<=://)(?P<user>[^:/]*):(?!\d+/[^?@]*\?)(?P<password>.*)@", re.DOTALL)
+"""Up to the last `@`, unless what follows the colon is a port, a database and a query."""
+_PASSWORD_PARAMETER = re.compile(r"(?<=password=)[^&]*")
 
 NANO = 10**9
 """Money is stored in billionths of a dollar, so that sums do not drift."""
@@ -43,3 +51,14 @@ class Database(Protocol):
     def alive(self, owner: str) -> bool: ...
 
     def close(self) -> None: ...
+
+
+def without_password(url: str) -> str:
+    return _PASSWORD_PARAMETER.sub("***", PASSWORD.sub(r"\g<user>:***@", url, count=1))
+
+
+def expanded(text: str) -> str:
+    try:
+        return expand(text)
+    except SetupError as unset:
+        raise OrchestratorError(f"Cannot open the store: {str(unset).partition('. ')[0]}.") from None

@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVarTuple
 
-from orchestrator.journal.codec import RunShelf
-from orchestrator.journal.commit import STREAM, Commit
+from orchestrator.journal.commit import STREAM, Commit, RunShelf
 from orchestrator.journal.database import NANO, Database, T, Transaction
 from orchestrator.journal.index import Index, RunRef, TaskRef
 from orchestrator.journal.log import Line, Log

@@ -1,32 +1,16 @@
 """Finding the store, and opening the database that it names."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from orchestrator.journal.database import Database
+from orchestrator.journal.database import Database, expanded, without_password
 from orchestrator.journal.sqlite import FILE_NAME, Sqlite
-from orchestrator.model.errors import MissingExtra, OrchestratorError, SetupError
-from orchestrator.workspace.secrets import expand
+from orchestrator.model.errors import MissingExtra, OrchestratorError
 
 FOLDER_NAME = ".orchestrator"
 SCHEMES = ("postgresql://", "postgres://")
-PASSWORD = re.compile(r"(?<=://)(?P<user>[^:/]*):(?!\d+/[^?@]*\?)(?P<password>.*)@", re.DOTALL)
-"""Up to the last `@`, unless what follows the colon is a port, a database and a query."""
-_PASSWORD_PARAMETER = re.compile(r"(?<=password=)[^&]*")
-
-
-def without_password(url: str) -> str:
-    return _PASSWORD_PARAMETER.sub("***", PASSWORD.sub(r"\g<user>:***@", url, count=1))
-
-
-def expanded(text: str) -> str:
-    try:
-        return expand(text)
-    except SetupError as unset:
-        raise OrchestratorError(f"Cannot open the store: {str(unset).partition('. ')[0]}.") from None
 
 
 @dataclass(frozen=True, slots=True)

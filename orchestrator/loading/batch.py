@@ -22,8 +22,9 @@ from orchestrator.loading.foreign import is_opencode
 from orchestrator.loading.forms import Task, TaskFile, Workflow, WorkflowChoice
 from orchestrator.loading.parts import Rubric
 from orchestrator.loading.problems import LinedDict, Place, Problems, fold
+from orchestrator.loading.reader import Reader
 from orchestrator.loading.rows import SPREADSHEETS
-from orchestrator.loading.sources import MEGABYTE, Reader, shown
+from orchestrator.loading.sources import MEGABYTE, shown
 from orchestrator.loading.tasks import Ids, Tasks
 from orchestrator.loading.workflows import STANDARD, Workflows
 from orchestrator.model.errors import OrchestratorError

@@ -1,4 +1,4 @@
-"""Other tools' files as our keys: a subagent definition as an agent, opencode's `rules.json` as a workflow."""
+"""Reads other tools' files: a subagent definition as an agent, opencode's rules as a workflow."""
 
 import re
 from collections.abc import Collection, Mapping

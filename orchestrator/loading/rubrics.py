@@ -12,7 +12,7 @@ from orchestrator.loading import parts
 from orchestrator.loading.documents import read_document
 from orchestrator.loading.fields import NONE, fill
 from orchestrator.loading.problems import Place, quote, suggest
-from orchestrator.loading.sources import Reader, built_ins, bundled, is_file, locate
+from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.workflow import (
     BUILT_IN_RULES,

@@ -11,15 +11,15 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from orchestrator.loading.checks import resolve_checks
 from orchestrator.loading.documents import parse_json, read_document, typed
 from orchestrator.loading.fields import as_text, fill
 from orchestrator.loading.forms import Phase, Task
 from orchestrator.loading.parts import Content
 from orchestrator.loading.problems import Place, Problems, fold, quote, suggest
+from orchestrator.loading.reader import Reader, is_file, locate
 from orchestrator.loading.rows import read_table
-from orchestrator.loading.sources import Reader, is_file, locate, read_bytes, read_text, shown
-from orchestrator.loading.workflows import Workflows
+from orchestrator.loading.sources import read_bytes, read_text, shown
+from orchestrator.loading.workflows import Workflows, resolve_checks
 from orchestrator.model.base import digest, scrub
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import CheckSpec, RepoSpec, TaskSpec

@@ -1,29 +1,33 @@
 """Workflows: a chain of `extends`, laid key by key into the record that a run stores."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.registry import BACKENDS
+from orchestrator.agents.roster import BACKENDS
 from orchestrator.bundled import CONFIGS, WORKFLOWS
-from orchestrator.loading import rules
-from orchestrator.loading.checks import resolve_checks
+from orchestrator.loading import rubrics
 from orchestrator.loading.documents import read_document
 from orchestrator.loading.fields import NONE, Form, fill
 from orchestrator.loading.foreign import is_opencode, read_agent_file, translate
-from orchestrator.loading.forms import Phase, Stage, Workflow, WorkflowChoice
+from orchestrator.loading.forms import Check, Phase, Stage, Workflow, WorkflowChoice
 from orchestrator.loading.parts import Agent
 from orchestrator.loading.problems import Place, fold, quote, suggest
-from orchestrator.loading.rubrics import resolve_probes, resolve_rubric, with_threshold
-from orchestrator.loading.sources import Reader, built_ins, bundled, is_file, locate, shown
+from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
+from orchestrator.loading.rubrics import check_probe, resolve_probes, resolve_rubric, with_threshold
+from orchestrator.loading.sources import shown
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import CheckSpec
 from orchestrator.model.workflow import Budget, Notifier, Rubric, Rung, WorkflowSpec
 from orchestrator.workspace.git import git_root
+
+Aliases = Mapping[str, tuple[Agent, Place]]
+
 
 STANDARD = "standard"
 PROJECT_FILES = ("orchestrator.yaml", "orchestrator.yml")
@@ -78,7 +82,7 @@ class Workflows:
         self._routes: dict[Any, Route] = {}
         self._specs: dict[bytes, WorkflowSpec] = {}
 
-    def route(self, written: Place | None, own: rules.Layer | None) -> Route:
+    def route(self, written: Place | None, own: rubrics.Layer | None) -> Route:
         """The route of a task that names the workflow `written` and has its `own` rules."""
         place = self._chosen or written or self._project or self._default
         key = (place.folder, _frozen(place.value), own and (own[1].folder, _frozen(own[0])))
@@ -135,7 +139,7 @@ class Workflows:
         layers: list[Layer] = [(self._form(models), models)]
         return [*layers, *self._chain(self._project)[1]] if self._project else layers
 
-    def _build(self, name: str, chain: list[Layer], own: rules.Layer | None) -> Route:
+    def _build(self, name: str, chain: list[Layer], own: rubrics.Layer | None) -> Route:
         layers = [*chain, *self._overrides]
         aliases = {
             alias: (agent, place.at("models", alias))
@@ -160,7 +164,7 @@ class Workflows:
         return self._specs.setdefault(spec.encoded, spec)
 
     def _spec(
-        self, name: str, layers: list[Layer], own: rules.Layer | None, aliases: Aliases
+        self, name: str, layers: list[Layer], own: rubrics.Layer | None, aliases: Aliases
     ) -> WorkflowSpec:
         reader = self._reader
         rubric = _rubric(layers, reader)
@@ -174,7 +178,7 @@ class Workflows:
             judge=_judge(layers, aliases, reader),
             rubric=rubric,
             probes=resolve_probes(rubric.probes if probes is None else probes, probes_place, reader),
-            rules=rules.resolve_rules(
+            rules=rubrics.resolve_rules(
                 [(form.rules, place.at("rules")) for form, place in layers], own, reader
             ),
             min_score=_last(layers, "min_score")[0],
@@ -254,8 +258,6 @@ def _frozen(value: Any) -> Any:
         return frozenset((key, index, _frozen(item)) for index, (key, item) in enumerate(value.items()))
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else id(value)
 
-
-Aliases = Mapping[str, tuple[Agent, Place]]
 
 UNRESOLVED = AgentSpec.model_construct(use="")
 """Stands for a faulty agent while the other faults are found."""
@@ -346,3 +348,49 @@ def _finish(backend: str, target: str, settings: dict[str, Any], place: Place, r
         raise InputError([place.say(problem)])
     folder = reader.stored(place.folder) if backend in _LOCAL else "."
     return AgentSpec(use=f"{backend}:{target}", dir=folder, **settings)
+
+
+NAME_LIMIT = 30
+_PRELUDE = re.compile(r"(\s*(cd\s+\S+\s*&&|\w+=\S*|env\s|!|\(|timeout\s+\S+))*")
+_LAUNCHER = re.compile(r"python[\d.]*|node|(ba|z)?sh|npx|uvx?|poetry|pdm|bundle|run|exec|-m")
+_SUBCOMMANDS = frozenset(
+    {"npm", "pnpm", "yarn", "bun", "make", "cargo", "go", "mvn", "gradle", "dotnet", "git"}
+)
+
+
+def resolve_checks(
+    checks: Sequence[Check], place: Place, reader: Reader, earlier: tuple[CheckSpec, ...] = ()
+) -> tuple[CheckSpec, ...]:
+    """`earlier`, then `checks`."""
+    specs = list(earlier)
+    taken = {spec.name for spec in earlier}
+    reserved = {check.name for check in checks}
+    for index, check in enumerate(checks):
+        name = check.name or _default_name(check.run)
+        if check.name in taken:
+            reader.faults.add(place.at(index, "name"), f"another check is named {quote(name)}. Rename one")
+        first, number = name, 1
+        while check.name is None and (name in taken or name in reserved):
+            number += 1
+            name = f"{first}-{number}"
+        taken.add(name)
+        keys = check.given()
+        keys["files"] = reader.files(check.files, place.at(index, "files")) if check.files else {}
+        if check.probe is not None:
+            check_probe(check.probe, place.at(index, "probe"), reader)
+        specs.append(CheckSpec.model_validate(keys | {"name": name}))
+    return tuple(specs)
+
+
+@lru_cache(maxsize=256)
+def _default_name(command: str) -> str:
+    """What a person would call it: `pytest` for `python -m pytest -q`, `npm-test` for `npm run test`."""
+    words = [
+        word.strip("'\";").rpartition("/")[2] for word in _PRELUDE.sub("", command, 1).split(None, 6)[:6]
+    ]
+    telling = [word for word in words if not _LAUNCHER.fullmatch(word)]
+    if not telling or telling[0].startswith("-"):
+        telling = words[:1]
+    has_subcommand = len(telling) > 1 and telling[0] in _SUBCOMMANDS and telling[1][:1].isalpha()
+    name = re.sub(r"[^\w.-]", "", "-".join(telling[: 2 if has_subcommand else 1]))
+    return name[:NAME_LIMIT] or "check"

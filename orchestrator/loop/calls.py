@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.loop.budget import Allowance, allow, out_of_time
+from orchestrator.agents.budget import Allowance, allow, out_of_time
+from orchestrator.agents.roster import Member
 from orchestrator.loop.recorder import Recorder
-from orchestrator.loop.roster import Member
 from orchestrator.loop.services import Services
 from orchestrator.model.agent import Prompt, Reply, Request, Role
 from orchestrator.model.artifact import Artifact

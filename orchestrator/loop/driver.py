@@ -1,11 +1,14 @@
 """Runs the step of a task's state, records the result and fires the trigger, until the task rests."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from orchestrator.gate.judge.judge import consult
 from orchestrator.gate.verdict import decide, needs_judge
-from orchestrator.loop.briefing import brief
+from orchestrator.journal.index import TaskRef
+from orchestrator.journal.journal import Journal
+from orchestrator.loop.attempt import Generation, brief
 from orchestrator.loop.calls import Caller
-from orchestrator.loop.generating import Generation
-from orchestrator.loop.inputs import with_inputs
 from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
 from orchestrator.model import event as e
@@ -13,6 +16,7 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError
 from orchestrator.model.grade import Baseline, Evidence, Grade
 from orchestrator.model.status import WORKING, State
+from orchestrator.model.task import TaskSpec
 
 NO_BASELINE = Baseline()
 REPEATED = "This is the same work as attempt {}, which did not pass.\n\n"
@@ -120,3 +124,43 @@ class Driver:
                     update={"action": action, "critique": REPEATED.format(earlier.number) + grade.critique}
                 )
         return None
+
+
+def with_inputs(journal: Journal, ref: TaskRef, task: TaskSpec) -> tuple[TaskSpec, Artifact | None]:
+    """The task with their work as context, or as its start in the same repository; and any draft."""
+    needed = {name: _accepted(journal, ref, name) for name in task.needs}
+    # A phase's patch holds all of the draft that it continued, so such a draft is no part of any start.
+    continued = {task.continues, *(each.continues for each, _ in needed.values())}
+    drafts = {work.patch for name, (_, work) in needed.items() if name in continued}
+    context, chains = dict(task.context), [task.repo.patches if task.repo else ()]
+    for name, (theirs, work) in needed.items():
+        about, result = f"result of task {name}", work.content().decode(errors="replace")
+        if task.repo and theirs.repo and theirs.repo.source == task.repo.source:
+            start = (patch for patch in theirs.repo.patches if patch not in drafts)
+            chains.append(tuple(start) if name in continued else (*start, work.patch))
+            if work.kind == "patch":
+                about, result = f"report of task {name}, whose change is already in the repository", work.text
+        if name != task.continues:
+            context[about] = result
+    repo = task.repo and task.repo.model_copy(update={"patches": _joined(chains)})
+    draft = needed[task.continues][1] if task.continues else None
+    return task.model_copy(update={"context": context, "repo": repo}), draft
+
+
+def _accepted(journal: Journal, ref: TaskRef, name: str) -> tuple[TaskSpec, Artifact]:
+    needed = journal.index.task_in(ref.run, name)
+    assert needed
+    history = journal.history(needed)
+    assert history.accepted and history.accepted.artifact
+    return history.task, history.accepted.artifact
+
+
+def _joined(chains: Iterable[Iterable[bytes]]) -> tuple[bytes, ...]:
+    """What chains share counts once. Within one chain, a change may be undone and made again."""
+    joined: dict[tuple[bytes, int], None] = {}
+    for chain in chains:
+        times: Counter[bytes] = Counter()
+        for patch in filter(None, chain):
+            times[patch] += 1
+            joined[patch, times[patch]] = None
+    return tuple(patch for patch, _ in joined)

@@ -7,7 +7,7 @@ from transitions import Machine
 
 from orchestrator.model.event import Entry, Event
 from orchestrator.model.history import History
-from orchestrator.model.status import WORKING, State
+from orchestrator.model.status import SETTLED, WORKING, State
 
 Trigger = Literal[
     "start", "produce", "consult", "decide", "hand_off", "pause", "resume", "carry_over", "reload",
@@ -112,3 +112,33 @@ def advance(history: History, event: Event, trigger: Trigger | None = None) -> E
     entry = Entry(event, policy.state, time.time(), attempt or len(history.attempts) or None)
     history.enter(entry)
     return entry
+
+
+GROUP = "working"
+
+
+def mermaid() -> str:
+    """Every transition. Those that every working state shares are drawn once, from a box around them."""
+    edges: dict[tuple[str, str, str], None] = {}
+    for trigger, event in MACHINE.events.items():
+        for transition in (each for rows in event.transitions.values() for each in rows):
+            guards = [condition.func for condition in transition.conditions]
+            label = " ".join([trigger, *(f"if {guard}" for guard in guards)]).replace("_", " ")
+            if trigger == "resume":
+                edges[State.PAUSED, GROUP, "resume where it was"] = None
+            else:
+                edges[transition.source.lower(), str(transition.dest).lower(), label] = None
+    shared = {(to, label) for _, to, label in edges if all((state, to, label) in edges for state in WORKING)}
+    drawn = dict.fromkeys(
+        (GROUP if source in WORKING and (to, label) in shared else source, to, label)
+        for source, to, label in edges
+    )
+    lines = [
+        f"state {GROUP} {{",
+        *(f"    {state}" for state in WORKING),
+        "}",
+        f"[*] --> {State.QUEUED}",
+        *(f"{source} --> {to}: {label}" for source, to, label in drawn),
+        *(f"{state} --> [*]" for state in SETTLED),
+    ]
+    return "\n    ".join(["stateDiagram-v2", *lines])

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from orchestrator.agents.roster import Roster
 from orchestrator.gate.gate import Examiner
 from orchestrator.journal.journal import Journal, SharedCommits
 from orchestrator.journal.location import Location
-from orchestrator.loop.roster import Roster
 from orchestrator.workspace.workspaces import Workspaces
 
 

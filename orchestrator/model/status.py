@@ -106,3 +106,9 @@ class Progress:
     """What this event added to the cost."""
     to_do: int = 0
     """With the event `driving`, which opens a run: the tasks that are not yet settled or handed off."""
+
+
+JOBS = 4
+BUDGET_USD = 25.0
+MAX_WRONG = 0.05
+CONFIDENCE = 0.95

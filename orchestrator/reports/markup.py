@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.model.status import State
-from orchestrator.reports.sheets import annotated, reference
+from orchestrator.reports.diffs import annotated, reference
 from orchestrator.reports.wording import counted, dollars, visible
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from orchestrator.model.base import Record, Text
-from orchestrator.web.desk import Desk
+from orchestrator.web.state import Desk
 
 
 class Decision(Record):

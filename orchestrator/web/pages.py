@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
+from orchestrator.journal.paging import PAGE
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
-from orchestrator.reports.paging import PAGE
-from orchestrator.reports.sheets import Sheet, compared, numbered
-from orchestrator.web.desk import Desk
+from orchestrator.reports.diffs import Sheet, compared, numbered
+from orchestrator.web.state import Desk
 
 T = TypeVar("T")
 Context = dict[str, Any]

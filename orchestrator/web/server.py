@@ -16,14 +16,14 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from orchestrator.api.browsing import LONGEST_SEARCH
-from orchestrator.loop.auditing import SAMPLE_SIZE
+from orchestrator.measure.audits import SAMPLE_SIZE
 from orchestrator.model.errors import OrchestratorError, StoreError
 from orchestrator.reports.markup import TEMPLATES, environment
 from orchestrator.reports.wording import visible
 from orchestrator.web.actions import ACTION
-from orchestrator.web.desk import Desk
 from orchestrator.web.guard import Guard
 from orchestrator.web.pages import PAGES, Visit, link
+from orchestrator.web.state import Desk
 
 HERE = Path(__file__).parent
 LOOPBACK = "127.0.0.1"

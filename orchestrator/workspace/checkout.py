@@ -16,8 +16,7 @@ from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.workspace import artifacts, files
 from orchestrator.workspace.cache import Cache, is_url
 from orchestrator.workspace.files import Edits, Entry
-from orchestrator.workspace.git import GitError, git_root, user_git
-from orchestrator.workspace.merge import Conflict, merge_file
+from orchestrator.workspace.git import Conflict, GitError, git_root, merge_file, user_git
 from orchestrator.workspace.secrets import expand
 from orchestrator.workspace.start import converted, open_start, uncommitted, with_line_ends
 from orchestrator.workspace.workspaces import Workspaces, as_usage_error

@@ -13,7 +13,7 @@ from orchestrator.model.task import RepoSpec
 from orchestrator.workspace import files, git
 from orchestrator.workspace.cache import Cache, Clone, fetch_commit
 from orchestrator.workspace.files import Edits, Entry
-from orchestrator.workspace.merge import Conflict, merge_patch
+from orchestrator.workspace.git import Conflict, merge_patch
 
 _UNTRACKED = ("--others", "--exclude-standard", *(f"--exclude={name}" for name in files.CACHES))
 """An option outranks any .gitignore, so a worker cannot let a cache in, such as a forged `.pyc`."""

@@ -12,8 +12,8 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
 from orchestrator.workspace import artifacts, files, git
 from orchestrator.workspace.cache import Cache
+from orchestrator.workspace.environment import SetupFailed, Setups, is_lock_file, manifests
 from orchestrator.workspace.files import Edits
-from orchestrator.workspace.setups import SetupFailed, Setups, is_lock_file, manifests
 from orchestrator.workspace.start import Start, open_start
 from orchestrator.workspace.workspace import Project, Workspace
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from support.calls import agent, request
 
 from orchestrator.agents.backends.http import is_private
-from orchestrator.agents.prices import list_price
+from orchestrator.agents.budget import list_price
 from orchestrator.model.agent import Image, Price, Reply, Tool, ToolResult, Turn, Usage
 
 HAIKU = "anthropic:claude-haiku-5-5"

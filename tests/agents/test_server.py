@@ -152,7 +152,7 @@ def test_a_base_url_without_a_scheme_is_a_problem(use):
 def test_checking_an_agent_that_has_a_key_imports_no_sdk(api):
     code = """
 import sys, pathlib
-from orchestrator.agents.registry import AgentSpec, create
+from orchestrator.agents.roster import AgentSpec, create
 for use in "anthropic:claude-opus-5-6", "openai:gpt-5":
     assert create(AgentSpec(use=use), pathlib.Path(), {}).problem() is None
 assert not {"anthropic", "openai"} & set(sys.modules)

@@ -7,7 +7,7 @@ from support.cli import cli, write_tasks
 from support.repos import commit, git
 from support.servers import free_port
 
-from orchestrator.cluster.travel import Customs
+from orchestrator.cluster.portability import Portability
 from orchestrator.loading.batch import load
 from orchestrator.model.errors import InputError
 
@@ -19,7 +19,7 @@ def check(task=None, **workflow):
     batch = load(
         [Path(write_tasks({"id": "a", "prompt": "Do it.", **(task or {})}, **workflow))], root=Path.cwd()
     )
-    Customs(Path.cwd(), {}).check_tasks((each.where, each.task, each.workflow) for each in batch)
+    Portability(Path.cwd(), {}).check_tasks((each.where, each.task, each.workflow) for each in batch)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from support.examining import (
     workflow,
 )
 
-from orchestrator.gate.checks.junit import read_reports
+from orchestrator.gate.checks.runners.junit import read_reports
 from orchestrator.model.errors import SetupError
 from orchestrator.workspace.sandbox import sandbox_problem
 

@@ -1,5 +1,7 @@
 import pytest
 
+from orchestrator.gate.protection import is_test
+from orchestrator.gate.syntax import code_facts
 from orchestrator.model.artifact import FileChange
 
 SLOPPY = """\
@@ -16,7 +18,7 @@ class Store:
 
 
 def facts(after, before=None, path="a.py"):
-    return code_facts([FileChange(path, before and before.encode(), after.encode())])
+    return code_facts([FileChange(path, before and before.encode(), after.encode())], is_test)
 
 
 def test_each_fact_names_its_places():
@@ -55,4 +57,7 @@ def test_what_was_not_measured_is_not_called_clean():
 
 
 def test_other_work_gives_no_facts():
-    assert code_facts([FileChange("a.js", None, b"print(1)"), FileChange("a.py", b"print(1)", None)]) == []
+    assert (
+        code_facts([FileChange("a.js", None, b"print(1)"), FileChange("a.py", b"print(1)", None)], is_test)
+        == []
+    )

@@ -38,5 +38,5 @@ def test_the_lean_ctx_preset_names_the_replacement(tool, hint):
 
 
 def test_the_gateway_loads_no_heavy_library():
-    code = "import sys, orchestrator.gate.gateway; sys.exit('pydantic' in sys.modules)"
+    code = "import sys, orchestrator.gate.tool_policy; sys.exit('pydantic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

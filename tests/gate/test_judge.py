@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 from support.judging import FAILING, PASSING, PROBES, RUBRICS, Judge, evaluator, read, workflow
 
-from orchestrator.gate import judge as judging
+from orchestrator.gate.judge import judge as judging
 from orchestrator.gate.judge.formats import format_of
 from orchestrator.gate.judge.replies import InvalidReply
 from orchestrator.gate.verdict import decide

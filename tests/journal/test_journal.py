@@ -14,9 +14,9 @@ from orchestrator.journal.journal import SharedCommits
 from orchestrator.journal.location import Location
 from orchestrator.journal.migrations import FORMAT
 from orchestrator.loading.batch import load
-from orchestrator.loop.runs import start_run
 from orchestrator.model import event as e
 from orchestrator.model.errors import OrchestratorError, StoreError
+from orchestrator.runs.records import start_run
 
 
 def test_any_text_comes_back_as_it_was_given(journal, connect):

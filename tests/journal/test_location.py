@@ -39,7 +39,7 @@ def test_an_unset_variable_is_named():
 
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
-    for name in ("orchestrator.journal.postgres", "orchestrator.journal.link"):
+    for name in ("orchestrator.journal.postgres",):
         monkeypatch.delitem(sys.modules, name, raising=False)
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(MissingExtra, match=r"pip install '.\[cluster\]'"):

@@ -22,13 +22,13 @@ pytestmark = pytest.mark.cluster
 
 FREEZING = """
 import os, signal, sys
-from orchestrator.journal import link, postgres
+from orchestrator.journal import postgres
 from orchestrator.journal.commit import Outcome
 from orchestrator.journal.journal import Journal
 from orchestrator.model.event import Produced, Resumed
 from support.journals import begin_call, claim, record
 
-postgres.LEASE_SECONDS, link.FROZEN_SECONDS = 1, 1
+postgres.LEASE_SECONDS, postgres.FROZEN_SECONDS = 1, 1
 journal, froze = Journal(postgres.Postgres(sys.argv[1]), None), []
 first, second = map(journal.index.task, "ab")
 
@@ -137,7 +137,7 @@ def test_a_write_waits_for_a_server_that_restarts(postgres, journal, connect):
 
 
 def test_the_wait_for_a_server_is_bounded(postgres, journal, monkeypatch):
-    monkeypatch.setattr("orchestrator.journal.link.PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr("orchestrator.journal.postgres.PATIENCE_SECONDS", 0.3)
     with postgres.down(), pytest.raises(StoreError, match=r"tester:\*\*\*@127.0.0.1"):
         journal.index.runs()
     assert journal.index.runs() == []

@@ -6,7 +6,7 @@ import pytest
 from support.loading import loaded, workflow, workflow_faults, write
 
 from orchestrator import Orchestrator, OrchestratorError
-from orchestrator.agents.registry import BACKENDS
+from orchestrator.agents.roster import BACKENDS
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Task, Workflow

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.loading import faults, ids, loaded, tasks, workflow, write
 
-from orchestrator.loading import reader, text
+from orchestrator.loading import reader, sources
 from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Task, Workflow
-from orchestrator.loading.labels import read_labels
+from orchestrator.measure.calibration import read_labels
 from orchestrator.model.errors import InputError
 
 TASK = {"id": "café", "prompt": "Première ligne.\nSecond line.", "type": "code", "checks": ["pytest -q"]}
@@ -196,7 +196,7 @@ def test_runaway_input_is_refused_by_its_limit(name, content, limit):
 
 @pytest.mark.parametrize(("name", "content"), [("t.yaml", "# a\n" * 50), ("t.jsonl", "x" * 200)])
 def test_input_past_the_size_limit_is_refused(monkeypatch, name, content):
-    monkeypatch.setattr(text, "MAX_BYTES", 100)
+    monkeypatch.setattr(sources, "MAX_BYTES", 100)
     assert "larger than the limit" in faults(content, name)[0]
 
 

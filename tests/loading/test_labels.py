@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.loading.labels import read_labels
+from orchestrator.measure.calibration import read_labels
 from orchestrator.model.errors import OrchestratorError
 
 

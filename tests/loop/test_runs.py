@@ -169,7 +169,8 @@ def test_a_project_that_was_moved_still_resumes(tmp_path, monkeypatch):
     cli("run", write("t", worker='command:cat "$ORCHESTRATOR_TASK_DIR/reply"'), code=3)
     monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
     Path("reply").write_text("work")
-    cli("resume", "--reload")
+    [task] = report("resume", "--reload")["tasks"]
+    assert (task["state"], report("output", "t")["output"]) == ("accepted", "work")
 
 
 def test_the_same_input_started_twice_at_once_is_one_run():

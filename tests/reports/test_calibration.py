@@ -1,6 +1,6 @@
 import random
 
-from orchestrator.reports.calibration import Scores, calibrate
+from orchestrator.measure.calibration import Scores, calibrate
 
 TRIALS = 100
 

@@ -20,7 +20,7 @@ from support.web import png, run_screenshots
 from orchestrator import Orchestrator, OrchestratorError, Task
 from orchestrator.cli.app import run as command
 from orchestrator.reports import export, paging
-from orchestrator.reports.markdown import fence, span
+from orchestrator.reports.export import fence, span
 from orchestrator.reports.markup import titled
 
 NASTY = '=HYPERLINK("x")\n<script>alert(1)</script> ]]> \x00\x1b\uffff é\n```\n@team ![a](b) [c](d) | #1'

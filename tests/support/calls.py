@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from orchestrator.agents.registry import create
+from orchestrator.agents.roster import create
 from orchestrator.model.agent import AgentSpec, Prompt, Request
 
 

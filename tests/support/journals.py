@@ -4,17 +4,17 @@ import time
 from pathlib import Path
 
 from orchestrator.loading.batch import load
-from orchestrator.loop import runs
 from orchestrator.loop.machine import advance
 from orchestrator.model import event as e
 from orchestrator.model.agent import Reply
+from orchestrator.runs import records
 
 
 def start(journal, *tasks, budget=25):
     """A run and its tasks, each of which may be just an id."""
     given = [{"id": task, "prompt": "Do it."} if isinstance(task, str) else task for task in tasks]
     started = e.RunStarted(source=e.Source(), budget_usd=budget)
-    run = runs.start_run(journal, load(given, root=Path.cwd()), started, runs.NO_INPUT)
+    run = records.start_run(journal, load(given, root=Path.cwd()), started, records.NO_INPUT)
     return run, journal.index.refs("t.run = ? ORDER BY t.key", (run.key,))
 
 

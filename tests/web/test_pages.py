@@ -10,7 +10,7 @@ from support.cli import PASS, verdict, wait_until, write_tasks
 from support.web import HOSTILE, run_tasks, serving
 
 from orchestrator import OrchestratorError
-from orchestrator.reports.paging import PAGE
+from orchestrator.journal.paging import PAGE
 
 
 def listed(page):

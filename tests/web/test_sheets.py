@@ -12,8 +12,7 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import Finding, Grade, RulesResult
 from orchestrator.model.history import Attempt
 from orchestrator.model.task import TaskSpec
-from orchestrator.reports.patches import versions
-from orchestrator.reports.sheets import MOST_IMAGE_BYTES, MOST_LINES, annotated, compared, numbered
+from orchestrator.reports.diffs import MOST_IMAGE_BYTES, MOST_LINES, annotated, compared, numbered, versions
 
 TASK = TaskSpec(id="t", prompt="Do it.", output="src/a.py")
 

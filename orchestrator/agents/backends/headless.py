@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from orchestrator.agents import prices
+from orchestrator.agents import budget
 from orchestrator.agents.backend import Json, outage, setup_fault, tail, timed_out
 from orchestrator.model.agent import AgentSpec, Quote, Reply, Request, ToolCall, Usage
 from orchestrator.model.errors import SetupError
@@ -92,8 +92,8 @@ class HeadlessBackend:
         """Empty for the program's own choice."""
         return expand(self.spec.target)
 
-    def list_price(self, model: str) -> prices.Tariff | None:
-        return prices.list_price(model)
+    def list_price(self, model: str) -> budget.Tariff | None:
+        return budget.list_price(model)
 
     def problem(self) -> str | None:
         """The login is the program's own affair, and a first call without one costs nothing."""
@@ -178,7 +178,7 @@ class HeadlessBackend:
         """The dollars, and whether they are an estimate. A run whose cost is unknown is not free."""
         whole = reply.stop != "timed_out"
         if self.spec.price:
-            return prices.cost(self.spec.price, transcript.usage or Usage()), not whole
+            return budget.cost(self.spec.price, transcript.usage or Usage()), not whole
         if transcript.cost_usd:
             return transcript.cost_usd, not whole
         used = [usage for usage in transcript.usages.values() if usage.total]

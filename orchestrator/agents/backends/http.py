@@ -11,7 +11,7 @@ from http import HTTPStatus
 from typing import Any, ClassVar, Protocol
 from urllib.parse import urlsplit
 
-from orchestrator.agents import prices
+from orchestrator.agents import budget
 from orchestrator.agents.backend import outage, setup_fault, tail, timed_out
 from orchestrator.model.agent import AgentSpec, Price, Quote, Reply, Request, Usage
 from orchestrator.model.errors import SetupError
@@ -91,14 +91,14 @@ class HttpBackend:
     def self_hosted(self) -> bool:
         """A nearby server that has one of the vendor's own models is a proxy, and the vendor still bills."""
         nearby = self.url is not None and is_private(self.url)
-        return nearby and ("gpt-oss" in self.model or not prices.list_price(self.model, self.provider))
+        return nearby and ("gpt-oss" in self.model or not budget.list_price(self.model, self.provider))
 
     @cached_property
-    def tariff(self) -> prices.Tariff | None:
+    def tariff(self) -> budget.Tariff | None:
         if self.spec.price or self.self_hosted:
-            return partial(prices.cost, self.spec.price or Price())
-        by_host = prices.list_price(self.model, url=self.url) if self.url else None
-        return by_host or prices.list_price(self.model, self.provider)
+            return partial(budget.cost, self.spec.price or Price())
+        by_host = budget.list_price(self.model, url=self.url) if self.url else None
+        return by_host or budget.list_price(self.model, self.provider)
 
     def problem(self) -> str | None:
         try:
@@ -129,7 +129,7 @@ class HttpBackend:
             tariff = None
         if tariff is None:
             return Quote()  # `call` refuses before it spends
-        return prices.worst_case(tariff, prices.most_tokens(request.content, self.image_tokens))
+        return budget.worst_case(tariff, budget.most_tokens(request.content, self.image_tokens))
 
     async def call(self, request: Request) -> Reply:
         if problem := await self._open():
@@ -192,7 +192,7 @@ class HttpBackend:
             return reply
         estimated = usage is None or not whole
         if estimated:
-            likely = prices.likely_usage(request.content, received)
+            likely = budget.likely_usage(request.content, received)
             output = max(usage.output_tokens if usage else 0, min(likely.output_tokens, request.max_tokens))
             usage = (usage or likely).model_copy(update={"output_tokens": output})
         assert usage is not None

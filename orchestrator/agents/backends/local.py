@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from orchestrator.agents.backend import outage, setup_fault, tail, timed_out
 from orchestrator.agents.backends.headless import agent_environment, call_environment
-from orchestrator.agents.prices import cost, likely_tokens, likely_usage
+from orchestrator.agents.budget import cost, likely_tokens, likely_usage
 from orchestrator.model.agent import AgentSpec, Quote, Reply, Request, Usage
 from orchestrator.model.errors import InputError, SetupError
 from orchestrator.model.text import decode

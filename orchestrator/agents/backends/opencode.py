@@ -4,7 +4,7 @@ import json
 import re
 from functools import partial
 
-from orchestrator.agents import prices
+from orchestrator.agents import budget
 from orchestrator.agents.backend import Json, setup_fault
 from orchestrator.agents.backends.headless import HeadlessBackend, Transcript, options
 from orchestrator.agents.backends.http import from_status
@@ -37,9 +37,9 @@ class OpencodeBackend(HeadlessBackend):
         own = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}  # the workspace's could start programs
         return own | ({"OPENCODE_PERMISSION": json.dumps(rules)} if rules else {})
 
-    def list_price(self, model: str) -> prices.Tariff | None:
+    def list_price(self, model: str) -> budget.Tariff | None:
         provider, _, name = model.partition("/")
-        return partial(prices.cost, Price()) if provider in LOCAL_PROVIDERS else prices.list_price(name)
+        return partial(budget.cost, Price()) if provider in LOCAL_PROVIDERS else budget.list_price(name)
 
     def read(self, event: Json, transcript: Transcript) -> bool:
         kind, part = event["type"], event.get("part", {})

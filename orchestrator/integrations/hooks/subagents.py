@@ -5,20 +5,23 @@ import os
 import re
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import chdir, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from orchestrator.api.external import External
-from orchestrator.cluster.backlog import Backlog
-from orchestrator.integrations.hooks import wording
-from orchestrator.integrations.hooks.meeting import meet
+from orchestrator.gate.gate import would_grade
+from orchestrator.integrations.hooks import messages
+from orchestrator.integrations.hooks.changes import Change, Separation, Subagent, snapshot
+from orchestrator.integrations.hooks.policy import workflow_file
 from orchestrator.integrations.hooks.session import TOKEN, Session
-from orchestrator.integrations.hooks.snapshots import snapshot
 from orchestrator.integrations.hooks.transcript import Transcript
-from orchestrator.integrations.hooks.work import Change, Separation, Subagent
+from orchestrator.journal.backlog import Backlog
 from orchestrator.journal.index import RunRef
-from orchestrator.loading.batch import Loaded
+from orchestrator.loading.batch import Loaded, load
+from orchestrator.loading.tasks import CONVENTIONS
+from orchestrator.loading.workflows import PROJECT_FILES
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import scrub
@@ -27,6 +30,7 @@ from orchestrator.model.status import WORKING, State
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import Rung
 from orchestrator.workspace import files
+from orchestrator.workspace.git import git_root
 from orchestrator.workspace.secrets import mask
 
 Json = dict[str, Any]
@@ -80,7 +84,7 @@ class Subagents(External):
         except StoreError:
             raise
         except OBSTACLES as error:
-            reason = wording.OUT_OF_TIME if isinstance(error, TimeoutError) else mask(str(error))
+            reason = messages.OUT_OF_TIME if isinstance(error, TimeoutError) else mask(str(error))
             return await self._give_up(self._recall(agent.id) or agent, transcript, reason)
 
     async def settle(self, names: Iterable[str]) -> Json:
@@ -90,7 +94,7 @@ class Subagents(External):
                 transcript = Transcript.read(agent.transcript)
                 agent = self._identify(agent, transcript)
                 if agent.graded:
-                    reason = wording.NOT_DELEGATED if agent.token else wording.CUT_SHORT
+                    reason = messages.NOT_DELEGATED if agent.token else messages.CUT_SHORT
                     await self._give_up(agent, transcript, reason)
                 self._close(agent)
         return {}
@@ -106,7 +110,7 @@ class Subagents(External):
     def _identify(self, agent: Subagent, transcript: Transcript) -> Subagent:
         """A subagent whose prompt holds a token takes over that task, with its gate, files and count."""
         if not transcript.prompts:
-            return self._keep(agent, problem=wording.NO_TRANSCRIPT.format(agent.transcript))
+            return self._keep(agent, problem=messages.NO_TRANSCRIPT.format(agent.transcript))
         if agent.ref:
             return agent
         agent = self._keep(agent, task=_asked(agent, transcript))
@@ -114,7 +118,7 @@ class Subagents(External):
             return agent
         offer = self._session.take("redeemed", tokens[-1]) or self._session.take("tokens", tokens[-1])
         if not (earlier := offer and self._recall(offer["agent"])):
-            return self._keep(agent, problem=wording.BAD_TOKEN)
+            return self._keep(agent, problem=messages.BAD_TOKEN)
         inherited = ("graded", "task", "workflow", "problem", "ref", "files", "origin")
         agent = self._keep(agent, **{name: getattr(earlier, name) for name in inherited})
         self._session.put("open", agent.id, "working")
@@ -130,7 +134,7 @@ class Subagents(External):
                 return self._close(agent)
             agent = self._keep(agent, ref=None)
         if change.task.read_only and not agent.workflow.judge:
-            self._session.tell(agent.id, wording.not_graded(agent, wording.NO_JUDGE))
+            self._session.tell(agent.id, messages.not_graded(agent, messages.NO_JUDGE))
             return self._close(agent)
         agent = self._keep(
             agent, files=change.files, origin=change.task.repo, prompts=len(transcript.prompts)
@@ -153,7 +157,7 @@ class Subagents(External):
             if change.files:
                 artifact = change.artifact.model_copy(update={"text": report, "tool_calls": calls})
                 return Change(change.task, artifact, change.files)
-        keys = {"type": "document", "read_only": True, "checks": (), "criteria": (wording.NO_FILES,)}
+        keys = {"type": "document", "read_only": True, "checks": (), "criteria": (messages.NO_FILES,)}
         task = agent.task.model_copy(update=keys | {"repo": agent.before})
         return Change(task, Artifact.of_text(report, calls), ())
 
@@ -161,29 +165,29 @@ class Subagents(External):
         """Say what the machine has decided. A subagent that gets any answer but a critique would go on."""
         log = self.log(ref)
         if log.state is State.ACCEPTED:
-            self._session.tell(agent.id, wording.passed(agent, log), passed=True)
+            self._session.tell(agent.id, messages.passed(agent, log), passed=True)
             return self._close(agent)
         if log.state is not State.GENERATING:
-            return await self._give_up(agent, transcript, log.reason or wording.CUT_SHORT)
+            return await self._give_up(agent, transcript, log.reason or messages.CUT_SHORT)
         if log.history[-1].rung == log.history[-2].rung:
-            return {"decision": "block", "reason": wording.critique(log)}
+            return {"decision": "block", "reason": messages.critique(log)}
         agent = self._keep(agent, token=(token := os.urandom(TOKEN_BYTES).hex()))
-        offer = {"agent": agent.id, "asked": log.prompt, "input": wording.delegation(agent, log)}
+        offer = {"agent": agent.id, "asked": log.prompt, "input": messages.delegation(agent, log)}
         self._session.put("tokens", token, offer)
         self._session.put("open", agent.id, "spent")
-        text, for_user = wording.escalation(agent, log)
+        text, for_user = messages.escalation(agent, log)
         return self._session.tell(agent.id, text, for_user=for_user)
 
     async def _overtime(self, agent: Subagent, transcript: Transcript) -> Json:
         """A subagent with no attempt left has stopped again. It cannot use one of the next rung's."""
         if not agent.token:
-            return await self._give_up(agent, transcript, wording.CUT_SHORT)
+            return await self._give_up(agent, transcript, messages.CUT_SHORT)
         if self._session.get("tokens", agent.token) and agent.ref:
-            text, for_user = wording.escalation(agent, self.log(agent.ref))
+            text, for_user = messages.escalation(agent, self.log(agent.ref))
             return self._session.tell(agent.id, text, for_user=for_user)
         if self._session.get("open", agent.id) == "working":
             self._close(agent)
-        return self._session.tell(agent.id, wording.not_graded(agent, "it has no attempt left"))
+        return self._session.tell(agent.id, messages.not_graded(agent, "it has no attempt left"))
 
     async def _give_up(self, agent: Subagent, transcript: Transcript, reason: str) -> Json:
         """See that the task is in the inbox, as ungraded unless it is there already, and say so."""
@@ -195,7 +199,7 @@ class Subagents(External):
         if agent.token:
             self._session.take("tokens", agent.token)
         self._close(agent)
-        text, for_user = wording.handed_off(agent, self.log(ref))
+        text, for_user = messages.handed_off(agent, self.log(ref))
         return self._session.tell(agent.id, text, for_user=for_user)
 
     async def _enrol(self, agent: Subagent, transcript: Transcript) -> tuple[Subagent, str]:
@@ -228,7 +232,7 @@ class Subagents(External):
             return None
         agent = Subagent.model_validate(kept)
         if agent.ref and not self._index.refs("r.id = ? AND t.id = ?", agent.ref.split("/", 1)):
-            return self._keep(agent, ref=None, problem=wording.LOST_TASK)
+            return self._keep(agent, ref=None, problem=messages.LOST_TASK)
         return agent
 
     def _keep(self, agent: Subagent, **changes: object) -> Subagent:
@@ -244,3 +248,48 @@ class Subagents(External):
 def _asked(agent: Subagent, transcript: Transcript) -> TaskSpec:
     prompt = mask("\n\n".join(transcript.prompts), work=True)
     return agent.task.model_copy(update={"prompt": prompt or agent.task.prompt})
+
+
+DEFAULT_WORKFLOW = "claude-code"
+UNKNOWN_PROMPT = "(The subagent's transcript could not be read.)"
+NO_GATE = "Nothing would grade it. Give orchestrator.yaml a judge or `checks`."
+
+
+def meet(payload: dict[str, Any], project: Path, root: Path) -> Subagent:
+    """`project` is the folder of the conversation, and `root` what stored paths are relative to."""
+    name, kind = str(payload["agent_id"]), str(payload["agent_type"])
+    parent = Path(payload.get("transcript_path") or "missing")
+    checkout = _checkout(Path(payload.get("cwd") or project), project)
+    try:
+        gate = _gate(Path(workflow_file(str(project)) or DEFAULT_WORKFLOW), checkout, root)
+        problem = None if would_grade(gate.task, gate.workflow) else NO_GATE
+    except OrchestratorError as error:
+        problem = f"The workflow cannot be loaded:\n{error}"
+        with chdir(nowhere := Path(root.anchor)):  # Every load reads the project's file, for its aliases.
+            gate = _gate(Path(DEFAULT_WORKFLOW), nowhere, nowhere)
+    return Subagent(
+        id=name,
+        type=kind,
+        graded=any(fnmatchcase(kind.lower(), glob.lower()) for glob in gate.workflow.subagents),
+        checkout=checkout,
+        transcript=parent.with_suffix("") / "subagents" / f"agent-{name}.jsonl",
+        parent_transcript=parent,
+        task=gate.task.model_copy(update={"id": f"{kind}-{name[:8]}", "protect": PROJECT_FILES}),
+        workflow=gate.workflow,
+        problem=problem,
+    )
+
+
+def _gate(workflow: Path, checkout: Path, root: Path) -> Loaded:
+    paths = (checkout / name for name in CONVENTIONS)
+    context = {path.name: {"from": str(path)} for path in paths if path.is_file() and not path.is_symlink()}
+    task = {"prompt": UNKNOWN_PROMPT, "type": "code", "context": context}
+    return next(iter(load([task], root=root, workflow=workflow, overrides={"phases": []})))
+
+
+def _checkout(folder: Path, project: Path) -> Path:
+    """The project, unless the subagent was given a worktree of its own."""
+    top = git_root(folder)
+    return (
+        top if top and (top / ".git").is_file() and b"/worktrees/" in (top / ".git").read_bytes() else project
+    )

@@ -1,0 +1,180 @@
+"""What a call costs, and how much of one fits in what a task and its run have left."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache, partial
+
+from orchestrator.bundled import CONFIGS
+from orchestrator.model.agent import Price, Prompt, Quote, Request, Usage
+from orchestrator.model.errors import Pause
+from orchestrator.model.history import History
+
+MILLION = 1_000_000
+CACHE_WRITE_PREMIUM = 1.25
+BYTES_PER_TOKEN = 4
+"""Typical of English and code. Good for an estimate; a bound must allow a token for each byte."""
+FRAMING_TOKENS = 50
+"""What a server wraps around one message or one tool result."""
+PREAMBLE_TOKENS = 1000
+"""The instructions that a server adds for tools or for structured output."""
+
+Tariff = Callable[[Usage], float]
+"""The dollars for one call."""
+
+
+def cost(price: Price, usage: Usage) -> float:
+    read = price.input if price.cache_read is None else price.cache_read
+    write = price.input * CACHE_WRITE_PREMIUM if price.cache_write is None else price.cache_write
+    tokens = usage.input_tokens * price.input + usage.output_tokens * price.output
+    cached = usage.cache_read_tokens * read + usage.cache_write_tokens * write
+    return price.call + (tokens + cached) / MILLION
+
+
+def list_price(model: str, provider: str | None = None, url: str | None = None) -> Tariff | None:
+    """The published tariff: from `configs/prices.yaml`, else from genai-prices."""
+    for pattern, price in _bundled().items():
+        if fnmatchcase(model, pattern):
+            return partial(cost, price)
+    tariff = partial(_published, model, provider, url)
+    try:
+        tariff(Usage())
+    except LookupError:
+        return None
+    return tariff
+
+
+@cache
+def _bundled() -> dict[str, Price]:
+    import yaml
+
+    table = yaml.safe_load((CONFIGS / "prices.yaml").read_bytes())
+    return {pattern: Price(**price) for pattern, price in table.items()}
+
+
+def _published(model: str, provider: str | None, url: str | None, usage: Usage) -> float:
+    import genai_prices
+
+    counts = genai_prices.Usage(
+        input_tokens=usage.total - usage.output_tokens,  # theirs includes the cached tokens
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        output_tokens=usage.output_tokens,
+    )
+    if url:
+        return float(genai_prices.calc_price(counts, model, provider_api_url=url).total_price)
+    return float(genai_prices.calc_price(counts, model, provider_id=provider).total_price)
+
+
+def worst_case(tariff: Tariff, input_tokens: int) -> Quote:
+    """Priced at the size of the prompt, since a long one can raise the rate of every token."""
+    plain = tariff(Usage(input_tokens=input_tokens))
+    cached = tariff(Usage(cache_write_tokens=input_tokens))
+    output = tariff(Usage(input_tokens=input_tokens, output_tokens=MILLION)) - plain
+    return Quote(fixed_usd=max(plain, cached), token_usd=output / MILLION, input_tokens=input_tokens)
+
+
+def most_tokens(prompt: Prompt, image_tokens: int) -> int:
+    """An upper bound on the prompt's tokens. Earlier turns count as what the server said they were."""
+    tokens = _size(prompt.text) + FRAMING_TOKENS
+    tokens += sum(image_tokens + _size(image.label) for image in prompt.images)
+    if prompt.schema is not None:
+        tokens += PREAMBLE_TOKENS + _size(json.dumps(dict(prompt.schema)))
+    if prompt.tools:
+        tokens += PREAMBLE_TOKENS + _size(repr(prompt.tools))
+    for turn in prompt.turns:
+        reply = turn.reply
+        if reply.usage and not reply.cost_estimated:
+            tokens = reply.usage.total + FRAMING_TOKENS
+        else:
+            tokens += _size(reply.raw) + FRAMING_TOKENS
+        tokens += sum(_size(result.output) + FRAMING_TOKENS for result in turn.results)
+    return tokens
+
+
+def likely_tokens(text: str) -> int:
+    return -(-_size(text) // BYTES_PER_TOKEN)
+
+
+def likely_usage(prompt: Prompt, answer: str) -> Usage:
+    """For an agent that reports none."""
+    history = (turn.reply.raw + "".join(result.output for result in turn.results) for turn in prompt.turns)
+    asked = prompt.text + "".join(history)
+    return Usage(input_tokens=likely_tokens(asked), output_tokens=likely_tokens(answer))
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+FEWEST_USEFUL_TOKENS = 1024
+"""With less room than this, a reply would most likely be cut off and the money wasted."""
+RAISE_TASK_LIMIT = "Raise `budget.{}` in the workflow, then run `orchestrator resume --reload`."
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """The limits of one call, and the money to reserve for it."""
+
+    max_tokens: int
+    timeout: float
+    usd: float
+    shortage: str = ""
+    """Which limit lowered `max_tokens`, and how to raise it."""
+
+
+def out_of_time(history: History) -> Pause:
+    minutes = history.workflow.budget.minutes
+    return Pause("budget", f"The task has used its {minutes:g} minutes. {RAISE_TASK_LIMIT.format('minutes')}")
+
+
+def allow(history: History, request: Request, quote: Quote, run_budget: float, run_spent: float) -> Allowance:
+    """Fit a call into the budgets, leaving others' reservations aside. Pauses when it cannot fit."""
+    budget = history.workflow.budget
+    seconds = budget.minutes * 60 - history.seconds
+    if seconds <= 0:
+        raise out_of_time(history)
+    task_spent = history.cost_usd
+    if budget.usd - task_spent < run_budget - run_spent:
+        whose, limit, spent, fix = "task", budget.usd, task_spent, RAISE_TASK_LIMIT.format("usd")
+    else:
+        whose, limit, spent, fix = (
+            "run",
+            run_budget,
+            run_spent,
+            "Run `orchestrator resume --budget USD` with more.",
+        )
+    left = limit - spent
+    room, shortage = _affordable(quote, left, spent), ""
+    if room < request.max_tokens:
+        shortage = (
+            f"The {whose} has spent ${spent:.4f} of ${limit:g}; the rest will not pay for a call. {fix}"
+        )
+    if budget.tokens is not None and (tokens := _token_room(quote, budget.tokens - history.tokens)) < room:
+        room = tokens
+        fix = RAISE_TASK_LIMIT.format("tokens")
+        shortage = f"The task has used {history.tokens} of its {budget.tokens} tokens. {fix}"
+    if room < min(request.max_tokens, FEWEST_USEFUL_TOKENS):
+        raise Pause("budget", shortage)
+    max_tokens = int(min(room, request.max_tokens))
+    usd = min(quote.fixed_usd + quote.token_usd * max_tokens, max(left, 0))
+    return Allowance(
+        max_tokens, min(request.timeout, seconds), usd, shortage if room < request.max_tokens else ""
+    )
+
+
+def _affordable(quote: Quote, left: float, spent: float) -> float:
+    """The output tokens that `left` dollars pay for."""
+    if left <= 0 and (spent or quote.soft):
+        return 0
+    if quote.fixed_usd > left + 1e-9 and not quote.soft:
+        return 0
+    return (left - quote.fixed_usd) / quote.token_usd if quote.token_usd else math.inf
+
+
+def _token_room(quote: Quote, left: int) -> float:
+    if quote.input_tokens:
+        return left - quote.input_tokens
+    return math.inf if left > 0 else 0

@@ -1,0 +1,103 @@
+"""Makes the backend of each agent once, and stops calling one that keeps failing."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from orchestrator.agents.backend import Backend
+from orchestrator.agents.backends.anthropic import AnthropicBackend, BedrockBackend, VertexBackend
+from orchestrator.agents.backends.claude_code import ClaudeCodeBackend
+from orchestrator.agents.backends.codex import CodexBackend
+from orchestrator.agents.backends.function import FunctionBackend
+from orchestrator.agents.backends.local import CommandBackend, ReplayBackend
+from orchestrator.agents.backends.openai import OpenAIBackend
+from orchestrator.agents.backends.opencode import OpencodeBackend
+from orchestrator.model.agent import AgentSpec, Fault
+from orchestrator.model.errors import OrchestratorError, Pause, SetupError
+
+_MODELS: dict[str, Callable[[AgentSpec], Backend]] = {
+    "anthropic": AnthropicBackend,
+    "bedrock": BedrockBackend,
+    "vertex": VertexBackend,
+    "openai": OpenAIBackend,
+    "claude-code": ClaudeCodeBackend,
+    "opencode": OpencodeBackend,
+    "codex": CodexBackend,
+}
+_LOCAL: dict[str, Callable[[AgentSpec, Path], Backend]] = {
+    "command": CommandBackend,
+    "python": FunctionBackend,
+    "replay": ReplayBackend,
+}
+BACKENDS = (*_MODELS, *_LOCAL)
+
+
+def create(spec: AgentSpec, root: Path, functions: Mapping[str, Callable[..., Any]]) -> Backend:
+    """`functions` holds the plain functions that were given through the Python API, by `AgentSpec.use`."""
+    if spec.use in functions:
+        return FunctionBackend(spec, root, functions[spec.use])
+    if spec.backend in _LOCAL:
+        return _LOCAL[spec.backend](spec, root)
+    if spec.backend in _MODELS:
+        return _MODELS[spec.backend](spec)
+    raise OrchestratorError(f"{spec.use}: there is no back end `{spec.backend}`. Use {', '.join(BACKENDS)}.")
+
+
+BREAKER_SECONDS = 60
+OUTAGES_THAT_TRIP = 3
+"""One task's outage may be its own. This many in a row, with no reply between them, are the service's."""
+
+
+class Member:
+    """An agent, and what is known of its health."""
+
+    def __init__(self, spec: AgentSpec, agent: Backend) -> None:
+        self.spec, self.agent = spec, agent
+        self._outages = 0
+        self._tripped: tuple[Pause, float] | None = None
+
+    @cached_property
+    def problem(self) -> str | None:
+        return self.agent.problem()
+
+    def check(self) -> None:
+        """Pause, without a call, if one is known to be hopeless."""
+        if self.problem:
+            raise SetupError(self.problem)
+        if self._tripped and time.monotonic() < self._tripped[1]:
+            raise Pause(self._tripped[0].cause, self._tripped[0].reason)
+
+    def answered(self) -> None:
+        self._outages = 0
+
+    def gave_out(self, fault: Fault) -> Pause:
+        """Note a fault that trying again did not or would not cure."""
+        pause = Pause(fault.cause, fault.message)
+        self._outages += fault.transient
+        if fault.shared or self._outages >= OUTAGES_THAT_TRIP:
+            self._tripped = pause, time.monotonic() + BREAKER_SECONDS
+        return pause
+
+
+class Roster:
+    """Makes each agent once."""
+
+    def __init__(self, root: Path, functions: Mapping[str, Callable[..., Any]]) -> None:
+        self._root, self._functions = root, functions
+        self._members: dict[str, Member] = {}
+        self._by_identity: dict[int, Member] = {}
+
+    def __getitem__(self, spec: AgentSpec) -> Member:
+        if member := self._by_identity.get(id(spec)):
+            return member
+        key = spec.model_dump_json()
+        if key not in self._members:
+            member = Member(spec, create(spec, self._root, self._functions))
+            self._members[key] = self._by_identity[id(member.spec)] = member
+        return self._members[key]
+
+    async def aclose(self) -> None:
+        for member in self._members.values():
+            await member.agent.aclose()

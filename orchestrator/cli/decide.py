@@ -1,0 +1,173 @@
+"""`approve`, `reject`, `cancel`, `retry`, `checkout`, `submit` and `apply`."""
+
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from orchestrator.api.reading import Reading
+from orchestrator.cli import options
+from orchestrator.cli.output import emit_json, one_line, say
+from orchestrator.cli.run import finish
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.status import State, TaskStatus
+from orchestrator.reports.wording import counted
+
+if TYPE_CHECKING:
+    from orchestrator.api.orchestrator import Orchestrator
+    from orchestrator.workspace.checkout import Landed
+
+commands = typer.Typer()
+
+
+@commands.command()
+def approve(
+    tasks: options.Tasks,
+    attempt: options.AttemptNumber = None,
+    note: options.Note = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Accept handed-off work as it is: the last attempt, unless told."""
+    _decide("approve", tasks, store, as_json, attempt=attempt, note=note)
+
+
+@commands.command()
+def reject(
+    tasks: options.Tasks,
+    note: options.Note = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Give up on handed-off tasks."""
+    _decide("reject", tasks, store, as_json, note=note)
+
+
+@commands.command()
+def cancel(
+    tasks: options.Tasks,
+    note: options.Note = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Stop tasks for good, wherever they are."""
+    _decide("cancel", tasks, store, as_json, note=note)
+
+
+def _decide(action: str, tasks: list[str], store: str | None, as_json: bool, **details: Any) -> None:
+    from orchestrator.api.orchestrator import Orchestrator
+
+    with Orchestrator(store) as orchestrator:
+        decided = getattr(orchestrator, action)(*tasks, **details)
+    if as_json:
+        emit_json({"tasks": decided})
+    else:
+        say(*(f"{one_line(task.id)}: {task.state}" for task in decided), *_released(decided, store))
+
+
+def _released(decided: Sequence[TaskStatus], store: str | None) -> Iterator[str]:
+    """The way on for tasks that were waiting for these."""
+    with Reading(store) as reading:
+        for run in dict.fromkeys(task.run for task in decided if task.state is State.ACCEPTED):
+            if any(task.state is State.QUEUED and not task.cause for task in reading.status(run).tasks):
+                yield f"Other tasks can start now: orchestrator resume {run}"
+
+
+@commands.command()
+def retry(
+    tasks: options.Tasks,
+    guidance: Annotated[str | None, Option(metavar="TEXT", help="Added to the worker's prompt.")] = None,
+    worker: Annotated[str | None, Option(metavar="AGENT", help="Who tries. [default: the last rung]")] = None,
+    note: options.Note = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Give handed-off tasks one more attempt, at once."""
+    from orchestrator.cli.watch import watch
+
+    status = watch(store, lambda o: o.aretry(*tasks, guidance=guidance, worker=worker, note=note), as_json)
+    finish(status, as_json, _released(status.tasks, store))
+
+
+@commands.command()
+def checkout(
+    task: options.Task,
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    attempt: options.AttemptNumber = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Open an attempt in a folder, for you to mend."""
+    from orchestrator.cli.watch import watch
+
+    watch(store, lambda o: o.acheckout(task, folder, attempt=attempt), as_json)
+    following = shlex.join(["orchestrator", "submit", task, str(folder)])
+    emit_json({"path": str(folder)}) if as_json else say(
+        f"The work is in {folder}. Mend it, then: {following}"
+    )
+
+
+@commands.command()
+def submit(
+    task: options.Task,
+    path: Annotated[str, Argument(metavar="PATH", help="A file, a folder, or - for standard input.")],
+    note: options.Note = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Grade your version of the work, as a new attempt."""
+    from orchestrator.cli.watch import watch
+
+    where, text = (None, standard_input()) if path == "-" else (path, None)
+    status = watch(store, lambda o: o.asubmit(task, where, text=text, note=note), as_json)
+    finish(status, as_json, _released(status.tasks, store))
+
+
+def standard_input() -> str:
+    from orchestrator.loading.sources import MAX_BYTES, TOO_LARGE
+    from orchestrator.model.text import decode
+
+    if len(data := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise OrchestratorError(f"Standard input is {TOO_LARGE}. Hand in less.")
+    try:
+        return decode(data)
+    except UnicodeDecodeError:
+        raise OrchestratorError(
+            "Standard input is not Unicode text. Save the work as a file, and name that."
+        ) from None
+
+
+@commands.command()
+def apply(tasks: options.Tasks, store: options.Store = None, as_json: options.Json = False) -> None:
+    """Land accepted work in your checkout, task by task. A conflict changes nothing of that task."""
+    from orchestrator.cli.watch import watch
+
+    async def land_all(orchestrator: "Orchestrator") -> list[dict[str, Any]]:
+        for task in tasks:
+            orchestrator.output(task)  # Refuses, before anything lands, a task that was not accepted.
+        landings = []
+        for task in tasks:
+            landed = await orchestrator.aapply(task)
+            landings.append({"id": task, **asdict(landed), "path": str(landed.path)})
+            if not as_json:
+                say(*_landing_lines(task, landed))
+        return landings
+
+    landings = watch(store, land_all, as_json)
+    if as_json:
+        emit_json({"tasks": landings})
+
+
+def _landing_lines(task: str, landed: "Landed") -> list[str]:
+    verb = "was already in" if landed.already else f"changed {counted(len(landed.files), 'file')} in"
+    lines = [f"{one_line(task)}: {verb} {landed.path}", *(f"  {one_line(name)}" for name in landed.files)]
+    if not landed.exact:
+        lines.append(
+            "Your checkout differs elsewhere, so this is not the very tree that was graded. Test it again."
+        )
+    return lines

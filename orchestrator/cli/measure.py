@@ -1,0 +1,323 @@
+"""`stats`, `audit` and `calibrate`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from orchestrator.cli import options
+from orchestrator.cli.output import Code, emit_json, one_line, say, styled, table, warn
+from orchestrator.cli.status import REASON_WIDTH, tally
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.status import CONFIDENCE, JOBS, MAX_WRONG
+from orchestrator.reports.wording import counted, dollars
+
+if TYPE_CHECKING:
+    from orchestrator.api.measuring import Exhibit
+    from orchestrator.api.orchestrator import Orchestrator
+    from orchestrator.measure.audits import Audit, WrongAccepts
+    from orchestrator.measure.calibration import Calibration
+    from orchestrator.measure.stats import Stats, Step
+
+
+commands = typer.Typer()
+ANSWERS = {"g": True, "good": True, "b": False, "bad": False, "s": None, "skip": None}
+QUESTION = "[g]ood, [b]ad, [s]kip (counts as wrong) or [q]uit, then any note:"
+AGAIN = "Interrupted. Every label so far is kept, and the same command continues."
+
+Run = Annotated[str | None, Option("--run", metavar="RUN", help="Only this run. [default: every run]")]
+Since = Annotated[
+    str | None, Option(metavar="WHEN", help="Only runs started since a date, a time, or an age such as 7d.")
+]
+Until = Annotated[str | None, Option(metavar="WHEN", help="Only runs started up to then.")]
+MaxWrong = Annotated[float, Option(metavar="SHARE", help="The limit on wrong work among the accepted.")]
+
+
+@commands.command()
+def stats(
+    run: options.Run = None,
+    since: Since = None,
+    until: Until = None,
+    max_wrong: MaxWrong = MAX_WRONG,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show acceptance, cost and the wrong-accept rate of a run, a period, or every run."""
+    from orchestrator.api.orchestrator import Orchestrator
+
+    with Orchestrator(store) as orchestrator:
+        found = orchestrator.stats(run, since=since, until=until, max_wrong=max_wrong)
+    emit_json(found) if as_json else say(*stats_lines(found))
+
+
+@commands.command()
+def audit(
+    task: Annotated[str | None, Argument(metavar="[TASK]", help="The one to mark --good or --bad.")] = None,
+    good: Annotated[bool, Option("--good", help="TASK was rightly accepted.")] = False,
+    bad: Annotated[bool, Option("--bad", help="TASK was wrongly accepted.")] = False,
+    note: options.Note = None,
+    command: Annotated[
+        str | None, Option("--with", metavar="CMD", help="Label by a check in each workspace: 0 is good.")
+    ] = None,
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="For each run of CMD; longer is wrong. [default: 120]")
+    ] = None,
+    sample: Annotated[
+        int | None, Option(metavar="N", help="The size of a new sample. [default: 72; all for --with]")
+    ] = None,
+    run: Run = None,
+    since: Since = None,
+    until: Until = None,
+    jobs: options.Jobs = JOBS,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Label a random sample of gate-accepted work, to measure how often a pass is wrong."""
+    from orchestrator.api.orchestrator import Orchestrator
+    from orchestrator.cli.watch import watch
+
+    if task is not None or good or bad or note:
+        if task is None or good == bad or any((command, timeout, sample, run, since, until)):
+            raise OrchestratorError(
+                "To mark one task, give TASK, one of --good and --bad, and at most a --note. "
+                "To audit one run, give --run RUN."
+            )
+        return _mark(store, task, good, note, as_json)
+    if command is not None:
+        done = watch(
+            store,
+            lambda o: o.aaudit_with(
+                command, run, since=since, until=until, sample=sample, timeout=timeout, jobs=jobs
+            ),
+            as_json,
+            AGAIN,
+        )
+    elif timeout is not None:
+        raise OrchestratorError("--timeout limits the command of --with. Give that too.")
+    else:
+        with Orchestrator(store) as orchestrator:
+            done = orchestrator.audit(run, since=since, until=until, sample=sample)
+            done = done if as_json else _interview(orchestrator, done)
+    return emit_json(done) if as_json else say(*audit_lines(done))
+
+
+def _mark(store: str | None, task: str, good: bool, note: str | None, as_json: bool) -> None:
+    from orchestrator.api.orchestrator import Orchestrator
+
+    with Orchestrator(store) as orchestrator:
+        piece = orchestrator.label(task, good, note=note)
+    marked = (
+        f"{piece.ref} is marked {'good' if good else 'bad'}. It enters the rate only if an audit drew it."
+    )
+    emit_json(piece) if as_json else say(marked)
+
+
+def _interview(orchestrator: "Orchestrator", sample: "Audit") -> "Audit":
+
+    pieces, total = list(sample.pieces), len(sample.pieces)
+    say(
+        f"A sample of {total}, from {sample.population} accepted by the gate: {len(sample.pending)} to label."
+    )
+    waiting = [place for place, piece in enumerate(pieces) if piece.pending]
+    try:
+        for number, place in enumerate(waiting, total - len(waiting) + 1):
+            say(*exhibit_lines(orchestrator.exhibit(pieces[place].ref), number, total))
+            if (answer := _ask()) is None:
+                break
+            pieces[place] = orchestrator.label(pieces[place].ref, answer[0], note=answer[1])
+    except KeyboardInterrupt:
+        warn("", AGAIN)
+        raise typer.Exit(Code.INTERRUPTED) from None
+    return sample.model_copy(update={"pieces": tuple(pieces)})
+
+
+def _ask() -> tuple[bool | None, str | None] | None:
+    """A label and its note, or None to stop."""
+    while True:
+        say(QUESTION)
+        line = sys.stdin.readline()
+        word, _, note = line.strip().partition(" ")
+        if not line or word.lower() in ("q", "quit"):
+            return None
+        if word.lower() in ANSWERS:
+            return ANSWERS[word.lower()], note.strip() or None
+
+
+@commands.command()
+def calibrate(
+    file: Annotated[
+        Path | None,
+        Argument(
+            metavar="[FILE]", help="Rows of score and good, or of artifact, bar and good. Else: audits."
+        ),
+    ] = None,
+    max_wrong: MaxWrong = MAX_WRONG,
+    confidence: Annotated[float, Option(metavar="SHARE", help="How sure the promise must be.")] = CONFIDENCE,
+    judge: Annotated[str | None, Option(metavar="AGENT", help="Grades the artifacts in FILE.")] = None,
+    rubric: Annotated[str | None, Option(metavar="R", help="evaluator, qa, governance, or a path.")] = None,
+    workflow: options.Workflow = None,
+    run: Run = None,
+    since: Since = None,
+    until: Until = None,
+    jobs: options.Jobs = JOBS,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find the lowest min_score that keeps wrong accepts under a limit, or say why there is none."""
+    from orchestrator.cli.watch import watch
+
+    found = watch(
+        store,
+        lambda o: o.acalibrate(
+            file,
+            max_wrong=max_wrong,
+            confidence=confidence,
+            run=run,
+            since=since,
+            until=until,
+            workflow=workflow,
+            rubric=rubric,
+            judge=judge,
+            jobs=jobs,
+        ),
+        as_json,
+        "Interrupted.",
+    )
+    emit_json(found) if as_json else say(*calibration_lines(found))
+
+
+WRONG_SHOWN = 20
+
+
+def stats_lines(stats: "Stats") -> Iterator[str]:
+    if stats.carried_over:
+        yield f"Carried over, and counted with the run that made them: {stats.carried_over}."
+    if not stats.tasks:
+        yield "There are no tasks to measure here. Wrong accepts: not measured."
+        return
+    yield styled(
+        f"{counted(stats.tasks, 'task')} in {counted(stats.runs, 'run')}: {tally(stats.states)}.", bold=True
+    )
+    yield from _steps("rung", stats.by_rung)
+    yield from _steps("attempt", stats.by_attempt)
+    yield ""
+    judge, each = stats.judge, stats.cost_per_accepted_usd
+    cost = f"{dollars(stats.cost_usd, stats.cost_estimated)}, of which judging {dollars(judge.cost_usd)}"
+    facts = {
+        "Accepted": f"{stats.accepted_by_gate} by the gate, {stats.accepted_by_human} by a person",
+        "Handoffs": str(stats.handoffs),
+        "Wrong rejections": f"{stats.wrong_rejections} (handed off, then approved unchanged)",
+        "Calls saved": f"{stats.calls_saved} to the top rung, by work accepted below it",
+        **{
+            f"Failing {kind}": ", ".join(f"{one_line(name)} ({count})" for name, count in counts.items())
+            for kind, counts in stats.failures
+            if counts
+        },
+        "Judge errors": f"{judge.errors} in {counted(judge.calls, 'call')}; {counted(judge.pauses, 'pause')}",
+        "Time": f"{stats.seconds:,.1f} s of work; the median task took {stats.median_seconds:,.1f} s",
+        "Cost": cost
+        + ("" if each is None else f"; {dollars(each, stats.cost_estimated)} for each accepted task"),
+    }
+    yield from (f"{name + ':':<20}{fact}" for name, fact in facts.items())
+    yield ""
+    yield from _measured(stats)
+
+
+def _steps(name: str, steps: Sequence["Step"]) -> Iterator[str]:
+    rows = [
+        (
+            *map(str, (step.number, step.tasks, step.worker_calls)),
+            f"{step.accepted} ({step.accepted / max(step.tasks, 1):.0%})",
+            dollars(step.cost_usd),
+        )
+        for step in steps
+    ]
+    if rows:
+        yield ""
+        yield from table((name, "tasks", "calls", "accepted", "cost"), rows)
+
+
+def _rate(rate: "WrongAccepts") -> str:
+    share = f"{rate.wrong} of {rate.audited} ({rate.wrong / rate.audited:.1%})"
+    return styled(f"Wrong accepts: {share}, 95% interval {rate.low:.1%} to {rate.high:.1%}.", bold=True)
+
+
+def _measured(stats: "Stats") -> Iterator[str]:
+    rate, audit, size = stats.wrong_accepts, stats.audit, stats.sample_size
+    if rate and audit:
+        yield _rate(rate)
+        yield f"This speaks for {audit.population} of the {stats.accepted_by_gate} that the gate accepted."
+        yield from (f"{count} labelled by {one_line(who)}" for who, count in audit.labelled_by.items())
+    else:
+        yield styled("Wrong accepts: not measured. `orchestrator audit` measures them.", bold=True)
+    if audit and audit.unlabelled:
+        yield f"Drawn, but skipped or not yet labelled, and so counted as wrong: {audit.unlabelled}."
+    if rate and audit and audit.samples > 1 and rate.audited < audit.population:
+        yield f"It joins {audit.samples} samples. Drawing again until the bound looks good would void it."
+    if audit and audit.left_out:
+        yield f"Left out: {counted(audit.left_out, 'sample')} of other runs. See `stats RUN`."
+    if size.if_none_wrong:
+        bound = f"A bound of {_percent(size.max_wrong)}"
+        at_this_rate = (
+            f"about {size.at_this_rate} at this rate" if size.at_this_rate else "this rate is too high"
+        )
+        also = f"; {at_this_rate}" if rate and rate.wrong and audit and not audit.unlabelled else ""
+        yield f"{bound} needs {size.if_none_wrong} labels if none is wrong{also}."
+
+
+def exhibit_lines(exhibit: "Exhibit", number: int, total: int) -> Iterator[str]:
+    parts = {
+        "Task": exhibit.prompt,
+        "Input": "\n".join(f"{name}: {value}" for name, value in (exhibit.row or {}).items()),
+        "Criteria": "\n".join(f"- {each}" for each in exhibit.criteria),
+        **{f"Context: {one_line(name)}": text for name, text in exhibit.context.items()},
+        "Accepted work": exhibit.work,
+    }
+    yield ""
+    yield styled(f"{number} of {total}: {one_line(exhibit.ref)}", bold=True)
+    for heading, text in parts.items():
+        if text:
+            yield styled(heading, dim=True)
+            yield from (f"  | {line}" for line in text.splitlines())
+
+
+def audit_lines(audit: "Audit") -> Iterator[str]:
+    if audit.pending:
+        yield f"Still to label: {len(audit.pending)}. The same command continues."
+        return
+    bad = sorted((piece for piece in audit.pieces if piece.good is False), key=lambda piece: piece.ref)
+    for piece in bad[:WRONG_SHOWN]:
+        last_words = (piece.note or "marked bad").splitlines()[0 if piece.timed_out else -1]
+        yield f"{one_line(piece.ref)}: {one_line(last_words, REASON_WIDTH)}"
+    if len(bad) > WRONG_SHOWN:
+        yield f"and {len(bad) - WRONG_SHOWN} more"
+    yield _rate(rate) if (rate := audit.wrong_accepts) else "Every piece was skipped: not measured."
+    if late := sum(piece.timed_out for piece in bad):
+        yield f"Timed out, which counts as wrong: {late}. --timeout gives the command longer."
+    if audit.command and len(bad) == len(audit.pieces):
+        yield "It failed on every piece. If the command is at fault, mend it and audit again."
+
+
+def calibration_lines(found: "Calibration") -> Iterator[str]:
+    promise = f"within {_percent(found.max_wrong)}, at {_percent(found.confidence)} confidence"
+    if found.threshold is None:
+        yield styled(f"No threshold can be promised to keep wrong accepts {promise}.", bold=True)
+        yield found.reason or ""
+    else:
+        yield styled(f"min_score: {found.threshold:g}", bold=True)
+        yield f"In a workflow, that keeps wrong accepts {promise}."
+        yield (
+            f"Of {found.labels} labelled, it accepts {found.accepted}, with {found.wrong} wrong: "
+            f"an upper bound of {found.upper_bound:.1%}."
+        )
+        yield f"The bound covers {found.covers}."
+        yield "A new threshold changes what gets accepted, so run a new audit once it is in use."
+    if found.unscored:
+        yield f"The judge broke on {found.unscored}, which have no score and are not accepted."
+
+
+def _percent(share: float) -> str:
+    return f"{share * 100:g}%"

@@ -1,0 +1,193 @@
+"""`demo`, `run` and `resume`."""
+
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+from typer import Argument, Option
+
+from orchestrator.bundled import WORKFLOWS
+from orchestrator.cli import options
+from orchestrator.cli.options import Detach, Temporal
+from orchestrator.cli.output import emit_json, say, styled, table, warn
+from orchestrator.cli.status import exit_code, run_lines
+from orchestrator.journal.database import without_password
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.status import JOBS, RunStatus, State
+from orchestrator.reports.wording import counted, dollars
+
+if TYPE_CHECKING:
+    from orchestrator.runs.plan import Plan
+
+commands = typer.Typer()
+LONGEST_TABLE = 40
+SCRIPTED = (
+    "The model replies in this demo are scripted. The state machine, the journal and the checks are real."
+)
+AFTER_DEMO = """
+Read the failure log of the task that was handed off:
+  {command} log {task}
+
+Then run with a real model:
+  {command} init
+  export ANTHROPIC_API_KEY=...   # or, with a Claude Code login, add --workflow claude-code below
+  {command} run tasks.yaml"""
+
+
+@commands.command()
+def demo(store: options.Store = None, as_json: options.Json = False) -> None:
+    """Run four example tasks with scripted model replies. Needs no key."""
+    from orchestrator.cli.watch import watch
+
+    (warn if as_json else say)(styled(SCRIPTED, bold=True), "")
+    status = watch(
+        store, lambda o: o.arun(WORKFLOWS / "demo" / "tasks.yaml", fresh=True), as_json, temporal=""
+    )
+    handed_off = [task.id for task in status.tasks if task.state is State.HANDOFF]
+    if len(handed_off) != 1 or exit_code(status) > 1:
+        finish(status, as_json)
+    if as_json:
+        emit_json(status)
+        return
+    script = Path(sys.argv[0])
+    command = "orchestrator" if shutil.which("orchestrator") else str(script)
+    command = f"{sys.executable} -m orchestrator" if script.name == "__main__.py" else command
+    *summary, _ = run_lines(status, status.tasks)
+    say(
+        "",
+        *summary,
+        AFTER_DEMO.format(
+            command=command, task=handed_off[0] + (f" --store {without_password(store)}" if store else "")
+        ),
+    )
+
+
+@commands.command()
+def run(
+    files: Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="Task files.")] = None,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="Run one task, with no file.")] = None,
+    check: options.Checks = None,
+    repo: Annotated[
+        str | None, Option(metavar="DIR", help="With --prompt: the repository to change.")
+    ] = None,
+    output: Annotated[
+        str | None, Option(metavar="NAME", help="With --prompt: the reply's file name.")
+    ] = None,
+    workflow: options.Workflow = None,
+    jobs: options.Jobs = JOBS,
+    budget: options.Budget = None,
+    only: Annotated[list[str] | None, Option(metavar="ID", help="Just this task, and what it needs.")] = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Just the first N tasks.")] = None,
+    fresh: Annotated[bool, Option("--fresh", help="Start anew, and pay again for what was done.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the plan and the most that it can cost.")
+    ] = False,
+    temporal: Temporal = None,
+    detach: Detach = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run tasks, without paying again for what is done."""
+    from orchestrator.cli.watch import watch
+
+    tasks = _tasks(files, prompt, checks=check, repo=repo, output=output)
+    chosen: dict[str, Any] = {
+        "workflow": workflow,
+        "budget": budget,
+        "only": only or (),
+        "limit": limit,
+        "fresh": fresh,
+    }
+    if dry_run:
+        _show_plan(watch(store, lambda o: o.aplan(tasks, **chosen), as_json, temporal=temporal), as_json)
+    else:
+        chosen |= {"jobs": jobs, "detach": detach}
+        status = watch(store, lambda o: o.arun(tasks, **chosen), as_json, temporal=temporal)
+        (_detached if detach else finish)(status, as_json)
+
+
+@commands.command()
+def resume(
+    run: options.Run = None,
+    jobs: options.Jobs = JOBS,
+    budget: options.Budget = None,
+    reload: Annotated[
+        bool, Option("--reload", help="Adopt edited agents, checks and limits, and grade stored work again.")
+    ] = False,
+    workflow: options.Workflow = None,
+    temporal: Temporal = None,
+    detach: Detach = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Continue a run, or the latest unfinished one."""
+    from orchestrator.cli.watch import watch
+
+    chosen: dict[str, Any] = {"jobs": jobs, "budget": budget, "reload": reload, "workflow": workflow}
+    status = watch(store, lambda o: o.aresume(run, detach=detach, **chosen), as_json, temporal=temporal)
+    (_detached if detach else finish)(status, as_json)
+
+
+def _detached(status: RunStatus, as_json: bool) -> None:
+    emit_json(status) if as_json else say(f"Submitted. To see how it goes: orchestrator status {status.run}")
+
+
+def finish(status: RunStatus, as_json: bool, advice: Iterable[str] = ()) -> NoReturn:
+    """Report on tasks that were driven, and exit with their code."""
+    if as_json:
+        emit_json(status)
+    else:
+        tasks = status.tasks
+        shown = (
+            tasks
+            if len(tasks) <= LONGEST_TABLE
+            else [task for task in tasks if task.state is not State.ACCEPTED]
+        )
+        say("", *run_lines(status, shown[:LONGEST_TABLE]), *advice)
+        if len(tasks) > LONGEST_TABLE:
+            say("For every task: orchestrator status")
+    raise typer.Exit(exit_code(status))
+
+
+def _tasks(files: list[Path] | None, prompt: str | None, **keys: Any) -> list[Path] | dict[str, Any]:
+    given = {key: value for key, value in keys.items() if value}
+    if bool(files) == (prompt is not None):
+        raise OrchestratorError(
+            "Give either task files or --prompt TEXT. `orchestrator init` writes a task file."
+        )
+    if files and given:
+        raise OrchestratorError(
+            f"--check, --repo and --output go with --prompt. In a file, use: {', '.join(given)}."
+        )
+    if "repo" in given and Path(given["repo"]).exists():
+        given["repo"] = str(Path(given["repo"]).resolve())
+    return files or {"prompt": prompt, **given}
+
+
+def _show_plan(plan: "Plan", as_json: bool) -> None:
+    if as_json:
+        emit_json(plan)
+        return
+    rows = [
+        (
+            task.id,
+            "done" if task.done else dollars(task.max_cost_usd),
+            ", ".join(task.checks) or "none",
+            task.judge or "none",
+            " > ".join(task.ladder) + (f", after {', '.join(task.needs)}" if task.needs else ""),
+        )
+        for task in plan.tasks
+    ]
+    to_do = counted(sum(not task.done for task in plan.tasks), "task")
+    which = f"Continues run {plan.continues}" if plan.continues else "A new run"
+    say(*table(("task", "at most", "checks", "judge", "attempts"), rows), "")
+    say(
+        styled(
+            f"{which}: {to_do} to do, for at most {dollars(plan.max_cost_usd)}. Nothing was run.", bold=True
+        )
+    )
+    say("That is what the budgets allow. An agent CLI, or an agent that reports its own cost, can overshoot.")
+    warn(*(f"It would not start: {problem}" for problem in plan.problems))

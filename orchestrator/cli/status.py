@@ -1,0 +1,202 @@
+"""`status`, `runs`, `inbox`, `log` and `output`, and how runs are shown."""
+
+import re
+import shlex
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from orchestrator.api.reading import Reading
+from orchestrator.cli import options
+from orchestrator.cli.output import COLOURS, Code, emit_json, join, one_line, say, send, styled, table, warn
+from orchestrator.model.status import WORKING, RunStatus, RunSummary, State, TaskStatus
+from orchestrator.reports.wording import counted, dollars
+
+commands = typer.Typer()
+FOLLOW_SECONDS = 0.5
+
+
+@commands.command()
+def status(run: options.Run = None, store: options.Store = None, as_json: options.Json = False) -> None:
+    """Show the tasks of a run, or of the latest."""
+    with Reading(store) as reading:
+        found = reading.status(run)
+    emit_json(found) if as_json else say(*run_lines(found, found.tasks))
+
+
+@commands.command()
+def runs(store: options.Store = None, as_json: options.Json = False) -> None:
+    """List every run."""
+    with Reading(store) as reading:
+        found = reading.runs()
+    emit_json({"runs": found}) if as_json else say(*runs_lines(found))
+
+
+@commands.command()
+def inbox(store: options.Store = None, as_json: options.Json = False) -> None:
+    """List handed-off and paused tasks, grouped by cause."""
+    with Reading(store) as reading:
+        found = reading.inbox()
+    emit_json({"tasks": found}) if as_json else say(*inbox_lines(found))
+
+
+@commands.command()
+def log(
+    task: options.Task,
+    events: Annotated[bool, Option("--events", help="Print the raw events as JSON Lines.")] = False,
+    follow: Annotated[bool, Option("--follow", "-f", help="Keep printing until the task stops.")] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a task's failure log: why it stopped, each attempt, and what to type next."""
+    from orchestrator.cli.log_view import log_lines
+
+    with Reading(store) as reading:
+        name = reading.log(task).ref
+        streams = events and not as_json
+        if follow or streams:
+            _stream(reading, name, raw=streams, follow=follow)
+        if as_json:
+            emit_json({"events": list(reading.events(name))} if events else reading.log(name))
+        elif not events:
+            say(*log_lines(reading.log(name)))
+
+
+def _stream(reading: Reading, task: str, *, raw: bool, follow: bool) -> None:
+    seen, state = 0, None
+    while True:
+        for event in islice(reading.events(task), seen, None):
+            seen, state = seen + 1, event["state"]
+            if raw:
+                emit_json(event, indent=None)
+            else:
+                warn(f"{event['at'][11:19]}  {state:<11}{event['event'].replace('_', ' ')}")
+        if not follow or state not in WORKING:
+            return
+        time.sleep(FOLLOW_SECONDS)
+
+
+@commands.command()
+def output(
+    task: options.Task,
+    attempt: options.AttemptNumber = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print a task's accepted text or patch."""
+    with Reading(store) as reading:
+        work = reading.output(task, attempt)
+    if as_json:
+        emit_json({"output": work})
+    elif sys.stdout.isatty():
+        say(work.removesuffix("\n"))
+    else:  # A pipe or a file gets the very bytes that were graded.
+        send(sys.stdout.buffer, work.encode(errors="surrogateescape"))
+
+
+REASON_WIDTH = 100
+PAUSES_SHOWN = 3
+_NUMBER = re.compile(r"\b\w*\d\w*")
+CAUSES = {
+    "exhausted": "Every attempt failed",
+    "blocked": "Blocked by the gate",
+    "gave_up": "The worker gave up",
+    "too_large": "Too large for the judge",
+    "crashes": "Kills its runner",
+    "ungraded": "Not graded",
+    "outage": "An outage",
+    "setup": "A fault in the set-up",
+    "judge": "The judge broke",
+    "budget": "The budget is spent",
+}
+
+
+def exit_code(run: RunStatus) -> Code:
+    if any(task.state is State.PAUSED for task in run.tasks):
+        return Code.PAUSED
+    return Code.OK if run.accepted else Code.NOT_ACCEPTED
+
+
+def tally(states: Mapping[str, int]) -> str:
+    return ", ".join(f"{states[state]} {state}" for state in reversed(State) if states.get(state))
+
+
+def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
+    """A table of the tasks in `shown`, the whole run's totals, and the way on."""
+    if shown:
+        rows = [
+            (
+                task.id,
+                task.state,
+                str(task.attempts),
+                dollars(task.cost_usd, task.cost_estimated),
+                _remark(task),
+            )
+            for task in shown
+        ]
+        yield from table(("task", "state", "attempts", "cost", ""), rows)
+        yield ""
+    states = Counter[str](task.state for task in run.tasks)
+    cost = dollars(run.cost_usd, run.cost_estimated)
+    yield styled(f"Run {run.run}: {tally(states)}. {cost} of ${run.budget_usd:g}.", bold=True)
+    for reason, alike in _by_reason(task for task in run.tasks if task.state is State.PAUSED)[:PAUSES_SHOWN]:
+        yield join(styled(f"Paused ({len(alike)}): ", "yellow"), reason)
+    if any(task.state in (*WORKING, State.PAUSED) and task.cause != "needs" for task in run.tasks):
+        yield f"To continue: orchestrator resume {run.run}"
+    if first := next((task for task in run.tasks if task.state is State.HANDOFF), None):
+        yield f"To see why, and decide: orchestrator log {shlex.quote(first.ref)}   (or: orchestrator inbox)"
+
+
+def _by_reason(tasks: Iterable[TaskStatus]) -> list[tuple[str, list[TaskStatus]]]:
+    """The commonest first. Reasons that differ only in a score, a cost or a request's id count as one."""
+    groups: dict[str, list[TaskStatus]] = defaultdict(list)
+    for task in tasks:
+        groups[_NUMBER.sub("0", task.reason or "")].append(task)
+    return [
+        (
+            ("For example: " if len({task.reason for task in alike}) > 1 else "") + (alike[0].reason or ""),
+            alike,
+        )
+        for alike in sorted(groups.values(), key=len, reverse=True)
+    ]
+
+
+def _remark(task: TaskStatus) -> str:
+    if task.state is not State.ACCEPTED:
+        return one_line(task.reason or "", REASON_WIDTH)
+    return "approved by a person" if task.accepted_by == "human" else f"score {task.score:g}"
+
+
+def runs_lines(runs: Sequence[RunSummary]) -> Sequence[str]:
+    rows = [
+        (run.run, dollars(run.cost_usd, run.cost_estimated), tally(run.states), run.source) for run in runs
+    ]
+    return table(("run", "cost", "tasks", "from"), rows) if rows else ["There are no runs in this store yet."]
+
+
+def inbox_lines(tasks: Sequence[TaskStatus]) -> Iterator[str]:
+    groups: dict[tuple[State, str], list[TaskStatus]] = defaultdict(list)
+    for task in tasks:
+        groups[task.state, task.cause or ""].append(task)
+    for (state, cause), members in sorted(groups.items()):
+        heading = f"{CAUSES.get(cause, cause)}: {counted(len(members), 'task')}"
+        yield styled(
+            f"{heading}, {'paused' if state is State.PAUSED else 'handed off'}", COLOURS[state], bold=True
+        )
+        for reason, alike in _by_reason(members):
+            yield from (f"  {one_line(task.ref)}" for task in alike)
+            yield styled(f"    {one_line(reason)}", dim=True)
+        yield ""
+    states = {task.state for task in tasks}
+    if State.HANDOFF in states:
+        yield "Read one with `orchestrator log TASK`, then approve, reject or retry it."
+    if State.PAUSED in states:
+        yield "Mend the cause, then `orchestrator resume RUN` continues the paused ones."
+    if not tasks:
+        yield "Nothing is waiting for you."

@@ -1,0 +1,1 @@
+"""One module for each test runner whose results the gate can read."""

@@ -1,0 +1,78 @@
+"""What subagents, their parents and the user are told."""
+
+import shlex
+from typing import Any
+
+from orchestrator.integrations.hooks.changes import Subagent
+from orchestrator.model.status import State
+from orchestrator.reports.task_log import TaskLog
+
+MODELS = ("opus", "fable", "sonnet", "haiku")
+"""What Claude Code takes for a subagent's model. The first serves a rung that names none of them."""
+NO_FILES = (
+    "The worker changed no file, so its reply is the work. That is right for research, a plan or a review. "
+    "If the task asks for files to be changed, it has not been done, whatever the reply says."
+)
+MAY_WRITE = "If the task does ask for files to be changed, change them all the same."
+NO_JUDGE = "it changed no file, and the workflow has no judge to read its report"
+CUT_SHORT = "The subagent ended before its work was graded."
+NOT_DELEGATED = "The last attempt failed, and the task was not delegated again."
+BAD_TOKEN = "Its prompt holds a task token that is unknown or has been used."
+LOST_TASK = "Its task is no longer in the store, which was pruned or deleted meanwhile."
+NO_TRANSCRIPT = "The subagent's transcript, {}, cannot be read or holds no task."
+OUT_OF_TIME = "Grading took longer than the hook may. Allow more with `orchestrator install --timeout`."
+
+
+def critique(log: TaskLog) -> str:
+    failed = log.history[-2]
+    assert failed.grade
+    return (
+        f"orchestrator: attempt {failed.number} did not pass the project's gate. Mend everything below, then "
+        f"give your whole final report again, since it replaces the last.\n\n{failed.grade.critique}"
+    )
+
+
+def passed(agent: Subagent, log: TaskLog) -> str:
+    what = "its changes" if log.history[-1].kind == "patch" else "its report (it changed no file)"
+    return f"subagent {agent.id} passed the gate on {what}, with a score of {log.score:g}. Task: {log.id}."
+
+
+def not_graded(agent: Subagent, why: str) -> str:
+    return f"the work of subagent {agent.id} is UNGRADED: {why}. Do not report it as checked."
+
+
+def handed_off(agent: Subagent, log: TaskLog) -> tuple[str, str]:
+    """For the parent, and for the user."""
+    outcome = "is UNGRADED" if log.cause == "ungraded" else "did NOT pass"
+    place = "in the inbox" if log.state is State.HANDOFF else log.state
+    news = (
+        f"task {log.id} {outcome}, and is {place}. Any edits are still in the checkout. {log.reason}\n"
+        f"See: orchestrator log {shlex.quote(log.ref)}"
+    )
+    return f"{news}\nDo not rely on subagent {agent.id}'s work or delegate it again. Tell the user.", news
+
+
+def escalation(agent: Subagent, log: TaskLog) -> tuple[str, str]:
+    """For the parent, and for the user."""
+    news = f"task {log.id} did NOT pass in {log.attempts} attempt{'s' * (log.attempts > 1)}"
+    return (
+        f"{news}, whatever subagent {agent.id} reported. Delegate it again now: start a new subagent with "
+        f"the Agent tool, with this token as its whole prompt:\n{_marked(agent)}\n"
+        f"It will be run on {_model(log)} and given the task and its failure history.",
+        f"{news}. It is to be delegated again, to {_model(log)}.",
+    )
+
+
+def delegation(agent: Subagent, log: TaskLog) -> dict[str, Any]:
+    """The input of the Agent tool for the next rung. Nothing that the parent wrote gets into its prompt."""
+    parts = [log.history[-1].prompt, *([] if agent.files else [MAY_WRITE]), _marked(agent)]
+    kind = "general-purpose" if agent.type == "fork" else agent.type  # A fork keeps its parent's model.
+    return {"prompt": "\n\n".join(parts), "model": _model(log), "subagent_type": kind}
+
+
+def _marked(agent: Subagent) -> str:
+    return f"[orchestrator-task:{agent.token}]"
+
+
+def _model(log: TaskLog) -> str:
+    return next((name for name in MODELS if name in log.history[-1].worker), MODELS[0])

@@ -1,0 +1,190 @@
+"""The runs that cluster workers drive: which tasks wait for one, and what they record."""
+
+import asyncio
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from orchestrator.journal.commit import RunShelf
+from orchestrator.journal.database import Transaction
+from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.journal.journal import Journal
+from orchestrator.journal.log import Line, Listener, Log
+from orchestrator.model.event import KINDS, Entry
+
+WINDOW = 100
+"""The tasks of a run that wait in Temporal at once, so that a large run does not hold up a later one."""
+RESEND_SECONDS = 20
+MOST_FAILURES = 3
+
+_FROM = "FROM tasks t JOIN dispatched_runs d ON d.run = t.run"
+_STREAM = "FROM events e WHERE e.run = t.run AND e.task = t.key AND e.key > d.since"
+_RUNNABLE = f"""
+    t.due = 1
+    AND NOT EXISTS (
+        SELECT 1 FROM needs n JOIN tasks needed ON needed.id = n.needed AND needed.run = n.run
+        WHERE n.run = t.run AND n.task = t.key AND needed.state <> 'accepted')
+    AND CASE t.state
+        WHEN 'paused' THEN NOT EXISTS (SELECT 1 {_STREAM} AND e.kind = 'paused')
+        WHEN 'handoff' THEN 'notified' IS DISTINCT FROM (SELECT e.kind {_STREAM} ORDER BY e.key DESC LIMIT 1)
+        ELSE true END
+    AND NOT EXISTS (SELECT 1 FROM dispatches x WHERE x.task = t.key AND x.failures >= {MOST_FAILURES})
+"""
+"""A pause, or a notice that failed, after the run was last submitted waits for the next `resume`."""
+_WAITING = f"{_RUNNABLE} AND (t.owner IS NULL OR t.owner NOT IN (SELECT owner FROM living))"
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """A task that a worker should take."""
+
+    task: TaskRef
+    since: int
+    """Changes with each `resume`."""
+    orphaned: bool
+    started: bool
+
+
+class Backlog:
+    """Its statements stand alone and can be repeated, so any number of workers may sweep at once."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._database, self._query = journal.database, journal.database.query
+
+    def queue(self) -> str:
+        """Each store has a task queue of its own, so that several can share a namespace."""
+        return f"orchestrator-{self._query('SELECT id FROM store')[0][0]}"
+
+    def submit(self, run: RunRef) -> None:
+        """Give a run to the workers, with the tasks that are paused now."""
+
+        def work(transaction: Transaction) -> None:
+            transaction.execute(
+                "INSERT INTO dispatched_runs SELECT ?, max(key) FROM events "
+                "ON CONFLICT (run) DO UPDATE SET since = excluded.since",
+                (run.key,),
+            )
+            sql = "DELETE FROM dispatches WHERE task IN (SELECT key FROM tasks WHERE run = ? AND due = 1)"
+            transaction.execute(sql, (run.key,))
+
+        self._database.transact(work)
+
+    def withdraw(self, run: RunRef) -> bool:
+        """Take a run back, if the workers had it. They finish the tasks that they hold."""
+        return self.holds(run) and not self._query("DELETE FROM dispatched_runs WHERE run = ?", (run.key,))
+
+    def holds(self, run: RunRef) -> bool:
+        return self._database.remote and bool(
+            self._query("SELECT 1 FROM dispatched_runs WHERE run = ?", (run.key,))
+        )
+
+    def open_runs(self) -> list[RunRef]:
+        rows = self._query(
+            "SELECT r.key, r.id FROM runs r JOIN dispatched_runs d ON d.run = r.key "
+            "WHERE EXISTS (SELECT 1 FROM tasks WHERE run = r.key AND due = 1) "
+            "OR EXISTS (SELECT 1 FROM charges WHERE run = r.key AND status = 'reserved') ORDER BY r.key"
+        )
+        return [RunRef(*row) for row in rows]
+
+    def take(self, run: RunRef) -> list[tuple[int, int]]:
+        """The key and epoch of each waiting task that was not sent lately. Nobody else is given them."""
+        stale = f"now() - interval '{RESEND_SECONDS} seconds'"
+        return sorted(
+            self._query(
+                f"WITH head AS (SELECT t.key, t.epoch {_FROM} WHERE t.run = ? AND {_WAITING} "
+                f"ORDER BY t.key LIMIT {WINDOW}) "
+                "INSERT INTO dispatches SELECT key, epoch, now() FROM head WHERE NOT EXISTS "
+                f"(SELECT 1 FROM dispatches WHERE task = head.key AND epoch = head.epoch AND at > {stale}) "
+                "ORDER BY key ON CONFLICT (task) DO UPDATE SET epoch = excluded.epoch, at = now() "
+                f"WHERE dispatches.epoch <> excluded.epoch OR dispatches.at <= {stale} RETURNING task, epoch",
+                (run.key,),
+            )
+        )
+
+    def waiting(self, key: int) -> Waiting | None:
+        rows = self._query(
+            "SELECT r.key, r.id, t.id, d.since, t.owner IS NOT NULL, t.epoch > 0 "
+            f"{_FROM} JOIN runs r ON r.key = t.run WHERE t.key = ? AND {_WAITING}",
+            (key,),
+        )
+        for run_key, run, task, since, orphaned, started in rows:
+            return Waiting(TaskRef(RunRef(run_key, run), key, task), since, orphaned, started)
+        return None
+
+    def busy(self, run: RunRef, only: Collection[TaskRef] | None) -> bool:
+        """Whether the workers have more to do for the run, or for those of its tasks."""
+        chosen, keys = ("", []) if only is None else ("AND t.key = ANY(?)", [[task.key for task in only]])
+        sql = f"SELECT 1 {_FROM} WHERE t.run = ? {chosen} AND {_RUNNABLE} ORDER BY t.key LIMIT 1"
+        return bool(self._query(sql, (run.key, *keys)))
+
+    def broke(self, task: TaskRef, error: str) -> None:
+        """Count a turn that broke where the journal could not record it as a pause."""
+        self._query(
+            "INSERT INTO dispatches VALUES (?, -1, now(), 1, ?) "
+            "ON CONFLICT (task) DO UPDATE SET failures = dispatches.failures + 1, error = excluded.error",
+            (task.key, error),
+        )
+
+    def set_aside(self, run: RunRef) -> list[tuple[str, str]]:
+        """The tasks that broke too often to be sent again before a `resume`, each with its last error."""
+        return self._query(
+            "SELECT t.id, x.error FROM dispatches x JOIN tasks t ON t.key = x.task "
+            f"WHERE t.run = ? AND t.due = 1 AND x.failures >= {MOST_FAILURES} ORDER BY t.key",
+            (run.key,),
+        )
+
+
+POLL_SECONDS = 0.25
+LATE_POLLS = 20
+"""Events do not commit in the order of their keys, so each poll looks back over this many earlier ones."""
+PAGE = 2000
+_EVENTS = (
+    "SELECT e.key, t.id, e.kind, e.state, e.at, e.attempt, e.data "
+    "FROM events e LEFT JOIN tasks t ON t.key = e.task WHERE e.run = ? AND {} ORDER BY e.key LIMIT ?"
+)
+
+
+class Follower:
+    """Reads the events of a run from the moment that it is made, but for a later release's kinds."""
+
+    def __init__(self, journal: Journal, run: RunRef, only: Collection[TaskRef] | None = None) -> None:
+        self._journal, self._query, self._run, self._only = journal, journal.database.query, run, only
+        self._floors = deque(self._query("SELECT max(key) FROM events")[0], LATE_POLLS)
+        self._seen: set[int] = set()
+
+    async def follow(self, listener: Listener) -> None:
+        """Return when the workers have done all that they can."""
+        off_loop, backlog = self._journal.off_loop, Backlog(self._journal)
+        wanted = {task.id for task in self._only or ()}
+        while True:
+            busy = await off_loop(backlog.busy, self._run, self._only)
+            for task, entry in await off_loop(self._news):
+                if not wanted or task in wanted:
+                    listener(self._run.id, task, entry)
+            if not busy:
+                return
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _news(self) -> list[tuple[str | None, Entry]]:
+        run, floor = self._run.key, self._floors[0]
+        keys = {
+            key for (key,) in self._query("SELECT key FROM events WHERE run = ? AND key > ?", (run, floor))
+        }
+        new, self._seen = list(keys - self._seen), keys
+        self._floors.append(max(keys, default=floor))
+        rows = self._query(_EVENTS.format("e.key = ANY(?)"), (run, new, len(new))) if new else []
+        shelf = RunShelf(run, self._query, set())
+        return [(row[1], shelf.decode(row[2:])) for row in rows if row[2] in KINDS]
+
+    def copy_log(self, log: Log) -> None:
+        """Make this machine's `logs/RUN.jsonl` whole. A line takes only the kind from its entry's event."""
+        blank = {kind: event.model_construct() for kind, event in KINDS.items()}
+        log.remove(self._run.id)
+        after = 0
+        while rows := self._query(_EVENTS.format("e.key > ?"), (self._run.key, after, PAGE)):
+            log.emit(
+                Line(self._run, task, Entry(blank[kind], state, at, attempt), data)
+                for _, task, kind, state, at, attempt, data in rows
+                if kind in KINDS
+            )
+            after = rows[-1][0]

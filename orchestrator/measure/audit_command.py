@@ -1,0 +1,189 @@
+"""`audit --with`: a user's command labels accepted work, in the work's own workspace."""
+
+import asyncio
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.gate.checks.execution import Execution, obstacle
+from orchestrator.gate.checks.shell import sounds_like_a_check
+from orchestrator.gate.protection import is_test
+from orchestrator.journal.commit import Commit
+from orchestrator.journal.index import TaskRef
+from orchestrator.journal.journal import Journal
+from orchestrator.measure.audits import Draw, audited_work
+from orchestrator.model.artifact import FileChange
+from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
+from orchestrator.model.event import Labelled
+from orchestrator.model.text import excerpt
+from orchestrator.workspace.sandbox import credentials
+from orchestrator.workspace.secrets import mask
+from orchestrator.workspace.workspaces import Workspaces
+
+TIMEOUT = 120.0
+NOTE_LIMIT = 1000
+FALSE_STARTS = 8
+"""So many, with no piece labelled, and the command is not tried on the rest."""
+HERE = ".audit-here"
+"""A link to the user's folder, through which `../` finds that folder's parent."""
+_UPWARDS = re.compile(r"""(?<![^\s"'=<:])(?=\.\./)""")
+NOT_STARTED = (126, 127)
+_UNPARSED_SCRIPT = re.compile(
+    r'  File "(?:\./)?(.+)", line \d+\n(?:    .*\n)*(?:Syntax|Indentation|Tab)Error'
+)
+_TASK = re.compile(r"\$(ORCHESTRATOR_TASK\b|\{ORCHESTRATOR_TASK\})")
+
+
+@dataclass
+class CommandAudit:
+    """Exit 0 is good, and any other exit or a time-out is wrong. A command that cannot start says nothing."""
+
+    journal: Journal
+    workspaces: Workspaces
+    command: str
+    timeout: float
+    by: str
+    unrecorded: Draw | None
+    """Recorded just before the first label, so that a mistyped command leaves no sample to count as wrong."""
+    here: Path = field(default_factory=Path.cwd)
+    _false_starts: list[str] = field(default_factory=list)
+    _labelled: int = 0
+
+    async def label(self, tasks: Sequence[TaskRef], jobs: int) -> None:
+        queue, recording = iter(tasks), asyncio.Lock()
+
+        async def work() -> None:
+            for task in queue:
+                if len(self._false_starts) >= FALSE_STARTS and not self._labelled:
+                    return
+                try:
+                    label = await self._run(task)
+                except (SetupError, UnusableWork, OSError) as error:
+                    self._false_starts.append(f"{task.id}: {error}")
+                    continue
+                async with recording:
+                    await self.journal.off_loop(self._record, task, label)
+
+        await together(work, jobs)
+        if self._false_starts:
+            outcome = (
+                f"{len(self._false_starts)} of {len(tasks)} have no label from it. Run it again to continue "
+                "or, where the work is at fault, `orchestrator audit TASK --bad`."
+                if self._labelled
+                else "Nothing was recorded."
+            )
+            raise OrchestratorError(f"The command cannot start for {self._false_starts[0]}\n{outcome}")
+
+    def _record(self, task: TaskRef, label: Labelled) -> None:
+        def work(commit: Commit) -> None:
+            if self.unrecorded:
+                self.unrecorded.record(commit)
+            commit.note(task, [label])
+
+        self.journal.commit(work)
+        self.unrecorded, self._labelled = None, self._labelled + 1
+
+    async def _run(self, task: TaskRef) -> Labelled:
+        _, history, artifact = await self.journal.off_loop(audited_work, self.journal, task)
+        spec, named = history.task, _paths(self.command, task.id)
+        changes = await self.workspaces.changes(spec, artifact)
+        changed = {change.path for change in changes}
+        for change in changes:
+            if change.path != spec.output and _hides_a_test(change, self.here, named):
+                fix = "Give the absolute path of yours, or rename it."
+                raise SetupError(f"the work adds its own {change.path}, which would run instead. {fix}")
+        async with self.workspaces.open(spec, artifact, sandbox=history.workflow.sandbox) as workspace:
+            await asyncio.to_thread(_bring, self.here, workspace.path, Path(), named, changed)
+            command = _UPWARDS.sub(f"{HERE}/", self.command)
+            if command != self.command:
+                (workspace.path / HERE).symlink_to(self.here)
+            shown = _folders(self.here, named, self.workspaces.project.store)
+            done = await workspace.run(command, timeout=self.timeout, readable=shown)
+            output = done.stdout.replace(f"{workspace.path}/", "")
+        if not done.timed_out and _did_not_start(done.code, output, changed):
+            raise SetupError(excerpt(output, NOTE_LIMIT).strip() or f"exit {done.code}")
+        good = done.code == 0 and not done.timed_out
+        ending = f"Timed out after {self.timeout:g} s." if done.timed_out else f"Exit {done.code}."
+        return Labelled(
+            artifact_hash=artifact.hash,
+            good=good,
+            by=self.by,
+            command=mask(self.command),
+            note=None if good else f"{ending}\n{excerpt(output, NOTE_LIMIT)}".strip(),
+            timed_out=done.timed_out,
+        )
+
+
+async def together(work: Callable[[], Coroutine[Any, Any, None]], jobs: int) -> None:
+    """Run `jobs` copies of `work`. The first error ends them all, and is raised as itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(jobs):
+                group.create_task(work())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+
+
+def _did_not_start(code: int, output: str, changed: Collection[str]) -> bool:
+    unparsed = _UNPARSED_SCRIPT.match(output)
+    return code != 0 and bool(
+        code in NOT_STARTED
+        or output.startswith("bwrap: ")
+        or (unparsed and unparsed[1] not in changed)
+        or obstacle(Execution(code, output, timed_out=False, sandboxed=False, report=None, rewritten=()))
+    )
+
+
+def _hides_a_test(change: FileChange, here: Path, named: Collection[Path]) -> bool:
+    """Whether the work would be labelled by a test of its own, where the command means the user's."""
+    path, mine = Path(change.path), here / change.path
+    if change.before is not None or path not in named or not mine.is_file():
+        return False
+    return (is_test(change.path) or sounds_like_a_check(path.name)) and mine.read_bytes() != change.after
+
+
+def _paths(command: str, task: str) -> set[Path]:
+    """Each word of the command, and each value after `=`, taken as a path."""
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+    lexer.whitespace_split, words = True, []
+    with suppress(ValueError):  # The shell will say what is wrong with the quotes.
+        for word in lexer:
+            words += [word, *word.split(), word.partition("=")[2]]
+    return {Path(_TASK.sub(lambda _: task, word).partition("::")[0]) for word in words if word}
+
+
+def _folders(here: Path, named: Collection[Path], store: Path | None) -> list[Path]:
+    """The user's folder and those that the command names, which the sandbox would hide under /tmp."""
+    found = [Path(os.path.realpath(here / path)) for path in named if os.access(here / path, os.F_OK)]
+    folders = (here, *(path if path.is_dir() else path.parent for path in found))
+    secret = [path.resolve() for path in (store, *credentials(installing=False)) if path]
+    return [folder for folder in folders if not any(map(folder.is_relative_to, secret))]
+
+
+def _bring(
+    here: Path, workspace: Path, folder: Path, named: Collection[Path], changed: Collection[str]
+) -> None:
+    """Let a relative path that the workspace lacks find the user's file. The work always comes first.
+
+    A file that the command names is copied, since a linked script would import from beside its original.
+    """
+    for source in (here / folder).iterdir():
+        name = folder / source.name
+        target, wanted = workspace / name, any(path.is_relative_to(name) for path in named)
+        if target.is_symlink() or name.as_posix() in changed or (source.name.startswith(".") and not wanted):
+            continue
+        if wanted and source.is_dir() and not target.is_file() and not (source / "pyvenv.cfg").exists():
+            target.mkdir(exist_ok=True)
+            _bring(here, workspace, name, named, changed)
+        elif target.exists():
+            continue
+        elif wanted and source.is_file():
+            shutil.copy(source, target)
+        else:
+            target.symlink_to(source)

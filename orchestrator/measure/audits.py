@@ -1,0 +1,313 @@
+"""Samples of accepted work, their labels, and exact (Clopper-Pearson) bounds on the share that is wrong."""
+
+import math
+import os
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import computed_field
+
+from orchestrator.journal.commit import Commit, RunShelf
+from orchestrator.journal.index import Index, RunRef, TaskRef
+from orchestrator.journal.journal import Journal
+from orchestrator.journal.scans import Scope
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.base import Record
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.event import Event, Labelled, Sampled
+from orchestrator.model.history import History
+from orchestrator.model.status import CONFIDENCE
+
+E = TypeVar("E", bound=Event)
+OWN_WORK = "NOT EXISTS (SELECT 1 FROM events c WHERE c.run = t.run AND c.task = t.key AND c.kind = 'carried')"
+
+SAMPLE_SIZE = 72
+"""The fewest labels that can show a rate under 5%."""
+
+
+class Piece(Record):
+    """Work that the gate accepted, with the label that stands for it, if any."""
+
+    ref: str
+    """`RUN/ID`."""
+    artifact_hash: str
+    pending: bool
+    good: bool | None = None
+    """None if it was skipped or has no label. In a sample, it then counts as wrong."""
+    by: str | None = None
+    command: str | None = None
+    note: str | None = None
+    timed_out: bool = False
+
+
+class WrongAccepts(Record):
+    """Of `audited` pieces, those not labelled good, and the exact 95% interval of their share."""
+
+    audited: int
+    wrong: int
+    low: float
+    high: float
+
+
+class Audit(Record):
+    """One sample."""
+
+    id: str
+    population: int
+    """The gate-accepted tasks that it was drawn from."""
+    command: str | None
+    pieces: tuple[Piece, ...]
+
+    @property
+    def pending(self) -> tuple[Piece, ...]:
+        return tuple(piece for piece in self.pieces if piece.pending)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def wrong_accepts(self) -> WrongAccepts | None:
+        return wrong_accepts(self.pieces)
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """A member of the population."""
+
+    task: TaskRef
+    artifact_hash: str
+    score: float
+
+
+@dataclass(slots=True)
+class Sample:
+    """Tasks drawn with equal chances from one population."""
+
+    sizes: dict[int, int] = field(default_factory=dict)
+    """The population, by run. Acceptance is final, so a run's count says which tasks those were."""
+    drawn: dict[tuple[int, str], int] = field(default_factory=dict)
+    """By run and id, the key of the event that drew the task."""
+    command: str | None = None
+    draws: int = 1
+
+    @property
+    def population(self) -> int:
+        return sum(self.sizes.values())
+
+    @property
+    def exhaustive(self) -> bool:
+        return len(self.drawn) == self.population
+
+    def add(self, other: "Sample") -> None:
+        self.sizes |= {run: max(size, self.sizes.get(run, 0)) for run, size in other.sizes.items()}
+        self.drawn |= other.drawn
+        self.draws += other.draws
+
+
+class Audits:
+    """What the journal holds of audits, for the runs in a scope.
+
+    The part of a random sample that falls in some runs is a random sample of those runs.
+    """
+
+    def __init__(self, index: Index, scope: Scope) -> None:
+        self._index, self._scope = index, scope
+        self.samples: dict[str, Sample] = defaultdict(Sample)
+        self._first_drawn: dict[tuple[int, str], int] = {}
+        for key, run, _, event in self._events(Sampled, "IS NULL"):
+            sample = self.samples[event.audit]
+            sample.sizes[run], sample.command = event.population, event.command
+            for task in event.tasks:
+                sample.drawn[run, task] = key
+                self._first_drawn.setdefault((run, task), key)
+        self._labels: dict[tuple[int, str], list[tuple[int, Labelled]]] = defaultdict(list)
+        for key, _, task_key, label in self._events(Labelled, "IS NOT NULL") if self.samples else ():
+            self._labels[task_key, label.artifact_hash].append((key, label))
+        rows = index.query(
+            "SELECT r.key, r.id, t.key, t.id, t.artifact, t.score FROM runs r JOIN tasks t ON t.run = r.key "
+            f"WHERE {scope.condition} AND t.accepted_by = 'gate' AND {OWN_WORK} ORDER BY t.key",
+            scope.values,
+        )
+        steps = _earlier_phases(index, scope)
+        self.accepted = {
+            (run_key, task): Accepted(TaskRef(RunRef(run_key, run), key, task), artifact, score)
+            for run_key, run, key, task, artifact, score in rows
+            if (run_key, task) not in steps
+        }
+
+    def audit(self, name: str) -> Audit:
+        sample = self.samples[name]
+        pieces = tuple(self.pieces(sample))
+        return Audit(id=name, population=sample.population, command=sample.command, pieces=pieces)
+
+    def unfinished(self, command: str | None) -> Audit | None:
+        """The first audit, by that command or by a person, that has pieces still to label."""
+        audits = (self.audit(name) for name, sample in self.samples.items() if sample.command == command)
+        return next((audit for audit in audits if audit.pending), None)
+
+    def pieces(self, sample: Sample) -> Iterator[Piece]:
+        for name, drawn_at in sample.drawn.items():
+            work = self.accepted[name]
+            # A label from before any draw was hand-picked.
+            given = self._labels.get((work.task.key, work.artifact_hash), ())
+            labels = [(key, label) for key, label in given if key > self._first_drawn[name]]
+            # A command may have been mended since it last ran, so its audit takes no label over.
+            pending = not any(key > drawn_at if sample.command else not each.command for key, each in labels)
+            standing = _standing([label for _, label in labels])
+            said: dict[str, Any] = dict(standing) if standing else {"artifact_hash": work.artifact_hash}
+            yield Piece(ref=str(work.task), pending=pending, **said)
+
+    def pools(self) -> list[Sample]:
+        """Samples joined where their union is still even: those of one population, and exhaustive ones.
+
+        The widest is first. No label has a say in the order.
+        """
+        alike: dict[frozenset[tuple[int, int]], Sample] = defaultdict(lambda: Sample(draws=0))
+        for sample in self.samples.values():
+            alike[frozenset(sample.sizes.items())].add(sample)
+        whole = Sample(draws=0)
+        for pool in alike.values():
+            if pool.exhaustive:
+                whole.add(pool)
+        pools = [pool for pool in (whole, *(p for p in alike.values() if not p.exhaustive)) if pool.drawn]
+        return sorted(pools, key=lambda pool: (pool.population, len(pool.drawn)), reverse=True)
+
+    def _events(self, kind: type[E], task: str) -> Iterator[tuple[int, int, int, E]]:
+        rows = self._index.query(
+            "SELECT e.key, e.run, e.task, e.data FROM runs r JOIN events e ON e.run = r.key "
+            f"WHERE {self._scope.condition} AND e.task {task} AND e.kind = ? ORDER BY e.key",
+            (*self._scope.values, kind.kind),
+        )
+        for key, run, task_key, data in rows:
+            shelf = RunShelf(run, self._index.query, set())
+            yield key, run, task_key, kind.model_validate_json(data, context=shelf)
+
+
+def _earlier_phases(index: Index, scope: Scope) -> set[tuple[int, str]]:
+    """Each `TASK/NAME` that `TASK` needs. A plan or a draft is not handed back, so it is not audited."""
+    rows = index.query(
+        "SELECT n.run, n.needed, t.id FROM runs r JOIN needs n ON n.run = r.key "
+        f"JOIN tasks t ON t.key = n.task WHERE {scope.condition}",
+        scope.values,
+    )
+    return {(run, needed) for run, needed, task in rows if needed.startswith(f"{task}/")}
+
+
+def _standing(labels: list[Labelled]) -> Labelled | None:
+    """The latest label, except that no command clears work that a person last called bad."""
+    personal = [label for label in labels if label.command is None]
+    if personal and personal[-1].good is False:
+        return personal[-1]
+    return labels[-1] if labels else None
+
+
+def wrong_accepts(pieces: Sequence[Piece]) -> WrongAccepts | None:
+    """None until a piece has a label. One that still waits may be good, so it cannot raise the lower end."""
+    if all(piece.good is None for piece in pieces):
+        return None
+    wrong = sum(not piece.good for piece in pieces)
+    waiting = sum(piece.pending and piece.good is None for piece in pieces)
+    low, high = interval(wrong - waiting, len(pieces))[0], interval(wrong, len(pieces))[1]
+    return WrongAccepts(audited=len(pieces), wrong=wrong, low=low, high=high)
+
+
+@dataclass(frozen=True, slots=True)
+class Draw:
+    """A sample that is yet to be recorded. Each run of the population has a part, even an empty one."""
+
+    id: str
+    tasks: list[TaskRef]
+    parts: dict[RunRef, Sampled]
+
+    def record(self, commit: Commit) -> None:
+        for run, event in self.parts.items():
+            commit.note_run(run, event)
+
+
+def draw(audits: Audits, size: int | None, by: str, command: str | None = None) -> Draw:
+    """Choose `size` gate-accepted tasks, or all. A person is not given the same population's pieces again."""
+    if size is not None and size < 1:
+        raise OrchestratorError(f"The sample size is {size}. It must be 1 or more.")
+    if not audits.accepted:
+        raise OrchestratorError(
+            "There is no gate-accepted work to audit here. Work that a person approved is not the gate's, "
+            "and work that was carried over is audited with the run that made it."
+        )
+    sizes = Counter(work.task.run for work in audits.accepted.values())
+    population = {run.key: count for run, count in sizes.items()}
+    earlier = (each for each in audits.samples.values() if each.sizes == population and not each.command)
+    taken = set() if command else {name for sample in earlier for name in sample.drawn}
+    left = [work.task for name, work in audits.accepted.items() if name not in taken]
+    # With none left, the sample is everything, which has its labels already.
+    left, size = (left, size) if left else ([work.task for work in audits.accepted.values()], None)
+    tasks = random.SystemRandom().sample(left, min(size or len(left), len(left)))
+    name, chosen = os.urandom(6).hex(), defaultdict(list)
+    for task in tasks:
+        chosen[task.run].append(task.id)
+    parts = {
+        run: Sampled(audit=name, by=by, population=count, tasks=tuple(chosen[run]), command=command)
+        for run, count in sizes.items()
+    }
+    return Draw(name, tasks, parts)
+
+
+def audited_work(journal: Journal, task: TaskRef) -> tuple[TaskRef, History, Artifact]:
+    """What the gate accepted for a task, in the run that made it."""
+    history = journal.history(task)
+    if history.accepted_by != "gate":
+        standing = "was approved by a person" if history.accepted_by else f"is {history.state}"
+        raise OrchestratorError(f"{task.id} {standing}. Only work that the gate accepted is audited.")
+    if history.carried_from:
+        for maker in journal.index.refs("r.id = ? AND t.id = ?", (history.carried_from, task.id)):
+            return audited_work(journal, maker)
+    assert history.accepted and history.accepted.artifact
+    return task, history, history.accepted.artifact
+
+
+TAIL = (1 - CONFIDENCE) / 2
+BISECTIONS = 60
+NEGLIGIBLE = 1e-17
+MOST_LABELS = 10**6
+GROWTH = 1.03
+
+
+def upper_bound(wrong: int, total: int, risk: float) -> float:
+    """The share above which so few wrong have a chance under `risk`, which must be under a half."""
+    if wrong == total:
+        return 1.0
+    low, high = wrong / total, 1.0
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        if middle in (low, high):
+            break
+        low, high = (middle, high) if _at_most(wrong, total, middle) > risk else (low, middle)
+    return high
+
+
+def interval(wrong: int, total: int) -> tuple[float, float]:
+    """The two-sided 95% interval."""
+    return 1 - upper_bound(total - wrong, total, TAIL), upper_bound(wrong, total, TAIL)
+
+
+def labels_needed(limit: float, share: float = 0, risk: float = TAIL) -> int | None:
+    """A size near the least whose bound is within `limit` if `share` of it is wrong, if there is one."""
+    total = math.ceil(min(math.log(risk) / math.log1p(-limit), MOST_LABELS + 1))
+    while share < limit and total <= MOST_LABELS:
+        wrong = math.ceil(share * total)
+        if wrong < limit * total and _at_most(wrong, total, limit) <= risk:
+            return total
+        total = math.ceil(total * GROWTH)
+    return None
+
+
+def _at_most(wrong: int, total: int, share: float) -> float:
+    """The binomial tail, for `share` above `wrong / total`. Its terms then shrink, so few are needed."""
+    ways = math.lgamma(total + 1) - math.lgamma(wrong + 1) - math.lgamma(total - wrong + 1)
+    term = tail = math.exp(ways + wrong * math.log(share) + (total - wrong) * math.log1p(-share))
+    for count in range(wrong, 0, -1):
+        term *= count * (1 - share) / ((total - count + 1) * share)
+        tail += term
+        if term <= tail * NEGLIGIBLE:
+            break
+    return tail

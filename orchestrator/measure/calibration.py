@@ -1,0 +1,232 @@
+"""The lowest `min_score` at which a limit on wrong accepts can be promised."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.journal.index import Index
+from orchestrator.journal.scans import Scope
+from orchestrator.loading.problems import Place, Problems, quote
+from orchestrator.loading.rows import read_rows
+from orchestrator.loading.sources import shown
+from orchestrator.measure.audits import Audits, labels_needed, upper_bound
+from orchestrator.measure.stats import Workflows
+from orchestrator.model.base import Record
+from orchestrator.model.errors import InputError, OrchestratorError
+from orchestrator.model.workflow import WorkflowSpec
+
+GRID = range(0, 101, 5)
+"""Fixed before any label is seen. Each threshold gets an equal part of the risk, so any may be chosen."""
+
+GOOD = ("true", "yes", "y", "t", "1", "1.0", "good", "pass", "passed", "ok", "correct", "right", "✓", "✔")
+BAD = ("false", "no", "n", "f", "0", "0.0", "bad", "fail", "failed", "incorrect", "wrong", "✗", "✘")
+TOP_SCORE = 100
+SMALL_SCALES = (1, 10)
+_SCORE = re.compile(r"\+?(\d*[.,]?\d+(?:[eE][-+]?\d+)?)\s*(?:%|/\s*100)?")
+_FILE_NAME = re.compile(r"[\w./-]+\.[A-Za-z]\w{0,4}")
+
+
+class Cut(Record):
+    """The labelled work that a `min_score` would accept, and the bound on the share that is wrong."""
+
+    threshold: int | float
+    accepted: int
+    wrong: int
+    upper_bound: float
+
+
+class Calibration(Record):
+    """The lowest cut that keeps the promise. If there is none, its fields are None and `reason` says why."""
+
+    threshold: int | float | None
+    accepted: int | None
+    wrong: int | None
+    upper_bound: float | None
+    reason: str | None
+    max_wrong: float
+    confidence: float
+    labels: int
+    unscored: int
+    """Those on which the judge broke."""
+    covers: str
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """Labelled work, as one gate scored it."""
+
+    passing: Sequence[tuple[float, bool]]
+    """The score of each piece that only `min_score` could stop, and whether it is good."""
+    gate: str
+    failed: int = 0
+    unscored: int = 0
+    floor: float = 0
+    """The `min_score` that was in force. Nothing is known of the work under it."""
+
+
+def calibrate(scores: Scores, max_wrong: float, confidence: float) -> Calibration:
+    risk, grid = (1 - confidence) / len(GRID), []
+    for threshold in sorted({max(step, scores.floor) for step in GRID}):
+        if kept := [good for score, good in scores.passing if score >= threshold]:
+            wrong = kept.count(False)
+            bound = upper_bound(wrong, len(kept), risk)
+            grid.append(Cut(threshold=threshold, accepted=len(kept), wrong=wrong, upper_bound=bound))
+    best = next((cut for cut in grid if cut.upper_bound <= max_wrong), None)
+    labels = len(scores.passing) + scores.failed + scores.unscored
+    return Calibration(
+        **dict(best) if best else dict.fromkeys(Cut.model_fields),
+        reason=None if best else _why_not(grid, labels, max_wrong, risk),
+        max_wrong=max_wrong,
+        confidence=confidence,
+        labels=labels,
+        unscored=scores.unscored,
+        covers=f"{scores.gate}, on work like the labelled work",
+    )
+
+
+def _why_not(grid: Sequence[Cut], labels: int, max_wrong: float, risk: float) -> str:
+    if not labels:
+        return (
+            "There are no labels from a random or exhaustive audit. Run `orchestrator audit`, or give a file."
+        )
+    if not grid:
+        return "The gate passed none of the labelled work."
+    best = min(grid, key=lambda cut: cut.upper_bound)
+    needed = labels_needed(max_wrong, best.wrong / best.accepted, risk)
+    return (
+        f"The best bound is {best.upper_bound:.1%}, from a score of {best.threshold:g}, "
+        f"where {best.wrong} of {best.accepted} are wrong. "
+    ) + (
+        f"At that rate, about {needed} labels with such a score would do."
+        if needed
+        else "More labels like these would not help: it needs a better judge, rubric or checks."
+    )
+
+
+def gate_of(workflow: WorkflowSpec) -> str:
+    if workflow.judge is None:
+        return "these rules and checks, with no judge"
+    return f"the judge {workflow.judge.use} with the rubric {workflow.rubric.name}"
+
+
+def audited_scores(index: Index, scope: Scope) -> Scores:
+    """The sample behind the wrong-accept rate. As there, a piece with no label is wrong."""
+    audits, workflows = Audits(index, scope), Workflows(index)
+    if not (pools := audits.pools()):
+        return Scores((), "one judge and rubric")
+    drawn = [audits.accepted[name] for name in pools[0].drawn]
+    used = {each.gate_hash: each for each in (workflows.of(w.task.run.key, w.task.key) for w in drawn)}
+    first, *others = used.values()
+    if any((each.judge, each.rubric) != (first.judge, first.rubric) for each in others):
+        gates = "; ".join(sorted({gate_of(each) for each in used.values()}))
+        raise OrchestratorError(
+            f"The audited work was scored by more than one judge or rubric ({gates}), and a threshold "
+            "holds for one. Choose the runs of one with --run or --since."
+        )
+    pieces = audits.pieces(pools[0])
+    passing = [(work.score, bool(piece.good)) for work, piece in zip(drawn, pieces, strict=True)]
+    return Scores(passing, gate_of(first), floor=max(each.min_score or 0 for each in used.values()))
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """Labelled work that is still to be graded."""
+
+    artifact: str | Path
+    bar: str
+    good: bool
+    where: str
+
+
+def read_labels(path: Path, *, regrade: bool) -> tuple[list[tuple[float, bool]], list[Example]]:
+    """The scored rows, or the rows to grade. A file with both is graded if asked to `regrade`."""
+    faults, rows = Problems(), []
+    with faults.catching(Place(shown(path), path.parent)):
+        for line, row in read_rows(path):
+            rows.append(Place(shown(path), path.parent, row, line))
+    if not rows:
+        faults.raise_any()
+        raise OrchestratorError(f"{shown(path)} has no rows. Give it rows of `score` and `good`.")
+    scored: list[tuple[float, bool]] = []
+    examples: list[Example] = []
+    to_grade = _needs_grading(rows, regrade)
+    for place in rows:
+        with faults.catching(place):
+            if to_grade:
+                examples.append(_example(place))
+            else:
+                scored.append((_score(place.value.get("score")), _good(place.value.get("good"))))
+    _find_missing_files(examples, faults)
+    faults.raise_any()
+    _require_percent(path, [score for score, _ in scored])
+    return scored, examples
+
+
+def _needs_grading(rows: list[Place], regrade: bool) -> bool:
+    columns = dict.fromkeys(name for row in rows for name in row.value)
+    gradable = {"artifact", "bar", "good"} <= columns.keys()
+    if {"score", "good"} <= columns.keys() and not regrade:
+        return False
+    if gradable:
+        return True
+    wanted = "`artifact`, `bar` and `good`"
+    wanted = (
+        f"--judge, --rubric and --workflow need {wanted}"
+        if regrade
+        else f"Give `score` and `good`, or {wanted}"
+    )
+    found = ", ".join(map(quote, columns))
+    raise InputError([f"{rows[0].source}: the columns are {found}. {wanted}, with no title above them"])
+
+
+def _good(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in GOOD + BAD:
+        raise OrchestratorError(f"`good` is {_seen(value)}. Write true or false, yes or no, or 1 or 0")
+    return word in GOOD
+
+
+def _score(value: Any) -> float:
+    found = _SCORE.fullmatch(str(value).strip())
+    if not found or (score := float(found[1].replace(",", "."))) > TOP_SCORE:
+        raise OrchestratorError(f"`score` is {_seen(value)}. Write a number from 0 to 100, or remove the row")
+    return score
+
+
+def _seen(value: Any) -> str:
+    return "missing" if value is None or value == "" else quote(value)
+
+
+def _example(place: Place) -> Example:
+    work, bar = place.value.get("artifact"), place.value.get("bar")
+    if work is None:
+        raise OrchestratorError("`artifact` is missing. Give the work, or the path of a file that holds it")
+    if not isinstance(bar, str) or not bar.strip():
+        raise OrchestratorError(f"`bar` is {_seen(bar)}. Say in words what good work is")
+    text = work if isinstance(work, str) else json.dumps(work, ensure_ascii=False)
+    is_file = os.path.isfile(place.folder / text)  # noqa: PTH113 - Path raises on a text too long for a name
+    return Example(place.folder / text if is_file else text, bar, _good(place.value.get("good")), str(place))
+
+
+def _find_missing_files(examples: list[Example], faults: Problems) -> None:
+    """A mistyped path must not be graded as if it were the work."""
+    texts = [each for each in examples if isinstance(each.artifact, str)]
+    if all(_FILE_NAME.fullmatch(str(each.artifact)) for each in texts) or len(texts) < len(examples):
+        faults.extend(
+            f"{each.where}: there is no file {quote(each.artifact)}. Paths are relative to this file"
+            for each in texts
+            if _FILE_NAME.fullmatch(str(each.artifact))
+        )
+
+
+def _require_percent(path: Path, scores: list[float]) -> None:
+    for top in SMALL_SCALES:
+        if 0 < max(scores, default=0) <= top:
+            raise OrchestratorError(
+                f"{shown(path)}: no score is above {top}, so they look to be out of {top}. "
+                f"`min_score` is out of 100: multiply them by {TOP_SCORE // top}."
+            )

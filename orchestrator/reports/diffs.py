@@ -1,0 +1,254 @@
+"""Work as numbered lines: with findings beside the lines that they name, or against an earlier attempt."""
+
+import base64
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.base import digest
+from orchestrator.model.grade import Finding
+from orchestrator.model.history import Attempt
+from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
+from orchestrator.model.text import binary_note, image_type, lines_of, readable
+
+MOST_LINES = 3000
+"""Of one file. More would slow the browser, and matching lines is quadratic at worst."""
+MOST_IMAGE_BYTES = 10_000_000
+"""Of one attempt. They travel inside the page, which is sent again whenever the store changes."""
+CONTEXT_LINES = 3
+Kind = Literal["same", "added", "removed", "note"]
+_SIGNS: dict[str, Kind] = {" ": "same", "": "same", "+": "added", "-": "removed"}
+_HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d+)")
+_PLACE = re.compile(r"(.*?)(?:[:#]\s*L?|[:,]?\s*\(?\blines? )(\d{1,9})(?:\s*-\s*L?(\d{1,9}))?", re.IGNORECASE)
+_PLACE_LIMIT = 500
+HASH_SHOWN = 12
+
+Row = tuple[int | None, str]
+"""A line's number and its text. A remark, such as a change of mode, has no number."""
+GAP = "⋯"
+_OLD_RANGE = re.compile(r"@@ -(\d+)(,0)?")
+
+
+@dataclass(slots=True)
+class Line:
+    """`number` is the line's in the new file, so a removed line has none."""
+
+    text: str
+    number: int | None = None
+    kind: Kind = "same"
+    flagged: bool = False
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Sheet:
+    """One file."""
+
+    name: str
+    lines: list[Line]
+    image: str | None = None
+    """A `data:` address."""
+
+    def shown(self) -> Iterator[Line]:
+        """The first lines, and any later one that a finding names."""
+        yield from self.lines[:MOST_LINES]
+        if rest := self.lines[MOST_LINES:]:
+            yield Line(f"{len(rest):,} more lines. `orchestrator checkout` has the whole file.", kind="note")
+            yield from (line for line in rest if line.findings)
+
+
+def numbered(task: TaskSpec, artifact: Artifact) -> list[Sheet]:
+    """The work alone, file by file."""
+    read = _hunks if artifact.kind == "patch" else _whole
+    images = dict(_images(artifact.files))
+    return [
+        Sheet(name, list(read(lines)), images.get(name)) for name, lines in _files(task, artifact).items()
+    ]
+
+
+def reference(task: TaskSpec) -> Sheet | None:
+    """What the judge was given to compare the work with."""
+    if task.reference is None:
+        return None
+    return numbered(task, Artifact(kind="files", hash="", files={"reference": task.reference}))[0]
+
+
+def annotated(task: TaskSpec, attempt: Attempt) -> tuple[list[Sheet], list[Finding]]:
+    """An attempt's files with the judge's findings in place, and the findings that name no line of them."""
+    sheets = numbered(task, attempt.artifact) if attempt.artifact else []
+    findings = attempt.grade.findings if attempt.grade else ()
+    judged = (each for each in findings if not each.dimension.startswith(("check:", "rule:")))
+    return sheets, [finding for finding in judged if not _pin(finding, sheets)]
+
+
+def compared(task: TaskSpec, before: Artifact, after: Artifact) -> list[Sheet]:
+    """The files that differ."""
+    old, new = _files(task, before), _files(task, after)
+    rows = _patched if before.kind == after.kind == "patch" else _as_they_are
+    pairs = ((name, old.get(name, []), new.get(name, [])) for name in new | old)
+    return [Sheet(name, list(_diff(*rows(gone, came)))) for name, gone, came in pairs if gone != came]
+
+
+def _as_they_are(old: list[str], new: list[str]) -> tuple[list[Row], list[Row]]:
+    return list(enumerate(old, 1)), list(enumerate(new, 1))
+
+
+def _patched(old: list[str], new: list[str]) -> tuple[list[Row], list[Row]]:
+    """The files that two patches make; or the patches themselves, if those cannot show the difference."""
+    both = versions(old, new)
+    if both and both[0] != both[1]:
+        return both
+    return [(None, text) for text in old], [(None, text) for text in new]
+
+
+def _diff(old: list[Row], new: list[Row]) -> Iterator[Line]:
+    head = _shared(old, new)
+    tail = _shared(old[head:][::-1], new[head:][::-1])
+    kept = slice(max(head - CONTEXT_LINES, 0), CONTEXT_LINES - tail if tail > CONTEXT_LINES else None)
+    old, new = old[kept], new[kept]
+    if (span := max(len(old), len(new))) > MOST_LINES:
+        yield Line(f"Too long to compare: the changes span {span:,} lines.", kind="note")
+        return
+    matcher = difflib.SequenceMatcher(None, [text for _, text in old], [text for _, text in new])
+    for at, group in enumerate(matcher.get_grouped_opcodes(CONTEXT_LINES)):
+        if at:
+            yield Line(GAP, kind="note")
+        for change, old_from, old_to, new_from, new_to in group:
+            if change != "equal":
+                yield from (Line(text, kind="removed") for _, text in old[old_from:old_to])
+            for number, text in new[new_from:new_to]:
+                yield Line(text, number, "added" if change != "equal" else "same" if number else "note")
+
+
+def _shared(old: list[Row], new: list[Row]) -> int:
+    """How many lines the two start with."""
+    differing = (at for at, (one, other) in enumerate(zip(old, new, strict=False)) if one[1] != other[1])
+    return next(differing, min(len(old), len(new)))
+
+
+def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
+    if artifact.kind == "text":
+        return {task.output or DEFAULT_OUTPUT: lines_of(artifact.text)}
+    if artifact.kind == "files":
+        files = {name: lines_of(_as_text(data)) for name, data in artifact.files.items()}
+        return files | {name: ["(deleted)"] for name in artifact.deleted}
+    files = {}
+    for part in re.split("(?m)^diff --git ", artifact.patch.decode(errors="replace"))[1:]:
+        names, *lines = part.removesuffix("\n").split("\n")
+        if "GIT binary patch" in lines:
+            lines[lines.index("GIT binary patch") :] = [f"(binary, patch {digest(part)[:HASH_SHOWN]})"]
+        name = re.split(' "?b/', names)[-1].removesuffix('"')
+        files.setdefault(name, []).extend(line.removesuffix("\r") for line in lines if line[:6] != "index ")
+    return files
+
+
+def _images(files: dict[str, bytes]) -> Iterator[tuple[str, str]]:
+    """The type comes from the content, and is never SVG, which can hold a script and so stays text."""
+    room = MOST_IMAGE_BYTES
+    for name, data in files.items():
+        if (kind := image_type(data)) and len(data) <= room:
+            room -= len(data)
+            yield name, f"data:{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def described(data: bytes) -> str:
+    """What stands for a binary file where only text can go."""
+    return f"({binary_note(data)}, SHA-256 {digest(data)[:HASH_SHOWN]})"
+
+
+def _as_text(data: bytes) -> str:
+    text = readable(data)
+    return described(data) if text is None else text
+
+
+def _whole(lines: Iterable[str]) -> Iterator[Line]:
+    return (Line(text, number) for number, text in enumerate(lines, 1))
+
+
+def _hunks(diff: Iterable[str]) -> Iterator[Line]:
+    number = None
+    for text in diff:
+        if hunk := _HUNK.match(text):
+            if number is not None:
+                yield Line(GAP, kind="note")
+            number = int(hunk[1])
+        elif number is None or text[:1] not in _SIGNS:
+            if not text.startswith(("---", "+++")):
+                yield Line(text, kind="note")
+        elif text[:1] == "-":
+            yield Line(text[1:], kind="removed")
+        else:
+            yield Line(text[1:], number, _SIGNS[text[:1]])
+            number += 1
+
+
+def _pin(finding: Finding, sheets: list[Sheet]) -> bool:
+    """Put a finding under the last line that it names, if just one file answers to its location."""
+    if not (place := _PLACE.match(finding.location[:_PLACE_LIMIT])):
+        return False
+    name, first, last = place[1].strip("` ").removeprefix("./"), int(place[2]), int(place[3] or place[2])
+    named = [sheet for sheet in sheets if sheet.name == name]
+    named = named or [sheet for sheet in sheets if not name or sheet.name.endswith(f"/{name}")]
+    if len(named) != 1:
+        return False
+    lines = [line for line in named[0].lines if line.number and first <= line.number <= last]
+    for line in lines:
+        line.flagged = True
+    if lines:
+        lines[-1].findings.append(finding)
+    return bool(lines)
+
+
+@dataclass(slots=True)
+class _Edit:
+    """One file's part of a patch, by the line numbers of the file at the start."""
+
+    remarks: list[str] = field(default_factory=list)
+    start: dict[int, str] = field(default_factory=dict)
+    removed: set[int] = field(default_factory=set)
+    added_before: dict[int, list[str]] = field(default_factory=dict)
+
+
+def versions(first: list[str], second: list[str]) -> tuple[list[Row], list[Row]] | None:
+    """The file after each patch, as far as either shows it. None if they disagree on how it started."""
+    one, other = _read(first), _read(second)
+    if any(other.start.get(number, text) != text for number, text in one.start.items()):
+        return None
+    start = one.start | other.start
+    return list(_applied(one, start)), list(_applied(other, start))
+
+
+def _read(patch: list[str]) -> _Edit:
+    edit, at = _Edit(), None
+    for line in patch:
+        sign, text = line[:1], line[1:]
+        if hunk := _OLD_RANGE.match(line):
+            at = int(hunk[1]) + bool(hunk[2])  # An empty range names the line before it.
+        elif at is None:
+            edit.remarks += [] if line.startswith(("---", "+++")) else [line]
+        elif sign == "+":
+            edit.added_before.setdefault(at, []).append(text)
+        elif sign in ("-", " ", ""):
+            edit.start[at] = text
+            if sign == "-":
+                edit.removed.add(at)
+            at += 1
+    return edit
+
+
+def _applied(edit: _Edit, start: dict[int, str]) -> Iterator[Row]:
+    yield from ((None, remark) for remark in edit.remarks)
+    shift = 0
+    for at in sorted(start.keys() | edit.added_before.keys()):
+        if at > 1 and at - 1 not in start:
+            yield None, GAP
+        for text in edit.added_before.get(at, ()):
+            yield at + shift, text
+            shift += 1
+        if at in edit.removed:
+            shift -= 1
+        elif at in start:
+            yield at + shift, start[at]

@@ -1,0 +1,67 @@
+"""What a run would do, and the most that it could cost."""
+
+from dataclasses import dataclass
+
+from orchestrator.journal.index import Index, RunRef
+from orchestrator.loading.batch import Batch, Loaded
+from orchestrator.model.status import BUDGET_USD, WORKING, State
+from orchestrator.runs.records import fingerprint
+
+FREE_BACKENDS = ("command", "python", "replay")
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedTask:
+    """`done` means that an earlier run has dealt with it, so it costs nothing."""
+
+    id: str
+    done: bool
+    ladder: tuple[str, ...]
+    """The worker of each attempt."""
+    judge: str | None
+    checks: tuple[str, ...]
+    needs: tuple[str, ...]
+    max_cost_usd: float
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """`max_cost_usd` is what the budgets allow. `problems` would stop the run from starting."""
+
+    continues: str | None
+    max_cost_usd: float
+    tasks: tuple[PlannedTask, ...]
+    problems: tuple[str, ...]
+
+
+def plan(index: Index, batch: Batch, key: str | None, budget: float | None, problems: list[str]) -> Plan:
+    """`key` is the input's hash, or None for a fresh run."""
+    run = index.run_with_input(key) if key else None
+    limit, spent, _ = index.funds(run) if run else (BUDGET_USD, 0.0, 0.0)
+    earlier = {each.task.id for each in batch if key and _done(index, run, each)}
+    needs = {each.task.id: each.task.needs for each in batch if each.task.needs}
+    while not run and (stale := {task for task in earlier if not earlier.issuperset(needs.get(task, ()))}):
+        earlier -= stale
+    tasks = tuple(_planned(each, each.task.id in earlier) for each in batch)
+    most = min(sum(task.max_cost_usd for task in tasks), max((budget or limit) - spent, 0))
+    return Plan(run.id if run else None, most, tasks, tuple(problems))
+
+
+def _done(index: Index, run: RunRef | None, each: Loaded) -> bool:
+    if run and (task := index.task_in(run, each.task.id)):
+        return index.task_status(task).state not in (*WORKING, State.PAUSED)
+    return index.was_accepted(fingerprint(each.task, each.workflow))
+
+
+def _planned(each: Loaded, done: bool) -> PlannedTask:
+    task, workflow = each.task, each.workflow
+    free = all(agent.backend in FREE_BACKENDS and not agent.price for agent in workflow.agents)
+    return PlannedTask(
+        id=task.id,
+        done=done,
+        ladder=tuple(rung.worker.use for rung in workflow.ladder for _ in range(rung.attempts)),
+        judge=workflow.judge.use if workflow.judge else None,
+        checks=tuple(check.name for check in task.checks),
+        needs=task.needs,
+        max_cost_usd=0 if done or free else workflow.budget.usd,
+    )

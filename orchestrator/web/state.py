@@ -1,0 +1,135 @@
+"""The API as a long-lived server needs it: totals that are remembered, and retries in the background."""
+
+import asyncio
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from orchestrator.api.orchestrator import Orchestrator
+from orchestrator.journal import paging
+from orchestrator.journal.paging import Listed
+from orchestrator.journal.scans import Scope
+from orchestrator.measure.audits import Audits, Piece
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.history import History
+from orchestrator.model.status import Progress, RunSummary, TaskStatus
+
+T = TypeVar("T")
+PATIENCE = 20
+"""A total is kept for this many times what it took, so that watching a large run does not slow it."""
+RECENT = 4
+_recorded: ContextVar[Future[None]] = ContextVar("recorded")
+
+
+@dataclass(frozen=True, slots=True)
+class Total:
+    """The answer to a question that reads every task."""
+
+    value: Any
+    revision: str
+    good_until: float
+
+
+class Desk(Orchestrator):
+    """Every method blocks, so the server calls them from its threads."""
+
+    def __init__(self, store: str | None, warn: Callable[[str], None]) -> None:
+        super().__init__(store, on_progress=_hear)
+        self._warn = warn
+        self._totals: dict[object, Total] = {}
+        self._recent: deque[str] = deque(maxlen=RECENT)
+        self.revision()  # A store that cannot be opened is reported now, not in the browser.
+        self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
+        self._retries = threading.Thread(target=self._work, name="retries", daemon=True)
+        self._retries.start()
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._retries.join()
+        super().close()
+
+    def revision(self) -> str:
+        return paging.revision(self._index)
+
+    def total(self, key: object, revision: str, count: Callable[[], T]) -> tuple[T, bool]:
+        """What `count` gives, and whether that is as of `revision`."""
+        totals = self._totals  # If `changed` drops these meanwhile, it drops this answer too.
+        total, began = totals.get(key), time.monotonic()
+        if total is None or (total.revision != revision and began >= total.good_until):
+            value = count()
+            total = totals[key] = Total(value, revision, began + PATIENCE * (time.monotonic() - began))
+        return cast(T, total.value), total.revision == revision
+
+    def changed(self, decided: str | None = None) -> None:
+        """People expect to see at once what they have just done."""
+        self._totals = {}
+        if decided and decided not in self._recent:
+            self._recent.appendleft(decided)
+
+    def recent(self) -> list[TaskStatus]:
+        """Where the tasks that were last decided here stand now."""
+        found, index = [], self._index
+        for name in list(self._recent):
+            with suppress(OrchestratorError):  # Its run was pruned.
+                found.append(index.task_status(index.task(name)))
+        return found
+
+    def summary(self, run: str) -> tuple[RunSummary, dict[str, int]]:
+        """A run's counts, by state and by failure."""
+        index = self._index
+        ref = index.run(run)
+        return index.runs(ref)[0], paging.failures(index, ref)
+
+    def count_waiting(self) -> int:
+        return paging.count_waiting(self._index)
+
+    def waiting(self, around: str | None) -> list[Listed]:
+        index = self._index
+        return paging.waiting(index, index.task(around).key if around else 0)
+
+    def found_wrong(self, run: str | None) -> list[Piece]:
+        """The pieces that were labelled bad, in the sample behind the wrong-accept rate."""
+        index = self._index
+        audits = Audits(index, Scope.of(index, run, None, None))
+        pieces = (piece for pool in audits.pools()[:1] for piece in audits.pieces(pool))
+        return sorted((piece for piece in pieces if piece.good is False), key=lambda piece: piece.ref)
+
+    def history(self, task: str) -> History:
+        return self._look_up(task)[1]
+
+    def start_retry(self, task: str, guidance: str | None, handoff: int) -> None:
+        """Return once the decision is recorded, or raise its refusal. The attempt goes on."""
+        recorded: Future[None] = Future()
+
+        async def retry() -> None:
+            _recorded.set(recorded)
+            try:
+                await self.aretry(task, guidance=guidance, handoff=handoff)
+            except (Exception, asyncio.CancelledError) as error:
+                if recorded.done():
+                    why = str(error) or "The server was stopped."
+                    self._warn(
+                        f"The retry of {task} did not finish. {why} `orchestrator resume` continues it."
+                    )
+                else:
+                    recorded.set_exception(error)
+
+        asyncio.run_coroutine_threadsafe(retry(), self._loop)
+        recorded.result()
+
+    def _work(self) -> None:
+        # A loop of their own, since a retry calls the store directly. Leaving the runner cancels them.
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._closing.wait())
+
+
+def _hear(progress: Progress) -> None:
+    recorded = _recorded.get(None)
+    if recorded and progress.event == "decided" and not recorded.done():
+        recorded.set_result(None)
