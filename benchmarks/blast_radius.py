@@ -18,7 +18,7 @@ import yaml
 from orchestrator.bundled import CONFIGS
 from orchestrator.gate.blast.radius import survey
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.workflow import BlastRadius
+from orchestrator.model.workflow import BlastRadiusSpec
 
 PER_FOLDER = 50
 IMPORTS = 8
@@ -64,7 +64,7 @@ def main() -> int:
     parser.add_argument("--files", type=int, default=5000)
     parser.add_argument("--language", choices=LANGUAGES, default="python")
     options = parser.parse_args()
-    settings = BlastRadius(**yaml.safe_load((CONFIGS / "rules.yaml").read_text())["blast_radius"])
+    settings = BlastRadiusSpec(**yaml.safe_load((CONFIGS / "rules.yaml").read_text())["blast_radius"])
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch
         root = Path(scratch) / "project"

@@ -13,9 +13,9 @@ import yaml
 from orchestrator.bundled import CONFIGS
 from orchestrator.gate.judge.formats import format_of
 from orchestrator.gate.judge.replies import InvalidReply
-from orchestrator.model.workflow import Rubric
+from orchestrator.model.workflow import RubricSpec
 
-RUBRIC = Rubric(**yaml.safe_load((CONFIGS / "rubrics" / "evaluator.yaml").read_text()))
+RUBRIC = RubricSpec(**yaml.safe_load((CONFIGS / "rubrics" / "evaluator.yaml").read_text()))
 FORMAT = format_of(RUBRIC)
 CLEAN = json.dumps({"dimensions": dict.fromkeys(RUBRIC.dimensions, 9), "findings": [], "reasoning": "Sound."})
 ORDINARY = {"plain JSON": CLEAN, "fenced, after prose": f"My view of {{it}}:\n```json\n{CLEAN}\n```"}

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cache, partial
 
 from orchestrator.bundled import CONFIGS
-from orchestrator.model.agent import Price, Prompt, Quote, Request, Usage
+from orchestrator.model.agent import PriceSpec, Prompt, Quote, Request, Usage
 from orchestrator.model.errors import Pause
 from orchestrator.model.history import History
 
@@ -25,7 +25,7 @@ Tariff = Callable[[Usage], float]
 """The dollars for one call."""
 
 
-def cost(price: Price, usage: Usage) -> float:
+def cost(price: PriceSpec, usage: Usage) -> float:
     read = price.input if price.cache_read is None else price.cache_read
     write = price.input * CACHE_WRITE_PREMIUM if price.cache_write is None else price.cache_write
     tokens = usage.input_tokens * price.input + usage.output_tokens * price.output
@@ -47,11 +47,11 @@ def list_price(model: str, provider: str | None = None, url: str | None = None) 
 
 
 @cache
-def _bundled() -> dict[str, Price]:
+def _bundled() -> dict[str, PriceSpec]:
     import yaml
 
     table = yaml.safe_load((CONFIGS / "prices.yaml").read_bytes())
-    return {pattern: Price(**price) for pattern, price in table.items()}
+    return {pattern: PriceSpec(**price) for pattern, price in table.items()}
 
 
 def _published(model: str, provider: str | None, url: str | None, usage: Usage) -> float:

@@ -50,7 +50,7 @@ OUTAGES_THAT_TRIP = 3
 """One task's outage may be its own. This many in a row, with no reply between them, are the service's."""
 
 
-class Member:
+class AgentHandle:
     """An agent, and what is known of its health."""
 
     def __init__(self, spec: AgentSpec, agent: Backend) -> None:
@@ -86,15 +86,15 @@ class Roster:
 
     def __init__(self, root: Path, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._root, self._functions = root, functions
-        self._members: dict[str, Member] = {}
-        self._by_identity: dict[int, Member] = {}
+        self._members: dict[str, AgentHandle] = {}
+        self._by_identity: dict[int, AgentHandle] = {}
 
-    def __getitem__(self, spec: AgentSpec) -> Member:
+    def __getitem__(self, spec: AgentSpec) -> AgentHandle:
         if member := self._by_identity.get(id(spec)):
             return member
         key = spec.model_dump_json()
         if key not in self._members:
-            member = Member(spec, create(spec, self._root, self._functions))
+            member = AgentHandle(spec, create(spec, self._root, self._functions))
             self._members[key] = self._by_identity[id(member.spec)] = member
         return self._members[key]
 

@@ -13,7 +13,7 @@ from orchestrator.api.reading import Reading, TaskName
 from orchestrator.cluster.portability import Portability
 from orchestrator.journal.backlog import Backlog, Follower
 from orchestrator.journal.index import RunRef, TaskRef
-from orchestrator.journal.log import Log
+from orchestrator.journal.log import EventLog
 from orchestrator.loop.scheduler import Scheduler
 from orchestrator.loop.services import open_services
 from orchestrator.model.agent import AgentSpec
@@ -106,7 +106,7 @@ class Driving(Reading):
         except asyncio.CancelledError:
             self._say(run.id, "detached", "The workers carry on. `orchestrator cancel` stops a task.")
             raise
-        await off_loop(follower.copy_log, Log(self._location.on_disk))
+        await off_loop(follower.copy_log, EventLog(self._location.on_disk))
         if not await off_loop(backlog.holds, run):
             self._say(run.id, "warning", "Someone has resumed this run without Temporal, and drives it now.")
         elif broken := await off_loop(backlog.set_aside, run):

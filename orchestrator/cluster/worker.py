@@ -26,7 +26,7 @@ LINGER_SECONDS = 60
 
 
 @dataclass(slots=True)
-class Shift:
+class RunServices:
     """The services of one run until its next `resume`, which so meets no tripped breaker.
 
     Runs do not share transactions either: two that locked the same runs in opposite order would deadlock.
@@ -38,7 +38,7 @@ class Shift:
     used: float = field(default_factory=time.monotonic)
 
 
-class Floor:
+class IsolationLock:
     """Lets tasks run together, or one alone, so that a task that kills workers takes no other with it."""
 
     def __init__(self) -> None:
@@ -67,8 +67,8 @@ class Worker:
 
     def __init__(self, journal: Journal, location: Location, warn: Callable[[str], None]) -> None:
         self._journal, self._location, self._warn = journal, location, warn
-        self._backlog, self._floor = Backlog(journal), Floor()
-        self._shifts: dict[tuple[int, int], Shift] = {}
+        self._backlog, self._floor = Backlog(journal), IsolationLock()
+        self._shifts: dict[tuple[int, int], RunServices] = {}
         self._opening = asyncio.Lock()
 
     async def serve(self, dispatcher: Dispatcher, jobs: int) -> None:
@@ -149,7 +149,7 @@ class Worker:
             if key not in self._shifts:
                 stack = AsyncExitStack()
                 services = await stack.enter_async_context(open_services(self._journal, self._location, {}))
-                self._shifts[key] = Shift(services, stack)
+                self._shifts[key] = RunServices(services, stack)
         shift = self._shifts[key]
         shift.users += 1
         try:

@@ -42,7 +42,7 @@ def _inherited_patterns() -> frozenset[str]:
     return frozenset(parse_yaml((WORKFLOWS / "standard.yaml").read_bytes())["rules"].get("forbidden", ()))
 
 
-class Examiner:
+class Gate:
     """Gathers evidence. One serves a whole process, so that tasks share their baselines."""
 
     def __init__(

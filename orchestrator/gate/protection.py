@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.gate.checks.shell import Step, mentions, sounds_like_a_check, steps
+from orchestrator.gate.checks.shell import ShellStep, mentions, sounds_like_a_check, steps
 from orchestrator.gate.syntax import parse_python
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
@@ -97,7 +97,7 @@ class Protection:
     def __init__(self, task: TaskSpec, checks: Sequence[CheckSpec] | None = None) -> None:
         self._task = task
         self._checks = [check for check in task.checks if not check.hidden] if checks is None else checks
-        self._steps: list[Step] = [step for check in self._checks for step in steps(check.run)]
+        self._steps: list[ShellStep] = [step for check in self._checks for step in steps(check.run)]
         self._programs = {step.name for step in self._steps}
 
     @cached_property

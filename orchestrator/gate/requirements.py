@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from orchestrator.gate.protection import Protection
 from orchestrator.gate.tool_policy import listing
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.workflow import Rules, WorkflowSpec
+from orchestrator.model.workflow import RulesSpec, WorkflowSpec
 
 
 def ground_rules(task: TaskSpec, workflow: WorkflowSpec) -> str:
@@ -64,7 +64,7 @@ def _shape(task: TaskSpec) -> Iterator[str]:
         yield _bullets(f"These {kind} must be present and not empty:", task.required_fields)
 
 
-def _conduct(task: TaskSpec, rules: Rules) -> Iterator[str]:
+def _conduct(task: TaskSpec, rules: RulesSpec) -> Iterator[str]:
     if rules.forbidden:
         where = "command that you run" + ("" if task.type == "document" else ", and no text that you add,")
         yield _bullets(f"No {where} may match these regular expressions:", rules.forbidden)

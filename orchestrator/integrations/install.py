@@ -75,7 +75,7 @@ class Settings:
             if real.parent.name == ".claude" and not any(real.parent.iterdir()):
                 real.parent.rmdir()
         else:
-            files.put(real.parent, real.name, files.Entry(files.FILE, self._text.encode()))
+            files.put(real.parent, real.name, files.FileEntry(files.FILE, self._text.encode()))
         return True
 
     def _refusal(self, fault: str) -> OrchestratorError:

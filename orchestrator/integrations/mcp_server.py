@@ -39,11 +39,11 @@ GRADING_STEPS = {"submitted": "rules and checks", "scored": "asking the judge", 
 Checks = Annotated[Sequence[str], Field(description="Commands that must exit 0, added to the project's own.")]
 
 
-class Result(BaseModel):
+class ToolOutput(BaseModel):
     model_config = ConfigDict(from_attributes=True)
 
 
-class Verdict(Result):
+class Verdict(ToolOutput):
     """The gate's grade."""
 
     passed: bool
@@ -63,7 +63,7 @@ class Verdict(Result):
         return cls.model_validate(grade.for_agents())
 
 
-class TaskLine(Result):
+class TaskLine(ToolOutput):
     """Where a task stands. Only the state `accepted` is a pass."""
 
     run: str
@@ -78,7 +78,7 @@ class TaskLine(Result):
     cost_estimated: bool
 
 
-class Tasks(Result):
+class Tasks(ToolOutput):
     tasks: tuple[TaskLine, ...]
 
 
@@ -89,7 +89,7 @@ class Run(Tasks):
     cost_estimated: bool
 
 
-class Attempt(Result):
+class Attempt(ToolOutput):
     number: int
     rung: int
     worker: str
@@ -135,7 +135,7 @@ class Reporting(Orchestrator):
         return scratch
 
 
-class Tools:
+class McpTools:
     """The tools, for the project in the current folder."""
 
     def __init__(self, store: str | None) -> None:
@@ -247,7 +247,7 @@ class Tools:
 
 
 def server(store: str | None = None) -> MCPServer[Any]:
-    tools = Tools(store)
+    tools = McpTools(store)
     served: MCPServer[Any] = MCPServer(
         "orchestrator", instructions=INSTRUCTIONS, version=metadata.version("grading-orchestrator")
     )

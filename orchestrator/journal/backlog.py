@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from orchestrator.journal.commit import RunShelf
+from orchestrator.journal.commit import RunBlobs
 from orchestrator.journal.database import Transaction
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
-from orchestrator.journal.log import Line, Listener, Log
+from orchestrator.journal.log import EventLog, Listener, LogLine
 from orchestrator.model.event import KINDS, Entry
 
 WINDOW = 100
@@ -173,17 +173,17 @@ class Follower:
         new, self._seen = list(keys - self._seen), keys
         self._floors.append(max(keys, default=floor))
         rows = self._query(_EVENTS.format("e.key = ANY(?)"), (run, new, len(new))) if new else []
-        shelf = RunShelf(run, self._query, set())
-        return [(row[1], shelf.decode(row[2:])) for row in rows if row[2] in KINDS]
+        blobs = RunBlobs(run, self._query, set())
+        return [(row[1], blobs.decode(row[2:])) for row in rows if row[2] in KINDS]
 
-    def copy_log(self, log: Log) -> None:
+    def copy_log(self, log: EventLog) -> None:
         """Make this machine's `logs/RUN.jsonl` whole. A line takes only the kind from its entry's event."""
         blank = {kind: event.model_construct() for kind, event in KINDS.items()}
         log.remove(self._run.id)
         after = 0
         while rows := self._query(_EVENTS.format("e.key > ?"), (self._run.key, after, PAGE)):
             log.emit(
-                Line(self._run, task, Entry(blank[kind], state, at, attempt), data)
+                LogLine(self._run, task, Entry(blank[kind], state, at, attempt), data)
                 for _, task, kind, state, at, attempt, data in rows
                 if kind in KINDS
             )

@@ -12,7 +12,7 @@ import zstandard
 
 from orchestrator.journal.database import NANO, Database, Row, Transaction
 from orchestrator.journal.index import RunRef, TaskRef
-from orchestrator.journal.log import Line
+from orchestrator.journal.log import LogLine
 from orchestrator.model.errors import StoreError
 from orchestrator.model.event import (
     KINDS,
@@ -36,7 +36,7 @@ FAST_COMPRESSION = 1
 Query = Callable[[str, Sequence[Any]], list[Row]]
 
 
-class RunShelf:
+class RunBlobs:
     """The large values of one run, for one read or one write."""
 
     def __init__(self, run: int, query: Query, stored: set[tuple[int, str]]) -> None:
@@ -109,7 +109,7 @@ class Commit:
     def __init__(self, database: Database, transaction: Transaction, stored: set[tuple[int, str]]) -> None:
         self._database, self._transaction, self._stored = database, transaction, stored
         self.execute = transaction.execute
-        self.lines: list[Line] = []
+        self.lines: list[LogLine] = []
         self.blobs: list[tuple[int, str]] = []
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
@@ -198,8 +198,8 @@ class Commit:
         self.execute("DELETE FROM runs WHERE key = ?", (run.key,))
 
     def _history(self, task: TaskRef) -> History:
-        shelf = RunShelf(task.run.key, self.query, self._stored)
-        return History.of(map(shelf.decode, self.query(STREAM.format("= ?"), (task.run.key, task.key))))
+        blobs = RunBlobs(task.run.key, self.query, self._stored)
+        return History.of(map(blobs.decode, self.query(STREAM.format("= ?"), (task.run.key, task.key))))
 
     def _hold(self, claim: Claim) -> bool:
         """Lock the task's row, unless the claim has been fenced off."""
@@ -225,18 +225,18 @@ class Commit:
         )
 
     def _insert(self, run: RunRef, task: TaskRef | None, entries: Sequence[Entry]) -> None:
-        shelf = RunShelf(run.key, self.query, self._stored)
+        blobs = RunBlobs(run.key, self.query, self._stored)
         rows = []
         for entry in entries:
-            event, data = entry.event, shelf.encode(entry.event)
+            event, data = entry.event, blobs.encode(entry.event)
             state = entry.state and entry.state.value
             rows.append((run.key, task and task.key, entry.at, event.kind, state, entry.attempt, data))
-            self.lines.append(Line(run, task.id if task else None, entry, data))
+            self.lines.append(LogLine(run, task.id if task else None, entry, data))
             if task:
                 self._follow(task, event)
         sql = "INSERT INTO events (run, task, at, kind, state, attempt, data) VALUES (?, ?, ?, ?, ?, ?, ?)"
         self._transaction.executemany(sql, rows)
-        self.blobs += shelf.save(self._transaction)
+        self.blobs += blobs.save(self._transaction)
 
     def _follow(self, task: TaskRef, event: Event) -> None:
         """Move the money, and the parts of the index that only a few events change."""

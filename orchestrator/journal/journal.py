@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVarTuple
 
-from orchestrator.journal.commit import STREAM, Commit, RunShelf
+from orchestrator.journal.commit import STREAM, Commit, RunBlobs
 from orchestrator.journal.database import NANO, Database, T, Transaction
 from orchestrator.journal.index import Index, RunRef, TaskRef
-from orchestrator.journal.log import Line, Log
+from orchestrator.journal.log import EventLog, LogLine
 from orchestrator.model.errors import StoreError
 from orchestrator.model.event import CallLost, Entry, Event
 from orchestrator.model.history import History
@@ -29,7 +29,7 @@ class Journal:
     def __init__(self, database: Database, store: Path | None) -> None:
         self.database = database
         self.index = Index(database)
-        self.log = Log(store)
+        self.log = EventLog(store)
         self._stored: set[tuple[int, str]] = set()
 
     def entries(self, stream: TaskRef | RunRef) -> list[Entry]:
@@ -37,7 +37,7 @@ class Journal:
             run, rows = stream.run, self.database.query(STREAM.format("= ?"), (stream.run.key, stream.key))
         else:
             run, rows = stream, self.database.query(STREAM.format("IS NULL"), (stream.key,))
-        return list(map(RunShelf(run.key, self.database.query, self._stored).decode, rows))
+        return list(map(RunBlobs(run.key, self.database.query, self._stored).decode, rows))
 
     def history(self, task: TaskRef) -> History:
         return History.of(self.entries(task))
@@ -48,7 +48,7 @@ class Journal:
         self.log.emit(lines)
         return result
 
-    def write(self, work: Callable[[Commit], T]) -> tuple[list[Line], T]:
+    def write(self, work: Callable[[Commit], T]) -> tuple[list[LogLine], T]:
         """The transaction alone. The lines are for the caller to log."""
 
         def attempt(transaction: Transaction) -> tuple[Commit, T]:

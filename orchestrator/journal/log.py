@@ -18,7 +18,7 @@ Listener = Callable[[str, str | None, Entry], None]
 """Gets the run's name, the task's id and the entry."""
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     """An entry as it was stored: `data` is its event's JSON, with large texts by hash."""
 
     run: RunRef
@@ -27,7 +27,7 @@ class Line(NamedTuple):
     data: str
 
 
-class Log:
+class EventLog:
     """A private pipeline: structlog's global configuration belongs to the application."""
 
     def __init__(self, store: Path | None) -> None:
@@ -35,7 +35,7 @@ class Log:
         self._store = store
         self._logger = structlog.BoundLogger(structlog.ReturnLogger(), [self._tell, _render], {})
 
-    def emit(self, lines: Iterable[Line]) -> None:
+    def emit(self, lines: Iterable[LogLine]) -> None:
         rendered: dict[str, list[str]] = {}
         for run, task, entry, data in lines:
             text = self._logger.info(entry.event.kind, run=run.id, task=task, entry=entry, data=data)

@@ -25,8 +25,8 @@ from orchestrator.loading.problems import LinedDict, Place, Problems, fold
 from orchestrator.loading.reader import Reader
 from orchestrator.loading.rows import SPREADSHEETS
 from orchestrator.loading.sources import MEGABYTE, shown
-from orchestrator.loading.tasks import Ids, Tasks
-from orchestrator.loading.workflows import STANDARD, Workflows
+from orchestrator.loading.tasks import Ids, TaskLoader
+from orchestrator.loading.workflows import STANDARD, WorkflowLoader
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
@@ -118,7 +118,7 @@ def load(
     if limit is not None and limit < 1:
         raise OrchestratorError(f"the limit must be at least 1, not {limit}")
     reader = Reader(root, functions)
-    tasks = Tasks(reader, Workflows(reader, workflow, default, overrides))
+    tasks = TaskLoader(reader, WorkflowLoader(reader, workflow, default, overrides))
     batch, unread = Batch(tasks.ids, reader.functions), len(sources)
     for number, source in enumerate(sources, 1):
         try:

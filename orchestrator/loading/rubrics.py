@@ -16,11 +16,11 @@ from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, loc
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.workflow import (
     BUILT_IN_RULES,
-    CustomRule,
-    Dimension,
+    CustomRuleSpec,
+    DimensionSpec,
     Probe,
-    Rubric,
-    Rules,
+    RubricSpec,
+    RulesSpec,
     ToolPolicy,
 )
 
@@ -28,8 +28,8 @@ RUBRICS = CONFIGS / "rubrics"
 
 
 @cache
-def _built_in(name: str) -> Rubric:
-    return Rubric.model_validate(bundled(built_ins(RUBRICS)[name]).value)
+def _built_in(name: str) -> RubricSpec:
+    return RubricSpec.model_validate(bundled(built_ins(RUBRICS)[name]).value)
 
 
 @cache
@@ -37,7 +37,7 @@ def all_probes() -> dict[str, Probe]:
     return {name: Probe(**keys) for name, keys in bundled(CONFIGS / "probes.yaml").value.items()}
 
 
-def resolve_rubric(place: Place, reader: Reader) -> Rubric:
+def resolve_rubric(place: Place, reader: Reader) -> RubricSpec:
     """A built-in name, a path or a mapping."""
     with reader.faults.catching(place):
         if not isinstance(place.value, str | os.PathLike):
@@ -54,7 +54,7 @@ def resolve_rubric(place: Place, reader: Reader) -> Rubric:
     return _built_in("qa")
 
 
-def _own(place: Place, name: str, reader: Reader) -> Rubric:
+def _own(place: Place, name: str, reader: Reader) -> RubricSpec:
     form = fill(parts.Rubric, place, reader.faults) or parts.Rubric()
     parent = _built_in(form.format)
     keys = form.given()
@@ -77,7 +77,9 @@ def _own(place: Place, name: str, reader: Reader) -> Rubric:
     return with_threshold(rubric, form.threshold, place.at("threshold"), reader)
 
 
-def _dimensions(form: parts.Rubric, parent: Rubric, place: Place, reader: Reader) -> dict[str, Dimension]:
+def _dimensions(
+    form: parts.Rubric, parent: RubricSpec, place: Place, reader: Reader
+) -> dict[str, DimensionSpec]:
     low, high = FORMATS[form.format].scale
     if form.format == "governance":
         reader.faults.add(
@@ -85,7 +87,7 @@ def _dimensions(form: parts.Rubric, parent: Rubric, place: Place, reader: Reader
         )
     dimensions = {}
     for name, given in form.dimensions.items():
-        dimensions[name] = parent.dimensions.get(name, Dimension()).model_copy(update=given.given())
+        dimensions[name] = parent.dimensions.get(name, DimensionSpec()).model_copy(update=given.given())
         floor = dimensions[name].floor
         if floor is None and form.format == "evaluator":
             reader.faults.add(
@@ -96,7 +98,7 @@ def _dimensions(form: parts.Rubric, parent: Rubric, place: Place, reader: Reader
     return dimensions
 
 
-def with_threshold(rubric: Rubric, threshold: float, place: Place, reader: Reader) -> Rubric:
+def with_threshold(rubric: RubricSpec, threshold: float, place: Place, reader: Reader) -> RubricSpec:
     low, high = FORMATS[rubric.format].scale
     if rubric.format == "evaluator":
         fix = "Use the rubric `qa` or `governance`, or set `min_score`"
@@ -130,7 +132,7 @@ CUSTOM = "custom"
 _LISTS = ("forbidden", "must_pass", "writing_order", "custom")
 
 
-def resolve_rules(layers: Sequence[Layer], own: Layer | None, reader: Reader) -> Rules:
+def resolve_rules(layers: Sequence[Layer], own: Layer | None, reader: Reader) -> RulesSpec:
     """A workflow's list replaces its parent's; the lists of a task's `own` rules add to it."""
     defaults = bundled(CONFIGS / "rules.yaml")
     layers = [(parts.Rules.model_validate(defaults.value), defaults), *layers, *([own] if own else [])]
@@ -147,11 +149,11 @@ def resolve_rules(layers: Sequence[Layer], own: Layer | None, reader: Reader) ->
         keys = _merged(keys, given)
     deductions = keys["deductions"]
     keys["custom"] = [
-        CustomRule(**{"deduction": deductions[CUSTOM]} | rule | _only(deductions, rule["name"]))
+        CustomRuleSpec(**{"deduction": deductions[CUSTOM]} | rule | _only(deductions, rule["name"]))
         for rule in keys.get("custom", ())
     ]
     keys["deductions"] = {name: deductions[name] for name in BUILT_IN_RULES}
-    rules = Rules.model_validate(keys | {key: tuple(dict.fromkeys(keys.get(key, ()))) for key in _LISTS})
+    rules = RulesSpec.model_validate(keys | {key: tuple(dict.fromkeys(keys.get(key, ()))) for key in _LISTS})
     _check_names(rules, layers, reader)
     return rules
 
@@ -209,7 +211,7 @@ def _custom(rule: parts.CustomRule, place: Place, reader: Reader) -> dict[str, A
     return keys if rule.deduction is None else keys | {"deduction": rule.deduction}
 
 
-def _check_names(rules: Rules, layers: Sequence[Layer], reader: Reader) -> None:
+def _check_names(rules: RulesSpec, layers: Sequence[Layer], reader: Reader) -> None:
     names = [*BUILT_IN_RULES, *(rule.name for rule in rules.custom)]
     for given, place in layers:
         for index, name in enumerate(given.must_pass):

@@ -19,7 +19,7 @@ from orchestrator.loading.problems import Place, Problems, fold, quote, suggest
 from orchestrator.loading.reader import Reader, is_file, locate
 from orchestrator.loading.rows import read_table
 from orchestrator.loading.sources import read_bytes, read_text, shown
-from orchestrator.loading.workflows import Workflows, resolve_checks
+from orchestrator.loading.workflows import WorkflowLoader, resolve_checks
 from orchestrator.model.base import digest, scrub
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import CheckSpec, RepoSpec, TaskSpec
@@ -59,10 +59,10 @@ _FILE_NAME = re.compile(
 )
 
 
-class Tasks:
+class TaskLoader:
     """Resolves the tasks of one load."""
 
-    def __init__(self, reader: Reader, workflows: Workflows) -> None:
+    def __init__(self, reader: Reader, workflows: WorkflowLoader) -> None:
         self.ids = Ids(reader.faults)
         self._reader, self._workflows = reader, workflows
         self._repositories = Repositories(reader)

@@ -23,7 +23,7 @@ from orchestrator.loading.sources import shown
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import CheckSpec
-from orchestrator.model.workflow import Budget, Notifier, Rubric, Rung, WorkflowSpec
+from orchestrator.model.workflow import BudgetSpec, Notifier, RubricSpec, RungSpec, WorkflowSpec
 from orchestrator.workspace.git import git_root
 
 Aliases = Mapping[str, tuple[Agent, Place]]
@@ -55,7 +55,7 @@ def load_workflow(
 ) -> WorkflowSpec:
     """The workflow `choice`, else the project's, else `default`. Its checks and phases come with `load`."""
     reader = Reader(root, functions)
-    route = Workflows(reader, choice, default, overrides).route(None, None)
+    route = WorkflowLoader(reader, choice, default, overrides).route(None, None)
     reader.faults.raise_any()
     return route.spec
 
@@ -66,7 +66,7 @@ def project_file(root: Path) -> Path | None:
     return next(filter(is_file, (folder / name for folder in folders for name in PROJECT_FILES)), None)
 
 
-class Workflows:
+class WorkflowLoader:
     """Resolves each distinct workflow of a load once."""
 
     def __init__(
@@ -183,7 +183,7 @@ class Workflows:
             ),
             min_score=_last(layers, "min_score")[0],
             sandbox=_last(layers, "sandbox", "auto")[0],
-            budget=Budget(**budget),
+            budget=BudgetSpec(**budget),
             on_handoff=None if str(target).lower() == NONE else notifier,
             subagents=_last(layers, "subagents", ("*",))[0],
         )
@@ -197,12 +197,12 @@ def _last(layers: Sequence[Layer], key: str, default: Any = None) -> tuple[Any, 
     return default, layers[-1][1]
 
 
-def _ladder(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> tuple[Rung, ...]:
+def _ladder(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> tuple[RungSpec, ...]:
     rungs, place = _last(layers, "ladder")
     if not rungs and not place.value:  # Rungs that were written, but are faulty, have their own message.
         reader.faults.add(place, "has no rung. Name a worker, or leave the key out")
     return tuple(
-        Rung(
+        RungSpec(
             worker=resolve_agent(rung.worker, place.at(index, "worker"), aliases, reader),
             attempts=rung.attempts,
         )
@@ -221,7 +221,7 @@ def _judge(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> AgentSp
     return spec
 
 
-def _rubric(layers: Sequence[Layer], reader: Reader) -> Rubric:
+def _rubric(layers: Sequence[Layer], reader: Reader) -> RubricSpec:
     choice, place = _last(layers, "rubric")
     rubric = resolve_rubric(place.given(choice), reader)
     # A threshold is on one rubric's scale, so it is not inherited past a change of rubric.

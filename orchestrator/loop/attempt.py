@@ -190,7 +190,7 @@ class Generation:
         except UnusableWork as error:
             return str(error)
         changes = await self._services.workspaces.changes(task, artifact)
-        return await self._services.examiner.rehearse(task, workflow, artifact, changes, self._baseline)
+        return await self._services.gate.rehearse(task, workflow, artifact, changes, self._baseline)
 
 
 def _failure(reply: Reply) -> Failed | None:

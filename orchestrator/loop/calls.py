@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.agents.budget import Allowance, allow, out_of_time
-from orchestrator.agents.roster import Member
+from orchestrator.agents.roster import AgentHandle
 from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
 from orchestrator.model.agent import Prompt, Reply, Request, Role
@@ -33,7 +33,7 @@ class Caller:
         self,
         services: Services,
         recorder: Recorder,
-        member: Member,
+        member: AgentHandle,
         role: Role,
         workspace: Callable[[], Path],
     ) -> None:

@@ -73,7 +73,7 @@ class Driver:
             await self._recorder.sync()
         with self._recorder.timed():
             changes = await self._services.workspaces.changes(task, artifact)
-            evidence = await self._services.examiner.examine(task, workflow, artifact, changes, baseline)
+            evidence = await self._services.gate.examine(task, workflow, artifact, changes, baseline)
         if repeat := self._repeated(evidence):
             self._record(e.Graded(grade=repeat), "decide")
         elif needs_judge(workflow, evidence):
@@ -109,7 +109,7 @@ class Driver:
         if task.needs:
             task, draft = await journal.off_loop(with_inputs, journal, self._recorder.task, history.given)
         with self._recorder.timed():
-            baseline = await self._services.examiner.baseline(task, history.workflow)
+            baseline = await self._services.gate.baseline(task, history.workflow)
         self._record(e.Prepared(baseline=baseline, task=task if task.needs else None, draft=draft))
         await self._recorder.sync()
         return baseline

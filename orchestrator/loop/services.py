@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.roster import Roster
-from orchestrator.gate.gate import Examiner
+from orchestrator.gate.gate import Gate
 from orchestrator.journal.journal import Journal, SharedCommits
 from orchestrator.journal.location import Location
 from orchestrator.workspace.workspaces import Workspaces
@@ -23,7 +23,7 @@ class Services:
     commits: SharedCommits
     roster: Roster
     workspaces: Workspaces
-    examiner: Examiner
+    gate: Gate
 
 
 @asynccontextmanager
@@ -43,6 +43,4 @@ async def open_services(
         )
         for close in (commits.drain, roster.aclose, workspaces.aclose):
             stack.push_async_callback(close)
-        yield Services(
-            root, owner, journal, commits, roster, workspaces, Examiner(workspaces, root, functions)
-        )
+        yield Services(root, owner, journal, commits, roster, workspaces, Gate(workspaces, root, functions))

@@ -103,7 +103,7 @@ class CommandAudit:
             command = _UPWARDS.sub(f"{HERE}/", self.command)
             if command != self.command:
                 (workspace.path / HERE).symlink_to(self.here)
-            shown = _folders(self.here, named, self.workspaces.project.store)
+            shown = _folders(self.here, named, self.workspaces.roots.store)
             done = await workspace.run(command, timeout=self.timeout, readable=shown)
             output = done.stdout.replace(f"{workspace.path}/", "")
         if not done.timed_out and _did_not_start(done.code, output, changed):

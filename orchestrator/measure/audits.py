@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import computed_field
 
-from orchestrator.journal.commit import Commit, RunShelf
+from orchestrator.journal.commit import Commit, RunBlobs
 from orchestrator.journal.index import Index, RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.scans import Scope
@@ -180,8 +180,8 @@ class Audits:
             (*self._scope.values, kind.kind),
         )
         for key, run, task_key, data in rows:
-            shelf = RunShelf(run, self._index.query, set())
-            yield key, run, task_key, kind.model_validate_json(data, context=shelf)
+            blobs = RunBlobs(run, self._index.query, set())
+            yield key, run, task_key, kind.model_validate_json(data, context=blobs)
 
 
 def _earlier_phases(index: Index, scope: Scope) -> set[tuple[int, str]]:

@@ -14,7 +14,7 @@ from orchestrator.loading.problems import Place, Problems, quote
 from orchestrator.loading.rows import read_rows
 from orchestrator.loading.sources import shown
 from orchestrator.measure.audits import Audits, labels_needed, upper_bound
-from orchestrator.measure.stats import Workflows
+from orchestrator.measure.stats import StoredWorkflows
 from orchestrator.model.base import Record
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.workflow import WorkflowSpec
@@ -115,7 +115,7 @@ def gate_of(workflow: WorkflowSpec) -> str:
 
 def audited_scores(index: Index, scope: Scope) -> Scores:
     """The sample behind the wrong-accept rate. As there, a piece with no label is wrong."""
-    audits, workflows = Audits(index, scope), Workflows(index)
+    audits, workflows = Audits(index, scope), StoredWorkflows(index)
     if not (pools := audits.pools()):
         return Scores((), "one judge and rubric")
     drawn = [audits.accepted[name] for name in pools[0].drawn]

@@ -9,7 +9,7 @@ from operator import itemgetter
 from statistics import median
 from typing import Any
 
-from orchestrator.journal.commit import RunShelf
+from orchestrator.journal.commit import RunBlobs
 from orchestrator.journal.database import NANO
 from orchestrator.journal.index import Index
 from orchestrator.journal.scans import Scope
@@ -213,7 +213,7 @@ class _Totals:
 
 
 def stats(index: Index, scope: Scope, max_wrong: float) -> Stats:
-    totals, workflows, runs, carried = _Totals(), Workflows(index), set(), 0
+    totals, workflows, runs, carried = _Totals(), StoredWorkflows(index), set(), 0
     for trail in trails(index, scope):
         runs.add(trail.run)
         carried += trail.carried
@@ -317,7 +317,7 @@ def _fill(index: Index, run: int, page: dict[int, Trail]) -> None:
         page[task].estimated |= status != "exact" and amount > 0
 
 
-class Workflows:
+class StoredWorkflows:
     """The workflows that events name by hash, each read once."""
 
     def __init__(self, index: Index) -> None:
@@ -326,7 +326,7 @@ class Workflows:
 
     def get(self, run: int, name: str) -> WorkflowSpec:
         if name not in self._known:
-            encoded = RunShelf(run, self._index.query, set()).get(name)
+            encoded = RunBlobs(run, self._index.query, set()).get(name)
             self._known[name] = WorkflowSpec.model_validate_json(encoded)
         return self._known[name]
 

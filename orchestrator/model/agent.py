@@ -14,7 +14,7 @@ Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Stop = Literal["end", "tool_use", "cut_off", "timed_out", "refused", "too_large", "unusable", "fault"]
 
 
-class Price(Record):
+class PriceSpec(Record):
     """US dollars for a million tokens, and for each call."""
 
     input: float = 0
@@ -34,7 +34,7 @@ class AgentSpec(Record):
     api_key: str | None = None
     effort: Effort | None = None
     system: Text | None = None
-    price: Price | None = None
+    price: PriceSpec | None = None
     max_tokens: int = 16000
     max_turns: int = 40
     allowance: float = 1.0

@@ -25,7 +25,7 @@ class Record(BaseModel):
     )
 
 
-class Shelf(Protocol):
+class BlobStore(Protocol):
     """Keeps bytes by hash. Given as pydantic's `context`, it takes large values out of the JSON."""
 
     def put(self, data: bytes) -> str: ...

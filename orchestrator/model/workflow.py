@@ -29,23 +29,23 @@ class ToolPolicy(Record):
     deny: dict[str, str] = {}
 
 
-class Reach(Record):
+class ReachSpec(Record):
     """The numbers of dependants at which a level starts: either one is enough."""
 
     direct: int
     transitive: int
 
 
-class BlastRadius(Record):
+class BlastRadiusSpec(Record):
     """How far a change may reach. With no `max`, the level is only shown to the judge."""
 
-    levels: dict[Level, Reach]
+    levels: dict[Level, ReachSpec]
     max: Level | None = None
     command: str | None = None
     """Prints the level, for languages that are not built in."""
 
 
-class CustomRule(Record):
+class CustomRuleSpec(Record):
     """A user's Python function, named as `python:MODULE:FUNCTION`."""
 
     name: str
@@ -54,21 +54,21 @@ class CustomRule(Record):
     dir: str = "."
 
 
-class Rules(Record):
+class RulesSpec(Record):
     """A workflow's rules, with the task's own added."""
 
     deductions: dict[str, int]
     judge_from: int
     """Under this subtotal the judge is not asked, and the work never passes."""
-    blast_radius: BlastRadius
+    blast_radius: BlastRadiusSpec
     must_pass: tuple[str, ...] = ()
     forbidden: tuple[str, ...] = ()
     writing_order: tuple[str, ...] = ()
     tools: ToolPolicy | None = None
-    custom: tuple[CustomRule, ...] = ()
+    custom: tuple[CustomRuleSpec, ...] = ()
 
 
-class Dimension(Record):
+class DimensionSpec(Record):
     """One thing that is scored on its own."""
 
     description: str = ""
@@ -77,13 +77,13 @@ class Dimension(Record):
     """What each range of scores means, such as `9-10`."""
 
 
-class Rubric(Record):
+class RubricSpec(Record):
     """`format` fixes the shape of the reply and its scale; everything else is the rubric's own."""
 
     name: str = "custom"
     format: Literal["evaluator", "qa", "governance"] = "evaluator"
     instructions: str = ""
-    dimensions: dict[str, Dimension] = {}
+    dimensions: dict[str, DimensionSpec] = {}
     threshold: float | None = None
     """For `qa` and `governance`: the score that passes, on the format's own scale."""
     retry_from: float | None = None
@@ -98,14 +98,14 @@ class Probe(Record):
     evidence: str
 
 
-class Rung(Record):
+class RungSpec(Record):
     """One worker, and how often it may try."""
 
     worker: AgentSpec
     attempts: int
 
 
-class Budget(Record):
+class BudgetSpec(Record):
     """The limits of one task. Minutes count only while it is being worked on."""
 
     usd: float
@@ -124,15 +124,15 @@ class WorkflowSpec(Record):
     """Who works on a task, and the gate that the work must pass."""
 
     name: str
-    ladder: tuple[Rung, ...]
+    ladder: tuple[RungSpec, ...]
     judge: AgentSpec | None
-    rubric: Rubric
+    rubric: RubricSpec
     probes: dict[str, Probe] = {}
     """The probes that the judge is given; empty when they are off."""
-    rules: Rules
+    rules: RulesSpec
     min_score: float | None = None
     sandbox: SandboxMode = "auto"
-    budget: Budget
+    budget: BudgetSpec
     on_handoff: Notifier | None = None
     subagents: tuple[str, ...] = ("*",)
     """Globs of the Claude Code agent types that the hook grades."""

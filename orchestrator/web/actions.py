@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from orchestrator.model.base import Record, Text
-from orchestrator.web.state import Desk
+from orchestrator.web.state import WebState
 
 
 class Decision(Record):
@@ -17,18 +17,18 @@ class Decision(Record):
     attempt: int | None = None
     words: Text = ""
 
-    def do(self, desk: Desk) -> str:
+    def do(self, state: WebState) -> str:
         words, name = self.words.strip() or None, self.task.split("/", 1)[-1]
         said = {"approve": "Approved ", "reject": "Rejected ", "retry": "Retrying "}[self.action] + name
         if self.action == "approve":
-            [task] = desk.approve(self.task, attempt=self.attempt, note=words, handoff=self.handoff)
-            if any(not each.cause for each in desk.tasks(task.run, state="queued")):
+            [task] = state.approve(self.task, attempt=self.attempt, note=words, handoff=self.handoff)
+            if any(not each.cause for each in state.tasks(task.run, state="queued")):
                 said += f". Other tasks can start now: orchestrator resume {task.run}"
         elif self.action == "reject":
-            desk.reject(self.task, note=words, handoff=self.handoff)
+            state.reject(self.task, note=words, handoff=self.handoff)
         else:
-            desk.start_retry(self.task, words, self.handoff)
-        desk.changed(self.task)
+            state.start_retry(self.task, words, self.handoff)
+        state.changed(self.task)
         return said
 
 
@@ -37,24 +37,24 @@ class Label(Record):
     task: Text
     words: Text = ""
 
-    def do(self, desk: Desk) -> str:
+    def do(self, state: WebState) -> str:
         good = None if self.action == "skip" else self.action == "good"
-        desk.label(self.task, good, note=self.words.strip() or None)
-        desk.changed()
+        state.label(self.task, good, note=self.words.strip() or None)
+        state.changed()
         name = self.task.split("/", 1)[-1]
         return f"Skipped {name}" if good is None else f"Labelled {name} {self.action}"
 
 
-class Draw(Record):
+class DrawSample(Record):
     action: Literal["draw"]
     run: Text = ""
     sample: int
 
-    def do(self, desk: Desk) -> str:
-        audit = desk.audit(self.run or None, sample=self.sample)
-        desk.changed()
+    def do(self, state: WebState) -> str:
+        audit = state.audit(self.run or None, sample=self.sample)
+        state.changed()
         return f"{len(audit.pending)} to label" if audit.pending else "All accepted work has a label already"
 
 
-Action = Decision | Label | Draw
+Action = Decision | Label | DrawSample
 ACTION: TypeAdapter[Action] = TypeAdapter(Annotated[Action, Field(discriminator="action")])

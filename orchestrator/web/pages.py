@@ -9,7 +9,7 @@ from orchestrator.journal.paging import PAGE
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
 from orchestrator.reports.diffs import Sheet, compared, numbered
-from orchestrator.web.state import Desk
+from orchestrator.web.state import WebState
 
 T = TypeVar("T")
 Context = dict[str, Any]
@@ -19,7 +19,7 @@ Context = dict[str, Any]
 class Visit:
     """One request for a page."""
 
-    desk: Desk
+    state: WebState
     path: str
     query: Mapping[str, str]
     revision: str = ""
@@ -27,7 +27,7 @@ class Visit:
     """False once it has used a total from before `revision`. The browser then goes on asking."""
 
     def total(self, question: Callable[..., T], *arguments: object) -> T:
-        value, current = self.desk.total((question, *arguments), self.revision, lambda: question(*arguments))
+        value, current = self.state.total((question, *arguments), self.revision, lambda: question(*arguments))
         self.current &= current
         return value
 
@@ -43,21 +43,21 @@ def link(path: str, /, **parameters: object) -> str:
 
 
 def runs(visit: Visit) -> Context:
-    found, before = visit.total(visit.desk.runs), visit.query.get("after")
+    found, before = visit.total(visit.state.runs), visit.query.get("after")
     start = next((at for at, each in enumerate(found, 1) if each.run == before), 0)
     return {"runs": found[start : start + PAGE], "more": len(found) > start + PAGE}
 
 
 def run(visit: Visit) -> Context:
-    summary, failures = visit.total(visit.desk.summary, visit.query.get("run", ""))
+    summary, failures = visit.total(visit.state.summary, visit.query.get("run", ""))
     filters = {name: visit.query.get(name) for name in ("state", "failing", "search", "after")}
-    tasks = visit.desk.tasks(summary.run, limit=PAGE + 1, **filters)
+    tasks = visit.state.tasks(summary.run, limit=PAGE + 1, **filters)
     return {"run": summary, "failures": failures, "tasks": tasks[:PAGE], "more": len(tasks) > PAGE, **filters}
 
 
 def task(visit: Visit) -> Context:
-    log = visit.desk.log(visit.query.get("task", ""))
-    history = visit.desk.history(log.ref)
+    log = visit.state.log(visit.query.get("task", ""))
+    history = visit.state.history(log.ref)
     numbers = [attempt.number for attempt in log.history]
     with_work = [number for number in numbers if history.attempts[number - 1].work]
     default = log.accepted_attempt or max(with_work or numbers, default=None)
@@ -78,8 +78,8 @@ def task(visit: Visit) -> Context:
 
 def inbox(visit: Visit) -> Context:
     name = visit.query.get("task")
-    queue = visit.desk.waiting(name)
-    context: Context = {"queue": queue, "recent": visit.desk.recent(), "log": None}
+    queue = visit.state.waiting(name)
+    context: Context = {"queue": queue, "recent": visit.state.recent(), "log": None}
     if not name and not queue:
         return context
     # The address names the task, so that a refresh never puts another under the person's hand.
@@ -90,15 +90,15 @@ def inbox(visit: Visit) -> Context:
 
 def audit(visit: Visit) -> Context:
     scope = visit.query.get("run")
-    queue = [piece.ref for piece in visit.total(visit.desk.pending, scope)]
+    queue = [piece.ref for piece in visit.total(visit.state.pending, scope)]
     context = {"scope": scope, "queue": queue, "exhibit": None}
     if not queue:
-        found, wrong = visit.total(visit.desk.stats, scope), visit.total(visit.desk.found_wrong, scope)
+        found, wrong = visit.total(visit.state.stats, scope), visit.total(visit.state.found_wrong, scope)
         return context | {"stats": found, "wrong": wrong, "most": PAGE}
     name = visit.query.get("task", queue[0])
     visit.query = {**visit.query, "task": name}
-    exhibit = visit.desk.exhibit(name)
-    history = visit.desk.history(exhibit.ref)
+    exhibit = visit.state.exhibit(name)
+    history = visit.state.history(exhibit.ref)
     assert history.accepted and history.accepted.artifact
     sheets = numbered(history.task, history.accepted.artifact)
     return context | {"exhibit": exhibit, "task": history.task, "sheets": sheets} | _neighbours(queue, name)
@@ -106,7 +106,7 @@ def audit(visit: Visit) -> Context:
 
 def stats(visit: Visit) -> Context:
     scope = visit.query.get("run")
-    found = visit.total(visit.desk.stats, scope)
+    found = visit.total(visit.state.stats, scope)
     failures = [
         (count, kind.removesuffix("s"), name)
         for kind, names in found.failures

@@ -23,7 +23,7 @@ from orchestrator.reports.wording import visible
 from orchestrator.web.actions import ACTION
 from orchestrator.web.guard import Guard
 from orchestrator.web.pages import PAGES, Visit, link
-from orchestrator.web.state import Desk
+from orchestrator.web.state import WebState
 
 HERE = Path(__file__).parent
 LOOPBACK = "127.0.0.1"
@@ -34,11 +34,11 @@ class Server:
     """It listens from the moment that it is made, so `url` can be opened before `serve` has started."""
 
     def __init__(self, store: str | None, port: int, warn: Callable[[str], None]) -> None:
-        self._desk = Desk(store, warn)
+        self._state = WebState(store, warn)
         try:
             self._socket = socket.create_server((LOOPBACK, port))
         except OSError as error:
-            self._desk.close()
+            self._state.close()
             raise OrchestratorError(
                 f"Cannot listen on port {port}: {error.strerror}. Choose another, or leave out --port."
             ) from error
@@ -78,7 +78,7 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self._socket.close()
-        self._desk.close()
+        self._state.close()
 
     def serve(self) -> None:
         """Answer requests until a signal, or `stop`."""
@@ -90,14 +90,14 @@ class Server:
     def _page(self, request: Request) -> Response:
         """Starlette calls this in a thread, as it is not async."""
         query = {name: value for name, value in request.query_params.items() if value and name != "token"}
-        visit = Visit(self._desk, request.scope["path"], query)
+        visit = Visit(self._state, request.scope["path"], query)
         page = PAGES[visit.path]
         try:
-            visit.revision = self._desk.revision()
+            visit.revision = self._state.revision()
             if request.headers.get("x-revision") == visit.revision:
                 return Response(status_code=204)
             name, status = page.__name__, 200
-            context = page(visit) | {"waiting": visit.total(self._desk.count_waiting)}
+            context = page(visit) | {"waiting": visit.total(self._state.count_waiting)}
         except OrchestratorError as error:
             name, status = "error", 503 if isinstance(error, StoreError) else 404
             context, visit.current = {"message": str(error), "waiting": 0}, False
@@ -107,7 +107,7 @@ class Server:
     async def _act(self, request: Request) -> Response:
         try:
             action = ACTION.validate_json(await request.body())
-            return PlainTextResponse(visible(await run_in_threadpool(action.do, self._desk)))
+            return PlainTextResponse(visible(await run_in_threadpool(action.do, self._state)))
         except ValidationError as error:
             faults = (" ".join([*map(str, each["loc"][1:]), each["msg"]]) for each in error.errors())
             return PlainTextResponse(f"Nothing was done: {'; '.join(faults)}.", 400)

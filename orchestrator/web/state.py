@@ -36,7 +36,7 @@ class Total:
     good_until: float
 
 
-class Desk(Orchestrator):
+class WebState(Orchestrator):
     """Every method blocks, so the server calls them from its threads."""
 
     def __init__(self, store: str | None, warn: Callable[[str], None]) -> None:

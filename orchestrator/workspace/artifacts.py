@@ -10,7 +10,7 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import digest, scrub
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
-from orchestrator.workspace.files import FILE, PROGRAM, WORK_BYTES, Edits, Entry
+from orchestrator.workspace.files import FILE, PROGRAM, WORK_BYTES, Edits, FileEntry
 from orchestrator.workspace.start import Start
 
 PROSE_SUFFIXES = ("", ".md", ".markdown", ".mdx", ".rst", ".adoc", ".txt")
@@ -29,15 +29,15 @@ def output_name(task: TaskSpec) -> str:
 
 def given(task: TaskSpec) -> Edits:
     """The task's own files."""
-    return {name: Entry.of(data) for name, data in task.files.items()}
+    return {name: FileEntry.of(data) for name, data in task.files.items()}
 
 
 def edits_of(task: TaskSpec, artifact: Artifact) -> Edits:
     """What `artifact` does to a workspace, apart from its patch."""
     if artifact.kind == "text":
-        return {output_name(task): Entry.of(artifact.text.encode())}
+        return {output_name(task): FileEntry.of(artifact.text.encode())}
     modes = dict.fromkeys(artifact.executable, PROGRAM)
-    written = {name: Entry(modes.get(name, FILE), data) for name, data in artifact.files.items()}
+    written = {name: FileEntry(modes.get(name, FILE), data) for name, data in artifact.files.items()}
     return {**dict.fromkeys(artifact.deleted), **written}
 
 
@@ -111,5 +111,5 @@ def _is_code(task: TaskSpec) -> bool:
     return suffix in ("", ".txt") and (structured or (bool(task.required_fields) and task.type != "document"))
 
 
-def _deleted(task: TaskSpec, edits: Mapping[str, Entry | None]) -> tuple[str, ...]:
+def _deleted(task: TaskSpec, edits: Mapping[str, FileEntry | None]) -> tuple[str, ...]:
     return tuple(sorted(name for name in task.files if name in edits and edits[name] is None))

@@ -15,7 +15,7 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.workspace import artifacts, files
 from orchestrator.workspace.cache import Cache, is_url
-from orchestrator.workspace.files import Edits, Entry
+from orchestrator.workspace.files import Edits, FileEntry
 from orchestrator.workspace.git import Conflict, GitError, git_root, merge_file, user_git
 from orchestrator.workspace.secrets import expand
 from orchestrator.workspace.start import converted, open_start, uncommitted, with_line_ends
@@ -113,7 +113,7 @@ async def land(
 
     The user's own edits are merged with it. On a conflict nothing is written.
     """
-    project = workspaces.project
+    project = workspaces.roots
     with as_usage_error(f"cannot apply {task.id}"):
         if task.repo and artifact.kind == "patch":
             checkout = project.checkout(task) or await _clone_of(task.repo, project.root)
@@ -194,8 +194,8 @@ async def _merge(scratch: Path, folder: Path, stages: list[Edits], found: Edits)
 
 
 async def _merge_versions(
-    scratch: Path, name: str, versions: list[Entry | None], current: Entry | None
-) -> Entry | None:
+    scratch: Path, name: str, versions: list[FileEntry | None], current: FileEntry | None
+) -> FileEntry | None:
     if current in versions:
         return versions[-1]
     with suppress(Conflict):

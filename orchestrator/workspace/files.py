@@ -35,7 +35,7 @@ _GIT_FOLDER = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*([/\\:]|$)", re.IGNORECASE
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class FileEntry:
     """A file as git sees it. The data of a symbolic link is its target."""
 
     mode: str
@@ -47,7 +47,7 @@ class Entry:
         return cls(PROGRAM if data.startswith(b"#!") else FILE, data)
 
 
-Edits = dict[str, Entry | None]
+Edits = dict[str, FileEntry | None]
 """Files by name. None stands for one that is deleted."""
 
 
@@ -85,15 +85,15 @@ def resolve(root: Path, name: str, *, follow: bool) -> str | None:
     return inside if is_safe(inside) else None
 
 
-def load(root: Path, name: str) -> Entry | None:
+def load(root: Path, name: str) -> FileEntry | None:
     """The file or link at exactly `name`. A folder, a pipe or a path through a link is none."""
     path = root / name
     if resolve(root, name, follow=False) != name or not is_file(path):
         return None
     status = path.lstat()
     if stat.S_ISLNK(status.st_mode):
-        return Entry(SYMLINK, os.readlink(bytes(path)))  # noqa: PTH115 - pathlib would tidy the target
-    return Entry(PROGRAM if status.st_mode & stat.S_IXUSR else FILE, path.read_bytes())
+        return FileEntry(SYMLINK, os.readlink(bytes(path)))  # noqa: PTH115 - pathlib would tidy the target
+    return FileEntry(PROGRAM if status.st_mode & stat.S_IXUSR else FILE, path.read_bytes())
 
 
 def gather(root: Path, names: Iterable[str]) -> Edits:
@@ -136,7 +136,7 @@ def without_links(root: Path, edits: Edits) -> Edits:
     return edits | {name: contents[target] for name, target in targets.items()}
 
 
-def lay(root: Path, edits: Mapping[str, Entry | None]) -> None:
+def lay(root: Path, edits: Mapping[str, FileEntry | None]) -> None:
     """Make `edits` in `root`, replacing whatever is in their way."""
     for name in (name for name, entry in edits.items() if entry is None):
         if (real := resolve(root, name, follow=False)) and is_file(root / real):
@@ -149,7 +149,7 @@ def lay(root: Path, edits: Mapping[str, Entry | None]) -> None:
             put(root, name, entry)
 
 
-def put(root: Path, name: str, entry: Entry) -> None:
+def put(root: Path, name: str, entry: FileEntry) -> None:
     """Write one file, whole or not at all. A link at `name` is replaced, never followed."""
     real = resolve(root, name, follow=False)
     if real is None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from orchestrator.model.errors import SetupError
-from orchestrator.workspace.files import SYMLINK, Edits, Entry, parents
+from orchestrator.workspace.files import SYMLINK, Edits, FileEntry, parents
 from orchestrator.workspace.process import OUTPUT_LIMIT, Output, execute
 from orchestrator.workspace.secrets import mask
 
@@ -171,7 +171,7 @@ class Repository:
         except GitError:
             return tree
 
-    async def _entries(self, rows: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Entry]:
+    async def _entries(self, rows: Iterable[tuple[str, str]]) -> dict[tuple[str, str], FileEntry]:
         wanted = [(mode, blob) for mode, blob in set(rows) if int(mode) and mode != SUBMODULE]
         if not wanted:
             return {}
@@ -180,7 +180,7 @@ class Repository:
         for row in wanted:
             start = output.index(b"\n", at) + 1
             end = start + int(output[at:start].split()[-1])
-            entries[row], at = Entry(row[0], output[start:end]), end + 1
+            entries[row], at = FileEntry(row[0], output[start:end]), end + 1
         return entries
 
 
@@ -196,8 +196,8 @@ class Conflict(Exception):
 
 
 async def merge_file(
-    scratch: Path, name: str, base: Entry | None, ours: Entry | None, theirs: Entry | None
-) -> Entry | None:
+    scratch: Path, name: str, base: FileEntry | None, ours: FileEntry | None, theirs: FileEntry | None
+) -> FileEntry | None:
     """The file with both changes to `base`."""
     if base == ours or ours == theirs:
         return theirs
@@ -211,12 +211,12 @@ async def merge_file(
     if SYMLINK in (base.mode, ours.mode, theirs.mode):
         raise Conflict(name, "both sides changed this link")
     if len({base.data, ours.data, theirs.data}) < 3:
-        return Entry(mode, theirs.data if ours.data == base.data else ours.data)
+        return FileEntry(mode, theirs.data if ours.data == base.data else ours.data)
     sides = {"ours": ours, "base": base, "theirs": theirs}
     for side, entry in sides.items():
         (scratch / side).write_bytes(entry.data)
     try:
-        return Entry(mode, await Repository(scratch).git("merge-file", "--stdout", *sides))
+        return FileEntry(mode, await Repository(scratch).git("merge-file", "--stdout", *sides))
     except GitError as error:
         what = "this binary file" if "binary" in error.said else "the same lines"
         raise Conflict(name, f"both sides changed {what}") from None

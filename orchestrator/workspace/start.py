@@ -12,7 +12,7 @@ from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
 from orchestrator.workspace import files, git
 from orchestrator.workspace.cache import Cache, Clone, fetch_commit
-from orchestrator.workspace.files import Edits, Entry
+from orchestrator.workspace.files import Edits, FileEntry
 from orchestrator.workspace.git import Conflict, merge_patch
 
 _UNTRACKED = ("--others", "--exclude-standard", *(f"--exclude={name}" for name in files.CACHES))
@@ -137,5 +137,5 @@ def _converts(about: str, automatic: bool) -> bool:
     return asked and stored in ("i/", "i/lf", "i/none") and on_disk != "w/-text"
 
 
-def with_line_ends(entry: Entry | None, end: bytes) -> Entry | None:
-    return entry and Entry(entry.mode, entry.data.replace(b"\r\n", b"\n").replace(b"\n", end))
+def with_line_ends(entry: FileEntry | None, end: bytes) -> FileEntry | None:
+    return entry and FileEntry(entry.mode, entry.data.replace(b"\r\n", b"\n").replace(b"\n", end))

@@ -16,7 +16,7 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
 from orchestrator.workspace import artifacts, files, process, sandbox
 from orchestrator.workspace.cache import Cache, cache_folder, is_url
-from orchestrator.workspace.files import Edits, Entry
+from orchestrator.workspace.files import Edits, FileEntry
 from orchestrator.workspace.secrets import clean_environment, mask
 from orchestrator.workspace.start import Start
 
@@ -27,7 +27,7 @@ SITE = Path(__file__).resolve().parent / "site"
 
 
 @dataclass(frozen=True)
-class Project:
+class WorkspaceRoots:
     """What all the workspaces of one `Workspaces` share."""
 
     root: Path
@@ -44,7 +44,9 @@ class Project:
 class Workspace:
     """Made by `Workspaces.open`. The folder exists from the first time that `path` is read."""
 
-    def __init__(self, project: Project, task: TaskSpec, mode: SandboxMode, start: Start | None) -> None:
+    def __init__(
+        self, project: WorkspaceRoots, task: TaskSpec, mode: SandboxMode, start: Start | None
+    ) -> None:
         self.task, self.start = task, start
         self.home: Path | None = None
         """Holds the folder, so that what a command writes to `..` goes with it."""
@@ -86,9 +88,9 @@ class Workspace:
         path = self.path / name
         try:
             if files.is_safe(name) and path.is_file() and not path.is_symlink():
-                entry = Entry(files.PROGRAM if os.access(path, os.X_OK) else files.FILE, data)
+                entry = FileEntry(files.PROGRAM if os.access(path, os.X_OK) else files.FILE, data)
             else:
-                entry = Entry.of(data)
+                entry = FileEntry.of(data)
             files.put(self.path, name, entry)
         except OSError as error:
             if error.errno in files.MACHINE_FAULTS:

@@ -15,7 +15,7 @@ from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.environment import SetupFailed, Setups, is_lock_file, manifests
 from orchestrator.workspace.files import Edits
 from orchestrator.workspace.start import Start, open_start
-from orchestrator.workspace.workspace import Project, Workspace
+from orchestrator.workspace.workspace import Workspace, WorkspaceRoots
 
 __all__ = ["Workspace", "Workspaces", "as_usage_error"]
 
@@ -26,8 +26,8 @@ class Workspaces:
     """The workspaces of one process. `store` is hidden from sandboxed commands."""
 
     def __init__(self, root: Path, store: Path | None) -> None:
-        self.project = Project(root.absolute(), store and store.absolute(), Cache(root.absolute()))
-        self._setups = Setups(self.project.cache)
+        self.roots = WorkspaceRoots(root.absolute(), store and store.absolute(), Cache(root.absolute()))
+        self._setups = Setups(self.roots.cache)
 
     @asynccontextmanager
     async def open(
@@ -46,9 +46,9 @@ class Workspaces:
             try:
                 start = None
                 if task.repo:
-                    start = await stack.enter_async_context(open_start(self.project.cache, task.repo))
+                    start = await stack.enter_async_context(open_start(self.roots.cache, task.repo))
                 work = (await _unpack(task, artifact, start))[1] if artifact else {}
-                workspace = Workspace(self.project, task, sandbox, start)
+                workspace = Workspace(self.roots, task, sandbox, start)
                 stack.push_async_callback(self._close, workspace)
                 if task.setup:
                     self._setups.reserve(workspace, work)
@@ -70,7 +70,7 @@ class Workspaces:
         if artifact.kind == "text":
             return [FileChange(artifacts.output_name(task), None, artifact.text.encode())]
         if task.repo and artifact.kind == "patch":
-            async with open_start(self.project.cache, task.repo) as start:
+            async with open_start(self.roots.cache, task.repo) as start:
                 before, after = await _unpack(task, artifact, start)
         else:
             before, after = await _unpack(task, artifact, None)
@@ -98,13 +98,13 @@ class Workspaces:
             if task.read_only and path.is_dir():
                 path /= artifacts.output_name(task)
             if task.repo and not task.read_only:
-                async with open_start(self.project.cache, task.repo) as start:
+                async with open_start(self.roots.cache, task.repo) as start:
                     return await _capture_checkout(task, start, path)
             return await asyncio.to_thread(_capture_files, task, path)
 
     async def aclose(self) -> None:
-        self._setups = Setups(self.project.cache)
-        await self.project.cache.aclose()
+        self._setups = Setups(self.roots.cache)
+        await self.roots.cache.aclose()
 
     async def _fill(self, workspace: Workspace) -> None:
         task = workspace.task
@@ -117,7 +117,7 @@ class Workspaces:
         except UnusableWork as error:
             raise SetupError(f"the task's file {error}. Give it another name.") from None
         for name in task.repo.link if task.repo else ():
-            _link(self.project.checkout(task), workspace.path, name)
+            _link(self.roots.checkout(task), workspace.path, name)
 
     async def _set_up(self, workspace: Workspace, work: Edits, sandbox: SandboxMode) -> str | None:
         """Run `setup` and lay the work. Says how the work broke it, if it did."""

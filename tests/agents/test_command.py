@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from support.calls import agent, call, request, workspace
 
-from orchestrator.model.agent import Price
+from orchestrator.model.agent import PriceSpec
 
 
 def script(name, text="#!/bin/sh\necho beside\n", mode=0o755):
@@ -90,7 +90,7 @@ def test_the_shells_own_words_are_no_problem(line):
 
 def test_a_price_for_each_call_is_exact_and_one_for_tokens_is_an_estimate():
     flat, metered = (
-        agent("command:cat", price=price) for price in (Price(call=0.25), Price(input=1, output=2))
+        agent("command:cat", price=price) for price in (PriceSpec(call=0.25), PriceSpec(input=1, output=2))
     )
     assert (flat.quote(request()).fixed_usd, flat.quote(request()).soft) == (0.25, False)
     assert (call(flat).cost_usd, call(flat).cost_estimated) == (0.25, False)

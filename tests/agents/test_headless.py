@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.calls import agent, call, request
 
-from orchestrator.model.agent import Price
+from orchestrator.model.agent import PriceSpec
 from orchestrator.model.errors import OrchestratorError
 
 RESULT = {"type": "result", "subtype": "success", "is_error": False, "result": "done", "total_cost_usd": 0.25}
@@ -96,7 +96,7 @@ def test_a_cost_that_the_program_does_not_know_is_not_zero(prints):
     prints("codex", TURN)
     unknown = call(agent("codex:mystery", allowance=0.4))
     assert (unknown.cost_usd, unknown.cost_estimated) == (0.4, True)
-    assert call(agent("codex:mystery", price=Price(input=1))).cost_usd == pytest.approx(0.001)
+    assert call(agent("codex:mystery", price=PriceSpec(input=1))).cost_usd == pytest.approx(0.001)
 
 
 def test_the_quote_is_the_allowance():

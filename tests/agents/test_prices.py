@@ -5,7 +5,7 @@ from support.calls import agent, request
 
 from orchestrator.agents.backends.http import is_private
 from orchestrator.agents.budget import list_price
-from orchestrator.model.agent import Image, Price, Reply, Tool, ToolResult, Turn, Usage
+from orchestrator.model.agent import Image, PriceSpec, Reply, Tool, ToolResult, Turn, Usage
 
 HAIKU = "anthropic:claude-haiku-5-5"
 
@@ -57,7 +57,7 @@ def test_earlier_turns_are_quoted_at_what_the_server_counted():
 
 
 def test_the_agents_own_price_comes_first():
-    tariff = agent(HAIKU, price=Price(input=8, output=16, call=1)).tariff
+    tariff = agent(HAIKU, price=PriceSpec(input=8, output=16, call=1)).tariff
     assert tariff(Usage(cache_read_tokens=10**6, cache_write_tokens=10**6)) == 1 + 8 + 10
 
 
@@ -71,7 +71,7 @@ def test_the_newest_models_have_prices(model):
 )
 def test_a_hosted_model_with_no_known_price_is_refused(use, url):
     assert "`price`" in agent(use, base_url=url, api_key="dummy").problem()
-    assert agent(use, base_url=url, api_key="dummy", price=Price(input=1)).problem() is None
+    assert agent(use, base_url=url, api_key="dummy", price=PriceSpec(input=1)).problem() is None
 
 
 def test_another_vendors_model_is_priced_by_its_host():

@@ -8,7 +8,7 @@ import pytest
 from support.calls import agent, call, request
 
 from orchestrator.agents.backends.function import load_function
-from orchestrator.model.agent import Price, Reply, Usage
+from orchestrator.model.agent import PriceSpec, Reply, Usage
 from orchestrator.model.errors import OrchestratorError
 
 USE = "python:given:function"
@@ -72,7 +72,7 @@ def test_an_exception_is_an_outage_that_shows_the_users_own_line(kind):
 
 
 def test_a_full_reply_reports_its_cost_or_has_its_usage_priced():
-    price = Price(input=2)
+    price = PriceSpec(input=2)
     assert call(agent(USE, lambda _: {"text": "a", "cost_usd": 0.5}, price=price)).cost_usd == 0.5
     reply = call(agent(USE, lambda _: Reply(text="a", usage=Usage(input_tokens=10**6)), price=price))
     assert (reply.cost_usd, reply.cost_estimated) == (2, False)

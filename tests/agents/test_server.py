@@ -9,7 +9,7 @@ import pytest
 from support.calls import agent, call, request
 from support.mock_api import KEY, Answer, in_order
 
-from orchestrator.model.agent import Price
+from orchestrator.model.agent import PriceSpec
 
 SCHEMA = {"type": "object", "properties": {"score": {"type": "integer"}}, "required": ["score"]}
 
@@ -142,7 +142,9 @@ def test_a_key_with_a_stray_line_break_is_a_problem_not_an_outage(api, use, monk
 def test_a_local_model_needs_no_key_and_is_free_unless_priced(api, backend, monkeypatch):
     monkeypatch.delenv(f"{backend.upper()}_API_KEY")
     assert call(agent(f"{backend}:deepseek-chat")).cost_usd == 0
-    assert call(agent(f"{backend}:smol", price=Price(input=1, output=10))).cost_usd == pytest.approx(0.002)
+    assert call(agent(f"{backend}:smol", price=PriceSpec(input=1, output=10))).cost_usd == pytest.approx(
+        0.002
+    )
 
 
 def test_a_base_url_without_a_scheme_is_a_problem(use):

@@ -316,9 +316,7 @@ def test_tasks_with_the_same_start_share_one_baseline():
     spec = task(f"echo ran >> {Path.cwd()}/runs", repo=repository({"a": ""}))
     specs = [spec.model_copy(update={"id": name, "prompt": name}) for name in "abc"]
     specs.append(spec.model_copy(update={"files": {"b": b""}}))
-    examining(
-        lambda examiner, _: asyncio.gather(*(examiner.baseline(each, workflow("off")) for each in specs))
-    )
+    examining(lambda gate, _: asyncio.gather(*(gate.baseline(each, workflow("off")) for each in specs)))
     assert Path("runs").read_text() == "ran\n" * 2
 
 

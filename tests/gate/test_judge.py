@@ -14,7 +14,7 @@ from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError
 from orchestrator.model.grade import CheckResult, Evidence, RulesResult, Violation
 from orchestrator.model.task import ArtifactType, CheckSpec
-from orchestrator.model.workflow import Rubric
+from orchestrator.model.workflow import RubricSpec
 
 GOOD = json.dumps(evaluator())
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
@@ -231,7 +231,7 @@ def test_work_that_is_all_binary_goes_to_a_person():
 
 def test_a_rubric_with_nothing_to_score_is_a_fault_of_the_set_up():
     with pytest.raises(SetupError, match="dimensions"):
-        Judge().consult(flow=workflow(Rubric()))
+        Judge().consult(flow=workflow(RubricSpec()))
 
 
 def nodes(schema):

@@ -4,7 +4,7 @@ from support.judging import FAILING, PASSING, RUBRICS, evaluator, governance, qa
 from orchestrator.gate.verdict import CRITIQUE_LIMIT, decide, needs_judge
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import CheckResult, Evidence, RulesResult, Violation
-from orchestrator.model.workflow import Dimension, Rubric
+from orchestrator.model.workflow import DimensionSpec, RubricSpec
 
 WORK = Artifact.of_text("work")
 RETRY = {"evaluator": "fail", "qa": "revise", "governance": "retry"}
@@ -172,8 +172,12 @@ def test_scores_stand_beside_their_floors(rubric, expected):
 
 
 def test_a_users_rubric_has_its_own_dimensions_and_floors():
-    rubric = Rubric(
-        dimensions={"Tone of voice": Dimension(floor=9), "brevity": Dimension(), "wit": Dimension(floor=1)}
+    rubric = RubricSpec(
+        dimensions={
+            "Tone of voice": DimensionSpec(floor=9),
+            "brevity": DimensionSpec(),
+            "wit": DimensionSpec(floor=1),
+        }
     )
     reply = {"dimensions": {"tone of voice": 9, "brevity": 7, "wit": 1}, "findings": [], "reasoning": ""}
     assert outcome(rubric, reply) == ("pass", "pass", 56.66)

@@ -8,9 +8,9 @@ import yaml
 from orchestrator.bundled import CONFIGS
 from orchestrator.gate.blast.radius import survey
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.workflow import BlastRadius
+from orchestrator.model.workflow import BlastRadiusSpec
 
-SETTINGS = BlastRadius(**yaml.safe_load((CONFIGS / "rules.yaml").read_text())["blast_radius"])
+SETTINGS = BlastRadiusSpec(**yaml.safe_load((CONFIGS / "rules.yaml").read_text())["blast_radius"])
 
 
 def radius(project, edits):

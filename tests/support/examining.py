@@ -4,11 +4,11 @@ import asyncio
 import subprocess
 from pathlib import Path
 
-from orchestrator.gate.gate import Examiner
+from orchestrator.gate.gate import Gate
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.task import CheckSpec, TaskSpec
-from orchestrator.model.workflow import Rules
+from orchestrator.model.workflow import RulesSpec
 from orchestrator.workspace.checkout import pin
 from orchestrator.workspace.workspaces import Workspaces
 
@@ -41,7 +41,7 @@ def task(*checks, files=None, prompt="Do it.", **keys):
 def workflow(sandbox="auto", **rules):
     """The shipped defaults, with no judge."""
     standard = load_workflow("standard", root=Path.cwd())
-    merged = Rules.model_validate(standard.rules.model_dump() | rules)
+    merged = RulesSpec.model_validate(standard.rules.model_dump() | rules)
     return standard.replace(judge=None, sandbox=sandbox, rules=merged)
 
 
@@ -65,12 +65,12 @@ def repository(files):
 
 
 def examining(steps, functions=None):
-    """Runs `steps(examiner, workspaces)`."""
+    """Runs `steps(gate, workspaces)`."""
 
     async def main():
         workspaces = Workspaces(Path.cwd(), None)
         try:
-            return await steps(Examiner(workspaces, Path.cwd(), functions), workspaces)
+            return await steps(Gate(workspaces, Path.cwd(), functions), workspaces)
         finally:
             await workspaces.aclose()
 
@@ -78,15 +78,15 @@ def examining(steps, functions=None):
 
 
 def baseline(spec, flow=None):
-    return examining(lambda examiner, _: examiner.baseline(spec, flow or workflow()))
+    return examining(lambda gate, _: gate.baseline(spec, flow or workflow()))
 
 
 def examine(spec, work, flow=None, calls=None, functions=None, method="examine"):
     """`work` is a reply, or the files that a worker wrote."""
     flow = flow or workflow()
 
-    async def steps(examiner, workspaces):
-        before = await examiner.baseline(spec, flow)
+    async def steps(gate, workspaces):
+        before = await gate.baseline(spec, flow)
         if isinstance(work, str):
             artifact = Artifact.of_text(work, calls)
         else:
@@ -94,7 +94,7 @@ def examine(spec, work, flow=None, calls=None, functions=None, method="examine")
                 write(workspace.path, work)
                 artifact = await workspace.snapshot("Done.", tool_calls=calls)
         changes = await workspaces.changes(spec, artifact)
-        return await getattr(examiner, method)(spec, flow, artifact, changes, before)
+        return await getattr(gate, method)(spec, flow, artifact, changes, before)
 
     return examining(steps, functions)
 

@@ -12,10 +12,18 @@ from orchestrator.model.agent import AgentSpec, Reply
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import Evidence
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.workflow import BlastRadius, Budget, Probe, Rubric, Rules, Rung, WorkflowSpec
+from orchestrator.model.workflow import (
+    BlastRadiusSpec,
+    BudgetSpec,
+    Probe,
+    RubricSpec,
+    RulesSpec,
+    RungSpec,
+    WorkflowSpec,
+)
 
 RUBRICS = {
-    name: Rubric(**yaml.safe_load((CONFIGS / "rubrics" / f"{name}.yaml").read_text()))
+    name: RubricSpec(**yaml.safe_load((CONFIGS / "rubrics" / f"{name}.yaml").read_text()))
     for name in ("evaluator", "qa", "governance")
 }
 PROBES = {name: Probe(**each) for name, each in yaml.safe_load((CONFIGS / "probes.yaml").read_text()).items()}
@@ -25,12 +33,14 @@ def workflow(rubric="evaluator", must_pass=(), **changes):
     rubric = RUBRICS[rubric] if isinstance(rubric, str) else rubric
     return WorkflowSpec(
         name="test",
-        ladder=(Rung(worker=AgentSpec(use="anthropic:the-workers-model"), attempts=1),),
+        ladder=(RungSpec(worker=AgentSpec(use="anthropic:the-workers-model"), attempts=1),),
         judge=AgentSpec(use="command:judge"),
         rubric=rubric,
         probes=PROBES if rubric.probes else {},
-        rules=Rules(deductions={}, judge_from=70, blast_radius=BlastRadius(levels={}), must_pass=must_pass),
-        budget=Budget(usd=1, minutes=1),
+        rules=RulesSpec(
+            deductions={}, judge_from=70, blast_radius=BlastRadiusSpec(levels={}), must_pass=must_pass
+        ),
+        budget=BudgetSpec(usd=1, minutes=1),
     ).replace(**changes)
 
 

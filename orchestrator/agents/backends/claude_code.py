@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from orchestrator.agents.backend import Json, outage
 from orchestrator.agents.backends.anthropic import user_message
-from orchestrator.agents.backends.headless import HeadlessBackend, Transcript, options
+from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
 from orchestrator.agents.backends.http import from_status
 from orchestrator.model.agent import Reply, Request, Stop, ToolCall, Usage
 from orchestrator.workspace.secrets import expand
@@ -69,7 +69,7 @@ class ClaudeCodeBackend(HeadlessBackend):
         }
         return {name: expand(value) for name, value in values.items() if value}
 
-    def read(self, event: Json, transcript: Transcript) -> bool:
+    def read(self, event: Json, transcript: CliTranscript) -> bool:
         if event["type"] == "result":
             transcript.ending = self._ending(event)
             _read_totals(event, transcript)
@@ -110,7 +110,7 @@ def _system(request: Request) -> str:
     return system if len(system) < LONGEST_ARGUMENT and "\0" not in system else ""
 
 
-def _read_message(event: Json, transcript: Transcript) -> None:
+def _read_message(event: Json, transcript: CliTranscript) -> None:
     message = event["message"]
     for block in message["content"]:
         if block["type"] == "tool_use" and block["name"] != "StructuredOutput":
@@ -130,14 +130,14 @@ def _read_message(event: Json, transcript: Transcript) -> None:
     )
 
 
-def _read_results(blocks: list[Json], transcript: Transcript) -> None:
+def _read_results(blocks: list[Json], transcript: CliTranscript) -> None:
     for block in blocks:
         call = transcript.calls.get(block.get("tool_use_id", ""))
         if call and call.name in EDITORS and not block.get("is_error"):
             transcript.calls[call.id] = call.model_copy(update={"writes": (_path(call.input, transcript),)})
 
 
-def _read_totals(result: Json, transcript: Transcript) -> None:
+def _read_totals(result: Json, transcript: CliTranscript) -> None:
     transcript.cost_usd = max(float(result.get("total_cost_usd") or 0), 0)
     denials = result.get("permission_denials") or ()
     transcript.denied = [
@@ -156,5 +156,5 @@ def _read_totals(result: Json, transcript: Transcript) -> None:
         }
 
 
-def _path(given: Json, transcript: Transcript) -> str:
+def _path(given: Json, transcript: CliTranscript) -> str:
     return transcript.relative(given.get("file_path") or given.get("notebook_path") or ".")

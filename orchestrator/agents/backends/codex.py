@@ -5,7 +5,7 @@ import shlex
 from contextlib import suppress
 
 from orchestrator.agents.backend import Json
-from orchestrator.agents.backends.headless import HeadlessBackend, Transcript, options
+from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
 from orchestrator.agents.backends.http import from_status
 from orchestrator.model.agent import Reply, Request, ToolCall, Usage
 
@@ -26,7 +26,7 @@ class CodexBackend(HeadlessBackend):
         settings = options(sandbox=sandbox, model=self.model, config=effort)
         return ["exec", "--json", "--skip-git-repo-check", "--ephemeral", *settings]
 
-    def read(self, event: Json, transcript: Transcript) -> bool:
+    def read(self, event: Json, transcript: CliTranscript) -> bool:
         if event["type"] == "item.completed":
             _read_item(event["item"], transcript)
         elif event["type"] == "turn.completed":
@@ -44,7 +44,7 @@ class CodexBackend(HeadlessBackend):
         return from_status(self.spec.use, status, said, self.login, {})
 
 
-def _read_item(item: Json, transcript: Transcript) -> None:
+def _read_item(item: Json, transcript: CliTranscript) -> None:
     kind, key = item["type"], item.get("id") or str(len(transcript.calls))
     if kind == "agent_message":
         transcript.text = item["text"]

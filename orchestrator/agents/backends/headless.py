@@ -20,7 +20,7 @@ from orchestrator.workspace.secrets import expand, mask
 
 
 @dataclass
-class Transcript:
+class CliTranscript:
     """What one run has printed so far."""
 
     workspace: Path
@@ -77,7 +77,7 @@ class HeadlessBackend:
     def arguments(self, request: Request) -> list[str]:
         raise NotImplementedError
 
-    def read(self, event: Json, transcript: Transcript) -> bool:
+    def read(self, event: Json, transcript: CliTranscript) -> bool:
         """Add one event. True if nothing can follow it, so that a program that lingers may be ended."""
         raise NotImplementedError
 
@@ -122,7 +122,7 @@ class HeadlessBackend:
             return setup_fault(f"{self.spec.use} can work but not judge. Name claude-code, or a model's API.")
         if problem := self.problem():
             return setup_fault(problem)
-        transcript = Transcript(request.workspace)
+        transcript = CliTranscript(request.workspace)
         try:
             done = await self._run(request, transcript)
         except (SetupError, OSError) as error:
@@ -139,7 +139,7 @@ class HeadlessBackend:
             update=facts | {"cost_usd": cost, "cost_estimated": estimated, "tool_calls": calls}
         )
 
-    async def _run(self, request: Request, transcript: Transcript) -> process.Completed:
+    async def _run(self, request: Request, transcript: CliTranscript) -> process.Completed:
         over = False
 
         def on_line(line: str) -> bool:
@@ -158,7 +158,7 @@ class HeadlessBackend:
             on_line=on_line,
         )
 
-    def _outcome(self, request: Request, transcript: Transcript, done: process.Completed) -> Reply:
+    def _outcome(self, request: Request, transcript: CliTranscript, done: process.Completed) -> Reply:
         use, ending = self.spec.use, transcript.ending
         if ending is None and done.timed_out:
             return timed_out(request)
@@ -174,7 +174,7 @@ class HeadlessBackend:
             return outage(f"{use} exited with code {done.code} before it had finished: {said}")
         return ending
 
-    def _cost(self, transcript: Transcript, reply: Reply) -> tuple[float, bool]:
+    def _cost(self, transcript: CliTranscript, reply: Reply) -> tuple[float, bool]:
         """The dollars, and whether they are an estimate. A run whose cost is unknown is not free."""
         whole = reply.stop != "timed_out"
         if self.spec.price:

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from orchestrator.agents import budget
 from orchestrator.agents.backend import outage, setup_fault, tail, timed_out
-from orchestrator.model.agent import AgentSpec, Price, Quote, Reply, Request, Usage
+from orchestrator.model.agent import AgentSpec, PriceSpec, Quote, Reply, Request, Usage
 from orchestrator.model.errors import SetupError
 from orchestrator.workspace.secrets import expand
 
@@ -96,7 +96,7 @@ class HttpBackend:
     @cached_property
     def tariff(self) -> budget.Tariff | None:
         if self.spec.price or self.self_hosted:
-            return partial(budget.cost, self.spec.price or Price())
+            return partial(budget.cost, self.spec.price or PriceSpec())
         by_host = budget.list_price(self.model, url=self.url) if self.url else None
         return by_host or budget.list_price(self.model, self.provider)
 

@@ -6,9 +6,9 @@ from functools import partial
 
 from orchestrator.agents import budget
 from orchestrator.agents.backend import Json, setup_fault
-from orchestrator.agents.backends.headless import HeadlessBackend, Transcript, options
+from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
 from orchestrator.agents.backends.http import from_status
-from orchestrator.model.agent import Price, Reply, Request, Stop, ToolCall, Usage
+from orchestrator.model.agent import PriceSpec, Reply, Request, Stop, ToolCall, Usage
 
 EDITORS = ("edit", "write", "multiedit", "patch", "apply_patch")
 """One permission, `edit`, covers them all."""
@@ -39,9 +39,9 @@ class OpencodeBackend(HeadlessBackend):
 
     def list_price(self, model: str) -> budget.Tariff | None:
         provider, _, name = model.partition("/")
-        return partial(budget.cost, Price()) if provider in LOCAL_PROVIDERS else budget.list_price(name)
+        return partial(budget.cost, PriceSpec()) if provider in LOCAL_PROVIDERS else budget.list_price(name)
 
-    def read(self, event: Json, transcript: Transcript) -> bool:
+    def read(self, event: Json, transcript: CliTranscript) -> bool:
         kind, part = event["type"], event.get("part", {})
         if kind == "step_start":
             transcript.ending, transcript.text = None, ""
@@ -72,7 +72,7 @@ def _permission(tool: str) -> str:
     return "edit" if tool.lower() in EDITORS else tool.lower()
 
 
-def _read_call(part: Json, transcript: Transcript) -> None:
+def _read_call(part: Json, transcript: CliTranscript) -> None:
     name, state = part["tool"], part["state"]
     given = state.get("input") or {}
     named = [given["filePath"]] if "filePath" in given else PATCHED.findall(given.get("patchText", ""))
@@ -88,7 +88,7 @@ def _read_call(part: Json, transcript: Transcript) -> None:
     )
 
 
-def _read_step(part: Json, transcript: Transcript) -> None:
+def _read_step(part: Json, transcript: CliTranscript) -> None:
     if stop := STOPS.get(part["reason"]):
         transcript.ending = (
             Reply(text=transcript.text) if stop == "end" else Reply(stop=stop, detail=part["reason"])

@@ -22,7 +22,7 @@ from orchestrator.gate.protection import is_test
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
 from orchestrator.model.text import excerpt, one_line
-from orchestrator.model.workflow import BlastRadius, Level
+from orchestrator.model.workflow import BlastRadiusSpec, Level
 from orchestrator.workspace.workspace import Workspace
 
 
@@ -158,7 +158,7 @@ def _listed(paths: Sequence[str]) -> str:
     return ", ".join(map(one_line, paths[:NAMED])) + more
 
 
-async def measure(workspace: Workspace, changes: Sequence[FileChange], settings: BlastRadius) -> Radius:
+async def measure(workspace: Workspace, changes: Sequence[FileChange], settings: BlastRadiusSpec) -> Radius:
     """The radius of `changes`, which `workspace` already holds."""
     root, names, cancelled = workspace.path, await workspace.names(), Event()
     try:
@@ -171,7 +171,11 @@ async def measure(workspace: Workspace, changes: Sequence[FileChange], settings:
 
 
 def survey(
-    root: Path, names: Collection[str], changes: Sequence[FileChange], settings: BlastRadius, cancelled: Event
+    root: Path,
+    names: Collection[str],
+    changes: Sequence[FileChange],
+    settings: BlastRadiusSpec,
+    cancelled: Event,
 ) -> Radius:
     """What the built-in languages show. `names` are the files under `root`."""
     direct, transitive, read = set[str](), set[str](), set[str]()
@@ -201,7 +205,7 @@ def survey(
     return Radius(level, tuple(sorted(direct)), tuple(sorted(transitive)), tuple(sorted(unread - read)))
 
 
-def rate(direct: int, transitive: int, settings: BlastRadius) -> Level:
+def rate(direct: int, transitive: int, settings: BlastRadiusSpec) -> Level:
     """The highest level that either count reaches."""
     levels = settings.levels.items()
     reached = (level for level, start in levels if direct >= start.direct or transitive >= start.transitive)

@@ -67,7 +67,7 @@ class Checks:
     async def baseline(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> Baseline:
         key, (run, names) = await self._shared(task, check, sandbox)
         try:
-            await refuse_unlinked(self._workspaces.project.checkout(task), task, check, run)
+            await refuse_unlinked(self._workspaces.roots.checkout(task), task, check, run)
             return read_baseline(task, check, run, names)
         except SetupError:
             self._baselines.pop(key, None)  # the user may mend the machine and resume in this process

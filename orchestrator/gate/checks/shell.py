@@ -35,7 +35,7 @@ _CHECKER = re.compile(r"test|check|verif|valid|lint|grade|spec|smoke|(?<![a-z])c
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class ShellStep:
     """One simple command. `program` is what runs in the end: `pytest` in `uv run python -m pytest`."""
 
     text: str
@@ -64,7 +64,7 @@ class Step:
 
 
 @lru_cache(maxsize=256)
-def steps(command: str) -> tuple[Step, ...]:
+def steps(command: str) -> tuple[ShellStep, ...]:
     """The simple commands of a shell line, in order. A best effort: it expands nothing."""
     found, folder = [], "."
     for text in _STEP.findall(_COMMENT.sub(r"\1", command).replace("\\\n", " ")):
@@ -76,19 +76,19 @@ def steps(command: str) -> tuple[Step, ...]:
     return tuple(found)
 
 
-def _read(text: str, words: list[str], folder: str) -> Step:
+def _read(text: str, words: list[str], folder: str) -> ShellStep:
     interpreted = False
     for index, word in enumerate(words):
         before = words[index - 1] if index else ""
         name, rest = posixpath.basename(word), tuple(words[index + 1 :])
         if before == "-c" and interpreted:
-            return Step(text, words[0], tuple(words[1:]), "program", folder)
+            return ShellStep(text, words[0], tuple(words[1:]), "program", folder)
         if _INTERPRETER.fullmatch(name):
             interpreted = True
         elif not (_LAUNCHER.fullmatch(word) or _SETTING.fullmatch(word) or before in _LAUNCHER_OPTIONS):
             kind = "module" if before == "-m" else "script" if interpreted or "/" in word else "program"
-            return Step(text, word, rest, kind, folder)
-    return Step(text, words[0], tuple(words[1:]), "program", folder)
+            return ShellStep(text, word, rest, kind, folder)
+    return ShellStep(text, words[0], tuple(words[1:]), "program", folder)
 
 
 def mentions(task: TaskSpec, name: str) -> bool:

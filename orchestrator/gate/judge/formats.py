@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 from orchestrator.gate.judge.replies import InvalidReply, fold, is_copied, quote, verdict_objects
 from orchestrator.model.base import scrub
 from orchestrator.model.grade import Action, DimensionScore, Finding
-from orchestrator.model.workflow import Rubric
+from orchestrator.model.workflow import RubricSpec
 
 VERDICTS = ("pass", "revise", "retry", "fail", "blocked")
 
@@ -58,7 +58,7 @@ class Format(ABC):
     """What a score under `retry_from` leads to."""
     defaults: ClassVar[dict[str, float]]
 
-    def __init__(self, rubric: Rubric) -> None:
+    def __init__(self, rubric: RubricSpec) -> None:
         def given(value: float | None, name: str) -> int | float:
             return _tidy(self.defaults.get(name, 0) if value is None else value)
 
@@ -325,6 +325,6 @@ class Governance(Format):
 FORMATS: dict[str, type[Format]] = {"evaluator": Evaluator, "qa": Qa, "governance": Governance}
 
 
-def format_of(rubric: Rubric) -> Format:
+def format_of(rubric: RubricSpec) -> Format:
     """The format that `rubric` names, with its numbers."""
     return FORMATS[rubric.format](rubric)

@@ -11,12 +11,12 @@ from orchestrator.gate.tool_policy import denial
 from orchestrator.model.artifact import FileChange, Work
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import decode
-from orchestrator.model.workflow import Rules
+from orchestrator.model.workflow import RulesSpec
 
 QUOTE_LIMIT = 200
 
 
-def permissions(task: TaskSpec, rules: Rules, work: Work) -> list[str] | None:
+def permissions(task: TaskSpec, rules: RulesSpec, work: Work) -> list[str] | None:
     """Protected paths that changed, forbidden commands and text, and tools outside the policy."""
     protection = Protection(task)
     places = [place for change in work.changes if (place := protection.offence(change))]
@@ -27,7 +27,7 @@ def permissions(task: TaskSpec, rules: Rules, work: Work) -> list[str] | None:
     return None if needs_calls and work.tool_calls is None and not places else places
 
 
-def denied_tools(rules: Rules, work: Work) -> list[str]:
+def denied_tools(rules: RulesSpec, work: Work) -> list[str]:
     """The gateway's answer to each tool that was used and should not have been."""
     if rules.tools is None:
         return []
@@ -35,7 +35,7 @@ def denied_tools(rules: Rules, work: Work) -> list[str]:
     return [reason for name in names if (reason := denial(name, rules.tools.allow, rules.tools.deny))]
 
 
-def writing_order(rules: Rules, work: Work) -> list[str] | None:
+def writing_order(rules: RulesSpec, work: Work) -> list[str] | None:
     """The files that were first written after one that belongs later."""
     if not rules.writing_order:
         return []
@@ -54,14 +54,14 @@ def writing_order(rules: Rules, work: Work) -> list[str] | None:
     return places
 
 
-def _forbidden_commands(rules: Rules, work: Work) -> Iterator[str]:
+def _forbidden_commands(rules: RulesSpec, work: Work) -> Iterator[str]:
     for call in work.tool_calls or ():
         for pattern in rules.forbidden:
             if call.command and re.search(pattern, call.command, re.MULTILINE):
                 yield f"the command `{call.command[:QUOTE_LIMIT]}` matches the forbidden pattern {pattern}"
 
 
-def _forbidden_text(rules: Rules, change: FileChange) -> Iterator[str]:
+def _forbidden_text(rules: RulesSpec, change: FileChange) -> Iterator[str]:
     sides = (change.before or b"", change.after or b"")
     # A shell reads bytes whatever mark a file starts with, so a false mark must not hide a line.
     readings = [[read(side, errors="replace") for side in sides] for read in (decode, bytes.decode)]

@@ -14,7 +14,7 @@ from orchestrator.model.artifact import Work
 from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.grade import RulesResult, Violation
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.workflow import CustomRule, Level, Rules
+from orchestrator.model.workflow import CustomRuleSpec, Level, RulesSpec
 from orchestrator.workspace.secrets import mask
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ Rule = Callable[[Work], Iterable[str] | None]
 TIME_LIMIT = 600
 
 
-def built_in(task: TaskSpec, rules: Rules, radius: "Radius | None") -> dict[str, Rule]:
+def built_in(task: TaskSpec, rules: RulesSpec, radius: "Radius | None") -> dict[str, Rule]:
     """The five rules, set up for one task."""
     return {
         "schema": partial(schema, task),
@@ -41,7 +41,7 @@ def built_in(task: TaskSpec, rules: Rules, radius: "Radius | None") -> dict[str,
     }
 
 
-def tally(rules: Rules, answers: Mapping[str, Iterable[str] | None]) -> RulesResult:
+def tally(rules: RulesSpec, answers: Mapping[str, Iterable[str] | None]) -> RulesResult:
     """Each broken rule deducts once, however many places it gave."""
     deductions = rules.deductions | {rule.name: rule.deduction for rule in rules.custom}
     violations = tuple(
@@ -79,9 +79,9 @@ class CustomRules:
 
     def __init__(self, root: Path, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._root, self._given = root, functions
-        self._loaded: dict[CustomRule, Callable[..., Any]] = {}
+        self._loaded: dict[CustomRuleSpec, Callable[..., Any]] = {}
 
-    def find(self, rule: CustomRule) -> Callable[..., Any]:
+    def find(self, rule: CustomRuleSpec) -> Callable[..., Any]:
         if rule not in self._loaded:
             try:
                 self._loaded[rule] = self._given.get(rule.use) or load_function(
@@ -91,7 +91,7 @@ class CustomRules:
                 raise SetupError(f"The rule {rule.name} cannot be loaded: {error}") from error
         return self._loaded[rule]
 
-    async def apply(self, rule: CustomRule, work: Work) -> list[str] | None:
+    async def apply(self, rule: CustomRuleSpec, work: Work) -> list[str] | None:
         function = self.find(rule)
         try:
             async with asyncio.timeout(TIME_LIMIT):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.gate.gate import Examiner
+from orchestrator.gate.gate import Gate
 from orchestrator.integrations.hooks.transcript import Authors, Transcript
 from orchestrator.journal.location import Location
 from orchestrator.journal.sqlite import make_store_folder
@@ -107,7 +107,7 @@ class Separation:
         self._siblings = [each for each in siblings if each.checkout == agent.checkout]
 
     async def change(self) -> Change:
-        agent, cache = self._agent, self._workspaces.project.cache
+        agent, cache = self._agent, self._workspaces.roots.cache
         now = await snapshot(agent.checkout, self._location.folder)
         async with open_start(cache, now) as start:
             project, authors = Comparison(cache, now, start), self._authors()
@@ -160,13 +160,13 @@ class Separation:
     async def _checks_pass(self, change: Change) -> bool:
         """A trial that is not recorded, and so spends no attempt."""
         task, workflow = change.task, self._agent.workflow
-        examiner = Examiner(self._workspaces, self._location.root)
+        gate = Gate(self._workspaces, self._location.root)
         try:
-            baseline = await examiner.baseline(task, workflow)
+            baseline = await gate.baseline(task, workflow)
         except SetupError:
             return False
         changes = await self._workspaces.changes(task, change.artifact)
-        evidence = await examiner.examine(task, workflow, change.artifact, changes, baseline)
+        evidence = await gate.examine(task, workflow, change.artifact, changes, baseline)
         return all(check.passed for check in evidence.checks)
 
 

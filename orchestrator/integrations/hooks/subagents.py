@@ -28,7 +28,7 @@ from orchestrator.model.base import scrub
 from orchestrator.model.errors import NeedsPerson, OrchestratorError, SetupError, StoreError, UnusableWork
 from orchestrator.model.status import WORKING, State
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.workflow import Rung
+from orchestrator.model.workflow import RungSpec
 from orchestrator.workspace import files
 from orchestrator.workspace.git import git_root
 from orchestrator.workspace.secrets import mask
@@ -210,7 +210,9 @@ class Subagents(External):
         task, workflow = _asked(agent, transcript), agent.workflow
         if transcript.model:
             first, *rest = workflow.ladder
-            chosen = Rung(worker=AgentSpec(use=f"claude-code:{transcript.model}"), attempts=first.attempts)
+            chosen = RungSpec(
+                worker=AgentSpec(use=f"claude-code:{transcript.model}"), attempts=first.attempts
+            )
             workflow = workflow.replace(ladder=(chosen, *rest))
         loaded = Loaded(task.model_copy(update={"repo": agent.origin or agent.before}), workflow, agent.id)
         ref = self._add(loaded, f"Claude Code {self._session.name}")
