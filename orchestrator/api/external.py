@@ -67,7 +67,7 @@ class External(Deciding):
                 usd = max(BUDGET_USD, workflow.budget.usd)
                 started = RunStarted(source=Source(), budget_usd=usd, fresh=True)
                 run = commit.start_run(started, conversation, conversation)
-            taken = {name for (name,) in commit.query("SELECT id FROM tasks WHERE run = ?", (run.key,))}
+            taken = commit.task_ids(run)
             names = chain([loaded.task.id], (f"{loaded.task.id}-{number}" for number in count(2)))
             unused = next(name for name in names if name not in taken)
             task = loaded.task.model_copy(update={"id": unused, "external": True})

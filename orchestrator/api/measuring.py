@@ -10,7 +10,7 @@ from orchestrator.api.deciding import person
 from orchestrator.api.driving import Driving, blocking, check_limits
 from orchestrator.api.grading import Grading, StrPath
 from orchestrator.api.reading import TaskName
-from orchestrator.journal.scans import Moment, Scope
+from orchestrator.journal.scans import Moment, Scan
 from orchestrator.loading.batch import Loaded
 from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.measure.audit_command import TIMEOUT, CommandAudit, together
@@ -67,7 +67,7 @@ class Measuring(Driving):
     ) -> Stats:
         """What was accepted, at what cost, and how often wrongly. The sample size is for `max_wrong`."""
         _check_share("max_wrong", max_wrong, MAX_WRONG)
-        return stats(self._index, Scope.of(self._index, run, since, until), max_wrong)
+        return stats(Scan(self._index, run, since, until), max_wrong)
 
     def audit(
         self,
@@ -78,19 +78,19 @@ class Measuring(Driving):
         sample: int | None = None,
     ) -> Audit:
         """The unfinished sample, or else a new one, drawn and recorded now. `label` each of its `pending`."""
-        scope = Scope.of(self._index, run, since, until)
-        audits = Audits(self._index, scope)
+        scan = Scan(self._index, run, since, until)
+        audits = Audits(scan)
         if unfinished := audits.unfinished(None):
             return unfinished
         drawn = draw(audits, SAMPLE_SIZE if sample is None else sample, person())
         self._journal.commit(drawn.record)
-        return Audits(self._index, scope).audit(drawn.id)
+        return Audits(scan).audit(drawn.id)
 
     def pending(
         self, run: RunName | None = None, *, since: Moment = None, until: Moment = None
     ) -> tuple[Piece, ...]:
         """The pieces of the unfinished sample that wait for a person. This draws nothing."""
-        unfinished = Audits(self._index, Scope.of(self._index, run, since, until)).unfinished(None)
+        unfinished = Audits(Scan(self._index, run, since, until)).unfinished(None)
         return unfinished.pending if unfinished else ()
 
     def exhibit(self, task: TaskName) -> Exhibit:
@@ -141,8 +141,8 @@ class Measuring(Driving):
         if not 0 < timeout < math.inf:
             raise OrchestratorError(f"timeout is {timeout:g}. It must be a number of seconds above 0.")
         index = self._index
-        scope = Scope.of(index, run, since, until)
-        audits, drawn = Audits(index, scope), None
+        scan = Scan(index, run, since, until)
+        audits, drawn = Audits(scan), None
         if unfinished := audits.unfinished(mask(command)):
             name, tasks = unfinished.id, [index.task(piece.ref) for piece in unfinished.pending]
         else:
@@ -153,7 +153,7 @@ class Measuring(Driving):
             await CommandAudit(self._journal, workspaces, command, timeout, person(), drawn).label(
                 tasks, jobs
             )
-        return Audits(index, scope).audit(name)
+        return Audits(scan).audit(name)
 
     async def acalibrate(
         self,
@@ -181,7 +181,7 @@ class Measuring(Driving):
                 raise OrchestratorError(
                     "--judge, --rubric and --workflow grade the work in a file. Name one."
                 )
-            scores = audited_scores(self._index, Scope.of(self._index, run, since, until))
+            scores = audited_scores(Scan(self._index, run, since, until))
         elif run or since or until:
             raise OrchestratorError("The labels come from a file or from runs, not both.")
         else:

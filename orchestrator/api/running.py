@@ -205,7 +205,7 @@ class Running(Driving):
     def _check_stored_travel(self, run: RunRef) -> None:
         """For a run that was begun without Temporal."""
         if not Backlog(self._journal).holds(run):
-            unsettled = self._index.refs("t.run = ? AND (t.due = 1 OR t.state = 'handoff')", (run.key,))
+            unsettled = self._index.unsettled(run)
             Portability(self._location.root, self._functions).check_tasks(
                 (run.id, each.task, each.workflow) for each in map(self._journal.history, unsettled)
             )

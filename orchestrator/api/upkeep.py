@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 from orchestrator.api.driving import Driving, blocking
 from orchestrator.bundled import WORKFLOWS
-from orchestrator.journal.index import RunRef
 from orchestrator.loading.forms import WorkflowChoice, json_schema
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.loop.machine import mermaid
@@ -80,13 +79,11 @@ class Upkeep(Driving):
                     "Resume, decide or cancel them first."
                 )
         if older_than is not None:
-            old = index.query(
-                "SELECT key, id FROM runs WHERE created < ?", (time.time() - older_than * DAY_SECONDS,)
-            )
-            doomed += (run for row in old if set(index.states(run := RunRef(*row))) <= set(SETTLED))
+            old = index.started_before(time.time() - older_than * DAY_SECONDS)
+            doomed += (run for run in old if set(index.states(run)) <= set(SETTLED))
         if doomed:
             self._journal.remove_runs(doomed)
-        open_tasks = index.refs("t.due = 1") + index.refs("t.state IN ('paused', 'handoff')")
+        open_tasks = index.unsettled()
         repositories = {repo.source for task in open_tasks if (repo := self._journal.history(task).task.repo)}
         return Pruned(
             tuple(dict.fromkeys(run.id for run in doomed)), cache.prune(self._location.root, repositories)
@@ -113,7 +110,7 @@ class Upkeep(Driving):
 
     def _diagnose_store(self) -> Diagnosis:
         try:
-            [(count,)] = self._index.query("SELECT count(*) FROM runs")
+            count = self._index.count_runs()
         except OrchestratorError as error:
             return Diagnosis("store", "problem", str(error))
         return Diagnosis("store", "ok", f"{self._location}, with {counted(count, 'run')}.")

@@ -149,6 +149,13 @@ class Commit:
         self.lines[-1] = self.lines[-1]._replace(entry=Entry(_ANY_CREATED, State.QUEUED, at))
         return task
 
+    def task_ids(self, run: RunRef) -> set[str]:
+        return {name for (name,) in self.query("SELECT id FROM tasks WHERE run = ?", (run.key,))}
+
+    def has_live_owner(self, task: TaskRef) -> bool:
+        [(owner,)] = self.query("SELECT owner FROM tasks WHERE key = ?", (task.key,))
+        return bool(owner and self._database.alive(owner))
+
     def claim(self, task: TaskRef, owner: str) -> Claim | None:
         """Take a task that is due, unless a live owner has it."""
         rows = self.query("SELECT owner, epoch FROM tasks WHERE key = ? AND due = 1", (task.key,))

@@ -10,6 +10,7 @@ from orchestrator.journal.database import NANO, Database, Row
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import RunName, RunStatus, RunSummary, State, TaskStatus
 
+WAITING = "t.state IN ('paused', 'handoff')"
 _TASKS = "FROM tasks t JOIN runs r ON r.key = t.run"
 _MARKED_BAD = (
     "SELECT 1 FROM tasks m WHERE m.marked_bad = 1 "
@@ -99,6 +100,22 @@ class Index:
     def task_in(self, run: RunRef, task_id: str) -> TaskRef | None:
         return next(iter(self.refs("t.id = ? AND t.run = ?", (task_id, run.key))), None)
 
+    def named(self, run: str, task_id: str) -> TaskRef | None:
+        return next(iter(self.refs("r.id = ? AND t.id = ?", (run, task_id))), None)
+
+    def unsettled(self, run: RunRef | None = None) -> list[TaskRef]:
+        """The tasks, of that run or of all, that are due or wait for a person."""
+        where, values = (" AND t.run = ?", (run.key,)) if run else ("", ())
+        # Two queries, since each has a partial index of its own.
+        due, waiting = (self.refs(each + where, values) for each in ("t.due = 1", WAITING))
+        return list(dict.fromkeys(due + waiting))
+
+    def started_before(self, at: float) -> list[RunRef]:
+        return [RunRef(*row) for row in self.query("SELECT key, id FROM runs WHERE created < ?", (at,))]
+
+    def count_runs(self) -> int:
+        return int(self.query("SELECT count(*) FROM runs")[0][0])
+
     def refs(self, condition: str, values: Sequence[Any] = ()) -> list[TaskRef]:
         """The tasks `t`, of runs `r`, that meet an SQL condition."""
         rows = self.query(f"SELECT r.key, r.id, t.key, t.id {_TASKS} WHERE {condition}", values)
@@ -179,7 +196,7 @@ class Index:
         return RunStatus(run.id, budget / NANO, spent / NANO, estimates > 0, tuple(tasks))
 
     def inbox(self) -> list[TaskStatus]:
-        return self.statuses("t.state IN ('paused', 'handoff') ORDER BY t.key")
+        return self.statuses(f"{WAITING} ORDER BY t.key")
 
     def states(self, run: RunRef) -> dict[str, int]:
         return dict(self.query("SELECT state, count(*) FROM tasks WHERE run = ? GROUP BY state", (run.key,)))

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any
 
-from orchestrator.journal.index import Index, RunRef, TaskRef
+from orchestrator.journal.index import WAITING, Index, RunRef, TaskRef
 from orchestrator.model.status import TaskStatus
 
 PAGE = 50
 WALK = 500
-WAITING = "t.state IN ('paused', 'handoff')"
 REVISION_DEPTH = 500
 _MATCH = "lower(t.id || ' ' || t.title || ' ' || coalesce(t.reason, '')) LIKE lower(?) ESCAPE '!'"
 

@@ -1,39 +1,120 @@
-"""Which runs a measurement is about."""
+"""Bulk reads for statistics, audits and exports: of one run, of a period, or of every run."""
 
+import json
 import re
 import time
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date, datetime
-from typing import Any, Self
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import Any, TypeVar
 
-from orchestrator.journal.index import Index
+from orchestrator.journal.commit import RunBlobs
+from orchestrator.journal.database import Row
+from orchestrator.journal.index import Index, RunRef, TaskRef
 from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.event import Event
 from orchestrator.model.status import RunName
+from orchestrator.model.workflow import WorkflowSpec
 
 Moment = str | date | None
 """A date, a time, or an age such as `36h`, `7d` or `2w`. Local, unless it names a zone."""
+E = TypeVar("E", bound=Event)
+PAGE = 2000
+_IN_PAGE = "run = ? AND task BETWEEN ? AND ?"
+_DEFINING = ("created", "reloaded")
 SECONDS = {"h": 3600, "d": 86_400, "w": 604_800}
 _AGE = re.compile(r"(\d{1,6}(?:\.\d+)?) ?([hdw])")
 
 
-@dataclass(frozen=True, slots=True)
-class Scope:
-    """An SQL condition on runs `r`. A period holds the runs that started in it."""
+class Scan:
+    """Reads one run, or the runs that started in a period."""
 
-    condition: str
-    values: tuple[Any, ...]
-
-    @classmethod
-    def of(cls, index: Index, run: RunName | None, since: Moment, until: Moment) -> Self:
+    def __init__(self, index: Index, run: RunName | None, since: Moment = None, until: Moment = None) -> None:
+        self._query = index.query
+        self._workflows: dict[str, WorkflowSpec] = {}
+        self._values: tuple[Any, ...]
         if run is not None:
             if since or until:
                 raise OrchestratorError("Give a run or a period, not both.")
-            return cls("r.key = ?", (index.run(run).key,))
+            self._runs, self._values = "r.key = ?", (index.run(run).key,)
+            return
         first = _seconds("since", since) if since else 0.0
         last = _seconds("until", until) if until else float("inf")
         if first >= last:
             raise OrchestratorError(f"The period is empty: since ({since}) is not before until ({until}).")
-        return cls("r.created >= ? AND r.created < ?", (first, last))
+        self._runs, self._values = "r.created >= ? AND r.created < ?", (first, last)
+
+    def accepted_by_gate(self) -> list[tuple[TaskRef, str, float]]:
+        """Each such task with its artifact's hash and its score. Those carried over are left out."""
+        rows = self._query(
+            "SELECT r.key, r.id, t.key, t.id, t.artifact, t.score FROM runs r JOIN tasks t ON t.run = r.key "
+            f"WHERE {self._runs} AND t.accepted_by = 'gate' AND NOT EXISTS (SELECT 1 FROM events c "
+            "WHERE c.run = t.run AND c.task = t.key AND c.kind = 'carried') ORDER BY t.key",
+            self._values,
+        )
+        return [(TaskRef(RunRef(*row[:2]), *row[2:4]), row[4], row[5]) for row in rows]
+
+    def needs(self) -> list[Row]:
+        """Rows of a run's key, a needed id, and the id of the task that needs it."""
+        return self._query(
+            "SELECT n.run, n.needed, t.id FROM runs r JOIN needs n ON n.run = r.key "
+            f"JOIN tasks t ON t.key = n.task WHERE {self._runs}",
+            self._values,
+        )
+
+    def events(self, kind: type[E], *, of_tasks: bool) -> Iterator[tuple[int, int, int, E]]:
+        """Each event of that kind in order, after its own key, its run's and its task's."""
+        rows = self._query(
+            "SELECT e.key, e.run, e.task, e.data FROM runs r JOIN events e ON e.run = r.key "
+            f"WHERE {self._runs} AND e.task IS {'NOT ' * of_tasks}NULL AND e.kind = ? ORDER BY e.key",
+            (*self._values, kind.kind),
+        )
+        for key, run, task, data in rows:
+            yield key, run, task, kind.model_validate_json(data, context=RunBlobs(run, self._query, set()))
+
+    def task_pages(self) -> Iterator[tuple[int, list[Row]]]:
+        """A run's key, with a page of its tasks as rows of key, state and `accepted_by`."""
+        tasks = self._query(
+            "SELECT t.run, t.key, t.state, t.accepted_by FROM runs r JOIN tasks t ON t.run = r.key "
+            f"WHERE {self._runs} ORDER BY t.run, t.key",
+            self._values,
+        )
+        for run, rows in groupby(tasks, itemgetter(0)):
+            while page := [row[1:] for row in islice(rows, PAGE)]:
+                yield run, page
+
+    def task_events(self, run: int, page: Collection[int], kinds: Sequence[str]) -> Iterator[Row]:
+        """Rows of task, kind, state, attempt and plain JSON, which costs far less than a record."""
+        rows = self._query(
+            f"SELECT task, kind, state, attempt, data FROM events WHERE {_IN_PAGE} "
+            f"AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY task, key",
+            (run, min(page), max(page), *kinds),
+        )
+        return ((*row[:-1], json.loads(row[-1])) for row in rows)
+
+    def charges(self, run: int, page: Collection[int]) -> list[Row]:
+        """Rows of task, call, amount and status, for the calls that have ended."""
+        sql = f"SELECT task, call, amount, status FROM charges WHERE {_IN_PAGE} AND status <> 'reserved'"
+        return self._query(sql, (run, min(page), max(page)))
+
+    def input_rows(self) -> Iterator[dict[str, Any]]:
+        """The row of `each` that each task stands for, or an empty one."""
+        for run, page in self.task_pages():
+            for *_, data in self.task_events(run, [row[0] for row in page], _DEFINING):
+                yield data["task"].get("row") or {}
+
+    def workflow(self, run: int, name: str) -> WorkflowSpec:
+        """The workflow that an event names by hash."""
+        if name not in self._workflows:
+            encoded = RunBlobs(run, self._query, set()).get(name)
+            self._workflows[name] = WorkflowSpec.model_validate_json(encoded)
+        return self._workflows[name]
+
+    def workflow_of(self, task: TaskRef) -> WorkflowSpec:
+        """The workflow that a task has now."""
+        *_, latest = self.task_events(task.run.key, [task.key], _DEFINING)
+        return self.workflow(task.run.key, latest[-1]["workflow"]["hash"])
 
 
 def _seconds(name: str, moment: Moment) -> float:

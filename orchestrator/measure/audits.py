@@ -6,23 +6,20 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import computed_field
 
-from orchestrator.journal.commit import Commit, RunBlobs
-from orchestrator.journal.index import Index, RunRef, TaskRef
+from orchestrator.journal.commit import Commit
+from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
-from orchestrator.journal.scans import Scope
+from orchestrator.journal.scans import Scan
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import Record
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.event import Event, Labelled, Sampled
+from orchestrator.model.event import Labelled, Sampled
 from orchestrator.model.history import History
 from orchestrator.model.status import CONFIDENCE
-
-E = TypeVar("E", bound=Event)
-OWN_WORK = "NOT EXISTS (SELECT 1 FROM events c WHERE c.run = t.run AND c.task = t.key AND c.kind = 'carried')"
 
 SAMPLE_SIZE = 72
 """The fewest labels that can show a rate under 5%."""
@@ -111,29 +108,24 @@ class Audits:
     The part of a random sample that falls in some runs is a random sample of those runs.
     """
 
-    def __init__(self, index: Index, scope: Scope) -> None:
-        self._index, self._scope = index, scope
+    def __init__(self, scan: Scan) -> None:
         self.samples: dict[str, Sample] = defaultdict(Sample)
         self._first_drawn: dict[tuple[int, str], int] = {}
-        for key, run, _, event in self._events(Sampled, "IS NULL"):
+        for key, run, _, event in scan.events(Sampled, of_tasks=False):
             sample = self.samples[event.audit]
             sample.sizes[run], sample.command = event.population, event.command
             for task in event.tasks:
                 sample.drawn[run, task] = key
                 self._first_drawn.setdefault((run, task), key)
         self._labels: dict[tuple[int, str], list[tuple[int, Labelled]]] = defaultdict(list)
-        for key, _, task_key, label in self._events(Labelled, "IS NOT NULL") if self.samples else ():
+        for key, _, task_key, label in scan.events(Labelled, of_tasks=True) if self.samples else ():
             self._labels[task_key, label.artifact_hash].append((key, label))
-        rows = index.query(
-            "SELECT r.key, r.id, t.key, t.id, t.artifact, t.score FROM runs r JOIN tasks t ON t.run = r.key "
-            f"WHERE {scope.condition} AND t.accepted_by = 'gate' AND {OWN_WORK} ORDER BY t.key",
-            scope.values,
-        )
-        steps = _earlier_phases(index, scope)
+        # A plan or a draft is not handed back, so it is not audited.
+        phases = {(run, needed) for run, needed, task in scan.needs() if needed.startswith(f"{task}/")}
         self.accepted = {
-            (run_key, task): Accepted(TaskRef(RunRef(run_key, run), key, task), artifact, score)
-            for run_key, run, key, task, artifact, score in rows
-            if (run_key, task) not in steps
+            (task.run.key, task.id): Accepted(task, artifact, score)
+            for task, artifact, score in scan.accepted_by_gate()
+            if (task.run.key, task.id) not in phases
         }
 
     def audit(self, name: str) -> Audit:
@@ -172,26 +164,6 @@ class Audits:
                 whole.add(pool)
         pools = [pool for pool in (whole, *(p for p in alike.values() if not p.exhaustive)) if pool.drawn]
         return sorted(pools, key=lambda pool: (pool.population, len(pool.drawn)), reverse=True)
-
-    def _events(self, kind: type[E], task: str) -> Iterator[tuple[int, int, int, E]]:
-        rows = self._index.query(
-            "SELECT e.key, e.run, e.task, e.data FROM runs r JOIN events e ON e.run = r.key "
-            f"WHERE {self._scope.condition} AND e.task {task} AND e.kind = ? ORDER BY e.key",
-            (*self._scope.values, kind.kind),
-        )
-        for key, run, task_key, data in rows:
-            blobs = RunBlobs(run, self._index.query, set())
-            yield key, run, task_key, kind.model_validate_json(data, context=blobs)
-
-
-def _earlier_phases(index: Index, scope: Scope) -> set[tuple[int, str]]:
-    """Each `TASK/NAME` that `TASK` needs. A plan or a draft is not handed back, so it is not audited."""
-    rows = index.query(
-        "SELECT n.run, n.needed, t.id FROM runs r JOIN needs n ON n.run = r.key "
-        f"JOIN tasks t ON t.key = n.task WHERE {scope.condition}",
-        scope.values,
-    )
-    return {(run, needed) for run, needed, task in rows if needed.startswith(f"{task}/")}
 
 
 def _standing(labels: list[Labelled]) -> Labelled | None:
@@ -258,9 +230,8 @@ def audited_work(journal: Journal, task: TaskRef) -> tuple[TaskRef, History, Art
     if history.accepted_by != "gate":
         standing = "was approved by a person" if history.accepted_by else f"is {history.state}"
         raise OrchestratorError(f"{task.id} {standing}. Only work that the gate accepted is audited.")
-    if history.carried_from:
-        for maker in journal.index.refs("r.id = ? AND t.id = ?", (history.carried_from, task.id)):
-            return audited_work(journal, maker)
+    if history.carried_from and (maker := journal.index.named(history.carried_from, task.id)):
+        return audited_work(journal, maker)
     assert history.accepted and history.accepted.artifact
     return task, history, history.accepted.artifact
 

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.journal.index import Index
-from orchestrator.journal.scans import Scope
+from orchestrator.journal.scans import Scan
 from orchestrator.loading.problems import Place, Problems, quote
 from orchestrator.loading.rows import read_rows
 from orchestrator.loading.sources import shown
 from orchestrator.measure.audits import Audits, labels_needed, upper_bound
-from orchestrator.measure.stats import StoredWorkflows
 from orchestrator.model.base import Record
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.workflow import WorkflowSpec
@@ -113,13 +111,13 @@ def gate_of(workflow: WorkflowSpec) -> str:
     return f"the judge {workflow.judge.use} with the rubric {workflow.rubric.name}"
 
 
-def audited_scores(index: Index, scope: Scope) -> Scores:
+def audited_scores(scan: Scan) -> Scores:
     """The sample behind the wrong-accept rate. As there, a piece with no label is wrong."""
-    audits, workflows = Audits(index, scope), StoredWorkflows(index)
+    audits = Audits(scan)
     if not (pools := audits.pools()):
         return Scores((), "one judge and rubric")
     drawn = [audits.accepted[name] for name in pools[0].drawn]
-    used = {each.gate_hash: each for each in (workflows.of(w.task.run.key, w.task.key) for w in drawn)}
+    used = {each.gate_hash: each for each in (scan.workflow_of(w.task) for w in drawn)}
     first, *others = used.values()
     if any((each.judge, each.rubric) != (first.judge, first.rubric) for each in others):
         gates = "; ".join(sorted({gate_of(each) for each in used.values()}))

@@ -1,25 +1,19 @@
 """How the ladder and the gate did, over a run or a period."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
-from operator import itemgetter
 from statistics import median
 from typing import Any
 
-from orchestrator.journal.commit import RunBlobs
 from orchestrator.journal.database import NANO
-from orchestrator.journal.index import Index
-from orchestrator.journal.scans import Scope
+from orchestrator.journal.scans import Scan
 from orchestrator.measure.audits import Audits, WrongAccepts, labels_needed, wrong_accepts
 from orchestrator.model.base import Record
 from orchestrator.model.workflow import WorkflowSpec
 
 COMMONEST = 10
 
-PAGE = 2000
 Json = dict[str, Any]
 
 
@@ -212,13 +206,13 @@ class _Totals:
                 self.failures[kind][name] += 1
 
 
-def stats(index: Index, scope: Scope, max_wrong: float) -> Stats:
-    totals, workflows, runs, carried = _Totals(), StoredWorkflows(index), set(), 0
-    for trail in trails(index, scope):
+def stats(scan: Scan, max_wrong: float) -> Stats:
+    totals, runs, carried = _Totals(), set(), 0
+    for trail in trails(scan):
         runs.add(trail.run)
         carried += trail.carried
         if not trail.carried:
-            totals.add(trail, workflows.get(trail.run, trail.workflow))
+            totals.add(trail, scan.workflow(trail.run, trail.workflow))
     count = totals.count
     cost, accepted = (count["worker_nanos"] + count["judge_nanos"]) / NANO, count["gate"] + count["human"]
     return Stats(
@@ -245,7 +239,7 @@ def stats(index: Index, scope: Scope, max_wrong: float) -> Stats:
         cost_usd=cost,
         cost_estimated=count["estimated"] > 0,
         cost_per_accepted_usd=cost / accepted if accepted else None,
-        **_measured(Audits(index, scope), max_wrong),
+        **_measured(Audits(scan), max_wrong),
     )
 
 
@@ -285,56 +279,15 @@ def _measured(audits: Audits, max_wrong: float) -> dict[str, Any]:
     return {"wrong_accepts": rate, "audit": coverage, "sample_size": size}
 
 
-def trails(index: Index, scope: Scope) -> Iterator[Trail]:
-    """Every task in the scope, read a page at a time."""
-    tasks = index.query(
-        "SELECT t.key, t.run, t.state, t.accepted_by FROM runs r JOIN tasks t ON t.run = r.key "
-        f"WHERE {scope.condition} ORDER BY t.run, t.key",
-        scope.values,
-    )
-    for run, rows in groupby(tasks, itemgetter(1)):
-        members = list(rows)
-        for first in range(0, len(members), PAGE):
-            page = {key: Trail(*rest) for key, *rest in members[first : first + PAGE]}
-            _fill(index, run, page)
-            yield from page.values()
-
-
-def _fill(index: Index, run: int, page: dict[int, Trail]) -> None:
-    within, bounds = "run = ? AND task BETWEEN ? AND ?", (run, min(page), max(page))
-    events = index.query(
-        f"SELECT task, kind, state, attempt, data FROM events WHERE {within} "
-        f"AND kind IN ({', '.join('?' * len(KINDS))}) ORDER BY task, key",
-        (*bounds, *KINDS),
-    )
-    for task, kind, state, attempt, data in events:
-        getattr(page[task], f"on_{kind}")(json.loads(data), attempt)
-        page[task].handed_off |= state == "handoff"
-    charges = f"SELECT task, call, amount, status FROM charges WHERE {within} AND status <> 'reserved'"
-    for task, call, amount, status in index.query(charges, bounds):
-        number, role, _ = call.split("/", 2)
-        page[task].nanos[int(number), role] += amount
-        page[task].estimated |= status != "exact" and amount > 0
-
-
-class StoredWorkflows:
-    """The workflows that events name by hash, each read once."""
-
-    def __init__(self, index: Index) -> None:
-        self._index = index
-        self._known: dict[str, WorkflowSpec] = {}
-
-    def get(self, run: int, name: str) -> WorkflowSpec:
-        if name not in self._known:
-            encoded = RunBlobs(run, self._index.query, set()).get(name)
-            self._known[name] = WorkflowSpec.model_validate_json(encoded)
-        return self._known[name]
-
-    def of(self, run: int, task: int) -> WorkflowSpec:
-        """The workflow that a task has now."""
-        [(data,)] = self._index.query(
-            "SELECT data FROM events WHERE run = ? AND task = ? AND kind IN ('created', 'reloaded') "
-            "ORDER BY key DESC LIMIT 1",
-            (run, task),
-        )
-        return self.get(run, json.loads(data)["workflow"]["hash"])
+def trails(scan: Scan) -> Iterator[Trail]:
+    """Every task of the scan."""
+    for run, rows in scan.task_pages():
+        page = {key: Trail(run, state, accepted_by) for key, state, accepted_by in rows}
+        for task, kind, state, attempt, data in scan.task_events(run, page, KINDS):
+            getattr(page[task], f"on_{kind}")(data, attempt)
+            page[task].handed_off |= state == "handoff"
+        for task, call, amount, status in scan.charges(run, page):
+            number, role, _ = call.split("/", 2)
+            page[task].nanos[int(number), role] += amount
+            page[task].estimated |= status != "exact" and amount > 0
+        yield from page.values()

@@ -12,7 +12,8 @@ from typing import Any
 
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
-from orchestrator.journal.paging import WALK, walk
+from orchestrator.journal.paging import walk
+from orchestrator.journal.scans import Scan
 from orchestrator.model.history import History
 from orchestrator.model.status import State, TaskStatus
 from orchestrator.model.text import excerpt, readable
@@ -50,7 +51,7 @@ def jsonl(journal: Journal, run: RunRef) -> Iterator[str]:
 
 def spreadsheet(journal: Journal, run: RunRef) -> Iterator[str]:
     """The input's columns have a prefix, so none can clash with ours or be a formula."""
-    inputs = list(dict.fromkeys(name for row in _rows(journal, run) for name in row))
+    inputs = list(dict.fromkeys(name for row in Scan(journal.index, run.id).input_rows() for name in row))
     yield _csv_line([*COLUMNS, *(f"row.{name}" for name in inputs)])
     for record in _records(journal, run):
         yield _csv_line([*map(record.get, COLUMNS), *map((record["row"] or {}).get, inputs)])
@@ -72,18 +73,6 @@ def _output(history: History) -> str | None:
         return None
     notes = {name: described(data).encode() for name, data in work.files.items() if readable(data) is None}
     return work.model_copy(update={"files": work.files | notes}).content().decode(errors="replace")
-
-
-def _rows(journal: Journal, run: RunRef) -> Iterator[dict[str, Any]]:
-    """The input rows, for the header. They are read from the events' JSON, since histories cost far more."""
-    tasks: Iterator[TaskRef] = walk(journal.index, run)
-    sql = (
-        "SELECT data FROM events WHERE run = ? AND task BETWEEN ? AND ? "
-        "AND kind IN ('created', 'reloaded') ORDER BY task, key"
-    )
-    while page := list(islice(tasks, WALK)):
-        for (data,) in journal.index.query(sql, (run.key, page[0].key, page[-1].key)):
-            yield json.loads(data)["task"].get("row") or {}
 
 
 def _csv_line(values: Iterable[object]) -> str:

@@ -160,8 +160,7 @@ def _adopt(journal: Journal, task: TaskRef, event: e.Reloaded) -> bool:
     """A live owner keeps its task as it is, since fencing it off would pay for its call a second time."""
 
     def work(commit: Commit) -> bool:
-        [(owner,)] = commit.query("SELECT owner FROM tasks WHERE key = ?", (task.key,))
-        if owner and journal.database.alive(owner):
+        if commit.has_live_owner(task):
             return False
         claim = commit.seize(task)
         if claim.history.state in SETTLED:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 from orchestrator.api.orchestrator import Orchestrator
 from orchestrator.journal import paging
 from orchestrator.journal.paging import Listed
-from orchestrator.journal.scans import Scope
+from orchestrator.journal.scans import Scan
 from orchestrator.measure.audits import Audits, Piece
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
@@ -96,7 +96,7 @@ class WebState(Orchestrator):
     def found_wrong(self, run: str | None) -> list[Piece]:
         """The pieces that were labelled bad, in the sample behind the wrong-accept rate."""
         index = self._index
-        audits = Audits(index, Scope.of(index, run, None, None))
+        audits = Audits(Scan(index, run))
         pieces = (piece for pool in audits.pools()[:1] for piece in audits.pieces(pool))
         return sorted((piece for piece in pieces if piece.good is False), key=lambda piece: piece.ref)
 

@@ -233,7 +233,7 @@ class Subagents(External):
         if not (kept := self._session.get("agents", str(name))):
             return None
         agent = Subagent.model_validate(kept)
-        if agent.ref and not self._index.refs("r.id = ? AND t.id = ?", agent.ref.split("/", 1)):
+        if agent.ref and not self._index.named(*agent.ref.split("/", 1)):
             return self._keep(agent, ref=None, problem=messages.LOST_TASK)
         return agent
 
