@@ -36,12 +36,8 @@ class External(Deciding):
 
     async def aabandon(self, task: TaskName, reason: str) -> TaskStatus:
         """Hand off a task whose work will not be graded, so that it is never taken for a pass."""
-        ref, history = self._look_up(task)
-        if not history.task.external:
-            raise OrchestratorError(
-                f"Cannot abandon {ref.id}: its worker is not external. `cancel` stops it."
-            )
-        decide(self._journal, [ref], "hand_off", lambda _: HandedOff(cause="ungraded", reason=reason), None)
+        ref = self._index.task(task)
+        decide(self._journal, [ref], "abandon", lambda _: HandedOff(cause="ungraded", reason=reason), None)
         return (await self._drive_tasks([ref])).tasks[0]
 
     begin = blocking(abegin)

@@ -11,11 +11,11 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
 from orchestrator.model.status import SETTLED, State
 
-Answer = Callable[[History], e.Event]
+EventMaker = Callable[[History], e.Event]
 
 
 def decide(
-    journal: Journal, tasks: Sequence[TaskRef], trigger: Trigger, answer: Answer, handoff: int | None
+    journal: Journal, tasks: Sequence[TaskRef], trigger: Trigger, event_for: EventMaker, handoff: int | None
 ) -> None:
     """Tell all the tasks, or none. With `handoff`, refuse a task that has since moved on to another."""
 
@@ -23,13 +23,13 @@ def decide(
         for task in tasks:
             claim = commit.seize(task)
             history = claim.history
-            if not allows(history, trigger) or (trigger == "submit" and _has_own_worker(history)):
-                raise OrchestratorError(f"Cannot {trigger.replace('_', ' ')} {task.id}: {_standing(history)}")
+            if not allows(history, trigger):
+                raise OrchestratorError(f"Cannot {trigger} {task.id}: {_why_not(history, trigger)}")
             if handoff is not None and handoff != history.handoffs:
                 raise OrchestratorError(
                     f"Cannot {trigger} {task.id}: it was tried again since you looked. Read its log."
                 )
-            commit.append(claim, [advance(history, answer(history), trigger)])
+            commit.append(claim, [advance(history, event_for(history), trigger)])
 
     journal.commit(work)
     for run in {task.run for task in tasks}:
@@ -55,11 +55,9 @@ def cancel_doomed(journal: Journal, run: RunRef) -> None:
         journal.commit(work)
 
 
-def _has_own_worker(history: History) -> bool:
-    return history.state is State.GENERATING and not history.awaits_submission
-
-
-def _standing(history: History) -> str:
+def _why_not(history: History, trigger: Trigger) -> str:
+    if trigger == "abandon" and not history.task.external:
+        return "its worker is not external. `cancel` stops it."
     decisions = [entry.event for entry in history.entries if isinstance(entry.event, e.Decided)]
     if history.state in SETTLED:
         by = "the gate" if history.accepted_by == "gate" else decisions[-1].by if decisions else "a person"

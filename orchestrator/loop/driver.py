@@ -9,6 +9,7 @@ from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.loop.attempt import Generation, brief
 from orchestrator.loop.calls import Caller
+from orchestrator.loop.machine import next_rung
 from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
 from orchestrator.model import event as e
@@ -46,11 +47,7 @@ class Driver:
 
     async def start_attempt(self) -> None:
         """From queued, retrying or escalating: pick the rung and its worker."""
-        history, spent = self._history, self._history.spent
-        if history.retry:
-            rung = len(history.workflow.ladder)
-        else:
-            rung = spent[-1].rung + (history.state is State.ESCALATING) if spent else 1
+        history, rung = self._history, next_rung(self._history)
         prompt: tuple[str, ...] = ()
         if history.task.external and not history.retry:
             prompt = brief(history, rung, may_write=True, carries_on=bool(history.task.repo)).parts

@@ -1,9 +1,12 @@
-"""The transition table, which is the only authority on state, and the policy that guards it."""
+"""The rules of a task's life: which state follows which, and under what condition.
+
+`TABLE` is the only authority on state. `Guards` holds its conditions, and `advance` is the only way to move.
+"""
 
 import time
 from typing import Any, Literal
 
-from transitions import Machine
+from transitions import Machine, MachineError
 
 from orchestrator.model.event import Entry, Event
 from orchestrator.model.history import History
@@ -11,31 +14,43 @@ from orchestrator.model.status import SETTLED, WORKING, State
 
 Trigger = Literal[
     "start", "produce", "consult", "decide", "hand_off", "pause", "resume", "carry_over", "reload",
-    "approve", "reject", "retry", "submit", "cancel",
+    "approve", "reject", "retry", "submit", "abandon", "cancel",
 ]  # fmt: skip
 
 QUEUED, GENERATING, SCORING, JUDGING, RETRYING, ESCALATING = WORKING
 PAUSED, HANDOFF, ACCEPTED = State.PAUSED, State.HANDOFF, State.ACCEPTED
 
 
-class Policy:
-    """The machine's model: a state, and guards that read one task's history. No guard does I/O."""
+class Guards:
+    """The conditions of the table. Each reads one task's history, and none does I/O."""
 
     def __init__(self, history: History) -> None:
         self.history = history
         self.state = history.state
 
     def passed(self) -> bool:
+        """The gate has passed the attempt that it graded last."""
         graded = self.history.graded
         return bool(graded and graded.grade and graded.grade.passed)
 
     def sent_back(self) -> bool:
+        """A person has asked for another attempt, which has not been made yet."""
         return self.history.retry is not None
 
+    def external(self) -> bool:
+        """Someone else runs the worker."""
+        return self.history.task.external
+
+    def awaits_submission(self) -> bool:
+        """An external worker has the task, and no attempt of ours is under way."""
+        return self.history.awaits_submission
+
     def work_to_regrade(self) -> bool:
+        """A reload has changed the gate, and stored work has yet to go through the new one."""
         return bool(self.history.regrading)
 
     def attempts_left(self) -> bool:
+        """The last attempt may be followed by another on the same rung."""
         history = self.history
         if history.retry:
             return True
@@ -46,6 +61,7 @@ class Policy:
         return rung <= len(ladder) and used < ladder[rung - 1].attempts
 
     def rung_left(self) -> bool:
+        """The last attempt may be followed by one on a higher rung."""
         history = self.history
         return self._on_ladder("retry", "escalate") and history.spent[-1].rung < len(history.workflow.ladder)
 
@@ -61,12 +77,13 @@ class Policy:
 
 
 def _row(
-    trigger: Trigger, sources: list[State], destination: State, guard: str | None = None
+    trigger: Trigger, sources: list[State], destination: State | None, guard: str | None = None
 ) -> dict[str, Any]:
     return {"trigger": trigger, "source": sources, "dest": destination, "conditions": guard}
 
 
 # Of the rows for one trigger and source, the first whose guard holds is taken.
+# With no destination, the task stays where it is.
 TABLE = [
     _row("start", [QUEUED, RETRYING, ESCALATING], GENERATING),
     _row("produce", [GENERATING], SCORING),
@@ -82,12 +99,15 @@ TABLE = [
     _row("approve", [PAUSED], ACCEPTED, "sent_back"),
     _row("reject", [PAUSED], State.REJECTED, "sent_back"),
     _row("retry", [PAUSED], RETRYING, "sent_back"),
-    _row("submit", [HANDOFF, GENERATING], SCORING),
+    _row("submit", [HANDOFF], SCORING),
+    _row("submit", [GENERATING], SCORING, "awaits_submission"),
     _row("carry_over", [QUEUED], ACCEPTED),
     _row("reload", [*WORKING, PAUSED, HANDOFF], SCORING, "work_to_regrade"),
     _row("reload", [HANDOFF], RETRYING, "attempts_left"),
     _row("reload", [HANDOFF], ESCALATING, "rung_left"),
-    _row("hand_off", [*WORKING, PAUSED], HANDOFF),
+    _row("reload", [*WORKING, PAUSED, HANDOFF], None),
+    _row("hand_off", [*WORKING], HANDOFF),
+    _row("abandon", [*WORKING, PAUSED], HANDOFF, "external"),
     _row("pause", [*WORKING], PAUSED),
     *(_row("resume", [PAUSED], state, f"paused_in_{state}") for state in WORKING),
     _row("cancel", [*WORKING, PAUSED, HANDOFF], State.CANCELLED),
@@ -96,20 +116,30 @@ TABLE = [
 MACHINE = Machine(model=None, states=State, transitions=TABLE, initial=QUEUED, auto_transitions=False)
 
 
+def next_rung(history: History) -> int:
+    """The rung of the attempt that is about to start. A person's retry goes to the top."""
+    if history.retry:
+        return len(history.workflow.ladder)
+    return history.spent[-1].rung + (history.state is ESCALATING) if history.spent else 1
+
+
 def allows(history: History, trigger: Trigger) -> bool:
     """Whether the trigger would move the task. It is tried on a model that is then thrown away."""
     event = MACHINE.events[trigger]
-    return history.state.name in event.transitions and event.trigger(Policy(history))
+    return history.state.name in event.transitions and event.trigger(Guards(history))
 
 
 def advance(history: History, event: Event, trigger: Trigger | None = None) -> Entry:
-    """Add an event to a history and fire its trigger. The entry is for the caller to record."""
+    """Add an event to a history and fire its trigger. The entry is for the caller to record.
+
+    Raises `MachineError` for a trigger that the table does not allow.
+    """
     attempt = history.current.number if history.regrading else None
     history.apply(event)
-    policy = Policy(history)
-    if trigger:
-        MACHINE.events[trigger].trigger(policy)
-    entry = Entry(event, policy.state, time.time(), attempt or len(history.attempts) or None)
+    guards = Guards(history)
+    if trigger and not MACHINE.events[trigger].trigger(guards):
+        raise MachineError(f"No guard allows {trigger} from {history.state}.")
+    entry = Entry(event, guards.state, time.time(), attempt or len(history.attempts) or None)
     history.enter(entry)
     return entry
 
@@ -126,7 +156,7 @@ def mermaid() -> str:
             label = " ".join([trigger, *(f"if {guard}" for guard in guards)]).replace("_", " ")
             if trigger == "resume":
                 edges[State.PAUSED, GROUP, "resume where it was"] = None
-            else:
+            elif transition.dest:
                 edges[transition.source.lower(), str(transition.dest).lower(), label] = None
     shared = {(to, label) for _, to, label in edges if all((state, to, label) in edges for state in WORKING)}
     drawn = dict.fromkeys(
