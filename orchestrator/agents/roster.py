@@ -51,16 +51,16 @@ OUTAGES_THAT_TRIP = 3
 
 
 class AgentHandle:
-    """An agent, and what is known of its health."""
+    """An agent's settings and backend, and whether calling it is known to be useless."""
 
-    def __init__(self, spec: AgentSpec, agent: Backend) -> None:
-        self.spec, self.agent = spec, agent
+    def __init__(self, spec: AgentSpec, backend: Backend, root: Path) -> None:
+        self.spec, self.backend, self.root = spec, backend, root
         self._outages = 0
         self._tripped: tuple[Pause, float] | None = None
 
     @cached_property
     def problem(self) -> str | None:
-        return self.agent.problem()
+        return self.backend.problem()
 
     def check(self) -> None:
         """Pause, without a call, if one is known to be hopeless."""
@@ -72,7 +72,7 @@ class AgentHandle:
     def answered(self) -> None:
         self._outages = 0
 
-    def gave_out(self, fault: Fault) -> Pause:
+    def failed(self, fault: Fault) -> Pause:
         """Note a fault that trying again did not or would not cure."""
         pause = Pause(fault.cause, fault.message)
         self._outages += fault.transient
@@ -86,18 +86,18 @@ class Roster:
 
     def __init__(self, root: Path, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._root, self._functions = root, functions
-        self._members: dict[str, AgentHandle] = {}
+        self._agents: dict[str, AgentHandle] = {}
         self._by_identity: dict[int, AgentHandle] = {}
 
     def __getitem__(self, spec: AgentSpec) -> AgentHandle:
-        if member := self._by_identity.get(id(spec)):
-            return member
+        if agent := self._by_identity.get(id(spec)):
+            return agent
         key = spec.model_dump_json()
-        if key not in self._members:
-            member = AgentHandle(spec, create(spec, self._root, self._functions))
-            self._members[key] = self._by_identity[id(member.spec)] = member
-        return self._members[key]
+        if key not in self._agents:
+            agent = AgentHandle(spec, create(spec, self._root, self._functions), self._root)
+            self._agents[key] = self._by_identity[id(agent.spec)] = agent
+        return self._agents[key]
 
     async def aclose(self) -> None:
-        for member in self._members.values():
-            await member.agent.aclose()
+        for agent in self._agents.values():
+            await agent.backend.aclose()

@@ -10,6 +10,7 @@ from orchestrator.api.deciding import person
 from orchestrator.api.driving import Driving, blocking, check_limits
 from orchestrator.api.grading import Grading, StrPath
 from orchestrator.api.reading import TaskName
+from orchestrator.gate.gate import Gate
 from orchestrator.journal.scans import Moment, Scan
 from orchestrator.loading.batch import Loaded
 from orchestrator.loading.forms import Task, WorkflowChoice
@@ -150,9 +151,9 @@ class Measuring(Driving):
             name, tasks = drawn.id, drawn.tasks
         self._say("", "auditing", f"{'A new' if drawn else 'Continuing an'} audit: {len(tasks)} to label.")
         async with self._workspaces() as workspaces:
-            await CommandAudit(self._journal, workspaces, command, timeout, person(), drawn).label(
-                tasks, jobs
-            )
+            await CommandAudit(
+                self._journal, Gate(workspaces, self._location.root), command, timeout, person(), drawn
+            ).label(tasks, jobs)
         return Audits(scan).audit(name)
 
     async def acalibrate(

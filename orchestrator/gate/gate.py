@@ -1,26 +1,31 @@
-"""Tier 1: rules and checks, and all else that is known before the judge is asked."""
+"""The gate: takes a submission and gives a grade. It has no store, and knows nothing of a task's state."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from orchestrator.agents.caller import Caller, CallRecorder
+from orchestrator.agents.roster import AgentHandle
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.gate.blast.radius import Radius, measure
 from orchestrator.gate.checks.checks import Checks
+from orchestrator.gate.judge.judge import Judge
 from orchestrator.gate.protection import Protection, is_test
 from orchestrator.gate.rules.conduct import denied_tools
 from orchestrator.gate.rules.score import CustomRules, built_in, tally
 from orchestrator.gate.rules.shape import language
 from orchestrator.gate.syntax import code_facts, parse_yaml
-from orchestrator.model.artifact import Artifact, FileChange, Work
+from orchestrator.gate.verdict import decide, needs_judge
+from orchestrator.model.artifact import Artifact, Work
 from orchestrator.model.errors import UnusableWork
-from orchestrator.model.grade import Baseline, CheckResult, Evidence
+from orchestrator.model.grade import Baseline, CheckResult, Evidence, Grade, Submission
 from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt
 from orchestrator.model.workflow import WorkflowSpec
-from orchestrator.workspace.workspaces import Workspaces
+from orchestrator.workspace.workspaces import Workspace, Workspaces
 
 REHEARSAL_LIMIT = 12_000
 INLINE_BYTES = 32_000
@@ -43,12 +48,15 @@ def _inherited_patterns() -> frozenset[str]:
 
 
 class Gate:
-    """Gathers evidence. One serves a whole process, so that tasks share their baselines."""
+    """Runs rules, checks and the judge on a submission: `baseline`, `unpack`, `examine`, then `grade`.
+
+    The steps are apart so that the loop can record each result. Tasks that share a gate share baselines.
+    """
 
     def __init__(
         self, workspaces: Workspaces, root: Path, functions: Mapping[str, Callable[..., Any]] | None = None
     ) -> None:
-        self._workspaces = workspaces
+        self.workspaces = workspaces
         self._checks = Checks(workspaces)
         self._custom = CustomRules(root, {} if functions is None else functions)
 
@@ -62,21 +70,25 @@ class Gate:
             warnings=tuple(warning for part in parts for warning in part.warnings),
         )
 
-    async def examine(
-        self,
-        task: TaskSpec,
-        workflow: WorkflowSpec,
-        artifact: Artifact,
-        changes: Sequence[FileChange],
-        baseline: Baseline,
-    ) -> Evidence:
+    async def unpack(
+        self, task: TaskSpec, workflow: WorkflowSpec, artifact: Artifact, baseline: Baseline
+    ) -> Submission:
+        changes = await self.workspaces.changes(task, artifact)
+        return Submission(task, workflow, artifact, baseline, tuple(changes))
+
+    def open(self, submission: Submission) -> AbstractAsyncContextManager[Workspace]:
+        """A clean workspace that holds the work, as a check gets it."""
+        return self.workspaces.open(submission.task, submission.artifact, sandbox=submission.workflow.sandbox)
+
+    async def examine(self, submission: Submission) -> Evidence:
         """Apply every rule and run every check, even after one fails, so that one critique holds it all."""
-        rules, work = workflow.rules, Work(task.id, artifact.text, tuple(changes), artifact.tool_calls)
+        task, artifact, changes = submission.task, submission.artifact, submission.changes
+        rules, work = submission.workflow.rules, Work(task.id, artifact.text, changes, artifact.tool_calls)
         blocked = bool(denied_tools(rules, work))
         if artifact.empty:
             conduct = {"permissions": built_in(task, rules, None)["permissions"](work)}
             return Evidence(rules=tally(rules, conduct), empty=True, blocked=blocked)
-        radius = await self._radius(task, workflow, artifact, changes)
+        radius = await self._radius(submission)
 
         def read() -> tuple[dict[str, Iterable[str] | None], list[str]]:
             found = {name: rule(work) for name, rule in built_in(task, rules, radius).items()}
@@ -88,22 +100,29 @@ class Gate:
             answers[custom.name] = await self._custom.apply(custom, work)
         return Evidence(
             rules=tally(rules, answers),
-            checks=await self._run(task.checks, task, workflow, artifact, changes, baseline),
+            checks=await self._run(task.checks, submission),
             facts=(radius.summary(), *facts) if radius and radius.level else tuple(facts),
             blocked=blocked,
         )
 
-    async def rehearse(
-        self,
-        task: TaskSpec,
-        workflow: WorkflowSpec,
-        artifact: Artifact,
-        changes: Sequence[FileChange],
-        baseline: Baseline,
-    ) -> str:
+    async def grade(self, submission: Submission, evidence: Evidence, judge: Judge | None) -> Grade:
+        """Ask the judge, if the evidence leaves it something to decide, and compute the verdict."""
+        asked = judge and needs_judge(submission.workflow, evidence)
+        judgement = await judge.review(submission, evidence) if judge and asked else None
+        return decide(submission.workflow, submission.artifact, evidence, judgement)
+
+    @asynccontextmanager
+    async def judge(self, agent: AgentHandle, recorder: CallRecorder) -> AsyncIterator[Judge]:
+        """That agent as a judge, working in an empty folder."""
+        async with self.workspaces.empty() as folder:
+            caller = Caller(agent, "judge", recorder, lambda: folder.path)
+            yield Judge(caller.ask, sees_images=agent.backend.sees_images)
+
+    async def rehearse(self, submission: Submission) -> str:
         """The visible checks as the gate will run them, in a text of bounded size for the worker."""
+        task, changes = submission.task, submission.changes
         visible = [check for check in task.checks if not check.hidden]
-        results = await self._run(visible, task, workflow, artifact, changes, baseline)
+        results = await self._run(visible, submission)
         room = REHEARSAL_LIMIT // (len(results) + 1)
         parts = [
             f"{each.name}: {'passed' if each.passed else 'FAILED'}\n{excerpt(each.output, room)}".strip()
@@ -113,33 +132,18 @@ class Gate:
             parts.append(f"Undo these changes, or they will count against the work:\n{excerpt(undone, room)}")
         return "\n\n".join(parts) or "This task has no visible checks."
 
-    async def _run(
-        self,
-        checks: Sequence[CheckSpec],
-        task: TaskSpec,
-        workflow: WorkflowSpec,
-        artifact: Artifact,
-        changes: Sequence[FileChange],
-        baseline: Baseline,
-    ) -> tuple[CheckResult, ...]:
-        results = []
-        for check in checks:
-            before = baseline.tests.get(check.name)
-            results.append(
-                await self._checks.result(task, check, workflow.sandbox, artifact, changes, before)
-            )
-        return tuple(results)
+    async def _run(self, checks: Sequence[CheckSpec], submission: Submission) -> tuple[CheckResult, ...]:
+        return tuple([await self._checks.result(submission, check) for check in checks])
 
-    async def _radius(
-        self, task: TaskSpec, workflow: WorkflowSpec, artifact: Artifact, changes: Sequence[FileChange]
-    ) -> Radius | None:
+    async def _radius(self, submission: Submission) -> Radius | None:
+        task, workflow, artifact = submission.task, submission.workflow, submission.artifact
         settings = workflow.rules.blast_radius
         if artifact.kind != "patch":
             return None
         # Reading imports needs nothing installed; a user's own command may.
         start = task if settings.command else task.model_copy(update={"setup": ()})
         try:
-            async with self._workspaces.open(start, artifact, sandbox=workflow.sandbox) as workspace:
-                return await measure(workspace, changes, settings)
+            async with self.workspaces.open(start, artifact, sandbox=workflow.sandbox) as workspace:
+                return await measure(workspace, submission.changes, settings)
         except UnusableWork:
             return None

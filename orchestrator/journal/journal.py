@@ -109,7 +109,7 @@ class SharedCommits:
     """Lets the tasks on one event loop share transactions, and so the wait for the disk."""
 
     def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+        self.journal = journal
         self._waiting: list[tuple[Callable[[Commit], Any], asyncio.Future[Any]]] = []
         self._writer: asyncio.Task[None] | None = None
         self._funds: dict[int, tuple[float, float, float]] = {}
@@ -125,7 +125,7 @@ class SharedCommits:
     async def funds(self, run: RunRef) -> tuple[float, float, float]:
         """`Index.funds`, read once for all the tasks that ask in one turn of the event loop."""
         if run.key not in self._funds:
-            self._funds[run.key] = await self._journal.off_loop(self._journal.index.funds, run)
+            self._funds[run.key] = await self.journal.off_loop(self.journal.index.funds, run)
             asyncio.get_running_loop().call_soon(self._funds.clear)
         return self._funds[run.key]
 
@@ -140,8 +140,8 @@ class SharedCommits:
 
     async def _commit(self, batch: list[tuple[Callable[[Commit], Any], asyncio.Future[Any]]]) -> None:
         try:
-            lines, results = await self._journal.off_loop(
-                self._journal.write, lambda commit: [work(commit) for work, _ in batch]
+            lines, results = await self.journal.off_loop(
+                self.journal.write, lambda commit: [work(commit) for work, _ in batch]
             )
         except Exception as error:
             if len(batch) > 1 and not isinstance(error, StoreError):  # One task's fault is not the others'.
@@ -155,4 +155,4 @@ class SharedCommits:
             for (_, done), result in zip(batch, results, strict=True):
                 if not done.done():
                     done.set_result(result)
-            self._journal.log.emit(lines)
+            self.journal.log.emit(lines)

@@ -6,12 +6,13 @@ import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 
+from orchestrator.agents.caller import Caller
 from orchestrator.gate.requirements import ground_rules
-from orchestrator.loop.calls import Caller
 from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
-from orchestrator.model.agent import Prompt, Reply, ToolCall, ToolResult, Turn
+from orchestrator.model.agent import Prompt, Reply, ToolCall, ToolResult
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.event import Failed, ToolsUsed
@@ -107,13 +108,13 @@ BAD_STOPS = {
 }
 
 
-class Generation:
+class AttemptMaker:
     """Brings the current attempt to an artifact, or to a failure."""
 
     def __init__(self, services: Services, recorder: Recorder, baseline: Baseline) -> None:
         self._services, self._recorder, self._baseline = services, recorder, baseline
         self._history = history = recorder.history
-        self._member = services.roster[history.worker(history.current.rung)]
+        self._worker = services.roster[history.worker(history.current.rung)]
         self._used: list[ToolCall] = []
 
     async def run(self) -> Failed | None:
@@ -121,11 +122,11 @@ class Generation:
         recorded = self._history.current.replayable("worker")
         if recorded and (reply := recorded[-1].reply) and reply.stop != "tool_use":
             return _failure(reply)
-        self._member.check()
+        self._worker.check()
         task, draft = self._history.task, latest_draft(self._history)
-        if draft and (draft.kind == "text" or (self._member.agent.takes_tools and not task.repo)):
+        if draft and (draft.kind == "text" or (self._worker.backend.takes_tools and not task.repo)):
             draft = None  # It is in the prompt, and the next reply replaces it.
-        opening = self._services.workspaces.open(
+        opening = self._services.gate.workspaces.open(
             task, draft, sandbox=self._history.workflow.sandbox, mending=True
         )
         async with AsyncExitStack() as stack:
@@ -134,7 +135,7 @@ class Generation:
             return await self._converse(workspace, carries_on=draft is not None)
 
     async def _converse(self, workspace: Workspace, carries_on: bool) -> Failed | None:
-        history, spec, takes_tools = self._history, self._member.spec, self._member.agent.takes_tools
+        history, spec, takes_tools = self._history, self._worker.spec, self._worker.backend.takes_tools
         prompt = brief(history, history.current.rung, may_write=not takes_tools, carries_on=carries_on)
         if takes_tools and history.task.repo:
             prompt = replace(prompt, tools=tools.tools_for(history.task, spec))
@@ -144,14 +145,10 @@ class Generation:
                 reply.text, reply.files, tuple(self._used) if takes_tools else reply.tool_calls
             )
 
-        caller = Caller(self._services, self._recorder, self._member, "worker", lambda: workspace.path)
-        for _ in range(spec.max_turns):
-            call, reply = await caller.take_turn(prompt, keep)
-            if reply.stop != "tool_use":
-                return _failure(reply)
-            offered = {tool.name for tool in prompt.tools}
-            results = await self._use_tools(workspace, call, reply.tool_calls or (), offered)
-            prompt = replace(prompt, turns=(*prompt.turns, Turn(reply, results)))
+        caller = Caller(self._worker, "worker", self._recorder, lambda: workspace.path)
+        use_tools = partial(self._use_tools, workspace, {tool.name for tool in prompt.tools})
+        if reply := await caller.converse(prompt, use_tools, keep):
+            return _failure(reply)
         try:
             artifact = await keep(Reply())
         except UnusableWork:
@@ -161,7 +158,7 @@ class Generation:
         )
 
     async def _use_tools(
-        self, workspace: Workspace, call: Call, asked: tuple[ToolCall, ...], offered: set[str]
+        self, workspace: Workspace, offered: set[str], call: Call, asked: tuple[ToolCall, ...]
     ) -> tuple[ToolResult, ...]:
         uses = [tools.describe(each) for each in asked]
         if call.results is None:
@@ -189,8 +186,8 @@ class Generation:
             artifact = await workspace.snapshot("")
         except UnusableWork as error:
             return str(error)
-        changes = await self._services.workspaces.changes(task, artifact)
-        return await self._services.gate.rehearse(task, workflow, artifact, changes, self._baseline)
+        gate = self._services.gate
+        return await gate.rehearse(await gate.unpack(task, workflow, artifact, self._baseline))
 
 
 def _failure(reply: Reply) -> Failed | None:

@@ -3,19 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from orchestrator.gate.judge.judge import consult
-from orchestrator.gate.verdict import decide, needs_judge
+from orchestrator.gate.verdict import needs_judge
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
-from orchestrator.loop.attempt import Generation, brief
-from orchestrator.loop.calls import Caller
+from orchestrator.loop.attempt import AttemptMaker, brief
 from orchestrator.loop.machine import next_rung
 from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
 from orchestrator.model import event as e
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError
-from orchestrator.model.grade import Baseline, Evidence, Grade
+from orchestrator.model.grade import Baseline, Evidence, Grade, Submission
 from orchestrator.model.status import WORKING, State
 from orchestrator.model.task import TaskSpec
 
@@ -29,6 +27,8 @@ class Driver:
     def __init__(self, services: Services, recorder: Recorder) -> None:
         self._services, self._recorder = services, recorder
         self._history, self._record = recorder.history, recorder.record
+        self._gate = services.gate
+        self._unpacked: Submission | None = None
 
     async def drive(self) -> None:
         history = self._history
@@ -57,45 +57,42 @@ class Driver:
         self._record(e.AttemptStarted(number=number, rung=rung, worker=worker, prompt=prompt), "start")
 
     async def generate(self) -> None:
-        if failure := await Generation(self._services, self._recorder, await self._prepare()).run():
+        """Have the worker make the attempt."""
+        if failure := await AttemptMaker(self._services, self._recorder, await self._prepare()).run():
             self._record(failure, "decide")
         else:
             self._record(e.Produced(), "produce")
 
     async def score(self) -> None:
-        """Tier 1: rules and checks."""
+        """Apply the rules and run the checks."""
         baseline = await self._prepare()
-        task, workflow, artifact = self._history.task, self._history.workflow, self._artifact
+        task, workflow = self._history.task, self._history.workflow
         if task.checks or task.repo:
             await self._recorder.sync()
         with self._recorder.timed():
-            changes = await self._services.workspaces.changes(task, artifact)
-            evidence = await self._services.gate.examine(task, workflow, artifact, changes, baseline)
-        if repeat := self._repeated(evidence):
+            self._unpacked = submission = await self._unpack(baseline)
+            evidence = await self._gate.examine(submission)
+        if repeat := self._repeated(submission.artifact, evidence):
             self._record(e.Graded(grade=repeat), "decide")
         elif needs_judge(workflow, evidence):
             self._record(e.Scored(evidence=evidence), "consult")
         else:
-            self._record(e.Graded(grade=decide(workflow, artifact, evidence, None)), "decide")
+            self._record(e.Graded(grade=await self._gate.grade(submission, evidence, None)), "decide")
 
     async def judge(self) -> None:
-        """Tiers 2 and 3: the judge, and the verdict."""
-        task, workflow, artifact = self._history.task, self._history.workflow, self._artifact
-        evidence, workspaces = self._history.current.evidence, self._services.workspaces
-        assert workflow.judge and evidence
-        member, changes = self._services.roster[workflow.judge], await workspaces.changes(task, artifact)
-        async with workspaces.empty() as folder:
-            ask = Caller(self._services, self._recorder, member, "judge", lambda: folder.path).ask
-            judgement = await consult(
-                task, workflow, artifact, changes, evidence, ask, sees_images=member.agent.sees_images
-            )
-        self._record(e.Graded(grade=decide(workflow, artifact, evidence, judgement)), "decide")
+        """Ask the judge, and compute the grade."""
+        history = self._history
+        agent, evidence = history.workflow.judge, history.current.evidence
+        assert agent and evidence
+        submission = self._unpacked or await self._unpack(history.baseline or NO_BASELINE)
+        async with self._gate.judge(self._services.roster[agent], self._recorder) as judge:
+            grade = await self._gate.grade(submission, evidence, judge)
+        self._record(e.Graded(grade=grade), "decide")
 
-    @property
-    def _artifact(self) -> Artifact:
-        artifact = self._history.current.artifact
+    async def _unpack(self, baseline: Baseline) -> Submission:
+        history, artifact = self._history, self._history.current.artifact
         assert artifact
-        return artifact
+        return await self._gate.unpack(history.task, history.workflow, artifact, baseline)
 
     async def _prepare(self) -> Baseline:
         """Before any spending: take in the results of needed tasks, run `setup`, and run the checks once."""
@@ -106,16 +103,16 @@ class Driver:
         if task.needs:
             task, draft = await journal.off_loop(with_inputs, journal, self._recorder.task, history.given)
         with self._recorder.timed():
-            baseline = await self._services.gate.baseline(task, history.workflow)
+            baseline = await self._gate.baseline(task, history.workflow)
         self._record(e.Prepared(baseline=baseline, task=task if task.needs else None, draft=draft))
         await self._recorder.sync()
         return baseline
 
-    def _repeated(self, evidence: Evidence) -> Grade | None:
+    def _repeated(self, artifact: Artifact, evidence: Evidence) -> Grade | None:
         """Work that has already failed gets no second roll of a flaky check or a lenient judge."""
         for earlier in self._history.attempts:
             grade = earlier.grade
-            if grade and grade.artifact_hash == self._artifact.hash and grade.rules == evidence.rules:
+            if grade and grade.artifact_hash == artifact.hash and grade.rules == evidence.rules:
                 action = "block" if grade.action == "block" else "escalate"
                 return grade.model_copy(
                     update={"action": action, "critique": REPEATED.format(earlier.number) + grade.critique}

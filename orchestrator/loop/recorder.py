@@ -1,5 +1,6 @@
-"""An owner's pen: events are taken in at once, and written at the next sync."""
+"""Buffers one task's events and writes them to the journal at each sync."""
 
+import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from orchestrator.loop.machine import Trigger, advance
 from orchestrator.model.event import CallStarted, Entry, Event, Worked
 
 NEGLIGIBLE_SECONDS = 0.05
+FUNDS_POLL_SECONDS = 0.1
 
 
 class Fenced(Exception):
@@ -17,7 +19,7 @@ class Fenced(Exception):
 
 
 class Recorder:
-    """Records the events of one claimed task."""
+    """Records the events of one claimed task. It is the loop's `CallRecorder`."""
 
     def __init__(self, commits: SharedCommits, claim: Claim) -> None:
         self._commits, self._claim = commits, claim
@@ -41,6 +43,16 @@ class Recorder:
         self.history.apply(event)
         self.history.enter(entry)
         return True
+
+    async def funds(self) -> tuple[float, float, float]:
+        return await self._commits.funds(self.task.run)
+
+    async def wait_for_funds(self) -> None:
+        """Let other calls end. The reservations of dead owners never would, so they are charged."""
+        await self.sync()
+        journal = self._commits.journal
+        await journal.off_loop(journal.charge_lost_calls, self.task.run)
+        await asyncio.sleep(FUNDS_POLL_SECONDS)
 
     @contextmanager
     def timed(self) -> Iterator[None]:

@@ -22,7 +22,6 @@ class Services:
     journal: Journal
     commits: SharedCommits
     roster: Roster
-    workspaces: Workspaces
     gate: Gate
 
 
@@ -43,4 +42,4 @@ async def open_services(
         )
         for close in (commits.drain, roster.aclose, workspaces.aclose):
             stack.push_async_callback(close)
-        yield Services(root, owner, journal, commits, roster, workspaces, Gate(workspaces, root, functions))
+        yield Services(root, owner, journal, commits, roster, Gate(workspaces, root, functions))

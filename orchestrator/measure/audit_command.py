@@ -13,6 +13,7 @@ from typing import Any
 
 from orchestrator.gate.checks.execution import Execution, obstacle
 from orchestrator.gate.checks.shell import sounds_like_a_check
+from orchestrator.gate.gate import Gate
 from orchestrator.gate.protection import is_test
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
@@ -21,10 +22,10 @@ from orchestrator.measure.audits import Draw, audited_work
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.model.event import Labelled
+from orchestrator.model.grade import Baseline
 from orchestrator.model.text import excerpt
 from orchestrator.workspace.sandbox import credentials
 from orchestrator.workspace.secrets import mask
-from orchestrator.workspace.workspaces import Workspaces
 
 TIMEOUT = 120.0
 NOTE_LIMIT = 1000
@@ -45,7 +46,7 @@ class CommandAudit:
     """Exit 0 is good, and any other exit or a time-out is wrong. A command that cannot start says nothing."""
 
     journal: Journal
-    workspaces: Workspaces
+    gate: Gate
     command: str
     timeout: float
     by: str
@@ -92,18 +93,18 @@ class CommandAudit:
     async def _run(self, task: TaskRef) -> Labelled:
         _, history, artifact = await self.journal.off_loop(audited_work, self.journal, task)
         spec, named = history.task, _paths(self.command, task.id)
-        changes = await self.workspaces.changes(spec, artifact)
-        changed = {change.path for change in changes}
-        for change in changes:
+        submission = await self.gate.unpack(spec, history.workflow, artifact, Baseline())
+        changed = {change.path for change in submission.changes}
+        for change in submission.changes:
             if change.path != spec.output and _hides_a_test(change, self.here, named):
                 fix = "Give the absolute path of yours, or rename it."
                 raise SetupError(f"the work adds its own {change.path}, which would run instead. {fix}")
-        async with self.workspaces.open(spec, artifact, sandbox=history.workflow.sandbox) as workspace:
+        async with self.gate.open(submission) as workspace:
             await asyncio.to_thread(_bring, self.here, workspace.path, Path(), named, changed)
             command = _UPWARDS.sub(f"{HERE}/", self.command)
             if command != self.command:
                 (workspace.path / HERE).symlink_to(self.here)
-            shown = _folders(self.here, named, self.workspaces.roots.store)
+            shown = _folders(self.here, named, self.gate.workspaces.roots.store)
             done = await workspace.run(command, timeout=self.timeout, readable=shown)
             output = done.stdout.replace(f"{workspace.path}/", "")
         if not done.timed_out and _did_not_start(done.code, output, changed):

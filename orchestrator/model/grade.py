@@ -1,8 +1,12 @@
 """What the gate finds out about an artifact, tier by tier."""
 
+from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.base import Data, Record, Text
+from orchestrator.model.task import TaskSpec
+from orchestrator.model.workflow import WorkflowSpec
 
 Action = Literal["pass", "retry", "escalate", "block"]
 TestOutcome = Literal["passed", "failed", "skipped"]
@@ -43,6 +47,17 @@ class Baseline(Record):
     """By check, then by test id. A check that gives a report but collected nothing has an empty entry."""
     warnings: tuple[Text, ...] = ()
     """For the user, before any spending: tests that are already red, and the like."""
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    """All that the gate needs to grade one artifact. `changes` is the artifact unpacked, file by file."""
+
+    task: TaskSpec
+    workflow: WorkflowSpec
+    artifact: Artifact
+    baseline: Baseline
+    changes: tuple[FileChange, ...]
 
 
 class Evidence(Record):

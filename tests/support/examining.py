@@ -93,8 +93,7 @@ def examine(spec, work, flow=None, calls=None, functions=None, method="examine")
             async with workspaces.open(spec) as workspace:
                 write(workspace.path, work)
                 artifact = await workspace.snapshot("Done.", tool_calls=calls)
-        changes = await workspaces.changes(spec, artifact)
-        return await getattr(gate, method)(spec, flow, artifact, changes, before)
+        return await getattr(gate, method)(await gate.unpack(spec, flow, artifact, before))
 
     return examining(steps, functions)
 

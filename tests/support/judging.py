@@ -6,11 +6,11 @@ import json
 import yaml
 
 from orchestrator.bundled import CONFIGS
+from orchestrator.gate.judge import judge as judging
 from orchestrator.gate.judge.formats import format_of
-from orchestrator.gate.judge.judge import consult
 from orchestrator.model.agent import AgentSpec, Reply
 from orchestrator.model.artifact import Artifact, FileChange
-from orchestrator.model.grade import Evidence
+from orchestrator.model.grade import Baseline, Evidence, Submission
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import (
     BlastRadiusSpec,
@@ -96,5 +96,5 @@ class Judge:
         else:
             artifact = Artifact(kind="patch", hash="tree", text=report, patch=b"patch")
         spec = TaskSpec(id="slug", prompt="Write slugify.", **task)
-        given = (spec, flow or workflow(), artifact, work, evidence or Evidence(), self)
-        return asyncio.run(consult(*given, sees_images=sees_images))
+        submission = Submission(spec, flow or workflow(), artifact, Baseline(), tuple(work))
+        return asyncio.run(judging.Judge(self, sees_images).review(submission, evidence or Evidence()))

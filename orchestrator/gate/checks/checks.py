@@ -21,7 +21,6 @@ from orchestrator.gate.checks.execution import (
     step_with,
 )
 from orchestrator.gate.checks.proof import (
-    Tests,
     faults,
     is_known,
     leaning_faults,
@@ -34,10 +33,10 @@ from orchestrator.gate.checks.proof import (
 from orchestrator.gate.checks.runners.unittest import is_doubtful
 from orchestrator.gate.checks.shell import steps
 from orchestrator.gate.protection import Protection, is_leftover
-from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.model.artifact import FileChange
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError, UnusableWork
-from orchestrator.model.grade import Baseline, CheckResult
+from orchestrator.model.grade import Baseline, CheckResult, Submission
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.workflow import SandboxMode
 from orchestrator.workspace import git
@@ -84,16 +83,10 @@ class Checks:
             shared.result = shared.result or await self._before_work(task, check, sandbox)
             return key, shared.result
 
-    async def result(
-        self,
-        task: TaskSpec,
-        check: CheckSpec,
-        sandbox: SandboxMode,
-        artifact: Artifact,
-        changes: Sequence[FileChange],
-        before: Tests | None,
-    ) -> CheckResult:
-        """Run `check` on the work. `before` holds its tests in the baseline, if it gave a report."""
+    async def result(self, submission: Submission, check: CheckSpec) -> CheckResult:
+        """Run `check` on the work."""
+        task, artifact, changes = submission.task, submission.artifact, submission.changes
+        sandbox, before = submission.workflow.sandbox, submission.baseline.tests.get(check.name)
         protection = Protection(task, [each for each in task.checks if each is check or not each.hidden])
         undone = {each.path: each for each in changes if is_leftover(each) or protection.offence(each)}
         kept = [change for change in changes if change.path not in undone]

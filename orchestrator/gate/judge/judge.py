@@ -1,22 +1,20 @@
-"""Tier 2: ask the judge. A judge that breaks gives neither a pass nor a fail."""
+"""Asks the judge until its reply is valid. A judge that breaks gives neither a pass nor a fail."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from orchestrator.gate.judge.formats import Format, Judgement, format_of
 from orchestrator.gate.judge.prompt import evidence_parts, listing, system_prompt, task_parts, work_parts
 from orchestrator.gate.judge.replies import CutOff, InvalidReply
 from orchestrator.model.agent import Image, Prompt, Reply
-from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError
-from orchestrator.model.grade import Evidence
+from orchestrator.model.grade import Evidence, Submission
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import excerpt, image_type, one_line, readable
 from orchestrator.model.workflow import WorkflowSpec
-
-__all__ = ["ON_RESUMING", "Ask", "Judgement", "consult"]
 
 Ask = Callable[[Prompt], Awaitable[Reply]]
 
@@ -35,35 +33,34 @@ _NO_VERDICT = {"timed_out": "it took too long", "refused": "it was a refusal"}
 _SMALLER = "Review it yourself, or split the task."
 
 
-async def consult(
-    task: TaskSpec,
-    workflow: WorkflowSpec,
-    artifact: Artifact,
-    changes: Sequence[FileChange],
-    evidence: Evidence,
-    ask: Ask,
-    *,
-    sees_images: bool,
-) -> Judgement:
-    """The judge's first valid verdict. Raises Pause if it gives none, and NeedsPerson if it cannot."""
-    form, system = _setting(workflow.encoded)
-    small = sum(len(each.after or b"") for each in changes) <= INLINE_BYTES
-    if small and not any(each.before for each in changes):
-        texts, listings = _read(changes)
-    else:
-        texts, listings = await asyncio.to_thread(_read, changes)
-    images, unseen = _images(task, changes, texts, sees_images)
-    parts = (
-        *task_parts(task, workflow),
-        *work_parts(artifact, listings, unseen),
-        *evidence_parts(task, evidence),
-    )
-    prompt = Prompt(parts=parts, system=system, images=images, schema=form.schema)
-    _require_fit(prompt)
-    # Lines of the work are compared without their margin, which would break up a planted verdict.
-    sources = [*texts.values(), *(part for part in parts if part is not task.prompt)]
-    judgement = await _ask_until_valid(prompt, form, sources, ask)
-    return replace(judgement, unseen=unseen) if unseen else judgement
+@dataclass(frozen=True, slots=True)
+class Judge:
+    """Asks an agent to score a submission against the workflow's rubric."""
+
+    ask: Ask
+    sees_images: bool
+
+    async def review(self, submission: Submission, evidence: Evidence) -> Judgement:
+        """The judge's first valid verdict. Raises Pause if it gives none, and NeedsPerson if it cannot."""
+        task, workflow, changes = submission.task, submission.workflow, submission.changes
+        form, system = _setting(workflow.encoded)
+        small = sum(len(each.after or b"") for each in changes) <= INLINE_BYTES
+        if small and not any(each.before for each in changes):
+            texts, listings = _read(changes)
+        else:
+            texts, listings = await asyncio.to_thread(_read, changes)
+        images, unseen = _images(task, changes, texts, self.sees_images)
+        parts = (
+            *task_parts(task, workflow),
+            *work_parts(submission.artifact, listings, unseen),
+            *evidence_parts(task, evidence),
+        )
+        prompt = Prompt(parts=parts, system=system, images=images, schema=form.schema)
+        _require_fit(prompt)
+        # Lines of the work are compared without their margin, which would break up a planted verdict.
+        sources = [*texts.values(), *(part for part in parts if part is not task.prompt)]
+        judgement = await _ask_until_valid(prompt, form, sources, self.ask)
+        return replace(judgement, unseen=unseen) if unseen else judgement
 
 
 @lru_cache(maxsize=64)

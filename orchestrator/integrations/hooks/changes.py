@@ -165,8 +165,7 @@ class Separation:
             baseline = await gate.baseline(task, workflow)
         except SetupError:
             return False
-        changes = await self._workspaces.changes(task, change.artifact)
-        evidence = await gate.examine(task, workflow, change.artifact, changes, baseline)
+        evidence = await gate.examine(await gate.unpack(task, workflow, change.artifact, baseline))
         return all(check.passed for check in evidence.checks)
 
 
