@@ -42,7 +42,7 @@ class FileEntry:
     data: bytes
 
     @classmethod
-    def of(cls, data: bytes) -> "Entry":
+    def of(cls, data: bytes) -> "FileEntry":
         """A file for which no mode was given: a script can be run."""
         return cls(PROGRAM if data.startswith(b"#!") else FILE, data)
 

@@ -19,7 +19,8 @@ from support.web import png, run_screenshots
 
 from orchestrator import Orchestrator, OrchestratorError, Task
 from orchestrator.cli.app import run as command
-from orchestrator.reports import export, paging
+from orchestrator.journal import paging
+from orchestrator.reports import export
 from orchestrator.reports.export import fence, span
 from orchestrator.reports.markup import titled
 
