@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator import Orchestrator
-from orchestrator.measure.calibration import Scores, calibrate
+from orchestrator.measure.calibration import Scores, best_threshold
 
 JUDGES = ("gpt-4", "chatgpt")
 LIMITS = (0.05, 0.3)
@@ -29,7 +29,7 @@ def simulate(chance: Callable[[int], float]) -> tuple[int, int]:
     dice, found, broken = random.Random(SEED), 0, 0
     for _ in range(TRIALS):
         labels = [(score, dice.random() >= chance(score)) for score in dice.choices(range(101), k=LABELS)]
-        threshold = calibrate(Scores(labels, "a simulated judge"), LIMIT, CONFIDENCE).threshold
+        threshold = best_threshold(Scores(labels, "a simulated judge"), LIMIT, CONFIDENCE).threshold
         if threshold is not None:
             kept = [chance(score) for score in range(101) if score >= threshold]
             found, broken = found + 1, broken + (sum(kept) / len(kept) > LIMIT)

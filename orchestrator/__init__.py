@@ -5,7 +5,7 @@ Only the names in `__all__` are public. Each is imported on first use, since hoo
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from orchestrator.api.orchestrator import Orchestrator
+    from orchestrator.api import Orchestrator
     from orchestrator.loading.forms import Check, Task, Workflow
     from orchestrator.model.agent import Reply, Request, Usage
     from orchestrator.model.artifact import Work
@@ -20,7 +20,7 @@ __all__ = [
 ]  # fmt: skip
 
 _HOMES = {
-    "api.orchestrator": ("Orchestrator",),
+    "api": ("Orchestrator",),
     "model.artifact": ("Work",),
     "loading.forms": ("Check", "Task", "Workflow"),
     "model.agent": ("Reply", "Request", "Usage"),

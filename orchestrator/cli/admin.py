@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-import orchestrator
+from orchestrator.api import Orchestrator
 from orchestrator.cli import options
 from orchestrator.cli.options import Temporal
 from orchestrator.cli.output import emit_json, join, plain, say, send, styled, warn
@@ -53,11 +53,10 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Print a run as a page, a pull request's summary, a report for CI, or data."""
-    from orchestrator.api.browsing import Browsing
 
     terminal = sys.stdout.isatty()
-    with Browsing(store) as browsing:
-        pieces = browsing.export(run, format=form)
+    with Orchestrator(store) as o:
+        pieces = o.export(run, format=form)
         if as_json:
             emit_json({"output": "".join(pieces)})
             return
@@ -70,7 +69,7 @@ def init(
     path: Annotated[Path, Argument(metavar="[FILE]", help="Where to write it.")] = Path("tasks.yaml"),
 ) -> None:
     """Write a commented task file to start from."""
-    orchestrator.Orchestrator.init(path)
+    Orchestrator.init(path)
     say(f"Wrote {path}. Edit it, then: orchestrator run {path}")
 
 
@@ -84,7 +83,7 @@ def validate(
     """Check files, and report every fault with its line."""
     from orchestrator.cli.watch import Board
 
-    with orchestrator.Orchestrator(store, on_progress=Board(None).hear) as o:
+    with Orchestrator(store, on_progress=Board(None).hear) as o:
         count = o.validate(files, workflow=workflow)
     emit_json({"valid": True, "tasks": count}) if as_json else say(f"No faults. {counted(count, 'task')}.")
 
@@ -95,13 +94,13 @@ def schema(
     _as_json: Annotated[bool, Option("--json", hidden=True)] = False,
 ) -> None:
     """Print the JSON Schema of a kind of file, for editors."""
-    emit_json(orchestrator.Orchestrator.schema(kind))
+    emit_json(Orchestrator.schema(kind))
 
 
 @commands.command()
 def graph(as_json: options.Json = False) -> None:
     """Print the state machine as Mermaid."""
-    diagram = orchestrator.Orchestrator.graph()
+    diagram = Orchestrator.graph()
     emit_json({"mermaid": diagram}) if as_json else say(diagram)
 
 
@@ -110,7 +109,7 @@ def doctor(
     workflow: options.Workflow = None, store: options.Store = None, as_json: options.Json = False
 ) -> None:
     """Check the set-up, without calling any model."""
-    with orchestrator.Orchestrator(store) as o:
+    with Orchestrator(store) as o:
         found = o.doctor(workflow=workflow)
     if as_json:
         emit_json({"ok": all(each.status != "problem" for each in found), "checks": found})
@@ -138,7 +137,7 @@ def prune(
     as_json: options.Json = False,
 ) -> None:
     """Free workspaces and clones, and remove the runs that you name."""
-    with orchestrator.Orchestrator(store) as o:
+    with Orchestrator(store) as o:
         pruned = o.prune(*runs or (), older_than=older_than)
     removed = counted(len(pruned.runs), "run")
     summary = f"Freed {pruned.freed_bytes / MEGABYTE:.1f} MB of workspaces and clones, and removed {removed}."

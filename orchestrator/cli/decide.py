@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from orchestrator.api.reading import Reading
+from orchestrator.api import Orchestrator
 from orchestrator.cli import options
 from orchestrator.cli.output import emit_json, one_line, say
 from orchestrator.cli.run import finish
@@ -19,7 +19,6 @@ from orchestrator.model.status import State, TaskStatus
 from orchestrator.reports.wording import counted
 
 if TYPE_CHECKING:
-    from orchestrator.api.orchestrator import Orchestrator
     from orchestrator.workspace.checkout import Landed
 
 commands = typer.Typer()
@@ -60,7 +59,6 @@ def cancel(
 
 
 def _decide(action: str, tasks: list[str], store: str | None, as_json: bool, **details: Any) -> None:
-    from orchestrator.api.orchestrator import Orchestrator
 
     with Orchestrator(store) as orchestrator:
         decided = getattr(orchestrator, action)(*tasks, **details)
@@ -72,9 +70,9 @@ def _decide(action: str, tasks: list[str], store: str | None, as_json: bool, **d
 
 def _released(decided: Sequence[TaskStatus], store: str | None) -> Iterator[str]:
     """The way on for tasks that were waiting for these."""
-    with Reading(store) as reading:
+    with Orchestrator(store) as orchestrator:
         for run in dict.fromkeys(task.run for task in decided if task.state is State.ACCEPTED):
-            if any(task.state is State.QUEUED and not task.cause for task in reading.status(run).tasks):
+            if any(task.state is State.QUEUED and not task.cause for task in orchestrator.status(run).tasks):
                 yield f"Other tasks can start now: orchestrator resume {run}"
 
 
@@ -147,7 +145,7 @@ def apply(tasks: options.Tasks, store: options.Store = None, as_json: options.Js
     """Land accepted work in your checkout, task by task. A conflict changes nothing of that task."""
     from orchestrator.cli.watch import watch
 
-    async def land_all(orchestrator: "Orchestrator") -> list[dict[str, Any]]:
+    async def land_all(orchestrator: Orchestrator) -> list[dict[str, Any]]:
         for task in tasks:
             orchestrator.output(task)  # Refuses, before anything lands, a task that was not accepted.
         landings = []

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from orchestrator.api import Orchestrator
 from orchestrator.cli import options
 from orchestrator.cli.output import Code, emit_json, one_line, say, styled, table, warn
 from orchestrator.cli.status import REASON_WIDTH, tally
@@ -16,9 +17,7 @@ from orchestrator.model.status import CONFIDENCE, JOBS, MAX_WRONG
 from orchestrator.reports.wording import counted, dollars
 
 if TYPE_CHECKING:
-    from orchestrator.api.measuring import Exhibit
-    from orchestrator.api.orchestrator import Orchestrator
-    from orchestrator.measure.audits import Audit, WrongAccepts
+    from orchestrator.measure.audits import Audit, Exhibit, WrongAccepts
     from orchestrator.measure.calibration import Calibration
     from orchestrator.measure.stats import Stats, Step
 
@@ -46,7 +45,6 @@ def stats(
     as_json: options.Json = False,
 ) -> None:
     """Show acceptance, cost and the wrong-accept rate of a run, a period, or every run."""
-    from orchestrator.api.orchestrator import Orchestrator
 
     with Orchestrator(store) as orchestrator:
         found = orchestrator.stats(run, since=since, until=until, max_wrong=max_wrong)
@@ -76,7 +74,6 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Label a random sample of gate-accepted work, to measure how often a pass is wrong."""
-    from orchestrator.api.orchestrator import Orchestrator
     from orchestrator.cli.watch import watch
 
     if task is not None or good or bad or note:
@@ -105,7 +102,6 @@ def audit(
 
 
 def _mark(store: str | None, task: str, good: bool, note: str | None, as_json: bool) -> None:
-    from orchestrator.api.orchestrator import Orchestrator
 
     with Orchestrator(store) as orchestrator:
         piece = orchestrator.label(task, good, note=note)
@@ -115,7 +111,7 @@ def _mark(store: str | None, task: str, good: bool, note: str | None, as_json: b
     emit_json(piece) if as_json else say(marked)
 
 
-def _interview(orchestrator: "Orchestrator", sample: "Audit") -> "Audit":
+def _interview(orchestrator: Orchestrator, sample: "Audit") -> "Audit":
 
     pieces, total = list(sample.pieces), len(sample.pieces)
     say(

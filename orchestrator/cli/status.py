@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from orchestrator.api.reading import Reading
+from orchestrator.api import Orchestrator
 from orchestrator.cli import options
 from orchestrator.cli.output import COLOURS, Code, emit_json, join, one_line, say, send, styled, table, warn
 from orchestrator.model.status import WORKING, RunStatus, RunSummary, State, TaskStatus
@@ -25,24 +25,24 @@ FOLLOW_SECONDS = 0.5
 @commands.command()
 def status(run: options.Run = None, store: options.Store = None, as_json: options.Json = False) -> None:
     """Show the tasks of a run, or of the latest."""
-    with Reading(store) as reading:
-        found = reading.status(run)
+    with Orchestrator(store) as orchestrator:
+        found = orchestrator.status(run)
     emit_json(found) if as_json else say(*run_lines(found, found.tasks))
 
 
 @commands.command()
 def runs(store: options.Store = None, as_json: options.Json = False) -> None:
     """List every run."""
-    with Reading(store) as reading:
-        found = reading.runs()
+    with Orchestrator(store) as orchestrator:
+        found = orchestrator.runs()
     emit_json({"runs": found}) if as_json else say(*runs_lines(found))
 
 
 @commands.command()
 def inbox(store: options.Store = None, as_json: options.Json = False) -> None:
     """List handed-off and paused tasks, grouped by cause."""
-    with Reading(store) as reading:
-        found = reading.inbox()
+    with Orchestrator(store) as orchestrator:
+        found = orchestrator.inbox()
     emit_json({"tasks": found}) if as_json else say(*inbox_lines(found))
 
 
@@ -57,21 +57,21 @@ def log(
     """Show a task's failure log: why it stopped, each attempt, and what to type next."""
     from orchestrator.cli.log_view import log_lines
 
-    with Reading(store) as reading:
-        name = reading.log(task).ref
+    with Orchestrator(store) as orchestrator:
+        name = orchestrator.log(task).ref
         streams = events and not as_json
         if follow or streams:
-            _stream(reading, name, raw=streams, follow=follow)
+            _stream(orchestrator, name, raw=streams, follow=follow)
         if as_json:
-            emit_json({"events": list(reading.events(name))} if events else reading.log(name))
+            emit_json({"events": list(orchestrator.events(name))} if events else orchestrator.log(name))
         elif not events:
-            say(*log_lines(reading.log(name)))
+            say(*log_lines(orchestrator.log(name)))
 
 
-def _stream(reading: Reading, task: str, *, raw: bool, follow: bool) -> None:
+def _stream(orchestrator: Orchestrator, task: str, *, raw: bool, follow: bool) -> None:
     seen, state = 0, None
     while True:
-        for event in islice(reading.events(task), seen, None):
+        for event in islice(orchestrator.events(task), seen, None):
             seen, state = seen + 1, event["state"]
             if raw:
                 emit_json(event, indent=None)
@@ -90,8 +90,8 @@ def output(
     as_json: options.Json = False,
 ) -> None:
     """Print a task's accepted text or patch."""
-    with Reading(store) as reading:
-        work = reading.output(task, attempt)
+    with Orchestrator(store) as orchestrator:
+        work = orchestrator.output(task, attempt)
     if as_json:
         emit_json({"output": work})
     elif sys.stdout.isatty():

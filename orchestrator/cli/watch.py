@@ -15,7 +15,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from orchestrator.api.orchestrator import Orchestrator
+from orchestrator.api import Orchestrator
 from orchestrator.cli.output import COLOURS, emit_json, one_line, plain, warn
 from orchestrator.cli.status import tally
 from orchestrator.model.status import WORKING, Progress, State

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -12,11 +13,10 @@ from temporalio.worker import Worker as TemporalWorker
 
 from orchestrator.cluster.dispatch import ACTIVITY, Dispatcher, TaskWorkflow
 from orchestrator.journal.backlog import Backlog, Waiting
-from orchestrator.journal.journal import Journal
-from orchestrator.journal.location import Location
 from orchestrator.loop.scheduler import SUSPECT_CRASHES, Ending, own
 from orchestrator.loop.services import Services, open_services
 from orchestrator.model.errors import StoreError
+from orchestrator.project import Project
 from orchestrator.workspace.secrets import mask
 
 SWEEP_SECONDS = 0.5
@@ -65,9 +65,10 @@ class IsolationLock:
 class Worker:
     """Holds nothing that another worker could not rebuild from the journal."""
 
-    def __init__(self, journal: Journal, location: Location, warn: Callable[[str], None]) -> None:
-        self._journal, self._location, self._warn = journal, location, warn
-        self._backlog, self._floor = Backlog(journal), IsolationLock()
+    def __init__(self, project: Project) -> None:
+        self._project, self._journal = project, project.journal
+        self._warn = partial(project.report, "", "warning")
+        self._backlog, self._isolation = Backlog(project.journal), IsolationLock()
         self._shifts: dict[tuple[int, int], RunServices] = {}
         self._opening = asyncio.Lock()
 
@@ -128,7 +129,7 @@ class Worker:
         task, journal = waiting.task, self._journal
         crashes = (await journal.off_loop(journal.history, task)).crashes if waiting.started else 0
         alone = crashes + waiting.orphaned >= SUSPECT_CRASHES
-        async with self._floor.enter(alone=alone), self._shift(waiting) as services:
+        async with self._isolation.enter(alone=alone), self._shift(waiting) as services:
             # While it stood at the door, another worker may have driven it to a pause.
             if not await journal.off_loop(self._backlog.waiting, task.key):
                 return Ending.TAKEN
@@ -148,7 +149,7 @@ class Worker:
         async with self._opening:
             if key not in self._shifts:
                 stack = AsyncExitStack()
-                services = await stack.enter_async_context(open_services(self._journal, self._location, {}))
+                services = await stack.enter_async_context(open_services(self._project))
                 self._shifts[key] = RunServices(services, stack)
         shift = self._shifts[key]
         shift.users += 1

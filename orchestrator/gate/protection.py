@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.gate.checks.shell import ShellStep, mentions, sounds_like_a_check, steps
+from orchestrator.gate.shell import ShellStep, mentions, sounds_like_a_check, steps
 from orchestrator.gate.syntax import parse_python
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError

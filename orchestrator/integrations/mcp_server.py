@@ -14,8 +14,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, ConfigDict, Field
 
-from orchestrator.api.external import External
-from orchestrator.api.orchestrator import Orchestrator
+from orchestrator.api import Orchestrator
 from orchestrator.integrations.hooks.changes import dependencies
 from orchestrator.integrations.hooks.policy import workflow_file
 from orchestrator.integrations.hooks.session import project_root
@@ -126,15 +125,6 @@ class Delivery(Log):
     output: str | None = Field(description="The accepted text or patch, whole. Null if none was accepted.")
 
 
-class Reporting(Orchestrator):
-    """It also tells the steps of `grade`, which has no attempts to tell of."""
-
-    def _in_memory(self) -> External:
-        scratch = super()._in_memory()
-        scratch._on_progress = lambda event: self._say("", event.event, GRADING_STEPS.get(event.event, ""))
-        return scratch
-
-
 class McpTools:
     """The tools, for the project in the current folder."""
 
@@ -218,7 +208,7 @@ class McpTools:
     @contextmanager
     def _open(self, **options: Any) -> Iterator[Orchestrator]:
         try:
-            with Reporting(self._store, **options) as orchestrator:
+            with Orchestrator(self._store, **options) as orchestrator:
                 yield orchestrator
         except (OrchestratorError, SetupError, OSError, ValueError) as error:
             raise ToolError(str(error)) from None  # The text of no other kind reaches the client.
@@ -228,8 +218,8 @@ class McpTools:
         loop, news = asyncio.get_running_loop(), asyncio.Queue[str | None]()
 
         def hear(event: Progress) -> None:
-            if event.message:
-                loop.call_soon_threadsafe(news.put_nowait, event.message)
+            if message := event.message or (event.task is None and GRADING_STEPS.get(event.event)):
+                loop.call_soon_threadsafe(news.put_nowait, message)
 
         async def relay() -> None:
             await context.report_progress(step := 0, None, "started")

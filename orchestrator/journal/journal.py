@@ -26,7 +26,7 @@ _THREADS = ThreadPoolExecutor(16, "journal")
 class Journal:
     """The only truth about runs and tasks."""
 
-    def __init__(self, database: Database, store: Path | None) -> None:
+    def __init__(self, database: Database, store: Path) -> None:
         self.database = database
         self.index = Index(database)
         self.log = EventLog(store)

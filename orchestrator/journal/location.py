@@ -19,8 +19,6 @@ class Location:
 
     folder: Path
     """Holds the embedded database and the logs."""
-    in_memory: bool = False
-    """Nothing is written to `folder`, which then only fixes the root."""
     url: str | None = field(default=None, repr=False)
     """A PostgreSQL database, which then holds the journal."""
 
@@ -50,11 +48,7 @@ class Location:
 
     @property
     def exists(self) -> bool:
-        return self.in_memory or self.url is not None or (self.folder / FILE_NAME).exists()
-
-    @property
-    def on_disk(self) -> Path | None:
-        return None if self.in_memory else self.folder
+        return self.url is not None or (self.folder / FILE_NAME).exists()
 
     def stored(self, path: Path) -> str:
         """A path as the journal keeps it."""
@@ -65,8 +59,8 @@ class Location:
         return without_password(self.url) if self.url else str(self.folder)
 
     def open(self) -> Database:
-        if self.url is None or self.in_memory:
-            return Sqlite(self.on_disk)
+        if self.url is None:
+            return Sqlite(self.folder)
         try:
             from orchestrator.journal.postgres import Postgres
         except ImportError as error:

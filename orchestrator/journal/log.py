@@ -30,7 +30,7 @@ class LogLine(NamedTuple):
 class EventLog:
     """A private pipeline: structlog's global configuration belongs to the application."""
 
-    def __init__(self, store: Path | None) -> None:
+    def __init__(self, store: Path) -> None:
         self.listeners: list[Listener] = []
         self._store = store
         self._logger = structlog.BoundLogger(structlog.ReturnLogger(), [self._tell, _render], {})
@@ -50,8 +50,6 @@ class EventLog:
         return event
 
     def _append(self, run: str, data: bytes) -> None:
-        if self._store is None:
-            return
         path, flags = f"{self._store}/logs/{run}.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT
         try:
             descriptor = os.open(path, flags, PRIVATE_FILE)
@@ -65,8 +63,7 @@ class EventLog:
             os.close(descriptor)
 
     def remove(self, run: str) -> None:
-        if self._store:
-            (self._store / "logs" / f"{run}.jsonl").unlink(missing_ok=True)
+        (self._store / "logs" / f"{run}.jsonl").unlink(missing_ok=True)
 
 
 def envelope(run: str, task: str | None, entry: Entry) -> dict[str, Any]:

@@ -6,9 +6,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from orchestrator.journal.index import WAITING, Index, RunRef, TaskRef
-from orchestrator.model.status import TaskStatus
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.status import RunName, State, TaskName, TaskStatus
 
 PAGE = 50
+LARGEST_PAGE = 10_000
+LONGEST_SEARCH = 500
 WALK = 500
 REVISION_DEPTH = 500
 _MATCH = "lower(t.id || ' ' || t.title || ' ' || coalesce(t.reason, '')) LIKE lower(?) ESCAPE '!'"
@@ -26,14 +29,29 @@ class Listed(TaskStatus):
 
 def page(
     index: Index,
-    run: RunRef,
-    after: int,
-    limit: int,
+    run_name: RunName | None,
     state: str | None,
     failing: str | None,
-    words: list[str],
+    search: str | None,
+    after: TaskName | None,
+    limit: int,
 ) -> list[Listed]:
-    """The first tasks after that key that pass every filter."""
+    """The first tasks after `after` that pass every filter."""
+    if state is not None and state not in tuple(State):
+        raise OrchestratorError(f"There is no state named {state!r}. Choose from: {', '.join(State)}.")
+    if failing is not None and not failing.startswith(("dimension:", "check:", "rule:")):
+        raise OrchestratorError(f"failing is {failing!r}. Give dimension:NAME, check:NAME or rule:NAME.")
+    if not 1 <= limit <= LARGEST_PAGE:
+        raise OrchestratorError(f"limit is {limit}. It must be from 1 to {LARGEST_PAGE:,}.")
+    if search and len(search) > LONGEST_SEARCH:
+        raise OrchestratorError(f"search has {len(search):,} characters. Give at most {LONGEST_SEARCH}.")
+    words = (search or "").replace("\0", " ").split()
+    run, start = index.run(run_name), 0
+    if after is not None:
+        name = after.id if isinstance(after, TaskStatus) else after
+        if not (last := index.task_in(run, name)):
+            raise OrchestratorError(f"Run {run.id} has no task {name!r} to go on after.")
+        start = last.key
     source, key = "tasks t", "t.key"
     filters: list[tuple[str, object]] = [("t.run = ?", run.key)]
     if failing:
@@ -41,8 +59,8 @@ def page(
         source, key = "failures f CROSS JOIN tasks t", "f.task"
         filters = [("t.key = f.task AND f.run = ?", run.key), ("f.name = ?", failing)]
     if state:
-        filters.append(("t.state = ?", state))
-    conditions, values = map(list, zip(*filters, (f"{key} > ?", after), strict=True))
+        filters.append(("t.state = ?", str(state)))
+    conditions, values = map(list, zip(*filters, (f"{key} > ?", start), strict=True))
     for patterns in map(_patterns, words):
         conditions.append(f"({' OR '.join([_MATCH] * len(patterns))})")
         values += patterns

@@ -33,7 +33,7 @@ def make_store_folder(folder: Path) -> None:
 
 
 class Sqlite:
-    """The store in `folder`, or in memory when that is None."""
+    """The store in `folder`. With None it is an empty one, for reading where no store has been made."""
 
     remote = False
 
@@ -84,10 +84,7 @@ class Sqlite:
     @contextmanager
     def ownership(self) -> Iterator[str]:
         owner = f"{os.getpid()}-{os.urandom(4).hex()}"
-        if self._folder is None:
-            yield owner
-            return
-        path = self._folder / "owners" / owner
+        path = self._lock_file(owner)
         try:
             path.parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
             path.touch(PRIVATE_FILE)
@@ -100,9 +97,7 @@ class Sqlite:
                 path.unlink(missing_ok=True)
 
     def alive(self, owner: str) -> bool:
-        if self._folder is None:
-            return True
-        path = self._folder / "owners" / owner
+        path = self._lock_file(owner)
         try:
             with suppress(FileNotFoundError), _locked(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
                 path.unlink()
@@ -113,6 +108,10 @@ class Sqlite:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+    def _lock_file(self, owner: str) -> Path:
+        assert self._folder, "an empty store has no tasks to own"
+        return self._folder / "owners" / owner
 
     def _failure(self, error: Exception) -> StoreError:
         return StoreError(

@@ -1,16 +1,14 @@
-"""What all the tasks of one runner share."""
+"""What all the tasks of one owner share."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from orchestrator.agents.roster import Roster
 from orchestrator.gate.gate import Gate
 from orchestrator.journal.journal import Journal, SharedCommits
-from orchestrator.journal.location import Location
-from orchestrator.workspace.workspaces import Workspaces
+from orchestrator.project import Project
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,20 +24,15 @@ class Services:
 
 
 @asynccontextmanager
-async def open_services(
-    journal: Journal, location: Location, functions: Mapping[str, Callable[..., Any]]
-) -> AsyncIterator[Services]:
+async def open_services(project: Project) -> AsyncIterator[Services]:
     """Become an owner of tasks for the length of the block."""
-    root = location.root
+    journal = project.journal
     async with AsyncExitStack() as stack:
         lease = ExitStack()
         stack.push_async_callback(journal.off_loop, lease.close)
         owner = await journal.off_loop(lease.enter_context, journal.database.ownership())
-        commits, roster, workspaces = (
-            SharedCommits(journal),
-            Roster(root, functions),
-            Workspaces(root, location.folder),
-        )
-        for close in (commits.drain, roster.aclose, workspaces.aclose):
-            stack.push_async_callback(close)
-        yield Services(root, owner, journal, commits, roster, Gate(workspaces, root, functions))
+        commits, roster = SharedCommits(journal), Roster(project.root, project.functions)
+        stack.push_async_callback(commits.drain)
+        stack.push_async_callback(roster.aclose)
+        gate = await stack.enter_async_context(project.gate())
+        yield Services(project.root, owner, journal, commits, roster, gate)

@@ -1,6 +1,7 @@
 """`audit --with`: a user's command labels accepted work, in the work's own workspace."""
 
 import asyncio
+import math
 import os
 import re
 import shlex
@@ -12,18 +13,23 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.gate.checks.execution import Execution, obstacle
-from orchestrator.gate.checks.shell import sounds_like_a_check
 from orchestrator.gate.gate import Gate
 from orchestrator.gate.protection import is_test
+from orchestrator.gate.shell import sounds_like_a_check
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
-from orchestrator.measure.audits import Draw, audited_work
+from orchestrator.journal.scans import Moment, Scan
+from orchestrator.measure.audits import Audit, Audits, Draw, audited_work, draw
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.model.event import Labelled
 from orchestrator.model.grade import Baseline
+from orchestrator.model.status import RunName
 from orchestrator.model.text import excerpt
+from orchestrator.project import Project
+from orchestrator.runs.drive import check_limits
+from orchestrator.runs.handoffs import person
 from orchestrator.workspace.sandbox import credentials
 from orchestrator.workspace.secrets import mask
 
@@ -188,3 +194,33 @@ def _bring(
             shutil.copy(source, target)
         else:
             target.symlink_to(source)
+
+
+async def audit_with(
+    project: Project,
+    command: str,
+    run: RunName | None,
+    since: Moment,
+    until: Moment,
+    sample: int | None,
+    timeout: float | None,
+    jobs: int,
+) -> Audit:
+    check_limits(jobs, None)
+    if not command.strip():
+        raise OrchestratorError("The command is empty. Give one that exits 0 only for good work.")
+    timeout = TIMEOUT if timeout is None else timeout
+    if not 0 < timeout < math.inf:
+        raise OrchestratorError(f"timeout is {timeout:g}. It must be a number of seconds above 0.")
+    index = project.index
+    scan = Scan(index, run, since, until)
+    audits, drawn = Audits(scan), None
+    if unfinished := audits.unfinished(mask(command)):
+        name, tasks = unfinished.id, [index.task(piece.ref) for piece in unfinished.pending]
+    else:
+        drawn = draw(audits, sample, person(), mask(command))
+        name, tasks = drawn.id, drawn.tasks
+    project.report("", "auditing", f"{'A new' if drawn else 'Continuing an'} audit: {len(tasks)} to label.")
+    async with project.gate() as gate:
+        await CommandAudit(project.journal, gate, command, timeout, person(), drawn).label(tasks, jobs)
+    return Audits(scan).audit(name)

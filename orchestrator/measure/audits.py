@@ -1,6 +1,5 @@
-"""Samples of accepted work, their labels, and exact (Clopper-Pearson) bounds on the share that is wrong."""
+"""`audit` and `label`: samples of accepted work, their labels, and which may stand behind one rate."""
 
-import math
 import os
 import random
 from collections import Counter, defaultdict
@@ -13,13 +12,17 @@ from pydantic import computed_field
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
-from orchestrator.journal.scans import Scan
+from orchestrator.journal.scans import Moment, Scan
+from orchestrator.measure.intervals import interval
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import Record
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import Labelled, Sampled
 from orchestrator.model.history import History
-from orchestrator.model.status import CONFIDENCE
+from orchestrator.model.status import RunName, TaskName
+from orchestrator.project import Project
+from orchestrator.runs.handoffs import person
+from orchestrator.workspace.secrets import mask
 
 SAMPLE_SIZE = 72
 """The fewest labels that can show a rate under 5%."""
@@ -236,49 +239,57 @@ def audited_work(journal: Journal, task: TaskRef) -> tuple[TaskRef, History, Art
     return task, history, history.accepted.artifact
 
 
-TAIL = (1 - CONFIDENCE) / 2
-BISECTIONS = 60
-NEGLIGIBLE = 1e-17
-MOST_LABELS = 10**6
-GROWTH = 1.03
+class Exhibit(Record):
+    """What a person needs to label a piece. The gate's opinion is left out, since it would sway them."""
+
+    ref: str
+    prompt: str
+    row: dict[str, Any] | None
+    criteria: tuple[str, ...]
+    context: dict[str, str]
+    work: str
+    artifact_hash: str
 
 
-def upper_bound(wrong: int, total: int, risk: float) -> float:
-    """The share above which so few wrong have a chance under `risk`, which must be under a half."""
-    if wrong == total:
-        return 1.0
-    low, high = wrong / total, 1.0
-    for _ in range(BISECTIONS):
-        middle = (low + high) / 2
-        if middle in (low, high):
-            break
-        low, high = (middle, high) if _at_most(wrong, total, middle) > risk else (low, middle)
-    return high
+def audit(project: Project, run: RunName | None, since: Moment, until: Moment, sample: int | None) -> Audit:
+    scan = Scan(project.index, run, since, until)
+    audits = Audits(scan)
+    if unfinished := audits.unfinished(None):
+        return unfinished
+    drawn = draw(audits, SAMPLE_SIZE if sample is None else sample, person())
+    project.journal.commit(drawn.record)
+    return Audits(scan).audit(drawn.id)
 
 
-def interval(wrong: int, total: int) -> tuple[float, float]:
-    """The two-sided 95% interval."""
-    return 1 - upper_bound(total - wrong, total, TAIL), upper_bound(wrong, total, TAIL)
+def pending(project: Project, run: RunName | None, since: Moment, until: Moment) -> tuple[Piece, ...]:
+    unfinished = Audits(Scan(project.index, run, since, until)).unfinished(None)
+    return unfinished.pending if unfinished else ()
 
 
-def labels_needed(limit: float, share: float = 0, risk: float = TAIL) -> int | None:
-    """A size near the least whose bound is within `limit` if `share` of it is wrong, if there is one."""
-    total = math.ceil(min(math.log(risk) / math.log1p(-limit), MOST_LABELS + 1))
-    while share < limit and total <= MOST_LABELS:
-        wrong = math.ceil(share * total)
-        if wrong < limit * total and _at_most(wrong, total, limit) <= risk:
-            return total
-        total = math.ceil(total * GROWTH)
-    return None
+def exhibit(project: Project, task: TaskName) -> Exhibit:
+    ref = project.index.task(task)
+    ref, history, artifact = audited_work(project.journal, ref)
+    return Exhibit(
+        ref=str(ref),
+        prompt=history.task.prompt,
+        row=history.task.row,
+        criteria=history.task.criteria,
+        context=history.task.context,
+        work=artifact.content().decode(errors="replace"),
+        artifact_hash=artifact.hash,
+    )
 
 
-def _at_most(wrong: int, total: int, share: float) -> float:
-    """The binomial tail, for `share` above `wrong / total`. Its terms then shrink, so few are needed."""
-    ways = math.lgamma(total + 1) - math.lgamma(wrong + 1) - math.lgamma(total - wrong + 1)
-    term = tail = math.exp(ways + wrong * math.log(share) + (total - wrong) * math.log1p(-share))
-    for count in range(wrong, 0, -1):
-        term *= count * (1 - share) / ((total - count + 1) * share)
-        tail += term
-        if term <= tail * NEGLIGIBLE:
-            break
-    return tail
+def label(project: Project, task: TaskName, good: bool | None, note: str | None, by: str | None) -> Piece:
+    if not isinstance(good, bool | None):
+        raise OrchestratorError(f"good is {good!r}. Give True, False, or None to skip.")
+    ref = project.index.task(task)
+    ref, _, artifact = audited_work(project.journal, ref)
+    label = Labelled(artifact_hash=artifact.hash, good=good, by=by or person(), note=note and mask(note))
+    project.journal.note(ref, label)
+    return Piece(ref=str(ref), pending=False, **dict(label))
+
+
+def check_share(name: str, value: float, example: float) -> None:
+    if not 0 < value < 1:
+        raise OrchestratorError(f"{name} is {value:g}. Give a share between 0 and 1, such as {example:g}.")

@@ -3,19 +3,27 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.journal.scans import Scan
+from orchestrator.journal.scans import Moment, Scan
+from orchestrator.loading.forms import WorkflowChoice
 from orchestrator.loading.problems import Place, Problems, quote
 from orchestrator.loading.rows import read_rows
 from orchestrator.loading.sources import shown
-from orchestrator.measure.audits import Audits, labels_needed, upper_bound
+from orchestrator.measure.audit_command import together
+from orchestrator.measure.audits import Audits, check_share
+from orchestrator.measure.intervals import labels_needed, upper_bound
 from orchestrator.model.base import Record
-from orchestrator.model.errors import InputError, OrchestratorError
+from orchestrator.model.errors import InputError, NoVerdict, OrchestratorError
+from orchestrator.model.grade import Grade
+from orchestrator.model.status import CONFIDENCE, MAX_WRONG, RunName
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.project import Project
+from orchestrator.runs.drive import check_limits
+from orchestrator.runs.grade import StrPath, grade_once, load_bar
 
 GRID = range(0, 101, 5)
 """Fixed before any label is seen. Each threshold gets an equal part of the risk, so any may be chosen."""
@@ -66,7 +74,7 @@ class Scores:
     """The `min_score` that was in force. Nothing is known of the work under it."""
 
 
-def calibrate(scores: Scores, max_wrong: float, confidence: float) -> Calibration:
+def best_threshold(scores: Scores, max_wrong: float, confidence: float) -> Calibration:
     risk, grid = (1 - confidence) / len(GRID), []
     for threshold in sorted({max(step, scores.floor) for step in GRID}):
         if kept := [good for score, good in scores.passing if score >= threshold]:
@@ -228,3 +236,65 @@ def _require_percent(path: Path, scores: list[float]) -> None:
                 f"{shown(path)}: no score is above {top}, so they look to be out of {top}. "
                 f"`min_score` is out of 100: multiply them by {TOP_SCORE // top}."
             )
+
+
+async def calibrate(
+    project: Project,
+    file: StrPath | None,
+    max_wrong: float,
+    confidence: float,
+    run: RunName | None,
+    since: Moment,
+    until: Moment,
+    workflow: WorkflowChoice,
+    rubric: StrPath | Mapping[str, Any] | None,
+    judge: str | Callable[..., object] | Mapping[str, Any] | None,
+    jobs: int,
+) -> Calibration:
+    check_share("max_wrong", max_wrong, MAX_WRONG)
+    check_share("confidence", confidence, CONFIDENCE)
+    check_limits(jobs, None)
+    rubric = os.fspath(rubric) if isinstance(rubric, os.PathLike) else rubric
+    gate = {name: value for name, value in (("rubric", rubric), ("judge", judge)) if value is not None}
+    regrade = bool(gate) or workflow is not None
+    if file is None:
+        if regrade:
+            raise OrchestratorError("--judge, --rubric and --workflow grade the work in a file. Name one.")
+        scores = audited_scores(Scan(project.index, run, since, until))
+    elif run or since or until:
+        raise OrchestratorError("The labels come from a file or from runs, not both.")
+    else:
+        scored, examples = read_labels(Path(file), regrade=regrade)
+        scores = Scores(scored, "the one judge and rubric that gave these scores")
+        if examples:
+            scores = await _grade_examples(project, examples, workflow, gate, jobs)
+    return best_threshold(scores, max_wrong, confidence)
+
+
+async def _grade_examples(
+    project: Project, examples: Sequence[Example], workflow: WorkflowChoice, gate: dict[str, Any], jobs: int
+) -> Scores:
+    gate = gate | {"min_score": 0}  # So that a calibration can lower a `min_score` as well as raise it.
+    spec = load_bar(project, "-", None, workflow, gate).workflow
+    queue, broken = iter(examples), []
+    graded: list[tuple[Grade, bool]] = []
+
+    async def work() -> None:
+        for each in queue:
+            path, text = (None, each.artifact) if isinstance(each.artifact, str) else (each.artifact, None)
+            try:
+                grade = await grade_once(
+                    project, load_bar(project, each.bar, path, workflow, gate), path, text
+                )
+            except NoVerdict as error:
+                broken.append(f"{each.where}: {error}")
+                project.report("", "warning", f"No score for {broken[-1]}")
+            else:
+                graded.append((grade, each.good))
+
+    project.report("", "calibrating", f"Grading {len(examples)} with {gate_of(spec)}.")
+    await together(work, jobs)
+    if not graded:
+        raise NoVerdict(f"The judge scored none of the work. {broken[0]}")
+    passing = [(grade.score, good) for grade, good in graded if grade.passed]
+    return Scores(passing, gate_of(spec), len(graded) - len(passing), len(broken))

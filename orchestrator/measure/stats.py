@@ -7,10 +7,13 @@ from statistics import median
 from typing import Any
 
 from orchestrator.journal.database import NANO
-from orchestrator.journal.scans import Scan
-from orchestrator.measure.audits import Audits, WrongAccepts, labels_needed, wrong_accepts
+from orchestrator.journal.scans import Moment, Scan
+from orchestrator.measure.audits import Audits, WrongAccepts, check_share, wrong_accepts
+from orchestrator.measure.intervals import labels_needed
 from orchestrator.model.base import Record
+from orchestrator.model.status import MAX_WRONG, RunName
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.project import Project
 
 COMMONEST = 10
 
@@ -206,7 +209,7 @@ class _Totals:
                 self.failures[kind][name] += 1
 
 
-def stats(scan: Scan, max_wrong: float) -> Stats:
+def _stats(scan: Scan, max_wrong: float) -> Stats:
     totals, runs, carried = _Totals(), set(), 0
     for trail in trails(scan):
         runs.add(trail.run)
@@ -291,3 +294,8 @@ def trails(scan: Scan) -> Iterator[Trail]:
             page[task].nanos[int(number), role] += amount
             page[task].estimated |= status != "exact" and amount > 0
         yield from page.values()
+
+
+def stats(project: Project, run: RunName | None, since: Moment, until: Moment, max_wrong: float) -> Stats:
+    check_share("max_wrong", max_wrong, MAX_WRONG)
+    return _stats(Scan(project.index, run, since, until), max_wrong)

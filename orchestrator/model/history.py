@@ -226,6 +226,14 @@ class History:
         number = number or max(left)
         return number, left[number]
 
+    def accepted_work(self) -> Artifact:
+        if self.accepted and self.accepted.artifact:
+            return self.accepted.artifact
+        raise OrchestratorError(
+            f"{self.task.id} is {self.state}, so it has no accepted work. `orchestrator log` says why, "
+            "and `orchestrator output --attempt N` prints an attempt all the same."
+        )
+
     def _explain_handoff(self) -> None:
         last, count = self.spent[-1], len(self.spent)
         if last.action == "block":

@@ -89,6 +89,8 @@ class RunSummary:
 
 
 RunName = str | RunStatus | RunSummary
+TaskName = str | TaskStatus
+"""A task's id, in the latest run that has it; `RUN/ID`; or a status that a method gave."""
 
 
 @dataclass(frozen=True, slots=True)

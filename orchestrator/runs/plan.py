@@ -1,11 +1,17 @@
 """What a run would do, and the most that it could cost."""
 
+import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.journal.index import Index, RunRef
 from orchestrator.loading.batch import Batch, Loaded
-from orchestrator.model.status import BUDGET_USD, WORKING, State
+from orchestrator.loading.forms import WorkflowChoice
+from orchestrator.model.status import BUDGET_USD, JOBS, WORKING, State
+from orchestrator.project import Project
+from orchestrator.runs.drive import agent_problems, check_limits
 from orchestrator.runs.records import fingerprint
+from orchestrator.runs.start import Tasks, agents_of, as_ids, as_list, check_portable, load_tasks
 
 FREE_BACKENDS = ("command", "python", "replay")
 
@@ -34,7 +40,7 @@ class Plan:
     problems: tuple[str, ...]
 
 
-def plan(index: Index, batch: Batch, key: str | None, budget: float | None, problems: list[str]) -> Plan:
+def _plan(index: Index, batch: Batch, key: str | None, budget: float | None, problems: list[str]) -> Plan:
     """`key` is the input's hash, or None for a fresh run."""
     run = index.run_with_input(key) if key else None
     limit, spent, _ = index.funds(run) if run else (BUDGET_USD, 0.0, 0.0)
@@ -65,3 +71,20 @@ def _planned(each: Loaded, done: bool) -> PlannedTask:
         needs=task.needs,
         max_cost_usd=0 if done or free else workflow.budget.usd,
     )
+
+
+async def plan_run(
+    project: Project,
+    tasks: Tasks,
+    workflow: WorkflowChoice,
+    budget: float | None,
+    only: Sequence[str],
+    limit: int | None,
+    fresh: bool,
+) -> Plan:
+    check_limits(JOBS, budget)
+    batch, key = await asyncio.to_thread(load_tasks, project, as_list(tasks), workflow, as_ids(only), limit)
+    if project.temporal:
+        await asyncio.to_thread(check_portable, project, batch)
+    problems = [] if project.temporal else await agent_problems(project, agents_of(batch))
+    return await project.ask(lambda: _plan(project.index, batch, None if fresh else key, budget, problems))

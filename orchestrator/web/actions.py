@@ -21,11 +21,11 @@ class Decision(Record):
         words, name = self.words.strip() or None, self.task.split("/", 1)[-1]
         said = {"approve": "Approved ", "reject": "Rejected ", "retry": "Retrying "}[self.action] + name
         if self.action == "approve":
-            [task] = state.approve(self.task, attempt=self.attempt, note=words, handoff=self.handoff)
-            if any(not each.cause for each in state.tasks(task.run, state="queued")):
+            [task] = state.api.approve(self.task, attempt=self.attempt, note=words, handoff=self.handoff)
+            if any(not each.cause for each in state.api.tasks(task.run, state="queued")):
                 said += f". Other tasks can start now: orchestrator resume {task.run}"
         elif self.action == "reject":
-            state.reject(self.task, note=words, handoff=self.handoff)
+            state.api.reject(self.task, note=words, handoff=self.handoff)
         else:
             state.start_retry(self.task, words, self.handoff)
         state.changed(self.task)
@@ -39,7 +39,7 @@ class Label(Record):
 
     def do(self, state: WebState) -> str:
         good = None if self.action == "skip" else self.action == "good"
-        state.label(self.task, good, note=self.words.strip() or None)
+        state.api.label(self.task, good, note=self.words.strip() or None)
         state.changed()
         name = self.task.split("/", 1)[-1]
         return f"Skipped {name}" if good is None else f"Labelled {name} {self.action}"
@@ -51,7 +51,7 @@ class DrawSample(Record):
     sample: int
 
     def do(self, state: WebState) -> str:
-        audit = state.audit(self.run or None, sample=self.sample)
+        audit = state.api.audit(self.run or None, sample=self.sample)
         state.changed()
         return f"{len(audit.pending)} to label" if audit.pending else "All accepted work has a label already"
 

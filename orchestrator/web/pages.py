@@ -43,7 +43,7 @@ def link(path: str, /, **parameters: object) -> str:
 
 
 def runs(visit: Visit) -> Context:
-    found, before = visit.total(visit.state.runs), visit.query.get("after")
+    found, before = visit.total(visit.state.api.runs), visit.query.get("after")
     start = next((at for at, each in enumerate(found, 1) if each.run == before), 0)
     return {"runs": found[start : start + PAGE], "more": len(found) > start + PAGE}
 
@@ -51,12 +51,12 @@ def runs(visit: Visit) -> Context:
 def run(visit: Visit) -> Context:
     summary, failures = visit.total(visit.state.summary, visit.query.get("run", ""))
     filters = {name: visit.query.get(name) for name in ("state", "failing", "search", "after")}
-    tasks = visit.state.tasks(summary.run, limit=PAGE + 1, **filters)
+    tasks = visit.state.api.tasks(summary.run, limit=PAGE + 1, **filters)
     return {"run": summary, "failures": failures, "tasks": tasks[:PAGE], "more": len(tasks) > PAGE, **filters}
 
 
 def task(visit: Visit) -> Context:
-    log = visit.state.log(visit.query.get("task", ""))
+    log = visit.state.api.log(visit.query.get("task", ""))
     history = visit.state.history(log.ref)
     numbers = [attempt.number for attempt in log.history]
     with_work = [number for number in numbers if history.attempts[number - 1].work]
@@ -90,14 +90,14 @@ def inbox(visit: Visit) -> Context:
 
 def audit(visit: Visit) -> Context:
     scope = visit.query.get("run")
-    queue = [piece.ref for piece in visit.total(visit.state.pending, scope)]
+    queue = [piece.ref for piece in visit.total(visit.state.api.pending, scope)]
     context = {"scope": scope, "queue": queue, "exhibit": None}
     if not queue:
-        found, wrong = visit.total(visit.state.stats, scope), visit.total(visit.state.found_wrong, scope)
+        found, wrong = visit.total(visit.state.api.stats, scope), visit.total(visit.state.found_wrong, scope)
         return context | {"stats": found, "wrong": wrong, "most": PAGE}
     name = visit.query.get("task", queue[0])
     visit.query = {**visit.query, "task": name}
-    exhibit = visit.state.exhibit(name)
+    exhibit = visit.state.api.exhibit(name)
     history = visit.state.history(exhibit.ref)
     assert history.accepted and history.accepted.artifact
     sheets = numbered(history.task, history.accepted.artifact)
@@ -106,7 +106,7 @@ def audit(visit: Visit) -> Context:
 
 def stats(visit: Visit) -> Context:
     scope = visit.query.get("run")
-    found = visit.total(visit.state.stats, scope)
+    found = visit.total(visit.state.api.stats, scope)
     failures = [
         (count, kind.removesuffix("s"), name)
         for kind, names in found.failures

@@ -15,7 +15,7 @@ from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, R
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from orchestrator.api.browsing import LONGEST_SEARCH
+from orchestrator.journal.paging import LONGEST_SEARCH
 from orchestrator.measure.audits import SAMPLE_SIZE
 from orchestrator.model.errors import OrchestratorError, StoreError
 from orchestrator.reports.markup import TEMPLATES, environment

@@ -1,4 +1,4 @@
-"""The API as a long-lived server needs it: totals that are remembered, and retries in the background."""
+"""What the web app keeps between requests."""
 
 import asyncio
 import threading
@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
-from orchestrator.api.orchestrator import Orchestrator
+from orchestrator.api import Orchestrator
 from orchestrator.journal import paging
 from orchestrator.journal.paging import Listed
 from orchestrator.journal.scans import Scan
@@ -19,6 +19,7 @@ from orchestrator.measure.audits import Audits, Piece
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
 from orchestrator.model.status import Progress, RunSummary, TaskStatus
+from orchestrator.project import Project
 
 T = TypeVar("T")
 PATIENCE = 20
@@ -36,11 +37,11 @@ class Total:
     good_until: float
 
 
-class WebState(Orchestrator):
-    """Every method blocks, so the server calls them from its threads."""
+class WebState:
+    """Caches totals and runs background retries. Every method blocks, so the server calls it in a thread."""
 
     def __init__(self, store: str | None, warn: Callable[[str], None]) -> None:
-        super().__init__(store, on_progress=_hear)
+        self.api, self._project = Orchestrator(store, on_progress=_hear), Project(store)
         self._warn = warn
         self._totals: dict[object, Total] = {}
         self._recent: deque[str] = deque(maxlen=RECENT)
@@ -52,10 +53,11 @@ class WebState(Orchestrator):
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._closing.set)
         self._retries.join()
-        super().close()
+        self.api.close()
+        self._project.close()
 
     def revision(self) -> str:
-        return paging.revision(self._index)
+        return paging.revision(self._project.index)
 
     def total(self, key: object, revision: str, count: Callable[[], T]) -> tuple[T, bool]:
         """What `count` gives, and whether that is as of `revision`."""
@@ -74,7 +76,7 @@ class WebState(Orchestrator):
 
     def recent(self) -> list[TaskStatus]:
         """Where the tasks that were last decided here stand now."""
-        found, index = [], self._index
+        found, index = [], self._project.index
         for name in list(self._recent):
             with suppress(OrchestratorError):  # Its run was pruned.
                 found.append(index.task_status(index.task(name)))
@@ -82,26 +84,26 @@ class WebState(Orchestrator):
 
     def summary(self, run: str) -> tuple[RunSummary, dict[str, int]]:
         """A run's counts, by state and by failure."""
-        index = self._index
+        index = self._project.index
         ref = index.run(run)
         return index.runs(ref)[0], paging.failures(index, ref)
 
     def count_waiting(self) -> int:
-        return paging.count_waiting(self._index)
+        return paging.count_waiting(self._project.index)
 
     def waiting(self, around: str | None) -> list[Listed]:
-        index = self._index
+        index = self._project.index
         return paging.waiting(index, index.task(around).key if around else 0)
 
     def found_wrong(self, run: str | None) -> list[Piece]:
         """The pieces that were labelled bad, in the sample behind the wrong-accept rate."""
-        index = self._index
+        index = self._project.index
         audits = Audits(Scan(index, run))
         pieces = (piece for pool in audits.pools()[:1] for piece in audits.pieces(pool))
         return sorted((piece for piece in pieces if piece.good is False), key=lambda piece: piece.ref)
 
     def history(self, task: str) -> History:
-        return self._look_up(task)[1]
+        return self._project.look_up(task)[1]
 
     def start_retry(self, task: str, guidance: str | None, handoff: int) -> None:
         """Return once the decision is recorded, or raise its refusal. The attempt goes on."""
@@ -110,7 +112,7 @@ class WebState(Orchestrator):
         async def retry() -> None:
             _recorded.set(recorded)
             try:
-                await self.aretry(task, guidance=guidance, handoff=handoff)
+                await self.api.aretry(task, guidance=guidance, handoff=handoff)
             except (Exception, asyncio.CancelledError) as error:
                 if recorded.done():
                     why = str(error) or "The server was stopped."

@@ -5,6 +5,7 @@ import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,8 @@ from support.servers import PASSWORD, free_port, until
 from orchestrator import Orchestrator
 from orchestrator.loading.batch import load
 from orchestrator.model.errors import InputError
+from orchestrator.project import Project
+from orchestrator.runs.external import add_task
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
@@ -156,10 +159,10 @@ def test_subagents_that_stop_at_once_share_their_conversations_run(journal):
     together = threading.Barrier(4)
 
     def add(_):
-        with Orchestrator() as hook:
-            hook.runs()
+        with closing(Project()) as hook:
+            hook.index.runs()
             together.wait()
-            return hook._add(loaded, "One conversation")
+            return add_task(hook, loaded, "One conversation")
 
     with ThreadPoolExecutor(together.parties) as pool:
         tasks = list(pool.map(add, range(together.parties)))

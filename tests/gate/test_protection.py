@@ -3,8 +3,8 @@ import json
 import pytest
 from support.examining import TESTS, check, task
 
-from orchestrator.gate.checks.shell import steps
 from orchestrator.gate.protection import Protection
+from orchestrator.gate.shell import steps
 from orchestrator.model.artifact import FileChange
 
 NEW_TEST = "\n\ndef test_three():\n    assert double(3) == 6\n"

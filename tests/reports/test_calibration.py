@@ -1,6 +1,6 @@
 import random
 
-from orchestrator.measure.calibration import Scores, calibrate
+from orchestrator.measure.calibration import Scores, best_threshold
 
 TRIALS = 100
 
@@ -9,7 +9,7 @@ def thresholds(chance, max_wrong, confidence, labels=500):
     dice = random.Random(6)
     for _ in range(TRIALS):
         rows = [(score, dice.random() >= chance(score)) for score in dice.choices(range(101), k=labels)]
-        yield calibrate(Scores(rows, "a judge"), max_wrong, confidence).threshold
+        yield best_threshold(Scores(rows, "a judge"), max_wrong, confidence).threshold
 
 
 def test_the_promise_survives_the_search_when_every_threshold_is_just_over_the_limit():
@@ -28,17 +28,17 @@ def test_a_good_judge_with_500_labels_gets_a_threshold_that_holds():
 
 
 def test_the_lowest_threshold_is_given_and_a_score_equal_to_it_is_accepted():
-    found = calibrate(Scores([(75, True)] * 200 + [(74.99, False)] * 50, "a judge"), 0.05, 0.95)
+    found = best_threshold(Scores([(75, True)] * 200 + [(74.99, False)] * 50, "a judge"), 0.05, 0.95)
     assert (found.threshold, found.accepted, found.wrong, found.reason) == (75, 200, 0, None)
     assert abs(found.upper_bound - (1 - (0.05 / 21) ** (1 / 200))) < 1e-9
 
 
 def test_no_threshold_goes_under_the_one_that_chose_the_labelled_work():
-    assert calibrate(Scores([(90, True)] * 200, "a judge", floor=72), 0.05, 0.95).threshold == 72
+    assert best_threshold(Scores([(90, True)] * 200, "a judge", floor=72), 0.05, 0.95).threshold == 72
 
 
 def test_the_reason_tells_too_few_labels_from_a_poor_judge():
-    few = calibrate(Scores([(90, True)] * 20, "a judge"), 0.05, 0.95)
-    poor = calibrate(Scores([(90, True), (90, False)] * 200, "a judge"), 0.05, 0.95)
+    few = best_threshold(Scores([(90, True)] * 20, "a judge"), 0.05, 0.95)
+    poor = best_threshold(Scores([(90, True), (90, False)] * 200, "a judge"), 0.05, 0.95)
     assert few.threshold is None and "about 118 labels" in few.reason
     assert poor.threshold is None and "better judge" in poor.reason

@@ -3,7 +3,7 @@ from math import comb, sqrt
 
 import pytest
 
-from orchestrator.measure.audits import interval, labels_needed
+from orchestrator.measure.intervals import interval, labels_needed
 
 
 def chance(counts, total, share):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from orchestrator.api.reading import Reading
+from orchestrator.api import Orchestrator
 
 COMMAND = [sys.executable, "-m", "orchestrator"]
 
@@ -62,7 +62,7 @@ def wait_for_state(task, state):
     """Block until another process has recorded that state."""
 
     def reached():
-        with Reading() as store:
+        with Orchestrator() as store:
             return store.runs() and any(
                 (each.id, each.state) == (task, state) for each in store.status().tasks
             )

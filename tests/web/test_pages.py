@@ -11,6 +11,7 @@ from support.web import HOSTILE, run_tasks, serving
 
 from orchestrator import OrchestratorError
 from orchestrator.journal.paging import PAGE
+from orchestrator.project import Project
 
 
 def listed(page):
@@ -59,7 +60,7 @@ def test_pages_of_tasks_follow_one_another(store):
 
 
 def test_a_pruned_run_leaves_no_failures_in_the_index(run, store):
-    journal = store._journal
+    journal = Project().journal
     assert journal.database.query("SELECT * FROM failures")
     journal.remove_runs([journal.index.run(run)])
     assert not journal.database.query("SELECT * FROM failures")
@@ -147,7 +148,7 @@ def test_a_retry_that_the_server_outlives_is_left_to_resume(run, store):
         )
     assert "`orchestrator resume` continues it" in site.warnings[0]
     assert store.log("first").state == "generating"
-    assert store._database.query("SELECT owner FROM tasks WHERE id = 'first'") == [(None,)]
+    assert Project().index.query("SELECT owner FROM tasks WHERE id = 'first'") == [(None,)]
 
 
 def test_an_audit_hides_the_grade_and_its_labels_reach_the_plot(site, store, run):

@@ -31,8 +31,8 @@ from orchestrator.gate.checks.proof import (
     unittest_faults,
 )
 from orchestrator.gate.checks.runners.unittest import is_doubtful
-from orchestrator.gate.checks.shell import steps
 from orchestrator.gate.protection import Protection, is_leftover
+from orchestrator.gate.shell import steps
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError, UnusableWork

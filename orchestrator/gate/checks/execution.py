@@ -16,8 +16,8 @@ from pathlib import Path
 
 from orchestrator.gate.checks.runners.junit import Report, read_reports
 from orchestrator.gate.checks.runners.pytest import INSIDE_A_TEST, report_pipe
-from orchestrator.gate.checks.shell import mentions, sounds_like_a_check, steps
 from orchestrator.gate.protection import Protection, is_test
+from orchestrator.gate.shell import mentions, sounds_like_a_check, steps
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from orchestrator.gate.checks.execution import Execution, junit_path, obstacle
 from orchestrator.gate.checks.runners.junit import Report, dotted
 from orchestrator.gate.checks.runners.unittest import misses_any, read_summary
-from orchestrator.gate.checks.shell import steps
 from orchestrator.gate.protection import Protection, is_test
+from orchestrator.gate.shell import steps
 from orchestrator.gate.syntax import parse_python
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.grade import TestOutcome

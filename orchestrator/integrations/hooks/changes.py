@@ -20,7 +20,6 @@ from orchestrator.workspace.cache import Cache, Clone
 from orchestrator.workspace.checkout import pin
 from orchestrator.workspace.files import Edits
 from orchestrator.workspace.start import Start, open_start
-from orchestrator.workspace.workspaces import Workspaces
 
 PARENT = ""
 
@@ -100,14 +99,12 @@ class Comparison:
 class Separation:
     """Finds the change that `agent` made. `siblings` are the subagents whose own work is unfinished."""
 
-    def __init__(
-        self, workspaces: Workspaces, location: Location, agent: Subagent, siblings: Sequence[Subagent]
-    ) -> None:
-        self._workspaces, self._location, self._agent = workspaces, location, agent
+    def __init__(self, gate: Gate, location: Location, agent: Subagent, siblings: Sequence[Subagent]) -> None:
+        self._gate, self._location, self._agent = gate, location, agent
         self._siblings = [each for each in siblings if each.checkout == agent.checkout]
 
     async def change(self) -> Change:
-        agent, cache = self._agent, self._workspaces.roots.cache
+        agent, cache = self._agent, self._gate.workspaces.roots.cache
         now = await snapshot(agent.checkout, self._location.folder)
         async with open_start(cache, now) as start:
             project, authors = Comparison(cache, now, start), self._authors()
@@ -159,8 +156,7 @@ class Separation:
 
     async def _checks_pass(self, change: Change) -> bool:
         """A trial that is not recorded, and so spends no attempt."""
-        task, workflow = change.task, self._agent.workflow
-        gate = Gate(self._workspaces, self._location.root)
+        gate, task, workflow = self._gate, change.task, self._agent.workflow
         try:
             baseline = await gate.baseline(task, workflow)
         except SetupError:

@@ -129,6 +129,7 @@ class Hook:
         """Work with the journal, and answer before the host stops listening, even if that is stuck."""
         import asyncio
         import threading
+        from contextlib import closing
 
         def give_up() -> None:
             _say(self._ungraded(TimeoutError(f"it ran out of its {self._seconds:g} seconds")))
@@ -136,9 +137,12 @@ class Hook:
 
         async def main() -> "Json":
             from orchestrator.integrations.hooks.subagents import Subagents
+            from orchestrator.project import Project
 
-            with Subagents(self._session, self._began + self._seconds * GRADING_SHARE) as subagents:
-                return await work(subagents)
+            with closing(Project()) as project:
+                return await work(
+                    Subagents(project, self._session, self._began + self._seconds * GRADING_SHARE)
+                )
 
         watchdog = threading.Timer(self._began + self._seconds * WAITING_SHARE - time.monotonic(), give_up)
         watchdog.start()

@@ -10,7 +10,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from orchestrator.api.external import External
 from orchestrator.gate.gate import would_grade
 from orchestrator.integrations.hooks import messages
 from orchestrator.integrations.hooks.changes import Change, Separation, Subagent, snapshot
@@ -29,34 +28,38 @@ from orchestrator.model.errors import NeedsPerson, OrchestratorError, SetupError
 from orchestrator.model.status import WORKING, State
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import RungSpec
+from orchestrator.project import Project
+from orchestrator.reports.task_log import TaskLog, task_log
+from orchestrator.runs.drive import drive_tasks
+from orchestrator.runs.external import abandon, add_task
+from orchestrator.runs.handoffs import hand_in
 from orchestrator.workspace import files
 from orchestrator.workspace.git import git_root
 from orchestrator.workspace.secrets import mask
 
 Json = dict[str, Any]
-OBSTACLES = (OrchestratorError, SetupError, NeedsPerson, UnusableWork, OSError)
+PROBLEMS = (OrchestratorError, SetupError, NeedsPerson, UnusableWork, OSError)
 TOKEN_BYTES = 12
 
 
-class Subagents(External):
+class Subagents:
     """The subagents of one conversation, which share a run. Grading ends by `deadline`."""
 
-    def __init__(self, session: Session, deadline: float) -> None:
-        super().__init__()
-        self._session, self._deadline = session, deadline
+    def __init__(self, project: Project, session: Session, deadline: float) -> None:
+        self._project, self._session, self._deadline = project, session, deadline
 
     async def start(self, payload: Json) -> Json:
         """Note the gate and the checkout, before the subagent can change either."""
         known = self._recall(payload["agent_id"])
         if known and self._session.get("open", known.id):
             return {}
-        agent = known or meet(payload, Path(self._session.root), self._location.root)
+        agent = known or meet(payload, Path(self._session.root), self._project.root)
         if not agent.workflow.subagents:
             return {}
         agent = self._keep(agent, began=time.time(), before=None)
         self._session.put("open", agent.id, "working")
-        with suppress(*OBSTACLES):  # The stop meets the same obstacle, and reports it.
-            self._keep(agent, before=await snapshot(agent.checkout, self._location.folder))
+        with suppress(*PROBLEMS):  # The stop meets the same problem, and reports it.
+            self._keep(agent, before=await snapshot(agent.checkout, self._project.location.folder))
         return {}
 
     async def stop(self, payload: Json, problem: str | None) -> Json:
@@ -67,7 +70,7 @@ class Subagents(External):
         )
         if not known and not path.is_file():
             return {}  # One of the host's own.
-        agent = known or meet(payload, Path(self._session.root), self._location.root)
+        agent = known or meet(payload, Path(self._session.root), self._project.root)
         transcript = Transcript.read(path)
         agent = self._identify(self._keep(agent, transcript=path), transcript)
         if not agent.graded:
@@ -83,7 +86,7 @@ class Subagents(External):
                 return await self._grade(agent, transcript, report)
         except StoreError:
             raise
-        except OBSTACLES as error:
+        except PROBLEMS as error:
             reason = messages.OUT_OF_TIME if isinstance(error, TimeoutError) else mask(str(error))
             return await self._give_up(self._recall(agent.id) or agent, transcript, reason)
 
@@ -102,8 +105,7 @@ class Subagents(External):
     async def end(self, sessions: Iterable[Session]) -> Json:
         """Settle conversations that are over, and forget them."""
         for session in sessions:
-            with Subagents(session, self._deadline) as theirs:
-                await theirs.settle(session.names("open"))
+            await Subagents(self._project, session, self._deadline).settle(session.names("open"))
             files.remove(Path(session.folder))
         return {}
 
@@ -127,7 +129,7 @@ class Subagents(External):
 
     async def _grade(self, agent: Subagent, transcript: Transcript, report: str) -> Json:
         change = await self._work(agent, transcript, report)
-        if agent.ref and (passed := self._look_up(agent.ref)[1].accepted):
+        if agent.ref and (passed := self._project.look_up(agent.ref)[1].accepted):
             # It was made to go on after its pass. Whatever is new makes a new task.
             same_task = len(transcript.prompts) == agent.prompts
             if same_task and passed.artifact and passed.artifact.hash == change.artifact.hash:
@@ -143,7 +145,7 @@ class Subagents(External):
         task = change.task.model_copy(
             update={"id": agent.task.id, "prompt": agent.task.prompt, "external": True}
         )
-        await self._hand_in(self._index.task(ref), change.artifact, task=task)
+        await hand_in(self._project, self._project.index.task(ref), change.artifact, task=task)
         return await self._announce(agent, ref, transcript)
 
     async def _work(self, agent: Subagent, transcript: Transcript, report: str) -> Change:
@@ -152,8 +154,10 @@ class Subagents(External):
         calls = tuple(use.call(agent.checkout) for use in uses)
         if agent.files or any(use.opaque or use.wrote(agent.checkout) for use in uses):
             others = (self._recall(name) for name in self._session.names("open") if name != agent.id)
-            async with self._workspaces() as workspaces:
-                change = await Separation(workspaces, self._location, agent, [*filter(None, others)]).change()
+            async with self._project.gate() as gate:
+                change = await Separation(
+                    gate, self._project.location, agent, [*filter(None, others)]
+                ).change()
             if change.files:
                 artifact = change.artifact.model_copy(update={"text": report, "tool_calls": calls})
                 return Change(change.task, artifact, change.files)
@@ -163,7 +167,7 @@ class Subagents(External):
 
     async def _announce(self, agent: Subagent, ref: str, transcript: Transcript) -> Json:
         """Say what the machine has decided. A subagent that gets any answer but a critique would go on."""
-        log = self.log(ref)
+        log = self._log(ref)
         if log.state is State.ACCEPTED:
             self._session.tell(agent.id, messages.passed(agent, log), passed=True)
             return self._close(agent)
@@ -183,7 +187,7 @@ class Subagents(External):
         if not agent.token:
             return await self._give_up(agent, transcript, messages.CUT_SHORT)
         if self._session.get("tokens", agent.token) and agent.ref:
-            text, for_user = messages.escalation(agent, self.log(agent.ref))
+            text, for_user = messages.escalation(agent, self._log(agent.ref))
             return self._session.tell(agent.id, text, for_user=for_user)
         if self._session.get("open", agent.id) == "working":
             self._close(agent)
@@ -195,17 +199,17 @@ class Subagents(External):
             agent = self._keep(agent, ref=None)
         agent, ref = await self._enrol(agent, transcript)
         if self._state(agent) in (*WORKING, State.PAUSED):
-            await self.aabandon(ref, reason)
+            await abandon(self._project, ref, reason)
         if agent.token:
             self._session.take("tokens", agent.token)
         self._close(agent)
-        text, for_user = messages.handed_off(agent, self.log(ref))
+        text, for_user = messages.handed_off(agent, self._log(ref))
         return self._session.tell(agent.id, text, for_user=for_user)
 
     async def _enrol(self, agent: Subagent, transcript: Transcript) -> tuple[Subagent, str]:
         """Give it a task in the journal, unless it has one. The first rung is whoever the parent chose."""
         if agent.ref:
-            self._keep_here(self._index.task(agent.ref).run)
+            self._keep_here(self._project.index.task(agent.ref).run)
             return agent, agent.ref
         task, workflow = _asked(agent, transcript), agent.workflow
         if transcript.model:
@@ -215,25 +219,30 @@ class Subagents(External):
             )
             workflow = workflow.replace(ladder=(chosen, *rest))
         loaded = Loaded(task.model_copy(update={"repo": agent.origin or agent.before}), workflow, agent.id)
-        ref = self._add(loaded, f"Claude Code {self._session.name}")
+        ref = add_task(self._project, loaded, f"Claude Code {self._session.name}")
         agent = self._keep(agent, ref=str(ref), task=task.model_copy(update={"id": ref.id}))
         self._keep_here(ref.run)
-        await self._drive_tasks([ref])
+        await drive_tasks(self._project, [ref])
         return agent, str(ref)
 
     def _keep_here(self, run: RunRef) -> None:
         """A `resume` may have given the run to a cluster's workers, which cannot see this checkout."""
-        Backlog(self._journal).withdraw(run)
+        Backlog(self._project.journal).withdraw(run)
+
+    def _log(self, ref: str) -> TaskLog:
+        return task_log(self._project.journal, self._project.index.task(ref))
 
     def _state(self, agent: Subagent) -> State | None:
-        return self._index.task_status(self._index.task(agent.ref)).state if agent.ref else None
+        return (
+            self._project.index.task_status(self._project.index.task(agent.ref)).state if agent.ref else None
+        )
 
     def _recall(self, name: str) -> Subagent | None:
         """One whose task is gone gets no fresh attempts, or deleting the store each turn would never end."""
         if not (kept := self._session.get("agents", str(name))):
             return None
         agent = Subagent.model_validate(kept)
-        if agent.ref and not self._index.named(*agent.ref.split("/", 1)):
+        if agent.ref and not self._project.index.named(*agent.ref.split("/", 1)):
             return self._keep(agent, ref=None, problem=messages.LOST_TASK)
         return agent
 

@@ -1,0 +1,504 @@
+"""The public API: one object that does whatever the command line does.
+
+The work is done in `runs/` and `measure/`. Each method imports it on use, so that reading starts quickly.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar
+
+from orchestrator.bundled import WORKFLOWS
+from orchestrator.journal.paging import PAGE, Listed, page
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.status import (
+    CONFIDENCE,
+    JOBS,
+    MAX_WRONG,
+    Progress,
+    RunName,
+    RunStatus,
+    RunSummary,
+    TaskName,
+    TaskStatus,
+)
+from orchestrator.project import Project
+
+if TYPE_CHECKING:
+    from orchestrator.journal.scans import Moment
+    from orchestrator.loading.forms import Check, Task, WorkflowChoice
+    from orchestrator.measure.audits import Audit, Exhibit, Piece
+    from orchestrator.measure.calibration import Calibration
+    from orchestrator.measure.stats import Stats
+    from orchestrator.model.grade import Grade
+    from orchestrator.reports.task_log import TaskLog
+    from orchestrator.runs.grade import StrPath
+    from orchestrator.runs.maintenance import Diagnosis, Pruned
+    from orchestrator.runs.plan import Plan
+    from orchestrator.runs.start import Tasks
+    from orchestrator.workspace.checkout import Landed
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """The blocking form of an async method. It also works where a loop is running, as in a notebook."""
+
+    @wraps(method)
+    def block(*arguments: P.args, **options: P.kwargs) -> T:
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        if not _loop_is_running():
+            return asyncio.run(method(*arguments, **options))
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, method(*arguments, **options)).result()
+
+    block.__name__ = method.__name__.removeprefix("a")
+    block.__qualname__ = method.__qualname__.removesuffix(method.__name__) + block.__name__
+    return block
+
+
+def _loop_is_running() -> bool:
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+class Orchestrator:
+    """Hands tasks to agents and gives back only work that passed a gate.
+
+    The store is `store`, else `ORCHESTRATOR_STORE`, else `.orchestrator/` at the git root or here.
+    Each method that waits for agents or checks has an async form, with an `a` before its name.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = None,
+        *,
+        temporal: str | None = None,
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> None:
+        """With `temporal` (HOST:PORT), else `ORCHESTRATOR_TEMPORAL`, runs go to workers; "" keeps them here.
+
+        `on_progress` gets each event that this object records or follows, and must not raise or block.
+        """
+        self._project = Project(store, temporal, on_progress)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._project.close()
+
+    async def arun(
+        self,
+        tasks: Tasks,
+        *,
+        workflow: WorkflowChoice = None,
+        jobs: int = JOBS,
+        budget: float | None = None,
+        only: Sequence[str] = (),
+        limit: int | None = None,
+        fresh: bool = False,
+        detach: bool = False,
+    ) -> RunStatus:
+        """Run tasks until each is settled, handed off or paused.
+
+        The same input continues its run, and a changed one carries over the accepted tasks that did not
+        change, unless `fresh`. `budget` caps the whole run in dollars. `detach` only submits to workers.
+        """
+        from orchestrator.runs.start import start
+
+        return await start(self._project, tasks, workflow, jobs, budget, only, limit, fresh, detach)
+
+    async def aresume(
+        self,
+        run: RunName | None = None,
+        *,
+        jobs: int = JOBS,
+        budget: float | None = None,
+        reload: bool | Tasks = False,
+        workflow: WorkflowChoice = None,
+        detach: bool = False,
+    ) -> RunStatus:
+        """Continue that run, or the latest unfinished one.
+
+        With `reload`, unsettled tasks adopt their edited files, or the tasks given, and `workflow`.
+        """
+        from orchestrator.runs.start import resume
+
+        return await resume(self._project, run, jobs, budget, reload, workflow, detach)
+
+    async def aplan(
+        self,
+        tasks: Tasks,
+        *,
+        workflow: WorkflowChoice = None,
+        budget: float | None = None,
+        only: Sequence[str] = (),
+        limit: int | None = None,
+        fresh: bool = False,
+    ) -> Plan:
+        """What `run` would do, and the most that it could cost. Nothing is called or stored."""
+        from orchestrator.runs.plan import plan_run
+
+        return await plan_run(self._project, tasks, workflow, budget, only, limit, fresh)
+
+    async def aserve(self, *, jobs: int = JOBS) -> None:
+        """Drive the tasks that Temporal dispatches, `jobs` at a time, until cancelled."""
+        from orchestrator.runs.start import serve
+
+        await serve(self._project, jobs)
+
+    def validate(self, tasks: Tasks, *, workflow: WorkflowChoice = None) -> int:
+        """Count the tasks, or raise with every fault in them. A path may also be a workflow or a rubric."""
+        from orchestrator.runs.start import validate
+
+        return validate(self._project, tasks, workflow)
+
+    def status(self, run: RunName | None = None) -> RunStatus:
+        """The tasks of that run, or of the latest."""
+        index = self._project.index
+        return index.run_status(index.run(run))
+
+    def runs(self) -> list[RunSummary]:
+        """Every run, the latest first."""
+        return self._project.index.runs()
+
+    def inbox(self) -> list[TaskStatus]:
+        """The tasks that are handed off or paused, in every run."""
+        return self._project.index.inbox()
+
+    def log(self, task: TaskName) -> TaskLog:
+        """The failure log: why the task stopped, each attempt, and what to do next."""
+        from orchestrator.reports.task_log import task_log
+
+        ref = self._project.index.task(task)
+        return task_log(self._project.journal, ref)
+
+    def events(self, task: TaskName) -> Iterator[dict[str, Any]]:
+        """The task's raw events, in order."""
+        from orchestrator.journal.log import envelope
+
+        ref = self._project.index.task(task)
+        for entry in self._project.journal.entries(ref):
+            yield envelope(ref.run.id, ref.id, entry) | {"data": entry.event.model_dump(mode="json")}
+
+    def output(self, task: TaskName, attempt: int | None = None) -> str:
+        """The accepted text or patch, or what that attempt left.
+
+        Bytes that are not UTF-8 come back with `.encode(errors="surrogateescape")`.
+        """
+        _, history = self._project.look_up(task)
+        work = history.attempt_with_work(attempt)[1] if attempt is not None else history.accepted_work()
+        return work.content().decode(errors="surrogateescape")
+
+    def tasks(
+        self,
+        run: RunName | None = None,
+        *,
+        state: str | None = None,
+        failing: str | None = None,
+        search: str | None = None,
+        after: TaskName | None = None,
+        limit: int = PAGE,
+    ) -> list[Listed]:
+        """One page of tasks. For the next, give the last as `after`.
+
+        `failing` is `dimension:NAME`, `check:NAME` or `rule:NAME`, in any attempt. Each word of `search`
+        must be in the id, the title or the reason.
+        """
+        return page(self._project.index, run, state, failing, search, after, limit)
+
+    def export(self, run: RunName | None = None, *, format: str = "markdown") -> Iterator[str]:
+        """A run as `html`, `markdown`, `junit`, `jsonl` or `csv`, in pieces to be written in order."""
+        from orchestrator.reports.export import FORMATS
+
+        if format not in FORMATS:
+            raise OrchestratorError(
+                f"There is no format named {format!r}. Choose from: {', '.join(FORMATS)}."
+            )
+        ref = self._project.index.run(run)
+        return FORMATS[format](self._project.journal, ref)
+
+    def approve(
+        self,
+        *tasks: TaskName,
+        attempt: int | None = None,
+        note: str | None = None,
+        handoff: int | None = None,
+    ) -> list[TaskStatus]:
+        """Accept handed-off work as it is: that attempt, or the last.
+
+        Like every decision, it is made for all the tasks or for none. `handoff` is the number in the log that
+        the person read: if the task has been handed off again since, the decision is refused.
+        """
+        from orchestrator.runs.handoffs import approve
+
+        return approve(self._project, tasks, attempt, note, handoff)
+
+    def reject(
+        self, *tasks: TaskName, note: str | None = None, handoff: int | None = None
+    ) -> list[TaskStatus]:
+        """Give up on handed-off tasks. Those that need them are cancelled."""
+        from orchestrator.runs.handoffs import reject
+
+        return reject(self._project, tasks, note, handoff)
+
+    def cancel(self, *tasks: TaskName, note: str | None = None) -> list[TaskStatus]:
+        """Stop tasks for good. A call in flight ends by itself, and its reply and cost are kept."""
+        from orchestrator.runs.handoffs import cancel
+
+        return cancel(self._project, tasks, note)
+
+    async def aretry(
+        self,
+        *tasks: TaskName,
+        guidance: str | None = None,
+        worker: str | Callable[..., object] | None = None,
+        note: str | None = None,
+        handoff: int | None = None,
+    ) -> RunStatus:
+        """Give handed-off tasks one more attempt, at once, by `worker` or on the last rung."""
+        from orchestrator.runs.handoffs import retry
+
+        return await retry(self._project, tasks, guidance, worker, note, handoff)
+
+    async def asubmit(
+        self,
+        task: TaskName,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        text: str | None = None,
+        note: str | None = None,
+        handoff: int | None = None,
+    ) -> RunStatus:
+        """Grade a person's version of handed-off work, or an external worker's result.
+
+        The work is the file or folder at `path`, with `text` as its report; or `text` alone.
+        """
+        from orchestrator.runs.handoffs import submit
+
+        return await submit(self._project, task, path, text, note, handoff)
+
+    async def acheckout(
+        self, task: TaskName, folder: str | os.PathLike[str], *, attempt: int | None = None
+    ) -> None:
+        """Put that attempt, or the last, into a new or empty folder for a person to mend."""
+        from orchestrator.runs.land import checkout
+
+        await checkout(self._project, task, folder, attempt)
+
+    async def aapply(self, task: TaskName) -> Landed:
+        """Land accepted work in the checkout, after that of the tasks it builds on; or change nothing."""
+        from orchestrator.runs.land import apply
+
+        return await apply(self._project, task)
+
+    async def abegin(self, task: Task | Mapping[str, Any], *, workflow: WorkflowChoice = None) -> TaskLog:
+        """Start a task whose worker the caller runs.
+
+        The last attempt in the log has the `prompt` to give, and the `worker` that the ladder calls for.
+        """
+        from orchestrator.runs.external import begin
+
+        return await begin(self._project, task, workflow)
+
+    async def aabandon(self, task: TaskName, reason: str) -> TaskStatus:
+        """Hand off a task whose work will not be graded, so that it is never taken for a pass."""
+        from orchestrator.runs.external import abandon
+
+        return await abandon(self._project, task, reason)
+
+    async def agrade(
+        self,
+        artifact: StrPath,
+        *,
+        bar: str | None = None,
+        task: Task | StrPath | None = None,
+        type: str | None = None,
+        workflow: WorkflowChoice = None,
+        rubric: StrPath | Mapping[str, Any] | None = None,
+        judge: str | Callable[..., object] | Mapping[str, Any] | None = None,
+        threshold: float | None = None,
+        reference: StrPath | None = None,
+        checks: Sequence[str | Check] = (),
+        unprotect: Sequence[str] = (),
+    ) -> Grade:
+        """Grade work against a quality `bar` or a `task`, with no worker, and store nothing.
+
+        A `str` artifact or reference is the text itself. A `Path` is a file, a folder, or a git checkout,
+        whose uncommitted change is the work. Raises `NoVerdict` when the judge broke.
+        """
+        from orchestrator.runs.grade import grade
+
+        return await grade(
+            self._project,
+            artifact,
+            bar,
+            task,
+            type,
+            workflow,
+            rubric,
+            judge,
+            threshold,
+            reference,
+            checks,
+            unprotect,
+        )
+
+    def stats(
+        self,
+        run: RunName | None = None,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        max_wrong: float = MAX_WRONG,
+    ) -> Stats:
+        """What was accepted, at what cost, and how often wrongly. The sample size is for `max_wrong`."""
+        from orchestrator.measure.stats import stats
+
+        return stats(self._project, run, since, until, max_wrong)
+
+    def audit(
+        self,
+        run: RunName | None = None,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        sample: int | None = None,
+    ) -> Audit:
+        """The unfinished sample, or else a new one, drawn and recorded now. `label` each of its `pending`."""
+        from orchestrator.measure.audits import audit
+
+        return audit(self._project, run, since, until, sample)
+
+    def pending(
+        self, run: RunName | None = None, *, since: Moment = None, until: Moment = None
+    ) -> tuple[Piece, ...]:
+        """The pieces of the unfinished sample that wait for a person. This draws nothing."""
+        from orchestrator.measure.audits import pending
+
+        return pending(self._project, run, since, until)
+
+    def exhibit(self, task: TaskName) -> Exhibit:
+        """A task and the work that the gate accepted for it."""
+        from orchestrator.measure.audits import exhibit
+
+        return exhibit(self._project, task)
+
+    def label(
+        self, task: TaskName, good: bool | None, *, note: str | None = None, by: str | None = None
+    ) -> Piece:
+        """Mark gate-accepted work good or bad, or skip it with None. Only drawn pieces enter the rate."""
+        from orchestrator.measure.audits import label
+
+        return label(self._project, task, good, note, by)
+
+    async def aaudit_with(
+        self,
+        command: str,
+        run: RunName | None = None,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        sample: int | None = None,
+        timeout: float | None = None,
+        jobs: int = JOBS,
+    ) -> Audit:
+        """Label all gate-accepted work, or a `sample`, by a shell line run in each one's workspace.
+
+        Exit 0 is good. Any other exit is wrong, and so is running for more than `timeout` seconds.
+        """
+        from orchestrator.measure.audit_command import audit_with
+
+        return await audit_with(self._project, command, run, since, until, sample, timeout, jobs)
+
+    async def acalibrate(
+        self,
+        file: StrPath | None = None,
+        *,
+        max_wrong: float = MAX_WRONG,
+        confidence: float = CONFIDENCE,
+        run: RunName | None = None,
+        since: Moment = None,
+        until: Moment = None,
+        workflow: WorkflowChoice = None,
+        rubric: StrPath | Mapping[str, Any] | None = None,
+        judge: str | Callable[..., object] | Mapping[str, Any] | None = None,
+        jobs: int = JOBS,
+    ) -> Calibration:
+        """The lowest `min_score` that keeps wrong accepts within `max_wrong`, from audits or a `file`."""
+        from orchestrator.measure.calibration import calibrate
+
+        return await calibrate(
+            self._project, file, max_wrong, confidence, run, since, until, workflow, rubric, judge, jobs
+        )
+
+    async def adoctor(self, *, workflow: WorkflowChoice = None) -> list[Diagnosis]:
+        """Check the set-up for that workflow, or the project's, without calling any model."""
+        from orchestrator.runs.maintenance import doctor
+
+        return await doctor(self._project, workflow)
+
+    def prune(self, *runs: RunName, older_than: float | None = None) -> Pruned:
+        """Free dead workspaces, and remove the named runs and the settled ones over `older_than` days old."""
+        from orchestrator.runs.maintenance import prune
+
+        return prune(self._project, runs, older_than)
+
+    @staticmethod
+    def init(path: str | os.PathLike[str] = "tasks.yaml") -> None:
+        """Write a commented task file to start from."""
+        try:
+            with Path(path).open("xb") as file:
+                file.write((WORKFLOWS / "examples" / "starter.yaml").read_bytes())
+        except FileExistsError:
+            raise OrchestratorError(f"{path} exists, and is left as it is. Name another file.") from None
+
+    @staticmethod
+    def schema(kind: Literal["task", "workflow", "rubric"] = "task") -> dict[str, Any]:
+        """The JSON Schema of that kind of file, for editors."""
+        from orchestrator.loading.forms import json_schema
+
+        return json_schema(kind)
+
+    @staticmethod
+    def graph() -> str:
+        """The state machine, as Mermaid."""
+        from orchestrator.loop.machine import mermaid
+
+        return mermaid()
+
+    run = _blocking(arun)
+    resume = _blocking(aresume)
+    plan = _blocking(aplan)
+    serve = _blocking(aserve)
+    retry = _blocking(aretry)
+    submit = _blocking(asubmit)
+    checkout = _blocking(acheckout)
+    apply = _blocking(aapply)
+    begin = _blocking(abegin)
+    abandon = _blocking(aabandon)
+    grade = _blocking(agrade)
+    audit_with = _blocking(aaudit_with)
+    calibrate = _blocking(acalibrate)
+    doctor = _blocking(adoctor)

@@ -1,0 +1,150 @@
+"""A person's decisions: `approve`, `reject`, `cancel`, `retry` and `submit`."""
+
+import getpass
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.journal.index import TaskRef
+from orchestrator.loading.workflows import load_workflow
+from orchestrator.loop.decisions import answered, decide
+from orchestrator.model.agent import AgentSpec
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.event import Decided, Submitted
+from orchestrator.model.history import History
+from orchestrator.model.status import RunStatus, State, TaskName, TaskStatus
+from orchestrator.model.task import TaskSpec
+from orchestrator.project import Project
+from orchestrator.runs.drive import (
+    drive_tasks,
+    require_for,
+)
+from orchestrator.workspace.workspaces import Workspaces, as_usage_error
+
+
+def approve(
+    project: Project, tasks: Sequence[TaskName], attempt: int | None, note: str | None, handoff: int | None
+) -> list[TaskStatus]:
+
+    def details(history: History) -> dict[str, object]:
+        return {"attempt": history.attempt_with_work(attempt)[0]}
+
+    return _statuses(project, _decide(project, "approve", tasks, note, handoff, details))
+
+
+def reject(
+    project: Project, tasks: Sequence[TaskName], note: str | None, handoff: int | None
+) -> list[TaskStatus]:
+    return _statuses(project, _decide(project, "reject", tasks, note, handoff))
+
+
+def cancel(project: Project, tasks: Sequence[TaskName], note: str | None) -> list[TaskStatus]:
+    return _statuses(project, _decide(project, "cancel", tasks, note, None))
+
+
+async def retry(
+    project: Project,
+    tasks: Sequence[TaskName],
+    guidance: str | None,
+    worker: str | Callable[..., object] | None,
+    note: str | None,
+    handoff: int | None,
+) -> RunStatus:
+    agent: AgentSpec | None = None
+    if worker is not None:
+        ladder = {"ladder": [{"worker": worker}]}
+        agent = load_workflow(ladder, root=project.root, functions=project.functions).agents[0]
+    await _require_for_retry(project, tasks, agent)
+    refs = _decide(project, "retry", tasks, note, handoff, lambda _: {"guidance": guidance, "worker": agent})
+    return await drive_tasks(project, refs)
+
+
+async def submit(
+    project: Project,
+    task: TaskName,
+    path: str | os.PathLike[str] | None,
+    text: str | None,
+    note: str | None,
+    handoff: int | None,
+) -> RunStatus:
+    ref, history = project.look_up(task)
+    async with project.gate() as gate:
+        artifact = await capture(gate.workspaces, history.task, path, text)
+    return await hand_in(project, ref, artifact, note=note, handoff=handoff)
+
+
+def _decide(
+    project: Project,
+    action: Literal["approve", "reject", "cancel", "retry"],
+    tasks: Sequence[TaskName],
+    note: str | None,
+    handoff: int | None,
+    details: Callable[[History], dict[str, object]] = lambda _: {},
+) -> list[TaskRef]:
+    if not tasks:
+        raise OrchestratorError(f"Name at least one task to {action}.")
+    refs = list(dict.fromkeys(map(project.index.task, tasks)))
+
+    def event(history: History) -> Decided:
+        basics = {"action": action, "by": person(), "handoff": answered(history), "note": note}
+        return Decided.model_validate(basics | details(history))
+
+    project.listen()
+    decide(project.journal, refs, action, event, handoff)
+    return refs
+
+
+async def _require_for_retry(project: Project, tasks: Sequence[TaskName], worker: AgentSpec | None) -> None:
+    """A retry that cannot start must leave its tasks handed off, where they can still be approved."""
+    users: dict[str, tuple[AgentSpec, list[TaskName]]] = {}
+    for task in tasks:
+        history = project.look_up(task)[1]
+        needed = (worker or history.workflow.ladder[-1].worker, history.workflow.judge)
+        for agent in filter(None, needed if history.state is State.HANDOFF else ()):
+            users.setdefault(agent.model_dump_json(), (agent, []))[1].append(task)
+    for agent, its_tasks in users.values():
+        await require_for(project, its_tasks, agent)
+
+
+def _statuses(project: Project, refs: Sequence[TaskRef]) -> list[TaskStatus]:
+    return list(map(project.index.task_status, refs))
+
+
+async def capture(
+    workspaces: Workspaces, task: TaskSpec, path: str | os.PathLike[str] | None, text: str | None
+) -> Artifact:
+    """The file or folder at `path` with `text` as its report, or `text` alone, as an artifact."""
+    if path is not None:
+        artifact = await workspaces.capture(task, Path(path))
+        return artifact.model_copy(update={"text": text}) if text and artifact.kind != "text" else artifact
+    if text is None:
+        raise OrchestratorError("There is no work to grade. Give a path or a text.")
+    with as_usage_error("Cannot take the text as work"):
+        async with workspaces.open(task) as workspace:
+            return await workspace.snapshot(text)
+
+
+async def hand_in(
+    project: Project,
+    ref: TaskRef,
+    artifact: Artifact,
+    *,
+    task: TaskSpec | None = None,
+    note: str | None = None,
+    handoff: int | None = None,
+) -> RunStatus:
+    def event(history: History) -> Submitted:
+        return Submitted(artifact=artifact, by=person(), handoff=answered(history), note=note, task=task)
+
+    decide(project.journal, [ref], "submit", event, handoff)
+    return await drive_tasks(project, [ref])
+
+
+def person() -> str:
+    """Who is at the keyboard, for the record."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"

@@ -1,0 +1,24 @@
+"""Gives work to the user: `checkout` to mend it, and `apply` to take it."""
+
+import os
+from pathlib import Path
+
+from orchestrator.model.status import TaskName
+from orchestrator.project import Project
+from orchestrator.workspace.checkout import Landed, land
+
+
+async def checkout(
+    project: Project, task: TaskName, folder: str | os.PathLike[str], attempt: int | None
+) -> None:
+    _, history = project.look_up(task)
+    async with project.gate() as gate:
+        await gate.workspaces.export(history.task, history.attempt_with_work(attempt)[1], Path(folder))
+
+
+async def apply(project: Project, task: TaskName) -> Landed:
+    _, history = project.look_up(task)
+    start, given = history.task.repo, history.given.repo
+    earlier = [patch for patch in start.patches if patch not in given.patches] if start and given else []
+    async with project.gate() as gate:
+        return await land(gate.workspaces, history.task, history.accepted_work(), earlier)
