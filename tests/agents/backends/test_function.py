@@ -54,7 +54,7 @@ print(call(agent("python:a:b", lambda request: time.sleep(600)), timeout=0.05).s
     command = [
         sys.executable,
         "-c",
-        f"import sys; sys.path.append({str(Path(__file__).parents[1])!r})\n{code}",
+        f"import sys; sys.path.append({str(Path(__file__).parents[2])!r})\n{code}",
     ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
     assert (done.stdout, done.stderr) == ("timed_out\n", "")

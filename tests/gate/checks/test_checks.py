@@ -327,7 +327,7 @@ def test_exclusive_checks_take_turns_across_processes():
         "from support.examining import *\n"
         f"baseline(task(*(check({run!r}, name, exclusive=True) for name in 'ab')), workflow('off'))"
     )
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     children = [subprocess.Popen([sys.executable, "-c", code], env=env) for _ in range(2)]
     assert [child.wait() for child in children] == [0, 0]
     assert log.read_text() == "in\nout\n" * 4
