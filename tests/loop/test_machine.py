@@ -1,14 +1,20 @@
 """Whatever agents and people do, in any order, the machine keeps its promises."""
 
 import tempfile
+from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from support.cli import FAIL, PASS
+from transitions import MachineError
 
 from orchestrator import Orchestrator, OrchestratorError, Reply, Task
-from orchestrator.loop.machine import MACHINE, TABLE
+from orchestrator.loading.batch import load
+from orchestrator.loop.machine import MACHINE, TABLE, advance
+from orchestrator.model.event import Created, Resumed
+from orchestrator.model.history import History
 from orchestrator.model.status import SETTLED, State
 
 WORK = st.lists(
@@ -21,6 +27,15 @@ def test_only_a_pass_a_person_or_an_earlier_pass_accepts():
     ways = {(row["trigger"], row["conditions"]) for row in TABLE if row["dest"] is State.ACCEPTED}
     assert ways == {("decide", "passed"), ("approve", None), ("approve", "sent_back"), ("carry_over", None)}
     assert not any(name.startswith("to_") for name in MACHINE.events)
+
+
+@pytest.mark.parametrize("trigger", ["approve", "abandon"])
+def test_a_trigger_that_the_table_or_a_guard_refuses_is_an_error(trigger):
+    [loaded] = load([{"prompt": "Do it."}], root=Path.cwd())
+    history = History(Created(task=loaded.task, workflow=loaded.workflow, fingerprint=""))
+    with pytest.raises(MachineError):
+        advance(history, Resumed(), trigger)
+    assert history.state is State.QUEUED
 
 
 class OneTask(RuleBasedStateMachine):
