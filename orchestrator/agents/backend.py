@@ -1,4 +1,4 @@
-"""The one protocol that workers and judges share, and the replies that every back end needs."""
+"""The protocol that every backend implements, and helpers that build the replies for failed calls."""
 
 import json
 from collections.abc import Mapping
@@ -8,39 +8,39 @@ from orchestrator.model.agent import Fault, Quote, Reply, Request
 from orchestrator.workspace.secrets import mask
 
 TAIL_LIMIT = 2000
-"""The characters of a program's complaint that a fault keeps."""
+"""The characters of a program's error output that a fault keeps."""
 
 Json = dict[str, Any]
 
 
 class Backend(Protocol):
-    """A worker or a judge. The loop owns retries, budgets and records; an agent makes one try."""
+    """Code that calls one kind of agent. It makes one try; the loop does retries, budgets and records."""
 
     takes_tools: bool
     """It edits a repository only through `Prompt.tools`."""
     sees_images: bool
 
     def problem(self) -> str | None:
-        """What would stop every call, and the fix. It uses no network and spends nothing."""
+        """The set-up problem that would stop every call, with its fix. Found offline and at no cost."""
 
     def quote(self, request: Request) -> Quote:
         """The most that `call` can cost."""
 
     async def call(self, request: Request) -> Reply:
-        """One try, with `cost_usd` set. An outage is a reply whose `stop` is `fault`, never an exception."""
+        """Call once, and set `cost_usd`. A failure is a reply whose `stop` is `fault`, not an exception."""
 
     async def aclose(self) -> None:
         """Release connections."""
 
 
 def outage(message: str, *, transient: bool = False, retry_after: float | None = None) -> Reply:
-    """The agent gave no answer this time."""
+    """The reply for a call that failed because the agent was unavailable or broke."""
     fault = Fault(cause="outage", message=mask(message), transient=transient, retry_after=retry_after)
     return Reply(stop="fault", fault=fault, cost_usd=0)
 
 
 def setup_fault(message: str, *, shared: bool = True) -> Reply:
-    """The agent will give no answer until someone mends its set-up."""
+    """The reply for a call that will keep failing until someone mends the agent's set-up."""
     return Reply(stop="fault", fault=Fault(cause="setup", message=mask(message), shared=shared), cost_usd=0)
 
 
@@ -55,5 +55,5 @@ def tail(text: str) -> str:
 
 
 def schema_in_words(schema: Mapping[str, Any]) -> str:
-    """The end of the prompt, for a back end that has no structured output."""
+    """Text to add to a prompt that asks for JSON, for a backend that has no structured output."""
     return f"\n\nAnswer with one JSON object that fits this schema:\n{json.dumps(dict(schema))}"

@@ -1,4 +1,4 @@
-"""What a call costs, and how much of one fits in what a task and its run have left."""
+"""Prices calls, and fits each call into the money, tokens and time that its task and run have left."""
 
 import json
 import math
@@ -24,6 +24,10 @@ PREAMBLE_TOKENS = 1000
 Tariff = Callable[[Usage], float]
 """The dollars for one call."""
 
+FEWEST_USEFUL_TOKENS = 1024
+"""With less room than this, a reply would most likely be cut off and the money wasted."""
+RAISE_TASK_LIMIT = "Raise `budget.{}` in the workflow, then run `orchestrator resume --reload`."
+
 
 def cost(price: PriceSpec, usage: Usage) -> float:
     read = price.input if price.cache_read is None else price.cache_read
@@ -34,7 +38,7 @@ def cost(price: PriceSpec, usage: Usage) -> float:
 
 
 def list_price(model: str, provider: str | None = None, url: str | None = None) -> Tariff | None:
-    """The published tariff: from `configs/prices.yaml`, else from genai-prices."""
+    """The function that prices a model's usage: from `configs/prices.yaml`, else from genai-prices."""
     for pattern, price in _bundled().items():
         if fnmatchcase(model, pattern):
             return partial(cost, price)
@@ -69,7 +73,7 @@ def _published(model: str, provider: str | None, url: str | None, usage: Usage) 
 
 
 def worst_case(tariff: Tariff, input_tokens: int) -> Quote:
-    """Priced at the size of the prompt, since a long one can raise the rate of every token."""
+    """The most that a call can cost, at the rates for a prompt of this size: a long one can raise them."""
     plain = tariff(Usage(input_tokens=input_tokens))
     cached = tariff(Usage(cache_write_tokens=input_tokens))
     output = tariff(Usage(input_tokens=input_tokens, output_tokens=MILLION)) - plain
@@ -99,7 +103,7 @@ def likely_tokens(text: str) -> int:
 
 
 def likely_usage(prompt: Prompt, answer: str) -> Usage:
-    """For an agent that reports none."""
+    """Estimate the tokens of a call, for an agent that reports none."""
     history = (turn.reply.raw + "".join(result.output for result in turn.results) for turn in prompt.turns)
     asked = prompt.text + "".join(history)
     return Usage(input_tokens=likely_tokens(asked), output_tokens=likely_tokens(answer))
@@ -107,11 +111,6 @@ def likely_usage(prompt: Prompt, answer: str) -> Usage:
 
 def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
-
-
-FEWEST_USEFUL_TOKENS = 1024
-"""With less room than this, a reply would most likely be cut off and the money wasted."""
-RAISE_TASK_LIMIT = "Raise `budget.{}` in the workflow, then run `orchestrator resume --reload`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +130,7 @@ def out_of_time(history: History) -> Pause:
 
 
 def allow(history: History, request: Request, quote: Quote, run_budget: float, run_spent: float) -> Allowance:
-    """Fit a call into the budgets, leaving others' reservations aside. Pauses when it cannot fit."""
+    """Fit a call into the budgets, ignoring other calls' reservations. Raises Pause if it cannot fit."""
     budget = history.workflow.budget
     seconds = budget.minutes * 60 - history.seconds
     if seconds <= 0:

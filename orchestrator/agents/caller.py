@@ -1,4 +1,4 @@
-"""Calls an agent so that a recorded call is never made again and no budget is passed."""
+"""Calls an agent within budget, retries faults, and replays recorded calls so that none is paid twice."""
 
 import asyncio
 import math
@@ -31,7 +31,7 @@ UseTools = Callable[[Call, tuple[ToolCall, ...]], Awaitable[tuple[ToolResult, ..
 
 
 class CallRecorder(Protocol):
-    """Keeps the calls of one task, and the money that they reserve."""
+    """Records the calls of one task, and the money that they reserve."""
 
     history: History
 
@@ -74,7 +74,7 @@ class MemoryRecorder:
 
 
 class Caller:
-    """Asks one agent the turns of one attempt, in order. A turn that is on record is replayed."""
+    """Makes the calls of one agent in one attempt, in order. A turn that is already recorded is replayed."""
 
     def __init__(
         self, agent: AgentHandle, role: Role, recorder: CallRecorder, workspace: Callable[[], Path]
@@ -199,7 +199,7 @@ class Caller:
 
 
 def _masked(reply: Reply) -> Reply:
-    """Secrets go before anything is recorded or graded, so what is delivered is still what was graded."""
+    """Mask the secrets in a reply. This comes before grading, so what is delivered is what was graded."""
     changes: dict[str, object] = {
         name: masked
         for name in ("text", "raw", "detail")

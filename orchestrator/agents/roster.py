@@ -33,21 +33,20 @@ _LOCAL: dict[str, Callable[[AgentSpec, Path], Backend]] = {
 }
 BACKENDS = (*_MODELS, *_LOCAL)
 
+BREAKER_SECONDS = 60
+OUTAGES_THAT_TRIP = 3
+"""One task's outage may be its own. This many in a row, with no reply between them, are the service's."""
+
 
 def create(spec: AgentSpec, root: Path, functions: Mapping[str, Callable[..., Any]]) -> Backend:
-    """`functions` holds the plain functions that were given through the Python API, by `AgentSpec.use`."""
+    """Make the backend for `spec`. `functions` holds those given through the Python API, by `spec.use`."""
     if spec.use in functions:
         return FunctionBackend(spec, root, functions[spec.use])
     if spec.backend in _LOCAL:
         return _LOCAL[spec.backend](spec, root)
     if spec.backend in _MODELS:
         return _MODELS[spec.backend](spec)
-    raise OrchestratorError(f"{spec.use}: there is no back end `{spec.backend}`. Use {', '.join(BACKENDS)}.")
-
-
-BREAKER_SECONDS = 60
-OUTAGES_THAT_TRIP = 3
-"""One task's outage may be its own. This many in a row, with no reply between them, are the service's."""
+    raise OrchestratorError(f"{spec.use}: there is no backend `{spec.backend}`. Use {', '.join(BACKENDS)}.")
 
 
 class AgentHandle:
@@ -63,7 +62,7 @@ class AgentHandle:
         return self.backend.problem()
 
     def check(self) -> None:
-        """Pause, without a call, if one is known to be hopeless."""
+        """Raise SetupError if the agent is set up wrongly, or Pause if it has just been failing."""
         if self.problem:
             raise SetupError(self.problem)
         if self._tripped and time.monotonic() < self._tripped[1]:
@@ -73,7 +72,7 @@ class AgentHandle:
         self._outages = 0
 
     def failed(self, fault: Fault) -> Pause:
-        """Note a fault that trying again did not or would not cure."""
+        """Count a fault that retries cannot cure, and return the Pause to raise for it."""
         pause = Pause(fault.cause, fault.message)
         self._outages += fault.transient
         if fault.shared or self._outages >= OUTAGES_THAT_TRIP:
@@ -82,7 +81,7 @@ class AgentHandle:
 
 
 class Roster:
-    """Makes each agent once."""
+    """Gives the one shared `AgentHandle` for each `AgentSpec`, and makes it on first use."""
 
     def __init__(self, root: Path, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._root, self._functions = root, functions

@@ -1,4 +1,4 @@
-"""The gate: takes a submission and gives a grade. It has no store, and knows nothing of a task's state."""
+"""The gate, which grades a submission. It stores nothing, and knows nothing of a task's state."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -33,7 +33,7 @@ INLINE_BYTES = 32_000
 
 
 def would_grade(task: TaskSpec, workflow: WorkflowSpec) -> bool:
-    """False if no judge, check or rule could find fault with the work. Rules on conduct do not count."""
+    """Whether any judge, check or rule could fail the work itself. Rules on conduct do not count."""
     rules = workflow.rules
     parsed = task.json_schema is not None or language(task, task.output or DEFAULT_OUTPUT)
     own = task.checks or task.required_fields or task.protect or parsed
@@ -43,7 +43,7 @@ def would_grade(task: TaskSpec, workflow: WorkflowSpec) -> bool:
 
 @cache
 def _inherited_patterns() -> frozenset[str]:
-    """Every workflow starts with these as a safety net. They say nothing of whether a task was done."""
+    """The standard workflow's forbidden patterns. They guard safety, and do not show that a task was done."""
     return frozenset(parse_yaml((WORKFLOWS / "standard.yaml").read_bytes())["rules"].get("forbidden", ()))
 
 
@@ -113,13 +113,13 @@ class Gate:
 
     @asynccontextmanager
     async def judge(self, agent: AgentHandle, recorder: CallRecorder) -> AsyncIterator[Judge]:
-        """That agent as a judge, working in an empty folder."""
+        """Yield a `Judge` that calls `agent` in an empty folder."""
         async with self.workspaces.empty() as folder:
             caller = Caller(agent, "judge", recorder, lambda: folder.path)
             yield Judge(caller.ask, sees_images=agent.backend.sees_images)
 
     async def rehearse(self, submission: Submission) -> str:
-        """The visible checks as the gate will run them, in a text of bounded size for the worker."""
+        """Run the visible checks for a worker, and describe the results in a text of bounded size."""
         task, changes = submission.task, submission.changes
         visible = [check for check in task.checks if not check.hidden]
         results = await self._run(visible, submission)

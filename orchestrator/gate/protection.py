@@ -1,4 +1,4 @@
-"""Which changes touch what the checks rest on."""
+"""Finds changes to the tests, scripts and settings that the checks depend on, which a worker may not make."""
 
 import ast
 import copy

@@ -1,4 +1,4 @@
-"""What a worker is told about tier 1, so that no rule is a trap. It holds nothing of a hidden check."""
+"""Tells a worker the rules and checks that its work must pass, without the details of hidden checks."""
 
 import json
 from collections.abc import Iterable, Iterator

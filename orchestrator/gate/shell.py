@@ -1,4 +1,4 @@
-"""What a check's shell line shows: its steps, its programs, and the scripts that it names."""
+"""Splits a check's shell line into steps, and finds the programs and scripts that they run."""
 
 import posixpath
 import re
@@ -51,7 +51,7 @@ class ShellStep:
 
     @property
     def prepares(self) -> bool:
-        """It only sets the scene for later steps."""
+        """Whether it only prepares the shell for later steps, as `cd` and `export` do."""
         return self.text.split()[0] in _PREPARING
 
     @property
@@ -98,5 +98,5 @@ def mentions(task: TaskSpec, name: str) -> bool:
 
 
 def sounds_like_a_check(path: str) -> bool:
-    """Whether a script, by its name, judges the work and is no part of it."""
+    """Whether a script's name suggests that it tests the work and is no part of it."""
     return bool(_CHECKER.search(path))

@@ -23,6 +23,23 @@ _SOURCE_NAME = "<work>"
 _PARSING = threading.Lock()
 """Warning filters belong to the process: two threads that swap them at once leave the wrong ones behind."""
 
+LONG_FUNCTION = 40
+LONG_FILE = 300
+MAX_PLACES = 8
+MAX_BYTES = 500_000
+"""For all the files together, since measuring holds up the event loop."""
+FILES = f"Files of {LONG_FILE} lines or more"
+FUNCTIONS = f"Functions of {LONG_FUNCTION} lines or more"
+PRINTS = "Calls of print"
+TODOS = "Comments marked TODO"
+EXCEPTS = "Bare excepts"
+UNTYPED = "Public functions that lack annotations"
+UNMEASURED = "Files that were not measured"
+_TODO = re.compile(r"\b(?:TODO|FIXME|XXX)\b")
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Fact = tuple[str, range, str]
+"""Its kind, the lines that it is about, and a note."""
+
 
 def parse_python(source: bytes) -> ast.Module:
     try:
@@ -49,7 +66,7 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 def scan_yaml(source: bytes) -> None:
-    """Check the syntax alone, so that an application's own tags, such as `!Ref`, are no fault."""
+    """Check YAML's syntax and size without loading it, so that custom tags such as `!Ref` are allowed."""
     import yaml
 
     total, sizes = 0, dict[str | None, int]()
@@ -88,28 +105,8 @@ def parse_yaml(source: bytes) -> Any:
         raise ValueError(" ".join(str(error).split())) from error
 
 
-LONG_FUNCTION = 40
-LONG_FILE = 300
-MAX_PLACES = 8
-MAX_BYTES = 500_000
-"""For all the files together, since measuring holds up the event loop."""
-
-FILES = f"Files of {LONG_FILE} lines or more"
-FUNCTIONS = f"Functions of {LONG_FUNCTION} lines or more"
-PRINTS = "Calls of print"
-TODOS = "Comments marked TODO"
-EXCEPTS = "Bare excepts"
-UNTYPED = "Public functions that lack annotations"
-UNMEASURED = "Files that were not measured"
-
-_TODO = re.compile(r"\b(?:TODO|FIXME|XXX)\b")
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
-_Fact = tuple[str, range, str]
-"""Its kind, the lines that it is about, and a note."""
-
-
 def code_facts(changes: Sequence[FileChange], is_test: Callable[[str], bool]) -> list[str]:
-    """One line for each kind of fact. In an edited file, only what the work touched counts."""
+    """Measure the work's Python for the judge: one line for each kind of finding in the lines it touched."""
     places: dict[str, list[str]] = defaultdict(list)
     measured, room = 0, MAX_BYTES
     for change in changes:

@@ -1,4 +1,4 @@
-"""The tool gateway. Hooks call it on every use of a tool, so it imports next to nothing."""
+"""Decides whether a tool policy allows a tool. Hooks call it on every tool use, so it imports little."""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -17,12 +17,12 @@ def denial(tool: str, allow: Mapping[str, str], deny: Mapping[str, str]) -> str 
 
 
 def listing(table: Mapping[str, str]) -> str:
-    """The globs of one side of a policy, each with its hint."""
+    """An `allow` or `deny` table as text: each glob with its hint."""
     return ", ".join(f"{glob} ({hint})" if hint else glob for glob, hint in table.items())
 
 
 def _matches(tool: str, glob: str) -> bool:
-    """Claude Code's `mcp__server__tool` is also `server_tool`, as opencode spells it."""
+    """Whether `glob` matches `tool`, spelt `mcp__server__tool` (Claude Code) or `server_tool` (opencode)."""
     tool, glob = tool.lower(), glob.lower()
     if fnmatchcase(tool, glob):
         return True

@@ -1,4 +1,4 @@
-"""Tier 3: code computes the verdict. Each part of the gate can lower it, and none can raise it."""
+"""Computes the verdict, findings and critique. Rules, checks and judge can each only lower the verdict."""
 
 from collections.abc import Iterator, Sequence
 
@@ -23,7 +23,7 @@ HIDDEN = "A hidden check failed. Its details are withheld: look for what the tas
 
 
 def needs_judge(workflow: WorkflowSpec, evidence: Evidence) -> bool:
-    """Whether there is a judge, and tier 1 has left it something to decide."""
+    """Whether there is a judge, and the rules and checks have not already failed the work."""
     return workflow.judge is not None and not any(_rule_out(workflow, evidence))
 
 
@@ -63,7 +63,7 @@ def _failed(evidence: Evidence) -> bool:
 
 
 def _rule_out(workflow: WorkflowSpec, evidence: Evidence) -> Iterator[Objection]:
-    """What tier 1 has against the work, which no judge can outrank."""
+    """The reasons to fail the work that come from rules and checks. No judge can overrule them."""
     rules, found = workflow.rules, evidence.rules
     if evidence.blocked:
         yield "block", "A tool outside the policy was used, which blocks the task."
@@ -77,7 +77,7 @@ def _rule_out(workflow: WorkflowSpec, evidence: Evidence) -> Iterator[Objection]
 
 
 def _weigh(form: Format, score: float, judgement: Judgement | None) -> Iterator[Objection]:
-    """What the rubric has against the work."""
+    """The reasons to fail the work that come from its score and the judgement."""
     if (band := form.band(score)) != "pass":
         source = "The score is" if judgement else "The rules leave a score of"
         yield band, f"{source} {score}, and a pass needs {form.percent(form.threshold)}."
@@ -106,7 +106,7 @@ def findings(evidence: Evidence, judgement: Judgement | None) -> Iterator[Findin
 
 
 def critique(evidence: Evidence, judgement: Judgement | None, reasons: Sequence[str]) -> str:
-    """Everything at once, so that one more attempt can mend it all. `reasons` are the verdict's own."""
+    """One text of all that is wrong, for the next attempt. `reasons` are the verdict's, and come first."""
     points = [*reasons, *_gate_points(evidence), *(_judge_points(judgement) if judgement else ())]
     if len(points) > MAX_POINTS:
         points[MAX_POINTS - 1 :] = [f"[... {len(points) - MAX_POINTS + 1:,} more points cut ...]"]
@@ -127,7 +127,7 @@ def _gate_points(evidence: Evidence) -> Iterator[str]:
 
 
 def _judge_points(judgement: Judgement) -> Iterator[str]:
-    """What kept the work from passing comes first, and each such dimension before any second finding."""
+    """The judge's part of the critique, led by one finding for each dimension that is under its floor."""
     scored = {
         each.name: f"Dimension {each.name} scored {each.score}/{each.out_of}."
         for each in judgement.dimensions

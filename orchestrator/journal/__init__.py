@@ -1,1 +1,1 @@
-"""The append-only event store, its index, and the log that mirrors it."""
+"""The journal of events: its databases, its index, and its copy in log files."""

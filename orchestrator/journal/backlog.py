@@ -1,4 +1,4 @@
-"""The runs that cluster workers drive: which tasks wait for one, and what they record."""
+"""Tracks which tasks wait for a cluster worker, and follows the events that cluster workers record."""
 
 import asyncio
 from collections import deque
@@ -33,10 +33,19 @@ _RUNNABLE = f"""
 """A pause, or a notice that failed, after the run was last submitted waits for the next `resume`."""
 _WAITING = f"{_RUNNABLE} AND (t.owner IS NULL OR t.owner NOT IN (SELECT owner FROM living))"
 
+POLL_SECONDS = 0.25
+LATE_POLLS = 20
+"""Events do not commit in the order of their keys, so each poll looks back over this many earlier ones."""
+PAGE = 2000
+_EVENTS = (
+    "SELECT e.key, t.id, e.kind, e.state, e.at, e.attempt, e.data "
+    "FROM events e LEFT JOIN tasks t ON t.key = e.task WHERE e.run = ? AND {} ORDER BY e.key LIMIT ?"
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Waiting:
-    """A task that a worker should take."""
+    """A task that a cluster worker should take."""
 
     task: TaskRef
     since: int
@@ -46,17 +55,17 @@ class Waiting:
 
 
 class Backlog:
-    """Its statements stand alone and can be repeated, so any number of workers may sweep at once."""
+    """The tasks that wait for cluster workers. Each query is safe to repeat, from many processes at once."""
 
     def __init__(self, journal: Journal) -> None:
         self._database, self._query = journal.database, journal.database.query
 
     def queue(self) -> str:
-        """Each store has a task queue of its own, so that several can share a namespace."""
+        """The name of this store's Temporal task queue. It is unique, so stores can share a namespace."""
         return f"orchestrator-{self._query('SELECT id FROM store')[0][0]}"
 
     def submit(self, run: RunRef) -> None:
-        """Give a run to the workers, with the tasks that are paused now."""
+        """Give a run to the cluster workers, including the tasks that are paused now."""
 
         def work(transaction: Transaction) -> None:
             transaction.execute(
@@ -70,7 +79,7 @@ class Backlog:
         self._database.transact(work)
 
     def withdraw(self, run: RunRef) -> bool:
-        """Take a run back, if the workers had it. They finish the tasks that they hold."""
+        """Take a run back from the cluster workers, who finish the tasks they hold. False if not theirs."""
         return self.holds(run) and not self._query("DELETE FROM dispatched_runs WHERE run = ?", (run.key,))
 
     def holds(self, run: RunRef) -> bool:
@@ -87,7 +96,7 @@ class Backlog:
         return [RunRef(*row) for row in rows]
 
     def take(self, run: RunRef) -> list[tuple[int, int]]:
-        """The key and epoch of each waiting task that was not sent lately. Nobody else is given them."""
+        """Mark as sent the waiting tasks that were not sent lately, and return each one's key and epoch."""
         stale = f"now() - interval '{RESEND_SECONDS} seconds'"
         return sorted(
             self._query(
@@ -112,13 +121,13 @@ class Backlog:
         return None
 
     def busy(self, run: RunRef, only: Collection[TaskRef] | None) -> bool:
-        """Whether the workers have more to do for the run, or for those of its tasks."""
+        """Whether the cluster workers have more to do for the run, or for the tasks in `only`."""
         chosen, keys = ("", []) if only is None else ("AND t.key = ANY(?)", [[task.key for task in only]])
         sql = f"SELECT 1 {_FROM} WHERE t.run = ? {chosen} AND {_RUNNABLE} ORDER BY t.key LIMIT 1"
         return bool(self._query(sql, (run.key, *keys)))
 
     def broke(self, task: TaskRef, error: str) -> None:
-        """Count a turn that broke where the journal could not record it as a pause."""
+        """Count an error in driving a task that the journal could not record as a pause."""
         self._query(
             "INSERT INTO dispatches VALUES (?, -1, now(), 1, ?) "
             "ON CONFLICT (task) DO UPDATE SET failures = dispatches.failures + 1, error = excluded.error",
@@ -134,18 +143,8 @@ class Backlog:
         )
 
 
-POLL_SECONDS = 0.25
-LATE_POLLS = 20
-"""Events do not commit in the order of their keys, so each poll looks back over this many earlier ones."""
-PAGE = 2000
-_EVENTS = (
-    "SELECT e.key, t.id, e.kind, e.state, e.at, e.attempt, e.data "
-    "FROM events e LEFT JOIN tasks t ON t.key = e.task WHERE e.run = ? AND {} ORDER BY e.key LIMIT ?"
-)
-
-
 class Follower:
-    """Reads the events of a run from the moment that it is made, but for a later release's kinds."""
+    """Polls for a run's new events. It skips kinds of event that only a later release knows."""
 
     def __init__(self, journal: Journal, run: RunRef, only: Collection[TaskRef] | None = None) -> None:
         self._journal, self._query, self._run, self._only = journal, journal.database.query, run, only
@@ -153,7 +152,7 @@ class Follower:
         self._seen: set[int] = set()
 
     async def follow(self, listener: Listener) -> None:
-        """Return when the workers have done all that they can."""
+        """Pass each new event to `listener`, until the cluster workers have done all that they can."""
         off_loop, backlog = self._journal.off_loop, Backlog(self._journal)
         wanted = {task.id for task in self._only or ()}
         while True:
@@ -177,7 +176,7 @@ class Follower:
         return [(row[1], blobs.decode(row[2:])) for row in rows if row[2] in KINDS]
 
     def copy_log(self, log: EventLog) -> None:
-        """Make this machine's `logs/RUN.jsonl` whole. A line takes only the kind from its entry's event."""
+        """Rewrite this machine's `logs/RUN.jsonl` from the journal. A line needs only the event's kind."""
         blank = {kind: event.model_construct() for kind, event in KINDS.items()}
         log.remove(self._run.id)
         after = 0

@@ -1,4 +1,4 @@
-"""One transaction on the journal: events as rows, and the index and the money that move with them."""
+"""Writes to the journal in one transaction: events, their large values, the task index and spending."""
 
 import hashlib
 import os
@@ -35,9 +35,16 @@ from orchestrator.model.task import TaskSpec
 FAST_COMPRESSION = 1
 Query = Callable[[str, Sequence[Any]], list[Row]]
 
+STREAM = "SELECT kind, state, at, attempt, data FROM events WHERE run = ? AND task {} ORDER BY key"
+REASON_LIMIT = 2000
+TITLE_LIMIT = 160
+_ANY_CREATED = Created.model_construct()
+"""The log needs only this event's kind, and keeping the events would hold every task of a run in memory."""
+Settlement = Literal["lost", "estimated", "exact"]
+
 
 class RunBlobs:
-    """The large values of one run, for one read or one write."""
+    """Encodes and decodes one run's events, storing each large value once under its SHA-256."""
 
     def __init__(self, run: int, query: Query, stored: set[tuple[int, str]]) -> None:
         self._run, self._query, self._stored = run, query, stored
@@ -65,7 +72,7 @@ class RunBlobs:
         return Entry(KINDS[kind].model_validate_json(data, context=self), state and State(state), at, attempt)
 
     def save(self, transaction: Transaction) -> list[tuple[int, str]]:
-        """Write what `encode` put aside, and name it."""
+        """Write the large values that `encode` collected, and return the run and hash of each."""
         if self._values:
             rows = [
                 (self._run, name, zstandard.compress(data, FAST_COMPRESSION))
@@ -75,15 +82,8 @@ class RunBlobs:
         return [(self._run, name) for name in self._values]
 
 
-STREAM = "SELECT kind, state, at, attempt, data FROM events WHERE run = ? AND task {} ORDER BY key"
-REASON_LIMIT = 2000
-TITLE_LIMIT = 160
-_ANY_CREATED = Created.model_construct()
-"""The log needs only this event's kind, and keeping the events would hold every task of a run in memory."""
-
-
 class Outcome(Enum):
-    """What became of an owner's append."""
+    """The result of `Commit.append`."""
 
     RECORDED = auto()
     FENCED = auto()
@@ -94,7 +94,7 @@ class Outcome(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """The right to change a task's state, until its epoch is raised."""
+    """An owner's right to change a task's state. It ends when the task's epoch counter is raised."""
 
     task: TaskRef
     owner: str | None
@@ -168,7 +168,7 @@ class Commit:
         return Claim(task, owner, epoch + 1, self._history(task), from_dead_owner=previous is not None)
 
     def seize(self, task: TaskRef) -> Claim:
-        """Take a task for the length of this transaction, fencing off any owner."""
+        """Take a task for the length of this transaction, ending any owner's claim."""
         sql = "UPDATE tasks SET owner = NULL, epoch = epoch + 1 WHERE key = ? RETURNING epoch"
         [(epoch,)] = self.query(sql, (task.key,))
         return Claim(task, None, epoch, self._history(task))
@@ -209,7 +209,7 @@ class Commit:
         return History.of(map(blobs.decode, self.query(STREAM.format("= ?"), (task.run.key, task.key))))
 
     def _hold(self, claim: Claim) -> bool:
-        """Lock the task's row, unless the claim has been fenced off."""
+        """Lock the task's row. False if the claim has ended."""
         sql = "UPDATE tasks SET epoch = epoch WHERE key = ? AND epoch = ?"
         return bool(self.execute(sql, (claim.task.key, claim.epoch)).rowcount)
 
@@ -246,7 +246,7 @@ class Commit:
         self.blobs += blobs.save(self._transaction)
 
     def _follow(self, task: TaskRef, event: Event) -> None:
-        """Move the money, and the parts of the index that only a few events change."""
+        """Update the spending and the index entries that this kind of event affects."""
         if type(event) is CallFinished:
             status: Settlement = "estimated" if event.reply.cost_estimated else "exact"
             settle(self._transaction, task, event.call, event.reply.cost_usd or 0, status)
@@ -264,12 +264,9 @@ class Commit:
 
 
 def title(task: TaskSpec) -> str:
-    """What lists show and searches read. The tasks of `each` share a prompt, so theirs is the row."""
+    """A task's title for lists and searches: the start of its input row, or else of its prompt."""
     text = ", ".join(map(str, task.row.values())) if task.row else task.prompt
     return " ".join(text[: 2 * TITLE_LIMIT].replace("\0", " ").split())[:TITLE_LIMIT]
-
-
-Settlement = Literal["lost", "estimated", "exact"]
 
 
 def nanos(usd: float) -> int:

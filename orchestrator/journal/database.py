@@ -1,4 +1,4 @@
-"""What the journal needs from a database. The SQL above this line is the same for all of them."""
+"""The protocol that the SQLite and PostgreSQL databases implement, and helpers for a store's URL."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -35,7 +35,7 @@ class Transaction(Protocol):
 
 
 class Database(Protocol):
-    """Safe to share between threads. Its failures are `StoreError`s."""
+    """A database that holds the journal. Threads may share it, and its failures are `StoreError`s."""
 
     remote: bool
     """A call may take long, so it must not be made on the event loop."""
@@ -46,7 +46,7 @@ class Database(Protocol):
         """Do `work` atomically and durably. It may be run again if its first run was rolled back."""
 
     def ownership(self) -> AbstractContextManager[str]:
-        """Gives an owner's name, which is alive until the block or the process ends."""
+        """Yield a new owner's name, which counts as alive until the block or the process ends."""
 
     def alive(self, owner: str) -> bool: ...
 

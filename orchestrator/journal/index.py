@@ -1,4 +1,4 @@
-"""Questions that the index answers without reading any event."""
+"""Queries on the tables of runs and tasks, which answer without reading any event."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class TaskRef:
 
 
 def timestamp(at: float) -> str:
-    """Seconds since the epoch, as JSON shows them."""
+    """Format seconds since the epoch as an ISO 8601 time in UTC."""
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
 
 
@@ -63,7 +63,7 @@ class Index:
         )
 
     def unfinished_run(self, *, handoffs: bool = False) -> RunRef | None:
-        """The latest run in which a runner has something to do or, if asked, a task is handed off."""
+        """The latest run with a task that is ready to drive or, with `handoffs`, waits for a person."""
         sql = "SELECT key, id FROM runs WHERE key IN (SELECT run FROM tasks WHERE {}) ORDER BY key DESC"
         due = (RunRef(*row) for row in self.query(sql.format("due = 1")))
         found = [*islice((run for run in due if self.ready(run, limit=1)), 1)]
@@ -81,7 +81,7 @@ class Index:
         return RunRef(*rows[0]) if rows else None
 
     def task(self, name: str | TaskStatus) -> TaskRef:
-        """`RUN/ID`, or an id in the latest run that has it."""
+        """Find a task by `RUN/ID`, or by its id in the latest run that has it."""
         if not isinstance(name, str | TaskStatus):
             raise OrchestratorError(
                 f"A task is named by its id or its TaskStatus, not by a {type(name).__name__}. "
@@ -130,7 +130,7 @@ class Index:
         return self.refs(condition, (run.key, after, limit))
 
     def doomed(self, run: RunRef) -> list[tuple[TaskRef, str]]:
-        """The queued tasks that need one that was rejected or cancelled, each with that news."""
+        """The queued tasks that need a rejected or cancelled task, each with a reason that says so."""
         rows = self.query(
             f"SELECT t.key, t.id, needed.id, needed.state FROM {_NEEDED} JOIN tasks t ON t.key = n.task "
             "WHERE n.run = ? AND t.state = 'queued' AND needed.state IN ('rejected', 'cancelled')",
@@ -143,7 +143,7 @@ class Index:
         return list(news.items())
 
     def donors(self, run: RunRef) -> list[tuple[TaskRef, TaskRef]]:
-        """Each queued task with its twin that an earlier run accepted, from the same results of needs."""
+        """Pair each queued task with an identical one, of the same inputs, that an earlier run accepted."""
         differs = (
             f"SELECT 1 FROM {_NEEDED} JOIN tasks theirs ON theirs.id = n.needed AND theirs.run = d.run "
             "WHERE n.run = t.run AND n.task = t.key AND coalesce(needed.artifact, '') <> theirs.artifact"

@@ -1,4 +1,4 @@
-"""The journal: reading streams, and committing to them alone or together with other tasks."""
+"""Reads and writes the journal's events, and batches the writes of concurrent tasks."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -20,11 +20,11 @@ REMEMBERED_BLOBS = 50_000
 NOBODY = "nobody"
 """An owner that is never alive."""
 _THREADS = ThreadPoolExecutor(16, "journal")
-"""Apart from the loop's own, which waiting for a server that is away would use up."""
+"""Separate from the event loop's pool, which waiting for an unreachable server would use up."""
 
 
 class Journal:
-    """The only truth about runs and tasks."""
+    """The stored events of all runs and tasks, from which every state is derived."""
 
     def __init__(self, database: Database, store: Path) -> None:
         self.database = database
@@ -49,7 +49,7 @@ class Journal:
         return result
 
     def write(self, work: Callable[[Commit], T]) -> tuple[list[LogLine], T]:
-        """The transaction alone. The lines are for the caller to log."""
+        """Do `work` in one durable transaction, and return the lines for the caller to log."""
 
         def attempt(transaction: Transaction) -> tuple[Commit, T]:
             commit = Commit(self.database, transaction, self._stored)
@@ -106,7 +106,7 @@ class Journal:
 
 
 class SharedCommits:
-    """Lets the tasks on one event loop share transactions, and so the wait for the disk."""
+    """Batches the writes of concurrent tasks into shared transactions, so they wait for the disk once."""
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
@@ -115,7 +115,7 @@ class SharedCommits:
         self._funds: dict[int, tuple[float, float, float]] = {}
 
     def submit(self, work: Callable[[Commit], T]) -> "asyncio.Future[T]":
-        """`work` is done in order, and even if its caller is cancelled meanwhile."""
+        """Queue `work` for the next transaction. It runs in order, even if its caller is cancelled."""
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append((work, done))
         if self._writer is None or self._writer.done():
@@ -144,7 +144,7 @@ class SharedCommits:
                 self.journal.write, lambda commit: [work(commit) for work, _ in batch]
             )
         except Exception as error:
-            if len(batch) > 1 and not isinstance(error, StoreError):  # One task's fault is not the others'.
+            if len(batch) > 1 and not isinstance(error, StoreError):  # One task's error must not fail all.
                 for each in batch:
                     await self._commit([each])
                 return

@@ -43,7 +43,7 @@ class Location:
 
     @property
     def root(self) -> Path:
-        """What stored paths are relative to."""
+        """The project root, to which stored paths are relative."""
         return self.folder.parent
 
     @property

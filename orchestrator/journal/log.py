@@ -1,4 +1,4 @@
-"""The structlog pipeline: each committed event goes to `logs/RUN.jsonl`, then to whoever is listening."""
+"""Writes each committed event to `logs/RUN.jsonl`, and passes it to listeners."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -28,7 +28,7 @@ class LogLine(NamedTuple):
 
 
 class EventLog:
-    """A private pipeline: structlog's global configuration belongs to the application."""
+    """Sends events to log files and listeners. It leaves structlog's global configuration alone."""
 
     def __init__(self, store: Path) -> None:
         self.listeners: list[Listener] = []
@@ -67,7 +67,7 @@ class EventLog:
 
 
 def envelope(run: str, task: str | None, entry: Entry) -> dict[str, Any]:
-    """What every logged event says besides its `data`."""
+    """The fields of a logged event other than its `data`."""
     return {
         "at": timestamp(entry.at),
         "run": run,

@@ -1,4 +1,4 @@
-"""Tasks a page at a time. Each page starts from a key, so its cost does not grow with the store."""
+"""Lists, filters and counts tasks. A page starts from a key, so its cost does not grow with the store."""
 
 import re
 from collections.abc import Iterator
@@ -68,13 +68,13 @@ def page(
 
 
 def _patterns(word: str) -> set[str]:
-    """SQLite folds the case of ASCII letters alone, so a word with others is tried in its usual cases."""
+    """The LIKE patterns for a word. SQLite folds only ASCII case, so other words get several spellings."""
     forms = [word] if word.isascii() else [word, word.lower(), word.upper(), word.capitalize()]
     return {"%" + re.sub("[!%_]", r"!\g<0>", form) + "%" for form in forms}
 
 
 def waiting(index: Index, around: int) -> list[Listed]:
-    """The stretch of the inbox on either side of that key."""
+    """A page of the inbox before the task key `around`, and a page from it on."""
     before = _listed(
         index, f"tasks t WHERE {WAITING} AND t.key < ? ORDER BY t.key DESC LIMIT ?", around, PAGE
     )

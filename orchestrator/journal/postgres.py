@@ -1,4 +1,4 @@
-"""The shared database: a schema in PostgreSQL, and a lease for each live owner."""
+"""The PostgreSQL store, which several machines can share. An owner is alive while it renews its lease."""
 
 import os
 import random
@@ -68,12 +68,12 @@ DEFAULTS = {
     "keepalives_interval": 5,
     "tcp_user_timeout": 30_000,
 }
-PASSING_FAULTS = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
+TRANSIENT_ERRORS = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
 _PLACEHOLDER = re.compile(r"('[^']*')|\?")
 
 
 class _Number(Loader):
-    """`sum` and `avg` give an int or a float, as in SQLite, and no Decimal."""
+    """Loads `numeric` values, as from `sum` and `avg`, as an int or a float, to match SQLite."""
 
     def load(self, data: Buffer) -> float:
         text = bytes(data)
@@ -81,7 +81,7 @@ class _Number(Loader):
 
 
 class Link:
-    """Serves one thread at a time.
+    """A PostgreSQL connection that reconnects when it is lost, and serves one thread at a time.
 
     Values are bound by the client, so that each statement is a single message. The server would wait without
     limit for a client that froze between the parts of a prepared or pipelined one.
@@ -118,7 +118,7 @@ class Link:
                     self._connect()
                     return work()
                 except psycopg.Error as error:
-                    passing = isinstance(error, PASSING_FAULTS) or not self._is_open
+                    passing = isinstance(error, TRANSIENT_ERRORS) or not self._is_open
                     if not (passing and (patient or was_open)) or time.monotonic() > deadline:
                         raise self._failure(error) from None
                 time.sleep(wait * random.uniform(0.5, 1))
@@ -194,7 +194,7 @@ class Postgres:
         return self._reader.run(lambda: self._reader.fetch(sql, parameters))
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
-        """Each transaction leaves a receipt, which tells a second try that the first did commit."""
+        """Do `work` atomically. A receipt row stops a retry from repeating a commit that did succeed."""
         number = 0
         results: list[T] = []
 
@@ -213,7 +213,7 @@ class Postgres:
 
     @contextmanager
     def ownership(self) -> Iterator[str]:
-        """A lease that ran out is renewed all the same. The tasks taken meanwhile have a later epoch."""
+        """Yield an owner's name and renew its lease, even late: tasks taken meanwhile have a new epoch."""
         owner, ended, leases = _unique_name(), threading.Event(), self._leases
 
         def renew() -> None:
@@ -262,12 +262,12 @@ def _translated(sql: str) -> str:
 
 
 def _storable(values: Sequence[Any]) -> list[Any]:
-    """PostgreSQL's text cannot hold a NUL. An event's JSON spells it out, so only the index is affected."""
+    """Replace NULs, which PostgreSQL's text cannot hold. Events escape them, so only the index changes."""
     return [value.replace("\0", "\ufffd") if isinstance(value, str) else value for value in values]
 
 
 def _settings(url: str) -> dict[str, Any]:
-    """The password is taken out first, so that it needs no escaping and no message can quote it."""
+    """Parse a URL into connection settings. The password needs no escaping, and no error quotes it."""
     found = PASSWORD.search(url)
     password = {"password": expanded(unquote(found["password"]))} if found else {}
     try:

@@ -46,7 +46,7 @@ class Scan:
         self._runs, self._values = "r.created >= ? AND r.created < ?", (first, last)
 
     def accepted_by_gate(self) -> list[tuple[TaskRef, str, float]]:
-        """Each such task with its artifact's hash and its score. Those carried over are left out."""
+        """Each task that the gate accepted, with its artifact's hash and score. Not carried-over ones."""
         rows = self._query(
             "SELECT r.key, r.id, t.key, t.id, t.artifact, t.score FROM runs r JOIN tasks t ON t.run = r.key "
             f"WHERE {self._runs} AND t.accepted_by = 'gate' AND NOT EXISTS (SELECT 1 FROM events c "
@@ -64,7 +64,7 @@ class Scan:
         )
 
     def events(self, kind: type[E], *, of_tasks: bool) -> Iterator[tuple[int, int, int, E]]:
-        """Each event of that kind in order, after its own key, its run's and its task's."""
+        """Each event of that kind in order, as (event key, run key, task key, event)."""
         rows = self._query(
             "SELECT e.key, e.run, e.task, e.data FROM runs r JOIN events e ON e.run = r.key "
             f"WHERE {self._runs} AND e.task IS {'NOT ' * of_tasks}NULL AND e.kind = ? ORDER BY e.key",

@@ -1,4 +1,4 @@
-"""The embedded database: one SQLite file, and an OS lock for each live owner."""
+"""The SQLite store: one file in a private folder. An owner is alive while it holds a file lock."""
 
 import fcntl
 import os

@@ -40,7 +40,7 @@ class AgentSpec(Record):
     allowance: float = 1.0
     """The dollars reserved for one run of an agent CLI, whose worst case cannot be known."""
     tools: tuple[str, ...] | None = None
-    """The tools that it may use; None leaves the back end's own choice."""
+    """The tools that it may use; None leaves the backend's own choice."""
     deny_tools: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
@@ -70,7 +70,7 @@ class Usage(Record):
 
 
 class ToolCall(Record):
-    """One use of a tool. The back end fills in `command` and `writes`, which the rules read."""
+    """One use of a tool. The backend fills in `command` and `writes`, which the rules read."""
 
     name: str
     input: Data = {}
@@ -92,7 +92,7 @@ class ToolResult(Record):
 
 
 class Fault(Record):
-    """Why a call gave no work. It spends no attempt."""
+    """Why a call failed. A fault does not use up an attempt."""
 
     cause: Literal["outage", "setup"]
     message: Text
@@ -120,7 +120,7 @@ class Reply(Record):
     detail: Text = ""
     """More about `stop`, such as the reason for a refusal."""
     raw: Text = ""
-    """The back end's own form of the answer, where `text` leaves something out."""
+    """The backend's own form of the answer, where `text` leaves something out."""
     fault: Fault | None = None
     """Set exactly when `stop` is `fault`."""
 
@@ -136,7 +136,7 @@ class Image:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """A tool on offer to an API worker."""
+    """A tool that a worker behind a model API may call."""
 
     name: str
     description: str
@@ -159,7 +159,7 @@ class Prompt:
     system: str = ""
     images: tuple[Image, ...] = ()
     schema: Mapping[str, Any] | None = None
-    """The JSON Schema of the reply, for back ends that have structured output."""
+    """The JSON Schema of the reply, for backends that have structured output."""
     tools: tuple[Tool, ...] = ()
     turns: tuple[Turn, ...] = ()
     room: int = 1
@@ -172,13 +172,13 @@ class Prompt:
 
     @property
     def text(self) -> str:
-        """Everything as one text, for back ends that have no system prompt."""
+        """The system prompt and the body as one text, for backends that have no system prompt."""
         return f"{self.system}\n\n{self.body}" if self.system else self.body
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """What an agent gets: `prompt`, `task_id`, `attempt`, `role` and `workspace`."""
+    """One call to an agent. A Python agent reads `prompt`, `task_id`, `attempt`, `role` and `workspace`."""
 
     task_id: str
     attempt: int

@@ -1,4 +1,4 @@
-"""The work itself, as bytes that the journal alone can give back."""
+"""What an attempt produced: the stored artifact, and the views of it that the gate's rules get."""
 
 from dataclasses import dataclass
 from typing import Literal

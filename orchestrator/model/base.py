@@ -26,7 +26,7 @@ class Record(BaseModel):
 
 
 class BlobStore(Protocol):
-    """Keeps bytes by hash. Given as pydantic's `context`, it takes large values out of the JSON."""
+    """Stores each large value once, under its SHA-256. Records use it through pydantic's `context`."""
 
     def put(self, data: bytes) -> str: ...
 

@@ -1,4 +1,4 @@
-"""Misuse and breakage. Bad work is never an exception outside the step that found it: it is a grade."""
+"""The package's exceptions. Bad work is not one of them outside the step that found it: it is a grade."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -12,7 +12,7 @@ class OrchestratorError(Exception):
 
 
 class InputError(OrchestratorError):
-    """Every fault found in what a user gave, each as `file:line: what is wrong, and the fix`."""
+    """Every problem found in a user's input, each as `file:line: what is wrong, and the fix`."""
 
     def __init__(self, problems: Iterable[str]) -> None:
         self.problems = tuple(problems)
@@ -39,7 +39,7 @@ class SetupError(Exception):
 
 
 class Pause(Exception):
-    """A step cannot go on, through no fault of the work. The task pauses and spends no attempt."""
+    """A step cannot go on, and the work is not to blame. The task pauses and spends no attempt."""
 
     def __init__(self, cause: PauseCause, reason: str) -> None:
         super().__init__(reason)

@@ -26,7 +26,7 @@ class Event(Record):
 
     kind: ClassVar[str]
     always_kept: ClassVar[bool] = False
-    """Recorded even for an owner that was fenced off, since it was paid for or cannot be undone."""
+    """Recorded even for an owner that lost its claim, since it was paid for or cannot be undone."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -195,7 +195,7 @@ class Graded(Event):
 
 
 class Worked(Event):
-    """Active time outside any call: set-up and checks."""
+    """Time was spent on the task outside any call, on set-up and checks."""
 
     kind = "worked"
     seconds: float
@@ -218,7 +218,7 @@ class Recovered(Event):
 
 
 class HandedOff(Event):
-    """A handoff that no grade led to."""
+    """The task was handed to a person for a reason other than a grade."""
 
     kind = "handed_off"
     cause: HandoffCause
@@ -245,7 +245,7 @@ class Notified(Event):
 
 
 class Sampled(Event):
-    """This run's part of an audit's sample. It is recorded before any of the audit's labels."""
+    """Tasks of this run were drawn for an audit. It is recorded before any of the audit's labels."""
 
     kind = "sampled"
     audit: str
@@ -258,13 +258,13 @@ class Sampled(Event):
 
 
 class Labelled(Event):
-    """A second opinion on accepted work."""
+    """A person or a command labelled accepted work as good or bad."""
 
     kind = "labelled"
     always_kept = True
     artifact_hash: str
     good: bool | None
-    """None for a piece that was skipped."""
+    """None for an artifact that was skipped."""
     by: Text
     command: Text | None = None
     """What gave the label. `by` then only ran it."""

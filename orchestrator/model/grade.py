@@ -1,4 +1,4 @@
-"""What the gate finds out about an artifact, tier by tier."""
+"""The gate's records: the submission, the results of rules and checks, the findings and the grade."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -21,7 +21,7 @@ class Violation(Record):
 
 
 class RulesResult(Record):
-    """100, less the deductions."""
+    """The result of all the rules. `subtotal` is 100, less the deductions."""
 
     subtotal: int = 100
     violations: tuple[Violation, ...] = ()
@@ -61,7 +61,7 @@ class Submission:
 
 
 class Evidence(Record):
-    """Tier 1: everything that is known before the judge is asked."""
+    """The results of the rules and checks: all that is known before the judge is asked."""
 
     rules: RulesResult = RulesResult()
     checks: tuple[CheckResult, ...] = ()
@@ -69,7 +69,7 @@ class Evidence(Record):
     """Measurements for the judge: the blast radius, the lengths of functions."""
     empty: bool = False
     blocked: bool = False
-    """The tool gateway was broken, which blocks the task outright."""
+    """A tool outside the policy was used, which blocks the task outright."""
 
 
 class Finding(Record):
@@ -91,7 +91,7 @@ class DimensionScore(Record):
 
 
 class Grade(Record):
-    """The gate's verdict on the artifact with `artifact_hash`."""
+    """The gate's result for the artifact with `artifact_hash`."""
 
     action: Action
     verdict: str
@@ -111,7 +111,7 @@ class Grade(Record):
         return self.action == "pass"
 
     def failures(self) -> list[str]:
-        """What stood in the way: `rule:NAME`, `check:NAME` and `dimension:NAME`."""
+        """The names of what failed, as `rule:NAME`, `check:NAME` and `dimension:NAME`."""
         return [
             *(f"rule:{violation.rule}" for violation in self.rules.violations),
             *(f"check:{check.name}" for check in self.checks if not check.passed),

@@ -1,4 +1,4 @@
-"""A task's events, folded into its attempts, their calls, and where it stands now."""
+"""Rebuilds a task's attempts, calls and current state from its events."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ PERSON = "human"
 
 @dataclass(slots=True)
 class Call:
-    """One try at one turn. With no reply it is in flight, or was lost."""
+    """One try at one turn of an agent. With no reply it is still running, or was lost."""
 
     started: CallStarted
     reply: Reply | None = None
@@ -41,7 +41,7 @@ class Call:
 
 @dataclass(slots=True)
 class Attempt:
-    """One go at the task by one worker."""
+    """One try at the task by one worker."""
 
     number: int
     rung: int
@@ -89,7 +89,7 @@ class Attempt:
         return [call for call in self.calls if call.replayable and call.started.role == role]
 
     def forget(self, role: Role) -> None:
-        """Have that role start afresh. Its calls stay on record."""
+        """Stop replaying that role's calls, so that it starts afresh. They stay on record."""
         for call in self.replayable(role):
             call.replayable = False
 
@@ -113,7 +113,7 @@ class Attempt:
 
 
 class History:
-    """Everything known about one task. Each kind of event is folded by the method `_on_KIND`."""
+    """Everything known about one task. Each kind of event is applied by the method `_on_KIND`."""
 
     def __init__(self, created: e.Created) -> None:
         self.given = self.task = created.task
@@ -149,12 +149,12 @@ class History:
         return history
 
     def apply(self, event: e.Event) -> None:
-        """Take in what an event says. The machine's guards read the result."""
+        """Update the history with an event. The state machine reads the result to choose the next state."""
         if fold := getattr(self, f"_on_{event.kind}", None):
             fold(event)
 
     def enter(self, entry: e.Entry) -> None:
-        """Take in the state that the event led to."""
+        """Add an entry, and move to the state that its event led to."""
         self.entries.append(entry)
         if entry.event.always_kept or entry.state is None or entry.state is self.state:
             return
@@ -182,7 +182,7 @@ class History:
 
     @property
     def next_attempt(self) -> int:
-        """Its number. An attempt that was begun and never spent is taken up again."""
+        """The next attempt's number. An attempt that was begun and never finished is taken up again."""
         return len(self.attempts) + (not self.attempts or self.attempts[-1].spent)
 
     @property
@@ -191,7 +191,7 @@ class History:
 
     @property
     def awaits_submission(self) -> bool:
-        """An external worker has the task, so no runner has anything to do."""
+        """Whether the task waits for an external worker, so that no owner has anything to do."""
         return self.task.external and self.state is State.GENERATING and self.retry is None
 
     @property
@@ -202,12 +202,12 @@ class History:
 
     @property
     def due(self) -> bool:
-        """Whether a runner has something to do for this task."""
+        """Whether an owner has something to do for this task."""
         active = self.state in WORKING and not self.awaits_submission
         return active or self.state is State.PAUSED or self.owes_notice
 
     def worker(self, rung: int) -> AgentSpec:
-        """Who makes the next attempt on that rung."""
+        """The agent that makes the next attempt on that rung."""
         ladder = self.workflow.ladder
         return (self.retry and self.retry.worker) or ladder[min(rung, len(ladder)) - 1].worker
 

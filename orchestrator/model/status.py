@@ -1,10 +1,15 @@
-"""Where tasks and runs stand. Plain dataclasses, so that listing them does not wait for pydantic."""
+"""The status of tasks and runs, and default settings. Plain dataclasses, as pydantic is slow to import."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal
 
 AcceptedBy = Literal["gate", "human"]
+
+JOBS = 4
+BUDGET_USD = 25.0
+MAX_WRONG = 0.05
+CONFIDENCE = 0.95
 
 
 class State(StrEnum):
@@ -29,7 +34,7 @@ SETTLED = (State.ACCEPTED, State.REJECTED, State.CANCELLED)
 
 @dataclass(frozen=True, slots=True)
 class TaskStatus:
-    """One task, in a line."""
+    """A summary of one task: its state, attempts, score and cost."""
 
     run: str
     id: str
@@ -108,9 +113,3 @@ class Progress:
     """What this event added to the cost."""
     to_do: int = 0
     """With the event `driving`, which opens a run: the tasks that are not yet settled or handed off."""
-
-
-JOBS = 4
-BUDGET_USD = 25.0
-MAX_WRONG = 0.05
-CONFIDENCE = 0.95

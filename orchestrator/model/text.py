@@ -27,7 +27,7 @@ _IMAGES = {
 
 
 def encoding(start: bytes) -> str:
-    """The codec for data that begins with these bytes: UTF-8, UTF-16 or UTF-32, with or without a mark."""
+    """The codec for data that begins with these bytes: UTF-8, UTF-16 or UTF-32, with or without a BOM."""
     return json.detect_encoding(start)
 
 
@@ -50,7 +50,7 @@ def readable(data: bytes) -> str | None:
 
 
 def binary_note(data: bytes) -> str:
-    """What can be said of a file that is not text."""
+    """Describe a binary file by its type and size."""
     return f"{image_type(data) or 'binary'}, {len(data):,} bytes"
 
 
@@ -94,7 +94,7 @@ def _failing_spans(text: str, start: int, stop: int, room: int, mark: int) -> li
 
 
 def shares(texts: Sequence[str], limit: int) -> list[str]:
-    """`texts` within `limit` in all. Short ones stay whole, and the long ones share what is left."""
+    """Shorten `texts` to `limit` characters in all. Short ones stay whole; long ones share the rest."""
     kept = list(texts)
     for done, index in enumerate(sorted(range(len(kept)), key=lambda each: len(kept[each]))):
         kept[index] = excerpt(kept[index], limit // (len(kept) - done))
@@ -103,11 +103,11 @@ def shares(texts: Sequence[str], limit: int) -> list[str]:
 
 
 def one_line(name: str) -> str:
-    """A name that cannot start a line of its own, whatever it holds."""
+    """`name`, escaped if it holds a line break or another character that does not print."""
     return name if name.isprintable() else repr(name)
 
 
 def fenced(label: str, text: str) -> tuple[str, str, str]:
-    """An opening line, `text` and a closing line. Both lines carry the text's hash, which it cannot hold."""
+    """Put `text` between two marker lines. They carry its hash, so the text cannot forge them."""
     tag = digest(scrub(text))[:TAG_LENGTH]
     return f"<<<BEGIN {tag}: {one_line(label)}>>>", text, f"<<<END {tag}>>>"

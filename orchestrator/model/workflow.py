@@ -1,4 +1,4 @@
-"""The settings of tier 1's rules. Their default values ship in `configs/rules.yaml`."""
+"""A workflow as a run stores it: its ladder, judge, rubric, rules and budget."""
 
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self
@@ -23,14 +23,14 @@ SandboxMode = Literal["auto", "required", "off"]
 
 
 class ToolPolicy(Record):
-    """The tool gateway. Both tables map a glob to a "use this instead" hint, which may be empty."""
+    """Which tools a worker may use. Each table maps a glob to a "use this instead" hint, or to ""."""
 
     allow: dict[str, str] = {}
     deny: dict[str, str] = {}
 
 
 class ReachSpec(Record):
-    """The numbers of dependants at which a level starts: either one is enough."""
+    """The numbers of dependent files at which a blast radius level starts. Either one is enough."""
 
     direct: int
     transitive: int
@@ -46,7 +46,7 @@ class BlastRadiusSpec(Record):
 
 
 class CustomRuleSpec(Record):
-    """A user's Python function, named as `python:MODULE:FUNCTION`."""
+    """A rule that is a user's Python function, named as `python:MODULE:FUNCTION`."""
 
     name: str
     use: str
@@ -69,7 +69,7 @@ class RulesSpec(Record):
 
 
 class DimensionSpec(Record):
-    """One thing that is scored on its own."""
+    """One aspect of the work that the judge scores separately."""
 
     description: str = ""
     floor: float | None = None
@@ -78,7 +78,7 @@ class DimensionSpec(Record):
 
 
 class RubricSpec(Record):
-    """`format` fixes the shape of the reply and its scale; everything else is the rubric's own."""
+    """What the judge scores and what passes. `format` fixes the shape and the scale of its reply."""
 
     name: str = "custom"
     format: Literal["evaluator", "qa", "governance"] = "evaluator"
@@ -92,14 +92,14 @@ class RubricSpec(Record):
 
 
 class Probe(Record):
-    """A class of fault that the judge audits where it applies. They ship in `configs/probes.yaml`."""
+    """A kind of defect that the judge looks for where it applies. Probes ship in `configs/probes.yaml`."""
 
     applies_to: str
     evidence: str
 
 
 class RungSpec(Record):
-    """One worker, and how often it may try."""
+    """One rung of the ladder: a worker, and how many attempts it gets."""
 
     worker: AgentSpec
     attempts: int
@@ -114,7 +114,7 @@ class BudgetSpec(Record):
 
 
 class Notifier(Record):
-    """`on_handoff`: a command or a URL."""
+    """The command or URL, from `on_handoff`, that is told of each handoff."""
 
     target: str
     dir: str = "."
@@ -148,7 +148,7 @@ class WorkflowSpec(Record):
 
     @cached_property
     def gate_hash(self) -> str:
-        """Equal for two workflows that grade alike."""
+        """A hash of the gate's settings, equal for two workflows that grade alike."""
         gate = {"judge", "rubric", "probes", "rules", "min_score", "sandbox"}
         return digest(self.model_dump_json(include=gate, exclude_defaults=True))
 

@@ -1,4 +1,4 @@
-"""From what a worker left to an artifact, and back to files."""
+"""Converts a worker's reply or files into an artifact, and an artifact back into files."""
 
 import json
 import re
@@ -33,7 +33,7 @@ def given(task: TaskSpec) -> Edits:
 
 
 def edits_of(task: TaskSpec, artifact: Artifact) -> Edits:
-    """What `artifact` does to a workspace, apart from its patch."""
+    """The files that `artifact` writes or deletes, apart from those in its patch."""
     if artifact.kind == "text":
         return {output_name(task): FileEntry.of(artifact.text.encode())}
     modes = dict.fromkeys(artifact.executable, PROGRAM)
@@ -42,7 +42,7 @@ def edits_of(task: TaskSpec, artifact: Artifact) -> Edits:
 
 
 def reply_text(task: TaskSpec, text: str) -> str:
-    """A reply as the work. Code and JSON lose their fence."""
+    """The work that a reply holds. Code and JSON are taken out of their Markdown fence."""
     if len(text) > WORK_BYTES:
         raise UnusableWork(f"the reply has {len(text):,} characters, and the limit is {WORK_BYTES:,}")
     return str(scrub(unfence(text) if ("```" in text or "~~~" in text) and _is_code(task) else text))
@@ -66,7 +66,7 @@ def of_files(task: TaskSpec, edits: Edits) -> Artifact | None:
 
 
 def as_text(task: TaskSpec, artifact: Artifact) -> Artifact:
-    """A text again, if `artifact` is no more than a text saved under the task's output name."""
+    """Turn `artifact` into a text artifact, if it is only a text saved under the task's output name."""
     with suppress(KeyError, UnicodeDecodeError):
         text = Artifact.of_text(artifact.files[output_name(task)].decode())
         if edits_of(task, text) == edits_of(task, artifact):

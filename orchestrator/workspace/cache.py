@@ -59,7 +59,7 @@ class Clone:
 
 
 class Cache:
-    """One owner's part of the cache folder. Nothing touches the disk until it is asked for."""
+    """One process's workspace folders and clones in the cache folder. Each is made on first use."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -1,4 +1,4 @@
-"""The user's own repository, which is only ever read, except by `land`."""
+"""Reads a task's starting commit from the user's repository (`pin`), and applies work to it (`land`)."""
 
 import asyncio
 import posixpath
@@ -31,7 +31,7 @@ _LITERAL_PASSWORD = re.compile(r"://[^/@:]*:(?!\$\{\w+\}@)[^/@]+@")
 
 @dataclass(frozen=True)
 class Landed:
-    """`files` under `path` now hold the work.
+    """The result of `land`: `files` under `path` now hold the work.
 
     `exact`: what git tracks there, with the work, is the very tree that was graded.
     `already`: they held it before, and nothing was written.
@@ -44,7 +44,7 @@ class Landed:
 
 
 def pin(source: str, base: str, root: Path) -> tuple[RepoSpec, list[str]]:
-    """Fix where a task starts in `source`, a path or a URL. Gives warnings for the user too."""
+    """Resolve `base` to a commit of `source`, a path or a URL. Also returns warnings for the user."""
     if _LITERAL_PASSWORD.search(source):
         raise OrchestratorError("the repository's URL holds a password. Write ${VAR} in its place.")
     pinning = _pin_url if is_url(source, root) else _pin_path
@@ -182,8 +182,8 @@ async def _merge(scratch: Path, folder: Path, stages: list[Edits], found: Edits)
             conflicts.append(str(conflict))
     leaving = {name for name, entry in result.items() if entry is None and found[name]}
     for name in (name for name, entry in result.items() if entry and not found[name]):
-        if obstacle := _obstacle(folder, name, leaving):
-            conflicts.append(f"{name}: {obstacle} is in its way")
+        if blocking := _blocking_path(folder, name, leaving):
+            conflicts.append(f"{name}: {blocking} is in its way")
     if conflicts:
         listed = "".join(f"\n  {conflict}" for conflict in conflicts)
         raise OrchestratorError(
@@ -205,7 +205,7 @@ async def _merge_versions(
     return current
 
 
-def _obstacle(folder: Path, name: str, leaving: set[str]) -> str | None:
+def _blocking_path(folder: Path, name: str, leaving: set[str]) -> str | None:
     if not files.is_safe(name):
         return f"the edge of {folder}"
     if blocking := [parent for parent in files.parents(name) if files.is_file(folder / parent)]:

@@ -28,7 +28,7 @@ SETUP_OUTPUT = 6000
 SPARES = 16
 """The most idle copies of dependencies that one process keeps."""
 VERSION_FILE = "_version.py"
-"""Build back ends write it from git's tags, not from the code."""
+"""Build backends write it from git's tags, not from the code."""
 MANIFESTS = (
     *(
         "pyproject.toml",
@@ -64,7 +64,7 @@ class SetupFailed(Exception):
 
 @dataclass(frozen=True)
 class Spare:
-    """`names`, kept in `copy`, are what `setup` makes in a workspace at `home`."""
+    """A reusable result of `setup`: the paths `names`, saved in `copy`, for a workspace at `home`."""
 
     key: str
     home: Path
@@ -88,14 +88,14 @@ def is_lock_file(name: str) -> bool:
 
 
 def recipe(task: TaskSpec) -> str:
-    """Equal for tasks whose `setup` does the same, before any work."""
+    """A hash that is equal for tasks whose `setup` gives the same result before any work."""
     repo = task.repo and [task.repo.source, task.repo.commit, task.repo.link, *map(digest, task.repo.patches)]
     given = {name: digest(task.files[name]) for name in manifests(task, task.files)}
     return digest(json.dumps([task.setup, task.dir, repo, given]))
 
 
 class Setups:
-    """The spares of one process."""
+    """Runs `setup` in workspaces, and keeps the installed dependencies as spares for later ones."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
@@ -114,7 +114,7 @@ class Setups:
             workspace.home, self._busy[spare.home] = spare.home, spare
 
     async def prepare(self, workspace: Workspace, work: Edits) -> None:
-        """Set up `workspace`, which holds the task's start, and lay `work` in it."""
+        """Set up `workspace`, which holds the task's starting files, and write `work` into it."""
         task = workspace.task
         if spare := self._busy.get(workspace.path.parent):
             await _copy(spare.names, spare.copy, workspace.path)

@@ -1,4 +1,4 @@
-"""Files as values, and reading and writing them without leaving a folder."""
+"""Reads, writes and lists files inside a folder, and refuses names and links that lead out of it."""
 
 import errno
 import os
@@ -14,16 +14,16 @@ from pathlib import Path
 from orchestrator.model.errors import UnusableWork
 
 WORK_BYTES = 50_000_000
-"""The most that the changed files of one piece of work may hold together."""
+"""The most that the changed files of one artifact may hold together."""
 WORK_FILES = 10_000
-"""The most files that one piece of work may change."""
+"""The most files that one artifact may change."""
 CACHES = (
     *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"),
     *("*.pyc", ".coverage", "*.egg-info", ".venv", "node_modules", ".DS_Store"),
 )
 """Left behind by tools. A new file with such a name, or in such a folder, is never work."""
 VENV_MARK = "pyvenv.cfg"
-MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE)
+MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE)
 """Errors that no worker is to blame for."""
 
 FILE, PROGRAM, SYMLINK = "100644", "100755", "120000"
@@ -43,7 +43,7 @@ class FileEntry:
 
     @classmethod
     def of(cls, data: bytes) -> "FileEntry":
-        """A file for which no mode was given: a script can be run."""
+        """An entry for `data`, which is executable if it starts with `#!`."""
         return cls(PROGRAM if data.startswith(b"#!") else FILE, data)
 
 
@@ -97,7 +97,7 @@ def load(root: Path, name: str) -> FileEntry | None:
 
 
 def gather(root: Path, names: Iterable[str]) -> Edits:
-    """Load `names`, unless they pass the limits on one piece of work."""
+    """Load the files `names`. Raises UnusableWork if they are too many or too large."""
     sizes = {name: _size(root / name) for name in sorted(names)}
     if len(sizes) > WORK_FILES:
         raise UnusableWork(f"{len(sizes):,} files changed, and the limit is {WORK_FILES:,}")
@@ -137,7 +137,7 @@ def without_links(root: Path, edits: Edits) -> Edits:
 
 
 def lay(root: Path, edits: Mapping[str, FileEntry | None]) -> None:
-    """Make `edits` in `root`, replacing whatever is in their way."""
+    """Write and delete the files of `edits` in `root`, replacing whatever is in their way."""
     for name in (name for name, entry in edits.items() if entry is None):
         if (real := resolve(root, name, follow=False)) and is_file(root / real):
             (root / real).unlink()

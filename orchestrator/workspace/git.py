@@ -1,4 +1,4 @@
-"""Git, run either in a repository of our own or, to read only, in one of the user's."""
+"""Runs git in private repositories and, read-only, in the user's, and merges files and patches."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _REDIRECTS = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|NAMESP
 
 
 class GitError(SetupError):
-    """Git failed. `said` is its own account."""
+    """A git command failed. `said` is its error output."""
 
     def __init__(self, command: str, said: str) -> None:
         super().__init__(f"git {command} failed: {said}")
@@ -46,7 +46,7 @@ async def user_git(cwd: Path, *args: str, env: Mapping[str, str] = {}) -> bytes:
 
 
 def own_environment() -> dict[str, str]:
-    """Nothing of the user's settings: no ignore file, filter or line-end conversion."""
+    """An environment for git without the user's settings: no ignore file, filter or line-end conversion."""
     return {"PATH": os.environ.get("PATH", os.defpath), **OWN_SETTINGS}
 
 
@@ -87,7 +87,7 @@ def create(folder: Path, commit: str, lender: Path | None = None, *, bare: bool 
 
 
 class Repository:
-    """A git directory that only we write to. Trees go in and come out as `Edits`."""
+    """A private git directory. Its methods take and return files as `Edits`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -189,7 +189,7 @@ def _quoted(name: str) -> bytes:
 
 
 class Conflict(Exception):
-    """Two changes cannot both be had."""
+    """Two changes to a file cannot be merged."""
 
     def __init__(self, name: str, why: str) -> None:
         super().__init__(f"{name}: {why}")
@@ -198,7 +198,7 @@ class Conflict(Exception):
 async def merge_file(
     scratch: Path, name: str, base: FileEntry | None, ours: FileEntry | None, theirs: FileEntry | None
 ) -> FileEntry | None:
-    """The file with both changes to `base`."""
+    """Merge the changes that `ours` and `theirs` made to `base`. Raises Conflict."""
     if base == ours or ours == theirs:
         return theirs
     if base == theirs:

@@ -42,7 +42,7 @@ class Completed:
 
 
 class Output:
-    """The head and the tail of a stream."""
+    """Collects a stream within a size limit, by keeping its start and its end."""
 
     def __init__(self, limit: int) -> None:
         self._half, self._total = limit // 2, 0
@@ -177,7 +177,7 @@ class _Child:
 
     def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], merge_stderr: bool) -> None:
         self._loop = asyncio.get_running_loop()
-        self._mark, self._older = _lifeline.new_mark(), reaper.process_ids()
+        self._mark, self._older = _reaper_pipe.new_mark(), reaper.process_ids()
         self._process = subprocess.Popen(
             argv,
             cwd=cwd,
@@ -188,7 +188,7 @@ class _Child:
             bufsize=0,
             start_new_session=True,
         )
-        _lifeline.tell(f"+{self._process.pid}")
+        _reaper_pipe.tell(f"+{self._process.pid}")
         self._reading: dict[IO[bytes], asyncio.Future[None]] = {}
         self.exited: asyncio.Future[int] = self._loop.create_future()
         threading.Thread(target=self._wait, daemon=True).start()
@@ -208,7 +208,7 @@ class _Child:
 
     async def close(self) -> None:
         reaper.end([self._process.pid], self._mark, self._older)
-        _lifeline.tell(f"-{self._process.pid}")
+        _reaper_pipe.tell(f"-{self._process.pid}")
         try:
             await self.drain()
             if not self.exited.done():
@@ -246,8 +246,8 @@ class _Child:
         pipe.close()
 
 
-class _Lifeline:
-    """The pipe to this process's reaper, which starts with the first command."""
+class _ReaperPipe:
+    """The pipe to the reaper: the helper process that kills this process's commands if it dies."""
 
     def __init__(self) -> None:
         self._reaper: subprocess.Popen[bytes] | None = None
@@ -256,7 +256,7 @@ class _Lifeline:
         os.register_at_fork(after_in_child=self.forget)
 
     def forget(self) -> None:
-        """Let go of the parent's reaper after a fork, or it would not see the parent die."""
+        """Drop the parent's reaper after a fork, or it would not see the parent die."""
         if self._reaper and self._reaper.stdin:
             self._reaper.stdin.close()
         self._reaper, self._lock, self._owner = None, threading.Lock(), os.urandom(8).hex()
@@ -282,4 +282,4 @@ class _Lifeline:
                 self._reaper.stdin.write(f"{line}\n".encode())
 
 
-_lifeline = _Lifeline()
+_reaper_pipe = _ReaperPipe()

@@ -64,7 +64,7 @@ def _probe(search_path: str | None) -> str | None:
 
 
 def is_on(mode: SandboxMode) -> bool:
-    """Whether commands run in the sandbox. Pauses where it is required and cannot be had."""
+    """Whether commands run in the sandbox. Raises SetupError if it is required and unavailable."""
     if mode == "off":
         return False
     problem = sandbox_problem()
@@ -126,7 +126,7 @@ def _existing(paths: Iterable[Path]) -> list[Path]:
 
 
 def _tools(env: Mapping[str, str]) -> Iterator[Path]:
-    """Where programs and their libraries lie, which must stay in sight even under /tmp."""
+    """The folders of programs and their libraries, which must stay readable even under /tmp."""
     yield from (Path.home(), Path(sys.prefix), Path(sys.base_prefix), Path("/run/current-system"))
     for name in ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "PIP_FIND_LINKS"):
         for entry in map(Path, env.get(name, "").split(os.pathsep)):

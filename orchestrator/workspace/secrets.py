@@ -1,4 +1,4 @@
-"""Secrets are named, never stored: this finds their values, and keeps them out of logs and checks."""
+"""Expands `${VAR}` references, masks secrets in text, and removes credentials from a check's environment."""
 
 import os
 import re
@@ -86,7 +86,7 @@ def _is_credential(name: str, value: str) -> bool:
 
 
 def _secrets() -> list[tuple[str, str]]:
-    """Each value with its reference, longest first, since one may hold another."""
+    """Each secret value with its `${NAME}`, longest first, since one may hold another."""
     global _seen, _known
     # Comparing the undecoded table takes a microsecond; reading os.environ takes a hundred.
     current = getattr(os.environ, "_data", os.environ)

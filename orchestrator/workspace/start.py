@@ -1,4 +1,4 @@
-"""Where a repository task starts, in a git directory that no worker uses."""
+"""Builds a repository task's starting commit in a private git directory, and finds changes against it."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ _UNTRACKED = ("--others", "--exclude-standard", *(f"--exclude={name}" for name i
 
 @dataclass
 class Start:
-    """`commit` is the pinned one with the task's patches. New objects stay out of the shared clone."""
+    """A task's starting point: its pinned commit with its patches applied, kept out of the shared clone."""
 
     repository: git.Repository
     clone: Clone
@@ -48,7 +48,7 @@ class Start:
         return tree, await self.repository.patch(self.commit, tree)
 
     async def check_out(self, folder: Path) -> None:
-        """Fill `folder`, and give it a repository of its own, which we never read again."""
+        """Write the starting files to `folder`, with a `.git` for the worker that is never read back."""
         await self.repository.git("read-tree", "--reset", "-u", self.commit, tree=folder)
         ours, its = self.repository.folder, folder / ".git"
         shutil.copytree(ours / "objects", its / "objects")
@@ -67,7 +67,7 @@ class Start:
         return changed | await self._untracked(folder)
 
     async def names(self, folder: Path) -> set[str]:
-        """The files of such a folder that are not ignored, deleted ones included."""
+        """The files of a folder from `check_out` that are not ignored, deleted ones included."""
         tracked = git.split(await self.repository.git("ls-files", "-z", tree=folder))
         return {*tracked, *await self._untracked(folder)}
 

@@ -92,7 +92,7 @@ def tools_for(task: TaskSpec, agent: AgentSpec) -> tuple[Tool, ...]:
 
 
 def describe(call: ToolCall) -> ToolCall:
-    """`call` as the gate's rules need it."""
+    """Fill in the `builtin` and `writes` fields of `call`, which the gate's rules read."""
     path = call.input.get("path")
     written = call.name in WRITERS and isinstance(path, str) and files.is_safe(path)
     writes = (posixpath.normpath(str(path)),) if written else ()
@@ -100,7 +100,7 @@ def describe(call: ToolCall) -> ToolCall:
 
 
 async def use(workspace: Workspace, call: ToolCall, run_checks: Callable[[], Awaitable[str]]) -> ToolResult:
-    """Run one call. A model's mistake is an answer, never an exception."""
+    """Run one tool call. A model's mistake comes back as an error result, not as an exception."""
     try:
         given = _arguments(call)
         if call.name in WRITERS and workspace.task.read_only:

@@ -1,4 +1,4 @@
-"""One folder in which a worker works, or the gate checks."""
+"""A workspace: one temporary folder in which a worker works or the gate runs a check."""
 
 import asyncio
 import os
@@ -28,7 +28,7 @@ SITE = Path(__file__).resolve().parent / "site"
 
 @dataclass(frozen=True)
 class WorkspaceRoots:
-    """What all the workspaces of one `Workspaces` share."""
+    """The project root, store and cache that all the workspaces of one process share."""
 
     root: Path
     store: Path | None
@@ -42,7 +42,7 @@ class WorkspaceRoots:
 
 
 class Workspace:
-    """Made by `Workspaces.open`. The folder exists from the first time that `path` is read."""
+    """A temporary folder for a task, from `Workspaces.open`. It is made when `path` is first read."""
 
     def __init__(
         self, project: WorkspaceRoots, task: TaskSpec, mode: SandboxMode, start: Start | None
@@ -93,7 +93,7 @@ class Workspace:
                 entry = FileEntry.of(data)
             files.put(self.path, name, entry)
         except OSError as error:
-            if error.errno in files.MACHINE_FAULTS:
+            if error.errno in files.MACHINE_ERRORS:
                 raise SetupError(f"cannot write to a workspace: {error}") from None
             raise UnusableWork(f"cannot write {name!r}: {error.strerror}") from None
 
@@ -123,7 +123,7 @@ class Workspace:
     async def snapshot(
         self, text: str, files: Mapping[str, bytes] = {}, tool_calls: tuple[ToolCall, ...] | None = None
     ) -> Artifact:
-        """The work: a patch, the changed files, or else `text`. Raises UnusableWork."""
+        """Make an artifact of the work: a patch, the changed files, or else `text`. Raises UnusableWork."""
         if not self.task.read_only:
             for name, data in files.items():
                 self.write(name, data)

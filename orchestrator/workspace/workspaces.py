@@ -23,7 +23,7 @@ _NO_TASK = TaskSpec(id="", prompt="")
 
 
 class Workspaces:
-    """The workspaces of one process. `store` is hidden from sandboxed commands."""
+    """Opens and removes the workspaces of one process. `store` is hidden from sandboxed commands."""
 
     def __init__(self, root: Path, store: Path | None) -> None:
         self.roots = WorkspaceRoots(root.absolute(), store and store.absolute(), Cache(root.absolute()))
@@ -92,7 +92,7 @@ class Workspaces:
                 await asyncio.to_thread(files.copy_tree, path, dest)
 
     async def capture(self, task: TaskSpec, path: Path) -> Artifact:
-        """A person's version of the work: a file, a folder or a checkout, which is only read."""
+        """Make an artifact of a person's version of the work: a file, a folder or a checkout, only read."""
         with as_usage_error(f"cannot take {path} as the work"):
             path = path.resolve(strict=True)
             if task.read_only and path.is_dir():
@@ -120,7 +120,7 @@ class Workspaces:
             _link(self.roots.checkout(task), workspace.path, name)
 
     async def _set_up(self, workspace: Workspace, work: Edits, sandbox: SandboxMode) -> str | None:
-        """Run `setup` and lay the work. Says how the work broke it, if it did."""
+        """Run `setup` and write the work. Returns how the work broke `setup`, if it did."""
         task = workspace.task
         try:
             await self._setups.prepare(workspace, work)
@@ -148,7 +148,7 @@ class Workspaces:
 
 @contextmanager
 def as_usage_error(doing: str) -> Iterator[None]:
-    """Outside a run there is no task to pause or to fail, only a person to tell."""
+    """Turn set-up and work errors into an OrchestratorError, for use where there is no task to pause."""
     try:
         yield
     except (SetupError, UnusableWork, OSError) as error:
@@ -156,7 +156,7 @@ def as_usage_error(doing: str) -> Iterator[None]:
 
 
 async def _unpack(task: TaskSpec, artifact: Artifact, start: Start | None) -> tuple[Edits, Edits]:
-    """The files as the worker found them, and as it left them."""
+    """The changed files before and after the work."""
     before, after = await start.unpack(artifact.patch) if start and artifact.patch else ({}, {})
     return before | artifacts.given(task), after | artifacts.edits_of(task, artifact)
 

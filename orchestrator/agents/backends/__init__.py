@@ -1,1 +1,1 @@
-"""One module for each kind of agent. `agents/registry.py` lists them."""
+"""One module for each kind of agent. `agents/roster.py` lists them."""

@@ -72,7 +72,7 @@ class AnthropicBackend(HttpBackend):
         return FORMAT if request.content.schema is not None and ABOUT_FORMAT.search(said) else None
 
     def parameters(self, request: Request) -> Json:
-        """No `thinking`, sampling or forced tool: current models refuse them."""
+        """Build the API request, with no `thinking`, sampling or forced tool: current models refuse them."""
         import anthropic
 
         prompt = request.content
@@ -116,7 +116,7 @@ def user_message(images: Iterable[Image], body: str) -> Json:
 
 
 def _exchange(turn: Turn) -> list[Json]:
-    """The model's blocks go back as they came: its thinking is signed, and any change is refused."""
+    """The messages of an earlier turn. The model's blocks go back unchanged, as its thinking is signed."""
     results = [
         {
             "type": "tool_result",
@@ -208,7 +208,7 @@ class BedrockBackend(AnthropicBackend):
     login = "Check AWS_REGION and your AWS credentials, and that the account may use this model."
 
     def access_problem(self) -> str | None:
-        """Credentials are left to the first call: the search for them can use the network."""
+        """Report a missing extra or region. Credentials are not sought, since that can use the network."""
         if find_spec("boto3") is None:
             return str(MissingExtra(self.spec.use, "bedrock"))
         if os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"):
@@ -232,7 +232,7 @@ class VertexBackend(AnthropicBackend):
     login = "Run `gcloud auth application-default login`, and check ANTHROPIC_VERTEX_PROJECT_ID."
 
     def access_problem(self) -> str | None:
-        """Credentials are left to the first call: the search for them can use the network."""
+        """Report a missing extra, region or project. Seeking credentials could use the network."""
         if find_spec("google") is None or find_spec("google.auth") is None:
             return str(MissingExtra(self.spec.use, "vertex"))
         if not os.environ.get("CLOUD_ML_REGION"):

@@ -81,7 +81,7 @@ class ClaudeCodeBackend(HeadlessBackend):
         return transcript.ending is not None
 
     def _ending(self, result: Json) -> Reply:
-        """The exit code and `subtype` both say success for some failures, so neither is trusted."""
+        """Make a reply of the `result` event. Exit code and `subtype` can both claim a false success."""
         said = result.get("result") or "; ".join(result.get("errors") or ())
         if stop := LIMITS.get(result.get("subtype", "")) or STOPS.get(result.get("stop_reason", "")):
             return Reply(stop=stop, detail=(said if result.get("is_error") else "") or result["stop_reason"])
@@ -100,7 +100,7 @@ class ClaudeCodeBackend(HeadlessBackend):
 
 
 def _own_names(tools: tuple[str, ...]) -> list[str]:
-    """opencode's agent files name the same tools in lower case."""
+    """Spell tool names as Claude Code does; opencode's agent files give them in lower case."""
     return [NAMES.get(tool, tool) for tool in tools]
 
 

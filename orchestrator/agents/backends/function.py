@@ -22,7 +22,7 @@ from orchestrator.agents.backends.local import LocalBackend
 from orchestrator.model.agent import AgentSpec, Reply, Request
 from orchestrator.model.errors import OrchestratorError
 
-PLUMBING = (__file__, "importlib", "concurrent/futures")
+OWN_FRAMES = (__file__, "importlib", "concurrent/futures")
 
 _importing = threading.RLock()
 _folders: set[Path] = set()
@@ -84,7 +84,7 @@ class FunctionBackend(LocalBackend):
 
 
 def in_thread(function: Callable[..., Any], *arguments: Any) -> "asyncio.Future[Future[Any]]":
-    """A daemon thread of its own: a pool would cap the jobs, and would wait at exit for a call that hangs."""
+    """Run `function` in a new daemon thread. A pool would cap the jobs, and wait at exit for a hung call."""
     outcome: Future[Any] = Future()
     finished: Future[Future[Any]] = Future()  # wrapped, since asyncio refuses or rebuilds some exceptions
     finished.set_running_or_notify_cancel()
@@ -103,7 +103,7 @@ def in_thread(function: Callable[..., Any], *arguments: Any) -> "asyncio.Future[
 def _explain(error: BaseException) -> str:
     """The end of the traceback, without the frames that only led to the user's code."""
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if not any(part in frame.filename for part in PLUMBING)]
+    theirs = [frame for frame in frames if not any(part in frame.filename for part in OWN_FRAMES)]
     return tail("".join(traceback.format_list(theirs) + traceback.format_exception_only(error)))
 
 
@@ -144,8 +144,12 @@ def _import(name: str, folder: Path) -> ModuleType:
 @contextmanager
 def _first_on_path(folder: Path, wanted: str) -> Iterator[None]:
     """Import as a script in `folder` would, whatever modules of the same names are already loaded."""
-    rivals = {name for name, module in sys.modules.copy().items() if _is_rival(name, module, folder, wanted)}
-    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in rivals}
+    shadowing = {
+        name for name, module in sys.modules.copy().items() if _shadows(name, module, folder, wanted)
+    }
+    hidden = {
+        name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in shadowing
+    }
     _folders.add(folder)
     sys.path.insert(0, str(folder))
     was, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # the folder is the user's checkout
@@ -159,8 +163,8 @@ def _first_on_path(folder: Path, wanted: str) -> Iterator[None]:
             sys.path.append(str(folder))  # for imports inside functions; last, so that it shadows nothing
 
 
-def _is_rival(name: str, module: ModuleType, folder: Path, wanted: str) -> bool:
-    """Whether a top-level module came from elsewhere, and is the one wanted or another agent's neighbour."""
+def _shadows(name: str, module: ModuleType, folder: Path, wanted: str) -> bool:
+    """Whether a loaded top-level module from outside `folder` could be imported in place of one in it."""
     if "." in name:
         return False
     spec = getattr(module, "__spec__", None)

@@ -1,4 +1,4 @@
-"""What the agent CLIs share: one headless run in the workspace, read as it prints its JSON lines."""
+"""The base class for agent CLIs, which run in the workspace and print JSON lines, and their environment."""
 
 import asyncio
 import json
@@ -18,10 +18,13 @@ from orchestrator.model.errors import SetupError
 from orchestrator.workspace import process
 from orchestrator.workspace.secrets import expand, mask
 
+GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+"""Set inside a git hook. They would aim the agent's git at the user's own repository."""
+
 
 @dataclass
 class CliTranscript:
-    """What one run has printed so far."""
+    """What has been read so far from the output of one call to an agent CLI."""
 
     workspace: Path
     text: str = ""
@@ -36,7 +39,7 @@ class CliTranscript:
     model: str | None = None
 
     def relative(self, path: str) -> str:
-        """A path inside the workspace without its prefix. One outside stays whole, for the rules to see."""
+        """Make `path` relative to the workspace. One outside it stays absolute, for the rules to see."""
         whole = Path(os.path.normpath(self.workspace / path))
         for root in (self.workspace, self.workspace.resolve()):
             if whole.is_relative_to(root):
@@ -45,7 +48,7 @@ class CliTranscript:
 
     @property
     def could_not_edit(self) -> bool:
-        """Being kept from a file outside the workspace is no fault of the set-up."""
+        """Whether it wrote nothing and was denied an edit inside the workspace: a set-up problem."""
         inside = any(not Path(path).is_absolute() for path in self.denied)
         return inside and not any(call.writes for call in self.calls.values())
 
@@ -58,7 +61,7 @@ class CliTranscript:
 
 
 class HeadlessBackend:
-    """An agent CLI. Subclasses give the command line, and read the events."""
+    """The base backend for an agent CLI. Subclasses give the command line, and read the events."""
 
     takes_tools = False
     sees_images = False
@@ -89,14 +92,14 @@ class HeadlessBackend:
 
     @cached_property
     def model(self) -> str:
-        """Empty for the program's own choice."""
+        """The model's name, or an empty text to let the program choose."""
         return expand(self.spec.target)
 
     def list_price(self, model: str) -> budget.Tariff | None:
         return budget.list_price(model)
 
     def problem(self) -> str | None:
-        """The login is the program's own affair, and a first call without one costs nothing."""
+        """Report a bad setting or a missing program. Login is left to the first call, which fails free."""
         use = self.spec.use
         for name in self.unsupported:
             if getattr(self.spec, name):
@@ -175,7 +178,7 @@ class HeadlessBackend:
         return ending
 
     def _cost(self, transcript: CliTranscript, reply: Reply) -> tuple[float, bool]:
-        """The dollars, and whether they are an estimate. A run whose cost is unknown is not free."""
+        """The call's cost in dollars, and whether that is an estimate. An unknown cost is not zero."""
         whole = reply.stop != "timed_out"
         if self.spec.price:
             return budget.cost(self.spec.price, transcript.usage or Usage()), not whole
@@ -201,10 +204,6 @@ def options(**values: object) -> list[str]:
         if value
         for word in (f"--{name.replace('_', '-')}", str(value))
     ]
-
-
-GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
-"""Set inside a git hook. They would aim the agent's git at the user's own repository."""
 
 
 def agent_environment(spec: AgentSpec) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What the back ends that stream from a model server share: the client, the price and the errors."""
+"""The base class for backends that stream from a model server, and the replies for its HTTP errors."""
 
 import asyncio
 import ipaddress
@@ -22,9 +22,26 @@ SIGN_IN = re.compile(r"credential|ProfileNotFound|botocore\.exceptions\.\w*Token
 NO_KEY = "none"
 """The SDKs insist on a key, even for a server that asks for none."""
 
+SPENT = re.compile(r"spend.limit|insufficient.quota|credit balance|usage limit|hit your .{0,20}limit", re.I)
+TOO_LONG = re.compile(r"(prompt|input) is too long|context.(length|size|window|limit)", re.I)
+BAD_MODEL = re.compile(r"(invalid|unknown|unsupported) model|model.{0,60}(invalid|not.found|not exist)", re.I)
+NO_IMAGES = re.compile(r"image.{0,20} not supported|not support (image|vision)", re.I)
+RETENTION = re.compile(r"retention", re.I)
+PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
+STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "validationException": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+}
+"""An error inside a stream comes with status 200, so its type must stand in."""
+
 
 class Stream(Protocol):
-    """What has arrived of one answer. It outlives a broken connection, so that its use is still charged."""
+    """Collects one streamed reply. It keeps what came before a broken connection, so that it is charged."""
 
     async def read(self, client: Any, request: Request) -> None: ...
 
@@ -39,7 +56,7 @@ class Stream(Protocol):
 
 
 class HttpBackend:
-    """A model behind an API. Subclasses give the client and the stream."""
+    """The base backend for a model behind an HTTP API. Subclasses give the client and the stream."""
 
     takes_tools = True
     sees_images = True
@@ -67,7 +84,7 @@ class HttpBackend:
         raise NotImplementedError
 
     def access_problem(self) -> str | None:
-        """A missing extra or missing credentials."""
+        """The message for a missing extra or missing credentials, or None."""
         raise NotImplementedError
 
     def refusal(self, said: str, request: Request) -> str | None:
@@ -89,7 +106,7 @@ class HttpBackend:
 
     @cached_property
     def self_hosted(self) -> bool:
-        """A nearby server that has one of the vendor's own models is a proxy, and the vendor still bills."""
+        """Whether the model runs on a private server for free. A proxy to a priced model does not count."""
         nearby = self.url is not None and is_private(self.url)
         return nearby and ("gpt-oss" in self.model or not budget.list_price(self.model, self.provider))
 
@@ -231,7 +248,7 @@ def _status(error: Exception) -> int | None:
 
 
 def _said(error: Exception) -> str:
-    """The server's own words and code. The two SDKs give their errors nearly the same shape."""
+    """The server's error message and code, from an exception of either SDK."""
     body = getattr(error, "body", None)
     inner = body.get("error", body) if isinstance(body, dict) else body
     message = inner.get("message", inner) if isinstance(inner, dict) else inner
@@ -239,27 +256,8 @@ def _said(error: Exception) -> str:
     return f"{message or error} ({code})" if code and not str(code).isdigit() else str(message or error)
 
 
-SPENT = re.compile(r"spend.limit|insufficient.quota|credit balance|usage limit|hit your .{0,20}limit", re.I)
-TOO_LONG = re.compile(r"(prompt|input) is too long|context.(length|size|window|limit)", re.I)
-BAD_MODEL = re.compile(r"(invalid|unknown|unsupported) model|model.{0,60}(invalid|not.found|not exist)", re.I)
-NO_IMAGES = re.compile(r"image.{0,20} not supported|not support (image|vision)", re.I)
-RETENTION = re.compile(r"retention", re.I)
-PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
-
-STATUS_OF_TYPE = {
-    "invalid_request_error": 400,
-    "validationException": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "request_too_large": 413,
-}
-"""An error inside a stream comes with status 200, so its type must stand in."""
-
-
 def from_status(use: str, status: int | None, said: str, login: str, headers: Mapping[str, str]) -> Reply:
-    """`status` is None for an error in mid-stream; `login` says how to mend this agent's credentials."""
+    """The reply for an HTTP error. `status` is None in mid-stream; `login` is the fix for bad credentials."""
     what = f"{use} answered {status or 'with an error'}: {tail(said).rstrip('.')}."
     if status == HTTPStatus.PAYMENT_REQUIRED or SPENT.search(said):
         return setup_fault(f"{what} Raise the account's limit or add credit, or wait for the limit to reset.")

@@ -1,4 +1,4 @@
-"""`command:` and `replay:`, and the pricing that they share with `python:`: free unless a price is given."""
+"""The `command:` and `replay:` backends, and the base class that they share with `python:`."""
 
 import json
 import os
@@ -34,11 +34,11 @@ SCRIPT = re.compile(
 )
 """A word that the shell would run. Other words stay as they are: they may name files to write."""
 
-FAULTS_SHOWN = 10
+PROBLEMS_SHOWN = 10
 
 
 class LocalBackend:
-    """A command, a function or a recording."""
+    """The base backend for a command, a function or a recording. Calls are free unless a price is given."""
 
     takes_tools = False
     sees_images = False
@@ -120,7 +120,7 @@ class CommandBackend(LocalBackend):
         return Reply(text=done.stdout)
 
     def _line(self, workspace: Path) -> str:
-        """The shell line, with the scripts that lie beside the naming file given by their full paths."""
+        """The shell line to run, with full paths for scripts beside the file that names the agent."""
 
         def locate(word: re.Match[str]) -> str:
             path = word["path"]
@@ -146,7 +146,7 @@ class Row(BaseModel):
     @field_validator("reply", mode="before")
     @classmethod
     def _as_text(cls, value: Any) -> Any:
-        """A judge's verdict reads better as an object than as a quoted string."""
+        """Turn a reply written as a JSON object or list into text, so that it needs no quoting."""
         return json.dumps(value) if isinstance(value, dict | list) else value
 
 
@@ -163,16 +163,18 @@ class ReplayBackend(LocalBackend):
             raise InputError([f"{self.spec.use}: cannot read {path}: {error.strerror}. {where}"]) from None
         except UnicodeDecodeError:
             raise InputError([f"{path}: this is not Unicode text. Save it as UTF-8."]) from None
-        rows, faults = defaultdict(list), []
+        rows, problems = defaultdict(list), []
         for number, line in enumerate(text.split("\n"), start=1):
             try:
                 if line.strip():
                     row = _parse(line)
                     rows[row.task].append(row)
             except (ValueError, RecursionError) as error:
-                faults.append(f'{path}:{number}: {error}. Write each line as {{"task": ID, "reply": TEXT}}.')
-        if faults:
-            raise InputError(faults[:FAULTS_SHOWN])
+                problems.append(
+                    f'{path}:{number}: {error}. Write each line as {{"task": ID, "reply": TEXT}}.'
+                )
+        if problems:
+            raise InputError(problems[:PROBLEMS_SHOWN])
         return dict(rows)
 
     def problem(self) -> str | None:

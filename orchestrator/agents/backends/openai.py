@@ -141,7 +141,7 @@ class ChatStream:
                 self._add_call(piece)
 
     def _add_call(self, piece: Json) -> None:
-        """Some servers give every call the index 0, or none, so a new id also starts a new call."""
+        """Add a streamed part of a tool call. A new id starts a new call, as some servers repeat indexes."""
         same = (
             call
             for call in reversed(self._calls)
@@ -212,7 +212,7 @@ class ChatStream:
 
 
 def _arguments(text: str) -> Json:
-    """Broken arguments count as none, so that the tool tells the model what is missing."""
+    """Parse a tool call's arguments. Broken ones count as none, so the tool says what is missing."""
     try:
         value = json.loads(text, strict=False)
     except (ValueError, RecursionError):

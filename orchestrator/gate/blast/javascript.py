@@ -79,7 +79,7 @@ def outline(path: str, source: bytes) -> Outline:
 
 
 def _reached(node: Node) -> str:
-    """The member that this use of a whole module reaches. Nothing where the module is only being bound."""
+    """The member read by this use of a module's name: WHOLE if unknown, empty if it is only being bound."""
     parent = node.parent
     if parent is None or parent.type in ("namespace_import", "namespace_export", "import_require_clause"):
         return ""

@@ -1,4 +1,4 @@
-"""What is read from one source file, in the same form for every language."""
+"""The imports and definitions of a source file, in one form for all languages, and a cache of them."""
 
 import sqlite3
 import sys
@@ -25,9 +25,15 @@ Symbol = tuple[str, str]
 Resolve = Callable[[str, str], Symbol | None]
 """From an importing file and a reference in it to the symbol meant. None if that is outside the project."""
 
+VERSION = 1
+"""Raise it when the outline of the same file would differ."""
+MAX_BYTES = 256_000_000
+BUSY_SECONDS = 2.0
+BATCH = 500
+
 
 class Outline(NamedTuple):
-    """A file's links to others. References are as written, so an outline follows from the content alone."""
+    """What a file imports and exports. References stay as written, so it depends on the content alone."""
 
     uses: list[str]
     forwards: dict[str, str]
@@ -56,7 +62,7 @@ class Definitions:
             self.mentions[name].add(_name(key))
 
     def changed_by(self, new: "Definitions") -> set[str]:
-        """The names that `new` alters or removes, and those in this file that rest on them."""
+        """The names that `new` alters or removes, and those in this file that depend on them."""
         changed = {_name(key) for key, code in self.code.items() if new.code.get(key) != code}
         # A new name affects nobody, unless it hides one that the old code used, such as a built-in.
         pending = [*changed, *(new.code.keys() - set(map(_name, self.code)))]
@@ -72,7 +78,7 @@ def _name(key: str) -> str:
 
 
 class Language(NamedTuple):
-    """How to read a family of files. `outline` and `definitions` raise ValueError for what they cannot."""
+    """The functions that read one language. `outline` and `definitions` raise ValueError on bad source."""
 
     outline: Callable[[str, bytes], Outline]
     definitions: Callable[[str, bytes], Definitions]
@@ -80,15 +86,8 @@ class Language(NamedTuple):
     """Given every path of the project."""
 
 
-VERSION = 1
-"""Raise it when the outline of the same file would differ."""
-MAX_BYTES = 256_000_000
-BUSY_SECONDS = 2.0
-BATCH = 500
-
-
 def outlines(sources: Mapping[str, bytes], read: Callable[[str, bytes], Outline]) -> dict[str, Outline]:
-    """The outline of each file that `read` can read. A cache that does not work only costs time."""
+    """The outline of each file that `read` can parse, cached by content. A broken cache only costs time."""
     found, paths = {}, list(sources)
     with closing(_open()) as database:
         for start in range(0, len(paths), BATCH):

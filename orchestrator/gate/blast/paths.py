@@ -1,4 +1,4 @@
-"""Which file of the project an import means."""
+"""Resolves a Python or JavaScript import to the file of the project that it names."""
 
 import posixpath
 import sys

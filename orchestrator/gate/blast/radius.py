@@ -25,6 +25,19 @@ from orchestrator.model.text import excerpt, one_line
 from orchestrator.model.workflow import BlastRadiusSpec, Level
 from orchestrator.workspace.workspace import Workspace
 
+LEVELS: tuple[Level, ...] = get_args(Level)
+NAMED = 30
+"""How many files of each kind a summary names."""
+MAX_SOURCE_BYTES = 2_000_000
+COMMAND_SECONDS = 300
+CANNOT_START = (126, 127)
+OUTPUT_LIMIT = 500
+CHANGED_LIST = ".orchestrator-changed"
+_NO_CODE = re.compile(r"(\.(md|rst|adoc|txt|png|jpe?g|gif|webp|svg|ico)|(^|/)(LICENSE|\.gitignore))$", re.I)
+_LEVEL = re.compile(rf"\b({'|'.join(LEVELS)})\b")
+_PARSING_THREAD = ThreadPoolExecutor(1, "blast-radius")
+"""One at a time: parsing holds the interpreter lock anyway, and the first warms the cache for the rest."""
+
 
 class Graph:
     """The files of one language, linked by the symbols that they use."""
@@ -50,7 +63,7 @@ class Graph:
                 self._users[path].setdefault(name, []).extend(users)
 
     def dependants(self, changed: Mapping[str, set[str]]) -> tuple[set[str], set[str]]:
-        """The files that use a changed name; and those, with all that depend on them in turn."""
+        """The files that use a changed name directly, and the files that depend on it by any route."""
         direct = {
             user
             for path, names in changed.items()
@@ -75,7 +88,7 @@ class Graph:
         return name == WHOLE or (dynamic and name != MODULE and name not in self._offered(path))
 
     def _origins(self, symbol: Symbol) -> set[Symbol]:
-        """Each link of the chain of re-exports behind `symbol`."""
+        """Every symbol that `symbol` re-exports, directly or through other files."""
         pending, seen = [symbol], {symbol}
         while pending:
             pending.extend(fresh := set(self._sources(*pending.pop())) - seen)
@@ -83,7 +96,7 @@ class Graph:
         return seen - {symbol}
 
     def _sources(self, path: str, name: str) -> Iterator[Symbol]:
-        """The symbols of other files that this one stands for."""
+        """The symbols of other files that `name` in `path` re-exports directly."""
         if not (outline := self._outlines.get(path)) or name == MODULE:
             return
         if name == WHOLE:
@@ -110,21 +123,6 @@ class Graph:
         return frozenset(names)
 
 
-LEVELS: tuple[Level, ...] = get_args(Level)
-NAMED = 30
-"""How many files of each kind a summary names."""
-MAX_SOURCE_BYTES = 2_000_000
-COMMAND_SECONDS = 300
-CANNOT_START = (126, 127)
-OUTPUT_LIMIT = 500
-CHANGED_LIST = ".orchestrator-changed"
-
-_NO_CODE = re.compile(r"(\.(md|rst|adoc|txt|png|jpe?g|gif|webp|svg|ico)|(^|/)(LICENSE|\.gitignore))$", re.I)
-_LEVEL = re.compile(rf"\b({'|'.join(LEVELS)})\b")
-_SURVEYOR = ThreadPoolExecutor(1, "blast-radius")
-"""One at a time: parsing holds the interpreter lock anyway, and the first warms the cache for the rest."""
-
-
 @dataclass(frozen=True, slots=True)
 class Radius:
     """How far a change reaches. `transitive` includes `direct`; `level` is None if nothing could be read."""
@@ -140,7 +138,7 @@ class Radius:
     """That command did not finish well, so the level may be any."""
 
     def summary(self) -> str:
-        """The level, and the dependants by name."""
+        """A few sentences that give the level and name the dependent files."""
         sentences = [f"The blast radius is {self.level.upper() if self.level else 'unknown'}.", self.note]
         if self.direct:
             sentences.append(f"Direct dependants ({len(self.direct)}): {_listed(self.direct)}.")
@@ -163,7 +161,7 @@ async def measure(workspace: Workspace, changes: Sequence[FileChange], settings:
     root, names, cancelled = workspace.path, await workspace.names(), Event()
     try:
         radius = await asyncio.wrap_future(
-            _SURVEYOR.submit(survey, root, names, changes, settings, cancelled)
+            _PARSING_THREAD.submit(survey, root, names, changes, settings, cancelled)
         )
     finally:
         cancelled.set()
@@ -177,7 +175,7 @@ def survey(
     settings: BlastRadiusSpec,
     cancelled: Event,
 ) -> Radius:
-    """What the built-in languages show. `names` are the files under `root`."""
+    """Measure the blast radius in the built-in languages. `names` are the files under `root`."""
     direct, transitive, read = set[str](), set[str](), set[str]()
     unread = {each.path for each in changes if not (_NO_CODE.search(each.path) or is_test(each.path))}
     # The graph is of the code as it was: a rename reaches its callers even if the work mended them all.
@@ -241,7 +239,7 @@ def _changed_names(language: Language, edits: Sequence[FileChange]) -> Iterator[
 
 
 def _source(root: Path, name: str) -> bytes:
-    """Empty for a link, which could lead out of the workspace, and for a file too large to be source."""
+    """A file's bytes. Empty for a link, which could lead out of the workspace, and for a huge file."""
     path = f"{root}/{name}"
     try:
         status = os.lstat(path)
@@ -263,13 +261,13 @@ def _unless(cancelled: Event, read: Callable[[str, bytes], Outline]) -> Callable
 
 
 def _may_import(source: bytes, paths: Collection[str]) -> bool:
-    """Whether a file that does not parse so much as names one of `paths`, or its folder."""
+    """Whether a file that does not parse mentions the name of one of `paths`, or of its folder."""
     words = (word for path in paths for word in posixpath.splitext(path)[0].split("/")[-2:])
     return any(os.fsencode(word) in source for word in words)
 
 
 async def _ask(workspace: Workspace, command: str, changes: Sequence[FileChange], radius: Radius) -> Radius:
-    """`radius` with the level that the user's command prints, where that is higher."""
+    """Run the user's blast radius command, and raise `radius` to the level that it prints."""
     workspace.write(CHANGED_LIST, b"".join(os.fsencode(each.path) + b"\n" for each in changes))
     listed = {"ORCHESTRATOR_CHANGED": str(workspace.path / CHANGED_LIST)}
     done = await workspace.run(command, timeout=COMMAND_SECONDS, env=listed)

@@ -1,4 +1,4 @@
-"""One run of one check in a workspace: files put in place, the command, and its fresh report."""
+"""Runs one check in a workspace, reads its report, and finds what kept it from starting."""
 
 import asyncio
 import difflib

@@ -1,4 +1,4 @@
-"""Whether a run of a check proves anything. Exit status 0 is where the questions begin."""
+"""Finds the reasons why a check has not passed even if it exited with 0, such as skipped tests."""
 
 import ast
 import posixpath

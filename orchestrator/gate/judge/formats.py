@@ -30,7 +30,7 @@ _TEXTS = {"type": "array", "items": _TEXT}
 
 @dataclass(frozen=True, slots=True)
 class Judgement:
-    """A valid reply, and what it comes to."""
+    """The judge's parsed reply, with its score and findings."""
 
     reply: dict[str, Any]
     """In the rubric's own format."""
@@ -44,7 +44,7 @@ class Judgement:
 
     @property
     def objects(self) -> bool:
-        """The judge gave a verdict of its own, and that is not `pass`."""
+        """Whether the judge gave a verdict of its own other than `pass`."""
         return bool(self.reply.get("verdict", "pass") != "pass")
 
 
@@ -72,19 +72,19 @@ class Format(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """What the judge is told to send. The sample is no valid reply, so an echo of it cannot pass."""
+        """The prompt text that describes the reply. Its sample is invalid, so an echo of it cannot pass."""
 
     @abstractmethod
     def validate(self, verdict: dict[str, Any]) -> Judgement:
-        """What `verdict`, which has every key, comes to. Raises InvalidReply."""
+        """Turn a reply object that has every key into a judgement. Raises InvalidReply."""
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        """Only the keywords that both Anthropic's structured output and OpenAI's strict mode take."""
+        """The reply's JSON Schema, in keywords that both Anthropic and OpenAI's strict mode accept."""
         return object_schema(self.properties())
 
     def read(self, reply: str, sources: Iterable[str] = ()) -> Judgement:
-        """The judge's one verdict. `sources` are texts that it may have quoted. Raises InvalidReply."""
+        """Parse a reply. Raises InvalidReply, also if it is copied from one of the texts in `sources`."""
         keys = self.schema["required"]
         verdicts = verdict_objects(reply, keys)
         if not verdicts:
@@ -100,13 +100,13 @@ class Format(ABC):
         return judgement
 
     def band(self, score: float) -> Action:
-        """What a score from 0 to 100 leads to."""
+        """The action that a score from 0 to 100 calls for."""
         if score >= self.percent(self.threshold):
             return "pass"
         return "retry" if score >= self.percent(self.retry_from) else self.worst
 
     def percent(self, score: float) -> int | float:
-        """`score` from 0 to 100, in whole hundredths. Float error aside, it is never rounded up."""
+        """Rescale `score` to 0-100, rounded down to hundredths."""
         return _tidy(math.floor(round(score * 10_000 / self.scale[1], 6)) / 100)
 
     def _number(self, value: Any, name: str) -> int | float:
@@ -139,7 +139,7 @@ def object_schema(properties: dict[str, Any]) -> dict[str, Any]:
 
 
 def integer_schema(scale: tuple[int, int]) -> dict[str, Any]:
-    """An enum, since structured output does not enforce `minimum` and `maximum`."""
+    """The JSON Schema of an integer on `scale`: an enum, as structured output ignores `minimum`."""
     return {"type": "integer", "enum": list(range(scale[0], scale[1] + 1))}
 
 
@@ -155,7 +155,7 @@ def _same(one: dict[str, Any], other: dict[str, Any]) -> bool:
 
 
 def stated_verdict(verdict: dict[str, Any]) -> dict[str, str]:
-    """The judge's own word. A format that does not ask for one still heeds it."""
+    """The reply's own `verdict` key, if it has one. It counts even where the format does not ask for it."""
     if "verdict" not in verdict:
         return {}
     if (word := text_at(verdict, "verdict").lower()) not in VERDICTS:
@@ -183,7 +183,7 @@ def texts_at(holder: dict[str, Any], key: str) -> list[str]:
 
 
 class Evaluator(Format):
-    """Dimensions from 1 to 10, each with a floor."""
+    """The `evaluator` format: dimensions scored from 1 to 10, each with a floor."""
 
     scale, worst, defaults = (1, 10), "retry", {"floor": 7}
     words = {"pass": "pass", "retry": "fail", "block": "fail"}
@@ -239,7 +239,7 @@ class Evaluator(Format):
 
 
 class Qa(Format):
-    """A score from 0 to 1 against a quality bar, with a suggestion for each difference."""
+    """The `qa` format: a score from 0 to 1 against a threshold, with a suggestion for each difference."""
 
     scale, worst, defaults = (0, 1), "escalate", {"floor": 0.4, "threshold": 0.8, "retry_from": 0.4}
     words = {"pass": "pass", "retry": "revise", "escalate": "fail", "block": "fail"}
@@ -289,7 +289,7 @@ class Qa(Format):
 
 
 class Governance(Format):
-    """One score from 0 to 100."""
+    """The `governance` format: one score from 0 to 100."""
 
     scale, worst, defaults = (0, 100), "block", {"threshold": 70, "retry_from": 50}
     words = {"pass": "pass", "retry": "retry", "block": "blocked"}

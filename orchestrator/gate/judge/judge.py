@@ -41,7 +41,7 @@ class Judge:
     sees_images: bool
 
     async def review(self, submission: Submission, evidence: Evidence) -> Judgement:
-        """The judge's first valid verdict. Raises Pause if it gives none, and NeedsPerson if it cannot."""
+        """Get a valid judgement. Raises Pause if none comes, and NeedsPerson if none is possible."""
         task, workflow, changes = submission.task, submission.workflow, submission.changes
         form, system = _setting(workflow.encoded)
         small = sum(len(each.after or b"") for each in changes) <= INLINE_BYTES
@@ -137,7 +137,7 @@ async def _ask_until_valid(first: Prompt, form: Format, sources: Sequence[str], 
 
 
 def _finished(reply: Reply) -> str:
-    """The text of a reply that ran to its end. No other is read, however good its start."""
+    """The text of a reply that ended normally. Any other reply raises, however good its start."""
     if reply.stop == "end":
         return reply.text
     detail = f" ({excerpt(reply.detail, DETAIL_LIMIT)})" if reply.detail else ""

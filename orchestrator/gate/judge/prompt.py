@@ -1,4 +1,4 @@
-"""What the judge is told. The system prompt follows from the workflow alone, so an API can cache it."""
+"""Builds the judge's prompt. The system prompt depends on the workflow alone, so an API can cache it."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -79,7 +79,7 @@ def system_prompt(workflow: WorkflowSpec, form: Format) -> str:
 
 
 def task_parts(task: TaskSpec, workflow: WorkflowSpec) -> Iterator[str]:
-    """What was asked for, and what came with it. It is the same for each attempt."""
+    """The prompt parts that give the task and its inputs. They are the same for each attempt."""
     yield "# Task"
     yield task.prompt
     if task.criteria:
@@ -106,7 +106,7 @@ def _shown(data: bytes) -> str:
 
 
 def work_parts(artifact: Artifact, listings: Sequence[str], unseen: Sequence[str]) -> Iterator[str]:
-    """The work, whole, and what the worker says about it."""
+    """The prompt parts that give the whole work, and the worker's report on it."""
     yield "# Work"
     yield from fenced("the work", "\n\n".join(listings))
     if unseen:
@@ -117,7 +117,7 @@ def work_parts(artifact: Artifact, listings: Sequence[str], unseen: Sequence[str
 
 
 def evidence_parts(task: TaskSpec, evidence: Evidence) -> Iterator[str]:
-    """What tier 1 found. It quotes the work and its output, so it is fenced too."""
+    """The prompt parts that give the results of rules and checks, fenced because they quote the work."""
     rules, commands = evidence.rules, {check.name: check.run for check in task.checks}
     lines = [
         *(f"Rule {broken.rule} is broken: {broken.detail}" for broken in rules.violations),
@@ -146,7 +146,7 @@ def _outcome(check: CheckResult) -> str:
 
 
 def listing(change: FileChange) -> str:
-    """One file of the work. Each of its lines gets a margin, so none can pose as a heading."""
+    """One file of the work with line numbers, which keep any line from posing as a heading."""
     state = "new" if change.before is None else "deleted" if change.after is None else "edited"
     heading = f"=== {one_line(change.path)} ({state}"
     before, after = readable(change.before or b""), readable(change.after or b"")
@@ -183,7 +183,7 @@ def _diff(old: list[str], new: list[str]) -> Iterator[str]:
 
 
 def _edits(old: list[str], new: list[str]) -> list[tuple[range, range]]:
-    """Each stretch of `old` that went, with the stretch of `new` that took its place."""
+    """Each range of lines removed from `old`, with the range of `new` that replaced it."""
     shortest = min(len(old), len(new))
     start = next((at for at in range(shortest) if old[at] != new[at]), shortest)
     end = next((at for at in range(shortest - start) if old[~at] != new[~at]), shortest - start)

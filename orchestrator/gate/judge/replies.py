@@ -1,4 +1,4 @@
-"""Finding verdict objects in a judge's reply. Packaging is tolerated; content is never guessed.
+"""Finds the verdict objects in a judge's reply, among prose and comments, and never guesses a value.
 
 Numbers come back as the text that spelt them, and keys come back folded by `fold`.
 """
@@ -39,7 +39,7 @@ class InvalidReply(Exception):
 
 
 class CutOff(InvalidReply):
-    """The reply ends too early, so more room may help."""
+    """The reply was cut off, so a higher token limit may help."""
 
 
 def fold(key: str) -> str:
@@ -48,7 +48,7 @@ def fold(key: str) -> str:
 
 
 def quote(value: Any) -> str:
-    """A value of the judge's, short enough for a message."""
+    """A short form of a value from the judge's reply, for an error message."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
     return json.dumps(value[:QUOTE_LIMIT] if isinstance(value, str) else value)
@@ -69,7 +69,7 @@ _decode = json.JSONDecoder(
 
 
 def verdict_objects(reply: str, keys: Collection[str]) -> list[dict[str, Any]]:
-    """Every object in `reply` that sets out to be a verdict, however wrapped. `keys` are a verdict's own."""
+    """Every object in `reply` that looks like a verdict, at any depth. `keys` are those a verdict has."""
     try:
         pending = _values(reply)
     except RecursionError:
@@ -99,7 +99,7 @@ def _values(reply: str) -> list[Any]:
 
 
 class _Scan:
-    """One pass over a reply that is more than plain JSON. It never steps back, so its time is linear."""
+    """Finds the JSON objects in a reply that also holds prose. It never steps back, so time is linear."""
 
     def __init__(self, reply: str) -> None:
         self.reply, self.position, self.brackets = reply, 0, 0

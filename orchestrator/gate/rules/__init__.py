@@ -1,1 +1,1 @@
-"""Rules: plain functions from the work to the places where it breaks them."""
+"""Rules: functions that take the work and return the places where it breaks them."""

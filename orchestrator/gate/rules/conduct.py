@@ -28,7 +28,7 @@ def permissions(task: TaskSpec, rules: RulesSpec, work: Work) -> list[str] | Non
 
 
 def denied_tools(rules: RulesSpec, work: Work) -> list[str]:
-    """The gateway's answer to each tool that was used and should not have been."""
+    """A message for each tool that the worker used against the tool policy."""
     if rules.tools is None:
         return []
     names = dict.fromkeys(call.name for call in work.tool_calls or () if not call.builtin)

@@ -31,7 +31,7 @@ TIME_LIMIT = 600
 
 
 def built_in(task: TaskSpec, rules: RulesSpec, radius: "Radius | None") -> dict[str, Rule]:
-    """The five rules, set up for one task."""
+    """The five built-in rules by name, bound to one task."""
     return {
         "schema": partial(schema, task),
         "required_fields": partial(required_fields, task),
@@ -42,7 +42,7 @@ def built_in(task: TaskSpec, rules: RulesSpec, radius: "Radius | None") -> dict[
 
 
 def tally(rules: RulesSpec, answers: Mapping[str, Iterable[str] | None]) -> RulesResult:
-    """Each broken rule deducts once, however many places it gave."""
+    """Add up the rules' deductions. Each broken rule deducts once, in however many places it is broken."""
     deductions = rules.deductions | {rule.name: rule.deduction for rule in rules.custom}
     violations = tuple(
         Violation(rule=name, deduction=deductions[name], detail=_detail(places))
@@ -75,7 +75,7 @@ def _too_far(radius: "Radius | None", most: Level | None) -> list[str] | None:
 
 
 class CustomRules:
-    """Finds each function once, and turns whatever goes wrong in it into a pause."""
+    """Loads and runs the user's rule functions. An error in one becomes a SetupError."""
 
     def __init__(self, root: Path, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._root, self._given = root, functions

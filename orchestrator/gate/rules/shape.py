@@ -1,4 +1,4 @@
-"""`schema` and `required_fields`: the work parses, and holds what the task asks for."""
+"""The rules `schema` and `required_fields`: the work parses, and has the fields or headings asked for."""
 
 import json
 import posixpath
@@ -31,6 +31,14 @@ _DATA = ("JSON", "YAML")
 _DIALECT = re.compile(r"(^|/)(([tj]sconfig[^/]*|\.eslintrc|\.?devcontainer)\.json$|\.vscode/|templates/)")
 """JSON with comments, and templates: their extension promises more than their readers ask."""
 
+_FENCE = re.compile(r" {0,3}(`{3,}|~{3,}(?=\s*\w))")
+_MARKED = re.compile(r" {0,3}(#{1,6})\s(.*)")
+_HTML = re.compile(r"<h([1-6])(?:\s[^<>]*)?>([^<]*)</h\1>", re.IGNORECASE)
+_BOLD = re.compile(r"\*\*[^*]+\*\*:?")
+_UNDERLINE = re.compile(r"={2,}|-{2,}")
+_NUMBER = re.compile(r"^\d+(\.\d+)*[.)]?\s+")
+_BOLD_LEVEL = 7
+
 
 def language(task: TaskSpec, path: str) -> str | None:
     """What a file must parse as, by its extension or else by the task."""
@@ -43,13 +51,13 @@ def language(task: TaskSpec, path: str) -> str | None:
 
 def schema(task: TaskSpec, work: Work) -> list[str]:
     """The files that do not parse, and the values that fail the task's JSON Schema."""
-    places = [place for change in work.changes if (place := _syntax_fault(task, change))]
+    places = [place for change in work.changes if (place := _syntax_problem(task, change))]
     if task.json_schema is None:
         return places
     documents = _documents(task, work, data=True)
     for path, content in documents.items():
         try:
-            places += _schema_faults(task, path, _load(task, path, content))
+            places += _schema_problems(task, path, _load(task, path, content))
         except ValueError as error:
             if not any(place.startswith(f"{path}: ") for place in places):
                 places.append(f"{path}: cannot be read as data: {error}")
@@ -64,24 +72,24 @@ def required_fields(task: TaskSpec, work: Work) -> list[str]:
     places = []
     # Without `output`, any one file of the work may hold them: the nearest miss is reported.
     for path, content in documents.items():
-        places.append([f"{path}: {fault}" for fault in _missing(task, path, content)])
+        places.append([f"{path}: {problem}" for problem in _missing(task, path, content)])
     return min(places, key=len, default=[f"the work has no {task.output or 'file'} to hold the fields"])
 
 
-def _syntax_fault(task: TaskSpec, change: FileChange) -> str | None:
+def _syntax_problem(task: TaskSpec, change: FileChange) -> str | None:
     name = language(task, change.path)
     if name is None or change.after is None or is_leftover(change):
         return None
-    fault = _parse_fault(name, change.after)
-    if fault and change.path != (task.output or DEFAULT_OUTPUT):
+    problem = _parse_problem(name, change.after)
+    if problem and change.path != (task.output or DEFAULT_OUTPUT):
         sample = is_test(change.path) and (name in _DATA or re.search("fixtures|data/", change.path))
-        never_parsed = change.before is not None and _parse_fault(name, change.before)
+        never_parsed = change.before is not None and _parse_problem(name, change.before)
         if sample or never_parsed or _DIALECT.search(change.path):
             return None
-    return fault and f"{change.path}: not valid {name}: {fault[:MESSAGE_LIMIT]}"
+    return problem and f"{change.path}: not valid {name}: {problem[:MESSAGE_LIMIT]}"
 
 
-def _parse_fault(name: str, content: bytes) -> str | None:
+def _parse_problem(name: str, content: bytes) -> str | None:
     try:
         _SYNTAX[name](content)
     except ValueError as error:
@@ -102,7 +110,7 @@ def _load(task: TaskSpec, path: str, content: bytes) -> Any:
     return parse_yaml(content) if language(task, path) == "YAML" else parse_json(content)
 
 
-def _schema_faults(task: TaskSpec, path: str, data: Any) -> list[str]:
+def _schema_problems(task: TaskSpec, path: str, data: Any) -> list[str]:
     from referencing.exceptions import Unresolvable
 
     try:
@@ -116,7 +124,7 @@ def _schema_faults(task: TaskSpec, path: str, data: Any) -> list[str]:
 
 
 def _shorten(message: str) -> str:
-    """The message begins with the value, which can be long, and ends with what is wrong."""
+    """Cut the middle out of a long schema error, which starts with the value and ends with what is wrong."""
     half = MESSAGE_LIMIT // 2
     return message if len(message) <= MESSAGE_LIMIT else f"{message[:half]} … {message[-half:]}"
 
@@ -169,15 +177,6 @@ def _filled(data: Any, field: str) -> Iterator[bool]:
             waiting += [(item, rest if key == "*" else path) for item in value]
         else:
             yield False
-
-
-_FENCE = re.compile(r" {0,3}(`{3,}|~{3,}(?=\s*\w))")
-_MARKED = re.compile(r" {0,3}(#{1,6})\s(.*)")
-_HTML = re.compile(r"<h([1-6])(?:\s[^<>]*)?>([^<]*)</h\1>", re.IGNORECASE)
-_BOLD = re.compile(r"\*\*[^*]+\*\*:?")
-_UNDERLINE = re.compile(r"={2,}|-{2,}")
-_NUMBER = re.compile(r"^\d+(\.\d+)*[.)]?\s+")
-_BOLD_LEVEL = 7
 
 
 def title(text: str) -> str:

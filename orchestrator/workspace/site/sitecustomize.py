@@ -61,7 +61,7 @@ def redirect() -> None:
             mapping.update({package: moved(folder) for package, folder in mapping.items()})
 
 
-def run_the_one_this_hides() -> None:
+def run_next_sitecustomize() -> None:
     last = max(index for index, entry in enumerate(sys.path) if Path(entry) == HERE)
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", sys.path[last + 1 :])
     if spec and spec.loader:
@@ -69,4 +69,4 @@ def run_the_one_this_hides() -> None:
 
 
 redirect()
-run_the_one_this_hides()
+run_next_sitecustomize()

@@ -1,4 +1,4 @@
-"""unittest writes no report, but its last lines count the tests that ran and those that were skipped."""
+"""Reads the counts of run and skipped tests from unittest's last lines, since it writes no report."""
 
 import re
 from collections.abc import Sequence
