@@ -169,7 +169,7 @@ class Orchestrator:
         await serve(self._project, jobs)
 
     def validate(self, tasks: Tasks, *, workflow: WorkflowChoice = None) -> int:
-        """Count the tasks, or raise with every fault in them. A path may also be a workflow or a rubric."""
+        """Count the tasks, or raise with every problem in them. A path may also be a workflow or a rubric."""
         from orchestrator.runs.start import validate
 
         return validate(self._project, tasks, workflow)
@@ -188,7 +188,7 @@ class Orchestrator:
         return self._project.index.inbox()
 
     def log(self, task: TaskName) -> TaskLog:
-        """The failure log: why the task stopped, each attempt, and what to do next."""
+        """Return the task's failure log: why it stopped, each attempt, and what to do next."""
         from orchestrator.reports.task_log import task_log
 
         ref = self._project.index.task(task)
@@ -229,7 +229,7 @@ class Orchestrator:
         return page(self._project.index, run, state, failing, search, after, limit)
 
     def export(self, run: RunName | None = None, *, format: str = "markdown") -> Iterator[str]:
-        """A run as `html`, `markdown`, `junit`, `jsonl` or `csv`, in pieces to be written in order."""
+        """Export a run as `html`, `markdown`, `junit`, `jsonl` or `csv`, in chunks to write in order."""
         from orchestrator.reports.export import FORMATS
 
         if format not in FORMATS:
@@ -308,7 +308,7 @@ class Orchestrator:
         await checkout(self._project, task, folder, attempt)
 
     async def aapply(self, task: TaskName) -> Landed:
-        """Land accepted work in the checkout, after that of the tasks it builds on; or change nothing."""
+        """Apply accepted work to the checkout, after that of the tasks it needs; or change nothing."""
         from orchestrator.runs.land import apply
 
         return await apply(self._project, task)
@@ -373,7 +373,7 @@ class Orchestrator:
         until: Moment = None,
         max_wrong: float = MAX_WRONG,
     ) -> Stats:
-        """What was accepted, at what cost, and how often wrongly. The sample size is for `max_wrong`."""
+        """Measure acceptance, cost and wrong accepts. `max_wrong` sets the suggested sample size."""
         from orchestrator.measure.stats import stats
 
         return stats(self._project, run, since, until, max_wrong)
@@ -386,7 +386,7 @@ class Orchestrator:
         until: Moment = None,
         sample: int | None = None,
     ) -> Audit:
-        """The unfinished sample, or else a new one, drawn and recorded now. `label` each of its `pending`."""
+        """Return the unfinished audit sample, or draw and record one. `label` each of its `pending`."""
         from orchestrator.measure.audits import audit
 
         return audit(self._project, run, since, until, sample)
@@ -394,13 +394,13 @@ class Orchestrator:
     def pending(
         self, run: RunName | None = None, *, since: Moment = None, until: Moment = None
     ) -> tuple[Piece, ...]:
-        """The pieces of the unfinished sample that wait for a person. This draws nothing."""
+        """The work in the unfinished audit sample that still needs a label. This draws no new sample."""
         from orchestrator.measure.audits import pending
 
         return pending(self._project, run, since, until)
 
     def exhibit(self, task: TaskName) -> Exhibit:
-        """A task and the work that the gate accepted for it."""
+        """Return a task and its gate-accepted work, for a person to read before labelling it."""
         from orchestrator.measure.audits import exhibit
 
         return exhibit(self._project, task)
@@ -408,7 +408,7 @@ class Orchestrator:
     def label(
         self, task: TaskName, good: bool | None, *, note: str | None = None, by: str | None = None
     ) -> Piece:
-        """Mark gate-accepted work good or bad, or skip it with None. Only drawn pieces enter the rate."""
+        """Mark gate-accepted work good or bad, or skip it with None. Only sampled work enters the rate."""
         from orchestrator.measure.audits import label
 
         return label(self._project, task, good, note, by)
@@ -460,7 +460,7 @@ class Orchestrator:
         return await doctor(self._project, workflow)
 
     def prune(self, *runs: RunName, older_than: float | None = None) -> Pruned:
-        """Free dead workspaces, and remove the named runs and the settled ones over `older_than` days old."""
+        """Free unused workspaces; remove the named runs, and settled ones over `older_than` days old."""
         from orchestrator.runs.maintenance import prune
 
         return prune(self._project, runs, older_than)

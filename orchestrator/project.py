@@ -64,7 +64,7 @@ class Project:
         return ref, self.journal.history(ref)
 
     async def ask(self, question: Callable[[], T]) -> T:
-        """Open or read the store, without holding up the event loop for a remote one."""
+        """Call a function that reads the store, in a thread if the store is remote."""
         import asyncio
 
         return await asyncio.to_thread(question) if self.location.url else question()

@@ -1,10 +1,10 @@
-"""The command line: a thin door onto the public API. Commands import what they need when they run."""
+"""The command line, a thin layer over the public API. Commands import what they need when they run."""
 
 import sys
 
 
 def main() -> None:
-    """The `orchestrator` command. `hook` goes round typer, which is slow and exits 2 on bad arguments."""
+    """Run the `orchestrator` command. `hook` bypasses typer, which is slow and exits 2 on bad arguments."""
     arguments = sys.argv[1:]
     at = _command_at(arguments)
     if arguments[at : at + 1] == ["hook"] and not {"-h", "--help"} & set(arguments):

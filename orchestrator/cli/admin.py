@@ -80,12 +80,12 @@ def validate(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check files, and report every fault with its line."""
+    """Check files, and report every problem with its line."""
     from orchestrator.cli.watch import Board
 
     with Orchestrator(store, on_progress=Board(None).hear) as o:
         count = o.validate(files, workflow=workflow)
-    emit_json({"valid": True, "tasks": count}) if as_json else say(f"No faults. {counted(count, 'task')}.")
+    emit_json({"valid": True, "tasks": count}) if as_json else say(f"No problems. {counted(count, 'task')}.")
 
 
 @commands.command()

@@ -1,4 +1,4 @@
-"""`approve`, `reject`, `cancel`, `retry`, `checkout`, `submit` and `apply`."""
+"""The commands `approve`, `reject`, `cancel`, `retry`, `checkout`, `submit` and `apply`."""
 
 import shlex
 import sys
@@ -69,7 +69,7 @@ def _decide(action: str, tasks: list[str], store: str | None, as_json: bool, **d
 
 
 def _released(decided: Sequence[TaskStatus], store: str | None) -> Iterator[str]:
-    """The way on for tasks that were waiting for these."""
+    """Yield the `resume` command for each run in which these decisions let queued tasks start."""
     with Orchestrator(store) as orchestrator:
         for run in dict.fromkeys(task.run for task in decided if task.state is State.ACCEPTED):
             if any(task.state is State.QUEUED and not task.cause for task in orchestrator.status(run).tasks):

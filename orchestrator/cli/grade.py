@@ -1,4 +1,4 @@
-"""`grade`."""
+"""The `grade` command, which puts existing work through the gate."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The failure log and a grade, for a person: why it stopped first, and what to type last."""
+"""Formats a task's failure log, or one grade, as lines for a terminal."""
 
 import difflib
 import textwrap
@@ -111,10 +111,10 @@ def _block(text: str) -> Sequence[str]:
 
 
 def _call_lines(call: CallLog) -> Iterator[str]:
-    """What was unusual about a call."""
+    """Yield a warning for a call that was lost, failed, was repeated or cost more than was reserved."""
     if call.stop == "lost":
         charged = f", and is charged {dollars(call.cost_usd, True)}" if call.cost_usd else ""
-        yield styled(f"A {call.role} call was in flight when its runner stopped{charged}.", "yellow")
+        yield styled(f"A {call.role} call was in flight when its owner stopped{charged}.", "yellow")
     elif call.error:
         yield styled(f"A {call.role} call failed: {one_line(call.error, PROMPT_WIDTH)}", "yellow")
     elif call.role == "judge" and call.turn > 1:

@@ -1,4 +1,4 @@
-"""`stats`, `audit` and `calibrate`."""
+"""The commands `stats`, `audit` and `calibrate`, and how their results are printed."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -33,6 +33,7 @@ Since = Annotated[
 ]
 Until = Annotated[str | None, Option(metavar="WHEN", help="Only runs started up to then.")]
 MaxWrong = Annotated[float, Option(metavar="SHARE", help="The limit on wrong work among the accepted.")]
+WRONG_SHOWN = 20
 
 
 @commands.command()
@@ -131,7 +132,7 @@ def _interview(orchestrator: Orchestrator, sample: "Audit") -> "Audit":
 
 
 def _ask() -> tuple[bool | None, str | None] | None:
-    """A label and its note, or None to stop."""
+    """Read a label and its note from standard input. None means that the user quit."""
     while True:
         say(QUESTION)
         line = sys.stdin.readline()
@@ -183,9 +184,6 @@ def calibrate(
         "Interrupted.",
     )
     emit_json(found) if as_json else say(*calibration_lines(found))
-
-
-WRONG_SHOWN = 20
 
 
 def stats_lines(stats: "Stats") -> Iterator[str]:

@@ -70,7 +70,7 @@ def _write(stream: Any, lines: Iterable[str]) -> None:
 
 
 def send(stream: Any, data: str | bytes) -> None:
-    """A reader that has left, such as `head`, changes neither what a command does nor its exit code."""
+    """Write and flush. A pipe that was closed early, as by `head`, is not an error."""
     try:
         stream.write(data)
         stream.flush()
@@ -91,7 +91,7 @@ def _as_json(value: Any) -> Any:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Styled]:
-    """Aligned lines. A cell that is a state takes its colour."""
+    """Format rows as aligned columns. A cell that holds a task's state is coloured."""
     cells = [[one_line(cell) for cell in row] for row in (header, *rows)]
     widths = [min(max(map(len, column)), WIDEST_COLUMN) for column in zip(*cells, strict=True)][:-1]
     lines = []

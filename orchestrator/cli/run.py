@@ -1,4 +1,4 @@
-"""`demo`, `run` and `resume`."""
+"""The commands `demo`, `run` and `resume`, and the summary or plan that they print."""
 
 import shutil
 import sys
@@ -136,7 +136,7 @@ def _detached(status: RunStatus, as_json: bool) -> None:
 
 
 def finish(status: RunStatus, as_json: bool, advice: Iterable[str] = ()) -> NoReturn:
-    """Report on tasks that were driven, and exit with their code."""
+    """Print the tasks' results, and exit with the code that their states call for."""
     if as_json:
         emit_json(status)
     else:

@@ -1,4 +1,4 @@
-"""`status`, `runs`, `inbox`, `log` and `output`, and how runs are shown."""
+"""The commands `status`, `runs`, `inbox`, `log` and `output`, and how runs and tasks are printed."""
 
 import re
 import shlex
@@ -20,6 +20,21 @@ from orchestrator.reports.wording import counted, dollars
 
 commands = typer.Typer()
 FOLLOW_SECONDS = 0.5
+REASON_WIDTH = 100
+PAUSES_SHOWN = 3
+_NUMBER = re.compile(r"\b\w*\d\w*")
+CAUSES = {
+    "exhausted": "Every attempt failed",
+    "blocked": "Blocked by the gate",
+    "gave_up": "The worker gave up",
+    "too_large": "Too large for the judge",
+    "crashes": "Crashes the process that runs it",
+    "ungraded": "Not graded",
+    "outage": "An outage",
+    "setup": "A problem in the set-up",
+    "judge": "The judge broke",
+    "budget": "The budget is spent",
+}
 
 
 @commands.command()
@@ -100,23 +115,6 @@ def output(
         send(sys.stdout.buffer, work.encode(errors="surrogateescape"))
 
 
-REASON_WIDTH = 100
-PAUSES_SHOWN = 3
-_NUMBER = re.compile(r"\b\w*\d\w*")
-CAUSES = {
-    "exhausted": "Every attempt failed",
-    "blocked": "Blocked by the gate",
-    "gave_up": "The worker gave up",
-    "too_large": "Too large for the judge",
-    "crashes": "Kills its runner",
-    "ungraded": "Not graded",
-    "outage": "An outage",
-    "setup": "A fault in the set-up",
-    "judge": "The judge broke",
-    "budget": "The budget is spent",
-}
-
-
 def exit_code(run: RunStatus) -> Code:
     if any(task.state is State.PAUSED for task in run.tasks):
         return Code.PAUSED
@@ -128,7 +126,7 @@ def tally(states: Mapping[str, int]) -> str:
 
 
 def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
-    """A table of the tasks in `shown`, the whole run's totals, and the way on."""
+    """Yield a table of the tasks in `shown`, the whole run's totals, and the commands to type next."""
     if shown:
         rows = [
             (
@@ -154,7 +152,7 @@ def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
 
 
 def _by_reason(tasks: Iterable[TaskStatus]) -> list[tuple[str, list[TaskStatus]]]:
-    """The commonest first. Reasons that differ only in a score, a cost or a request's id count as one."""
+    """Group tasks by reason, largest group first. Reasons that differ only in numbers count as one."""
     groups: dict[str, list[TaskStatus]] = defaultdict(list)
     for task in tasks:
         groups[_NUMBER.sub("0", task.reason or "")].append(task)

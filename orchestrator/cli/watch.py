@@ -1,4 +1,4 @@
-"""Running a coroutine of the API in the foreground: progress on standard error, and signals."""
+"""Runs an async API call in the foreground, shows its progress on standard error, and handles Ctrl-C."""
 
 import asyncio
 import os
@@ -32,7 +32,7 @@ def news(event: Progress) -> str:
 
 
 class Board:
-    """What is being worked on and the running cost, below the lines that scroll."""
+    """Prints progress events and, in a terminal, a live list of the active tasks with the cost so far."""
 
     def __init__(self, console: Console | None) -> None:
         self._console = console
@@ -85,7 +85,7 @@ def watch(
     interrupted: str = INTERRUPTED,
     temporal: str | None = None,
 ) -> T:
-    """The first Ctrl-C or SIGTERM stops in good order, and the second at once. Both leave a resumable run."""
+    """Run `work` and show its progress. One Ctrl-C or SIGTERM stops it cleanly, and a second at once."""
     received: list[int] = []
     with ExitStack() as stack:
         console = Console(stderr=True) if sys.stderr.isatty() else None

@@ -1,1 +1,1 @@
-"""Many machines: Temporal dispatches tasks to workers, and the journal in PostgreSQL stays the only truth."""
+"""Runs tasks on many machines. Temporal dispatches them; all state stays in the PostgreSQL journal."""

@@ -1,4 +1,4 @@
-"""All that Temporal is told: one workflow, which calls one activity with a task's key."""
+"""Sends waiting tasks to cluster workers, each as a Temporal workflow that holds only the task's key."""
 
 import asyncio
 from datetime import timedelta
@@ -22,8 +22,8 @@ from orchestrator.workspace.secrets import mask
 
 ACTIVITY = "drive_task"
 HEARTBEAT_TIMEOUT = timedelta(seconds=15)
-LONGEST_TURN = timedelta(days=365)
-"""Temporal wants a limit. The one that counts is the task's own budget of minutes."""
+LONGEST_CLAIM = timedelta(days=365)
+"""Temporal requires a timeout. The real limit is the task's own budget of minutes."""
 RETRIES = RetryPolicy(maximum_attempts=5)
 RPC_TIMEOUT = timedelta(seconds=20)
 STARTS_AT_ONCE = 16
@@ -31,31 +31,31 @@ STARTS_AT_ONCE = 16
 
 @workflow.defn(name="orchestrator_task", sandboxed=False)
 class TaskWorkflow:
-    """One turn of one task. A handoff or a pause ends it, and what follows is a new workflow."""
+    """The Temporal workflow for one claim of a task. After a handoff or a pause, a new one is started."""
 
     @workflow.run
     async def run(self, task: int) -> None:
         await workflow.execute_activity(
             ACTIVITY,
             task,
-            start_to_close_timeout=LONGEST_TURN,
+            start_to_close_timeout=LONGEST_CLAIM,
             heartbeat_timeout=HEARTBEAT_TIMEOUT,
             retry_policy=RETRIES,
         )
 
 
 class Dispatcher:
-    """A commit and a workflow's start cannot be atomic, so a sweep starts whatever is waiting."""
+    """Starts Temporal workflows by polling for waiting tasks, as a start cannot be part of a commit."""
 
     def __init__(self, client: Client, journal: Journal, queue: str) -> None:
         self.client, self.queue = client, queue
         self.had_workers = False
-        """Whether any had asked for this store's tasks in the minutes before the connection was made."""
+        """Whether a cluster worker had polled for this store's tasks shortly before we connected."""
         self._journal, self._backlog = journal, Backlog(journal)
 
     @classmethod
     async def connect(cls, address: str, journal: Journal) -> Self:
-        """The namespace, TLS and API key come from Temporal's own variables and configuration file."""
+        """Connect to Temporal. The namespace, TLS and API key come from its own variables and file."""
         queue = await journal.off_loop(Backlog(journal).queue)
         try:
             settings = ClientConfig.load_client_connect_config()
@@ -72,7 +72,7 @@ class Dispatcher:
         return dispatcher
 
     async def _has_workers(self) -> bool:
-        """Also the first call that needs the namespace and the credentials."""
+        """Whether a cluster worker polls the queue. This also tests the namespace and credentials."""
         request = DescribeTaskQueueRequest(
             namespace=self.client.namespace,
             task_queue=TaskQueue(name=self.queue),

@@ -1,4 +1,4 @@
-"""What a task would need from this machine's disk, which no worker has."""
+"""Checks that tasks and agents can run on a cluster worker, which has none of this machine's files."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,13 +16,13 @@ TASK_DIR = "ORCHESTRATOR_TASK_DIR"
 
 
 class Portability:
-    """Refuses what cannot travel, each reason once."""
+    """Rejects tasks and agents that need files or functions on this machine."""
 
     def __init__(self, root: Path, functions: Mapping[str, object]) -> None:
         self._root, self._functions = root, functions
 
     def check_tasks(self, tasks: Iterable[tuple[str, TaskSpec, WorkflowSpec]]) -> None:
-        """Each task comes with where it was given."""
+        """Raise `InputError` with each distinct problem. Each task comes with where it was written."""
         problems: dict[str, str] = {}
         workflows: set[bytes] = set()
         for where, task, workflow in tasks:

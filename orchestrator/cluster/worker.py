@@ -1,4 +1,4 @@
-"""A process that drives the tasks that Temporal gives it, and sweeps for those that wait."""
+"""The cluster worker: a process that drives tasks from Temporal and dispatches those that are waiting."""
 
 import asyncio
 import time
@@ -27,7 +27,7 @@ LINGER_SECONDS = 60
 
 @dataclass(slots=True)
 class RunServices:
-    """The services of one run until its next `resume`, which so meets no tripped breaker.
+    """The services that one run's tasks share. Each `resume` gets new ones, which forget earlier outages.
 
     Runs do not share transactions either: two that locked the same runs in opposite order would deadlock.
     """
@@ -39,41 +39,41 @@ class RunServices:
 
 
 class IsolationLock:
-    """Lets tasks run together, or one alone, so that a task that kills workers takes no other with it."""
+    """Runs a task alone after repeated crashes, so that another crash interrupts no other task."""
 
     def __init__(self) -> None:
-        self._door, self._empty, self._inside = asyncio.Lock(), asyncio.Event(), 0
+        self._entry_lock, self._empty, self._running = asyncio.Lock(), asyncio.Event(), 0
 
     @asynccontextmanager
     async def enter(self, *, alone: bool) -> AsyncIterator[None]:
-        async with self._door:
+        async with self._entry_lock:
             if alone:
-                if self._inside:
+                if self._running:
                     await self._empty.wait()
                 yield
                 return
-            self._inside += 1
+            self._running += 1
             self._empty.clear()
         try:
             yield
         finally:
-            self._inside -= 1
-            if not self._inside:
+            self._running -= 1
+            if not self._running:
                 self._empty.set()
 
 
 class Worker:
-    """Holds nothing that another worker could not rebuild from the journal."""
+    """Drives the tasks that Temporal sends. It keeps no state that the journal does not have."""
 
     def __init__(self, project: Project) -> None:
         self._project, self._journal = project, project.journal
         self._warn = partial(project.report, "", "warning")
         self._backlog, self._isolation = Backlog(project.journal), IsolationLock()
-        self._shifts: dict[tuple[int, int], RunServices] = {}
+        self._by_run: dict[tuple[int, int], RunServices] = {}
         self._opening = asyncio.Lock()
 
     async def serve(self, dispatcher: Dispatcher, jobs: int) -> None:
-        """Until cancelled."""
+        """Take tasks from Temporal, `jobs` at a time, and dispatch waiting ones, until cancelled."""
         polling = TemporalWorker(
             dispatcher.client,
             task_queue=dispatcher.queue,
@@ -86,28 +86,28 @@ class Worker:
             async with polling:
                 while True:
                     await self._sweep(dispatcher)
-                    await self._close_shifts(LINGER_SECONDS)
+                    await self._close_idle(LINGER_SECONDS)
                     await asyncio.sleep(SWEEP_SECONDS)
         finally:
-            await self._close_shifts(0)
+            await self._close_idle(0)
 
     @activity.defn(name=ACTIVITY)
     async def drive_task(self, key: int) -> None:
-        """Only the journal says who owns a task, so losing touch with Temporal ends no paid call."""
-        turn = asyncio.create_task(self._turn(key))
-        while not turn.done():
+        """Drive one task and send heartbeats. Losing Temporal does not cancel it, so no call is wasted."""
+        driving = asyncio.create_task(self._try_task(key))
+        while not driving.done():
             activity.heartbeat()
             with suppress(asyncio.CancelledError):
-                await asyncio.wait([turn], timeout=BEAT_SECONDS)
-            if activity.is_worker_shutdown() and not turn.cancelling():
-                turn.cancel()
-        if turn.cancelled() or not turn.result():
+                await asyncio.wait([driving], timeout=BEAT_SECONDS)
+            if activity.is_worker_shutdown() and not driving.cancelling():
+                driving.cancel()
+        if driving.cancelled() or not driving.result():
             raise ApplicationError(
                 "The task waits for another try.", category=ApplicationErrorCategory.BENIGN
             )
 
-    async def _turn(self, key: int) -> bool:
-        """Whether this workflow has done its part. If a live owner has the task, the sweep watches it."""
+    async def _try_task(self, key: int) -> bool:
+        """Claim and drive a task. False means that it still waits, so Temporal should try again."""
         off_loop, waiting = self._journal.off_loop, None
         try:
             if not (waiting := await off_loop(self._backlog.waiting, key)):
@@ -119,7 +119,7 @@ class Worker:
             problem = str(error)
         except Exception as error:
             problem = mask(f"{type(error).__name__}: {error}")
-            self._warn(f"{waiting and waiting.task} broke this worker's turn: {problem}")
+            self._warn(f"{waiting and waiting.task} failed on this cluster worker: {problem}")
         if waiting:
             with suppress(StoreError):
                 await off_loop(self._backlog.broke, waiting.task, problem)
@@ -129,8 +129,8 @@ class Worker:
         task, journal = waiting.task, self._journal
         crashes = (await journal.off_loop(journal.history, task)).crashes if waiting.started else 0
         alone = crashes + waiting.orphaned >= SUSPECT_CRASHES
-        async with self._isolation.enter(alone=alone), self._shift(waiting) as services:
-            # While it stood at the door, another worker may have driven it to a pause.
+        async with self._isolation.enter(alone=alone), self._services_for(waiting) as services:
+            # While it waited for the isolation lock, another worker may have driven it to a pause.
             if not await journal.off_loop(self._backlog.waiting, task.key):
                 return Ending.TAKEN
             try:
@@ -144,24 +144,24 @@ class Worker:
                 raise
 
     @asynccontextmanager
-    async def _shift(self, waiting: Waiting) -> AsyncIterator[Services]:
+    async def _services_for(self, waiting: Waiting) -> AsyncIterator[Services]:
         key = waiting.task.run.key, waiting.since
         async with self._opening:
-            if key not in self._shifts:
+            if key not in self._by_run:
                 stack = AsyncExitStack()
                 services = await stack.enter_async_context(open_services(self._project))
-                self._shifts[key] = RunServices(services, stack)
-        shift = self._shifts[key]
-        shift.users += 1
+                self._by_run[key] = RunServices(services, stack)
+        shared = self._by_run[key]
+        shared.users += 1
         try:
-            yield shift.services
+            yield shared.services
         finally:
-            shift.users, shift.used = shift.users - 1, time.monotonic()
+            shared.users, shared.used = shared.users - 1, time.monotonic()
 
-    async def _close_shifts(self, idle_seconds: float) -> None:
-        for key, shift in list(self._shifts.items()):
-            if not shift.users and time.monotonic() - shift.used >= idle_seconds:
-                await self._shifts.pop(key).stack.aclose()
+    async def _close_idle(self, idle_seconds: float) -> None:
+        for key, shared in list(self._by_run.items()):
+            if not shared.users and time.monotonic() - shared.used >= idle_seconds:
+                await self._by_run.pop(key).stack.aclose()
 
     async def _sweep(self, dispatcher: Dispatcher) -> None:
         try:

@@ -1,1 +1,1 @@
-"""Doors for other agents: Claude Code's hooks, and a server for any MCP client."""
+"""Lets other agents use the gate: Claude Code's hooks, an MCP server, and their installer."""

@@ -32,7 +32,7 @@ _WRITTEN_SERVER = '"-P", "-m", "orchestrator", "mcp"'
 
 
 class Settings:
-    """One JSON file of a host. Nothing is written before `save`."""
+    """Edits one settings file of Claude Code or opencode. Nothing is written before `save`."""
 
     def __init__(self, path: Path, *, comments: bool = False) -> None:
         self.path = path
@@ -52,7 +52,7 @@ class Settings:
         return inside.get(key)
 
     def set(self, section: str, key: str, value: Any) -> None:
-        """Without a value, remove the key."""
+        """Set a key in a section, or remove it if `value` is empty."""
         if self.get(section, key) != value:
             path = (section, key)
             self._text = jsonc.put(self._text, path, value) if value else jsonc.drop(self._text, path)
@@ -66,7 +66,7 @@ class Settings:
         return groups
 
     def save(self) -> bool:
-        """False if there was nothing to change. A link stays a link."""
+        """Write the file, through any symbolic link. False if there was nothing to change."""
         if self._text == self._given:
             return False
         real = self.path.resolve()
@@ -78,12 +78,14 @@ class Settings:
             files.put(real.parent, real.name, files.FileEntry(files.FILE, self._text.encode()))
         return True
 
-    def _refusal(self, fault: str) -> OrchestratorError:
-        return OrchestratorError(f"{self.path} {fault}, so nothing was changed. Mend it and run this again.")
+    def _refusal(self, problem: str) -> OrchestratorError:
+        return OrchestratorError(
+            f"{self.path} {problem}, so nothing was changed. Mend it and run this again."
+        )
 
 
 def install(host: Host, root: Path, *, remove: bool, timeout: int) -> list[Path]:
-    """Gives the files that changed. If one cannot be read, none does."""
+    """Add or remove our settings, and give the changed files. If one cannot be read, none changes."""
     edited = (
         _claude_code(root, remove, timeout) if host == "claude-code" else _opencode(root, remove, timeout)
     )
@@ -98,7 +100,7 @@ def _claude_code(root: Path, remove: bool, timeout: int) -> list[Settings]:
         if edited != groups:
             settings.set("hooks", event, edited or None)
     server = {"command": COMMAND[0], "args": [*COMMAND[1:], "mcp"]}
-    _serve(servers, "mcpServers", None if remove else server, "args")
+    _set_server(servers, "mcpServers", None if remove else server, "args")
     return [settings, servers]
 
 
@@ -107,12 +109,12 @@ def _opencode(root: Path, remove: bool, timeout: int) -> list[Settings]:
     edited = [Settings(path, comments=True) for path in (paths if remove else paths[:1])]
     for settings in edited:
         server = {"type": "local", "command": [*COMMAND, "mcp"], "timeout": timeout * 1000}
-        _serve(settings, "mcp", None if remove else server, "command")
+        _set_server(settings, "mcp", None if remove else server, "command")
     return edited
 
 
-def _serve(settings: Settings, section: str, server: Json | None, words: str) -> None:
-    """What the user added to our entry stays, as does a command of their own. `words` is the list's key."""
+def _set_server(settings: Settings, section: str, server: Json | None, words: str) -> None:
+    """Set or remove our MCP server, keeping the user's additions. `words` is the key of its arguments."""
     found = settings.get(section, NAME) or {}
     line = json.dumps([found.get("command"), found.get("args")]) if isinstance(found, dict) else ""
     if found and not _OUR_SERVER.search(line):
@@ -126,7 +128,7 @@ def _serve(settings: Settings, section: str, server: Json | None, words: str) ->
 
 
 def _with_ours(groups: list[Json], timeout: int) -> list[Json]:
-    """Only what we wrote is renewed. Beside the user's own call, a second would grade all work twice."""
+    """Add or update our hook. If the user's own line calls it, none is added, or it would grade twice."""
     command = shlex.join([*COMMAND, "hook", "--timeout", str(timeout)])
 
     def renewed(hook: Any) -> Any:
@@ -142,7 +144,7 @@ def _with_ours(groups: list[Json], timeout: int) -> list[Json]:
 
 
 def _without_ours(groups: list[Json]) -> list[Json]:
-    """A line that also runs another command is the user's."""
+    """Remove our hook. A line that also runs another command is the user's, and stays."""
 
     def is_ours(hook: Any) -> bool:
         return bool(_OUR_HOOK.search(_command(hook)) and not _SECOND_COMMAND.search(_command(hook)))

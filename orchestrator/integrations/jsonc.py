@@ -13,7 +13,7 @@ _decode = json.JSONDecoder().raw_decode
 
 
 class Member(NamedTuple):
-    """A key, and where it and its value stand."""
+    """A key of a JSON object, with the offsets of its start, its value and its end."""
 
     key: str
     start: int
@@ -80,7 +80,7 @@ def _skip(strict: str, at: int) -> int:
 
 
 def _strict(text: str) -> str:
-    """Plain JSON, with everything at the same place."""
+    """Replace comments and trailing commas with spaces, which gives plain JSON with the same offsets."""
     return _blank(_LAST_COMMA, _blank(_COMMENT, text))
 
 

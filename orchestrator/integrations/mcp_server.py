@@ -1,4 +1,4 @@
-"""The loop as MCP tools. None decides on a task, takes a judge or a workflow, or shows a hidden check."""
+"""The MCP server. No tool decides on a handoff, chooses a judge or a workflow, or shows a hidden check."""
 
 import asyncio
 import os
@@ -126,7 +126,7 @@ class Delivery(Log):
 
 
 class McpTools:
-    """The tools, for the project in the current folder."""
+    """The tools that the MCP server offers, for the project in the current folder."""
 
     def __init__(self, store: str | None) -> None:
         self._store, self._root = store, Path(project_root("."))
@@ -196,7 +196,7 @@ class McpTools:
             return Tasks.model_validate({"tasks": orchestrator.inbox()}, from_attributes=True)
 
     def _workflow(self) -> str:
-        """The project's. With none, Claude Code's login serves those who have it and no key."""
+        """The project's workflow, else `claude-code` if that is installed and no key is set."""
         login = shutil.which("claude") and not os.environ.get("ANTHROPIC_API_KEY")
         return workflow_file(str(self._root)) or ("claude-code" if login else "standard")
 

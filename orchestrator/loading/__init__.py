@@ -1,1 +1,1 @@
-"""Users' files and Python values to records. Every fault is reported at once, with its file and line."""
+"""Turns users' files and Python values into records, and reports every problem with its file and line."""

@@ -1,4 +1,4 @@
-"""`load`: files and Python values to a batch of resolved tasks."""
+"""Loads task files and Python values into a batch of tasks, applying each file's `defaults`."""
 
 import os
 import pickle
@@ -32,10 +32,15 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 
 CHUNK = 500
-"""Tasks are spooled this many at a time, and what they share is written once."""
+"""Tasks go to a temporary file this many at a time, so that what they share is written once."""
 SPOOL_MEMORY = 32 * MEGABYTE
 
 Source = str | os.PathLike[str] | Task | Mapping[str, Any]
+_FILES = ("files", "context")
+_MERGED = (*_FILES, "rules", "tools", "blast_radius")
+"""The keys whose mappings merge with the defaults'. Any other key of a task replaces its default."""
+_SECTIONS = ("workflow", "tools", "blast_radius", "deductions")
+"""Keys that count as left out when every key inside them is blank."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,9 +116,9 @@ def load(
     functions: dict[str, Callable[..., Any]] | None = None,
     default: str = STANDARD,
 ) -> Batch:
-    """Resolve every task, or raise `InputError` with every fault.
+    """Resolve every task, or raise `InputError` with every problem.
 
-    `overrides` are workflow keys that are laid last. `only` and `limit` keep what the chosen tasks need.
+    `overrides` are the workflow keys applied last. `only` and `limit` keep what the chosen tasks need.
     """
     if limit is not None and limit < 1:
         raise OrchestratorError(f"the limit must be at least 1, not {limit}")
@@ -127,11 +132,11 @@ def load(
                     batch.add(*resolved)
             unread -= 1
         except OrchestratorError as error:
-            reader.faults.extend(getattr(error, "problems", [str(error)]))
+            reader.problems.extend(getattr(error, "problems", [str(error)]))
     for name in only:
         tasks.ids.ask(name, "only")
     tasks.ids.check(complete=not unread)
-    reader.faults.raise_any()
+    reader.problems.raise_any()
     if only or limit is not None:
         batch.keep(tasks.ids.select(only, limit))
     batch.warnings += reader.warnings
@@ -143,34 +148,27 @@ def _places(source: Source, number: int, reader: Reader) -> Iterator[Place]:
         yield Place(f"task {number}", reader.here, source)
     else:
         path, place = reader.here / source, None
-        for place in read_tasks(path, reader.faults):
+        for place in read_tasks(path, reader.problems):
             yield place
-        if place is None and not reader.faults:
+        if place is None and not reader.problems:
             raise OrchestratorError(f"{shown(path)} holds no task. A task needs at least a `prompt`")
 
 
-_FILES = ("files", "context")
-_MERGED = (*_FILES, "rules", "tools", "blast_radius")
-"""The keys whose mappings merge with the defaults'. Any other key of a task replaces its default."""
-_SECTIONS = ("workflow", "tools", "blast_radius", "deductions")
-"""Mappings that say nothing when each of their keys is blank."""
-
-
-def read_tasks(path: Path, faults: Problems) -> Iterator[Place]:
+def read_tasks(path: Path, problems: Problems) -> Iterator[Place]:
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv", *SPREADSHEETS):
         raise OrchestratorError(f"{shown(path)} is a table. Write a task that names it under `each`")
     if suffix in JSON_LINES:
-        yield from read_json_lines(path, faults)
+        yield from read_json_lines(path, problems)
     elif suffix in MARKDOWN:
-        yield read_markdown(path, faults)
+        yield read_markdown(path, problems)
     else:
-        for document in read_documents(path, faults):
-            yield from _tasks_in(document, faults)
+        for document in read_documents(path, problems):
+            yield from _tasks_in(document, problems)
 
 
-def _tasks_in(document: Place, faults: Problems) -> Iterator[Place]:
-    """A document is one task, a list of tasks, or a mapping with `tasks`."""
+def _tasks_in(document: Place, problems: Problems) -> Iterator[Place]:
+    """Yield the tasks of a document, which is one task, a list of tasks, or a mapping with `tasks`."""
     value = document.value
     if isinstance(value, list):
         yield from _items(document)
@@ -180,7 +178,7 @@ def _tasks_in(document: Place, faults: Problems) -> Iterator[Place]:
         or not {"tasks", "defaults"} & set(map(fold, value))
     ):
         yield document
-    elif file := fill(TaskFile, document, faults):
+    elif file := fill(TaskFile, document, problems):
         shared = LinedDict()
         if file.workflow is not None:
             _put(shared, "workflow", document.at("workflow"))
@@ -207,7 +205,7 @@ def _is_blank(key: str, value: object) -> bool:
 
 
 def _merged(defaults: LinedDict, own: Place, of_files: bool = False) -> LinedDict:
-    """Each key keeps its line, so a fault in a default is reported there, and once.
+    """Merge a task's keys over the defaults. Each keeps its line, so a problem is reported there.
 
     A blank key keeps its default. Among files, names are exact and a blank is an empty file.
     """
@@ -229,7 +227,7 @@ def _merged(defaults: LinedDict, own: Place, of_files: bool = False) -> LinedDic
 
 
 def as_workflow(source: object) -> WorkflowChoice:
-    """A workflow that holds this file, if it is a workflow or a rubric. Anything else is read as tasks."""
+    """If `source` is a workflow or rubric file, give a workflow that loads it. None for a task file."""
     if not isinstance(source, Path) or source.suffix.lower() in (*JSON_LINES, *MARKDOWN):
         return None
     try:

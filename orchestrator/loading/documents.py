@@ -27,6 +27,25 @@ MERGE_KEY = "<<"
 _BOOLEANS = {"true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,300})")
 _DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]{0,300})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+JSON_LINES = (".jsonl", ".ndjson")
+MARKDOWN = (".md", ".markdown")
+_PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_TAGS = frozenset({None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool"))})
+_JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{}\n]|[^][{}\s,:"]+')
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_FRONT_MATTER = re.compile(rf"\A({_OPENING.pattern}.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_NUMBER_SIGN = re.compile(r" #\d")
+_KEEP_NUMBER = "Quote a text that holds ` #`, or put a space after the `#` of a comment"
+_FENCE = "```"
+_UNFENCE = "Remove the code fence around it"
+_YAML_HINTS = {
+    "nesting depth": f"It is {TOO_DEEP}",
+    "tab character": "Indent with spaces",
+    "mapping values are not allowed": "Quote a text that holds `: `, or check the indentation",
+    "cannot start any token": "Indent with spaces, not tabs, and quote a text that starts with @, % or `",
+    "escape": "Inside double quotes a backslash escapes; use single quotes",
+}
 
 
 class Bare(str):
@@ -62,11 +81,11 @@ class _Node:
 
 
 class Tree:
-    """Builds the documents of one file."""
+    """Builds one file's documents from parser events, with line numbers and YAML aliases resolved."""
 
-    def __init__(self, file: Place, faults: Problems) -> None:
+    def __init__(self, file: Place, problems: Problems) -> None:
         self.documents: list[Place] = []
-        self._file, self._faults = file, faults
+        self._file, self._faults = file, problems
         self._open: list[_Node] = []
         self._anchors: dict[str, _Node] = {}
         self._aliased = 0
@@ -143,51 +162,29 @@ class Tree:
                     mapping[key], mapping.lines[key] = value, source.lines[key]
 
 
-JSON_LINES = (".jsonl", ".ndjson")
-MARKDOWN = (".md", ".markdown")
-
-_PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
-_TAGS = frozenset({None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool"))})
-_JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[][{}\n]|[^][{}\s,:"]+')
-_OPENING = re.compile(r"\s*---[ \t]*\n")
-_FRONT_MATTER = re.compile(rf"\A({_OPENING.pattern}.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
-_NUMBER_SIGN = re.compile(r" #\d")
-_KEEP_NUMBER = "Quote a text that holds ` #`, or put a space after the `#` of a comment"
-_FENCE = "```"
-_UNFENCE = "Remove the code fence around it"
-_YAML_HINTS = {
-    "nesting depth": f"It is {TOO_DEEP}",
-    "tab character": "Indent with spaces",
-    "mapping values are not allowed": "Quote a text that holds `: `, or check the indentation",
-    "cannot start any token": "Indent with spaces, not tabs, and quote a text that starts with @, % or `",
-    "escape": "Inside double quotes a backslash escapes; use single quotes",
-}
-
-
-def read_documents(path: Path, faults: Problems) -> list[Place]:
+def read_documents(path: Path, problems: Problems) -> list[Place]:
     """The documents of a JSON or YAML file."""
     file = Place(shown(path), path.parent)
     parse = parse_json if path.suffix.lower() == ".json" else parse_yaml
-    return parse(read_text(path), file, faults)
+    return parse(read_text(path), file, problems)
 
 
-def read_document(path: Path, faults: Problems) -> Place:
+def read_document(path: Path, problems: Problems) -> Place:
     """The one document of a JSON or YAML file. An empty file holds an empty mapping."""
-    documents = read_documents(path, faults)
+    documents = read_documents(path, problems)
     if len(documents) > 1:
         raise InputError([documents[1].say("a second document starts here. Remove the `---` above it")])
     return documents[0] if documents else Place(shown(path), path.parent, {}, 1)
 
 
-def parse_yaml(text: str, file: Place, faults: Problems) -> list[Place]:
-    tree = Tree(file, faults)
+def parse_yaml(text: str, file: Place, problems: Problems) -> list[Place]:
+    tree = Tree(file, problems)
     cut = {number: line for number, line in enumerate(text.split("\n")) if _NUMBER_SIGN.search(line)}
     try:
         for event in yaml.parse(text, Loader=_PARSER):
             _feed(tree, event)
             if cut and isinstance(event, yaml.ScalarEvent):
-                _check_uncut(event, cut, file, faults)
+                _check_uncut(event, cut, file, problems)
     except yaml.MarkedYAMLError as error:
         raise tree.refusal(*_explain_yaml(error, text)) from None
     except yaml.reader.ReaderError as error:
@@ -197,12 +194,12 @@ def parse_yaml(text: str, file: Place, faults: Problems) -> list[Place]:
     return tree.documents
 
 
-def _check_uncut(scalar: Any, lines: dict[int, str], file: Place, faults: Problems) -> None:
-    """A comment such as `#2` after unquoted words was meant as text: `Reword step #2 of the guide`."""
+def _check_uncut(scalar: Any, lines: dict[int, str], file: Place, problems: Problems) -> None:
+    """Report unquoted text that YAML cuts short at a `#`, as in `Reword step #2 of the guide`."""
     end, in_words = scalar.end_mark, not scalar.style and scalar.value[:1].isalpha()
     if in_words and _NUMBER_SIGN.match(lines.get(end.line, ""), end.column):
         place = Place(file.source, file.folder, line=end.line + 1)
-        faults.add(place, f"YAML would drop all after {quote(scalar.value)}. {_KEEP_NUMBER}")
+        problems.add(place, f"YAML would drop all after {quote(scalar.value)}. {_KEEP_NUMBER}")
 
 
 def _feed(tree: Tree, event: Any) -> None:
@@ -242,9 +239,9 @@ def _explain_yaml(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     )
 
 
-def parse_json(text: str, file: Place, faults: Problems) -> list[Place]:
-    """`json` checks the syntax; a second pass over the tokens finds the lines, which it does not give."""
-    tree, line = Tree(file, faults), 1
+def parse_json(text: str, file: Place, problems: Problems) -> list[Place]:
+    """Parse JSON into values with line numbers. `json` gives none, so a second pass finds them."""
+    tree, line = Tree(file, problems), 1
     try:
         json.loads(text if text.strip() else "null", parse_int=str, strict=False)
     except json.JSONDecodeError as error:
@@ -297,7 +294,7 @@ _decode = json.JSONDecoder(
 ).decode
 
 
-def read_json_lines(path: Path, faults: Problems) -> Iterator[Place]:
+def read_json_lines(path: Path, problems: Problems) -> Iterator[Place]:
     """The object on each line, one at a time. A bad line is recorded and passed over."""
     source, folder = shown(path), path.parent
     for number, line in enumerate(read_lines(path), 1):
@@ -312,9 +309,9 @@ def read_json_lines(path: Path, faults: Problems) -> Iterator[Place]:
             if not isinstance(place.value, dict):
                 raise ValueError("each line must be one JSON object, in braces")
         except json.JSONDecodeError as error:
-            faults.add(place, _explain_json(error))
+            problems.add(place, _explain_json(error))
         except (ValueError, RecursionError) as error:
-            faults.add(place, str(error) if isinstance(error, ValueError) else TOO_DEEP)
+            problems.add(place, str(error) if isinstance(error, ValueError) else TOO_DEEP)
         else:
             yield place
 
@@ -327,11 +324,11 @@ def split_front_matter(text: str, file: Place) -> tuple[str, str]:
     return (match[1], text[match.end() :].strip()) if match else ("", text.strip())
 
 
-def read_markdown(path: Path, faults: Problems) -> Place:
-    """One task: the front matter gives its keys, the body its prompt, and the file's name its id."""
+def read_markdown(path: Path, problems: Problems) -> Place:
+    """Read a Markdown task: the front matter gives its keys, the body its prompt, the file name its id."""
     file = Place(shown(path), path.parent, LinedDict(), 1)
     front, body = split_front_matter(read_text(path), file)
-    keys = next(iter(parse_yaml(front, file, faults)), file).value
+    keys = next(iter(parse_yaml(front, file, problems)), file).value
     if not isinstance(keys, LinedDict):
         raise InputError([file.say("the front matter must be keys and values, such as `type: code`")])
     given = {key.lower() for key in keys}

@@ -1,4 +1,4 @@
-"""The base of the forms that users fill in, and the kinds of value that their keys take."""
+"""The base class and field types of forms (the models of users' input), and their error messages."""
 
 import os
 import re
@@ -28,16 +28,39 @@ from orchestrator.loading.problems import Place, Problems, fold, quote, suggest
 from orchestrator.model.base import scrub
 
 SALVAGE = "salvage"
-"""As a validation's context: leave out what is faulty, so that the rest can still be examined."""
+"""A validation context that drops invalid keys, so that the rest can still be checked."""
 
 NONE = "none"
 """The word that removes a parent's judge, notifier or tool policy. A blank key must not weaken the gate."""
 
 T = TypeVar("T")
+_EXPECTED = {
+    "string": "text",
+    "bytes": "text",
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a finite number",
+    "bool": "true or false",
+    "dict": "keys and values",
+    "model": "keys and values",
+}
+_BOUNDS = {"greater_than": "more than", "greater_than_equal": "at least", "less_than_equal": "at most"}
+_QUOTE_IT = "Quote a text that holds `: ` or starts with a bracket"
+_SYNONYMS = {
+    "depends_on": "needs",
+    "command": "run",
+    "cmd": "run",
+    "model": "worker",
+    "retries": "attempts",
+    "name": "id",
+    "tests": "checks",
+    "description": "prompt",
+}
+_WORKFLOW_KEYS = ("ladder", "judge", "rubric", "threshold", "min_score", "budget", "sandbox", "on_handoff")
 
 
 class Form(BaseModel):
-    """Keys are read in any letter case, and an empty key counts as left out."""
+    """A model of keys that users write. Keys are read in any letter case, and a blank one is left out."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False, use_attribute_docstrings=False
@@ -52,7 +75,7 @@ class Form(BaseModel):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
-        """The mapping that a value which is not one stands for."""
+        """Turn a shorthand value, such as a lone string, into the mapping that it stands for."""
         return value if cls.shorthand is None or isinstance(value, list | None) else {cls.shorthand: value}
 
     @model_validator(mode="before")
@@ -87,13 +110,13 @@ class Form(BaseModel):
         return schema
 
     def given(self) -> dict[str, Any]:
-        """The keys that were written, with their values. Salvage leaves None for a faulty one."""
+        """The keys that were written, with their values. Invalid ones dropped by `SALVAGE` are left out."""
         written = self.model_fields_set
         return {name: value for name, value in self.__dict__.items() if name in written and value is not None}
 
 
 class _OneOrMore:
-    """A single value serves for a list of one."""
+    """Makes a list's JSON Schema accept a single item too."""
 
     def __get_pydantic_json_schema__(
         self, core: CoreSchema, handler: GetJsonSchemaHandler
@@ -127,7 +150,7 @@ def _without_nul(text: str) -> str:
 
 
 def confined(text: str) -> str:
-    """A name inside a workspace, in its plain POSIX form."""
+    """Normalise a relative path to POSIX form. Rejects one that leaves the workspace or enters `.git`."""
     name = _without_nul(text).replace("\\", "/")
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if not parts or ".." in parts or re.match(r"/|~/|[A-Za-z]:/", name):
@@ -186,37 +209,13 @@ Positive = Annotated[float, Field(gt=0), _NUMBER]
 
 F = TypeVar("F", bound=Form)
 
-_EXPECTED = {
-    "string": "text",
-    "bytes": "text",
-    "int": "a whole number",
-    "float": "a number",
-    "finite": "a finite number",
-    "bool": "true or false",
-    "dict": "keys and values",
-    "model": "keys and values",
-}
-_BOUNDS = {"greater_than": "more than", "greater_than_equal": "at least", "less_than_equal": "at most"}
-_QUOTE_IT = "Quote a text that holds `: ` or starts with a bracket"
-_SYNONYMS = {
-    "depends_on": "needs",
-    "command": "run",
-    "cmd": "run",
-    "model": "worker",
-    "retries": "attempts",
-    "name": "id",
-    "tests": "checks",
-    "description": "prompt",
-}
-_WORKFLOW_KEYS = ("ladder", "judge", "rubric", "threshold", "min_score", "budget", "sandbox", "on_handoff")
 
-
-def fill(form: type[F], place: Place, faults: Problems, stand_in: Mapping[str, Any] = {}) -> F | None:
-    """The form at `place`. If it is faulty, what is sound in it, with `stand_in` for its required keys."""
+def fill(form: type[F], place: Place, problems: Problems, stand_in: Mapping[str, Any] = {}) -> F | None:
+    """Validate `place` as `form`. On problems, record them and give the valid keys plus `stand_in`."""
     try:
         return form.model_validate(place.value)
     except ValidationError as error:
-        _report(error, form, place, faults)
+        _report(error, form, place, problems)
     if isinstance(place.value, Mapping):
         with suppress(ValidationError):
             return form.model_validate({**place.value, **stand_in}, context=SALVAGE)
@@ -224,25 +223,25 @@ def fill(form: type[F], place: Place, faults: Problems, stand_in: Mapping[str, A
 
 
 class PublicForm(Form):
-    """A form that users also construct in Python, where its faults read as they do for a file."""
+    """A form that users also construct in Python, where problems are reported as they are for a file."""
 
     if not TYPE_CHECKING:
 
         def __init__(self, /, **keys: Any) -> None:
-            faults = Problems()
+            problems = Problems()
             try:
                 super().__init__(**keys)
             except ValidationError as error:
-                _report(error, type(self), Place(type(self).__name__, Path(), keys), faults)
-            faults.raise_any()
+                _report(error, type(self), Place(type(self).__name__, Path(), keys), problems)
+            problems.raise_any()
 
         # Without this mark, pydantic would send every nested form through the constructor.
         __init__.__pydantic_base_init__ = True
 
 
-def _report(error: ValidationError, form: type[Form], place: Place, faults: Problems) -> None:
+def _report(error: ValidationError, form: type[Form], place: Place, problems: Problems) -> None:
     for detail in error.errors(include_url=False):
-        faults.add(place.at(*detail["loc"]), _explain(detail, form))
+        problems.add(place.at(*detail["loc"]), _explain(detail, form))
 
 
 def _explain(detail: ErrorDetails, form: type[Form]) -> str:

@@ -43,7 +43,7 @@ def read_agent_file(path: Path, aliases: Collection[str]) -> dict[str, Any]:
 
 
 def _read_front_matter(front: str, file: Place) -> dict[str, Any]:
-    """Each key that matters is read alone: in one file of ten, the `description` is not valid YAML."""
+    """Parse each key that we use on its own, since a `description` is often not valid YAML."""
     keys: dict[str, Any] = {}
     for name, written in _ENTRY.findall(_EXAMPLE.sub("", front)):
         if (key := fold(name).replace("_", "")) in _KEYS:
@@ -121,9 +121,9 @@ def is_opencode(path: Path, document: Place) -> bool:
     )
 
 
-def translate(document: Place, faults: Problems) -> Place:
-    """The `governance` workflow with the file's numbers. Keys outside `scoring` are opencode's own."""
-    scoring = fill(_Scoring, document.at("scoring"), faults) or _Scoring()
+def translate(document: Place, problems: Problems) -> Place:
+    """Turn opencode's `scoring` settings into a workflow that extends `governance`."""
+    scoring = fill(_Scoring, document.at("scoring"), problems) or _Scoring()
     tier1, bands = scoring.tier1, scoring.thresholds
     deductions = {
         "schema": tier1.schema_valid_deduction,

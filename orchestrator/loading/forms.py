@@ -1,4 +1,4 @@
-"""What users write, in a file or in Python: `Task`, `Check` and `Workflow` take the same keys in both."""
+"""The forms `Task`, `Check` and `Workflow`, with the same keys in files and Python, and their schemas."""
 
 import os
 import re
@@ -36,6 +36,8 @@ ContentLike: TypeAlias = PathLike | bytes | Keys
 FilesLike: TypeAlias = Mapping[str, ContentLike] | Sequence[PathLike]
 ChecksLike: TypeAlias = "Sequence[str | Check | Keys] | Check"
 WorkflowChoice: TypeAlias = "PathLike | Keys | Workflow | None"
+_FILES_SHAPE = dict[str, Content] | list[str] | str
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
 def _variable(name: str) -> str:
@@ -52,7 +54,7 @@ def _paths(value: Any) -> list[str]:
 
 
 def _placed(value: Any) -> Any:
-    """In a list, each file keeps its path; one from outside the folder keeps its last part."""
+    """Turn a list of paths into a mapping by name. A path outside the folder keeps only its last part."""
     if isinstance(value, Mapping):
         return value
     paths = {path: PurePosixPath(path) for path in _paths(value)}
@@ -66,7 +68,7 @@ def _titled(value: Any) -> Any:
 
 
 def _later(shape: Any) -> PlainValidator:
-    """Keeps a name, a path or a mapping as written: it is read when it is resolved, and only once."""
+    """A validator that keeps a name, a path or a mapping as written, to be resolved later."""
 
     def keep(value: Any) -> Any:
         if not isinstance(value, str | os.PathLike | Mapping | Form | bool | None):
@@ -86,11 +88,10 @@ def _switch(value: Any) -> Any:
 
 
 def _off(value: Any) -> Any:
-    """A program that follows YAML 1.1 writes `off` back as `false`."""
+    """Read `false` as `off`, since a program that follows YAML 1.1 rewrites `off` that way."""
     return "off" if str(value).lower() == "false" else value
 
 
-_FILES_SHAPE = dict[str, Content] | list[str] | str
 Files = Annotated[dict[Name, Content], BeforeValidator(_placed, json_schema_input_type=_FILES_SHAPE)]
 Context = Annotated[dict[Line, Content], BeforeValidator(_titled, json_schema_input_type=_FILES_SHAPE)]
 Probes = Annotated[
@@ -257,11 +258,8 @@ class TaskFile(Form):
     workflow: Annotated[Any, _later(str | Workflow)] = None
 
 
-DIALECT = "https://json-schema.org/draft/2020-12/schema"
-
-
 def json_schema(kind: Literal["task", "workflow", "rubric"]) -> dict[str, Any]:
-    """Made from the forms that read the files, so the two cannot drift apart."""
+    """The JSON Schema of a kind of file, generated from the forms that read it."""
     if kind != "task":
         return {"$schema": DIALECT} | (Workflow if kind == "workflow" else Rubric).model_json_schema()
     schema = TypeAdapter(Task | list[Task] | TaskFile).json_schema()

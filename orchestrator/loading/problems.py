@@ -1,4 +1,4 @@
-"""Where a value was written, and the list of what is wrong."""
+"""Tracks the file and line of each value, and collects and words the problems found in input."""
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,7 +10,7 @@ from typing import Any
 from orchestrator.model.errors import InputError, OrchestratorError
 
 MAX_PROBLEMS = 1_000
-"""That are listed; the rest are counted."""
+"""The most problems that are listed; the rest are counted."""
 MAX_CHOICES = 24
 QUOTE_LIMIT = 80
 
@@ -48,7 +48,7 @@ class Place:
         return f"{self.source}:{self.line}" if self.line else self.source
 
     def at(self, *steps: str | int) -> "Place":
-        """The place of a part. Steps that a shorthand left out are passed over."""
+        """The place of a nested value, by keys and indexes. Steps that a shorthand left out are skipped."""
         value, line, keys = self.value, self.line, self.keys
         for step in steps:
             if isinstance(step, int) and isinstance(value, list | tuple) and step < len(value):
@@ -62,11 +62,11 @@ class Place:
         return Place(self.source, self.folder, value, line, keys)
 
     def holding(self, value: Any) -> "Place":
-        """The same line, as the start of `value`."""
+        """A place on the same line that holds `value`, with no key path."""
         return Place(self.source, self.folder, value, self.line)
 
     def given(self, value: Any) -> "Place":
-        """The same key, with `value` for what was written."""
+        """A place with the same line and key path that holds `value`."""
         return Place(self.source, self.folder, value, self.line, self.keys)
 
     def say(self, message: str) -> str:
@@ -75,7 +75,7 @@ class Place:
 
 
 class Problems:
-    """Collects faults, so that one reading reports them all. A repeated one is listed once."""
+    """Collects problems, so that one reading reports them all. A repeated one is listed once."""
 
     def __init__(self) -> None:
         self._listed: dict[str, None] = {}
@@ -106,7 +106,7 @@ class Problems:
 
     def raise_any(self) -> None:
         if self._listed:
-            more = [f"and {self._unlisted:,} more faults"] if self._unlisted else []
+            more = [f"and {self._unlisted:,} more problems"] if self._unlisted else []
             raise InputError([*self._listed, *more])
 
 

@@ -24,7 +24,7 @@ from orchestrator.model.text import decode
 CACHED_FILES = 32
 
 
-_LITTER = frozenset({".git", "__pycache__", ".pytest_cache", ".DS_Store"})
+_IGNORED = frozenset({".git", "__pycache__", ".pytest_cache", ".DS_Store"})
 
 
 class Reader:
@@ -34,7 +34,7 @@ class Reader:
         self.root = root.resolve()
         self.here = Path.cwd()
         self.functions = {} if functions is None else functions
-        self.faults = Problems()
+        self.problems = Problems()
         self.warnings: dict[str, None] = {}
         self.stored = cache(self._stored)
         self._bytes = lru_cache(CACHED_FILES)(read_bytes)
@@ -62,19 +62,19 @@ class Reader:
             if content.path is None:
                 files[name] = content.text or b""
                 continue
-            with self.faults.catching(place.at(name, index)):
+            with self.problems.catching(place.at(name, index)):
                 for found, path in _expand(name, content.path, place.folder).items():
                     files[_inside(found)] = self._bytes(path)
         for name in files:
             if "/" in name and (clash := next((p for p in map(str, Path(name).parents) if p in files), None)):
-                self.faults.add(place, f"{quote(clash)} is both a file and the folder of {quote(name)}")
+                self.problems.add(place, f"{quote(clash)} is both a file and the folder of {quote(name)}")
         return files
 
     def texts(self, given: Mapping[str, Content], place: Place) -> dict[str, str]:
-        """As `files`, for texts that a model will read."""
+        """The decoded text of each file, for a model to read. A folder stands for the files in it."""
         texts = {}
         for index, (name, content) in enumerate(given.items()):
-            with self.faults.catching(place.at(name, index)):
+            with self.problems.catching(place.at(name, index)):
                 if content.path is None:
                     texts[name] = decode(content.text or b"", "replace")
                 else:
@@ -95,9 +95,9 @@ def is_file(path: Path) -> bool:
 @cache
 def bundled(path: Path) -> Place:
     """A file of `configs/` or `workflows/`, read once for the process."""
-    faults = Problems()
-    place = read_document(path, faults)
-    faults.raise_any()
+    problems = Problems()
+    place = read_document(path, problems)
+    problems.raise_any()
     return place
 
 
@@ -136,7 +136,7 @@ def _matches(base: Path, pattern: str) -> list[Path]:
     found, size = [], 0
     try:
         for file in base.glob(pattern):
-            if file.is_file() and _LITTER.isdisjoint(file.relative_to(base).parts):
+            if file.is_file() and _IGNORED.isdisjoint(file.relative_to(base).parts):
                 found.append(file)
                 size += file.stat().st_size
             if size > MAX_BYTES or len(found) > MAX_FILES:

@@ -1,4 +1,4 @@
-"""Tables as people save them: CSV with any usual separator, TSV and JSON Lines."""
+"""Reads tables of rows: CSV with any usual separator, TSV, JSON Lines, and JSON or YAML lists."""
 
 import csv
 import itertools
@@ -21,35 +21,35 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row with its line, under lower-case column names. Bad rows are raised together, at the end."""
-    faults = Problems()
-    for place in read_table(path, faults):
+    problems = Problems()
+    for place in read_table(path, problems):
         yield place.line or 0, {fold(name): typed(value) for name, value in place.value.items()}
-    faults.raise_any()
+    problems.raise_any()
 
 
-def read_table(path: Path, faults: Problems) -> Iterator[Place]:
+def read_table(path: Path, problems: Problems) -> Iterator[Place]:
     """Each row as it was written. A bad row is recorded and passed over."""
     suffix = path.suffix.lower()
     if suffix in SPREADSHEETS:
         raise OrchestratorError(f'{shown(path)} is a spreadsheet. Save it as "CSV UTF-8"')
     if suffix in JSON_LINES:
-        return read_json_lines(path, faults)
+        return read_json_lines(path, problems)
     if suffix in (".json", ".yaml", ".yml"):
-        return _read_list(path, faults)
-    return _read_csv(path, faults)
+        return _read_list(path, problems)
+    return _read_csv(path, problems)
 
 
-def _read_list(path: Path, faults: Problems) -> Iterator[Place]:
-    for document in read_documents(path, faults):
+def _read_list(path: Path, problems: Problems) -> Iterator[Place]:
+    for document in read_documents(path, problems):
         for index in range(len(document.value) if isinstance(document.value, list) else 1):
             row = document.at(index)
             if isinstance(row.value, dict):
                 yield row
             else:
-                faults.add(row, "a row must be a mapping of column names to values")
+                problems.add(row, "a row must be a mapping of column names to values")
 
 
-def _read_csv(path: Path, faults: Problems) -> Iterator[Place]:
+def _read_csv(path: Path, problems: Problems) -> Iterator[Place]:
     records = _records(path)
     header = next(records, None)
     if header is None:
@@ -58,20 +58,22 @@ def _read_csv(path: Path, faults: Problems) -> Iterator[Place]:
     for record in records:
         cells = record.value
         if any(cell.strip() for cell in cells[len(names) :]):
-            faults.add(
+            problems.add(
                 record,
                 f"this row has {len(cells)} cells, but the header on line {header.line} has {len(names)}. "
                 "Quote a cell that holds the separator, and remove any title above the header",
             )
         elif len(cells) < len(names):
-            faults.add(record, f"this row has {len(cells)} of the header's {len(names)} cells. Add the rest")
+            problems.add(
+                record, f"this row has {len(cells)} of the header's {len(names)} cells. Add the rest"
+            )
         elif [cell.strip() for cell in cells] != header.value:
             pairs = zip(names, cells, strict=False)
             yield record.holding({name: cell.strip() for name, cell in pairs if name})
 
 
 def _column_names(header: Place) -> list[str]:
-    """A column with no name, such as a data frame's index, is allowed only in first place, and dropped."""
+    """Check and give the header's names. Only leading columns, such as an index, may have none."""
     header.value = [cell.strip() for cell in header.value]
     names: list[str] = list(header.value)
     while not names[-1]:
@@ -109,7 +111,7 @@ def _records(path: Path) -> Iterator[Place]:
 
 
 def _fit(sample: Iterable[str], separator: str) -> tuple[int, int]:
-    """How well a separator fits: the rows as wide as a header that it splits, then that width."""
+    """Score a separator: how many rows it makes as wide as the header, then that width."""
     reader = csv.reader(sample, delimiter=separator, skipinitialspace=True)
     widths = [len(cells) for cells in reader if any(cell.strip() for cell in cells)]
     if widths and widths[0] > 1:

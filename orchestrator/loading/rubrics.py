@@ -25,6 +25,9 @@ from orchestrator.model.workflow import (
 )
 
 RUBRICS = CONFIGS / "rubrics"
+CUSTOM = "custom"
+"""In `deductions`: what a custom rule deducts unless it says."""
+_LISTS = ("forbidden", "must_pass", "writing_order", "custom")
 
 
 @cache
@@ -38,8 +41,8 @@ def all_probes() -> dict[str, Probe]:
 
 
 def resolve_rubric(place: Place, reader: Reader) -> RubricSpec:
-    """A built-in name, a path or a mapping."""
-    with reader.faults.catching(place):
+    """Load a rubric that is given as a built-in name, a path or a mapping."""
+    with reader.problems.catching(place):
         if not isinstance(place.value, str | os.PathLike):
             return _own(place, "custom", reader)
         written = os.fspath(place.value)
@@ -50,16 +53,16 @@ def resolve_rubric(place: Place, reader: Reader) -> RubricSpec:
             raise OrchestratorError(
                 f"unknown rubric {quote(written)}. {suggest(written, built_ins(RUBRICS))}"
             )
-        return _own(read_document(path, reader.faults), path.stem, reader)
+        return _own(read_document(path, reader.problems), path.stem, reader)
     return _built_in("qa")
 
 
 def _own(place: Place, name: str, reader: Reader) -> RubricSpec:
-    form = fill(parts.Rubric, place, reader.faults) or parts.Rubric()
+    form = fill(parts.Rubric, place, reader.problems) or parts.Rubric()
     parent = _built_in(form.format)
     keys = form.given()
     if not keys:
-        reader.faults.add(place, "this rubric is empty. Give it `dimensions` or `instructions`")
+        reader.problems.add(place, "this rubric is empty. Give it `dimensions` or `instructions`")
     if keys.pop("dimensions", None):
         keys["dimensions"] = _dimensions(form, parent, place.at("dimensions"), reader)
         # The built-in instructions speak of the built-in dimensions.
@@ -69,7 +72,7 @@ def _own(place: Place, name: str, reader: Reader) -> RubricSpec:
     if form.retry_from is not None:
         threshold = parent.threshold if form.threshold is None else form.threshold
         if threshold is None or form.retry_from > threshold:
-            reader.faults.add(
+            reader.problems.add(
                 place.at("retry_from"), "must not be above `threshold`, in a qa or governance rubric"
             )
     if form.threshold is None:
@@ -82,7 +85,7 @@ def _dimensions(
 ) -> dict[str, DimensionSpec]:
     low, high = FORMATS[form.format].scale
     if form.format == "governance":
-        reader.faults.add(
+        reader.problems.add(
             place, "the governance format has one score. Use `instructions`, or another `format`"
         )
     dimensions = {}
@@ -90,11 +93,11 @@ def _dimensions(
         dimensions[name] = parent.dimensions.get(name, DimensionSpec()).model_copy(update=given.given())
         floor = dimensions[name].floor
         if floor is None and form.format == "evaluator":
-            reader.faults.add(
+            reader.problems.add(
                 place.at(name), f"`floor` is missing. Give the lowest score that passes, {low} to {high}"
             )
         elif floor is not None and not low <= floor <= high:
-            reader.faults.add(place.at(name, "floor"), f"must be from {low} to {high}, not {floor:g}")
+            reader.problems.add(place.at(name, "floor"), f"must be from {low} to {high}, not {floor:g}")
     return dimensions
 
 
@@ -102,9 +105,9 @@ def with_threshold(rubric: RubricSpec, threshold: float, place: Place, reader: R
     low, high = FORMATS[rubric.format].scale
     if rubric.format == "evaluator":
         fix = "Use the rubric `qa` or `governance`, or set `min_score`"
-        reader.faults.add(place, f"an evaluator rubric has floors, not a threshold. {fix}")
+        reader.problems.add(place, f"an evaluator rubric has floors, not a threshold. {fix}")
     elif threshold > high:
-        reader.faults.add(
+        reader.problems.add(
             place, f"must be from {low} to {high} for a {rubric.format} rubric, not {threshold:g}"
         )
     return rubric.model_copy(
@@ -122,18 +125,14 @@ def resolve_probes(choice: bool | tuple[str, ...], place: Place, reader: Reader)
 
 def check_probe(name: str, place: Place, reader: Reader) -> None:
     if name not in all_probes():
-        reader.faults.add(place, f"unknown probe {quote(name)}. {suggest(name, all_probes())}")
+        reader.problems.add(place, f"unknown probe {quote(name)}. {suggest(name, all_probes())}")
 
 
 Layer = tuple[parts.Rules, Place]
 
-CUSTOM = "custom"
-"""In `deductions`: what a custom rule deducts unless it says."""
-_LISTS = ("forbidden", "must_pass", "writing_order", "custom")
-
 
 def resolve_rules(layers: Sequence[Layer], own: Layer | None, reader: Reader) -> RulesSpec:
-    """A workflow's list replaces its parent's; the lists of a task's `own` rules add to it."""
+    """Merge layers of rules. A workflow's list replaces its parent's; a task's `own` lists add to it."""
     defaults = bundled(CONFIGS / "rules.yaml")
     layers = [(parts.Rules.model_validate(defaults.value), defaults), *layers, *([own] if own else [])]
     keys: dict[str, Any] = {}
@@ -191,7 +190,7 @@ def _tools(tools: parts.Tools, place: Place, reader: Reader) -> dict[str, Any] |
     if path := presets.get(preset):
         policy |= parts.Tools.model_validate(bundled(path).value).given()
     elif preset != NONE:
-        reader.faults.add(place.at("preset"), f"unknown preset. {suggest(preset, [*presets, NONE])}")
+        reader.problems.add(place.at("preset"), f"unknown preset. {suggest(preset, [*presets, NONE])}")
     policy = _merged(policy, {"allow": tools.allow, "deny": tools.deny})
     return policy if any(policy.values()) else None
 
@@ -200,13 +199,13 @@ def _custom(rule: parts.CustomRule, place: Place, reader: Reader) -> dict[str, A
     use = rule.use if isinstance(rule.use, str) else reader.name_function(rule.use)
     backend, _, target = use.partition(":")
     if backend != "python" or not all(target.partition(":")):
-        reader.faults.add(place.at("use"), f"{quote(use)} names no function. Write python:MODULE:FUNCTION")
+        reader.problems.add(place.at("use"), f"{quote(use)} names no function. Write python:MODULE:FUNCTION")
     elif use not in reader.functions:
-        with reader.faults.catching(place.at("use")):
+        with reader.problems.catching(place.at("use")):
             load_function(use, place.folder)
     name = rule.name or use.rpartition(":")[2].rpartition(".")[2]
     if name in (*BUILT_IN_RULES, CUSTOM):
-        reader.faults.add(place, f"the name {quote(name)} is taken by a built-in rule. Give another `name`")
+        reader.problems.add(place, f"the name {quote(name)} is taken by a built-in rule. Give another `name`")
     keys = {"name": name, "use": use, "dir": reader.stored(place.folder)}
     return keys if rule.deduction is None else keys | {"deduction": rule.deduction}
 
@@ -216,12 +215,14 @@ def _check_names(rules: RulesSpec, layers: Sequence[Layer], reader: Reader) -> N
     for given, place in layers:
         for index, name in enumerate(given.must_pass):
             if name in rules.must_pass and name not in names:
-                reader.faults.add(
+                reader.problems.add(
                     place.at("must_pass", index), f"unknown rule {quote(name)}. {suggest(name, names)}"
                 )
         for name in given.deductions:
             if name not in (*names, CUSTOM):
-                reader.faults.add(place.at("deductions", name), f"unknown rule. {suggest(name, names)}")
+                reader.problems.add(place.at("deductions", name), f"unknown rule. {suggest(name, names)}")
     for name in {name for name in names if names.count(name) > 1} - set(BUILT_IN_RULES):
         place = next(place for given, place in reversed(layers) if given.custom)
-        reader.faults.add(place.at("custom"), f"two rules are named {quote(name)}. Give each its own `name`")
+        reader.problems.add(
+            place.at("custom"), f"two rules are named {quote(name)}. Give each its own `name`"
+        )

@@ -12,10 +12,10 @@ from orchestrator.model.text import encoding
 MEGABYTE = 1_000_000
 
 MAX_BYTES = 64 * MEGABYTE
-"""Of a file that is read whole, of a folder given as files, and of one line of a file that streams."""
+"""The largest file that is read whole, folder that is given as files, or line of a streamed file."""
 
 MAX_DEPTH = 64
-"""Of lists and mappings inside one another."""
+"""The deepest nesting of lists and mappings."""
 
 MAX_ALIASED = 1_000_000
 """The values that a YAML file may repeat through aliases."""
@@ -24,7 +24,7 @@ CHARACTERS_PER_VALUE = 100
 """Towards `MAX_ALIASED`, a long text counts as many values."""
 
 MAX_FILES = 10_000
-"""That one folder or glob may stand for."""
+"""The most files that one folder or glob may match."""
 
 
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Flatten it"

@@ -1,4 +1,4 @@
-"""One task as it was written, to the records that it stands for: one for each row and phase."""
+"""Turns a written task into one record for each row and phase, with its id, repository and schema."""
 
 import json
 import os
@@ -57,19 +57,21 @@ _FILE_NAME = re.compile(
     r"(?!\w+://)\S*\w\.(md|txt|rst|html|json|jsonl|ya?ml|xml|csv|py|ts|sql|diff|patch|png|jpe?g|gif|webp)",
     re.IGNORECASE,
 )
+_OF_THE_WORK = ("output", "reference", "json_schema", "required_fields")
+"""The keys that describe the finished work, which a read-only phase does not get."""
 
 
 class TaskLoader:
-    """Resolves the tasks of one load."""
+    """Turns each written task into records, with their workflows."""
 
     def __init__(self, reader: Reader, workflows: WorkflowLoader) -> None:
-        self.ids = Ids(reader.faults)
+        self.ids = Ids(reader.problems)
         self._reader, self._workflows = reader, workflows
         self._repositories = Repositories(reader)
 
     def resolve(self, place: Place) -> Iterator[tuple[TaskSpec, WorkflowSpec, str]]:
         reader = self._reader
-        task = fill(Task, place, reader.faults, {"prompt": "?"})
+        task = fill(Task, place, reader.problems, {"prompt": "?"})
         if task is None:
             return
         route = self._workflows.route(
@@ -119,17 +121,17 @@ class TaskLoader:
         return keys
 
     def _rows(self, task: Task, spec: TaskSpec, place: Place) -> Iterator[tuple[TaskSpec, str]]:
-        faults, members = self._reader.faults, self.ids.group(spec.id)
+        problems, members = self._reader.problems, self.ids.group(spec.id)
         path = locate(str(task.each), place.folder)
-        with faults.catching(place):
-            for row in read_table(path, faults):
+        with problems.catching(place):
+            for row in read_table(path, problems):
                 data = scrub(typed(row.value))
                 name = self._row_id(row, data, prefix=f"{spec.id}/" if task.id else "")
                 self.ids.claim(name, str(row))
                 members.append(name)
                 yield spec.model_copy(update={"id": name, "row": data}), str(row)
-            if not members and not faults:
-                faults.add(
+            if not members and not problems:
+                problems.add(
                     place, f"{shown(path)} has no rows. A CSV file needs a header, then a row for each task"
                 )
 
@@ -139,7 +141,7 @@ class TaskLoader:
         if isinstance(written, str) and written.strip() and "\0" not in written:
             return f"{prefix}{scrub(written)}"
         if written is not _NO_COLUMN:
-            self._reader.faults.add(row, f"{quote(written)} is no id. Give this row one, or remove it")
+            self._reader.problems.add(row, f"{quote(written)} is no id. Give this row one, or remove it")
         values = [data[column] for column in sorted(data, key=fold)]
         title = " ".join(map(str, data.values()))
         return self.ids.unused(prefix + default_id(title, json.dumps(values)))
@@ -155,12 +157,12 @@ def default_id(title: str, content: str) -> str:
 
 
 class Ids:
-    """Holds names alone, never tasks, so that it stays small."""
+    """Tracks task ids and `needs`, to find duplicates, unknown ids and cycles without holding the tasks."""
 
-    def __init__(self, faults: Problems) -> None:
+    def __init__(self, problems: Problems) -> None:
         self.deliverables: list[str] = []
         """The tasks as the user counts them, in order: each row, but not the earlier phases."""
-        self._faults = faults
+        self._faults = problems
         self._where: dict[str, str] = {}
         self._twins: Counter[str] = Counter()
         self._rows: dict[str, list[str]] = {}
@@ -198,7 +200,7 @@ class Ids:
         return tuple(dict.fromkeys(row for name in names for row in self._rows.get(name, (name,))))
 
     def check(self, *, complete: bool) -> None:
-        """With a file unread, so not `complete`, an unknown id may well be in it."""
+        """Report cycles, and unknown ids if `complete`: a file that could not be read may hold them."""
         unknown = [(name, where) for name, where in self._asked if complete and name not in self._where]
         for index, (name, where) in enumerate(unknown):
             fix = suggest(name, self._where) if index < MAX_SUGGESTIONS else "Check the id"
@@ -244,7 +246,7 @@ class Repositories:
         if task.repo is None:
             for key in ("base", "link"):
                 if getattr(task, key):
-                    self._reader.faults.add(place.at(key), "applies only to a repository. Add `repo`")
+                    self._reader.problems.add(place.at(key), "applies only to a repository. Add `repo`")
             return None, {}
         source = task.repo
         if not is_url(source, place.folder):
@@ -252,7 +254,7 @@ class Repositories:
         start = (source, task.base or "HEAD")
         if start not in self._pinned:
             self._pinned[start] = None, {}
-            with self._reader.faults.catching(place.at("repo")):
+            with self._reader.problems.catching(place.at("repo")):
                 repo, warnings = pin(*start, self._reader.root)
                 self._reader.warnings |= dict.fromkeys(warnings)
                 self._pinned[start] = repo, _conventions(self._reader.root / repo.source)
@@ -273,19 +275,19 @@ def _conventions(checkout: Path) -> dict[str, str]:
 
 
 def read_reference(given: Any, place: Place, reader: Reader) -> bytes | None:
-    """A short line is a path if it names a file, and a mistake if it only looks like one."""
+    """Read a task's `reference`, given as text or a path. A file name with no file is a problem."""
     if isinstance(given, str):
         short = len(given) <= PATH_LIMIT and given.isprintable()
         if not (short and is_file(locate(given, place.folder))):
             if short and _FILE_NAME.fullmatch(given):
-                reader.faults.add(
+                reader.problems.add(
                     place, f"{quote(given)} does not exist. If it is the text, write {{text: ...}}"
                 )
             return str(as_text(given)).encode() if given.strip() else None
         given = {"from": given}
-    content = fill(Content, place.given(given), reader.faults)
+    content = fill(Content, place.given(given), reader.problems)
     if content is not None and content.path is not None:
-        with reader.faults.catching(place):
+        with reader.problems.catching(place):
             return _text_or_image(locate(content.path, place.folder))
     return content.text if content else None
 
@@ -297,12 +299,12 @@ def _text_or_image(path: Path) -> bytes:
 
 
 def read_schema(given: Any, place: Place, reader: Reader) -> dict[str, Any] | bool | None:
-    """A JSON Schema: a mapping, JSON text or a path."""
-    with reader.faults.catching(place):
+    """Read and check a JSON Schema that is given as a mapping, JSON text or a path."""
+    with reader.problems.catching(place):
         if isinstance(given, str) and given.lstrip().startswith("{"):
-            given = parse_json(given, Place(f"{place}: schema", place.folder), reader.faults)[0].value
+            given = parse_json(given, Place(f"{place}: schema", place.folder), reader.problems)[0].value
         elif isinstance(given, str | os.PathLike) and not isinstance(typed(given), bool):
-            place = read_document(locate(os.fspath(given), place.folder), reader.faults)
+            place = read_document(locate(os.fspath(given), place.folder), reader.problems)
             given = place.value
         try:
             schema = scrub(typed(given))
@@ -331,12 +333,8 @@ def _schema_problem(text: str) -> tuple[tuple[str | int, ...], str] | None:
     return None
 
 
-_OF_THE_WORK = ("output", "reference", "json_schema", "required_fields")
-"""What describes the finished work, and so not a plan for it."""
-
-
 def in_phases(task: TaskSpec, phases: Sequence[tuple[Phase, tuple[CheckSpec, ...]]]) -> Iterator[TaskSpec]:
-    """The last phase keeps the task's id, so that id always means the work that passed every gate."""
+    """Split a task into one task for each phase. The last keeps the id, as it holds the final work."""
     needs, draft = task.needs, None
     for number, (phase, checks) in enumerate(phases, 1):
         name = task.id if number == len(phases) else f"{task.id}/{phase.name}"

@@ -1,4 +1,4 @@
-"""Workflows: a chain of `extends`, laid key by key into the record that a run stores."""
+"""Resolves a workflow, with its `extends` chain, agents and checks, into the record that a run stores."""
 
 import os
 import re
@@ -34,6 +34,30 @@ PROJECT_FILES = ("orchestrator.yaml", "orchestrator.yml")
 ONLY_WORKERS = ("opencode", "codex")
 
 Layer = tuple[Stage, Place]
+UNRESOLVED = AgentSpec.model_construct(use="")
+"""A placeholder for an invalid agent, so that loading can go on to find other problems."""
+_LOCAL = ("command", "python", "replay")
+"""The backends that find things beside the file that names them."""
+_ANY = ("timeout", "system", "price")
+_MODEL = ("effort", "max_turns", "base_url", "api_key")
+_TOOLS = ("tools", "deny_tools")
+_CLI = ("allowance", "args", "env")
+SETTINGS = {
+    **dict.fromkeys(("anthropic", "bedrock", "vertex", "openai"), (*_ANY, *_MODEL, *_TOOLS, "max_tokens")),
+    "claude-code": (*_ANY, *_MODEL, *_TOOLS, *_CLI),
+    "opencode": (*_ANY, "effort", *_TOOLS, *_CLI),
+    "codex": (*_ANY, "effort", *_CLI),
+    "command": (*_ANY, "max_tokens", "args", "env"),
+    "python": (*_ANY, "max_tokens"),
+    "replay": (*_ANY, "max_tokens"),
+}
+"""The keys that each backend uses. Others are refused, since an ignored `deny_tools` would look safe."""
+NAME_LIMIT = 30
+_PRELUDE = re.compile(r"(\s*(cd\s+\S+\s*&&|\w+=\S*|env\s|!|\(|timeout\s+\S+))*")
+_LAUNCHER = re.compile(r"python[\d.]*|node|(ba|z)?sh|npx|uvx?|poetry|pdm|bundle|run|exec|-m")
+_SUBCOMMANDS = frozenset(
+    {"npm", "pnpm", "yarn", "bun", "make", "cargo", "go", "mvn", "gradle", "dotnet", "git"}
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +80,7 @@ def load_workflow(
     """The workflow `choice`, else the project's, else `default`. Its checks and phases come with `load`."""
     reader = Reader(root, functions)
     route = WorkflowLoader(reader, choice, default, overrides).route(None, None)
-    reader.faults.raise_any()
+    reader.problems.raise_any()
     return route.spec
 
 
@@ -83,7 +107,7 @@ class WorkflowLoader:
         self._specs: dict[bytes, WorkflowSpec] = {}
 
     def route(self, written: Place | None, own: rubrics.Layer | None) -> Route:
-        """The route of a task that names the workflow `written` and has its `own` rules."""
+        """Resolve the workflow of a task that names the workflow `written` and has its `own` rules."""
         place = self._chosen or written or self._project or self._default
         key = (place.folder, _frozen(place.value), own and (own[1].folder, _frozen(own[0])))
         if key not in self._routes:
@@ -92,7 +116,7 @@ class WorkflowLoader:
         return self._routes[key]
 
     def _form(self, place: Place) -> Workflow:
-        return fill(Workflow, place, self._reader.faults) or Workflow()
+        return fill(Workflow, place, self._reader.problems) or Workflow()
 
     def _open(self, place: Place) -> tuple[Path | None, Place]:
         """The file that `place` names, and its keys; or `place` itself, where it holds the keys."""
@@ -104,10 +128,10 @@ class WorkflowLoader:
         path = locate(written, place.folder)
         if not path.suffix and not is_file(path):
             raise OrchestratorError(f"unknown workflow {quote(written)}. {suggest(written, names)}")
-        document = read_document(path, self._reader.faults)
+        document = read_document(path, self._reader.problems)
         if document.value == {}:
             self._reader.warnings[f"{shown(path)} is empty, so it is the same as `{STANDARD}`."] = None
-        return path.resolve(), translate(document, self._reader.faults) if is_opencode(
+        return path.resolve(), translate(document, self._reader.problems) if is_opencode(
             path, document
         ) else document
 
@@ -118,7 +142,7 @@ class WorkflowLoader:
         seen: list[Path] = []
         while built_ins(WORKFLOWS)[STANDARD] not in seen:
             parent = place.holding(STANDARD)
-            with self._reader.faults.catching(place):
+            with self._reader.problems.catching(place):
                 path, keys = self._open(place)
                 if path in seen:
                     circle = " -> ".join(map(shown, [*seen, path]))
@@ -156,7 +180,7 @@ class WorkflowLoader:
             shared = () if phase.read_only else checks
             phase_checks = resolve_checks(phase.checks, place.at(index, "checks"), self._reader, shared)
             routes.append(
-                (phase, Route(self._one(_for_notes(spec) if phase.read_only else spec), phase_checks))
+                (phase, Route(self._one(_for_read_only(spec) if phase.read_only else spec), phase_checks))
             )
         return Route(self._one(self._spec(name, layers, own, aliases)), checks, tuple(routes))
 
@@ -199,8 +223,8 @@ def _last(layers: Sequence[Layer], key: str, default: Any = None) -> tuple[Any, 
 
 def _ladder(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> tuple[RungSpec, ...]:
     rungs, place = _last(layers, "ladder")
-    if not rungs and not place.value:  # Rungs that were written, but are faulty, have their own message.
-        reader.faults.add(place, "has no rung. Name a worker, or leave the key out")
+    if not rungs and not place.value:  # Rungs that were written, but are invalid, have their own message.
+        reader.problems.add(place, "has no rung. Name a worker, or leave the key out")
     return tuple(
         RungSpec(
             worker=resolve_agent(rung.worker, place.at(index, "worker"), aliases, reader),
@@ -217,7 +241,7 @@ def _judge(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> AgentSp
     spec = resolve_agent(judge, place, aliases, reader)
     if spec.backend in ONLY_WORKERS:
         fix = f"Name a model's API, claude-code:MODEL or {NONE}"
-        reader.faults.add(place, f"{quote(spec.use)} can work but not judge. {fix}")
+        reader.problems.add(place, f"{quote(spec.use)} can work but not judge. {fix}")
     return spec
 
 
@@ -234,14 +258,14 @@ def _check_phases(phases: Sequence[Phase], place: Place, reader: Reader) -> None
     names = [phase.name for phase in phases]
     for index, name in enumerate(names):
         if name in names[:index]:
-            reader.faults.add(place.at(index, "name"), f"another phase is named {quote(name)}. Rename one")
+            reader.problems.add(place.at(index, "name"), f"another phase is named {quote(name)}. Rename one")
     if phases and phases[-1].read_only:
         message = "the last phase delivers the work, so it cannot be read-only. Let it mend what it finds"
-        reader.faults.add(place.at(len(phases) - 1, "read_only"), message)
+        reader.problems.add(place.at(len(phases) - 1, "read_only"), message)
 
 
-def _for_notes(spec: WorkflowSpec) -> WorkflowSpec:
-    """A plan is not the work, so the rules that were written for the work alone are lifted."""
+def _for_read_only(spec: WorkflowSpec) -> WorkflowSpec:
+    """The workflow for a read-only phase: without the custom and writing-order rules of the final work."""
     custom = {rule.name for rule in spec.rules.custom}
     must_pass = tuple(name for name in spec.rules.must_pass if name not in custom)
     lifted = {"custom": (), "writing_order": (), "must_pass": must_pass}
@@ -249,7 +273,7 @@ def _for_notes(spec: WorkflowSpec) -> WorkflowSpec:
 
 
 def _frozen(value: Any) -> Any:
-    """A key that is equal for equal choices. The forms, and so their functions, outlive the load."""
+    """A hashable cache key for a workflow choice. Functions go by `id`, as they outlive the load."""
     if isinstance(value, str | Path | int | float | bytes | None):
         return type(value), value
     if isinstance(value, Form):
@@ -259,35 +283,13 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else id(value)
 
 
-UNRESOLVED = AgentSpec.model_construct(use="")
-"""Stands for a faulty agent while the other faults are found."""
-
-_LOCAL = ("command", "python", "replay")
-"""The back ends that find things beside the file that names them."""
-
-_ANY = ("timeout", "system", "price")
-_MODEL = ("effort", "max_turns", "base_url", "api_key")
-_TOOLS = ("tools", "deny_tools")
-_CLI = ("allowance", "args", "env")
-SETTINGS = {
-    **dict.fromkeys(("anthropic", "bedrock", "vertex", "openai"), (*_ANY, *_MODEL, *_TOOLS, "max_tokens")),
-    "claude-code": (*_ANY, *_MODEL, *_TOOLS, *_CLI),
-    "opencode": (*_ANY, "effort", *_TOOLS, *_CLI),
-    "codex": (*_ANY, "effort", *_CLI),
-    "command": (*_ANY, "max_tokens", "args", "env"),
-    "python": (*_ANY, "max_tokens"),
-    "replay": (*_ANY, "max_tokens"),
-}
-"""The keys that each back end uses. Others are refused, since an ignored `deny_tools` would look safe."""
-
-
 def resolve_agent(agent: Agent, place: Place, aliases: Aliases, reader: Reader) -> AgentSpec:
-    """Follows names to a back end. Settings given nearer the start win."""
+    """Follow aliases and agent files to a backend. A setting overrides that of the alias it names."""
     settings: dict[str, Any] = {}
     written: list[tuple[str, Place]] = []
-    trail: list[str] = []
+    followed: list[str] = []
     is_agent_file = False
-    with reader.faults.catching(place):
+    with reader.problems.catching(place):
         while True:
             settings = agent.model_dump(exclude_none=True, exclude={"use"}) | settings
             if not is_agent_file:  # It was written for another program, whichever model it gets here.
@@ -298,9 +300,9 @@ def resolve_agent(agent: Agent, place: Place, aliases: Aliases, reader: Reader) 
                 spec = _finish(backend.lower(), target, settings, place.at("use"), reader)
                 _refuse_unused(written, spec.backend, reader)
                 return spec
-            if use in trail:
-                raise InputError([place.say(f"{' -> '.join([*trail, use])} is a cycle. Name a back end")])
-            trail.append(use)
+            if use in followed:
+                raise InputError([place.say(f"{' -> '.join([*followed, use])} is a cycle. Name a backend")])
+            followed.append(use)
             is_agent_file = bool(colon)
             agent, place = (
                 _from_file(target, place, aliases, reader) if is_agent_file else _alias(use, place, aliases)
@@ -311,8 +313,8 @@ def resolve_agent(agent: Agent, place: Place, aliases: Aliases, reader: Reader) 
 def _refuse_unused(written: list[tuple[str, Place]], backend: str, reader: Reader) -> None:
     for key, place in written:
         if key not in SETTINGS[backend]:
-            fix = f"Remove it. That back end takes: {', '.join(SETTINGS[backend])}"
-            reader.faults.add(place, f"has no effect on `{backend}:`. {fix}")
+            fix = f"Remove it. That backend takes: {', '.join(SETTINGS[backend])}"
+            reader.problems.add(place, f"has no effect on `{backend}:`. {fix}")
 
 
 def _alias(name: str, place: Place, aliases: Aliases) -> tuple[Agent, Place]:
@@ -328,7 +330,7 @@ def _alias(name: str, place: Place, aliases: Aliases) -> tuple[Agent, Place]:
 def _from_file(written: str, place: Place, aliases: Aliases, reader: Reader) -> tuple[Agent, Place]:
     path = locate(written, place.folder)
     file = Place(shown(path), path.parent, read_agent_file(path, aliases))
-    agent = fill(Agent, file, reader.faults)
+    agent = fill(Agent, file, reader.problems)
     if agent is None:
         raise InputError([])
     return agent, file
@@ -337,7 +339,7 @@ def _from_file(written: str, place: Place, aliases: Aliases, reader: Reader) -> 
 def _finish(backend: str, target: str, settings: dict[str, Any], place: Place, reader: Reader) -> AgentSpec:
     problem = None
     if backend not in BACKENDS:
-        problem = f"unknown back end {quote(backend)}. {suggest(backend, [*BACKENDS, 'agent'])}"
+        problem = f"unknown backend {quote(backend)}. {suggest(backend, [*BACKENDS, 'agent'])}"
     elif not target:
         problem = f"nothing follows `{backend}:`. Name the model, command, function or file"
     elif backend == "python" and not all(target.partition(":")):
@@ -350,25 +352,17 @@ def _finish(backend: str, target: str, settings: dict[str, Any], place: Place, r
     return AgentSpec(use=f"{backend}:{target}", dir=folder, **settings)
 
 
-NAME_LIMIT = 30
-_PRELUDE = re.compile(r"(\s*(cd\s+\S+\s*&&|\w+=\S*|env\s|!|\(|timeout\s+\S+))*")
-_LAUNCHER = re.compile(r"python[\d.]*|node|(ba|z)?sh|npx|uvx?|poetry|pdm|bundle|run|exec|-m")
-_SUBCOMMANDS = frozenset(
-    {"npm", "pnpm", "yarn", "bun", "make", "cargo", "go", "mvn", "gradle", "dotnet", "git"}
-)
-
-
 def resolve_checks(
     checks: Sequence[Check], place: Place, reader: Reader, earlier: tuple[CheckSpec, ...] = ()
 ) -> tuple[CheckSpec, ...]:
-    """`earlier`, then `checks`."""
+    """Resolve `checks`, give each a unique name, and append them to `earlier`."""
     specs = list(earlier)
     taken = {spec.name for spec in earlier}
     reserved = {check.name for check in checks}
     for index, check in enumerate(checks):
         name = check.name or _default_name(check.run)
         if check.name in taken:
-            reader.faults.add(place.at(index, "name"), f"another check is named {quote(name)}. Rename one")
+            reader.problems.add(place.at(index, "name"), f"another check is named {quote(name)}. Rename one")
         first, number = name, 1
         while check.name is None and (name in taken or name in reserved):
             number += 1
@@ -384,7 +378,7 @@ def resolve_checks(
 
 @lru_cache(maxsize=256)
 def _default_name(command: str) -> str:
-    """What a person would call it: `pytest` for `python -m pytest -q`, `npm-test` for `npm run test`."""
+    """Name a check by its command: `pytest` for `python -m pytest -q`, `npm-test` for `npm run test`."""
     words = [
         word.strip("'\";").rpartition("/")[2] for word in _PRELUDE.sub("", command, 1).split(None, 6)[:6]
     ]

@@ -1,1 +1,1 @@
-"""Generate, score, judge, retry, escalate, hand off: the machine, and what drives it."""
+"""A task's state machine (generate, score, judge, retry, escalate, hand off) and the code that runs it."""

@@ -36,17 +36,26 @@ SYSTEM = (
     f"If the task is too ambiguous to do, or contradicts its own tests, begin your reply with `{GIVE_UP}:` "
     "and the reason. That is a better result than work that only looks right."
 )
+GAVE_UP = re.compile(rf"[\s*_`#>]*{GIVE_UP}\b[\s*_`:]*")
+REASON_LIMIT = 2000
+BAD_STOPS = {
+    "cut_off": "the reply was cut off",
+    "timed_out": "the worker ran out of time",
+    "refused": "the worker refused",
+    "too_large": "the task does not fit in the worker's context",
+    "unusable": "the work could not be kept",
+}
 
 
 def brief(history: History, rung: int, *, may_write: bool, carries_on: bool) -> Prompt:
-    """`may_write`: the worker may have its own way to write files. `carries_on`: they hold the draft."""
+    """Build the worker's prompt. `may_write`: it can write files. `carries_on`: they hold the draft."""
     task = history.task
     parts = (*_task(task), _delivery(task, may_write), ground_rules(task, history.workflow))
     return Prompt(tuple(filter(None, (*parts, *_so_far(history, rung, carries_on)))), SYSTEM)
 
 
 def latest_draft(history: History) -> Artifact | None:
-    """The last work that is worth carrying on from."""
+    """The latest artifact that the next attempt can start from, if any."""
     return next((attempt.work for attempt in reversed(history.spent) if attempt.work), history.draft)
 
 
@@ -97,19 +106,8 @@ def _so_far(history: History, rung: int, carries_on: bool) -> Iterator[str]:
         yield f"A person has looked at the attempts, and adds:\n{history.retry.guidance}"
 
 
-GAVE_UP = re.compile(rf"[\s*_`#>]*{GIVE_UP}\b[\s*_`:]*")
-REASON_LIMIT = 2000
-BAD_STOPS = {
-    "cut_off": "the reply was cut off",
-    "timed_out": "the worker ran out of time",
-    "refused": "the worker refused",
-    "too_large": "the task does not fit in the worker's context",
-    "unusable": "the work could not be kept",
-}
-
-
 class AttemptMaker:
-    """Brings the current attempt to an artifact, or to a failure."""
+    """Calls the worker, and runs its tools, until the current attempt has an artifact or has failed."""
 
     def __init__(self, services: Services, recorder: Recorder, baseline: Baseline) -> None:
         self._services, self._recorder, self._baseline = services, recorder, baseline
@@ -118,7 +116,7 @@ class AttemptMaker:
         self._used: list[ToolCall] = []
 
     async def run(self) -> Failed | None:
-        """None means that the attempt has an artifact to grade."""
+        """Make the attempt. Gives its failure, or None if it has an artifact to grade."""
         recorded = self._history.current.replayable("worker")
         if recorded and (reply := recorded[-1].reply) and reply.stop != "tool_use":
             return _failure(reply)

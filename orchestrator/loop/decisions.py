@@ -1,4 +1,4 @@
-"""What people and external workers tell a task. A decision is checked and recorded in one transaction."""
+"""Checks and records decisions and submissions, and cancels tasks whose needs can never be met."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,7 +17,7 @@ EventMaker = Callable[[History], e.Event]
 def decide(
     journal: Journal, tasks: Sequence[TaskRef], trigger: Trigger, event_for: EventMaker, handoff: int | None
 ) -> None:
-    """Tell all the tasks, or none. With `handoff`, refuse a task that has since moved on to another."""
+    """Record an event for all the tasks or none. With `handoff`, refuse a task that is past that one."""
 
     def work(commit: Commit) -> None:
         for task in tasks:
@@ -37,7 +37,7 @@ def decide(
 
 
 def answered(history: History) -> int | None:
-    """The handoff that a decision made now would answer."""
+    """The number of the task's open handoff, or None if it is not handed off."""
     return history.handoffs if history.state is State.HANDOFF else None
 
 

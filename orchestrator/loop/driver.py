@@ -1,4 +1,4 @@
-"""Runs the step of a task's state, records the result and fires the trigger, until the task rests."""
+"""Takes one task through its states, recording each step, until it is settled or has to wait."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ REPEATED = "This is the same work as attempt {}, which did not pass.\n\n"
 
 
 class Driver:
-    """Drives one claimed task."""
+    """Runs the steps of one claimed task: start an attempt, generate, score and judge."""
 
     def __init__(self, services: Services, recorder: Recorder) -> None:
         self._services, self._recorder = services, recorder
@@ -109,7 +109,7 @@ class Driver:
         return baseline
 
     def _repeated(self, artifact: Artifact, evidence: Evidence) -> Grade | None:
-        """Work that has already failed gets no second roll of a flaky check or a lenient judge."""
+        """Reuse the grade of identical failed work, so that it cannot pass by luck on a second try."""
         for earlier in self._history.attempts:
             grade = earlier.grade
             if grade and grade.artifact_hash == artifact.hash and grade.rules == evidence.rules:
@@ -121,7 +121,7 @@ class Driver:
 
 
 def with_inputs(journal: Journal, ref: TaskRef, task: TaskSpec) -> tuple[TaskSpec, Artifact | None]:
-    """The task with their work as context, or as its start in the same repository; and any draft."""
+    """Add the needed tasks' work to a task, as context or as starting patches. Also gives any draft."""
     needed = {name: _accepted(journal, ref, name) for name in task.needs}
     # A phase's patch holds all of the draft that it continued, so such a draft is no part of any start.
     continued = {task.continues, *(each.continues for each, _ in needed.values())}
@@ -150,7 +150,7 @@ def _accepted(journal: Journal, ref: TaskRef, name: str) -> tuple[TaskSpec, Arti
 
 
 def _joined(chains: Iterable[Iterable[bytes]]) -> tuple[bytes, ...]:
-    """What chains share counts once. Within one chain, a change may be undone and made again."""
+    """Merge lists of patches. A patch that lists share counts once; a repeat within one list is kept."""
     joined: dict[tuple[bytes, int], None] = {}
     for chain in chains:
         times: Counter[bytes] = Counter()

@@ -124,7 +124,7 @@ def next_rung(history: History) -> int:
 
 
 def allows(history: History, trigger: Trigger) -> bool:
-    """Whether the trigger would move the task. It is tried on a model that is then thrown away."""
+    """Whether the trigger is allowed in the task's state. The history is not changed."""
     event = MACHINE.events[trigger]
     return history.state.name in event.transitions and event.trigger(Guards(history))
 
@@ -148,7 +148,7 @@ GROUP = "working"
 
 
 def mermaid() -> str:
-    """Every transition. Those that every working state shares are drawn once, from a box around them."""
+    """Draw the state machine as Mermaid. Transitions that all working states share are drawn once."""
     edges: dict[tuple[str, str, str], None] = {}
     for trigger, event in MACHINE.events.items():
         for transition in (each for rows in event.transitions.values() for each in rows):

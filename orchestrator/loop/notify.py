@@ -1,4 +1,4 @@
-"""`on_handoff`: telling a command or a URL that a person is needed."""
+"""Sends a handed-off task's failure log to the workflow's `on_handoff` command or URL."""
 
 import asyncio
 import json
@@ -46,7 +46,7 @@ def _post(url: str, body: bytes) -> str | None:
 
     class Unmoved(urllib.request.HTTPRedirectHandler):
         def http_error_301(self, *_: Any) -> None:
-            """Following it would send a GET without the log, and count that as delivered."""
+            """Refuse the redirect: following it would send a GET without the log, and look delivered."""
 
     request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
     try:

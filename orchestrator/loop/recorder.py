@@ -48,7 +48,7 @@ class Recorder:
         return await self._commits.funds(self.task.run)
 
     async def wait_for_funds(self) -> None:
-        """Let other calls end. The reservations of dead owners never would, so they are charged."""
+        """Wait briefly for other calls to free budget, and charge the reservations of dead owners."""
         await self.sync()
         journal = self._commits.journal
         await journal.off_loop(journal.charge_lost_calls, self.task.run)

@@ -23,27 +23,31 @@ SUSPECT_CRASHES = 2
 """After this many crashes with no progress a task runs alone, so that its neighbours are not blamed."""
 MOST_CRASHES = 4
 TRACEBACK_FRAMES = 4
+POLL_SECONDS = 0.25
+"""How often to look for changes by other processes, such as an approval or a released task."""
+STARTS_AT_ONCE = 25
+"""Tasks start this many at a time. If all started at once, each commit would wait for all of them."""
 
 
 class Ending(Enum):
-    """How a turn ended."""
+    """Why an owner's claim on a task ended."""
 
     DONE = auto()
-    """No runner has anything more to do."""
+    """No owner has anything more to do."""
     STALLED = auto()
     """Paused, or its notice failed: it waits for the next resume."""
     TAKEN = auto()
     """Someone else has it, or has finished it."""
     SUSPECT = auto()
-    """It was let go of, to be run alone."""
+    """It has crashed repeatedly, and was released to be run alone."""
 
 
 async def own(services: Services, task: TaskRef, *, alone: bool = True) -> Ending:
-    """Drive a task as far as it goes. `alone` says that a crash now could only be this task's doing."""
+    """Claim a task, drive it as far as it goes, and release it. `alone`: no other task is running."""
     commits, owner = services.commits, services.owner
     try:
         claim = await commits.submit(lambda commit: commit.claim(task, owner))
-        return await _take_turn(services, claim, alone) if claim else Ending.TAKEN
+        return await _drive_claim(services, claim, alone) if claim else Ending.TAKEN
     except Fenced:
         return Ending.TAKEN
     except BaseException:
@@ -53,7 +57,7 @@ async def own(services: Services, task: TaskRef, *, alone: bool = True) -> Endin
         raise
 
 
-async def _take_turn(services: Services, claim: Claim, alone: bool) -> Ending:
+async def _drive_claim(services: Services, claim: Claim, alone: bool) -> Ending:
     recorder, history = Recorder(services.commits, claim), claim.history
     _recover(recorder, claim)
     if history.crashes >= SUSPECT_CRASHES and history.state in WORKING and not alone:
@@ -84,7 +88,7 @@ def _recover(recorder: Recorder, claim: Claim) -> None:
     if claim.from_dead_owner and history.state in WORKING:
         recorder.record(e.Recovered())
         if history.crashes >= MOST_CRASHES:
-            reason = f"The runner died {history.crashes} times in a row while this task was {history.state}."
+            reason = f"Its owner died {history.crashes} times in a row while this task was {history.state}."
             recorder.record(e.HandedOff(cause="crashes", reason=reason), "hand_off")
 
 
@@ -95,14 +99,8 @@ def _explain(error: Exception) -> str:
     return mask(f"Something broke inside orchestrator. Please report it with these lines:\n{details}")
 
 
-POLL_SECONDS = 0.25
-"""How soon the work of other processes is noticed: an approval, or a task that they let go of."""
-WAVE = 25
-"""Tasks start this many at a time. In step, each would wait at every commit for all the others' work."""
-
-
 class Scheduler:
-    """Tasks are read a page at a time, so a run's size does not show in memory."""
+    """Drives a run's ready tasks, `jobs` at a time. It reads them by the page, to keep memory flat."""
 
     def __init__(
         self, services: Services, run: RunRef, jobs: int, only: Collection[TaskRef] | None = None
@@ -112,10 +110,10 @@ class Scheduler:
         self._active: set[TaskRef] = set()
         self._stalled: set[TaskRef] = set()
         self._suspects: list[TaskRef] = []
-        self._news = asyncio.Event()
+        self._task_ended = asyncio.Event()
 
     async def drive(self) -> None:
-        """Return when nothing is left that this run's owners, here or elsewhere, can do."""
+        """Drive tasks until no owner, in this process or another, has anything left to do."""
         try:
             async with asyncio.TaskGroup() as group:
                 while await self._round(group):
@@ -124,23 +122,23 @@ class Scheduler:
             raise errors.exceptions[0] from None
 
     async def _round(self, group: asyncio.TaskGroup) -> bool:
-        self._news.clear()
+        self._task_ended.clear()
         await self._journal.off_loop(cancel_doomed, self._journal, self._run)
         async for task in self._ready():
             if task not in self._active and task not in self._stalled and task not in self._suspects:
                 await self._slots.acquire()
                 self._active.add(task)
                 group.create_task(self._work(task))
-                if len(self._active) % WAVE == 0:
+                if len(self._active) % STARTS_AT_ONCE == 0:
                     await asyncio.sleep(0)
         if self._active:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), POLL_SECONDS)
+                await asyncio.wait_for(self._task_ended.wait(), POLL_SECONDS)
         elif self._suspects:
             await self._slots.acquire()
             await self._work(self._suspects.pop(0), alone=True)
         else:
-            return self._news.is_set()
+            return self._task_ended.is_set()
         return True
 
     async def _ready(self) -> AsyncIterator[TaskRef]:
@@ -163,4 +161,4 @@ class Scheduler:
         elif ending is Ending.SUSPECT:
             self._suspects.append(task)
         self._active.discard(task)
-        self._news.set()
+        self._task_ended.set()

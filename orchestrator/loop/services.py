@@ -1,4 +1,4 @@
-"""What all the tasks of one owner share."""
+"""Opens the journal, agents and gate that all the tasks of one owner share."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
@@ -13,7 +13,7 @@ from orchestrator.project import Project
 
 @dataclass(frozen=True, slots=True)
 class Services:
-    """They belong to one event loop, and to the owner named `owner`."""
+    """What an owner needs to drive tasks. It may be used from only one event loop."""
 
     root: Path
     owner: str

@@ -36,7 +36,7 @@ from orchestrator.workspace.secrets import mask
 TIMEOUT = 120.0
 NOTE_LIMIT = 1000
 FALSE_STARTS = 8
-"""So many, with no piece labelled, and the command is not tried on the rest."""
+"""After this many failures to start, with no label yet, the command is not tried on the rest."""
 HERE = ".audit-here"
 """A link to the user's folder, through which `../` finds that folder's parent."""
 _UPWARDS = re.compile(r"""(?<![^\s"'=<:])(?=\.\./)""")
@@ -49,7 +49,7 @@ _TASK = re.compile(r"\$(ORCHESTRATOR_TASK\b|\{ORCHESTRATOR_TASK\})")
 
 @dataclass
 class CommandAudit:
-    """Exit 0 is good, and any other exit or a time-out is wrong. A command that cannot start says nothing."""
+    """Labels accepted work by a command: exit 0 is good, any other exit or a time-out is wrong."""
 
     journal: Journal
     gate: Gate
@@ -57,7 +57,7 @@ class CommandAudit:
     timeout: float
     by: str
     unrecorded: Draw | None
-    """Recorded just before the first label, so that a mistyped command leaves no sample to count as wrong."""
+    """The sample, until the first label records it. A mistyped command then leaves no sample behind."""
     here: Path = field(default_factory=Path.cwd)
     _false_starts: list[str] = field(default_factory=list)
     _labelled: int = 0
@@ -148,7 +148,7 @@ def _did_not_start(code: int, output: str, changed: Collection[str]) -> bool:
 
 
 def _hides_a_test(change: FileChange, here: Path, named: Collection[Path]) -> bool:
-    """Whether the work would be labelled by a test of its own, where the command means the user's."""
+    """Whether the work adds a test at the same path as the user's test that the command names."""
     path, mine = Path(change.path), here / change.path
     if change.before is not None or path not in named or not mine.is_file():
         return False
@@ -176,7 +176,7 @@ def _folders(here: Path, named: Collection[Path], store: Path | None) -> list[Pa
 def _bring(
     here: Path, workspace: Path, folder: Path, named: Collection[Path], changed: Collection[str]
 ) -> None:
-    """Let a relative path that the workspace lacks find the user's file. The work always comes first.
+    """Link the user's files into the workspace wherever it has none of that name.
 
     A file that the command names is copied, since a linked script would import from beside its original.
     """

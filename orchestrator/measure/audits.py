@@ -1,4 +1,4 @@
-"""`audit` and `label`: samples of accepted work, their labels, and which may stand behind one rate."""
+"""Draws random samples of gate-accepted work, records their labels, and computes the wrong-accept rate."""
 
 import os
 import random
@@ -29,7 +29,7 @@ SAMPLE_SIZE = 72
 
 
 class Piece(Record):
-    """Work that the gate accepted, with the label that stands for it, if any."""
+    """One task's gate-accepted work, with its current audit label, if any."""
 
     ref: str
     """`RUN/ID`."""
@@ -44,7 +44,7 @@ class Piece(Record):
 
 
 class WrongAccepts(Record):
-    """Of `audited` pieces, those not labelled good, and the exact 95% interval of their share."""
+    """How many of the `audited` tasks are not labelled good, and the exact 95% interval of that share."""
 
     audited: int
     wrong: int
@@ -53,7 +53,7 @@ class WrongAccepts(Record):
 
 
 class Audit(Record):
-    """One sample."""
+    """A random sample of gate-accepted work, with its labels so far."""
 
     id: str
     population: int
@@ -73,7 +73,7 @@ class Audit(Record):
 
 @dataclass(frozen=True, slots=True)
 class Accepted:
-    """A member of the population."""
+    """A task that the gate accepted, and that an audit may therefore draw."""
 
     task: TaskRef
     artifact_hash: str
@@ -106,7 +106,7 @@ class Sample:
 
 
 class Audits:
-    """What the journal holds of audits, for the runs in a scope.
+    """Reads the samples, labels and gate-accepted tasks of the scanned runs from the journal.
 
     The part of a random sample that falls in some runs is a random sample of those runs.
     """
@@ -154,9 +154,9 @@ class Audits:
             yield Piece(ref=str(work.task), pending=pending, **said)
 
     def pools(self) -> list[Sample]:
-        """Samples joined where their union is still even: those of one population, and exhaustive ones.
+        """Merge the samples that stay unbiased together: those of one population, and exhaustive ones.
 
-        The widest is first. No label has a say in the order.
+        The largest population is first. Labels do not affect the order.
         """
         alike: dict[frozenset[tuple[int, int]], Sample] = defaultdict(lambda: Sample(draws=0))
         for sample in self.samples.values():
@@ -178,7 +178,7 @@ def _standing(labels: list[Labelled]) -> Labelled | None:
 
 
 def wrong_accepts(pieces: Sequence[Piece]) -> WrongAccepts | None:
-    """None until a piece has a label. One that still waits may be good, so it cannot raise the lower end."""
+    """The wrong-accept rate, or None with no label. Pending work raises only the interval's upper end."""
     if all(piece.good is None for piece in pieces):
         return None
     wrong = sum(not piece.good for piece in pieces)
@@ -201,7 +201,7 @@ class Draw:
 
 
 def draw(audits: Audits, size: int | None, by: str, command: str | None = None) -> Draw:
-    """Choose `size` gate-accepted tasks, or all. A person is not given the same population's pieces again."""
+    """Choose `size` gate-accepted tasks at random, or all. A person is not given the same ones again."""
     if size is not None and size < 1:
         raise OrchestratorError(f"The sample size is {size}. It must be 1 or more.")
     if not audits.accepted:

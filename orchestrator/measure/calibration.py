@@ -1,4 +1,4 @@
-"""The lowest `min_score` at which a limit on wrong accepts can be promised."""
+"""`calibrate`: finds the lowest `min_score` that limits wrong accepts, from audits or a file of labels."""
 
 import json
 import os
@@ -26,7 +26,7 @@ from orchestrator.runs.drive import check_limits
 from orchestrator.runs.grade import StrPath, grade_once, load_bar
 
 GRID = range(0, 101, 5)
-"""Fixed before any label is seen. Each threshold gets an equal part of the risk, so any may be chosen."""
+"""The thresholds to try. They are fixed and share the risk equally, so any of them may be chosen."""
 
 GOOD = ("true", "yes", "y", "t", "1", "1.0", "good", "pass", "passed", "ok", "correct", "right", "✓", "✔")
 BAD = ("false", "no", "n", "f", "0", "0.0", "bad", "fail", "failed", "incorrect", "wrong", "✗", "✘")
@@ -46,7 +46,7 @@ class Cut(Record):
 
 
 class Calibration(Record):
-    """The lowest cut that keeps the promise. If there is none, its fields are None and `reason` says why."""
+    """The lowest threshold that meets `max_wrong`. With none, its fields are None and `reason` says why."""
 
     threshold: int | float | None
     accepted: int | None
@@ -57,7 +57,7 @@ class Calibration(Record):
     confidence: float
     labels: int
     unscored: int
-    """Those on which the judge broke."""
+    """How many labelled examples the judge failed to score."""
     covers: str
 
 
@@ -120,7 +120,7 @@ def gate_of(workflow: WorkflowSpec) -> str:
 
 
 def audited_scores(scan: Scan) -> Scores:
-    """The sample behind the wrong-accept rate. As there, a piece with no label is wrong."""
+    """The scores and labels of the sample behind the wrong-accept rate. Unlabelled work counts as wrong."""
     audits = Audits(scan)
     if not (pools := audits.pools()):
         return Scores((), "one judge and rubric")
@@ -149,25 +149,25 @@ class Example:
 
 
 def read_labels(path: Path, *, regrade: bool) -> tuple[list[tuple[float, bool]], list[Example]]:
-    """The scored rows, or the rows to grade. A file with both is graded if asked to `regrade`."""
-    faults, rows = Problems(), []
-    with faults.catching(Place(shown(path), path.parent)):
+    """Read a file of labels as scored rows, or as examples to grade if it has no scores or `regrade`."""
+    problems, rows = Problems(), []
+    with problems.catching(Place(shown(path), path.parent)):
         for line, row in read_rows(path):
             rows.append(Place(shown(path), path.parent, row, line))
     if not rows:
-        faults.raise_any()
+        problems.raise_any()
         raise OrchestratorError(f"{shown(path)} has no rows. Give it rows of `score` and `good`.")
     scored: list[tuple[float, bool]] = []
     examples: list[Example] = []
     to_grade = _needs_grading(rows, regrade)
     for place in rows:
-        with faults.catching(place):
+        with problems.catching(place):
             if to_grade:
                 examples.append(_example(place))
             else:
                 scored.append((_score(place.value.get("score")), _good(place.value.get("good"))))
-    _find_missing_files(examples, faults)
-    faults.raise_any()
+    _find_missing_files(examples, problems)
+    problems.raise_any()
     _require_percent(path, [score for score, _ in scored])
     return scored, examples
 
@@ -218,11 +218,11 @@ def _example(place: Place) -> Example:
     return Example(place.folder / text if is_file else text, bar, _good(place.value.get("good")), str(place))
 
 
-def _find_missing_files(examples: list[Example], faults: Problems) -> None:
-    """A mistyped path must not be graded as if it were the work."""
+def _find_missing_files(examples: list[Example], problems: Problems) -> None:
+    """Report artifacts that look like paths but name no file, so that they are not graded as text."""
     texts = [each for each in examples if isinstance(each.artifact, str)]
     if all(_FILE_NAME.fullmatch(str(each.artifact)) for each in texts) or len(texts) < len(examples):
-        faults.extend(
+        problems.extend(
             f"{each.where}: there is no file {quote(each.artifact)}. Paths are relative to this file"
             for each in texts
             if _FILE_NAME.fullmatch(str(each.artifact))

@@ -20,7 +20,7 @@ GROWTH = 1.03
 
 
 def upper_bound(wrong: int, total: int, risk: float) -> float:
-    """The share above which so few wrong have a chance under `risk`, which must be under a half."""
+    """The upper confidence bound on the true share of wrong work. `risk` must be under a half."""
     if wrong == total:
         return 1.0
     low, high = wrong / total, 1.0
@@ -38,7 +38,7 @@ def interval(wrong: int, total: int) -> tuple[float, float]:
 
 
 def labels_needed(limit: float, share: float = 0, risk: float = TAIL) -> int | None:
-    """A size near the least whose bound is within `limit` if `share` of it is wrong, if there is one."""
+    """About how many labels bring the bound within `limit` if `share` are wrong. None if none do."""
     total = math.ceil(min(math.log(risk) / math.log1p(-limit), MOST_LABELS + 1))
     while share < limit and total <= MOST_LABELS:
         wrong = math.ceil(share * total)
@@ -49,7 +49,7 @@ def labels_needed(limit: float, share: float = 0, risk: float = TAIL) -> int | N
 
 
 def _at_most(wrong: int, total: int, share: float) -> float:
-    """The binomial tail, for `share` above `wrong / total`. Its terms then shrink, so few are needed."""
+    """The chance of at most `wrong` in `total`, for a true `share` above `wrong / total`."""
     ways = math.lgamma(total + 1) - math.lgamma(wrong + 1) - math.lgamma(total - wrong + 1)
     term = tail = math.exp(ways + wrong * math.log(share) + (total - wrong) * math.log1p(-share))
     for count in range(wrong, 0, -1):

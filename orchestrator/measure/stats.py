@@ -1,4 +1,4 @@
-"""How the ladder and the gate did, over a run or a period."""
+"""`stats`: totals acceptance, cost, failures and wrong accepts over a run or a period."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 
 class Step(Record):
-    """A rung, or the nth attempt of each task. Its cost includes judging."""
+    """The totals for one rung, or for the nth attempt of each task. Its cost includes judging."""
 
     number: int
     tasks: int = 0
@@ -41,7 +41,7 @@ class Failures(Record):
 
 
 class JudgeStats(Record):
-    """`errors` are the calls that gave no verdict, and `pauses` the times that asking again did not help."""
+    """The judge's totals. `errors` are calls with no judgement; `pauses`, when asking again failed too."""
 
     calls: int
     errors: int
@@ -50,7 +50,7 @@ class JudgeStats(Record):
 
 
 class Coverage(Record):
-    """What stands behind `wrong_accepts`."""
+    """The audit samples and labels from which `wrong_accepts` was computed."""
 
     population: int
     """The gate-accepted tasks that the rate speaks for."""
@@ -71,7 +71,7 @@ class SampleSize(Record):
 
 
 class Stats(Record):
-    """Tasks that were carried over from an earlier run count in `carried_over` and nowhere else."""
+    """The totals of a run or a period. Tasks carried over from another run count only in `carried_over`."""
 
     runs: int
     tasks: int
@@ -103,8 +103,8 @@ class Stats(Record):
 
 
 @dataclass(slots=True)
-class Trail:
-    """What statistics need to know of one task. Each kind of event is folded by the method `on_KIND`."""
+class TaskTotals:
+    """One task's totals, built from its events. The method `on_KIND` handles each kind of event."""
 
     run: int
     state: str
@@ -112,14 +112,14 @@ class Trail:
     workflow: str = ""
     carried: bool = False
     rungs: dict[int, int] = field(default_factory=dict)
-    """By attempt, but for those that a person made."""
+    """The rung of each attempt, except those that a person made."""
     spent: set[int] = field(default_factory=set)
     grades: dict[int, Json] = field(default_factory=dict)
     accepted: int | None = None
     handed_off: bool = False
     calls: Counter[tuple[int, str]] = field(default_factory=Counter)
     nanos: Counter[tuple[int, str]] = field(default_factory=Counter)
-    """Like `calls`, by attempt and role."""
+    """The cost in billionths of a dollar, by attempt and role."""
     estimated: bool = False
     verdicts: int = 0
     judge_pauses: int = 0
@@ -166,10 +166,10 @@ class Trail:
             self.accepted = data["attempt"]
 
     def on_handed_off(self, data: Json, attempt: int) -> None:
-        """Nothing but the state that it leads to."""
+        """Do nothing. The method makes the scan read these events, whose state sets `handed_off`."""
 
 
-KINDS = tuple(name.removeprefix("on_") for name in vars(Trail) if name.startswith("on_"))
+KINDS = tuple(name.removeprefix("on_") for name in vars(TaskTotals) if name.startswith("on_"))
 
 
 class _Totals:
@@ -180,42 +180,42 @@ class _Totals:
         self.attempts: dict[int, Counter[str]] = defaultdict(Counter)
         self.seconds: list[float] = []
 
-    def add(self, trail: Trail, workflow: WorkflowSpec) -> None:
-        count, by_gate = self.count, trail.accepted_by == "gate"
-        by_worker = trail.accepted in trail.rungs
-        self.states[trail.state] += 1
-        self.seconds.append(trail.seconds)
-        count[trail.accepted_by or ""] += 1
-        count["handoffs"] += trail.handed_off
-        count["overruled"] += trail.accepted_by == "human" and by_worker and trail.accepted in trail.grades
-        count["saved"] += by_gate and by_worker and max(trail.rungs.values()) < len(workflow.ladder)
-        count["estimated"] += trail.estimated
-        count["judge_calls"] += sum(calls for (_, role), calls in trail.calls.items() if role == "judge")
-        count["verdicts"] += trail.verdicts
-        count["judge_pauses"] += trail.judge_pauses
-        for (_, role), nanos in trail.nanos.items():
+    def add(self, task: TaskTotals, workflow: WorkflowSpec) -> None:
+        count, by_gate = self.count, task.accepted_by == "gate"
+        by_worker = task.accepted in task.rungs
+        self.states[task.state] += 1
+        self.seconds.append(task.seconds)
+        count[task.accepted_by or ""] += 1
+        count["handoffs"] += task.handed_off
+        count["overruled"] += task.accepted_by == "human" and by_worker and task.accepted in task.grades
+        count["saved"] += by_gate and by_worker and max(task.rungs.values()) < len(workflow.ladder)
+        count["estimated"] += task.estimated
+        count["judge_calls"] += sum(calls for (_, role), calls in task.calls.items() if role == "judge")
+        count["verdicts"] += task.verdicts
+        count["judge_pauses"] += task.judge_pauses
+        for (_, role), nanos in task.nanos.items():
             count[f"{role}_nanos"] += nanos
-        for number, rung in trail.rungs.items():
+        for number, rung in task.rungs.items():
             for step in (self.rungs[rung], self.attempts[number]):
-                step["attempts"] += number in trail.spent
-                step["accepted"] += by_gate and number == trail.accepted
-                step["worker_calls"] += trail.calls[number, "worker"]
-                step["cost_usd"] += trail.nanos[number, "worker"] + trail.nanos[number, "judge"]
-            self.attempts[number]["tasks"] += number in trail.spent
-        for rung in {rung for number, rung in trail.rungs.items() if number in trail.spent}:
+                step["attempts"] += number in task.spent
+                step["accepted"] += by_gate and number == task.accepted
+                step["worker_calls"] += task.calls[number, "worker"]
+                step["cost_usd"] += task.nanos[number, "worker"] + task.nanos[number, "judge"]
+            self.attempts[number]["tasks"] += number in task.spent
+        for rung in {rung for number, rung in task.rungs.items() if number in task.spent}:
             self.rungs[rung]["tasks"] += 1
-        for grade in trail.grades.values():
+        for grade in task.grades.values():
             for kind, name in _failures(grade):
                 self.failures[kind][name] += 1
 
 
 def _stats(scan: Scan, max_wrong: float) -> Stats:
     totals, runs, carried = _Totals(), set(), 0
-    for trail in trails(scan):
-        runs.add(trail.run)
-        carried += trail.carried
-        if not trail.carried:
-            totals.add(trail, scan.workflow(trail.run, trail.workflow))
+    for task in _task_totals(scan):
+        runs.add(task.run)
+        carried += task.carried
+        if not task.carried:
+            totals.add(task, scan.workflow(task.run, task.workflow))
     count = totals.count
     cost, accepted = (count["worker_nanos"] + count["judge_nanos"]) / NANO, count["gate"] + count["human"]
     return Stats(
@@ -282,10 +282,10 @@ def _measured(audits: Audits, max_wrong: float) -> dict[str, Any]:
     return {"wrong_accepts": rate, "audit": coverage, "sample_size": size}
 
 
-def trails(scan: Scan) -> Iterator[Trail]:
-    """Every task of the scan."""
+def _task_totals(scan: Scan) -> Iterator[TaskTotals]:
+    """Yield the totals of every task in the scan."""
     for run, rows in scan.task_pages():
-        page = {key: Trail(run, state, accepted_by) for key, state, accepted_by in rows}
+        page = {key: TaskTotals(run, state, accepted_by) for key, state, accepted_by in rows}
         for task, kind, state, attempt, data in scan.task_events(run, page, KINDS):
             getattr(page[task], f"on_{kind}")(data, attempt)
             page[task].handed_off |= state == "handoff"

@@ -1,4 +1,4 @@
-"""Work as numbered lines: with findings beside the lines that they name, or against an earlier attempt."""
+"""Turns artifacts into numbered lines for a page, with findings in place or as a diff of two attempts."""
 
 import base64
 import difflib
@@ -15,9 +15,9 @@ from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
 from orchestrator.model.text import binary_note, image_type, lines_of, readable
 
 MOST_LINES = 3000
-"""Of one file. More would slow the browser, and matching lines is quadratic at worst."""
+"""The most lines shown of one file. More would slow the browser, and a diff is quadratic at worst."""
 MOST_IMAGE_BYTES = 10_000_000
-"""Of one attempt. They travel inside the page, which is sent again whenever the store changes."""
+"""The most image bytes shown for one attempt. They are inside the page, which is sent on each change."""
 CONTEXT_LINES = 3
 Kind = Literal["same", "added", "removed", "note"]
 _SIGNS: dict[str, Kind] = {" ": "same", "": "same", "+": "added", "-": "removed"}
@@ -34,7 +34,7 @@ _OLD_RANGE = re.compile(r"@@ -(\d+)(,0)?")
 
 @dataclass(slots=True)
 class Line:
-    """`number` is the line's in the new file, so a removed line has none."""
+    """One displayed line. `number` is its number in the new file, so a removed line has none."""
 
     text: str
     number: int | None = None
@@ -44,8 +44,8 @@ class Line:
 
 
 @dataclass(slots=True)
-class Sheet:
-    """One file."""
+class FileView:
+    """One file as it is displayed: its lines, or an image."""
 
     name: str
     lines: list[Line]
@@ -60,36 +60,36 @@ class Sheet:
             yield from (line for line in rest if line.findings)
 
 
-def numbered(task: TaskSpec, artifact: Artifact) -> list[Sheet]:
-    """The work alone, file by file."""
+def numbered(task: TaskSpec, artifact: Artifact) -> list[FileView]:
+    """An artifact's files as numbered lines, without findings."""
     read = _hunks if artifact.kind == "patch" else _whole
     images = dict(_images(artifact.files))
     return [
-        Sheet(name, list(read(lines)), images.get(name)) for name, lines in _files(task, artifact).items()
+        FileView(name, list(read(lines)), images.get(name)) for name, lines in _files(task, artifact).items()
     ]
 
 
-def reference(task: TaskSpec) -> Sheet | None:
+def reference(task: TaskSpec) -> FileView | None:
     """What the judge was given to compare the work with."""
     if task.reference is None:
         return None
     return numbered(task, Artifact(kind="files", hash="", files={"reference": task.reference}))[0]
 
 
-def annotated(task: TaskSpec, attempt: Attempt) -> tuple[list[Sheet], list[Finding]]:
+def annotated(task: TaskSpec, attempt: Attempt) -> tuple[list[FileView], list[Finding]]:
     """An attempt's files with the judge's findings in place, and the findings that name no line of them."""
-    sheets = numbered(task, attempt.artifact) if attempt.artifact else []
+    views = numbered(task, attempt.artifact) if attempt.artifact else []
     findings = attempt.grade.findings if attempt.grade else ()
     judged = (each for each in findings if not each.dimension.startswith(("check:", "rule:")))
-    return sheets, [finding for finding in judged if not _pin(finding, sheets)]
+    return views, [finding for finding in judged if not _attach(finding, views)]
 
 
-def compared(task: TaskSpec, before: Artifact, after: Artifact) -> list[Sheet]:
-    """The files that differ."""
+def compared(task: TaskSpec, before: Artifact, after: Artifact) -> list[FileView]:
+    """A diff of each file that differs between two artifacts."""
     old, new = _files(task, before), _files(task, after)
     rows = _patched if before.kind == after.kind == "patch" else _as_they_are
     pairs = ((name, old.get(name, []), new.get(name, [])) for name in new | old)
-    return [Sheet(name, list(_diff(*rows(gone, came)))) for name, gone, came in pairs if gone != came]
+    return [FileView(name, list(_diff(*rows(gone, came)))) for name, gone, came in pairs if gone != came]
 
 
 def _as_they_are(old: list[str], new: list[str]) -> tuple[list[Row], list[Row]]:
@@ -146,7 +146,7 @@ def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
 
 
 def _images(files: dict[str, bytes]) -> Iterator[tuple[str, str]]:
-    """The type comes from the content, and is never SVG, which can hold a script and so stays text."""
+    """Yield a `data:` address for each image. SVG can hold a script, so it is shown as text instead."""
     room = MOST_IMAGE_BYTES
     for name, data in files.items():
         if (kind := image_type(data)) and len(data) <= room:
@@ -155,7 +155,7 @@ def _images(files: dict[str, bytes]) -> Iterator[tuple[str, str]]:
 
 
 def described(data: bytes) -> str:
-    """What stands for a binary file where only text can go."""
+    """A one-line description of a binary file, with its hash."""
     return f"({binary_note(data)}, SHA-256 {digest(data)[:HASH_SHOWN]})"
 
 
@@ -185,13 +185,13 @@ def _hunks(diff: Iterable[str]) -> Iterator[Line]:
             number += 1
 
 
-def _pin(finding: Finding, sheets: list[Sheet]) -> bool:
-    """Put a finding under the last line that it names, if just one file answers to its location."""
+def _attach(finding: Finding, views: list[FileView]) -> bool:
+    """Attach a finding to the last line that it names. False unless one file matches its location."""
     if not (place := _PLACE.match(finding.location[:_PLACE_LIMIT])):
         return False
     name, first, last = place[1].strip("` ").removeprefix("./"), int(place[2]), int(place[3] or place[2])
-    named = [sheet for sheet in sheets if sheet.name == name]
-    named = named or [sheet for sheet in sheets if not name or sheet.name.endswith(f"/{name}")]
+    named = [view for view in views if view.name == name]
+    named = named or [view for view in views if not name or view.name.endswith(f"/{name}")]
     if len(named) != 1:
         return False
     lines = [line for line in named[0].lines if line.number and first <= line.number <= last]

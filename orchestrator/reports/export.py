@@ -1,4 +1,4 @@
-"""A run as a page, a summary, a test report or data. Each is made a task at a time."""
+"""Exports a run as HTML, Markdown, JUnit XML, JSON Lines or CSV, one task at a time."""
 
 import base64
 import csv
@@ -25,6 +25,12 @@ from orchestrator.reports.wording import counted, dollars, visible
 COLUMNS = (*TaskStatus.__slots__, "output")
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff\u200b]*[-=+@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+MOST_ROWS = 100
+MOST_DETAILS = 15
+SPAN_LIMIT = 80
+DETAIL_LIMIT = 1500
+"""With the limits above, the summary fits the 65,536 characters of a GitHub comment."""
+_LONG_RUN = re.compile("`{8}(?=`)")
 
 
 def html(journal: Journal, run: RunRef) -> Iterator[str]:
@@ -50,7 +56,7 @@ def jsonl(journal: Journal, run: RunRef) -> Iterator[str]:
 
 
 def spreadsheet(journal: Journal, run: RunRef) -> Iterator[str]:
-    """The input's columns have a prefix, so none can clash with ours or be a formula."""
+    """Export a run as CSV. Input columns get the prefix `row.`, so none clashes or starts a formula."""
     inputs = list(dict.fromkeys(name for row in Scan(journal.index, run.id).input_rows() for name in row))
     yield _csv_line([*COLUMNS, *(f"row.{name}" for name in inputs)])
     for record in _records(journal, run):
@@ -87,14 +93,6 @@ def _cell(value: object) -> str:
     return f"'{text}" if risky else text
 
 
-MOST_ROWS = 100
-MOST_DETAILS = 15
-SPAN_LIMIT = 80
-DETAIL_LIMIT = 1500
-"""With the limits above, the summary fits the 65,536 characters of a GitHub comment."""
-_LONG_RUN = re.compile("`{8}(?=`)")
-
-
 def markdown(journal: Journal, run: RunRef) -> Iterator[str]:
     index = journal.index
     [summary] = index.runs(run)
@@ -124,13 +122,13 @@ def _row(task: TaskStatus) -> str:
 
 
 def _why(journal: Journal, task: TaskRef, status: TaskStatus) -> str:
-    """The critique, unlike the grade, holds nothing of a hidden check's output."""
+    """Why a task stopped, with its last critique, which unlike the grade hides hidden checks' output."""
     spent = journal.history(task).spent
     return f"{status.reason}\n\n{spent[-1].critique if spent else ''}".strip()
 
 
 def span(text: str) -> str:
-    """A code span. A table splits its cells at bars before it looks for code, so bars are replaced."""
+    """Format text as a Markdown code span. Bars are replaced, since they would split a table's cell."""
     line = visible(" ".join(text.split())).replace("|", "¦").replace("`", "'")
     return f"`{line if len(line) <= SPAN_LIMIT else line[: SPAN_LIMIT - 1] + '…'}`" if line else "(no name)"
 

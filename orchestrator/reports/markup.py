@@ -1,4 +1,4 @@
-"""What the web app and the exports share, so that whatever anyone wrote stays text in all of them."""
+"""The Jinja environment and filters that the web app and the exports share. Every value is escaped."""
 
 import json
 import re
@@ -23,12 +23,12 @@ def spoken(state: str) -> str:
 
 
 def ordered(states: dict[str, int]) -> dict[str, int]:
-    """Counts by state, from the furthest along."""
+    """Sort counts by state, with finished states first."""
     return {state.value: states[state] for state in _ORDER if state in states}
 
 
 def titled(source: str) -> str:
-    """A run's files, without the folders above their own: those are long, and are not for a pull request."""
+    """Shorten a run's file paths to their last folder and name, which are fit to publish."""
     return _FOLDERS_ABOVE.sub("", source)
 
 
@@ -37,7 +37,7 @@ def as_text(value: object) -> str:
 
 
 def gist(output: str) -> str:
-    """The last thing that a check itself said, which is most often why it failed."""
+    """The last line of a check's own output, which most often says why it failed."""
     said = [
         line.strip(" =") for line in output.splitlines() if line.strip() and not line.startswith("[gate]")
     ]

@@ -1,4 +1,4 @@
-"""Events as one-line news."""
+"""Turns journal events into one-line progress messages."""
 
 from orchestrator.model import event as e
 from orchestrator.model.grade import Grade
@@ -36,7 +36,7 @@ def _message(entry: e.Entry) -> str:
         case e.CallFinished(reply=reply) if reply.fault and reply.fault.transient:
             return reply.fault.message
         case e.CallLost():
-            return "a call was in flight when its runner stopped"
+            return "a call was in flight when its owner stopped"
         case e.Paused(reason=reason) | e.HandedOff(reason=reason):
             return f"{then or 'paused'}: {reason}"
         case e.Decided(action="cancel", note=note):

@@ -30,7 +30,7 @@ def check_limits(jobs: int, budget: float | None) -> None:
 
 
 async def drive(project: Project, run: RunRef, jobs: int, only: Collection[TaskRef] | None = None) -> None:
-    """Drive tasks here, or follow them if their run is the workers'."""
+    """Drive a run's tasks here, or follow their progress if cluster workers have the run."""
     journal = project.journal
     if await journal.off_loop(Backlog(journal).holds, run):
         await follow(project, run, await journal.off_loop(Follower, journal, run, only))
@@ -81,7 +81,7 @@ async def require_agents(project: Project, agents: Collection[AgentSpec]) -> Non
 
 
 async def require_for(project: Project, tasks: Sequence[TaskName], agent: AgentSpec) -> None:
-    """The same, for tasks that may be the workers', whose keys and programs cannot be seen from here."""
+    """Refuse an agent that these tasks could not call, whether they run here or on cluster workers."""
 
     def is_dispatched(task: TaskName) -> bool:
         run = project.index.task(task).run

@@ -1,4 +1,4 @@
-"""Tasks whose worker someone else runs: `begin`, then `submit` while it is generating, or `abandon`."""
+"""Starts and abandons external tasks, whose worker the caller runs and whose work it then submits."""
 
 from collections.abc import Mapping
 from itertools import chain, count

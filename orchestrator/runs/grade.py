@@ -114,7 +114,7 @@ def _given(**values: Any) -> dict[str, Any]:
 
 
 def _about(path: Path | None) -> dict[str, Any]:
-    """The keys of a task that the artifact's own form implies."""
+    """The task keys that follow from the artifact's path: its file name, type or repository."""
     if path is None:
         return {}
     if not path.exists():

@@ -97,7 +97,7 @@ def _decide(
 
 
 async def _require_for_retry(project: Project, tasks: Sequence[TaskName], worker: AgentSpec | None) -> None:
-    """A retry that cannot start must leave its tasks handed off, where they can still be approved."""
+    """Check a retry's agents first, so that one that cannot start leaves its tasks handed off."""
     users: dict[str, tuple[AgentSpec, list[TaskName]]] = {}
     for task in tasks:
         history = project.look_up(task)[1]
@@ -143,7 +143,7 @@ async def hand_in(
 
 
 def person() -> str:
-    """Who is at the keyboard, for the record."""
+    """The current user's login name, which is recorded with decisions and labels."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):

@@ -1,4 +1,4 @@
-"""Gives work to the user: `checkout` to mend it, and `apply` to take it."""
+"""Copies work out of the store: `checkout` into a new folder, and `apply` into the user's checkout."""
 
 import os
 from pathlib import Path

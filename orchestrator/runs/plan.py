@@ -18,7 +18,7 @@ FREE_BACKENDS = ("command", "python", "replay")
 
 @dataclass(frozen=True, slots=True)
 class PlannedTask:
-    """`done` means that an earlier run has dealt with it, so it costs nothing."""
+    """One task of a plan. `done` means that an earlier run has dealt with it, so it costs nothing."""
 
     id: str
     done: bool
@@ -32,7 +32,7 @@ class PlannedTask:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """`max_cost_usd` is what the budgets allow. `problems` would stop the run from starting."""
+    """What a run would do. `max_cost_usd` is what budgets allow; `problems` would stop it from starting."""
 
     continues: str | None
     max_cost_usd: float
@@ -41,7 +41,7 @@ class Plan:
 
 
 def _plan(index: Index, batch: Batch, key: str | None, budget: float | None, problems: list[str]) -> Plan:
-    """`key` is the input's hash, or None for a fresh run."""
+    """Plan a batch. `key` is the input's hash, or None for a fresh run."""
     run = index.run_with_input(key) if key else None
     limit, spent, _ = index.funds(run) if run else (BUDGET_USD, 0.0, 0.0)
     earlier = {each.task.id for each in batch if key and _done(index, run, each)}

@@ -1,4 +1,4 @@
-"""Starting a run, finding the one that an input continues, and adopting an edited input."""
+"""Records a new run, carries accepted tasks over from earlier runs, and reloads edited tasks."""
 
 import hashlib
 import json
@@ -25,12 +25,12 @@ PAGE = 500
 
 
 def fingerprint(task: TaskSpec, workflow: WorkflowSpec) -> str:
-    """Covers all that a pass depends on, so not the ladder or the budget."""
+    """Hash all that a task's pass depends on, which leaves out the ladder and the budget."""
     return digest(task.model_dump_json(exclude_defaults=True) + workflow.gate_hash)
 
 
 def input_hash(batch: Iterable[Loaded]) -> str:
-    """Equal for the same tasks and workflows. Refuses tasks that nothing would grade."""
+    """Hash a batch's tasks and workflows, to find its run again. Refuses tasks that nothing would grade."""
     total, problems = hashlib.sha256(), []
     for each in batch:
         total.update(fingerprint(each.task, each.workflow).encode())
@@ -46,7 +46,7 @@ def input_hash(batch: Iterable[Loaded]) -> str:
 
 
 def start_run(journal: Journal, batch: Iterable[Loaded], started: e.RunStarted, key: str) -> RunRef:
-    """Unless it is fresh, join the run that another process has meanwhile started for the same input."""
+    """Record a new run, or join one that another process just started for this input, unless fresh."""
     label = ", ".join(each for each in started.source.tasks if isinstance(each, str))
 
     def work(commit: Commit) -> RunRef:
@@ -143,7 +143,7 @@ def reload_run(journal: Journal, run: RunRef, batch: Batch, key: str, source: e.
 
 
 def _reloaded(history: History, edited: Loaded) -> e.Reloaded:
-    """Stored work is a change to the start that it was made from, so that start stays."""
+    """The reload event for an edited task. It keeps its start and needs, as stored work builds on them."""
     given, repo = history.given, edited.task.repo
     if given.repo and repo:
         repo = given.repo.model_copy(update={"link": repo.link})
@@ -157,7 +157,7 @@ def _reloaded(history: History, edited: Loaded) -> e.Reloaded:
 
 
 def _adopt(journal: Journal, task: TaskRef, event: e.Reloaded) -> bool:
-    """A live owner keeps its task as it is, since fencing it off would pay for its call a second time."""
+    """Record a reload, unless the task is settled or has a live owner, whose paid call would be lost."""
 
     def work(commit: Commit) -> bool:
         if commit.has_live_owner(task):

@@ -187,7 +187,7 @@ def check_portable(project: Project, batch: Batch) -> None:
 
 
 def _check_stored_portable(project: Project, run: RunRef) -> None:
-    """For a run that was begun without Temporal."""
+    """Check that a run which began without Temporal can go to cluster workers."""
     if not Backlog(project.journal).holds(run):
         unsettled = project.index.unsettled(run)
         Portability(project.root, project.functions).check_tasks(
@@ -202,7 +202,7 @@ def _source(
     only: Sequence[str],
     limit: int | None,
 ) -> Source:
-    """What can be read again later. Python objects cannot."""
+    """Record where a run's input came from, for `--reload`. Empty if it came from Python objects."""
     stored = project.location.stored
     tasks = [stored(each) if isinstance(each, Path) else records.as_json(each) for each in given]
     named = os.fspath(workflow) if isinstance(workflow, str | os.PathLike) else None

@@ -1,4 +1,4 @@
-"""What a person can do from a page. Each action says what it did."""
+"""The actions that a page can post: decide on a handoff, label work, or draw an audit sample."""
 
 from typing import Annotated, Literal
 
@@ -9,7 +9,7 @@ from orchestrator.web.state import WebState
 
 
 class Decision(Record):
-    """`handoff` is the one that the page showed, so a decision on work that nobody saw is refused."""
+    """A decision on a handoff. `handoff` is the number that the page showed, so a stale one is refused."""
 
     action: Literal["approve", "reject", "retry"]
     task: Text

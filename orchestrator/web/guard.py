@@ -1,4 +1,4 @@
-"""Who may ask: the holder of the token, at this server's own address, from its own pages."""
+"""Access control for the web app: a request needs the token, and this server's own host and origin."""
 
 import hmac
 
@@ -22,7 +22,7 @@ HEADERS = {
 
 
 class Guard:
-    """There is no cookie, since a browser would send it to every other port of this machine too.
+    """Middleware that checks each request. It uses no cookie, which a browser would send to every port.
 
     The script keeps the token and sends it in a header. So a reload first gets `locked`, a page with
     no data, whose script then asks again.

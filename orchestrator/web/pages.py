@@ -1,4 +1,4 @@
-"""Each page: the template of the same name, and what it shows."""
+"""One function for each page, which gathers the data for the template of the same name."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from orchestrator.journal.paging import PAGE
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
-from orchestrator.reports.diffs import Sheet, compared, numbered
+from orchestrator.reports.diffs import FileView, compared, numbered
 from orchestrator.web.state import WebState
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ def _chosen(visit: Visit, name: str, numbers: list[int]) -> int | None:
     return int(given) if given else None
 
 
-def _changes(history: History, *numbers: int) -> list[Sheet]:
+def _changes(history: History, *numbers: int) -> list[FileView]:
     before, after = (history.attempts[number - 1].work for number in sorted(numbers))
     assert before and after
     return compared(history.task, before, after)

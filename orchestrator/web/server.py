@@ -31,7 +31,7 @@ GRACE_SECONDS = 3
 
 
 class Server:
-    """It listens from the moment that it is made, so `url` can be opened before `serve` has started."""
+    """The web app's server. It listens once it is made, so `url` can be opened before `serve` starts."""
 
     def __init__(self, store: str | None, port: int, warn: Callable[[str], None]) -> None:
         self._state = WebState(store, warn)
@@ -88,7 +88,7 @@ class Server:
         self._server.should_exit = True
 
     def _page(self, request: Request) -> Response:
-        """Starlette calls this in a thread, as it is not async."""
+        """Render a page. Starlette calls this in a thread, as it is not async."""
         query = {name: value for name, value in request.query_params.items() if value and name != "token"}
         visit = Visit(self._state, request.scope["path"], query)
         page = PAGES[visit.path]
@@ -109,7 +109,7 @@ class Server:
             action = ACTION.validate_json(await request.body())
             return PlainTextResponse(visible(await run_in_threadpool(action.do, self._state)))
         except ValidationError as error:
-            faults = (" ".join([*map(str, each["loc"][1:]), each["msg"]]) for each in error.errors())
-            return PlainTextResponse(f"Nothing was done: {'; '.join(faults)}.", 400)
+            problems = (" ".join([*map(str, each["loc"][1:]), each["msg"]]) for each in error.errors())
+            return PlainTextResponse(f"Nothing was done: {'; '.join(problems)}.", 400)
         except OrchestratorError as error:
             return PlainTextResponse(visible(str(error)), 409)

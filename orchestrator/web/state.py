@@ -22,15 +22,15 @@ from orchestrator.model.status import Progress, RunSummary, TaskStatus
 from orchestrator.project import Project
 
 T = TypeVar("T")
-PATIENCE = 20
-"""A total is kept for this many times what it took, so that watching a large run does not slow it."""
+CACHE_FACTOR = 20
+"""A total is cached for this many times as long as it took, so that watching a large run is cheap."""
 RECENT = 4
 _recorded: ContextVar[Future[None]] = ContextVar("recorded")
 
 
 @dataclass(frozen=True, slots=True)
 class Total:
-    """The answer to a question that reads every task."""
+    """A cached result of a query that reads every task."""
 
     value: Any
     revision: str
@@ -60,16 +60,16 @@ class WebState:
         return paging.revision(self._project.index)
 
     def total(self, key: object, revision: str, count: Callable[[], T]) -> tuple[T, bool]:
-        """What `count` gives, and whether that is as of `revision`."""
+        """The cached or new result of `count`, and whether it is up to date with `revision`."""
         totals = self._totals  # If `changed` drops these meanwhile, it drops this answer too.
         total, began = totals.get(key), time.monotonic()
         if total is None or (total.revision != revision and began >= total.good_until):
             value = count()
-            total = totals[key] = Total(value, revision, began + PATIENCE * (time.monotonic() - began))
+            total = totals[key] = Total(value, revision, began + CACHE_FACTOR * (time.monotonic() - began))
         return cast(T, total.value), total.revision == revision
 
     def changed(self, decided: str | None = None) -> None:
-        """People expect to see at once what they have just done."""
+        """Drop the cached totals after a person's action, and remember the task that they decided on."""
         self._totals = {}
         if decided and decided not in self._recent:
             self._recent.appendleft(decided)
@@ -106,7 +106,7 @@ class WebState:
         return self._project.look_up(task)[1]
 
     def start_retry(self, task: str, guidance: str | None, handoff: int) -> None:
-        """Return once the decision is recorded, or raise its refusal. The attempt goes on."""
+        """Start a retry in the background. Return once its decision is recorded, or raise its refusal."""
         recorded: Future[None] = Future()
 
         async def retry() -> None:
@@ -126,7 +126,7 @@ class WebState:
         recorded.result()
 
     def _work(self) -> None:
-        # A loop of their own, since a retry calls the store directly. Leaving the runner cancels them.
+        # A loop of their own, since a retry calls the store directly. Leaving the block cancels them.
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._closing.wait())
 

@@ -214,7 +214,7 @@ def test_a_folder_or_glob_may_reach_its_limit_but_not_pass_it(monkeypatch, limit
 
 def test_faults_past_the_limit_are_counted():
     *listed, rest = faults('{"prompt": "x", "type": "no"}\n' * 1005, "t.jsonl")
-    assert (len(listed), rest) == (1000, "and 5 more faults")
+    assert (len(listed), rest) == (1000, "and 5 more problems")
 
 
 KEYS = sorted(

@@ -146,7 +146,7 @@ def test_every_fault_is_reported_at_once():
 
 
 def test_a_flood_of_faults_is_counted():
-    assert faults("{}\n" * 1500, "t.jsonl")[-1] == "and 500 more faults"
+    assert faults("{}\n" * 1500, "t.jsonl")[-1] == "and 500 more problems"
 
 
 def test_a_task_replaces_a_default_and_mappings_merge():

@@ -1,4 +1,4 @@
-"""One subagent's work, told apart from all else that is going on in the checkout."""
+"""Finds the changes that one subagent made, in a checkout that the user and other agents also edit."""
 
 import asyncio
 import fcntl
@@ -24,7 +24,7 @@ from orchestrator.workspace.start import Start, open_start
 PARENT = ""
 
 SHADOW = "snapshots.git"
-"""In the store: the repository of a project that has none, or has no commit yet."""
+"""A git repository in the store, for snapshots of a project that has no commit of its own."""
 MANIFESTS = ("package.json", "pyproject.toml", "setup.py", "requirements.txt")
 
 
@@ -47,17 +47,17 @@ class Subagent(Record):
     ref: str | None = None
     """`RUN/ID`, once it has a task in the journal."""
     prompts: int = 0
-    """How many it had been given at its last attempt."""
+    """How many prompts it had been given at its last attempt."""
     files: tuple[str, ...] = ()
     origin: RepoSpec | None = None
-    """The start of the last attempt, which changed `files`."""
+    """The snapshot from which the last attempt changed `files`."""
     token: str | None = None
-    """Set when its rung is spent, so that the task is another's to carry on."""
+    """Lets another subagent take over the task. Set when this one has used its rung's attempts."""
 
 
 @dataclass(frozen=True)
 class Change:
-    """`artifact` changes `files`, from the start of `task`."""
+    """A subagent's work: the artifact, the files that it changes, and the task with its starting point."""
 
     task: TaskSpec
     artifact: Artifact
@@ -65,7 +65,7 @@ class Change:
 
 
 class Comparison:
-    """The project now, beside its earlier snapshots."""
+    """Compares the project's current snapshot with earlier ones."""
 
     def __init__(self, cache: Cache, now: RepoSpec, start: Start) -> None:
         self._cache, self._now, self._start, self._repository = cache, now, start, start.repository
@@ -81,7 +81,7 @@ class Comparison:
         return await self._repository.listing(self._start.commit)
 
     async def without(self, undone: Edits) -> tuple[RepoSpec, Start]:
-        """The project now, with these files as they were."""
+        """Make a snapshot of the project in which the files in `undone` have their earlier content."""
         commit = await self._repository.commit(self._start.commit, undone)
         patch = await self._repository.patch(self._now.commit, commit)
         repo = self._now.model_copy(update={"patches": (patch,) if patch else ()})
@@ -155,7 +155,7 @@ class Separation:
         return Change(task, await artifacts.of_patch(task, start, edits), tuple(sorted(own)))
 
     async def _checks_pass(self, change: Change) -> bool:
-        """A trial that is not recorded, and so spends no attempt."""
+        """Whether the change passes the checks. This is not recorded, so it uses no attempt."""
         gate, task, workflow = self._gate, change.task, self._agent.workflow
         try:
             baseline = await gate.baseline(task, workflow)
@@ -183,7 +183,7 @@ async def has_commit(checkout: Path) -> bool:
 
 
 async def snapshot(checkout: Path, store: Path, base: str = "worktree") -> RepoSpec:
-    """`checkout` as it stands or, with the `base` HEAD, as it was committed."""
+    """Snapshot `checkout` as it is now or, with the `base` HEAD, as it was last committed."""
     if await has_commit(checkout):
         return (await asyncio.to_thread(pin, str(checkout), base, store.parent))[0]
     make_store_folder(store)

@@ -1,4 +1,4 @@
-"""`orchestrator hook`: one payload in, at most one answer out. It exits 0, since 2 would mean "go on"."""
+"""`orchestrator hook`: answers one Claude Code hook event. It exits 0, since 2 would block the event."""
 
 import json
 import os
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 HOST_SECONDS = 600
 """How long Claude Code waits for a hook, unless its settings say otherwise."""
 GRADING_SHARE, WAITING_SHARE = 0.8, 0.95
-"""Of the host's limit: when grading is called off, and when even recording that is given up."""
+"""Shares of the hook's time limit: when grading is cancelled, and when the process exits regardless."""
 NOT_AGENTS = ("shell", "monitor")
 USAGE = "Write `orchestrator hook [--timeout SECONDS] [--store STORE]`."
 SPENT_TOKEN = (
@@ -42,7 +42,7 @@ def run(arguments: list[str]) -> int:
 
 
 class Hook:
-    """One call from the host."""
+    """Handles one hook event from Claude Code, the host."""
 
     def __init__(self, payload: "Json", arguments: list[str]) -> None:
         if not isinstance(payload, dict):
@@ -61,17 +61,17 @@ class Hook:
             case "PreToolUse":
                 return self._before_tool(str(payload.get("tool_name")), payload.get("tool_input") or {})
             case "SubagentStart" if named:
-                return self._slowly(lambda subagents: subagents.start(payload))
+                return self._with_project(lambda subagents: subagents.start(payload))
             case "SubagentStop" if named:
-                return self._slowly(lambda subagents: subagents.stop(payload, self._problem))
+                return self._with_project(lambda subagents: subagents.stop(payload, self._problem))
             case "PostToolUse" | "UserPromptSubmit":
-                return self._carry_on()
+                return self._inform_parent()
             case "Stop":
                 return self._stop()
             case "SessionStart" | "SessionEnd":
                 own = [session] if self._event == "SessionEnd" and session.names("agents") else []
-                if over := own or session.dead_neighbours():
-                    return self._slowly(lambda subagents: subagents.end(over))
+                if over := own or session.expired_sessions():
+                    return self._with_project(lambda subagents: subagents.end(over))
         return {}
 
     def _before_tool(self, tool: str, given: "Json") -> "Json":
@@ -85,31 +85,31 @@ class Hook:
         return self._reply(updatedInput=given | offer["input"])
 
     def _token_for(self, prompt: str) -> str | None:
-        """The same prompt again is the same task, so leaving the token out does not reset the count."""
+        """Find the task token in a prompt, or by its text, so that omitting it gains no new attempts."""
         if found := re.search(TOKEN, prompt):
             return found[1]
         offers = ((token, self._session.get("tokens", token)) for token in self._session.names("tokens"))
         return next((token for token, offer in offers if offer and offer["asked"] == prompt.strip()), None)
 
-    def _carry_on(self) -> "Json":
-        """A parent is about to think again, perhaps with the result of a subagent."""
+    def _inform_parent(self) -> "Json":
+        """Give a parent agent the results of its finished subagents, before its next turn."""
         result, prompt = self._payload.get("tool_response"), str(self._payload.get("prompt"))
         ended = re.findall("<task-id>(.+?)</task-id>", prompt) if "<task-notification>" in prompt else []
         if isinstance(result, dict) and result.get("status") == "completed" and result.get("agentId"):
             ended.append(str(result["agentId"]))
         cut_short = [agent for agent in ended if self._session.get("open", agent) == "working"]
-        trouble = self._slowly(lambda subagents: subagents.settle(cut_short)) if cut_short else {}
+        trouble = self._with_project(lambda subagents: subagents.settle(cut_short)) if cut_short else {}
         return trouble | self._deliver(self._take_news(ended if self._agent else None))
 
     def _stop(self) -> "Json":
-        """Context would make the parent go on, so it gets only what it must act on."""
+        """Handle the main agent's stop. It is told only of failures, since any context makes it go on."""
         news = self._take_news()
         if not all(each["passed"] for each in news):
             return self._deliver(news)
         tasks = self._payload.get("background_tasks") or ()
         busy = any(each.get("status") == "running" and each.get("type") not in NOT_AGENTS for each in tasks)
         if not busy and (left := self._session.names("open")):
-            if trouble := self._slowly(lambda subagents: subagents.settle(left)):
+            if trouble := self._with_project(lambda subagents: subagents.settle(left)):
                 return trouble
             news += self._take_news()
         return _for_user(news)
@@ -125,8 +125,8 @@ class Hook:
     def _reply(self, **fields: object) -> "Json":
         return {"hookSpecificOutput": {"hookEventName": self._event, **fields}}
 
-    def _slowly(self, work: "Callable[[Subagents], Awaitable[Json]]") -> "Json":
-        """Work with the journal, and answer before the host stops listening, even if that is stuck."""
+    def _with_project(self, work: "Callable[[Subagents], Awaitable[Json]]") -> "Json":
+        """Run `work` on the project, and answer within the host's time limit even if `work` hangs."""
         import asyncio
         import threading
         from contextlib import closing

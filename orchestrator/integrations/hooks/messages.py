@@ -1,4 +1,4 @@
-"""What subagents, their parents and the user are told."""
+"""The texts that the hooks send to subagents, their parent agents and the user."""
 
 import shlex
 from typing import Any
@@ -64,7 +64,7 @@ def escalation(agent: Subagent, log: TaskLog) -> tuple[str, str]:
 
 
 def delegation(agent: Subagent, log: TaskLog) -> dict[str, Any]:
-    """The input of the Agent tool for the next rung. Nothing that the parent wrote gets into its prompt."""
+    """The Agent tool's input for the next rung. Nothing that the parent wrote gets into its prompt."""
     parts = [log.history[-1].prompt, *([] if agent.files else [MAY_WRITE]), _marked(agent)]
     kind = "general-purpose" if agent.type == "fork" else agent.type  # A fork keeps its parent's model.
     return {"prompt": "\n\n".join(parts), "model": _model(log), "subagent_type": kind}

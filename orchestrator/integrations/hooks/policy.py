@@ -1,4 +1,4 @@
-"""The project's tool policy. Loading a workflow is slow, so it is kept while its files are unchanged."""
+"""Decides which tools the project allows. The policy is cached, since loading a workflow is slow."""
 # Importing pathlib would take much of the time that a hook has.
 # ruff: noqa: PTH100, PTH111, PTH116, PTH120
 
@@ -51,7 +51,7 @@ def refusal(root: str, tool: str) -> str | None:
 
 
 def _resolve(source: str) -> tuple[dict[str, dict[str, str]], dict[str, Stamp], bool]:
-    """The policy, the files that were opened to find it, and whether a change to them is sure to show."""
+    """Load the policy. Also gives the stamps of the files read, and whether it is safe to cache."""
     from pathlib import Path
 
     from orchestrator.loading.workflows import load_workflow

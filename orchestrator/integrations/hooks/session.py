@@ -1,4 +1,4 @@
-"""What the hooks of one conversation leave for each other, in the user's cache folder."""
+"""State that the hooks of one conversation share, kept as files in the user's cache folder."""
 # Importing pathlib would take much of the time that a hook has.
 # ruff: noqa: PTH103, PTH105, PTH108, PTH110, PTH111, PTH112, PTH117, PTH119, PTH120, PTH123, PTH204, PTH208
 
@@ -44,7 +44,7 @@ def read(path: str) -> "Any":
 
 
 def write(path: str, value: object) -> None:
-    """Whole or not at all, and for the user's eyes only."""
+    """Write a JSON file atomically, readable only by the user."""
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
     draft = f"{folder}/.{os.urandom(8).hex()}"
@@ -54,7 +54,7 @@ def write(path: str, value: object) -> None:
 
 
 class Session:
-    """Small JSON files by kind and name. Names come from the host, so on disk they are in hexadecimal.
+    """One conversation's JSON files, by kind and name. Names come from the host, so they are hex-encoded.
 
     `agents`: each subagent. `open`: those whose work has no outcome yet. `news`: what a parent has yet to
     hear. `tokens`: delegations that a parent may make, which move to `redeemed` when it does.
@@ -84,12 +84,12 @@ class Session:
         return value
 
     def tell(self, agent: str, text: str, *, passed: bool = False, for_user: str = "") -> "Json":
-        """Leave news of `agent` for its parent. Gives an answer that shows it to the user."""
+        """Save a message about `agent` for its parent. Gives a hook answer that shows it to the user."""
         shown = {"systemMessage": f"orchestrator: {for_user or text}"}
         self.put("news", agent, {"text": f"orchestrator: {text}", "passed": passed, **shown})
         return shown
 
-    def dead_neighbours(self) -> "list[Session]":
+    def expired_sessions(self) -> "list[Session]":
         others = (Session(self.root, name) for name in _names(os.path.dirname(self.folder)))
         limit = time.time() - IDLE_SECONDS
         return [each for each in others if each.name != self.name and os.path.getmtime(each.folder) < limit]

@@ -1,4 +1,4 @@
-"""Subagents as external workers: each stop is an attempt, and the machine says what follows."""
+"""Grades Claude Code's subagents as external workers: each time that one stops is an attempt."""
 
 import asyncio
 import os
@@ -40,43 +40,46 @@ from orchestrator.workspace.secrets import mask
 Json = dict[str, Any]
 PROBLEMS = (OrchestratorError, SetupError, NeedsPerson, UnusableWork, OSError)
 TOKEN_BYTES = 12
+DEFAULT_WORKFLOW = "claude-code"
+UNKNOWN_PROMPT = "(The subagent's transcript could not be read.)"
+NO_GATE = "Nothing would grade it. Give orchestrator.yaml a judge or `checks`."
 
 
 class Subagents:
-    """The subagents of one conversation, which share a run. Grading ends by `deadline`."""
+    """Starts, grades and hands off one conversation's subagents, in one run. Grading ends by `deadline`."""
 
     def __init__(self, project: Project, session: Session, deadline: float) -> None:
         self._project, self._session, self._deadline = project, session, deadline
 
     async def start(self, payload: Json) -> Json:
         """Note the gate and the checkout, before the subagent can change either."""
-        known = self._recall(payload["agent_id"])
+        known = self._load(payload["agent_id"])
         if known and self._session.get("open", known.id):
             return {}
-        agent = known or meet(payload, Path(self._session.root), self._project.root)
+        agent = known or _new_subagent(payload, Path(self._session.root), self._project.root)
         if not agent.workflow.subagents:
             return {}
-        agent = self._keep(agent, began=time.time(), before=None)
+        agent = self._save(agent, began=time.time(), before=None)
         self._session.put("open", agent.id, "working")
-        with suppress(*PROBLEMS):  # The stop meets the same problem, and reports it.
-            self._keep(agent, before=await snapshot(agent.checkout, self._project.location.folder))
+        with suppress(*PROBLEMS):  # `stop` hits the same problem, and reports it.
+            self._save(agent, before=await snapshot(agent.checkout, self._project.location.folder))
         return {}
 
     async def stop(self, payload: Json, problem: str | None) -> Json:
         """Grade what the subagent hands in."""
         path, known = (
             Path(payload.get("agent_transcript_path") or "missing"),
-            self._recall(payload["agent_id"]),
+            self._load(payload["agent_id"]),
         )
         if not known and not path.is_file():
             return {}  # One of the host's own.
-        agent = known or meet(payload, Path(self._session.root), self._project.root)
+        agent = known or _new_subagent(payload, Path(self._session.root), self._project.root)
         transcript = Transcript.read(path)
-        agent = self._identify(self._keep(agent, transcript=path), transcript)
+        agent = self._identify(self._save(agent, transcript=path), transcript)
         if not agent.graded:
             return self._close(agent)
         if agent.token or self._state(agent) not in (None, State.GENERATING, State.ACCEPTED):
-            return await self._overtime(agent, transcript)
+            return await self._stop_without_attempts(agent, transcript)
         self._session.put("open", agent.id, "working")
         if problem := problem or agent.problem:
             return await self._give_up(agent, transcript, problem)
@@ -88,12 +91,12 @@ class Subagents:
             raise
         except PROBLEMS as error:
             reason = messages.OUT_OF_TIME if isinstance(error, TimeoutError) else mask(str(error))
-            return await self._give_up(self._recall(agent.id) or agent, transcript, reason)
+            return await self._give_up(self._load(agent.id) or agent, transcript, reason)
 
     async def settle(self, names: Iterable[str]) -> Json:
-        """Hand off the tasks of subagents that will hand nothing more in."""
+        """Hand off the tasks of subagents that have ended without passing the gate."""
         for name in names:
-            if self._session.get("open", name) and (agent := self._recall(name)):
+            if self._session.get("open", name) and (agent := self._load(name)):
                 transcript = Transcript.read(agent.transcript)
                 agent = self._identify(agent, transcript)
                 if agent.graded:
@@ -103,26 +106,26 @@ class Subagents:
         return {}
 
     async def end(self, sessions: Iterable[Session]) -> Json:
-        """Settle conversations that are over, and forget them."""
+        """Hand off the open tasks of conversations that are over, and delete their session files."""
         for session in sessions:
             await Subagents(self._project, session, self._deadline).settle(session.names("open"))
             files.remove(Path(session.folder))
         return {}
 
     def _identify(self, agent: Subagent, transcript: Transcript) -> Subagent:
-        """A subagent whose prompt holds a token takes over that task, with its gate, files and count."""
+        """Read a subagent's task from its prompt. With a token, it takes over that token's task."""
         if not transcript.prompts:
-            return self._keep(agent, problem=messages.NO_TRANSCRIPT.format(agent.transcript))
+            return self._save(agent, problem=messages.NO_TRANSCRIPT.format(agent.transcript))
         if agent.ref:
             return agent
-        agent = self._keep(agent, task=_asked(agent, transcript))
+        agent = self._save(agent, task=_asked(agent, transcript))
         if not (tokens := re.findall(TOKEN, transcript.prompts[0])):
             return agent
         offer = self._session.take("redeemed", tokens[-1]) or self._session.take("tokens", tokens[-1])
-        if not (earlier := offer and self._recall(offer["agent"])):
-            return self._keep(agent, problem=messages.BAD_TOKEN)
+        if not (earlier := offer and self._load(offer["agent"])):
+            return self._save(agent, problem=messages.BAD_TOKEN)
         inherited = ("graded", "task", "workflow", "problem", "ref", "files", "origin")
-        agent = self._keep(agent, **{name: getattr(earlier, name) for name in inherited})
+        agent = self._save(agent, **{name: getattr(earlier, name) for name in inherited})
         self._session.put("open", agent.id, "working")
         self._close(earlier)
         return agent
@@ -134,14 +137,14 @@ class Subagents:
             same_task = len(transcript.prompts) == agent.prompts
             if same_task and passed.artifact and passed.artifact.hash == change.artifact.hash:
                 return self._close(agent)
-            agent = self._keep(agent, ref=None)
+            agent = self._save(agent, ref=None)
         if change.task.read_only and not agent.workflow.judge:
             self._session.tell(agent.id, messages.not_graded(agent, messages.NO_JUDGE))
             return self._close(agent)
-        agent = self._keep(
+        agent = self._save(
             agent, files=change.files, origin=change.task.repo, prompts=len(transcript.prompts)
         )
-        agent, ref = await self._enrol(agent, transcript)
+        agent, ref = await self._ensure_task(agent, transcript)
         task = change.task.model_copy(
             update={"id": agent.task.id, "prompt": agent.task.prompt, "external": True}
         )
@@ -149,11 +152,11 @@ class Subagents:
         return await self._announce(agent, ref, transcript)
 
     async def _work(self, agent: Subagent, transcript: Transcript, report: str) -> Change:
-        """A patch with its report or, where it never changed a file, the report as a document."""
+        """Collect the subagent's work: a patch with its report or, if it changed no file, the report."""
         uses = [use for use in transcript.uses.values() if not use.denied(agent.workflow.rules.tools)]
         calls = tuple(use.call(agent.checkout) for use in uses)
         if agent.files or any(use.opaque or use.wrote(agent.checkout) for use in uses):
-            others = (self._recall(name) for name in self._session.names("open") if name != agent.id)
+            others = (self._load(name) for name in self._session.names("open") if name != agent.id)
             async with self._project.gate() as gate:
                 change = await Separation(
                     gate, self._project.location, agent, [*filter(None, others)]
@@ -166,7 +169,7 @@ class Subagents:
         return Change(task, Artifact.of_text(report, calls), ())
 
     async def _announce(self, agent: Subagent, ref: str, transcript: Transcript) -> Json:
-        """Say what the machine has decided. A subagent that gets any answer but a critique would go on."""
+        """Report the grade: a critique to the subagent if it may retry, else a message to its parent."""
         log = self._log(ref)
         if log.state is State.ACCEPTED:
             self._session.tell(agent.id, messages.passed(agent, log), passed=True)
@@ -175,15 +178,15 @@ class Subagents:
             return await self._give_up(agent, transcript, log.reason or messages.CUT_SHORT)
         if log.history[-1].rung == log.history[-2].rung:
             return {"decision": "block", "reason": messages.critique(log)}
-        agent = self._keep(agent, token=(token := os.urandom(TOKEN_BYTES).hex()))
+        agent = self._save(agent, token=(token := os.urandom(TOKEN_BYTES).hex()))
         offer = {"agent": agent.id, "asked": log.prompt, "input": messages.delegation(agent, log)}
         self._session.put("tokens", token, offer)
         self._session.put("open", agent.id, "spent")
         text, for_user = messages.escalation(agent, log)
         return self._session.tell(agent.id, text, for_user=for_user)
 
-    async def _overtime(self, agent: Subagent, transcript: Transcript) -> Json:
-        """A subagent with no attempt left has stopped again. It cannot use one of the next rung's."""
+    async def _stop_without_attempts(self, agent: Subagent, transcript: Transcript) -> Json:
+        """Handle a subagent that stops again with no attempt left. Its new work is not graded."""
         if not agent.token:
             return await self._give_up(agent, transcript, messages.CUT_SHORT)
         if self._session.get("tokens", agent.token) and agent.ref:
@@ -194,10 +197,10 @@ class Subagents:
         return self._session.tell(agent.id, messages.not_graded(agent, "it has no attempt left"))
 
     async def _give_up(self, agent: Subagent, transcript: Transcript, reason: str) -> Json:
-        """See that the task is in the inbox, as ungraded unless it is there already, and say so."""
+        """Hand off the task as ungraded, unless it is handed off already, and tell the parent."""
         if self._state(agent) is State.ACCEPTED:
-            agent = self._keep(agent, ref=None)
-        agent, ref = await self._enrol(agent, transcript)
+            agent = self._save(agent, ref=None)
+        agent, ref = await self._ensure_task(agent, transcript)
         if self._state(agent) in (*WORKING, State.PAUSED):
             await abandon(self._project, ref, reason)
         if agent.token:
@@ -206,8 +209,8 @@ class Subagents:
         text, for_user = messages.handed_off(agent, self._log(ref))
         return self._session.tell(agent.id, text, for_user=for_user)
 
-    async def _enrol(self, agent: Subagent, transcript: Transcript) -> tuple[Subagent, str]:
-        """Give it a task in the journal, unless it has one. The first rung is whoever the parent chose."""
+    async def _ensure_task(self, agent: Subagent, transcript: Transcript) -> tuple[Subagent, str]:
+        """Add the subagent's task to the journal, if it is new. Its own model becomes the first rung."""
         if agent.ref:
             self._keep_here(self._project.index.task(agent.ref).run)
             return agent, agent.ref
@@ -220,13 +223,13 @@ class Subagents:
             workflow = workflow.replace(ladder=(chosen, *rest))
         loaded = Loaded(task.model_copy(update={"repo": agent.origin or agent.before}), workflow, agent.id)
         ref = add_task(self._project, loaded, f"Claude Code {self._session.name}")
-        agent = self._keep(agent, ref=str(ref), task=task.model_copy(update={"id": ref.id}))
+        agent = self._save(agent, ref=str(ref), task=task.model_copy(update={"id": ref.id}))
         self._keep_here(ref.run)
         await drive_tasks(self._project, [ref])
         return agent, str(ref)
 
     def _keep_here(self, run: RunRef) -> None:
-        """A `resume` may have given the run to a cluster's workers, which cannot see this checkout."""
+        """Take the run back from any cluster workers, since they cannot see this checkout."""
         Backlog(self._project.journal).withdraw(run)
 
     def _log(self, ref: str) -> TaskLog:
@@ -237,16 +240,16 @@ class Subagents:
             self._project.index.task_status(self._project.index.task(agent.ref)).state if agent.ref else None
         )
 
-    def _recall(self, name: str) -> Subagent | None:
-        """One whose task is gone gets no fresh attempts, or deleting the store each turn would never end."""
+    def _load(self, name: str) -> Subagent | None:
+        """Load a saved subagent. If its task was deleted, it gets a problem and no fresh attempts."""
         if not (kept := self._session.get("agents", str(name))):
             return None
         agent = Subagent.model_validate(kept)
         if agent.ref and not self._project.index.named(*agent.ref.split("/", 1)):
-            return self._keep(agent, ref=None, problem=messages.LOST_TASK)
+            return self._save(agent, ref=None, problem=messages.LOST_TASK)
         return agent
 
-    def _keep(self, agent: Subagent, **changes: object) -> Subagent:
+    def _save(self, agent: Subagent, **changes: object) -> Subagent:
         agent = agent.model_copy(update=changes)
         self._session.put("agents", agent.id, agent.model_dump(mode="json"))
         return agent
@@ -261,13 +264,8 @@ def _asked(agent: Subagent, transcript: Transcript) -> TaskSpec:
     return agent.task.model_copy(update={"prompt": prompt or agent.task.prompt})
 
 
-DEFAULT_WORKFLOW = "claude-code"
-UNKNOWN_PROMPT = "(The subagent's transcript could not be read.)"
-NO_GATE = "Nothing would grade it. Give orchestrator.yaml a judge or `checks`."
-
-
-def meet(payload: dict[str, Any], project: Path, root: Path) -> Subagent:
-    """`project` is the folder of the conversation, and `root` what stored paths are relative to."""
+def _new_subagent(payload: dict[str, Any], project: Path, root: Path) -> Subagent:
+    """Build the record of a new subagent in the folder `project`. Stored paths are relative to `root`."""
     name, kind = str(payload["agent_id"]), str(payload["agent_type"])
     parent = Path(payload.get("transcript_path") or "missing")
     checkout = _checkout(Path(payload.get("cwd") or project), project)
@@ -299,7 +297,7 @@ def _gate(workflow: Path, checkout: Path, root: Path) -> Loaded:
 
 
 def _checkout(folder: Path, project: Path) -> Path:
-    """The project, unless the subagent was given a worktree of its own."""
+    """The checkout that a subagent works in: its own git worktree if it has one, else the project."""
     top = git_root(folder)
     return (
         top if top and (top / ".git").is_file() and b"/worktrees/" in (top / ".git").read_bytes() else project

@@ -1,4 +1,4 @@
-"""What an agent was asked and what it did, from Claude Code's transcript; and so who changed a file."""
+"""Reads Claude Code's transcripts: an agent's prompts and tool uses, and which agent changed a file."""
 
 import json
 import math
@@ -39,7 +39,7 @@ class Use:
 
     @property
     def detached(self) -> bool:
-        """It may have left a process running."""
+        """Whether it may have left a process running."""
         return bool(self.input.get("run_in_background") or _DETACHES.search(self.command or ""))
 
     @property
@@ -47,13 +47,13 @@ class Use:
         return command if isinstance(command := self.input.get("command"), str) else None
 
     def denied(self, policy: ToolPolicy | None) -> bool:
-        """The gateway stopped it, so it was never used."""
+        """Whether the tool policy refused this use, so that the tool never ran."""
         reason = denial(self.name, policy.allow, policy.deny) if policy else None
         return bool(reason and self.error and reason in self.error)
 
     @property
     def opaque(self) -> bool:
-        """A shell or an MCP tool: it may have written anything."""
+        """Whether it may have written any file, as a shell or an MCP tool can."""
         return self.name not in (*EDITORS, *READERS, *WAITERS, *PLUMBING)
 
     def wrote(self, checkout: Path) -> str | None:
@@ -76,7 +76,7 @@ class Use:
 
 @dataclass
 class Transcript:
-    """`prompts`: the task, then any that followed. Feedback from hooks is not among them."""
+    """One agent's prompts, tool uses, last reply and model. Feedback from hooks is not a prompt."""
 
     prompts: list[str] = field(default_factory=list)
     uses: dict[str, Use] = field(default_factory=dict)
@@ -85,7 +85,7 @@ class Transcript:
 
     @classmethod
     def read(cls, path: Path) -> "Transcript":
-        """As much as can be read: the host may be writing, and adds kinds of line as it likes."""
+        """Parse a transcript, skipping unreadable lines: the host may be writing, or add new kinds."""
         transcript = cls()
         with suppress(OSError), path.open("rb") as lines:
             for line in lines:
@@ -114,7 +114,7 @@ class Transcript:
 
 
 class Authors:
-    """Says which agents changed a file. An edit names its file; a command is known by when it ran."""
+    """Finds which agents changed a file, from the paths of edits and the times at which commands ran."""
 
     def __init__(self, checkout: Path, transcripts: Mapping[str, Transcript]) -> None:
         self._checkout = checkout
@@ -125,7 +125,7 @@ class Authors:
             self._edits.setdefault(use.wrote(checkout), []).append((agent, use))
 
     def of(self, name: str, since: float) -> set[str]:
-        """Nobody, for what the user changed by hand."""
+        """The agents that changed the file `name` after `since`. Empty if the user changed it."""
         edits = [(agent, use) for agent, use in self._edits.get(name, ()) if use.ended >= since]
         earliest, latest = self._last_change(name, since)
         begun = [(agent, use) for agent, use in (*edits, *self._opaque) if use.began - CLOCK_SLACK <= latest]
@@ -137,7 +137,7 @@ class Authors:
         return {last, *(agent for agent, _ in edits)}
 
     def _last_change(self, name: str, since: float) -> tuple[float, float]:
-        """The earliest and latest that it can have been. Of a deletion, its folder tells only the latest."""
+        """The earliest and latest time of a file's last change. A deletion is dated by its folder."""
         path = self._checkout / name
         nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
         latest = nearest.lstat().st_ctime
