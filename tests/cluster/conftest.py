@@ -1,4 +1,5 @@
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from support.servers import Temporal, Workers
@@ -32,4 +33,4 @@ def workers(postgres, temporal, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def journal(workers):
     with closing(Location.find(None).open()) as database:
-        yield Journal(database, None)
+        yield Journal(database, Path("store"))

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.cluster
 
 FREEZING = """
 import os, signal, sys
+from pathlib import Path
 from orchestrator.journal import postgres
 from orchestrator.journal.commit import Outcome
 from orchestrator.journal.journal import Journal
@@ -29,7 +30,7 @@ from orchestrator.model.event import Produced, Resumed
 from support.journals import begin_call, claim, record
 
 postgres.LEASE_SECONDS, postgres.FROZEN_SECONDS = 1, 1
-journal, froze = Journal(postgres.Postgres(sys.argv[1]), None), []
+journal, froze = Journal(postgres.Postgres(sys.argv[1]), Path("store")), []
 first, second = map(journal.index.task, "ab")
 
 def work(commit):

@@ -18,8 +18,8 @@ from support.cli import PASS, verdict, write_tasks
 from support.web import png, run_screenshots
 
 from orchestrator import Orchestrator, OrchestratorError, Task
-from orchestrator.cli.app import run as command
-from orchestrator.journal import paging
+from orchestrator.cli.app import execute as command
+from orchestrator.journal import paging, scans
 from orchestrator.reports import export
 from orchestrator.reports.export import fence, span
 from orchestrator.reports.markup import titled
@@ -70,8 +70,8 @@ def test_the_output_is_that_of_the_approved_attempt():
 
 
 def test_no_csv_cell_is_a_formula_and_no_column_is_lost(store, monkeypatch):
-    for module in (export, paging):
-        monkeypatch.setattr(module, "WALK", 1)
+    monkeypatch.setattr(paging, "WALK", 1)
+    monkeypatch.setattr(scans, "PAGE", 1)
     header, *lines = csv.reader(io.StringIO(text(store, "csv"), newline=""))
     first, second, *_ = (dict(zip(header, line, strict=True)) for line in lines)
     assert (first["state"], first["row.state"], first["row.=name"]) == ("accepted", "-5", "'+cmd")

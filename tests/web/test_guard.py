@@ -9,7 +9,7 @@ from pathlib import Path
 from support.cli import start
 from support.web import Site, serving
 
-from orchestrator.cli.app import run as command
+from orchestrator.cli.app import execute as command
 from orchestrator.web.pages import PAGES
 
 REJECT = json.dumps({"action": "reject", "task": "first", "handoff": 1})
