@@ -1,9 +1,7 @@
-"""The commands that set up, serve and look after a project."""
+"""`ui`, `export`, `doctor`, `prune` and `worker`."""
 
 import sys
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -22,11 +20,6 @@ Format = Annotated[str, Option("--format", metavar="F", help="html, markdown, ju
 
 MEGABYTE = 1e6
 
-INSTALLED_SECONDS, LONGEST_SECONDS = 1800, 86_400
-NEXT = {
-    "claude-code": "Start Claude Code in {}, not below it. Each subagent is now graded.",
-    "opencode": "Start opencode in {}. It now has the tools grade, delegate, status, log and inbox.",
-}
 
 STOPPED = "Stopped. Other workers take over the tasks that this one had."
 
@@ -62,46 +55,6 @@ def export(
             return
         for piece in pieces:
             send(sys.stdout.buffer, (plain(piece) if terminal else piece).encode(errors="replace"))
-
-
-@commands.command()
-def init(
-    path: Annotated[Path, Argument(metavar="[FILE]", help="Where to write it.")] = Path("tasks.yaml"),
-) -> None:
-    """Write a commented task file to start from."""
-    Orchestrator.init(path)
-    say(f"Wrote {path}. Edit it, then: orchestrator run {path}")
-
-
-@commands.command()
-def validate(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="Task or workflow files.")],
-    workflow: options.Workflow = None,
-    store: options.Store = None,
-    as_json: options.Json = False,
-) -> None:
-    """Check files, and report every problem with its line."""
-    from orchestrator.cli.watch import Board
-
-    with Orchestrator(store, on_progress=Board(None).hear) as o:
-        count = o.validate(files, workflow=workflow)
-    emit_json({"valid": True, "tasks": count}) if as_json else say(f"No problems. {counted(count, 'task')}.")
-
-
-@commands.command()
-def schema(
-    kind: Annotated[Literal["task", "workflow", "rubric"], Argument(help="Which kind of file.")] = "task",
-    _as_json: Annotated[bool, Option("--json", hidden=True)] = False,
-) -> None:
-    """Print the JSON Schema of a kind of file, for editors."""
-    emit_json(Orchestrator.schema(kind))
-
-
-@commands.command()
-def graph(as_json: options.Json = False) -> None:
-    """Print the state machine as Mermaid."""
-    diagram = Orchestrator.graph()
-    emit_json({"mermaid": diagram}) if as_json else say(diagram)
 
 
 @commands.command()
@@ -142,53 +95,6 @@ def prune(
     removed = counted(len(pruned.runs), "run")
     summary = f"Freed {pruned.freed_bytes / MEGABYTE:.1f} MB of workspaces and clones, and removed {removed}."
     emit_json(pruned) if as_json else say(summary)
-
-
-@commands.command()
-def install(
-    host: Annotated[Literal["claude-code", "opencode"], Argument(help="Whose project settings.")],
-    remove: Annotated[bool, Option("--remove", help="Take out what this added.")] = False,
-    timeout: Annotated[
-        int,
-        Option(metavar="SECONDS", min=1, max=LONGEST_SECONDS, help="How long the host waits for a grade."),
-    ] = INSTALLED_SECONDS,
-    as_json: options.Json = False,
-) -> None:
-    """Add the MCP server, and for Claude Code the hooks that grade subagents, to this project."""
-    from orchestrator.integrations import install as settings
-    from orchestrator.integrations.hooks.session import project_root
-
-    root = Path(project_root("."))
-    changed = settings.install(host, root, remove=remove, timeout=timeout)
-    if not remove and not find_spec("mcp"):
-        warn(f"warning: {MissingExtra('The MCP server', 'mcp')}")
-    if as_json:
-        emit_json({"changed": list(map(str, changed))})
-    elif changed:
-        say(*(f"Changed {path}" for path in changed), *([] if remove else [NEXT[host].format(root)]))
-    else:
-        say("Nothing to remove." if remove else "Already installed.")
-
-
-@commands.command()
-def hook(
-    timeout: Annotated[int, Option(metavar="SECONDS", help="How long the host waits for this hook.")] = 600,
-    store: options.Store = None,
-) -> None:
-    """Answer the Claude Code hook payload on standard input. Always exits 0."""
-    from orchestrator.integrations.hooks.entry import run
-
-    run(["--timeout", str(timeout), "--store", store or ""])
-
-
-@commands.command()
-def mcp(store: options.Store = None) -> None:
-    """Serve grade, delegate, status, log and inbox over MCP, on standard input and output."""
-    if not find_spec("mcp"):
-        raise MissingExtra("The MCP server", "mcp")
-    from orchestrator.integrations.mcp_server import server
-
-    server(store).run()
 
 
 @commands.command()

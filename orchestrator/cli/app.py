@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import admin, decide, grade, measure, run, status
+from orchestrator.cli import admin, decide, grade, hosts, land, measure, run, setup, status
 from orchestrator.cli.output import Code, emit_json, warn
 from orchestrator.model.errors import NoVerdict, OrchestratorError, StoreError
 
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for module in (run, status, decide, grade, measure, admin):
+for module in (run, status, decide, land, grade, measure, setup, hosts, admin):
     app.add_typer(module.commands)
 
 

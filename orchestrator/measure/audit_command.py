@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from orchestrator.gate.checks.execution import Execution, obstacle
+from orchestrator.gate.checks.execution import Execution
+from orchestrator.gate.checks.startup import obstacle
 from orchestrator.gate.gate import Gate
 from orchestrator.gate.protection import is_test
 from orchestrator.gate.shell import sounds_like_a_check

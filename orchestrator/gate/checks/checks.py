@@ -10,16 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.gate.checks.execution import (
-    Execution,
-    execute,
-    is_for_the_work,
-    junit_path,
-    machine_lock,
-    obstacle,
-    put_back,
-    step_with,
-)
+from orchestrator.gate.checks.execution import Execution, execute, junit_path, machine_lock, put_back
 from orchestrator.gate.checks.proof import (
     faults,
     is_known,
@@ -31,6 +22,7 @@ from orchestrator.gate.checks.proof import (
     unittest_faults,
 )
 from orchestrator.gate.checks.runners.unittest import is_doubtful
+from orchestrator.gate.checks.startup import is_for_the_work, obstacle, step_with
 from orchestrator.gate.protection import Protection, is_leftover
 from orchestrator.gate.shell import steps
 from orchestrator.model.artifact import FileChange
