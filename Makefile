@@ -5,7 +5,7 @@ PIP := bin/python -m pip install --quiet --disable-pip-version-check -c constrai
 # Tests and benchmarks start thousands of interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-integration test-cluster bench soak
+.PHONY: demo test lint test-toolchains test-integration test-cluster bench soak
 
 demo: .venv/.core
 	$(BIN)/orchestrator demo
@@ -18,6 +18,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-toolchains: .venv/.dev
+	tests/toolchains/install.sh
+	$(BIN)/pytest -q -n 2 -m toolchains
 
 test-integration: .venv/.dev
 	tests/integration/install.sh

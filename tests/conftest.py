@@ -19,17 +19,23 @@ GIT_IDENTITY = {
     "GIT_CONFIG_NOSYSTEM": "1",
 }
 MACHINE_ENV = dict(os.environ)
+RUSTUP_HOME = os.environ.get("RUSTUP_HOME") or str(Path.home() / ".rustup")
+TOOLS = Path(__file__).parents[1] / ".tools"
 
 
 @pytest.fixture(autouse=True)
-def clean_environment(tmp_path, tmp_path_factory, monkeypatch):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+def clean_environment(request, tmp_path, tmp_path_factory, monkeypatch):
+    toolchains = request.node.get_closest_marker("toolchains")
+    folders = [Path(sys.executable).parent, *([TOOLS / "bin"] if toolchains else []), os.environ["PATH"]]
+    path = os.pathsep.join(map(str, folders))
     for name in list(os.environ):
         if not name.startswith("PYTEST_"):
             monkeypatch.delenv(name)
     home = tmp_path_factory.mktemp("home")
     for name, value in {"PATH": path, "HOME": str(home), "LANG": "C.UTF-8", **GIT_IDENTITY}.items():
         monkeypatch.setenv(name, value)
+    if toolchains:  # rustup finds its compilers through the real HOME.
+        monkeypatch.setenv("RUSTUP_HOME", RUSTUP_HOME)
     monkeypatch.chdir(tmp_path)
 
 

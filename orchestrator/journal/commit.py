@@ -20,6 +20,8 @@ from orchestrator.model.event import (
     CallLost,
     CallStarted,
     Created,
+    Decided,
+    Delivered,
     Entry,
     Event,
     Graded,
@@ -152,6 +154,31 @@ class Commit:
     def task_ids(self, run: RunRef) -> set[str]:
         return {name for (name,) in self.query("SELECT id FROM tasks WHERE run = ?", (run.key,))}
 
+    def dependants(self, task: TaskRef) -> list[TaskRef]:
+        """The tasks that need this one, directly or through others."""
+        rows = self.query(
+            "WITH RECURSIVE built (key, id) AS (SELECT key, id FROM tasks WHERE key = ? UNION "
+            "SELECT t.key, t.id FROM built b JOIN needs n ON n.run = ? AND n.needed = b.id "
+            "JOIN tasks t ON t.key = n.task) SELECT key, id FROM built WHERE key <> ? ORDER BY key",
+            (task.key, task.run.key, task.key),
+        )
+        return [TaskRef(task.run, *row) for row in rows]
+
+    def disown(self, task: TaskRef, why: str = "taken back", artifact: str | None = None) -> None:
+        """Flag a task's accepted work, or that artifact, as bad in every run that holds a copy."""
+        self.execute(
+            "INSERT INTO bad_work SELECT fingerprint, coalesce(?, artifact), run, ? FROM tasks "
+            "WHERE key = ? ON CONFLICT DO NOTHING",
+            (artifact, why, task.key),
+        )
+
+    def _clear(self, task: TaskRef, why: str, artifact: str | None = None) -> None:
+        self.execute(
+            "DELETE FROM bad_work WHERE why = ? AND (fingerprint, artifact) IN "
+            "(SELECT fingerprint, coalesce(?, artifact) FROM tasks WHERE key = ?)",
+            (why, artifact, task.key),
+        )
+
     def has_live_owner(self, task: TaskRef) -> bool:
         [(owner,)] = self.query("SELECT owner FROM tasks WHERE key = ?", (task.key,))
         return bool(owner and self._database.alive(owner))
@@ -200,7 +227,7 @@ class Commit:
         self._insert(run, None, [Entry(event, None, time.time())])
 
     def remove_run(self, run: RunRef) -> None:
-        for table in ("events", "blobs", "charges", "needs", "failures", "tasks"):
+        for table in ("events", "blobs", "charges", "needs", "failures", "bad_work", "tasks"):
             self.execute(f"DELETE FROM {table} WHERE run = ?", (run.key,))
         self.execute("DELETE FROM runs WHERE key = ?", (run.key,))
 
@@ -216,20 +243,28 @@ class Commit:
     def _update_index(self, claim: Claim, release: bool) -> bool:
         history, owner = claim.history, None if release else claim.owner
         shown = history.accepted or history.graded
-        work = history.accepted and history.accepted.artifact
-        reason = history.reason and history.reason[:REASON_LIMIT].replace("\0", " ")
-        return bool(
-            self.execute(
-                "UPDATE tasks SET owner = ?, due = ?, state = ?, attempts = ?, accepted_by = ?, "
-                "artifact = ?, cause = ?, reason = ?, score = ?, fingerprint = ? "
-                "WHERE key = ? AND epoch = ?",
-                (
-                    *(owner, int(history.due), history.state.value, len(history.spent), history.accepted_by),
-                    *(work and work.hash, history.cause, reason, shown and shown.grade and shown.grade.score),
-                    *(history.fingerprint, claim.task.key, claim.epoch),
-                ),
-            ).rowcount
+        grade, first = (
+            shown.grade if shown else None,
+            history.first_pass.grade if history.first_pass else None,
         )
+        columns = {
+            "owner": owner,
+            "due": int(history.due),
+            "state": history.state.value,
+            "attempts": sum(attempt.spent for attempt in history.attempts),
+            "accepted_by": history.accepted_by,
+            "artifact": history.accepted_work().hash if history.accepted else None,
+            "cause": history.cause,
+            "reason": history.reason and history.reason[:REASON_LIMIT].replace("\0", " "),
+            "score": grade and grade.score,
+            "proved": None if grade is None or grade.proved is None else int(grade.proved),
+            "delivered": history.deliveries[-1].where if history.deliveries else None,
+            "first_pass": first and first.artifact_hash,
+            "first_score": first and first.score,
+            "fingerprint": history.fingerprint,
+        }
+        sql = f"UPDATE tasks SET {' = ?, '.join(columns)} = ? WHERE key = ? AND epoch = ?"
+        return bool(self.execute(sql, (*columns.values(), claim.task.key, claim.epoch)).rowcount)
 
     def _insert(self, run: RunRef, task: TaskRef | None, entries: Sequence[Entry]) -> None:
         blobs = RunBlobs(run.key, self.query, self._stored)
@@ -258,7 +293,11 @@ class Commit:
                 "INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows
             )
         elif type(event) is Labelled and event.good is not None:
-            self.execute("UPDATE tasks SET marked_bad = ? WHERE key = ?", (int(not event.good), task.key))
+            (self._clear if event.good else self.disown)(task, "audit", event.artifact_hash)
+        elif type(event) is Decided and event.action == "approve":
+            self._clear(task, "taken back")
+        elif type(event) is Delivered:
+            self.execute("UPDATE tasks SET delivered = ? WHERE key = ?", (event.where, task.key))
         elif type(event) is Reloaded:
             self.execute("UPDATE tasks SET title = ? WHERE key = ?", (title(event.task), task.key))
 

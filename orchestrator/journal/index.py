@@ -12,10 +12,8 @@ from orchestrator.model.status import RunName, RunStatus, RunSummary, State, Tas
 
 WAITING = "t.state IN ('paused', 'handoff')"
 _TASKS = "FROM tasks t JOIN runs r ON r.key = t.run"
-_MARKED_BAD = (
-    "SELECT 1 FROM tasks m WHERE m.marked_bad = 1 "
-    "AND m.fingerprint = d.fingerprint AND m.artifact = d.artifact"
-)
+_FLAG = "SELECT min(why) FROM bad_work b WHERE b.fingerprint = {0}.fingerprint AND b.artifact = {0}.artifact"
+_SOUND = f"({_FLAG.format('d')}) IS NULL"
 _NEEDED = "needs n JOIN tasks needed ON needed.id = n.needed AND needed.run = n.run"
 
 
@@ -151,34 +149,39 @@ class Index:
         rows = self.query(
             "SELECT t.key, t.id, max(d.key) FROM tasks t JOIN tasks d ON d.fingerprint = t.fingerprint "
             "WHERE t.run = ? AND t.due = 1 AND t.state = 'queued' AND d.state = 'accepted' AND d.run < t.run "
-            f"AND NOT EXISTS ({differs}) AND NOT EXISTS ({_MARKED_BAD}) GROUP BY t.key, t.id ORDER BY t.key",
+            f"AND NOT EXISTS ({differs}) AND {_SOUND} GROUP BY t.key, t.id ORDER BY t.key",
             (run.key,),
         )
         return [(TaskRef(run, key, task), self.refs("t.key = ?", (donor,))[0]) for key, task, donor in rows]
 
     def was_accepted(self, fingerprint: str) -> bool:
         sql = "SELECT 1 FROM tasks d WHERE fingerprint = ? AND state = 'accepted'"
-        return bool(self.query(f"{sql} AND NOT EXISTS ({_MARKED_BAD}) LIMIT 1", (fingerprint,)))
+        return bool(self.query(f"{sql} AND {_SOUND} LIMIT 1", (fingerprint,)))
 
     def statuses(self, condition: str, values: Sequence[Any] = ()) -> list[TaskStatus]:
         """The tasks `t`, of runs `r`, that meet an SQL condition."""
         rows = self.query(
             "SELECT r.id, t.id, t.state, t.attempts, t.accepted_by, t.reason, t.cause, t.score, t.spent, "
-            "t.estimates, t.run, t.key, t.state = 'queued' AND EXISTS "
+            f"t.estimates, t.proved, t.delivered, ({_FLAG.format('t')}), "
+            "t.run, t.key, t.state = 'queued' AND EXISTS "
             f"(SELECT 1 FROM needs n WHERE n.run = t.run AND n.task = t.key) {_TASKS} WHERE {condition}",
             values,
         )
         return [self._status(row) for row in rows]
 
     def _status(self, row: Row) -> TaskStatus:
-        run, task, state, attempts, by, reason, cause, score, spent, estimates, run_key, key, has_needs = row
+        run, task, state, attempts, by, reason, cause, score, spent, estimates = row[:10]
+        proved, delivered, flagged, run_key, key, has_needs = row[10:]
         if has_needs:
             unmet = f"FROM {_NEEDED} WHERE n.run = ? AND n.task = ? AND needed.state <> 'accepted'"
             needs = self.query(f"SELECT needed.id, needed.state {unmet} ORDER BY needed.key", (run_key, key))
             if needs:
                 cause, reason = "needs", "Waits for " + ", ".join(f"{name} ({now})" for name, now in needs)
         return TaskStatus(
-            run, task, State(state), attempts, by, reason, cause, score, spent / NANO, estimates > 0
+            *(run, task, State(state), attempts, by, reason, cause, score, spent / NANO, estimates > 0),
+            proved=None if proved is None else bool(proved),
+            delivered=delivered,
+            flagged=flagged,
         )
 
     def task_status(self, task: TaskRef) -> TaskStatus:

@@ -53,6 +53,23 @@ MIGRATIONS = (
     );
     CREATE INDEX charges_reserved ON charges (run) WHERE status = 'reserved'
     """,
+    """
+    ALTER TABLE tasks ADD proved INTEGER;
+    ALTER TABLE tasks ADD delivered TEXT;
+    ALTER TABLE tasks ADD first_pass TEXT;
+    ALTER TABLE tasks ADD first_score DOUBLE PRECISION;
+    UPDATE tasks SET first_pass = artifact, first_score = score WHERE accepted_by = 'gate' AND NOT EXISTS (
+        SELECT 1 FROM events c WHERE c.run = tasks.run AND c.task = tasks.key AND c.kind = 'carried'
+    );
+
+    CREATE TABLE bad_work (
+        fingerprint TEXT NOT NULL, artifact TEXT NOT NULL, run BIGINT NOT NULL, why TEXT NOT NULL,
+        PRIMARY KEY (fingerprint, artifact, run, why)
+    );
+    INSERT INTO bad_work SELECT DISTINCT fingerprint, artifact, run, 'audit' FROM tasks WHERE marked_bad = 1;
+    DROP INDEX tasks_marked_bad;
+    ALTER TABLE tasks DROP COLUMN marked_bad
+    """,
 )
 FORMAT = len(MIGRATIONS)
 

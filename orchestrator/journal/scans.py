@@ -46,11 +46,10 @@ class Scan:
         self._runs, self._values = "r.created >= ? AND r.created < ?", (first, last)
 
     def accepted_by_gate(self) -> list[tuple[TaskRef, str, float]]:
-        """Each task that the gate accepted, with its artifact's hash and score. Not carried-over ones."""
+        """Each task that the gate passed in its own run, with the hash and score of its first pass."""
         rows = self._query(
-            "SELECT r.key, r.id, t.key, t.id, t.artifact, t.score FROM runs r JOIN tasks t ON t.run = r.key "
-            f"WHERE {self._runs} AND t.accepted_by = 'gate' AND NOT EXISTS (SELECT 1 FROM events c "
-            "WHERE c.run = t.run AND c.task = t.key AND c.kind = 'carried') ORDER BY t.key",
+            "SELECT r.key, r.id, t.key, t.id, t.first_pass, t.first_score FROM runs r "
+            f"JOIN tasks t ON t.run = r.key WHERE {self._runs} AND t.first_pass IS NOT NULL ORDER BY t.key",
             self._values,
         )
         return [(TaskRef(RunRef(*row[:2]), *row[2:4]), row[4], row[5]) for row in rows]
@@ -76,8 +75,8 @@ class Scan:
     def task_pages(self) -> Iterator[tuple[int, list[Row]]]:
         """A run's key, with a page of its tasks as rows of key, state and `accepted_by`."""
         tasks = self._query(
-            "SELECT t.run, t.key, t.state, t.accepted_by FROM runs r JOIN tasks t ON t.run = r.key "
-            f"WHERE {self._runs} ORDER BY t.run, t.key",
+            "SELECT t.run, t.key, t.state, CASE WHEN t.first_pass IS NULL THEN t.accepted_by ELSE 'gate' END "
+            f"FROM runs r JOIN tasks t ON t.run = r.key WHERE {self._runs} ORDER BY t.run, t.key",
             self._values,
         )
         for run, rows in groupby(tasks, itemgetter(0)):

@@ -169,6 +169,9 @@ class Workflow(Stage):
     on_handoff: Line | None = None
     phases: Many[Phase] = ()
     subagents: Many[Line] = ("*",)
+    setup: Many[Line] = ()
+    link: Many[Name] = ()
+    require_proof: bool = False
 
     if TYPE_CHECKING:
 
@@ -191,6 +194,9 @@ class Workflow(Stage):
             on_handoff: str | None = None,
             phases: Sequence[Keys] = (),
             subagents: Sequence[str] = ...,
+            setup: Sequence[str] = (),
+            link: Sequence[str] = (),
+            require_proof: bool = False,
         ) -> None: ...
 
 
@@ -219,6 +225,7 @@ class Task(PublicForm):
     needs: Many[Line] = ()
     rules: Rules | None = None
     workflow: Annotated[Any, _later(str | Workflow)] = None
+    require_proof: bool = False
 
     if TYPE_CHECKING:
 
@@ -247,6 +254,7 @@ class Task(PublicForm):
             needs: Sequence[str] = (),
             rules: Keys | None = None,
             workflow: WorkflowChoice = None,
+            require_proof: bool = False,
         ) -> None: ...
 
 

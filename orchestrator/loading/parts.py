@@ -114,6 +114,7 @@ class Agent(Form):
     deny_tools: Many[Line] | None = None
     args: Many[AnyText] | None = None
     env: Annotated[dict[str, AnyText], AfterValidator(_named_secrets)] | None = None
+    sandbox: bool | None = None
 
 
 class Rung(Form):

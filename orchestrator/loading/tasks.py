@@ -40,6 +40,7 @@ _AS_WRITTEN = frozenset(
         "unprotect",
         "read_only",
         "needs",
+        "require_proof",
     }
 )
 
@@ -78,7 +79,7 @@ class TaskLoader:
             None if task.workflow is None else place.at("workflow").given(task.workflow),
             None if task.rules is None else (task.rules, place.at("rules")),
         )
-        keys, where = self._keys(task, place), str(place)
+        keys, where = _with_defaults(self._keys(task, place), task, route.spec), str(place)
         checks_place = place.at("checks") if task.checks else place
         phases = [
             (phase, resolve_checks(() if phase.read_only else task.checks, checks_place, reader, own.checks))
@@ -145,6 +146,17 @@ class TaskLoader:
         values = [data[column] for column in sorted(data, key=fold)]
         title = " ".join(map(str, data.values()))
         return self.ids.unused(prefix + default_id(title, json.dumps(values)))
+
+
+def _with_defaults(keys: dict[str, Any], task: Task, workflow: WorkflowSpec) -> dict[str, Any]:
+    """A task's keys, with those that it leaves to its workflow."""
+    if workflow.require_proof:
+        keys.setdefault("require_proof", True)
+    if repo := keys.get("repo"):
+        keys.setdefault("setup", workflow.setup)
+        if "link" not in task.model_fields_set:
+            keys["repo"] = repo.model_copy(update={"link": workflow.link})
+    return keys
 
 
 def default_id(title: str, content: str) -> str:

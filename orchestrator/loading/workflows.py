@@ -41,13 +41,13 @@ _LOCAL = ("command", "python", "replay")
 _ANY = ("timeout", "system", "price")
 _MODEL = ("effort", "max_turns", "base_url", "api_key")
 _TOOLS = ("tools", "deny_tools")
-_CLI = ("allowance", "args", "env")
+_CLI = ("allowance", "args", "env", "sandbox")
 SETTINGS = {
     **dict.fromkeys(("anthropic", "bedrock", "vertex", "openai"), (*_ANY, *_MODEL, *_TOOLS, "max_tokens")),
     "claude-code": (*_ANY, *_MODEL, *_TOOLS, *_CLI),
     "opencode": (*_ANY, "effort", *_TOOLS, *_CLI),
     "codex": (*_ANY, "effort", *_CLI),
-    "command": (*_ANY, "max_tokens", "args", "env"),
+    "command": (*_ANY, "max_tokens", "args", "env", "sandbox"),
     "python": (*_ANY, "max_tokens"),
     "replay": (*_ANY, "max_tokens"),
 }
@@ -210,6 +210,9 @@ class WorkflowLoader:
             budget=BudgetSpec(**budget),
             on_handoff=None if str(target).lower() == NONE else notifier,
             subagents=_last(layers, "subagents", ("*",))[0],
+            setup=_last(layers, "setup", ())[0],
+            link=_last(layers, "link", ())[0],
+            require_proof=_last(layers, "require_proof", False)[0],
         )
 
 

@@ -99,7 +99,12 @@ def _so_far(history: History, rung: int, carries_on: bool) -> Iterator[str]:
         )
         yield f"This is the latest draft. {where}"
         yield from fenced("latest draft", excerpt(draft.content().decode(errors="replace"), DRAFT_LIMIT))
-    if spent:
+    if history.restart and history.restart.task:
+        yield "Your earlier work passed, but cannot land on the repository as it now stands. Mend this:"
+        yield from fenced("why it cannot land", history.restart.reason)
+    if spent and spent[-1].action == "pass":
+        yield f"Attempt {spent[-1].number} passed the gate, but a person has sent it back. Change it."
+    elif spent:
         yield f"Attempt {spent[-1].number} did not pass. Mend everything in its critique:"
         yield from fenced("critique", spent[-1].critique)
     if history.retry and history.retry.guidance:

@@ -1,6 +1,6 @@
 """Checks and records decisions and submissions, and cancels tasks whose needs can never be met."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import RunRef, TaskRef
@@ -16,10 +16,14 @@ EventMaker = Callable[[History], e.Event]
 
 def decide(
     journal: Journal, tasks: Sequence[TaskRef], trigger: Trigger, event_for: EventMaker, handoff: int | None
-) -> None:
-    """Record an event for all the tasks or none. With `handoff`, refuse a task that is past that one."""
+) -> list[TaskRef]:
+    """Record an event for all the tasks or none. With `handoff`, refuse a task that is past that one.
 
-    def work(commit: Commit) -> None:
+    Taking an accepted task back restarts the tasks that were built on it. Those are returned.
+    """
+
+    def work(commit: Commit) -> list[TaskRef]:
+        taken_back = []
         for task in tasks:
             claim = commit.seize(task)
             history = claim.history
@@ -29,11 +33,37 @@ def decide(
                 raise OrchestratorError(
                     f"Cannot {trigger} {task.id}: it was tried again since you looked. Read its log."
                 )
+            if history.accepted:
+                commit.disown(task)
+                taken_back.append(task)
             commit.append(claim, [advance(history, event_for(history), trigger)])
+        return [each for task in taken_back for each in _restart_dependants(commit, task)]
 
-    journal.commit(work)
+    restarted = journal.commit(work)
     for run in {task.run for task in tasks}:
         cancel_doomed(journal, run)
+    return restarted
+
+
+def restart(journal: Journal, task: TaskRef, event: e.Restarted) -> None:
+    """Have a task begin again on a new base. Its work was right on the old one, so nothing is disowned."""
+
+    def work(commit: Commit) -> None:
+        claim = commit.seize(task)
+        if not allows(claim.history, "restart"):
+            raise OrchestratorError(f"Cannot mend {task.id}: {_why_not(claim.history, 'restart')}")
+        commit.append(claim, [advance(claim.history, event, "restart")])
+
+    journal.commit(work)
+
+
+def _restart_dependants(commit: Commit, task: TaskRef) -> Iterator[TaskRef]:
+    event = e.Restarted(reason=f"it was built on {task.id}, which was taken back")
+    for dependant in commit.dependants(task):
+        claim = commit.seize(dependant)
+        if (claim.history.standing or claim.history.baseline) and allows(claim.history, "restart"):
+            commit.append(claim, [advance(claim.history, event, "restart")])
+            yield dependant
 
 
 def answered(history: History) -> int | None:

@@ -18,6 +18,7 @@ from orchestrator.model.status import WORKING, State
 from orchestrator.model.task import TaskSpec
 
 NO_BASELINE = Baseline()
+TAKEN_BACK = "This is the same work as attempt {}, which a person sent back."
 REPEATED = "This is the same work as attempt {}, which did not pass.\n\n"
 
 
@@ -100,22 +101,24 @@ class Driver:
         task, draft = history.task, None
         if history.baseline or not (task.checks or task.repo or task.needs):
             return history.baseline or NO_BASELINE
-        if task.needs:
+        if takes_inputs := task.needs and not (history.restart and history.restart.task):
             task, draft = await journal.off_loop(with_inputs, journal, self._recorder.task, history.given)
         with self._recorder.timed():
             baseline = await self._gate.baseline(task, history.workflow)
-        self._record(e.Prepared(baseline=baseline, task=task if task.needs else None, draft=draft))
+        self._record(e.Prepared(baseline=baseline, task=task if takes_inputs else None, draft=draft))
         await self._recorder.sync()
         return baseline
 
     def _repeated(self, artifact: Artifact, evidence: Evidence) -> Grade | None:
         """Reuse the grade of identical failed work, so that it cannot pass by luck on a second try."""
-        for earlier in self._history.attempts:
+        for earlier in self._history.standing:
             grade = earlier.grade
             if grade and grade.artifact_hash == artifact.hash and grade.rules == evidence.rules:
-                action = "block" if grade.action == "block" else "escalate"
+                action = grade.action if grade.action in ("block", "sign_off") else "escalate"
+                same = (TAKEN_BACK if grade.passed else REPEATED).format(earlier.number)
+                verdict = "fail" if grade.passed else grade.verdict
                 return grade.model_copy(
-                    update={"action": action, "critique": REPEATED.format(earlier.number) + grade.critique}
+                    update={"action": action, "verdict": verdict, "critique": same + grade.critique}
                 )
         return None
 
@@ -146,7 +149,12 @@ def _accepted(journal: Journal, ref: TaskRef, name: str) -> tuple[TaskSpec, Arti
     assert needed
     history = journal.history(needed)
     assert history.accepted and history.accepted.artifact
-    return history.task, history.accepted.artifact
+    task, work = history.task, history.accepted.artifact
+    if history.in_start and task.repo:  # The starting commit has its change, and those that it built on.
+        return task.model_copy(
+            update={"repo": task.repo.model_copy(update={"patches": ()})}
+        ), work.model_copy(update={"patch": b""})
+    return task, work
 
 
 def _joined(chains: Iterable[Iterable[bytes]]) -> tuple[bytes, ...]:

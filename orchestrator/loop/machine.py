@@ -14,7 +14,7 @@ from orchestrator.model.status import SETTLED, WORKING, State
 
 Trigger = Literal[
     "start", "produce", "consult", "decide", "hand_off", "pause", "resume", "carry_over", "reload",
-    "approve", "reject", "retry", "submit", "abandon", "cancel",
+    "approve", "reject", "retry", "submit", "abandon", "cancel", "restart",
 ]  # fmt: skip
 
 QUEUED, GENERATING, SCORING, JUDGING, RETRYING, ESCALATING = WORKING
@@ -94,13 +94,14 @@ TABLE = [
     _row("decide", [GENERATING, SCORING, JUDGING], ESCALATING, "rung_left"),
     _row("decide", [GENERATING, SCORING, JUDGING], HANDOFF),
     _row("approve", [HANDOFF], ACCEPTED),
-    _row("reject", [HANDOFF], State.REJECTED),
-    _row("retry", [HANDOFF], RETRYING),
+    _row("reject", [HANDOFF, ACCEPTED], State.REJECTED),
+    _row("retry", [HANDOFF, ACCEPTED], RETRYING),
     _row("approve", [PAUSED], ACCEPTED, "sent_back"),
     _row("reject", [PAUSED], State.REJECTED, "sent_back"),
     _row("retry", [PAUSED], RETRYING, "sent_back"),
     _row("submit", [HANDOFF], SCORING),
     _row("submit", [GENERATING], SCORING, "awaits_submission"),
+    _row("restart", [*WORKING, PAUSED, HANDOFF, ACCEPTED], QUEUED),
     _row("carry_over", [QUEUED], ACCEPTED),
     _row("reload", [*WORKING, PAUSED, HANDOFF], SCORING, "work_to_regrade"),
     _row("reload", [HANDOFF], RETRYING, "attempts_left"),
@@ -120,7 +121,9 @@ def next_rung(history: History) -> int:
     """The rung of the attempt that is about to start. A person's retry goes to the top."""
     if history.retry:
         return len(history.workflow.ladder)
-    return history.spent[-1].rung + (history.state is ESCALATING) if history.spent else 1
+    if history.spent:
+        return history.spent[-1].rung + (history.state is ESCALATING)
+    return history.restart.rung if history.restart else 1
 
 
 def allows(history: History, trigger: Trigger) -> bool:

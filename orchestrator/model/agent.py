@@ -46,6 +46,8 @@ class AgentSpec(Record):
     env: dict[str, str] = {}
     dir: str = "."
     """The folder of the file that names it, in the form of `TaskSpec.dir`."""
+    sandbox: bool = False
+    """A command or an agent CLI runs in the sandbox, where it writes only to its workspace."""
 
     @property
     def backend(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 PauseCause = Literal["outage", "setup", "judge", "budget"]
-HandoffCause = Literal["exhausted", "blocked", "gave_up", "too_large", "crashes", "ungraded"]
+HandoffCause = Literal["exhausted", "blocked", "gave_up", "too_large", "crashes", "ungraded", "sign_off"]
 
 
 class OrchestratorError(Exception):

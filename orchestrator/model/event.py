@@ -89,6 +89,8 @@ class Carried(Event):
     artifact: Artifact
     grade: Grade | None
     accepted_by: AcceptedBy
+    in_start: bool = False
+    """The work is already in this run's starting commit."""
 
 
 class Prepared(Event):
@@ -235,6 +237,33 @@ class Decided(Event):
     attempt: int | None = None
     guidance: Text | None = None
     worker: AgentSpec | None = None
+
+
+class Restarted(Event):
+    """The task begins again from another start, so its earlier attempts no longer count."""
+
+    kind = "restarted"
+    reason: Text
+    task: TaskSpec | None = None
+    """The task on its new base. With none, it takes in the results of those that it needs again."""
+    draft: Artifact | None = None
+    """The earlier work on that base. With a `task`, `reason` is the worker's critique."""
+    rung: int = 1
+
+
+class Delivered(Event):
+    """Accepted work was applied to a checkout or, with a `commit`, landed on a branch."""
+
+    kind = "delivered"
+    always_kept = True
+    artifact_hash: str
+    path: Text
+    branch: Text | None = None
+    commit: str | None = None
+
+    @property
+    def where(self) -> str:
+        return f"landed on {self.branch} as {self.commit[:12]}" if self.commit else f"applied to {self.path}"
 
 
 class Notified(Event):

@@ -8,7 +8,7 @@ from orchestrator.model.base import Data, Record, Text
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 
-Action = Literal["pass", "retry", "escalate", "block"]
+Action = Literal["pass", "retry", "escalate", "block", "sign_off"]
 TestOutcome = Literal["passed", "failed", "skipped"]
 
 
@@ -60,6 +60,16 @@ class Submission:
     changes: tuple[FileChange, ...]
 
 
+class Expectation(Record):
+    """A test or snapshot that passed before the work, and that the work changed or removed."""
+
+    test: str
+    file: str = ""
+    old: Text = ""
+    new: Text = ""
+    """Empty if it was removed."""
+
+
 class Evidence(Record):
     """The results of the rules and checks: all that is known before the judge is asked."""
 
@@ -105,6 +115,11 @@ class Grade(Record):
     findings: tuple[Finding, ...] = ()
     critique: Text = ""
     """For the worker. It holds nothing of a hidden check but its failure."""
+    proved: bool | None = None
+    """Whether some test fails without the work and passes with it. None where no tests ran."""
+    proving_tests: tuple[str, ...] = ()
+    sign_off: tuple[Expectation, ...] = ()
+    """The changes of behaviour, which only a person can accept."""
 
     @property
     def passed(self) -> bool:

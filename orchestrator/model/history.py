@@ -11,7 +11,9 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import CallStarted, Failed
 from orchestrator.model.grade import Action, Baseline, Evidence, Grade
 from orchestrator.model.status import WORKING, AcceptedBy, State
+from orchestrator.model.text import excerpt
 
+LISTED_LIMIT = 300
 PERSON = "human"
 """The worker of an attempt that a person submitted."""
 
@@ -98,6 +100,9 @@ class Attempt:
         if self.grade is None:
             return self.failure.reason if self.failure else "it was not graded"
         grade = self.grade
+        if grade.action == "sign_off":
+            tests = ", ".join(dict.fromkeys(each.test for each in grade.sign_off))
+            return f"the work passes, but changes what is expected by {excerpt(tests, LISTED_LIMIT)}"
         reasons = [
             *(f"broke the rule {violation.rule}" for violation in grade.rules.violations),
             *(f"failed the check {check.name}" for check in grade.checks if not check.passed),
@@ -132,6 +137,14 @@ class History:
         self.accepted: Attempt | None = None
         self.accepted_by: AcceptedBy | None = None
         self.carried_from: str | None = None
+        self.in_start = False
+        self.restart: e.Restarted | None = None
+        self._superseded = 0
+        """How many attempts were made before the last restart."""
+        self.first_pass: Attempt | None = None
+        """What the gate first accepted. It counts in measurements even after it is taken back."""
+        self.deliveries: list[e.Delivered] = []
+        """Where the accepted work has gone."""
         self.cause: str | None = None
         self.reason: str | None = None
         self.handoffs = self.notified = self.crashes = self.tokens = 0
@@ -170,6 +183,7 @@ class History:
             self.cause = self.reason = None
         if self.state is State.ACCEPTED and self.accepted is None:
             self.accepted, self.accepted_by = self.graded, "gate"
+            self.first_pass = self.first_pass or self.graded
 
     @property
     def current(self) -> Attempt:
@@ -177,13 +191,18 @@ class History:
         return self.regrading[0] if self.regrading else self.attempts[-1]
 
     @property
+    def standing(self) -> list[Attempt]:
+        """The attempts that were made from the task's present start."""
+        return self.attempts[self._superseded :]
+
+    @property
     def spent(self) -> list[Attempt]:
-        return [attempt for attempt in self.attempts if attempt.spent]
+        return [attempt for attempt in self.standing if attempt.spent]
 
     @property
     def next_attempt(self) -> int:
         """The next attempt's number. An attempt that was begun and never finished is taken up again."""
-        return len(self.attempts) + (not self.attempts or self.attempts[-1].spent)
+        return len(self.attempts) + (not self.standing or self.attempts[-1].spent)
 
     @property
     def cost_usd(self) -> float:
@@ -213,7 +232,7 @@ class History:
 
     def attempt_with_work(self, number: int | None) -> tuple[int, Artifact]:
         """That attempt, or the last that left any work, with its artifact."""
-        left = {each.number: each.work for each in self.attempts if each.work}
+        left = {each.number: each.work for each in self.standing if each.work}
         if not left:
             raise OrchestratorError(
                 f"No attempt at {self.task.id} has left any work. `orchestrator log` says why."
@@ -238,6 +257,8 @@ class History:
         last, count = self.spent[-1], len(self.spent)
         if last.action == "block":
             self.cause, opening = "blocked", f"Attempt {last.number} was blocked"
+        elif last.action == "sign_off":
+            self.cause, opening = "sign_off", f"Attempt {last.number} needs your sign-off"
         elif last.failure and last.failure.gave_up:
             self.cause, opening = "gave_up", f"Attempt {last.number} was not made"
         else:
@@ -255,7 +276,7 @@ class History:
             self.attempts[-1].forget("worker")
         if event.fingerprint != self.fingerprint:
             self.task, self.baseline = event.task, None
-            self.regrading = [attempt for attempt in self.attempts if attempt.produced]
+            self.regrading = [attempt for attempt in self.standing if attempt.produced]
             for attempt in self.regrading:
                 attempt.evidence = attempt.grade = None
                 attempt.forget("judge")
@@ -266,11 +287,12 @@ class History:
             1, event.rung, event.worker, artifact=event.artifact, produced=True, grade=event.grade
         )
         self.attempts.append(attempt)
-        self.task, self.carried_from = event.task, event.run
+        self.task, self.carried_from, self.in_start = event.task, event.run, event.in_start
         self.accepted, self.accepted_by = attempt, event.accepted_by
 
     def _on_prepared(self, event: e.Prepared) -> None:
-        self.task, self.baseline, self.draft = event.task or self.task, event.baseline, event.draft
+        self.task, self.baseline = event.task or self.task, event.baseline
+        self.draft = event.draft or (self.restart.draft if self.restart else None)
 
     def _on_attempt_started(self, event: e.AttemptStarted) -> None:
         if event.number > len(self.attempts):
@@ -345,6 +367,7 @@ class History:
 
     def _on_decided(self, event: e.Decided) -> None:
         self.crashes = 0
+        self._take_back()
         if event.action == "retry":
             self.retry = event
             if self.attempts and not self.attempts[-1].artifact:  # Its turns answered another prompt.
@@ -358,6 +381,19 @@ class History:
                 None,
                 f"{done} by {event.by}" + (f": {event.note}" if event.note else ""),
             )
+
+    def _on_restarted(self, event: e.Restarted) -> None:
+        self._take_back()
+        self.given = self.task = event.task or self.given
+        self.restart, self._superseded, self.regrading = event, len(self.attempts), []
+        self.baseline = self.draft = self.graded = self.retry = None
+
+    def _take_back(self) -> None:
+        self.accepted = self.accepted_by = self.carried_from = None
+        self.deliveries, self.in_start = [], False
+
+    def _on_delivered(self, event: e.Delivered) -> None:
+        self.deliveries.append(event)
 
     def _on_notified(self, event: e.Notified) -> None:
         if event.error is None:

@@ -1,6 +1,6 @@
 """The status of tasks and runs, and default settings. Plain dataclasses, as pydantic is slow to import."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -48,6 +48,13 @@ class TaskStatus:
     score: float | None
     cost_usd: float
     cost_estimated: bool
+    _: KW_ONLY
+    proved: bool | None = None
+    """Whether some test fails without the work and passes with it. None where no tests ran."""
+    delivered: str | None = None
+    """Where the accepted work was last applied or landed, in words."""
+    flagged: Literal["audit", "taken back"] | None = None
+    """Why the accepted work is known to be bad: an audit said so, or a copy in another run was taken back."""
 
     @property
     def ref(self) -> str:

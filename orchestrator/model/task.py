@@ -72,3 +72,5 @@ class TaskSpec(Record):
     """Someone else runs the worker, and hands its work in with `submit`."""
     dir: str = "."
     """The folder of the task file."""
+    require_proof: bool = False
+    """The work fails unless some test fails without it and passes with it."""

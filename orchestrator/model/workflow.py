@@ -136,6 +136,10 @@ class WorkflowSpec(Record):
     on_handoff: Notifier | None = None
     subagents: tuple[str, ...] = ("*",)
     """Globs of the Claude Code agent types that the hook grades."""
+    setup: tuple[str, ...] = ()
+    link: tuple[str, ...] = ()
+    """Like `setup`, for each repository task that has none of its own."""
+    require_proof: bool = False
 
     @property
     def agents(self) -> list[AgentSpec]:

@@ -22,7 +22,9 @@ from orchestrator.reports.markup import TEMPLATES, as_text, environment, ordered
 from orchestrator.reports.task_log import task_log
 from orchestrator.reports.wording import counted, dollars, visible
 
-COLUMNS = (*TaskStatus.__slots__, "output")
+LATER_COLUMNS = ("proved", "delivered", "flagged")
+"""They come after the input's, so that no column of an earlier release moves."""
+COLUMNS = (*(name for name in TaskStatus.__slots__ if name not in LATER_COLUMNS), "output")
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff\u200b]*[-=+@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 MOST_ROWS = 100
@@ -58,9 +60,15 @@ def jsonl(journal: Journal, run: RunRef) -> Iterator[str]:
 def spreadsheet(journal: Journal, run: RunRef) -> Iterator[str]:
     """Export a run as CSV. Input columns get the prefix `row.`, so none clashes or starts a formula."""
     inputs = list(dict.fromkeys(name for row in Scan(journal.index, run.id).input_rows() for name in row))
-    yield _csv_line([*COLUMNS, *(f"row.{name}" for name in inputs)])
+    yield _csv_line([*COLUMNS, *(f"row.{name}" for name in inputs), *LATER_COLUMNS])
     for record in _records(journal, run):
-        yield _csv_line([*map(record.get, COLUMNS), *map((record["row"] or {}).get, inputs)])
+        yield _csv_line(
+            [
+                *map(record.get, COLUMNS),
+                *map((record["row"] or {}).get, inputs),
+                *map(record.get, LATER_COLUMNS),
+            ]
+        )
 
 
 def _tasks(journal: Journal, run: RunRef) -> Iterator[tuple[TaskStatus, History]]:

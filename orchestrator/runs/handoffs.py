@@ -92,8 +92,7 @@ def _decide(
         return Decided.model_validate(basics | details(history))
 
     project.listen()
-    decide(project.journal, refs, action, event, handoff)
-    return refs
+    return list(dict.fromkeys(refs + decide(project.journal, refs, action, event, handoff)))
 
 
 async def _require_for_retry(project: Project, tasks: Sequence[TaskName], worker: AgentSpec | None) -> None:
@@ -102,7 +101,7 @@ async def _require_for_retry(project: Project, tasks: Sequence[TaskName], worker
     for task in tasks:
         history = project.look_up(task)[1]
         needed = (worker or history.workflow.ladder[-1].worker, history.workflow.judge)
-        for agent in filter(None, needed if history.state is State.HANDOFF else ()):
+        for agent in filter(None, needed if history.state in (State.HANDOFF, State.ACCEPTED) else ()):
             users.setdefault(agent.model_dump_json(), (agent, []))[1].append(task)
     for agent, its_tasks in users.values():
         await require_for(project, its_tasks, agent)

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Installs the compilers, package managers and test runners that the toolchain tests drive into .tools/.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+programs=(go-nocgo=1.26 gradle=9.3 uv poetry git-lfs pre-commit)
+command -v cargo >/dev/null || programs+=(rust)
+packages=(jest@30.5.2 vitest@4.1.12 mocha@12.0.3 pnpm@9 yarn@1.22)
+stamp=.tools/toolchains.installed
+
+if [[ -f $stamp && $(<"$stamp") == "${programs[*]} ${packages[*]}" ]]; then
+    exit 0
+fi
+for needed in micromamba npm; do
+    command -v $needed >/dev/null || { echo "The toolchain tests are installed with $needed. Put it on the PATH." >&2; exit 1; }
+done
+prefix=$PWD/.tools/conda
+[[ -d $prefix/conda-meta ]] && action=install || action=create
+micromamba "$action" --yes --quiet --prefix "$prefix" -c conda-forge "${programs[@]}"
+mkdir -p .tools/js .tools/bin
+npm install --prefix .tools/js --no-package-lock --no-audit --no-fund --no-update-notifier --loglevel error "${packages[@]}"
+
+# Only these go on the PATH: the prefix also holds a Python and a git of its own.
+for program in go gofmt gradle uv uvx poetry git-lfs pre-commit cargo rustc rustdoc; do
+    [[ ! -e $prefix/bin/$program ]] || ln -sf "$prefix/bin/$program" .tools/bin/
+done
+ln -sf "$PWD"/.tools/js/node_modules/.bin/{pnpm,yarn} .tools/bin/
+echo "${programs[*]} ${packages[*]}" >"$stamp"
