@@ -27,7 +27,8 @@ def decide(
         for task in tasks:
             claim = commit.seize(task)
             history = claim.history
-            if not allows(history, trigger):
+            # A decision that names a handoff answers that one, so it never takes accepted work back.
+            if not allows(history, trigger) or (history.accepted and handoff is not None):
                 raise OrchestratorError(f"Cannot {trigger} {task.id}: {_why_not(history, trigger)}")
             if handoff is not None and handoff != history.handoffs:
                 raise OrchestratorError(
