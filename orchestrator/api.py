@@ -6,10 +6,10 @@ The work is done in `runs/` and `measure/`. Each method imports it on use, so th
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.journal.paging import PAGE, Listed, page
@@ -85,11 +85,12 @@ class Orchestrator:
         store: str | os.PathLike[str] | None = None,
         *,
         temporal: str | None = None,
-        on_progress: Callable[[Progress], None] | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
     ) -> None:
         """With `temporal` (HOST:PORT), else `ORCHESTRATOR_TEMPORAL`, runs go to workers; "" keeps them here.
 
         `on_progress` gets each event that this object records or follows, and must not raise or block.
+        An async one is awaited, an event at a time.
         """
         self._project = Project(store, temporal, on_progress)
 
@@ -127,7 +128,7 @@ class Orchestrator:
         """
         from orchestrator.runs.start import start
 
-        return await start(self._project, tasks, workflow, jobs, budget, only, limit, fresh, detach)
+        return await self._run(start, tasks, workflow, jobs, budget, only, limit, fresh, detach)
 
     async def aresume(
         self,
@@ -145,7 +146,7 @@ class Orchestrator:
         """
         from orchestrator.runs.start import resume
 
-        return await resume(self._project, run, jobs, budget, reload, workflow, detach)
+        return await self._run(resume, run, jobs, budget, reload, workflow, detach)
 
     async def aplan(
         self,
@@ -160,13 +161,13 @@ class Orchestrator:
         """What `run` would do, and the most that it could cost. Nothing is called or stored."""
         from orchestrator.runs.plan import plan_run
 
-        return await plan_run(self._project, tasks, workflow, budget, only, limit, fresh)
+        return await self._run(plan_run, tasks, workflow, budget, only, limit, fresh)
 
     async def aserve(self, *, jobs: int = JOBS) -> None:
         """Drive the tasks that Temporal dispatches, `jobs` at a time, until cancelled."""
         from orchestrator.runs.start import serve
 
-        await serve(self._project, jobs)
+        await self._run(serve, jobs)
 
     def validate(self, tasks: Tasks, *, workflow: WorkflowChoice = None) -> int:
         """Count the tasks, or raise with every problem in them. A path may also be a workflow or a rubric."""
@@ -258,7 +259,7 @@ class Orchestrator:
     def reject(
         self, *tasks: TaskName, note: str | None = None, handoff: int | None = None
     ) -> list[TaskStatus]:
-        """Give up on handed-off tasks. Those that need them are cancelled."""
+        """Give up on handed-off or accepted tasks. Those that need them are cancelled."""
         from orchestrator.runs.handoffs import reject
 
         return reject(self._project, tasks, note, handoff)
@@ -277,10 +278,13 @@ class Orchestrator:
         note: str | None = None,
         handoff: int | None = None,
     ) -> RunStatus:
-        """Give handed-off tasks one more attempt, at once, by `worker` or on the last rung."""
+        """Give handed-off or accepted tasks one more attempt, at once, by `worker` or on the last rung.
+
+        Tasks that were built on accepted work are done again, and are in the result.
+        """
         from orchestrator.runs.handoffs import retry
 
-        return await retry(self._project, tasks, guidance, worker, note, handoff)
+        return await self._run(retry, tasks, guidance, worker, note, handoff)
 
     async def asubmit(
         self,
@@ -297,7 +301,7 @@ class Orchestrator:
         """
         from orchestrator.runs.handoffs import submit
 
-        return await submit(self._project, task, path, text, note, handoff)
+        return await self._run(submit, task, path, text, note, handoff)
 
     async def acheckout(
         self, task: TaskName, folder: str | os.PathLike[str], *, attempt: int | None = None
@@ -305,13 +309,13 @@ class Orchestrator:
         """Put that attempt, or the last, into a new or empty folder for a person to mend."""
         from orchestrator.runs.land import checkout
 
-        await checkout(self._project, task, folder, attempt)
+        await self._run(checkout, task, folder, attempt)
 
     async def aapply(self, task: TaskName) -> Landed:
         """Apply accepted work to the checkout, after that of the tasks it needs; or change nothing."""
         from orchestrator.runs.land import apply
 
-        return await apply(self._project, task)
+        return await self._run(apply, task)
 
     async def abegin(self, task: Task | Mapping[str, Any], *, workflow: WorkflowChoice = None) -> TaskLog:
         """Start a task whose worker the caller runs.
@@ -320,13 +324,13 @@ class Orchestrator:
         """
         from orchestrator.runs.external import begin
 
-        return await begin(self._project, task, workflow)
+        return await self._run(begin, task, workflow)
 
     async def aabandon(self, task: TaskName, reason: str) -> TaskStatus:
         """Hand off a task whose work will not be graded, so that it is never taken for a pass."""
         from orchestrator.runs.external import abandon
 
-        return await abandon(self._project, task, reason)
+        return await self._run(abandon, task, reason)
 
     async def agrade(
         self,
@@ -350,8 +354,8 @@ class Orchestrator:
         """
         from orchestrator.runs.grade import grade
 
-        return await grade(
-            self._project,
+        return await self._run(
+            grade,
             artifact,
             bar,
             task,
@@ -430,7 +434,7 @@ class Orchestrator:
         """
         from orchestrator.measure.audit_command import audit_with
 
-        return await audit_with(self._project, command, run, since, until, sample, timeout, jobs)
+        return await self._run(audit_with, command, run, since, until, sample, timeout, jobs)
 
     async def acalibrate(
         self,
@@ -449,15 +453,15 @@ class Orchestrator:
         """The lowest `min_score` that keeps wrong accepts within `max_wrong`, from audits or a `file`."""
         from orchestrator.measure.calibration import calibrate
 
-        return await calibrate(
-            self._project, file, max_wrong, confidence, run, since, until, workflow, rubric, judge, jobs
+        return await self._run(
+            calibrate, file, max_wrong, confidence, run, since, until, workflow, rubric, judge, jobs
         )
 
     async def adoctor(self, *, workflow: WorkflowChoice = None) -> list[Diagnosis]:
         """Check the set-up for that workflow, or the project's, without calling any model."""
         from orchestrator.runs.maintenance import doctor
 
-        return await doctor(self._project, workflow)
+        return await self._run(doctor, workflow)
 
     def prune(self, *runs: RunName, older_than: float | None = None) -> Pruned:
         """Free unused workspaces; remove the named runs, and settled ones over `older_than` days old."""
@@ -487,6 +491,16 @@ class Orchestrator:
         from orchestrator.loop.machine import mermaid
 
         return mermaid()
+
+    async def _run(
+        self,
+        command: Callable[Concatenate[Project, P], Awaitable[T]],
+        /,
+        *arguments: P.args,
+        **options: P.kwargs,
+    ) -> T:
+        async with self._project.awaiting_progress():
+            return await command(self._project, *arguments, **options)
 
     run = _blocking(arun)
     resume = _blocking(aresume)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,15 +12,24 @@ from orchestrator.journal.database import Database
 from orchestrator.journal.index import Index, TaskRef
 from orchestrator.journal.location import Location
 from orchestrator.journal.sqlite import Sqlite
+from orchestrator.model.errors import MissingExtra, OrchestratorError
 from orchestrator.model.status import Progress, TaskName
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from orchestrator.gate.gate import Gate
     from orchestrator.journal.journal import Journal
     from orchestrator.model.event import Entry
     from orchestrator.model.history import History
+    from orchestrator.reports.tracing import Tracing
 
 T = TypeVar("T")
+TRACING_SWITCHES = (
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+    "OTEL_TRACES_EXPORTER",
+)
 
 
 class Project:
@@ -33,13 +42,14 @@ class Project:
         self,
         store: str | os.PathLike[str] | None = None,
         temporal: str | None = None,
-        on_progress: Callable[[Progress], None] | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
     ) -> None:
         self.location = Location.find(store)
         self.root = self.location.root
         self.temporal = os.environ.get("ORCHESTRATOR_TEMPORAL", "") if temporal is None else temporal
         self.functions: dict[str, Callable[..., Any]] = {}
         self._on_progress = on_progress
+        self._await_in_turn: Callable[[Awaitable[object]], object] = _await_now
 
     @cached_property
     def _database(self) -> Database:
@@ -53,11 +63,13 @@ class Project:
     def journal(self) -> Journal:
         from orchestrator.journal.journal import Journal
 
-        return Journal(self._database, self.location.folder)
+        return Journal(self._database, self.location)
 
     def close(self) -> None:
         if "_database" in vars(self):
             self._database.close()
+        if tracing := vars(self).get("_tracing"):
+            tracing.close()
 
     def look_up(self, task: TaskName) -> tuple[TaskRef, History]:
         ref = self.index.task(task)
@@ -83,16 +95,73 @@ class Project:
 
     def report(self, run: str, event: str, message: str, cost_usd: float = 0, to_do: int = 0) -> None:
         """Tell `on_progress` something that is not an event of a task."""
-        if self._on_progress:
-            self._on_progress(Progress(run, None, event, None, message, cost_usd, to_do))
+        self._tell(Progress(run, None, event, None, message, cost_usd, to_do))
 
     def listen(self) -> None:
-        """From now on, tell `on_progress` each event that this process records."""
-        if self._on_progress and not self.journal.log.listeners:
-            self.journal.log.listeners.append(self.hear)
+        """From now on, pass each event that this process records to `on_progress` and to tracing."""
+        if not (listeners := self.journal.log.listeners):
+            listeners += filter(None, (self._on_progress and self.hear, self._tracing))
 
     def hear(self, run: str, task: str | None, entry: Entry) -> None:
         from orchestrator.reports.progress import progress
 
-        if self._on_progress:
-            self._on_progress(progress(run, task, entry))
+        self._tell(progress(run, task, entry))
+
+    def traced(self, run: str) -> AbstractContextManager[None]:
+        """The span of a run, if tracing is on."""
+        return self._tracing.run(run) if self._tracing else nullcontext()
+
+    @asynccontextmanager
+    async def awaiting_progress(self) -> AsyncIterator[None]:
+        """Await an async `on_progress` on this loop, an event at a time, and all before the block ends."""
+        import asyncio
+
+        loop, turn = asyncio.get_running_loop(), asyncio.Lock()
+        waiting: set[Future[None]] = set()
+
+        async def in_turn(answer: Awaitable[object]) -> None:
+            async with turn:
+                await answer
+
+        def queue(answer: Awaitable[object]) -> None:
+            waiting.add(future := asyncio.run_coroutine_threadsafe(in_turn(answer), loop))
+            future.add_done_callback(waiting.discard)
+
+        self._await_in_turn = queue
+        try:
+            yield
+            await asyncio.gather(*map(asyncio.wrap_future, waiting.copy()))
+        finally:
+            if self._await_in_turn is queue:
+                self._await_in_turn = _await_now
+
+    def _tell(self, progress: Progress) -> None:
+        if self._on_progress and isinstance(answer := self._on_progress(progress), Awaitable):
+            self._await_in_turn(answer)
+
+    @cached_property
+    def _tracing(self) -> Tracing | None:
+        off = (
+            os.getenv("OTEL_SDK_DISABLED", "").lower() == "true"
+            or os.getenv("OTEL_TRACES_EXPORTER") == "none"
+        )
+        if off or not any(map(os.getenv, TRACING_SWITCHES)):
+            return None
+        try:
+            from orchestrator.reports.tracing import Tracing
+
+            return Tracing()
+        except ImportError:  # The variables may be meant for other programs, so the run goes on.
+            self.report("", "warning", str(MissingExtra("Tracing", "otel")))
+        except OrchestratorError as error:
+            self.report("", "warning", str(error))
+        return None
+
+
+def _await_now(answer: Awaitable[object]) -> None:
+    """For news from a method that is not async. It has a thread, since this one may be running a loop."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: asyncio.run(asyncio.wait_for(answer, None))).result()

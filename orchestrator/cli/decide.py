@@ -1,23 +1,19 @@
-"""The commands `approve`, `reject`, `cancel`, `retry`, `checkout`, `submit` and `apply`."""
+"""The commands `approve`, `reject`, `cancel`, `retry`, `checkout` and `submit`."""
 
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
-from orchestrator.cli.output import emit_json, one_line, say
+from orchestrator.cli.output import command, emit_json, one_line, say
 from orchestrator.cli.run import finish
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import State, TaskStatus
-
-if TYPE_CHECKING:
-    pass
 
 commands = typer.Typer()
 
@@ -41,7 +37,7 @@ def reject(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Give up on handed-off tasks."""
+    """Give up on handed-off tasks, or take accepted ones back."""
     _decide("reject", tasks, store, as_json, note=note)
 
 
@@ -63,7 +59,11 @@ def _decide(action: str, tasks: list[str], store: str | None, as_json: bool, **d
     if as_json:
         emit_json({"tasks": decided})
     else:
-        say(*(f"{one_line(task.id)}: {task.state}" for task in decided), *_released(decided, store))
+        say(*map(_outcome, decided), *_released(decided, store))
+
+
+def _outcome(task: TaskStatus) -> str:
+    return f"{one_line(task.id)}: {task.state}" + (f" ({one_line(task.reason)})" if task.reason else "")
 
 
 def _released(decided: Sequence[TaskStatus], store: str | None) -> Iterator[str]:
@@ -71,7 +71,7 @@ def _released(decided: Sequence[TaskStatus], store: str | None) -> Iterator[str]
     with Orchestrator(store) as orchestrator:
         for run in dict.fromkeys(task.run for task in decided if task.state is State.ACCEPTED):
             if any(task.state is State.QUEUED and not task.cause for task in orchestrator.status(run).tasks):
-                yield f"Other tasks can start now: orchestrator resume {run}"
+                yield f"Other tasks can start now: {command('resume', run)}"
 
 
 @commands.command()
@@ -83,7 +83,7 @@ def retry(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Give handed-off tasks one more attempt, at once."""
+    """Give handed-off or accepted tasks one more attempt, at once."""
     from orchestrator.cli.watch import watch
 
     status = watch(store, lambda o: o.aretry(*tasks, guidance=guidance, worker=worker, note=note), as_json)
@@ -102,7 +102,7 @@ def checkout(
     from orchestrator.cli.watch import watch
 
     watch(store, lambda o: o.acheckout(task, folder, attempt=attempt), as_json)
-    following = shlex.join(["orchestrator", "submit", task, str(folder)])
+    following = command("submit", task, str(folder))
     emit_json({"path": str(folder)}) if as_json else say(
         f"The work is in {folder}. Mend it, then: {following}"
     )

@@ -9,11 +9,12 @@ from orchestrator.model.grade import Grade
 from orchestrator.model.status import State
 from orchestrator.model.text import excerpt
 from orchestrator.reports.task_log import AttemptLog, CallLog, TaskLog
-from orchestrator.reports.wording import counted, dollars
+from orchestrator.reports.wording import counted, dollars, proof
 
 CHECK_OUTPUT_LIMIT = 1500
 FAILED_REPLY_LIMIT = 500
 DIFF_LINES = 30
+PROOFS_SHOWN = 5
 DIFFABLE_LINES = 5000
 PROMPT_WIDTH = 200
 INDENT = "  "
@@ -77,7 +78,11 @@ def grade_lines(grade: Grade) -> Iterator[str]:
         grade.evidence
     ]
     verdict = styled(f"{grade.verdict}, score {grade.score:g}", "green" if grade.passed else "red", bold=True)
-    yield join(verdict, f" ({basis})")
+    yield join(
+        verdict, f" ({'; '.join(filter(None, (basis, proof(grade.proved, len(grade.proving_tests)))))})"
+    )
+    yield from (f"     proved by {one_line(test)}" for test in grade.proving_tests[:PROOFS_SHOWN])
+    yield from _sign_off_lines(grade)
     for each in grade.dimensions:
         line = f"{each.name} {each.score:g}/{each.out_of}, floor {each.floor:g}"
         yield _marked(each.score >= each.floor, line)
@@ -97,6 +102,14 @@ def grade_lines(grade: Grade) -> Iterator[str]:
         )
         if finding.fix:
             yield f"     Fix: {one_line(finding.fix)}"
+
+
+def _sign_off_lines(grade: Grade) -> Iterator[str]:
+    for each in grade.sign_off:
+        yield styled(f"Sign-off: {one_line(each.test)} is {'changed' if each.new else 'removed'}", "magenta")
+        for heading, text in (("was", each.old), ("now", each.new)):
+            if text:
+                yield from (f"     {heading}:", *_block(excerpt(text, CHECK_OUTPUT_LIMIT)))
 
 
 def _marked(good: bool, text: str) -> str:

@@ -4,11 +4,13 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from enum import IntEnum
 from typing import Any
 
 import typer
 
+from orchestrator.journal.location import Location
 from orchestrator.model.status import State
 from orchestrator.reports.wording import visible
 
@@ -20,6 +22,7 @@ COLOURS = {
     State.CANCELLED: "red",
 }
 WIDEST_COLUMN = 48
+_STORE: ContextVar[str | None] = ContextVar("store", default=None)
 
 
 class Code(IntEnum):
@@ -103,3 +106,14 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Styled]:
         )
         lines.append(Styled("  ".join(painted).rstrip()))
     return lines
+
+
+def remember_store(store: str | None) -> str | None:
+    """Note the `--store` of this command, which the commands that it suggests need too."""
+    _STORE.set(store)
+    return store
+
+
+def command(*words: str) -> str:
+    """That `orchestrator` command, as the user can paste it."""
+    return Location.find(_STORE.get()).command(*words)

@@ -1,12 +1,11 @@
 """The commands `status`, `runs`, `inbox`, `log` and `output`, and how runs and tasks are printed."""
 
 import re
-import shlex
 import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated
 
 import typer
@@ -14,9 +13,21 @@ from typer import Option
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
-from orchestrator.cli.output import COLOURS, Code, emit_json, join, one_line, say, send, styled, table, warn
+from orchestrator.cli.output import (
+    COLOURS,
+    Code,
+    command,
+    emit_json,
+    join,
+    one_line,
+    say,
+    send,
+    styled,
+    table,
+    warn,
+)
 from orchestrator.model.status import WORKING, RunStatus, RunSummary, State, TaskStatus
-from orchestrator.reports.wording import counted, dollars
+from orchestrator.reports.wording import counted, dollars, resume_options, standing
 
 commands = typer.Typer()
 FOLLOW_SECONDS = 0.5
@@ -29,6 +40,7 @@ CAUSES = {
     "gave_up": "The worker gave up",
     "too_large": "Too large for the judge",
     "crashes": "Crashes the process that runs it",
+    "sign_off": "Changes what tests expect",
     "ungraded": "Not graded",
     "outage": "An outage",
     "setup": "A problem in the set-up",
@@ -145,10 +157,13 @@ def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
     yield styled(f"Run {run.run}: {tally(states)}. {cost} of ${run.budget_usd:g}.", bold=True)
     for reason, alike in _by_reason(task for task in run.tasks if task.state is State.PAUSED)[:PAUSES_SHOWN]:
         yield join(styled(f"Paused ({len(alike)}): ", "yellow"), reason)
-    if any(task.state in (*WORKING, State.PAUSED) and task.cause != "needs" for task in run.tasks):
-        yield f"To continue: orchestrator resume {run.run}"
+    if stopped := [
+        task for task in run.tasks if task.state in (*WORKING, State.PAUSED) and task.cause != "needs"
+    ]:
+        options = dict.fromkeys(resume_options(task, run.budget_usd) for task in stopped)
+        yield f"To continue: {command('resume', run.run, *chain(*options))}"
     if first := next((task for task in run.tasks if task.state is State.HANDOFF), None):
-        yield f"To see why, and decide: orchestrator log {shlex.quote(first.ref)}   (or: orchestrator inbox)"
+        yield f"To see why, and decide: {command('log', first.ref)}   (or: {command('inbox')})"
 
 
 def _by_reason(tasks: Iterable[TaskStatus]) -> list[tuple[str, list[TaskStatus]]]:
@@ -168,7 +183,8 @@ def _by_reason(tasks: Iterable[TaskStatus]) -> list[tuple[str, list[TaskStatus]]
 def _remark(task: TaskStatus) -> str:
     if task.state is not State.ACCEPTED:
         return one_line(task.reason or "", REASON_WIDTH)
-    return "approved by a person" if task.accepted_by == "human" else f"score {task.score:g}"
+    how = "approved by a person" if task.accepted_by == "human" else f"score {task.score:g}"
+    return "; ".join([how, *standing(task)])
 
 
 def runs_lines(runs: Sequence[RunSummary]) -> Sequence[str]:
@@ -191,10 +207,9 @@ def inbox_lines(tasks: Sequence[TaskStatus]) -> Iterator[str]:
             yield from (f"  {one_line(task.ref)}" for task in alike)
             yield styled(f"    {one_line(reason)}", dim=True)
         yield ""
-    states = {task.state for task in tasks}
-    if State.HANDOFF in states:
-        yield "Read one with `orchestrator log TASK`, then approve, reject or retry it."
-    if State.PAUSED in states:
-        yield "Mend the cause, then `orchestrator resume RUN` continues the paused ones."
+    if first := next((task for task in tasks if task.state is State.HANDOFF), None):
+        yield f"Read one, then approve, reject or retry it: {command('log', first.ref)}"
+    if first := next((task for task in tasks if task.state is State.PAUSED), None):
+        yield f"Mend a pause's cause. Its log says how to continue: {command('log', first.ref)}"
     if not tasks:
         yield "Nothing is waiting for you."

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVarTuple
 
 from orchestrator.journal.commit import STREAM, Commit, RunBlobs
 from orchestrator.journal.database import NANO, Database, T, Transaction
 from orchestrator.journal.index import Index, RunRef, TaskRef
+from orchestrator.journal.location import Location
 from orchestrator.journal.log import EventLog, LogLine
 from orchestrator.model.errors import StoreError
 from orchestrator.model.event import CallLost, Entry, Event
@@ -26,10 +26,10 @@ _THREADS = ThreadPoolExecutor(16, "journal")
 class Journal:
     """The stored events of all runs and tasks, from which every state is derived."""
 
-    def __init__(self, database: Database, store: Path) -> None:
-        self.database = database
+    def __init__(self, database: Database, location: Location) -> None:
+        self.database, self.location = database, location
         self.index = Index(database)
-        self.log = EventLog(store)
+        self.log = EventLog(location.folder)
         self._stored: set[tuple[int, str]] = set()
 
     def entries(self, stream: TaskRef | RunRef) -> list[Entry]:

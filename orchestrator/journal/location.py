@@ -1,6 +1,7 @@
 """Finding the store, and opening the database that it names."""
 
 import os
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -27,16 +28,14 @@ class Location:
         """`store`, else `ORCHESTRATOR_STORE`, else a folder at the git root or here."""
         named = os.fspath(store or os.environ.get("ORCHESTRATOR_STORE") or "")
         named = expanded(named) if named.startswith("${") else named
-        here = Path.cwd()
-        project = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
         if named.startswith(SCHEMES):
-            return cls(project / FOLDER_NAME, url=named)
+            return cls(_default_folder(), url=named)
         if "://" in named or named.startswith(("postgresql:", "postgres:")):
             raise OrchestratorError(
                 f"The store cannot be that {named.partition(':')[0]}: URL. "
                 "Name a folder, or postgresql://USER@HOST/DATABASE."
             )
-        folder = Path(named).expanduser().resolve() if named else project / FOLDER_NAME
+        folder = Path(named).expanduser().resolve() if named else _default_folder()
         if folder.exists() and not folder.is_dir():
             raise OrchestratorError(f"The store {folder} is a file. Name a folder.")
         return cls(folder)
@@ -55,6 +54,14 @@ class Location:
         path = path.resolve()
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
 
+    def command(self, *words: str) -> str:
+        """That `orchestrator` command ready to paste: quoted, and with `--store` if it needs one."""
+        # A URL from the environment is still there, with the password that could not be shown.
+        found = (
+            self.url == os.environ.get("ORCHESTRATOR_STORE") if self.url else self.folder == _default_folder()
+        )
+        return shlex.join(["orchestrator", *words, *(() if found else ("--store", str(self)))])
+
     def __str__(self) -> str:
         return without_password(self.url) if self.url else str(self.folder)
 
@@ -66,3 +73,8 @@ class Location:
         except ImportError as error:
             raise MissingExtra("A PostgreSQL store", "cluster") from error
         return Postgres(self.url)
+
+
+def _default_folder() -> Path:
+    here = Path.cwd()
+    return next((each for each in (here, *here.parents) if (each / ".git").exists()), here) / FOLDER_NAME

@@ -54,6 +54,15 @@ class Scan:
         )
         return [(TaskRef(RunRef(*row[:2]), *row[2:4]), row[4], row[5]) for row in rows]
 
+    def no_longer_standing(self) -> set[int]:
+        """The keys of the tasks whose first pass has since been taken back or made again."""
+        rows = self._query(
+            f"SELECT t.key FROM runs r JOIN tasks t ON t.run = r.key WHERE {self._runs} "
+            "AND t.first_pass <> coalesce(t.artifact, '')",
+            self._values,
+        )
+        return {key for (key,) in rows}
+
     def needs(self) -> list[Row]:
         """Rows of a run's key, a needed id, and the id of the task that needs it."""
         return self._query(

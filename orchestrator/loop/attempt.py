@@ -12,7 +12,7 @@ from orchestrator.agents.caller import Caller
 from orchestrator.gate.requirements import ground_rules
 from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
-from orchestrator.model.agent import Prompt, Reply, ToolCall, ToolResult
+from orchestrator.model.agent import AgentSpec, Prompt, Reply, ToolCall, ToolResult
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.event import Failed, ToolsUsed
@@ -38,6 +38,8 @@ SYSTEM = (
 )
 GAVE_UP = re.compile(rf"[\s*_`#>]*{GIVE_UP}\b[\s*_`:]*")
 REASON_LIMIT = 2000
+MOST_TOKENS = 64_000
+"""A reply's room grows no further, since models refuse a request for more than they can write."""
 BAD_STOPS = {
     "cut_off": "the reply was cut off",
     "timed_out": "the worker ran out of time",
@@ -140,6 +142,7 @@ class AttemptMaker:
     async def _converse(self, workspace: Workspace, carries_on: bool) -> Failed | None:
         history, spec, takes_tools = self._history, self._worker.spec, self._worker.backend.takes_tools
         prompt = brief(history, history.current.rung, may_write=not takes_tools, carries_on=carries_on)
+        prompt = replace(prompt, room=_room(history, spec))
         if takes_tools and history.task.repo:
             prompt = replace(prompt, tools=tools.tools_for(history.task, spec))
 
@@ -201,3 +204,10 @@ def _failure(reply: Reply) -> Failed | None:
         reason = reply.text[opening.end() :].strip()[:REASON_LIMIT] or "no reason given"
         return Failed(action="escalate", reason=f"the worker gave up: {reason}", gave_up=True)
     return None
+
+
+def _room(history: History, worker: AgentSpec) -> int:
+    """The multiple of `max_tokens` for this attempt. It doubles each time that the worker was cut off."""
+    replies = (each.calls[-1].reply for each in history.spent if each.calls and each.worker == worker.use)
+    cut_off = sum(reply.stop == "cut_off" for reply in replies if reply)
+    return max(1, min(1 << cut_off, MOST_TOKENS // worker.max_tokens))

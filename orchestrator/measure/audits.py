@@ -123,6 +123,7 @@ class Audits:
         self._labels: dict[tuple[int, str], list[tuple[int, Labelled]]] = defaultdict(list)
         for key, _, task_key, label in scan.events(Labelled, of_tasks=True) if self.samples else ():
             self._labels[task_key, label.artifact_hash].append((key, label))
+        self._taken_back = scan.no_longer_standing()
         # A plan or a draft is not handed back, so it is not audited.
         phases = {(run, needed) for run, needed, task in scan.needs() if needed.startswith(f"{task}/")}
         self.accepted = {
@@ -149,6 +150,7 @@ class Audits:
             labels = [(key, label) for key, label in given if key > self._first_drawn[name]]
             # A command may have been mended since it last ran, so its audit takes no label over.
             pending = not any(key > drawn_at if sample.command else not each.command for key, each in labels)
+            pending &= work.task.key not in self._taken_back
             standing = _standing([label for _, label in labels])
             said: dict[str, Any] = dict(standing) if standing else {"artifact_hash": work.artifact_hash}
             yield Piece(ref=str(work.task), pending=pending, **said)

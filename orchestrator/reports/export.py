@@ -20,7 +20,7 @@ from orchestrator.model.text import excerpt, readable
 from orchestrator.reports.diffs import described
 from orchestrator.reports.markup import TEMPLATES, as_text, environment, ordered, spoken, titled
 from orchestrator.reports.task_log import task_log
-from orchestrator.reports.wording import counted, dollars, visible
+from orchestrator.reports.wording import FLAGS, counted, dollars, proof, visible
 
 LATER_COLUMNS = ("proved", "delivered", "flagged")
 """They come after the input's, so that no column of an earlier release moves."""
@@ -110,7 +110,7 @@ def markdown(journal: Journal, run: RunRef) -> Iterator[str]:
     yield f"## {accepted:,} of {counted(total, 'task')} accepted\n\n"
     yield f"Run {span(run.id)} of {span(titled(summary.source))}: {counts}. "
     yield f"Cost: {dollars(summary.cost_usd, summary.cost_estimated)}.\n\n"
-    yield "| Task | State | Attempts | Score | Cost |\n|---|---|--:|--:|--:|\n"
+    yield "| Task | State | Attempts | Score | Cost | Notes |\n|---|---|--:|--:|--:|---|\n"
     accepted_last = sorted(states, key=lambda state: state == State.ACCEPTED)
     tasks = islice((task for state in accepted_last for task in walk(index, run, state)), MOST_ROWS)
     shown = {task: index.task_status(task) for task in tasks}
@@ -126,7 +126,9 @@ def _row(task: TaskStatus) -> str:
     state = spoken(task.state) + " by a person" * (task.accepted_by == "human")
     score = "" if task.score is None else f"{task.score:g}"
     cost = dollars(task.cost_usd, task.cost_estimated)
-    return f"| {span(task.id)} | {state} | {task.attempts} | {score} | {cost} |\n"
+    notes = (FLAGS.get(task.flagged or ""), proof(task.proved), task.delivered and span(task.delivered))
+    cells = (span(task.id), state, str(task.attempts), score, cost, "; ".join(filter(None, notes)))
+    return f"| {' | '.join(cells)} |\n"
 
 
 def _why(journal: Journal, task: TaskRef, status: TaskStatus) -> str:

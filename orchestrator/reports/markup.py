@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.model.status import State
 from orchestrator.reports.diffs import annotated, reference
-from orchestrator.reports.wording import counted, dollars, visible
+from orchestrator.reports.wording import counted, dollars, standing, visible
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -57,7 +57,7 @@ def environment(*folders: Path) -> "Environment":
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    filters = (dollars, counted, spoken, ordered, titled, as_text, gist)
+    filters = (dollars, counted, spoken, ordered, titled, as_text, gist, standing)
     templates.filters |= {each.__name__: each for each in filters}
     templates.filters |= {
         "figure": lambda number: f"{round(number, 2):,}".removesuffix(".0"),

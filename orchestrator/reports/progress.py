@@ -3,6 +3,7 @@
 from orchestrator.model import event as e
 from orchestrator.model.grade import Grade
 from orchestrator.model.status import Progress, State
+from orchestrator.reports.wording import proof
 
 NEXT = {
     State.RETRYING: "retrying with the critique",
@@ -41,6 +42,8 @@ def _message(entry: e.Entry) -> str:
             return f"{then or 'paused'}: {reason}"
         case e.Decided(action="cancel", note=note):
             return f"cancelled: {note}" if note else "cancelled"
+        case e.Restarted(task=None, reason=reason):
+            return f"starts again: {reason}"
         case e.Notified(error=str(error)):
             return f"on_handoff failed: {error}"
     return ""
@@ -48,4 +51,5 @@ def _message(entry: e.Entry) -> str:
 
 def _outcome(grade: Grade) -> str:
     failures = ", ".join(failure.replace(":", " ", 1) for failure in grade.failures())
-    return f"{grade.verdict}, score {grade.score:g}" + (f" ({failures})" if failures else "")
+    detail = failures or proof(grade.proved, len(grade.proving_tests))
+    return f"{grade.verdict}, score {grade.score:g}" + (f" ({detail})" if detail else "")

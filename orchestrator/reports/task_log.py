@@ -1,7 +1,7 @@
 """The failure log: everything that happened to one task, as data."""
 
-import shlex
-from dataclasses import dataclass, fields
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -13,6 +13,7 @@ from orchestrator.model.agent import Role, ToolCall, ToolResult, Usage
 from orchestrator.model.grade import Grade
 from orchestrator.model.history import Attempt, Call, History
 from orchestrator.model.status import WORKING, State, TaskStatus
+from orchestrator.reports.wording import resume_options, standing
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +93,7 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
     status, history = journal.index.task_status(task), journal.history(task)
     states = [entry.state for entry in history.entries if entry.state and not entry.event.always_kept]
     name = task.id if journal.index.task(task.id) == task else str(task)
+    budget = journal.index.funds(task.run)[0]
     return TaskLog(
         **{field.name: getattr(status, field.name) for field in fields(status)},
         prompt=history.task.prompt,
@@ -101,8 +103,8 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
         accepted_attempt=history.accepted.number if history.accepted else None,
         decisions=tuple(filter(None, map(_decision, history.entries))),
         handoff=history.handoffs,
-        notes=_notes(history),
-        next=_next_commands(history, task.run.id, name),
+        notes=(*standing(replace(status, proved=None)), *_notes(history)),
+        next=tuple(journal.location.command(*each) for each in _next_commands(history, status, name, budget)),
     )
 
 
@@ -161,6 +163,10 @@ def _decision(entry: e.Entry) -> DecisionLog | None:
 
 def _notes(history: History) -> tuple[str, ...]:
     notes = list(history.baseline.warnings if history.baseline else ())
+    if history.restart:
+        notes.append(f"Started again: {history.restart.reason}")
+    if history.first_pass and history.first_pass is not history.accepted:
+        notes.append(f"The gate accepted attempt {history.first_pass.number}, which no longer stands.")
     if history.carried_from:
         notes.append(f"Carried over from run {history.carried_from}, which has its whole log.")
     failures = [each.event.error for each in history.entries if isinstance(each.event, e.Notified)]
@@ -169,23 +175,34 @@ def _notes(history: History) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _next_commands(history: History, run: str, name: str) -> tuple[str, ...]:
-    task = shlex.quote(f"{run}/{name}" if name.startswith("-") else name)
-    commands: list[str] = []
+def _next_commands(
+    history: History, status: TaskStatus, name: str, budget: float
+) -> Iterator[tuple[str, ...]]:
+    run, task = status.run, status.ref if name.startswith("-") else name
     if history.state is State.HANDOFF:
-        commands = [f'retry {task} --guidance "..."', f"reject {task}"]
-        if any(attempt.produced for attempt in history.attempts):
-            commands[1:1] = [f"checkout {task} fix", f"submit {task} fix", f"approve {task}"]
+        yield "retry", task, "--guidance", "..."
+        if work := [attempt.number for attempt in history.standing if attempt.produced]:
+            # Named where the last work is only what a failed attempt left behind.
+            which = () if work[-1] == history.attempt_with_work(None)[0] else ("--attempt", str(work[-1]))
+            yield from (("checkout", task, "fix", *which), ("submit", task, "fix"), ("approve", task, *which))
+        yield "reject", task
+    elif history.state is State.ACCEPTED and status.flagged:
+        yield from (("retry", task, "--guidance", "..."), ("reject", task))
     elif history.state is State.ACCEPTED:
-        commands = [f"output {task}"] + (
-            [f"apply {task}"] if history.task.repo or history.task.output else []
-        )
+        yield "output", task
+        if history.task.repo and not history.task.read_only:
+            yield "land", task
+        if history.task.repo or history.task.output:
+            yield "apply", task
     elif history.awaits_submission:
-        commands = [f"submit {task} PATH", f"cancel {task}"]
+        yield from (("submit", task, "PATH"), ("cancel", task))
     elif history.state is State.PAUSED:
-        commands = [f"resume {run}", f"resume {run} --reload", f"cancel {task}"]
+        options = resume_options(status, budget)
+        yield "resume", run, *options
         if history.retry:
-            commands.insert(1, f"retry {task} --worker AGENT")
+            yield "retry", task, "--worker", "AGENT"
+        if not options:
+            yield "resume", run, "--reload"
+        yield "cancel", task
     elif history.state in WORKING:
-        commands = [f"log {task} --follow", f"resume {run}", f"cancel {task}"]
-    return tuple(f"orchestrator {command}" for command in commands)
+        yield from (("log", task, "--follow"), ("resume", run), ("cancel", task))

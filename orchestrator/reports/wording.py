@@ -2,6 +2,9 @@
 
 import re
 
+from orchestrator.model.status import TaskStatus
+
+FLAGS = {"audit": "BAD: an audit found it wrong", "taken back": "BAD: it was taken back in another run"}
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -16,3 +19,24 @@ def dollars(amount: float, estimated: bool = False) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def proof(proved: bool | None, tests: int | None = None) -> str:
+    """What tests say of a change. Empty where none ran."""
+    if proved:
+        return f"proved by {counted(tests, 'test') if tests else 'its tests'}"
+    return "" if proved is None else "no test tells this change from no change"
+
+
+def standing(task: TaskStatus) -> list[str]:
+    """What a reader should know of accepted work: a flag against it, its proof, and where it has gone."""
+    return [each for each in (FLAGS.get(task.flagged or ""), proof(task.proved), task.delivered) if each]
+
+
+def resume_options(task: TaskStatus, run_budget: float) -> tuple[str, ...]:
+    """The options with which `resume` gets a paused task past what stopped it."""
+    if task.cause != "budget":
+        return ()
+    return (
+        ("--budget", f"{run_budget * 2:g}") if (task.reason or "").startswith("The run ") else ("--reload",)
+    )

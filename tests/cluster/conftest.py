@@ -33,4 +33,4 @@ def workers(postgres, temporal, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def journal(workers):
     with closing(Location.find(None).open()) as database:
-        yield Journal(database, Path("store"))
+        yield Journal(database, Location(Path("store")))

@@ -20,7 +20,7 @@ def connect(store):
 
         def opened(name=store):
             location = Location.find(name)
-            return Journal(stack.enter_context(closing(location.open())), location.folder)
+            return Journal(stack.enter_context(closing(location.open())), location)
 
         yield opened
 

@@ -24,13 +24,14 @@ FREEZING = """
 import os, signal, sys
 from pathlib import Path
 from orchestrator.journal import postgres
+from orchestrator.journal.location import Location
 from orchestrator.journal.commit import Outcome
 from orchestrator.journal.journal import Journal
 from orchestrator.model.event import Produced, Resumed
 from support.journals import begin_call, claim, record
 
 postgres.LEASE_SECONDS, postgres.FROZEN_SECONDS = 1, 1
-journal, froze = Journal(postgres.Postgres(sys.argv[1]), Path("store")), []
+journal, froze = Journal(postgres.Postgres(sys.argv[1]), Location(Path("store"))), []
 first, second = map(journal.index.task, "ab")
 
 def work(commit):

@@ -157,3 +157,10 @@ def test_a_reply_whose_work_cannot_be_kept_is_recorded_and_holds_no_money(monkey
             run = o.run([Task(id=name, prompt="Do it.") for name in "ab"], workflow=workflow, budget=1.5)
         assert all(task.state == "paused" and "No space" in task.reason for task in run.tasks)
         assert o.log("a").history[0].calls[0].reply == "work" and o.resume().accepted
+
+
+def test_a_worker_that_was_cut_off_gets_twice_the_room_each_time():
+    worker = Script(*[Reply(text="and then", stop="cut_off")] * 3, "work")
+    workflow = {"ladder": [{"worker": worker.agent, "attempts": 4}], "judge": Script(PASS).agent}
+    assert run_one(workflow).state == "accepted"
+    assert [request.max_tokens for request in worker.requests] == [16_000, 32_000, 64_000, 64_000]

@@ -70,18 +70,19 @@ class OneTask(RuleBasedStateMachine):
         return {"ladder": rungs, "judge": self.judge, **keys}
 
     def decide(self, action, *arguments, **options):
-        """A decision works exactly when the task is handed off, or a person's retry could not be made."""
+        """A decision works on a handoff, on a person's retry that could not be made, or to take work back."""
         log = self.o.log("t")
         stalled = action != "submit" and any("--worker AGENT" in command for command in log.next)
         has_work = any(each.grade for each in log.history)
-        fits = (log.state == "handoff" or stalled) and (action != "approve" or has_work)
+        taken_back = log.state == "accepted" and action in ("retry", "reject")
+        fits = (log.state == "handoff" or stalled or taken_back) and (action != "approve" or has_work)
         try:
             getattr(self.o, action)("t", *arguments, **options)
         except OrchestratorError:
             assert not fits
         else:
             assert fits
-            self.extra += 1
+            self.extra, self.settled = self.extra + 1, None
 
     @initialize(script=WORK)
     def run(self, script):

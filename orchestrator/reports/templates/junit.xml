@@ -8,7 +8,7 @@
 {% for task, history, output in tasks %}
 <testcase classname="{{ run.source|titled }}" name="{{ task.id }}" time="{{ '%.3f'|format(history.seconds) }}">
   <properties>
-    {% for name in ("state", "attempts", "accepted_by", "score", "cost_usd") if task[name] is not none %}
+    {% for name in ("state", "attempts", "accepted_by", "score", "cost_usd", "proved", "delivered", "flagged") if task[name] is not none %}
     <property name="{{ name }}" value="{{ task[name] }}"/>
     {% endfor %}
     {% for name, value in (history.task.row or {}).items() %}
