@@ -50,6 +50,9 @@ class Database(Protocol):
 
     def alive(self, owner: str) -> bool: ...
 
+    def compact(self) -> None:
+        """Give back the space of what was removed."""
+
     def close(self) -> None: ...
 
 

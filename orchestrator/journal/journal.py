@@ -96,7 +96,7 @@ class Journal:
         for run in runs:
             self.commit(partial(Commit.remove_run, run=run))
             self.log.remove(run.id)
-        self.database.query("VACUUM")
+        self.database.compact()
 
     async def off_loop(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Call something that uses the database, without holding up the event loop for a remote one."""

@@ -89,7 +89,7 @@ class Link:
 
     def __init__(self, url: str) -> None:
         self._name, self._settings = without_password(url), _settings(url)
-        self._lock = threading.RLock()
+        self._lock, self.pooled = threading.RLock(), False
         self._connection: psycopg.Connection[Row] | None = None
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Result:
@@ -116,7 +116,7 @@ class Link:
                 was_open = self._is_open
                 try:
                     self._connect()
-                    return work()
+                    return self._with_settings(work)
                 except psycopg.Error as error:
                     passing = isinstance(error, TRANSIENT_ERRORS) or not self._is_open
                     if not (passing and (patient or was_open)) or time.monotonic() > deadline:
@@ -141,11 +141,19 @@ class Link:
         if not self._is_open:
             self._connection = psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None)
             self._connection.adapters.register_loader("numeric", _Number)
-            self._connection.execute(
-                f"SET search_path = {SCHEMA}; SET default_transaction_isolation = 'read committed'; "
-                f"SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'; "
-                f"SET tcp_user_timeout = '{FROZEN_SECONDS}s'; SET lock_timeout = '{PATIENCE_SECONDS}s'"
-            )
+            # A pooler makes up a process id, and may give each transaction another session.
+            self.pooled = self.fetch("SELECT pg_backend_pid()") != [(self._connection.info.backend_pid,)]
+            if not self.pooled:
+                self._connection.execute(
+                    f"SET default_transaction_isolation = 'read committed'; {_set('SESSION')}"
+                )
+
+    def _with_settings(self, work: Callable[[], T]) -> T:
+        if not self.pooled:
+            return work()
+        with self._cursor().connection.transaction():
+            self.execute(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_set('LOCAL')}")
+            return work()
 
     def _failure(self, error: psycopg.Error) -> StoreError:
         said = str(error).strip().partition("\n")[0].rstrip(".")
@@ -183,7 +191,7 @@ class Postgres:
         if not link.fetch("SELECT 1 FROM pg_namespace WHERE nspname = ?", (SCHEMA,)):
             link.execute(f"CREATE SCHEMA {SCHEMA}")
         # Setting the path again drops what the session has cached from before the wait for the lock.
-        link.execute(f"LOCK pg_namespace IN ACCESS SHARE MODE; SET search_path = {SCHEMA}")
+        link.execute(f"LOCK pg_namespace IN ACCESS SHARE MODE; SET LOCAL search_path = {SCHEMA}")
         migrate(link, TYPES)
         if not _has_table(link, "store"):
             link.execute(OWN_TABLES)
@@ -240,12 +248,26 @@ class Postgres:
                     lambda: leases.execute("DELETE FROM leases WHERE owner = ?", (owner,)), patient=False
                 )
 
+    def compact(self) -> None:
+        if not self._reader.pooled:  # It cannot run in a transaction. The server gets to it by itself.
+            self.query("VACUUM")
+
     def alive(self, owner: str) -> bool:
         return owner in self._owners or bool(self.query("SELECT 1 FROM living WHERE owner = ?", (owner,)))
 
     def close(self) -> None:
         for link in (self._reader, self._writer, self._leases):
             link.close()
+
+
+def _set(scope: str) -> str:
+    settings = {
+        "search_path": SCHEMA,
+        "idle_in_transaction_session_timeout": f"{FROZEN_SECONDS}s",
+        "tcp_user_timeout": f"{FROZEN_SECONDS}s",
+        "lock_timeout": f"{PATIENCE_SECONDS}s",
+    }
+    return "; ".join(f"SET {scope} {name} = '{value}'" for name, value in settings.items())
 
 
 def _has_table(link: Link, name: str) -> bool:

@@ -62,6 +62,7 @@ class Sqlite:
         )
         self._connection.execute("PRAGMA journal_mode=WAL")
         self._connection.execute("PRAGMA synchronous=FULL")
+        self._connection.execute("PRAGMA fullfsync=ON")  # On macOS, fsync leaves data in the drive's cache.
         made = self.query("SELECT 1 FROM sqlite_master WHERE name = 'format'")
         if not made or self.query("SELECT max(version) FROM format") != [(FORMAT,)]:
             self.transact(lambda transaction: migrate(transaction, TYPES))
@@ -104,6 +105,9 @@ class Sqlite:
         except BlockingIOError:
             return True
         return False
+
+    def compact(self) -> None:
+        self.query("VACUUM")
 
     def close(self) -> None:
         with self._lock:

@@ -373,6 +373,8 @@ def resolve_checks(
         taken.add(name)
         keys = check.given()
         keys["files"] = reader.files(check.files, place.at(index, "files")) if check.files else {}
+        if check.hidden:
+            keys["sources"] = reader.sources(check.files, place.at(index, "files"))
         if check.probe is not None:
             check_probe(check.probe, place.at(index, "probe"), reader)
         specs.append(CheckSpec.model_validate(keys | {"name": name}))

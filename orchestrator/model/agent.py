@@ -12,6 +12,8 @@ from orchestrator.model.base import Blob, Data, Record, Text
 Role = Literal["worker", "judge"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Stop = Literal["end", "tool_use", "cut_off", "timed_out", "refused", "too_large", "unusable", "fault"]
+OUT_OF_MONEY = "It reached the money that was left."
+"""The `detail` of a reply that the agent itself cut off at `Request.usd_left`."""
 
 
 class PriceSpec(Record):
@@ -191,6 +193,8 @@ class Request:
     max_tokens: int
     timeout: float
     open_workspace: Callable[[], Path] = field(repr=False)
+    usd_left: float | None = None
+    """The most that an agent CLI may spend on this call."""
 
     @property
     def prompt(self) -> str:

@@ -27,6 +27,8 @@ class CheckSpec(Record):
     network: bool = False
     exclusive: bool = False
     probe: str | None = None
+    sources: tuple[str, ...] = ()
+    """The user's files that a hidden check was read from. A sandboxed worker cannot read them."""
 
 
 class RepoSpec(Record):

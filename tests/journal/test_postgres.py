@@ -11,9 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
+from support.cli import PASS
 from support.journals import begin_call, claim, kinds, start
-from support.servers import PASSWORD, until
+from support.scripted import Script, drafts, ladder
+from support.servers import PASSWORD, Pooler, until
 
+from orchestrator import Orchestrator
 from orchestrator.journal.commit import Outcome
 from orchestrator.model import event as e
 from orchestrator.model.errors import StoreError
@@ -153,3 +156,11 @@ def test_the_password_may_come_from_a_variable(store, connect, monkeypatch):
     with pytest.raises(StoreError, match="password authentication failed") as raised:
         connect(url)
     assert "wrong" not in str(raised.value)
+
+
+def test_a_store_works_through_a_pooler_that_keeps_no_session(postgres):
+    worker, url = Script(drafts), postgres.new_store()
+    with Pooler(postgres) as pooler, Orchestrator(url.replace(f":{postgres.port}/", f":{pooler.port}/")) as o:
+        run = o.run([{"prompt": "One."}, {"prompt": "Two."}], workflow=ladder(worker, worker, Script(PASS)))
+        assert run.accepted and o.reject(run.tasks[0])[0].state == "rejected"
+        assert o.stats().accepted_by_gate == 2 and o.prune(run).runs == (run.run,)

@@ -29,7 +29,7 @@ def until(condition, what, seconds=120):
 
 def program(name):
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
-    found = shutil.which(name, path=os.pathsep.join([str(TOOLS), os.environ["PATH"], *debian]))
+    found = shutil.which(name, path=os.pathsep.join([str(TOOLS), os.environ["PATH"], *debian, "/usr/sbin"]))
     assert found, f"{name} is not installed. Run tests/cluster/install.sh."
     return Path(found).resolve()
 
@@ -132,6 +132,29 @@ class Postgres(Server):
         name = f"store{next(_databases)}"
         self.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+
+class Pooler(Server):
+    """PgBouncer in transaction mode. It wipes a session after each transaction, so that none is relied on."""
+
+    def __init__(self, postgres):
+        super().__init__()
+        self.postgres, self.identity = postgres, postgres.identity
+
+    def prepare(self):
+        self.folder.chmod(0o755)
+        (self.folder / "users").write_text(f'"tester" "{PASSWORD}"')
+        (self.folder / "pooler.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgres.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_file = users\n"
+            "pool_mode = transaction\nserver_reset_query_always = 1\n"
+        )
+
+    def command(self):
+        return program("pgbouncer"), "pooler.ini"
+
+    def answers(self):
+        return "listening on" in self.log
 
 
 class Temporal(Server):
