@@ -1,5 +1,6 @@
 """Finds and reads the files that a task or a workflow names."""
 
+import glob
 import os
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
@@ -54,6 +55,13 @@ class Reader:
             number += 1
             name = f"{first}#{number}"
         return name
+
+    def sources(self, given: Mapping[str, Content], place: Place) -> tuple[str, ...]:
+        """The file that `place` lies in, and the files and folders that `given` names, as they are stored."""
+        named = [locate(each.path, place.folder) for each in given.values() if each.path is not None]
+        matched = (Path(hit) for path in named for hit in glob.iglob(str(path), recursive=True))  # noqa: PTH207
+        found = (locate(place.source, Path.cwd()), *named, *matched)
+        return tuple(dict.fromkeys(self.stored(path) for path in found if os.access(path, os.F_OK)))
 
     def files(self, given: Mapping[str, Content], place: Place) -> dict[str, bytes]:
         """The content of each file, byte for byte. A folder stands for the files in it."""
