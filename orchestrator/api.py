@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from orchestrator.runs.maintenance import Diagnosis, Pruned
     from orchestrator.runs.plan import Plan
     from orchestrator.runs.start import Tasks
-    from orchestrator.workspace.checkout import Landed
+    from orchestrator.workspace.apply import Landed
 
 P = ParamSpec("P")
 T = TypeVar("T")

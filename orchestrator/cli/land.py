@@ -11,7 +11,7 @@ from orchestrator.cli.output import emit_json, one_line, say
 from orchestrator.reports.wording import counted
 
 if TYPE_CHECKING:
-    from orchestrator.workspace.checkout import Landed
+    from orchestrator.workspace.apply import Landed
 
 commands = typer.Typer()
 

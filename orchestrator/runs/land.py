@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orchestrator.model.status import TaskName
 from orchestrator.project import Project
-from orchestrator.workspace.checkout import Landed, land
+from orchestrator.workspace.apply import Landed, apply_work
 
 
 async def checkout(
@@ -21,4 +21,4 @@ async def apply(project: Project, task: TaskName) -> Landed:
     start, given = history.task.repo, history.given.repo
     earlier = [patch for patch in start.patches if patch not in given.patches] if start and given else []
     async with project.gate() as gate:
-        return await land(gate.workspaces, history.task, history.accepted_work(), earlier)
+        return await apply_work(gate.workspaces, history.task, history.accepted_work(), earlier)

@@ -21,7 +21,8 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace import files
-from orchestrator.workspace.checkout import land, pin
+from orchestrator.workspace.apply import apply_work
+from orchestrator.workspace.checkout import pin
 from orchestrator.workspace.git import git_root
 
 
@@ -35,7 +36,7 @@ def edit(old, new):
 
 
 def apply(task, artifact, earlier=()):
-    return with_workspaces(lambda workspaces: land(workspaces, task, artifact, earlier))
+    return with_workspaces(lambda workspaces: apply_work(workspaces, task, artifact, earlier))
 
 
 def test_a_clean_checkout_is_pinned_by_a_relative_path_even_inside_a_running_loop(repo, tmp_path):

@@ -1,0 +1,154 @@
+"""Applies accepted work to the user's checkout, as uncommitted edits."""
+
+import posixpath
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.task import RepoSpec, TaskSpec
+from orchestrator.workspace import artifacts, files
+from orchestrator.workspace.cache import Cache
+from orchestrator.workspace.files import Edits, FileEntry
+from orchestrator.workspace.git import Conflict, GitError, git_root, merge_file, user_git
+from orchestrator.workspace.start import converted, open_start, with_line_ends
+from orchestrator.workspace.workspaces import Workspaces, as_usage_error
+
+
+@dataclass(frozen=True)
+class Landed:
+    """The result of `apply`: `files` under `path` now hold the work.
+
+    `exact`: what git tracks there, with the work, is the very tree that was graded.
+    `already`: they held it before, and nothing was written.
+    """
+
+    path: Path
+    files: tuple[str, ...]
+    exact: bool
+    already: bool
+
+
+async def apply_work(
+    workspaces: Workspaces, task: TaskSpec, artifact: Artifact, earlier: Sequence[bytes] = ()
+) -> Landed:
+    """Write accepted work, after the `earlier` patches that it builds on, as uncommitted edits.
+
+    The user's own edits are merged with it. On a conflict nothing is written.
+    """
+    project = workspaces.roots
+    with as_usage_error(f"cannot apply {task.id}"):
+        if task.repo and artifact.kind == "patch":
+            checkout = project.checkout(task) or await _clone_of(task.repo, project.root)
+            return await _apply_patch(project.cache, task.repo, checkout, [*earlier, artifact.patch])
+        folder = (project.root / task.dir).resolve()
+        work = {posixpath.normpath(n): entry for n, entry in artifacts.edits_of(task, artifact).items()}
+        given = artifacts.given(task)
+        found = {name: files.load(folder, name) for name in work}
+        # A task file may exist only in the task, and then there is nothing here to merge with.
+        stages = [{name: found[name] and given.get(name) for name in work}, work]
+        scratch = project.cache.new_folder()
+        try:
+            result = await _merge(scratch, folder, stages, found)
+        finally:
+            await project.cache.discard(scratch)
+        return Landed(folder, tuple(sorted(work)), result == work, already=not _write(folder, found, result))
+
+
+async def _clone_of(repo: RepoSpec, root: Path) -> Path:
+    with suppress(GitError):
+        if checkout := git_root(root):
+            await user_git(checkout, "cat-file", "-e", repo.commit)
+            return checkout
+    raise OrchestratorError(
+        f"the work is a change to {repo.source}, and {root} is no clone of it. "
+        "In a clone, pipe what `orchestrator output` prints to `git apply`."
+    )
+
+
+async def _apply_patch(cache: Cache, repo: RepoSpec, checkout: Path, patches: list[bytes]) -> Landed:
+    if git_root(checkout) != checkout:
+        raise OrchestratorError(f"{checkout} is not a checkout with files, so there is nowhere to apply to.")
+    own = tuple(patch for patch in repo.patches if patch not in patches[:-1])
+    async with open_start(cache, repo.model_copy(update={"patches": own})) as start:
+        repository, commits = start.repository, [start.commit]
+        for patch in patches:
+            await start.add([patch])
+            commits.append(start.commit)
+        names = sorted({name for pair in pairwise(commits) for name in (await repository.diff(*pair))[1]})
+        stages = [await repository.read(commit, names) for commit in commits]
+        found = files.gather(checkout, names)
+        crlf = await converted(checkout, found)
+        result = await _merge(repository.folder, checkout, stages, _converting(found, crlf, b"\n"))
+        landed = await repository.commit(await start.read_checkout(checkout, untracked=False), result)
+        # The untracked files of `base: worktree` were graded, so they count.
+        missing = (await repository.diff(landed, start.commit))[1]
+        exact = all(
+            name not in result and entry is not None and files.load(checkout, name) == entry
+            for name, entry in missing.items()
+        )
+    wrote = _write(checkout, found, _converting(result, crlf, b"\r\n"))
+    return Landed(checkout, tuple(names), exact, already=not wrote)
+
+
+def _converting(edits: Edits, names: set[str], end: bytes) -> Edits:
+    return edits | {name: with_line_ends(edits[name], end) for name in names}
+
+
+async def _merge(scratch: Path, folder: Path, stages: list[Edits], found: Edits) -> Edits:
+    """The user's files, `found`, with the changes from each of `stages` to the next."""
+    result, conflicts = {}, []
+    for name, current in found.items():
+        try:
+            result[name] = await _merge_versions(scratch, name, [stage[name] for stage in stages], current)
+        except Conflict as conflict:
+            conflicts.append(str(conflict))
+    leaving = {name for name, entry in result.items() if entry is None and found[name]}
+    for name in (name for name, entry in result.items() if entry and not found[name]):
+        if blocking := _blocking_path(folder, name, leaving):
+            conflicts.append(f"{name}: {blocking} is in its way")
+    if conflicts:
+        listed = "".join(f"\n  {conflict}" for conflict in conflicts)
+        raise OrchestratorError(
+            f"the work conflicts with what is in {folder}, so nothing was changed:{listed}\n"
+            "Put your own changes aside and apply again, or merge by hand from `orchestrator checkout`."
+        )
+    return result
+
+
+async def _merge_versions(
+    scratch: Path, name: str, versions: list[FileEntry | None], current: FileEntry | None
+) -> FileEntry | None:
+    if current in versions:
+        return versions[-1]
+    with suppress(Conflict):
+        return await merge_file(scratch, name, versions[0], current, versions[-1])
+    for before, after in pairwise(versions):  # the user may have some of the earlier changes already
+        current = await merge_file(scratch, name, before, current, after)
+    return current
+
+
+def _blocking_path(folder: Path, name: str, leaving: set[str]) -> str | None:
+    if not files.is_safe(name):
+        return f"the edge of {folder}"
+    if blocking := [parent for parent in files.parents(name) if files.is_file(folder / parent)]:
+        return None if blocking[-1] in leaving else blocking[-1]
+    inside = (path for path in (folder / name).rglob("*") if files.is_file(path))
+    held = (path.relative_to(folder).as_posix() for path in inside)
+    return next((each for each in held if each not in leaving), None)
+
+
+def _write(folder: Path, found: Edits, result: Edits) -> bool:
+    """Write what differs, all or nothing. False if nothing did."""
+    edits = {name: entry for name, entry in result.items() if entry != found[name]}
+    if moved := [name for name in edits if files.load(folder, name) != found[name]]:
+        raise OrchestratorError(f"{moved[0]} changed just now, so nothing was applied. Try again.")
+    try:
+        files.lay(folder, edits)
+    except BaseException:
+        files.lay(folder, {name: found[name] for name in edits if files.load(folder, name) != found[name]})
+        raise
+    return bool(edits)
