@@ -46,6 +46,10 @@ async def grade(
     reference: StrPath | None,
     checks: Sequence[str | Check],
     unprotect: Sequence[str],
+    base: str | None = None,
+    staged: bool = False,
+    setup: Sequence[str] = (),
+    link: Sequence[str] = (),
 ) -> Grade:
     if (bar is None) == (task is None) or (bar is not None and not bar.strip()):
         raise OrchestratorError("Say what to grade against: give either --bar TEXT or --task FILE.")
