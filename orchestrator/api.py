@@ -346,11 +346,18 @@ class Orchestrator:
         reference: StrPath | None = None,
         checks: Sequence[str | Check] = (),
         unprotect: Sequence[str] = (),
+        base: str | None = None,
+        staged: bool = False,
+        setup: Sequence[str] = (),
+        link: Sequence[str] = (),
     ) -> Grade:
         """Grade work against a quality `bar` or a `task`, with no worker, and store nothing.
 
         A `str` artifact or reference is the text itself. A `Path` is a file, a folder, or a git checkout,
         whose uncommitted change is the work. Raises `NoVerdict` when the judge broke.
+
+        With `base`, the work is all that a checkout has gained since its merge base with that ref, the gate
+        is read as it was there, and `bar` is optional. `staged` takes only what is staged.
         """
         from orchestrator.runs.grade import grade
 
@@ -367,6 +374,10 @@ class Orchestrator:
             reference,
             checks,
             unprotect,
+            base,
+            staged,
+            setup,
+            link,
         )
 
     def stats(

@@ -115,6 +115,8 @@ def load(
     overrides: Mapping[str, Any] = {},
     functions: dict[str, Callable[..., Any]] | None = None,
     default: str = STANDARD,
+    here: Path | None = None,
+    home: Path | None = None,
 ) -> Batch:
     """Resolve every task, or raise `InputError` with every problem.
 
@@ -122,7 +124,7 @@ def load(
     """
     if limit is not None and limit < 1:
         raise OrchestratorError(f"the limit must be at least 1, not {limit}")
-    reader = Reader(root, functions)
+    reader = Reader(root, functions, here, home)
     tasks = TaskLoader(reader, WorkflowLoader(reader, workflow, default, overrides))
     batch, unread = Batch(tasks.ids, reader.functions), len(sources)
     for number, source in enumerate(sources, 1):

@@ -31,9 +31,16 @@ _IGNORED = frozenset({".git", "__pycache__", ".pytest_cache", ".DS_Store"})
 class Reader:
     """Turns the paths and functions that users name into what a record can hold."""
 
-    def __init__(self, root: Path, functions: dict[str, Callable[..., Any]] | None = None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        functions: dict[str, Callable[..., Any]] | None = None,
+        here: Path | None = None,
+        home: Path | None = None,
+    ) -> None:
+        """`here` stands in for the current folder, and `home` for `root` as the project file's folder."""
         self.root = root.resolve()
-        self.here = Path.cwd()
+        self.here, self.home = here or Path.cwd(), home or self.root
         self.functions = {} if functions is None else functions
         self.problems = Problems()
         self.warnings: dict[str, None] = {}

@@ -84,9 +84,9 @@ def load_workflow(
     return route.spec
 
 
-def project_file(root: Path) -> Path | None:
+def project_file(root: Path, here: Path | None = None) -> Path | None:
     """The project's `orchestrator.yaml`: at `root`, else at the git root of the current folder."""
-    folders = filter(None, (root, git_root(Path.cwd())))
+    folders = filter(None, (root, git_root(here or Path.cwd())))
     return next(filter(is_file, (folder / name for folder in folders for name in PROJECT_FILES)), None)
 
 
@@ -98,7 +98,7 @@ class WorkflowLoader:
     ) -> None:
         self._reader = reader
         self._chosen = None if choice is None else Place("workflow", reader.here, choice)
-        project = project_file(reader.root)
+        project = project_file(reader.home, reader.here)
         self._project = project and Place("workflow", reader.here, project)
         self._default = Place("workflow", reader.here, default)
         options = Place("options", reader.here, overrides)

@@ -17,7 +17,8 @@ Trigger = Literal[
     "approve", "reject", "retry", "submit", "abandon", "cancel", "restart",
 ]  # fmt: skip
 
-QUEUED, GENERATING, SCORING, JUDGING, RETRYING, ESCALATING = WORKING
+QUEUED, GENERATING, SCORING, JUDGING = State.QUEUED, State.GENERATING, State.SCORING, State.JUDGING
+RETRYING, ESCALATING = State.RETRYING, State.ESCALATING
 PAUSED, HANDOFF, ACCEPTED = State.PAUSED, State.HANDOFF, State.ACCEPTED
 
 
