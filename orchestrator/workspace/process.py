@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import itertools
+import math
 import os
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +21,8 @@ from orchestrator.workspace import reaper
 
 OUTPUT_LIMIT = 1_000_000
 """The bytes kept of each stream: the first half and the last."""
+ENDLESS = 128 * 1024 * 1024
+"""The bytes of progress messages after which an agent is taken to be printing without end."""
 LINE_LIMIT = 32_000_000
 """A longer line is not shown to `on_line`."""
 RESULT_GRACE = 2.0
@@ -39,13 +43,19 @@ class Completed:
     stderr: str
     timed_out: bool
     truncated: bool
+    endless: bool = False
+    """It printed more than `most`."""
+
+
+class StopCommand(Exception):
+    """Raised by `on_line` to end the command at once."""
 
 
 class Output:
     """Collects a stream within a size limit, by keeping its start and its end."""
 
-    def __init__(self, limit: int) -> None:
-        self._half, self._total = limit // 2, 0
+    def __init__(self, limit: int, most: float = math.inf) -> None:
+        self._half, self._most, self._total = limit // 2, most, 0
         self._head, self._tail = bytearray(), bytearray()
 
     def add(self, data: bytes) -> None:
@@ -58,6 +68,10 @@ class Output:
     @property
     def cut(self) -> int:
         return self._total - len(self._head) - len(self._tail)
+
+    @property
+    def endless(self) -> bool:
+        return self._total > self._most
 
     def __bytes__(self) -> bytes:
         marker = f"\n[... {self.cut:,} bytes cut ...]\n".encode() if self.cut else b""
@@ -73,20 +87,22 @@ async def run(
     stdin: bytes = b"",
     merge_stderr: bool = False,
     limit: int = OUTPUT_LIMIT,
+    most: tuple[float, float] = (math.inf, math.inf),
     on_line: Callable[[str], bool] | None = None,
 ) -> Completed:
     """Run `command`, through `sh` if it is a string. Bytes that are not UTF-8 are replaced.
 
+    It is ended once its standard output or its standard error has more bytes than `most` gives for each.
     `on_line` sees each whole line of standard output. True means that the result is in: a command that
     lingers after it is ended, and counts as having exited with 0. A later False withdraws that.
     """
     argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-    out, err = Output(limit), Output(limit)
+    out, err = Output(limit, most[0]), Output(limit, most[1])
     code, timed_out = await execute(
-        argv, cwd, env, timeout, stdin, out, None if merge_stderr else err, on_line
+        argv, cwd, env, timeout, stdin, out, None if merge_stderr else err, on_line, strays=True
     )
     stdout, stderr = (bytes(each).decode(errors="replace") for each in (out, err))
-    return Completed(code, stdout, stderr, timed_out, truncated=bool(out.cut or err.cut))
+    return Completed(code, stdout, stderr, timed_out, bool(out.cut or err.cut), out.endless or err.endless)
 
 
 async def execute(
@@ -98,10 +114,14 @@ async def execute(
     out: Output,
     err: Output | None,
     on_line: Callable[[str], bool] | None = None,
+    strays: bool = False,
 ) -> tuple[int, bool]:
-    """`run`, for callers that need bytes. Gives the exit code, and whether time ran out."""
+    """`run`, for callers that need bytes. Gives the exit code, and whether time ran out.
+
+    With `strays`, processes that left the command's group are looked for and ended too, which takes time.
+    """
     try:
-        child = _Child(argv, cwd, env, merge_stderr=err is None)
+        child = _Child(argv, cwd, env, merge_stderr=err is None, strays=strays)
     except (OSError, ValueError) as error:
         if not isinstance(error, OSError) or error.errno not in CANNOT_START:
             raise SetupError(f"could not start {argv[0]}: {error}") from None
@@ -109,7 +129,7 @@ async def execute(
         return CANNOT_START[error.errno], False
     watch = _Watch(out, on_line, timeout)
     try:
-        child.connect(stdin, watch.add, (err or out).add)
+        child.connect(stdin, watch.add, partial(watch.collect, err or out))
         endings: list[asyncio.Future[Any]] = [child.exited, watch.expired]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if finished := child.exited.done():
@@ -120,7 +140,7 @@ async def execute(
     watch.finish()
     if finished:
         return child.exited.result(), False
-    return (0, False) if watch.has_result else (-signal.SIGKILL, True)
+    return (0, False) if watch.has_result else (-signal.SIGKILL, not watch.interrupted)
 
 
 class _Watch:
@@ -133,10 +153,15 @@ class _Watch:
         self.expired: asyncio.Future[None] = self._loop.create_future()
         self._timer = self._loop.call_at(self._deadline, self.stop)
         self._error: Exception | None = None
-        self.has_result = False
+        self.has_result = self.interrupted = False
+
+    def collect(self, output: Output, data: bytes) -> None:
+        output.add(data)
+        if output.endless:
+            self._interrupt()
 
     def add(self, data: bytes) -> None:
-        self._out.add(data)
+        self.collect(self._out, data)
         if self._on_line:
             for index, piece in enumerate(data.split(b"\n")):
                 if index:
@@ -152,8 +177,12 @@ class _Watch:
     def finish(self) -> None:
         if self._line:
             self._end_line()
-        if self._error:
+        if self._error and not isinstance(self._error, StopCommand):
             raise self._error
+
+    def _interrupt(self) -> None:
+        self.interrupted = True
+        self.stop()
 
     def _end_line(self) -> None:
         line, self._line = self._line, bytearray()
@@ -163,7 +192,7 @@ class _Watch:
             has_result = self._on_line(line.decode(errors="replace"))
         except Exception as error:  # raised in a callback of the loop, it would only be logged
             self._error, self._on_line = error, None
-            self.stop()
+            self._interrupt()
             return
         if has_result != self.has_result and not self.expired.done():
             self._timer.cancel()
@@ -175,9 +204,11 @@ class _Watch:
 class _Child:
     """A process group and its pipes. asyncio's own would wait for a grandchild to close them."""
 
-    def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], merge_stderr: bool) -> None:
+    def __init__(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], merge_stderr: bool, strays: bool
+    ) -> None:
         self._loop = asyncio.get_running_loop()
-        self._mark, self._older = _reaper_pipe.new_mark(), reaper.process_ids()
+        self._mark, self._older = _reaper_pipe.new_mark(), reaper.process_ids() if strays else None
         self._process = subprocess.Popen(
             argv,
             cwd=cwd,
@@ -207,7 +238,9 @@ class _Child:
             await asyncio.wait(waiting, timeout=OUTPUT_GRACE)
 
     async def close(self) -> None:
-        reaper.end([self._process.pid], self._mark, self._older)
+        reaper.end_group(self._process.pid)
+        if self._older is not None:
+            reaper.end_strays(self._mark, self._older)
         _reaper_pipe.tell(f"-{self._process.pid}")
         try:
             await self.drain()

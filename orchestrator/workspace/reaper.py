@@ -6,12 +6,13 @@ A dead process cannot clean up, so each owner keeps one reaper at the other end 
 
 import os
 import signal
+import subprocess
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 
 MARK = "ORCHESTRATOR_PROCESS"
-"""Inherited by every descendant, so that on Linux even one that left its process group can be found."""
+"""Inherited by every descendant, so that even one that left its process group can be found."""
+PROC = "/proc"
 SWEEPS = 20
 """A stray may fork while it is being looked for, so the search is repeated until it finds none."""
 
@@ -19,19 +20,21 @@ SWEEPS = 20
 def process_ids() -> frozenset[str]:
     """The entries of /proc, or none where there is no such folder."""
     try:
-        return frozenset(os.listdir("/proc"))  # noqa: PTH208 - pathlib takes ten times as long
+        return frozenset(os.listdir(PROC))  # noqa: PTH208 - pathlib takes ten times as long
     except OSError:
         return frozenset()
 
 
-def end(groups: Iterable[int], mark: str, older: frozenset[str] = frozenset()) -> None:
-    """Kill `groups`, and each process whose mark starts with `mark`. Those in `older` cannot have it."""
-    for group in groups:
-        with suppress(OSError):
-            os.killpg(group, signal.SIGKILL)
+def end_group(group: int) -> None:
+    with suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def end_strays(mark: str, older: frozenset[str] = frozenset()) -> None:
+    """Kill each process whose mark starts with `mark`. Those in `older` cannot have it."""
     needle = f"{MARK}={mark}".encode()
     for _ in range(SWEEPS):
-        strays = [pid for pid in process_ids() - older if pid.isdigit() and needle in _environment(pid)]
+        strays = [pid for pid, environment in _environments(older) if needle in environment]
         if not strays:
             return
         for pid in strays:
@@ -39,9 +42,21 @@ def end(groups: Iterable[int], mark: str, older: frozenset[str] = frozenset()) -
                 os.kill(int(pid), signal.SIGKILL)
 
 
+def _environments(older: frozenset[str]) -> list[tuple[str, bytes]]:
+    """Each process's id and variables: from /proc, or from `ps` where there is none, as on macOS."""
+    if ids := process_ids():
+        return [(pid, _environment(pid)) for pid in ids - older if pid.isdigit()]
+    try:
+        listing = subprocess.run(["/bin/ps", "axeww", "-o", "pid=,command="], capture_output=True).stdout
+    except OSError:
+        return []
+    rows = (line.strip().partition(b" ") for line in listing.splitlines())
+    return [(pid.decode(), rest) for pid, _, rest in rows if pid.isdigit()]
+
+
 def _environment(pid: str) -> bytes:
     try:
-        with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:  # noqa: PTH123
+        with open(f"{PROC}/{pid}/environ", "rb", buffering=0) as file:  # noqa: PTH123
             return file.read()
     except OSError:
         return b""
@@ -54,7 +69,9 @@ def _outlive(mark: str) -> None:
     groups: set[int] = set()
     for line in sys.stdin:
         (groups.add if line[0] == "+" else groups.discard)(int(line[1:]))
-    end(groups, mark)
+    for group in groups:
+        end_group(group)
+    end_strays(mark)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 from support.repos import PATIENCE, SANDBOX_MODES, eventually, needs_sandbox
 
-from orchestrator.workspace import process
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc")
+from orchestrator.workspace import process, reaper
 
 # Holds a lock for as long as it lives, which shows from outside any process namespace.
 LINGER = """
@@ -97,7 +95,7 @@ def test_a_command_may_exit_without_reading_its_input():
     assert run("echo done", stdin=b"x" * 5_000_000).stdout == "done\n"
 
 
-@pytest.mark.parametrize("detached", [False, pytest.param(True, marks=linux_only)])
+@pytest.mark.parametrize("detached", [False, True])
 def test_a_child_that_holds_the_output_open_is_ended(detached):
     done = run(f"{linger('child', detached=detached)}; echo result")
     assert (done.code, done.stdout, done.timed_out) == (0, "result\n", False)
@@ -166,7 +164,7 @@ def test_the_end_of_one_command_spares_the_others():
 
 
 @pytest.mark.parametrize("mode", SANDBOX_MODES)
-@pytest.mark.parametrize("detached", [False, pytest.param(True, marks=linux_only)])
+@pytest.mark.parametrize("detached", [False, True])
 def test_grandchildren_die_when_the_owner_is_killed(mode, detached):
     command = f"{linger('child', detached=detached)}; wait"
     with subprocess.Popen([sys.executable, "-c", OWNER, mode, command]) as owner:
@@ -177,6 +175,13 @@ def test_grandchildren_die_when_the_owner_is_killed(mode, detached):
     assert eventually(lambda: gone("child"))
 
 
+def test_a_child_that_left_its_group_is_found_without_proc_too(monkeypatch):
+    monkeypatch.setattr(reaper, "PROC", "/no-such-folder")
+    run(linger("child", detached=True))
+    assert eventually(lambda: gone("child"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only bubblewrap has a process namespace")
 @needs_sandbox
 def test_the_sandbox_ends_even_a_child_that_left_its_group_and_its_variables():
     command = "env -i PATH=$PATH " + linger("child", detached=True)
