@@ -2,14 +2,15 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
-from support.agent_clis import WORKERS, environment, shell, write
+from support.agent_clis import WORKERS, call_with_money, environment, shell, usage_limit, write
 from support.calls import agent, call, set_environment, workspace
-from support.mock_api import Answer, MockApi, in_order
+from support.mock_api import KEY, Answer, MockApi, in_order
 
-from orchestrator.model.agent import Image
+from orchestrator.model.agent import OUT_OF_MONEY, Image
 
 pytestmark = pytest.mark.integration
 each_cli = pytest.mark.parametrize("cli", WORKERS)
@@ -88,6 +89,64 @@ def test_claude_code_works_with_a_subscription_token_and_no_key(api, monkeypatch
     for role in ("worker", "judge"):
         assert call(agent("claude-code:haiku"), role=role).text == "done"
         assert api.requests[-1].headers["authorization"] == "Bearer dummy-subscription-token"
+
+
+def test_claude_code_bills_a_key_only_if_the_agent_names_it_or_there_is_no_login(api, monkeypatch):
+    def payer(**settings):
+        assert call(agent("claude-code:haiku", **settings)).text == "done"
+        headers = api.requests[-1].headers
+        return headers.get("x-api-key") or headers["authorization"]
+
+    assert payer() == KEY
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "dummy-subscription-token")
+    assert payer() == "Bearer dummy-subscription-token"
+    assert payer(api_key="${ANTHROPIC_API_KEY}") == KEY
+
+
+@pytest.mark.parametrize(("cli", "seconds"), [("claude-code", 7200), ("codex", 300), ("codex", 300_000)])
+def test_a_usage_limit_is_an_outage_that_says_when_it_ends(api, cli, seconds, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "dummy-subscription-token")
+    reset = int(time.time()) + seconds
+    api.script = in_order(usage_limit(cli, reset))
+    fault = call(agent(WORKERS[cli])).fault
+    assert (fault.cause, fault.shared, fault.transient) == ("outage", True, False)
+    assert -1 < time.time() + fault.retry_after - reset < 90
+
+
+@pytest.mark.parametrize("args", [(), ("--max-budget-usd", "50")])
+def test_claude_code_stops_within_one_turn_of_the_money_that_is_left(api, args):
+    api.script = in_order(Answer(tools=[shell("claude-code", "true")]))  # $0.00015 a turn
+    reply = call_with_money(agent("claude-code:haiku", args=args), usd_left=0.0004)
+    assert (reply.stop, reply.detail, len(api.requests)) == ("cut_off", OUT_OF_MONEY, 3)
+    assert reply.cost_usd == pytest.approx(0.00045)
+
+
+def test_an_agents_own_lower_spending_limit_is_no_lack_of_money(api):
+    api.script = in_order(Answer(tools=[shell("claude-code", "true")]))
+    reply = call_with_money(agent("claude-code:haiku", args=("--max-budget-usd=0.0002",)), usd_left=1)
+    assert (reply.stop, len(api.requests)) == ("cut_off", 2) and reply.detail != OUT_OF_MONEY
+
+
+@pytest.mark.parametrize("others", [[], ["a.py"]])
+def test_a_path_that_claude_code_protects_is_named(api, others):
+    tools = [write("claude-code", name, "{}") for name in (".vscode/settings.json", *others)]
+    api.script = in_order(Answer(tools=tools), "done")
+    reply = call(agent("claude-code:haiku"))
+    said = reply.detail if others else reply.fault.message
+    assert "edit .vscode/settings.json. claude protects" in said and "Allow edits" not in said
+
+
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_a_permission_question_in_opencode_does_not_pause_the_task(api, tmp_path, monkeypatch, goes_on):
+    if not goes_on:
+        config = json.loads(os.environ["OPENCODE_CONFIG_CONTENT"])
+        config["experimental"] = {"continue_loop_on_deny": False}
+        monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", json.dumps(config))
+    save(tmp_path / "outside/notes.json", {})
+    api.script = in_order(Answer(tools=[("read", {"filePath": f"{tmp_path}/outside/notes.json"})]), "done")
+    reply = call(agent(WORKERS["opencode"]))
+    assert (reply.stop, reply.text) == (("end", "done") if goes_on else ("cut_off", ""))
+    assert goes_on or "notes.json" in reply.detail
 
 
 @pytest.mark.parametrize("cli", ["claude-code", "opencode"])

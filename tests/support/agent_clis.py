@@ -4,12 +4,15 @@ env = environment(api, tmp_path / "home")          # whole: for subprocess, or f
 subprocess.run([BIN / "claude", "-p", "hello"], env=env)
 """
 
+import asyncio
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support.mock_api import KEY
+from support.calls import request
+from support.mock_api import KEY, Answer
 
 BIN = Path(__file__).parents[2] / ".tools" / "node_modules" / ".bin"
 
@@ -79,8 +82,21 @@ def write(cli, name, text):
     )
 
 
+def usage_limit(cli, reset):
+    """A server's answer at a subscription's limit, which ends at `reset`, in seconds since the epoch."""
+    if cli == "codex":
+        error = {"type": "usage_limit_reached", "plan_type": "plus", "resets_at": reset}
+        return Answer(status=429, body=json.dumps({"error": error}).encode())
+    limit = {"status": "rejected", "reset": str(reset), "representative-claim": "five_hour"}
+    return Answer(status=429, headers={f"anthropic-ratelimit-unified-{key}": limit[key] for key in limit})
+
+
 def shell(cli, command):
     """The tool call with which that program's model runs a command."""
     if cli == "codex":
         return "exec_command", {"cmd": command}
     return "Bash" if cli == "claude-code" else "bash", {"command": command, "description": "Run it"}
+
+
+def call_with_money(agent, usd_left):
+    return asyncio.run(agent.call(replace(request(), usd_left=usd_left)))

@@ -1,13 +1,14 @@
 """`claude-code:MODEL`: Claude Code, headless, with its own login. It can work and it can judge."""
 
 import json
+import math
+import os
 import re
 from http import HTTPStatus
 
 from orchestrator.agents.backend import Json, outage
 from orchestrator.agents.backends.anthropic import user_message
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
-from orchestrator.agents.backends.http import from_status
 from orchestrator.model.agent import Reply, Request, Stop, ToolCall, Usage
 from orchestrator.workspace.secrets import expand
 
@@ -30,6 +31,8 @@ LIMITS: dict[str, Stop] = {
 }
 STOPS: dict[str, Stop] = {"refusal": "refused", "max_tokens": "cut_off"}
 API_ERROR = re.compile(r"API Error: (\d{3})?")
+BUDGET = "--max-budget-usd"
+KEY = "ANTHROPIC_API_KEY"
 SIGNED_OUT = re.compile(r"not logged in|/login|invalid api key|token has expired", re.I)
 
 
@@ -39,6 +42,31 @@ class ClaudeCodeBackend(HeadlessBackend):
     program = "claude"
     package = "@anthropic-ai/claude-code"
     login = "Run `claude auth login`, or set ANTHROPIC_API_KEY."
+    _has_login = True
+    """Until Claude Code says that it has none."""
+
+    @property
+    def _withholds_key(self) -> bool:
+        """An inherited key would outrank the user's login and be billed, so it serves only without one."""
+        named = self.spec.api_key or self.spec.base_url or KEY in self.spec.env
+        return self._has_login and KEY in os.environ and not named
+
+    async def call(self, request: Request) -> Reply:
+        withheld = self._withholds_key
+        reply = await super().call(request)
+        if withheld and reply.fault and "Not logged in" in reply.fault.message:
+            self._has_login = False
+            return await super().call(request)
+        return reply
+
+    def command(self, request: Request) -> list[str]:
+        words = super().command(request)
+        if (
+            request.usd_left is None or math.isinf(request.usd_left) or self.spec.price
+        ):  # it counts only at list prices
+            return words
+        own = re.findall(rf"{BUDGET}[= ](\d*\.?\d+)", " ".join(map(expand, self.spec.args)))
+        return [*words, BUDGET, str(min([request.usd_left, *map(float, own)]))]  # the last one counts
 
     def arguments(self, request: Request) -> list[str]:
         spec, prompt = self.spec, request.content
@@ -60,27 +88,35 @@ class ClaudeCodeBackend(HeadlessBackend):
             body = f"The request:\n\n{body}"
         return json.dumps({"type": "user", "message": user_message(request.content.images, body)}) + "\n"
 
-    def variables(self, request: Request) -> dict[str, str]:
+    def variables(self, request: Request, inherited: dict[str, str]) -> dict[str, str]:
+        if self._withholds_key:
+            inherited.pop(KEY, None)
         values = {
             "ANTHROPIC_BASE_URL": self.spec.base_url,
-            "ANTHROPIC_API_KEY": self.spec.api_key,
+            KEY: self.spec.api_key,
             "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",  # or a result would not mean that the work is done
             "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",  # or `@path` in a prompt would read that file in
         }
-        return {name: expand(value) for name, value in values.items() if value}
+        return inherited | {name: expand(value) for name, value in values.items() if value}
 
     def read(self, event: Json, transcript: CliTranscript) -> bool:
         if event["type"] == "result":
-            transcript.ending = self._ending(event)
+            transcript.ending = self._ending(event, transcript)
             _read_totals(event, transcript)
         elif event["type"] == "assistant":
             transcript.ending = None
             _read_message(event, transcript)
         elif event["type"] == "user":
             _read_results(event["message"]["content"], transcript)
+        elif event["type"] == "rate_limit_event":  # a run within its limit has these too
+            limit = event["rate_limit_info"]
+            stopped = limit["status"] == "rejected" and not limit.get("isUsingOverage")
+            transcript.resets_at = float(limit["resetsAt"]) if stopped else None
+        elif event.get("decision_reason_type") == "safetyCheck":
+            transcript.protected.add(_path(transcript.calls[event["tool_use_id"]].input, transcript))
         return transcript.ending is not None
 
-    def _ending(self, result: Json) -> Reply:
+    def _ending(self, result: Json, transcript: CliTranscript) -> Reply:
         """Make a reply of the `result` event. Exit code and `subtype` can both claim a false success."""
         said = result.get("result") or "; ".join(result.get("errors") or ())
         if stop := LIMITS.get(result.get("subtype", "")) or STOPS.get(result.get("stop_reason", "")):
@@ -90,7 +126,7 @@ class ClaudeCodeBackend(HeadlessBackend):
             status = result.get("api_error_status") or (api_error and api_error[1] and int(api_error[1]))
             if not status and SIGNED_OUT.search(said):
                 status = HTTPStatus.UNAUTHORIZED
-            return from_status(self.spec.use, status or None, said, self.login, {})
+            return self.failure(status or None, said, transcript)
         if result.get("terminal_reason", "completed") != "completed":
             return outage(
                 f"{self.spec.use} was stopped ({result['terminal_reason']}). Check your hooks. {said}"

@@ -3,14 +3,20 @@
 import re
 import shlex
 from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
 
+from orchestrator.agents import budget
 from orchestrator.agents.backend import Json
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
-from orchestrator.agents.backends.http import from_status
-from orchestrator.model.agent import Reply, Request, ToolCall, Usage
+from orchestrator.model.agent import PriceSpec, Reply, Request, ToolCall, Usage
 
 STATUS = re.compile(r'\bstatus"?:? ?(\d{3})\b')
 """Codex gives the server's status only inside its message."""
+SPENT = re.compile(r"quota exceeded|out of credits|spend cap", re.I)
+RESET = re.compile(r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", re.I)
+"""In local time, with a date unless it is today."""
+SHORT_PROMPT = 1000
 
 
 class CodexBackend(HeadlessBackend):
@@ -26,6 +32,18 @@ class CodexBackend(HeadlessBackend):
         settings = options(sandbox=sandbox, model=self.model, config=effort)
         return ["exec", "--json", "--skip-git-repo-check", "--ephemeral", *settings]
 
+    def list_price(self, model: str) -> budget.Tariff | None:
+        """The rates for a short prompt: Codex reports the sum of its requests, which is no long prompt."""
+        if (tariff := budget.list_price(model)) is None:
+            return None
+        rates = {
+            name.removesuffix("_tokens"): tariff(Usage(**{name: SHORT_PROMPT}))
+            * budget.MILLION
+            / SHORT_PROMPT
+            for name in Usage.model_fields
+        }
+        return partial(budget.cost, PriceSpec(**rates))
+
     def read(self, event: Json, transcript: CliTranscript) -> bool:
         if event["type"] == "item.completed":
             _read_item(event["item"], transcript)
@@ -33,15 +51,24 @@ class CodexBackend(HeadlessBackend):
             transcript.ending = Reply(text=transcript.text)
             transcript.usages["turn"] = _usage(event["usage"])
         elif event["type"] == "turn.failed":
-            transcript.ending = self._failure(event["error"]["message"])
+            transcript.ending = self._failure(event["error"]["message"], transcript)
         return transcript.ending is not None
 
-    def _failure(self, said: str) -> Reply:
+    def _failure(self, said: str, transcript: CliTranscript) -> Reply:
         found = STATUS.search(said)
         status = int(found[1]) if found else 400 if "invalid_request_error" in said else None
         if "Missing environment variable" in said:
             status = 401
-        return from_status(self.spec.use, status, said, self.login, {})
+        transcript.resets_at = _reset_time(said)
+        return self.failure(402 if SPENT.search(said) else status, said, transcript)
+
+
+def _reset_time(said: str) -> float | None:
+    """The end of the minute in which the usage limit resets, in seconds since the epoch."""
+    if (found := RESET.search(said)) is None:
+        return None
+    day = f"{found[1]} {found[2]}" if found[1] else f"{datetime.now():%b %d %Y}"
+    return (datetime.strptime(f"{day} {found[3]}", "%b %d %Y %I:%M %p") + timedelta(minutes=1)).timestamp()
 
 
 def _read_item(item: Json, transcript: CliTranscript) -> None:

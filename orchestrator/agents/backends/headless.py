@@ -3,8 +3,11 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import sys
+import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,13 +16,16 @@ from typing import ClassVar
 
 from orchestrator.agents import budget
 from orchestrator.agents.backend import Json, outage, setup_fault, tail, timed_out
-from orchestrator.model.agent import AgentSpec, Quote, Reply, Request, ToolCall, Usage
+from orchestrator.agents.backends.http import from_status
+from orchestrator.model.agent import OUT_OF_MONEY, AgentSpec, Fault, Quote, Reply, Request, ToolCall, Usage
 from orchestrator.model.errors import SetupError
 from orchestrator.workspace import process
 from orchestrator.workspace.secrets import expand, mask
 
 GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 """Set inside a git hook. They would aim the agent's git at the user's own repository."""
+USAGE_LIMIT = re.compile(r"hit your (?!.{0,20}spend).{0,20}limit|usage limit (has been )?reached", re.I)
+"""A subscription's limit, which resets by itself. A limit on spending needs a person."""
 
 
 @dataclass
@@ -33,6 +39,12 @@ class CliTranscript:
     calls: dict[str, ToolCall] = field(default_factory=dict)
     denied: list[str] = field(default_factory=list)
     """The files that it was not allowed to edit."""
+    protected: set[str] = field(default_factory=set)
+    """Those of `denied` that the program guards itself, whatever its settings allow."""
+    refusal: str = ""
+    """The permission that it was refused, if that is the last thing that happened."""
+    resets_at: float | None = None
+    """When the usage limit that it has met ends, in seconds since the epoch."""
     usages: dict[str, Usage] = field(default_factory=dict)
     cost_usd: float | None = None
     """The program's own figure."""
@@ -45,12 +57,6 @@ class CliTranscript:
             if whole.is_relative_to(root):
                 return whole.relative_to(root).as_posix()
         return str(whole)
-
-    @property
-    def could_not_edit(self) -> bool:
-        """Whether it wrote nothing and was denied an edit inside the workspace: a set-up problem."""
-        inside = any(not Path(path).is_absolute() for path in self.denied)
-        return inside and not any(call.writes for call in self.calls.values())
 
     @property
     def usage(self) -> Usage | None:
@@ -84,8 +90,12 @@ class HeadlessBackend:
         """Add one event. True if nothing can follow it, so that a program that lingers may be ended."""
         raise NotImplementedError
 
-    def variables(self, request: Request) -> dict[str, str]:
-        return {}
+    def command(self, request: Request) -> list[str]:
+        return [self.program, *self.arguments(request), *map(expand, self.spec.args)]
+
+    def variables(self, request: Request, inherited: dict[str, str]) -> dict[str, str]:
+        """The program's whole environment."""
+        return inherited
 
     def stdin(self, request: Request) -> str:
         return request.prompt
@@ -97,6 +107,18 @@ class HeadlessBackend:
 
     def list_price(self, model: str) -> budget.Tariff | None:
         return budget.list_price(model)
+
+    def failure(
+        self, status: int | None, said: str, transcript: CliTranscript, headers: Mapping[str, str] = {}
+    ) -> Reply:
+        """The reply for an error that the program passes on from its server."""
+        if not (transcript.resets_at or USAGE_LIMIT.search(said)):
+            return from_status(self.spec.use, status, said, self.login, headers)
+        wait = transcript.resets_at and max(transcript.resets_at - time.time(), 1)
+        message = f"{self.spec.use} is at its usage limit: {tail(said).rstrip('.')}. Resume when it resets."
+        return Reply(
+            stop="fault", fault=Fault(cause="outage", message=message, shared=True, retry_after=wait)
+        )
 
     def problem(self) -> str | None:
         """Report a bad setting or a missing program. Login is left to the first call, which fails free."""
@@ -137,6 +159,8 @@ class HeadlessBackend:
             "model": transcript.model or self.model or None,
             "raw": mask(done.stdout),
         }
+        if reply.stop == "cut_off" and request.usd_left is not None and cost >= request.usd_left:
+            facts["detail"] = OUT_OF_MONEY
         calls = tuple(transcript.calls.values())
         return reply.model_copy(
             update=facts | {"cost_usd": cost, "cost_estimated": estimated, "tool_calls": calls}
@@ -147,35 +171,67 @@ class HeadlessBackend:
 
         def on_line(line: str) -> bool:
             nonlocal over
+            if not line.lstrip().startswith("{"):
+                return over
             # A line that is no event, or has a shape that we do not know, stays in the raw reply.
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 over = self.read(json.loads(line), transcript)
+            if transcript.ending is None and self._has_spent(request.usd_left, transcript):
+                transcript.ending = Reply(stop="cut_off")
+                raise process.StopCommand
             return over
 
         return await process.run(
-            [self.program, *self.arguments(request), *map(expand, self.spec.args)],
+            self.command(request),
             cwd=request.workspace,
-            env=call_environment(self.spec, request) | self.variables(request),
+            env=self.variables(request, call_environment(self.spec, request)),
             timeout=request.timeout,
             stdin=self.stdin(request).encode(errors="replace"),
+            most=(process.ENDLESS, process.ENDLESS),
             on_line=on_line,
         )
 
+    def _has_spent(self, usd_left: float | None, transcript: CliTranscript) -> bool:
+        """Whether the turns reported so far have used up the money."""
+        spent, price = transcript.cost_usd, self.spec.price
+        if price:
+            spent = budget.cost(price, transcript.usage or Usage()) - price.call
+        return usd_left is not None and (spent or 0) > usd_left
+
     def _outcome(self, request: Request, transcript: CliTranscript, done: process.Completed) -> Reply:
         use, ending = self.spec.use, transcript.ending
+        if done.endless:
+            return printed_too_much(done)
         if ending is None and done.timed_out:
             return timed_out(request)
         if ending is not None and ending.stop != "end":
             return ending
-        if transcript.could_not_edit:
-            fix = f"Allow edits in {self.program}'s own permission settings, and in the agent's `tools`."
-            return setup_fault(
-                f"{use} was not allowed to edit {', '.join(transcript.denied)}. {fix}", shared=False
+        denials = self._denials(transcript)
+        if denials and not any(call.writes for call in transcript.calls.values()):
+            return setup_fault(denials, shared=False)
+        if ending is None and transcript.refusal and not done.code:
+            return Reply(
+                stop="cut_off", detail=f"It stopped when it was not allowed to {transcript.refusal}."
             )
         if ending is None or (done.code and not done.timed_out):
             said = tail(done.stderr) or tail(done.stdout) or "It printed nothing."
             return outage(f"{use} exited with code {done.code} before it had finished: {said}")
-        return ending
+        return ending.model_copy(update={"detail": denials})
+
+    def _denials(self, transcript: CliTranscript) -> str:
+        """Names the files of the workspace that the program was kept from editing, with the fix."""
+        written = {path for call in transcript.calls.values() for path in call.writes}
+        denied = {path for path in transcript.denied if not Path(path).is_absolute()} - written
+        protected = (
+            f"{self.program} protects such paths, and no rule allows them. Use another worker for that."
+        )
+        fix = f"Allow edits in {self.program}'s own permission settings, and in the agent's `tools`."
+        groups = ((denied & transcript.protected, protected), (denied - transcript.protected, fix))
+        return " ".join(
+            f"{self.spec.use} was not allowed to edit {', '.join(sorted(paths))}. {why}"
+            for paths, why in groups
+            if paths
+        )
 
     def _cost(self, transcript: CliTranscript, reply: Reply) -> tuple[float, bool]:
         """The call's cost in dollars, and whether that is an estimate. An unknown cost is not zero."""
@@ -204,6 +260,11 @@ def options(**values: object) -> list[str]:
         if value
         for word in (f"--{name.replace('_', '-')}", str(value))
     ]
+
+
+def printed_too_much(done: process.Completed) -> Reply:
+    raw = tail(done.stdout[-process.CHUNK :] or done.stderr[-process.CHUNK :])
+    return Reply(stop="cut_off", detail="It printed past the size limit, and was stopped.", raw=raw)
 
 
 def agent_environment(spec: AgentSpec) -> dict[str, str]:

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from orchestrator.agents.backend import outage, setup_fault, tail, timed_out
-from orchestrator.agents.backends.headless import agent_environment, call_environment
+from orchestrator.agents.backends.headless import agent_environment, call_environment, printed_too_much
 from orchestrator.agents.budget import cost, likely_tokens, likely_usage
 from orchestrator.model.agent import AgentSpec, Quote, Reply, Request, Usage
 from orchestrator.model.errors import InputError, SetupError
@@ -105,18 +105,17 @@ class CommandBackend(LocalBackend):
                 timeout=request.timeout,
                 stdin=request.prompt.encode(errors="replace"),
                 limit=REPLY_LIMIT,
+                most=(REPLY_LIMIT, process.ENDLESS),
             )
         except (SetupError, OSError) as error:
             return setup_fault(f"{self.spec.use} could not start: {error}")
         if done.timed_out:
             return timed_out(request).model_copy(update={"raw": tail(done.stdout), "cost_usd": None})
+        if done.endless:
+            return printed_too_much(done)
         if done.code:
             said = tail(done.stderr) or tail(done.stdout) or "It printed nothing."
             return outage(f"{self.spec.use} exited with code {done.code}: {said}")
-        if done.truncated and len(done.stdout.encode()) >= REPLY_LIMIT:
-            return Reply(
-                stop="cut_off", detail=f"It printed over {REPLY_LIMIT} bytes.", raw=tail(done.stdout)
-            )
         return Reply(text=done.stdout)
 
     def _line(self, workspace: Path) -> str:

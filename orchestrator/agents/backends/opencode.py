@@ -2,12 +2,12 @@
 
 import json
 import re
+from contextlib import suppress
 from functools import partial
 
 from orchestrator.agents import budget
 from orchestrator.agents.backend import Json, setup_fault
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
-from orchestrator.agents.backends.http import from_status
 from orchestrator.model.agent import PriceSpec, Reply, Request, Stop, ToolCall, Usage
 
 EDITORS = ("edit", "write", "multiedit", "patch", "apply_patch")
@@ -16,6 +16,7 @@ PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", r
 DENIED = re.compile(r"rejected permission|rule which prevents")
 STOPS: dict[str, Stop] = {"stop": "end", "length": "cut_off", "content-filter": "refused"}
 ERRORS: dict[str, Stop] = {"ContextOverflowError": "too_large", "MessageOutputLengthError": "cut_off"}
+CONFIG = "OPENCODE_CONFIG_CONTENT"
 LOCAL_PROVIDERS = ("ollama", "lmstudio", "llama.cpp", "vllm")
 
 
@@ -30,12 +31,19 @@ class OpencodeBackend(HeadlessBackend):
         settings = options(format="json", title="orchestrator", model=self.model, variant=self.spec.effort)
         return ["run", "--pure", *settings]
 
-    def variables(self, request: Request) -> dict[str, str]:
+    def variables(self, request: Request, inherited: dict[str, str]) -> dict[str, str]:
         rules = {_permission(tool): "allow" for tool in self.spec.tools or ()}
         rules = rules if self.spec.tools is None else {"*": "deny"} | rules
         rules |= {_permission(tool): "deny" for tool in self.spec.deny_tools}
         own = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}  # the workspace's could start programs
-        return own | ({"OPENCODE_PERMISSION": json.dumps(rules)} if rules else {})
+        with suppress(
+            ValueError, TypeError
+        ):  # the user's own value may have comments, and then stays as it is
+            config = json.loads(inherited.get(CONFIG) or "{}")
+            # Headless, each permission question is refused, and by default that ends the run.
+            experimental = {"continue_loop_on_deny": True, **dict(config).get("experimental", {})}
+            own[CONFIG] = json.dumps({**config, "experimental": experimental})
+        return inherited | own | ({"OPENCODE_PERMISSION": json.dumps(rules)} if rules else {})
 
     def list_price(self, model: str) -> budget.Tariff | None:
         provider, _, name = model.partition("/")
@@ -44,7 +52,7 @@ class OpencodeBackend(HeadlessBackend):
     def read(self, event: Json, transcript: CliTranscript) -> bool:
         kind, part = event["type"], event.get("part", {})
         if kind == "step_start":
-            transcript.ending, transcript.text = None, ""
+            transcript.ending, transcript.text, transcript.refusal = None, "", ""
         elif kind == "text":
             transcript.text += part["text"]
         elif kind == "tool_use":
@@ -52,16 +60,16 @@ class OpencodeBackend(HeadlessBackend):
         elif kind == "step_finish":
             _read_step(part, transcript)
         elif kind == "error" and (transcript.ending is None or transcript.ending.stop == "end"):
-            transcript.ending = self._failure(event["error"])
+            transcript.ending = self._failure(event["error"], transcript)
         return False  # it has no last event: after summing up a long conversation, it stops and goes on
 
-    def _failure(self, error: Json) -> Reply:
+    def _failure(self, error: Json, transcript: CliTranscript) -> Reply:
         name, data = error.get("name", ""), error.get("data") or {}
         said = data.get("message") or name
         if name in ERRORS:
             return Reply(stop=ERRORS[name], detail=said)
         if name == "APIError":
-            return from_status(self.spec.use, data.get("statusCode"), said, self.login, {})
+            return self.failure(data.get("statusCode"), said, transcript, data.get("responseHeaders") or {})
         fix = f"Check that `opencode models` lists {self.model or 'your model'}. {self.login}"
         return setup_fault(
             f"{self.spec.use} failed: {said.rstrip('.')}. {fix}", shared=name != "UnknownError"
@@ -79,6 +87,7 @@ def _read_call(part: Json, transcript: CliTranscript) -> None:
     paths = tuple(map(transcript.relative, named)) if name in EDITORS else ()
     if DENIED.search(state.get("error", "")):
         transcript.denied += paths
+        transcript.refusal = " ".join(["use", name, *named])
     transcript.calls[part["callID"]] = ToolCall(
         name=name,
         input=given,

@@ -71,8 +71,14 @@ def test_a_command_that_never_reads_or_ends_times_out():
     assert (reply.stop, reply.text) == ("timed_out", "")
 
 
-def test_endless_output_is_cut_off():
-    assert call(agent("command:head -c 17000000 /dev/zero")).stop == "cut_off"
+@pytest.mark.parametrize("line", ["head -c 17000000 /dev/zero", "yes Again.", "yes Again. >&2"])
+def test_a_worker_that_prints_past_the_limit_is_stopped_there(line):
+    reply = call(agent(f"command:{line}"))
+    assert (reply.stop, "size limit" in reply.detail) == ("cut_off", True)
+
+
+def test_a_long_log_beside_a_short_reply_is_no_fault():
+    assert call(agent("command:head -c 17000000 /dev/zero >&2; echo done")).text == "done\n"
 
 
 @pytest.mark.parametrize(

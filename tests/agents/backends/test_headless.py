@@ -2,12 +2,15 @@
 
 import json
 import os
+import time
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
+from support.agent_clis import call_with_money
 from support.calls import agent, call, request
 
-from orchestrator.model.agent import PriceSpec
+from orchestrator.model.agent import OUT_OF_MONEY, PriceSpec
 from orchestrator.model.errors import OrchestratorError
 
 RESULT = {"type": "result", "subtype": "success", "is_error": False, "result": "done", "total_cost_usd": 0.25}
@@ -63,7 +66,8 @@ def test_a_run_that_times_out_is_charged_what_it_had_used(prints):
     [
         ({"result": "API Error: 529 Overloaded"}, "outage"),
         ({"result": "API Error: 401 No."}, "setup"),
-        ({"is_error": True, "result": "You've hit your session limit"}, "setup"),
+        ({"is_error": True, "result": "You've hit your session limit"}, "outage"),
+        ({"is_error": True, "result": "You've hit your monthly spend limit"}, "setup"),
         ({"terminal_reason": "stop_hook_prevented"}, "outage"),
         ({"permission_denials": [{"tool_name": "Edit", "tool_input": {"file_path": "a.py"}}]}, "setup"),
     ],
@@ -97,6 +101,64 @@ def test_a_cost_that_the_program_does_not_know_is_not_zero(prints):
     unknown = call(agent("codex:mystery", allowance=0.4))
     assert (unknown.cost_usd, unknown.cost_estimated) == (0.4, True)
     assert call(agent("codex:mystery", price=PriceSpec(input=1))).cost_usd == pytest.approx(0.001)
+
+
+def test_codex_is_not_charged_as_if_all_its_requests_were_one_long_prompt(prints):
+    def cost(requests):
+        usage = {"input_tokens": 50_000, "cached_input_tokens": 40_000, "output_tokens": 1000}
+        prints("codex", TURN | {"usage": {name: count * requests for name, count in usage.items()}})
+        return call(agent("codex:gpt-5.6")).cost_usd
+
+    assert cost(20) == pytest.approx(20 * cost(1)) and cost(1) < 1
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Quota exceeded. Check your plan and billing details.",
+        "Your workspace is out of credits. Add credits to continue.",
+        "You hit your spend cap set in your workspace. Increase your spend cap to continue.",
+    ],
+)
+def test_a_spent_codex_account_is_not_tried_again(prints, said):
+    prints("codex", {"type": "turn.failed", "error": {"message": said}})
+    fault = call(agent("codex:gpt-5")).fault
+    assert (fault.cause, fault.shared, fault.transient) == ("setup", True, False)
+
+
+def test_a_reset_time_in_codexs_words_is_read_as_local_time(prints):
+    reset = datetime.now() + timedelta(days=3)
+    said = f"You\u2019ve hit your usage limit. Try again at {reset:%b %d}th, {reset:%Y %I:%M %p}."
+    prints("codex", {"type": "turn.failed", "error": {"message": said}})
+    fault = call(agent("codex:gpt-5")).fault
+    assert (fault.cause, fault.shared) == ("outage", True)
+    assert 0 <= time.time() + fault.retry_after - reset.timestamp() <= 90
+
+
+def test_a_limit_that_was_not_reached_is_not_blamed_for_another_error(prints):
+    limit = {
+        "type": "rate_limit_event",
+        "rate_limit_info": {"status": "allowed", "resetsAt": time.time() + 99},
+    }
+    prints("claude", limit, RESULT | {"result": "API Error: 529 Overloaded"})
+    fault = call(agent("claude-code:opus")).fault
+    assert (fault.transient, fault.shared, fault.retry_after) == (True, False, None)
+
+
+@pytest.mark.parametrize(
+    ("use", "event", "price"),
+    [("opencode:a/b", step("tool-calls", 0.6), None), ("claude-code:opus", MESSAGE, PriceSpec(input=600))],
+)
+def test_a_program_that_does_not_count_our_money_is_stopped_when_it_is_spent(prints, use, event, price):
+    prints(use.partition(":")[0].removesuffix("-code"), event, event, then="sleep 600")
+    reply = call_with_money(agent(use, price=price), usd_left=0.5)
+    assert (reply.stop, reply.detail, reply.cost_usd) == ("cut_off", OUT_OF_MONEY, pytest.approx(0.6))
+
+
+def test_a_program_that_prints_without_end_is_stopped(prints):
+    prints("claude", MESSAGE, then=f"yes {'x' * 4000}")
+    reply = call(agent("claude-code:opus"))
+    assert (reply.stop, reply.cost_usd) == ("cut_off", pytest.approx(0.006))
 
 
 def test_the_quote_is_the_allowance():
