@@ -21,8 +21,8 @@ from orchestrator.gate.checks.proof import (
     to_deselect,
     unittest_faults,
 )
-from orchestrator.gate.checks.runners.unittest import is_doubtful
 from orchestrator.gate.checks.startup import is_for_the_work, obstacle, step_with
+from orchestrator.gate.checks.summary import is_doubtful
 from orchestrator.gate.protection import Protection, is_leftover
 from orchestrator.gate.shell import steps
 from orchestrator.model.artifact import FileChange

@@ -2,31 +2,36 @@
 
 import asyncio
 import fcntl
+import glob
 import os
 import posixpath
 import re
 import shlex
 import stat
+import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.gate.checks.runners.junit import Report, read_reports
-from orchestrator.gate.checks.runners.pytest import INSIDE_A_TEST, report_pipe
+from orchestrator.gate.checks.runners import RUNNERS, pytest
+from orchestrator.gate.checks.runners.junit import read_reports
+from orchestrator.gate.checks.runners.pipes import INSIDE_A_TEST, collecting, read_records
+from orchestrator.gate.checks.runners.report import Report, without_colour
+from orchestrator.gate.checks.runners.runner import HOOKS
 from orchestrator.gate.protection import Protection
 from orchestrator.gate.shell import steps
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import CheckSpec
+from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspace
 
-# One test file that cannot be imported must not hide the rest, and only xunit1 names each test's file.
-PYTEST_OPTIONS = ("--continue-on-collection-errors", "-o", "junit_family=xunit1")
-
 _OWN_REPORT = re.compile(r"""\s--junit-?xml[= ]["']?([^\s"';&|]+)["']?""")
-_SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|rb|go|php)$")
+_SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|rb|go|php|rs|java|kt)$")
+_ReportSource = tuple[str, str, str]
+"""A runner, a glob for the JUnit XML that it leaves in the workspace, and what goes before those ids."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,46 +63,100 @@ def junit_path(check: CheckSpec) -> str | None:
 
 
 async def execute(
-    workspace: Workspace, check: CheckSpec, protection: Protection, options: Sequence[str]
+    workspace: Workspace, check: CheckSpec, protection: Protection, options: Sequence[str] = ()
 ) -> Execution:
-    """Run `check`. Any pytest that it starts, however deep, takes its options from the environment."""
+    """Run `check`. Any runner that it starts, however deep, reports each test. `options` are for pytest."""
     junit = junit_path(check)
-    _lay_out(workspace, check, junit)
+    _lay_out(workspace, check)
     names = {*await workspace.names(), *check.files}
+    sources = [("junit", junit, "")] if junit else _report_sources(names)
+    for name in [name for _, pattern, _ in sources for name in _reports(workspace, pattern)]:
+        workspace.remove(name)
     watched = [name for name in names if _SOURCE.search(name) and protection.covers(name)]
     stamps = _stamps(workspace.path, watched)
-    with report_pipe() as pipe:
-        inherited = os.environ.get("PYTEST_ADDOPTS", "") if "PYTEST_ADDOPTS" in check.env else ""
-        added = shlex.join([*PYTEST_OPTIONS, *options])
-        done = await workspace.run(
-            f"unset {INSIDE_A_TEST}; {check.run if junit else _OWN_REPORT.sub('', check.run)}",
-            timeout=check.timeout,
-            env={"PYTEST_ADDOPTS": f"{inherited} {added} {'' if junit else pipe.option}".strip()},
-            passed=[name for name in check.env if name != "PYTEST_ADDOPTS"],
-            network=check.network,
-            writable=[pipe.folder],
-        )
-        documents = pipe.documents()
-    if junit:
-        documents = [
-            data for name in _reports(workspace, junit) if (data := workspace.read(name)) is not None
-        ]
-    output = re.sub(rf"(?m)^-+ generated xml file: {re.escape(str(pipe.folder))}.*\n", "", done.stdout)
+    with tempfile.TemporaryDirectory(prefix="orchestrator-report-", ignore_cleanup_errors=True) as made:
+        folder = Path(made).resolve()
+        with collecting(folder / "results") as records, collecting(folder / pytest.PIPE_NAME) as xml:
+            done = await workspace.run(
+                _shell_line(check),
+                timeout=check.timeout,
+                env=_variables(workspace, check, folder, options),
+                passed=[name for name in check.env if name != "PYTEST_ADDOPTS"],
+                network=check.network,
+                readable=[HOOKS],
+                writable=[folder],
+            )
+    output = re.sub(
+        rf"(?m)^-+ generated xml file: {re.escape(str(folder))}.*\n", "", without_colour(done.stdout)
+    )
+    output = output.replace(f"{workspace.path}/", "")
+    report = await asyncio.to_thread(_read, workspace, bytes(records), bytes(xml), sources)
+    for runner in () if junit else RUNNERS:
+        runner.read_output(output, report)
     return Execution(
         code=done.code,
-        output=re.sub(rf"{re.escape(str(workspace.path))}/", "", output),
+        output=output,
         timed_out=done.timed_out,
         sandboxed=workspace.sandboxed,
-        report=await asyncio.to_thread(read_reports, documents) if documents else None,
+        report=report if report.runners else None,
         rewritten=tuple(sorted({name for name, _ in _stamps(workspace.path, watched) ^ stamps})),
     )
 
 
-def _lay_out(workspace: Workspace, check: CheckSpec, junit: str | None) -> None:
+def _shell_line(check: CheckSpec) -> str:
+    """The check's command after the runners' hooks, and without pytest's stop at the first failure."""
+    run = check.run
+    for step in steps(run):
+        if step.runs_pytest:
+            run = run.replace(step.text, pytest.FAILURE_LIMIT.sub("--maxfail=0", step.text))
+    if not junit_path(check):
+        run = _OWN_REPORT.sub("", run)
+    return "; ".join([f"unset {' '.join(INSIDE_A_TEST)}", run])
+
+
+def _variables(
+    workspace: Workspace, check: CheckSpec, folder: Path, options: Sequence[str]
+) -> dict[str, str]:
+    inherited = os.environ.get("PYTEST_ADDOPTS", "") if "PYTEST_ADDOPTS" in check.env else ""
+    report = [] if junit_path(check) else [f"--junitxml={folder / pytest.PIPE_NAME}"]
+    return {
+        "PYTEST_ADDOPTS": f"{inherited} {shlex.join([*pytest.OPTIONS, *options, *report])}".strip(),
+        "ORCHESTRATOR_RESULTS": str(folder / "results") if report else "",
+        "ORCHESTRATOR_TOP": str(workspace.path.resolve()),
+        "ORCHESTRATOR_HOOKS": str(HOOKS),
+        "ORCHESTRATOR_PYTHON": sys.executable,
+    }
+
+
+def _report_sources(names: Collection[str]) -> list[_ReportSource]:
+    return [
+        (
+            runner.name,
+            f"{glob.escape(folder)}/**/TEST-*.xml",
+            "".join(f"{top}::" for top in folder.rsplit("/", 2)[:-2]),
+        )
+        for runner in RUNNERS
+        for folder in sorted(runner.report_folders(names))
+    ]
+
+
+def _read(workspace: Workspace, records: bytes, xml: bytes, sources: Iterable[_ReportSource]) -> Report:
+    report = Report(runners={"pytest"} if xml else set())
+    read_records(records, report)
+    read_reports(filter(None, re.split(rb"(?=<\?xml )", xml)), report)
+    for runner, pattern, prefix in sources:
+        for name in _reports(workspace, pattern):
+            if (document := workspace.read(name)) is not None:
+                report.runners.add(runner)
+                read_reports([document], report, prefix)
+    top = f"{workspace.path}/"
+    report.messages = {test: mask(text.replace(top, "")) for test, text in report.messages.items()}
+    return report
+
+
+def _lay_out(workspace: Workspace, check: CheckSpec) -> None:
     for name, content in check.files.items():
         workspace.write(name, content)
-    for name in _reports(workspace, junit) if junit else ():
-        workspace.remove(name)
     # A reply, or a file given as text, has no mode of its own.
     for step in steps(check.run):
         if step.kind == "script" and step.text.split()[0] == step.program:

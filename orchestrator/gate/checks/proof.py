@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.gate.checks.execution import Execution, junit_path
-from orchestrator.gate.checks.runners.junit import Report, dotted
-from orchestrator.gate.checks.runners.unittest import misses_any, read_summary
+from orchestrator.gate.checks.runners.junit import dotted
+from orchestrator.gate.checks.runners.report import Report
 from orchestrator.gate.checks.startup import obstacle
+from orchestrator.gate.checks.summary import misses_any, read_summary
 from orchestrator.gate.protection import Protection, is_test
 from orchestrator.gate.shell import steps
 from orchestrator.gate.syntax import parse_python

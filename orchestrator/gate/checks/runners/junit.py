@@ -1,36 +1,48 @@
-"""JUnit XML, as pytest, Jest, Vitest, Node, Maven and gotestsum write it."""
+"""JUnit XML: what pytest, Maven and Gradle write, and what a check's `junit` names for any other runner."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
-from orchestrator.model.grade import TestOutcome
+from orchestrator.gate.checks.runners.report import Report
+from orchestrator.gate.checks.runners.runner import Runner
 
-_WORST_LAST: tuple[TestOutcome, ...] = ("passed", "skipped", "failed")
 _PYTEST_UNCOLLECTED = "collection failure"
+_UNREADABLE = "a report that cannot be read"
 
 
-@dataclass(slots=True)
-class Report:
-    """Every report of one run of a check, together."""
+class JUnit(Runner):
+    """Stands for the runners that have no module of their own."""
 
-    tests: dict[str, TestOutcome] = field(default_factory=dict)
-    uncollected: list[str] = field(default_factory=list)
-    """Test files that could not be imported. They are not tests."""
-    finished: bool = True
+    name = "junit"
+    tests = (
+        *(
+            "/fixtures/",
+            "/spec/fixtures/",
+            "*_spec.rb",
+            "*.bats",
+            "run[_-]test*.sh",
+            "runtests.*",
+            "run[_-]tests.*",
+        ),
+        *(f"{stem}.{end}" for stem in ("test_*", "test", "tests") for end in ("sh", "rb", "c", "cpp")),
+        *(f"*_test.{end}" for end in ("rb", "exs", "c", "cc", "cpp", "dart")),
+        *(f"*{stem}.{end}" for stem in ("Test", "Tests") for end in ("java", "kt", "cs", "php", "swift")),
+    )
+    settings = (
+        *(f"{tool}.conf*" for tool in ("playwright", "cypress", "ava", "karma")),
+        *(".taprc", ".rspec", "spec_helper.rb", "phpunit.xml*"),
+    )
 
 
-def read_reports(documents: Iterable[bytes]) -> Report:
-    """A test that is reported twice keeps its worse outcome. A report that cannot be read is unfinished."""
-    report = Report()
+def read_reports(documents: Iterable[bytes], report: Report | None = None, prefix: str = "") -> Report:
+    """Add to `report`, with `prefix` before each id. A document that cannot be read leaves it unfinished."""
+    report = Report() if report is None else report
     for document in documents:
         try:
-            cases = list(ElementTree.fromstring(document.lstrip(), _parser()).iter("testcase"))
-        except (ElementTree.ParseError, ValueError, LookupError):
-            report.finished, cases = False, []
-        for case in cases:
-            _add(report, case)
+            _walk(ElementTree.fromstring(document.lstrip(), _parser()), (), report, prefix)
+        except (ElementTree.ParseError, ValueError, LookupError, RecursionError):
+            report.unfinished.add(_UNREADABLE)
     return report
 
 
@@ -49,18 +61,42 @@ def _parser() -> "ElementTree.XMLParser[ElementTree.Element]":
     return ElementTree.XMLParser(target=_NoEntities())
 
 
-def _add(report: Report, case: ElementTree.Element) -> None:
+def _walk(element: ElementTree.Element, suites: tuple[str, ...], report: Report, prefix: str) -> None:
+    kind = element.tag.rpartition("}")[2]
+    if kind == "testcase":
+        _add(element, suites, report, prefix)
+    elif kind in ("error", "failure"):  # of a whole suite
+        report.add_uncollected(prefix + (" > ".join(suites) or "the suite"), _message(element))
+    else:
+        name = element.get("name") if kind == "testsuite" else None
+        for child in element:
+            _walk(child, (*suites, name) if name else suites, report, prefix)
+
+
+def _add(case: ElementTree.Element, suites: tuple[str, ...], report: Report, prefix: str) -> None:
     if case.get("name") is None:  # pytest leaves this for the test that it was stopped in
-        report.finished = False
+        report.unfinished.add("pytest")
         return
-    test = _identify(case)
-    if any(error.get("message") == _PYTEST_UNCOLLECTED for error in case.findall("error")):
-        report.uncollected.append(test)
-        return
-    tags = {child.tag for child in case}
-    skipped = "skipped" in tags or case.get("status") in ("notrun", "disabled", "skipped")
-    outcome: TestOutcome = "failed" if tags & {"failure", "error"} else "skipped" if skipped else "passed"
-    report.tests[test] = max(outcome, report.tests.get(test, outcome), key=_WORST_LAST.index)
+    test, file = prefix + _identify(case), case.get("file", "")
+    if suites and case.get("classname", "test") == "test":  # Node gives every case this class
+        test += f"[{' > '.join(suites)}]"
+    failure, skip = (
+        next(iter(case.findall("{*}failure") + case.findall("{*}error")), None),
+        case.find("{*}skipped"),
+    )
+    if failure is None or (skip is not None and skip.get("type") == "todo"):
+        skipped = skip is not None or case.get("status") in ("notrun", "disabled", "skipped")
+        report.add(test, "skipped" if skipped else "passed", file=file)
+    elif failure.get("message") == _PYTEST_UNCOLLECTED:
+        report.add_uncollected(test, "\n".join((failure.text or "").splitlines()[-12:]), file)
+    else:
+        report.add(test, "failed", _message(failure), file)
+
+
+def _message(failure: ElementTree.Element) -> str:
+    """The summary comes first, since a long message loses its end."""
+    summary, details = failure.get("message", ""), (failure.text or "").strip()
+    return details if summary in details[: len(summary) + 200] else f"{summary}\n{details}"
 
 
 def _identify(case: ElementTree.Element) -> str:
