@@ -204,7 +204,7 @@ def confine(
     tools = [*_tools(env, sandbox), *(NETWORK_PATHS if network else ())]
     shown = [*readable, *(path for path in tools if not any(map(_real(path).is_relative_to, opened)))]
     asked: dict[Right, Iterable[Path]] = {"temporary": sandbox.temporary, "read": shown}
-    asked |= {"hidden": hidden, "write": opened}
+    asked |= {"hidden": [part for path in hidden for part in _hideable(path, shown)], "write": opened}
     wanted = {_real(path): right for right in asked for path in asked[right] if os.access(path, os.F_OK)}
     rights: dict[Path, Right] = {}
     for path in sorted(wanted):
@@ -224,6 +224,16 @@ def confine(
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def _hideable(path: Path, shown: Sequence[Path]) -> list[Path]:
+    """`path`, or if programs cannot do without that folder, what they can do without in it."""
+    if _real(path) == Path("/"):
+        return [child for child in path.iterdir() if child.is_file()]
+    if _real(path) == _real(Path.home()):
+        needed = {_real(each) for each in (*shown, path / "Library")}
+        return [child for child in path.iterdir() if child.name[0] != "." and _real(child) not in needed]
+    return [path]
 
 
 def _right(path: Path, rights: Mapping[Path, Right]) -> Right:

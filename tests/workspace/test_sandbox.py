@@ -1,5 +1,6 @@
 import os
 import socket
+import subprocess
 import sys
 import venv
 from pathlib import Path
@@ -21,7 +22,8 @@ from support.repos import (
 
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import TaskSpec
-from orchestrator.workspace.sandbox import sandbox_problem
+from orchestrator.workspace import sandbox
+from orchestrator.workspace.sandbox import confine, sandbox_problem
 
 TASK = TaskSpec(id="a/1", prompt="p")
 FINDER = """
@@ -106,6 +108,71 @@ def test_a_venv_on_the_path_works_from_the_temporary_folder(tmp_path_factory, mo
 def test_python_falls_back_to_our_own(monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     assert check(TASK, "python -c 'import sys; print(sys.prefix)'").stdout == f"{sys.prefix}\n"
+
+
+def confined(line, cwd, **paths):
+    words = confine(["sh", "-c", line], cwd=cwd, env=os.environ, network=False, **paths)
+    return subprocess.run(words, cwd=cwd, capture_output=True, text=True).stdout
+
+
+@needs_sandbox
+def test_of_nested_paths_the_inner_one_decides_even_behind_a_link(tmp_path):
+    write(tmp_path, {"a/secret": "1", "a/open/seen": "2", "a/open/secret": "3", "w/fixed": "4"})
+    (tmp_path / "a/link").symlink_to("open")
+    paths = {
+        "hidden": [tmp_path / "a", tmp_path / "a/open/secret"],
+        "readable": [tmp_path / "a/link", tmp_path / "w/fixed"],
+    }
+    line = "echo 5 > fixed; echo 6 > new; cat ../a/secret ../a/link/seen ../a/link/secret fixed new"
+    assert confined(line, tmp_path / "w", **paths) == "246\n"
+
+
+@needs_sandbox
+def test_a_hidden_home_folder_keeps_its_settings_and_programs(tmp_path, monkeypatch):
+    write(
+        Path.home(),
+        {"task.yaml": "1", "checks/a.py": "2", ".gitconfig": "3", "conda/bin/a": "", "conda/lib": "4"},
+    )
+    monkeypatch.setenv("PATH", f"{Path.home()}/conda/bin:{os.environ['PATH']}")
+    (tmp_path / "w").mkdir()
+    line = "cd; cat task.yaml checks/a.py .gitconfig conda/lib"
+    assert confined(line, tmp_path / "w", hidden=[Path.home(), Path("/")]) == "34"
+
+
+@pytest.mark.parametrize(
+    ("system", "said", "in_container", "cure"),
+    [
+        ("linux", "loopback: Failed RTM_NEWADDR: Operation not permitted", False, "apparmor_parser"),
+        ("linux", "No permissions to create new namespace", True, "container forbids"),
+        ("darwin", "sandbox_apply: Operation not permitted", False, "do not nest"),
+    ],
+)
+def test_a_sandbox_that_does_not_work_says_why_and_what_cures_it(
+    tmp_path, monkeypatch, system, said, in_container, cure
+):
+    for program in (tmp_path / "bwrap", tmp_path / "sandbox-exec"):
+        program.write_text(f"#!/bin/sh\necho '{said}' >&2; exit 1\n")
+        program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(sys, "platform", system)
+    monkeypatch.setattr(sandbox, "CONTAINER_MARKS", [tmp_path] if in_container else [])
+    assert said in sandbox_problem() and cure in sandbox_problem()
+
+
+@pytest.mark.parametrize("network", [False, True])
+def test_the_macos_profile_goes_from_outer_to_inner_and_holds_no_path(tmp_path, monkeypatch, network):
+    outer = tmp_path / 'a") (allow default'
+    (outer / "work").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(outer)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    words = confine("true", cwd=tmp_path / "link/work", env={}, network=network, hidden=[outer])
+    profile = words[words.index("-p") + 1]
+    names = {path: name for name, _, path in (word.partition("=") for word in words)}
+    hidden, work = (f'(subpath (param "{names[str(path)]}")))' for path in (outer, outer / "work"))
+    rules = ["(deny file-write*)", f"(deny file-read-data {hidden}", f"(deny file-write* {hidden}"]
+    rules += [f"(allow file-read-data {work}", f"(allow file-write* {work}"]
+    assert [rule for rule in profile.splitlines() if rule in rules] == rules
+    assert str(tmp_path) not in profile and ("(deny network-outbound)" in profile) != network
 
 
 def test_without_bubblewrap_auto_goes_ahead_and_required_pauses(monkeypatch):
