@@ -155,6 +155,8 @@ def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
     states = Counter[str](task.state for task in run.tasks)
     cost = dollars(run.cost_usd, run.cost_estimated)
     yield styled(f"Run {run.run}: {tally(states)}. {cost} of ${run.budget_usd:g}.", bold=True)
+    for reason, alike in _by_reason(task for task in run.tasks if task.cause == "waiting")[:PAUSES_SHOWN]:
+        yield join(styled(f"Waiting ({len(alike)}): ", "yellow"), reason)
     for reason, alike in _by_reason(task for task in run.tasks if task.state is State.PAUSED)[:PAUSES_SHOWN]:
         yield join(styled(f"Paused ({len(alike)}): ", "yellow"), reason)
     if stopped := [

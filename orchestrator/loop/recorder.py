@@ -34,6 +34,10 @@ class Recorder:
         if self._unsynced or release:
             await self._write(release)
 
+    async def confirm(self) -> None:
+        """Sync, and raise `Fenced` if the task was cancelled or taken over, even with nothing to write."""
+        await self._write(release=False)
+
     async def start_call(self, event: CallStarted) -> bool:
         """Durably start a call, unless its reservation does not fit in the run's budget."""
         entry = Entry(event, self.history.state, time.time(), event.attempt)

@@ -106,6 +106,11 @@ class Fault(Record):
     shared: bool = False
     """Any task that calls this agent would meet it too: a bad key, an unknown model, a spend limit."""
     retry_after: float | None = None
+    """The seconds until the provider says that it will answer again."""
+    rate_limited: bool = False
+    """The provider is up, and wants fewer calls."""
+    final: bool = False
+    """The same request would be refused, and billed, again."""
 
 
 class Reply(Record):

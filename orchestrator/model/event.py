@@ -66,6 +66,13 @@ class RunChanged(Event):
     budget_usd: float | None = None
 
 
+class WaitSet(Event):
+    """How long the run waits for a provider from now on. None is the default."""
+
+    kind = "wait_set"
+    seconds: float | None = None
+
+
 class Created(Event):
     kind = "created"
     task: TaskSpec
@@ -148,6 +155,18 @@ class CallLost(Event):
     always_kept = True
     call: str
     cost_usd: float
+
+
+class WaitStarted(Event):
+    """The task waits for a provider, and will call it again at `until`, in seconds since the epoch."""
+
+    kind = "wait_started"
+    reason: Text
+    until: float
+
+
+class WaitEnded(Event):
+    kind = "wait_ended"
 
 
 class ToolsUsed(Event):

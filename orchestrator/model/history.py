@@ -311,7 +311,9 @@ class History:
     def _on_call_finished(self, event: e.CallFinished) -> None:
         call = self.calls[event.call]
         call.reply, call.seconds = event.reply, event.seconds
-        self.seconds += event.seconds
+        fault = event.reply.fault
+        if not (fault and (fault.transient or fault.shared)):  # A provider's outage is not the task's time.
+            self.seconds += event.seconds
         self.tokens += event.reply.usage.total if event.reply.usage else 0
         if call.lost:  # A late reply: the next owner has already asked again.
             return
@@ -323,6 +325,12 @@ class History:
     def _on_call_lost(self, event: e.CallLost) -> None:
         call = self.calls[event.call]
         call.lost = call.lost or call.reply is None
+
+    def _on_wait_started(self, event: e.WaitStarted) -> None:
+        self.cause, self.reason = "waiting", event.reason
+
+    def _on_wait_ended(self, event: e.WaitEnded) -> None:
+        self.cause = self.reason = None
 
     def _on_tools_used(self, event: e.ToolsUsed) -> None:
         self.calls[event.call].results = event.results

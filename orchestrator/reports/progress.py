@@ -36,6 +36,8 @@ def _message(entry: e.Entry) -> str:
             return "\n".join(baseline.warnings)
         case e.CallFinished(reply=reply) if reply.fault and reply.fault.transient:
             return reply.fault.message
+        case e.WaitStarted(reason=reason):
+            return reason
         case e.CallLost():
             return "a call was in flight when its owner stopped"
         case e.Paused(reason=reason) | e.HandedOff(reason=reason):
