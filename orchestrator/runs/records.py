@@ -26,7 +26,8 @@ PAGE = 500
 
 def fingerprint(task: TaskSpec, workflow: WorkflowSpec) -> str:
     """Hash all that a task's pass depends on, which leaves out the ladder and the budget."""
-    return digest(task.model_dump_json(exclude_defaults=True) + workflow.gate_hash)
+    unhashed = {"checks": {"__all__": {"sources"}}}  # Where a file came from is no part of the task.
+    return digest(task.model_dump_json(exclude_defaults=True, exclude=unhashed) + workflow.gate_hash)
 
 
 def input_hash(batch: Iterable[Loaded]) -> str:
