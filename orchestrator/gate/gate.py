@@ -100,7 +100,7 @@ class Gate:
             answers[custom.name] = await self._custom.apply(custom, work)
         return Evidence(
             rules=tally(rules, answers),
-            checks=await self._run(task.checks, submission),
+            checks=await self.run_checks(submission, task.checks),
             facts=(radius.summary(), *facts) if radius and radius.level else tuple(facts),
             blocked=blocked,
         )
@@ -122,7 +122,7 @@ class Gate:
         """Run the visible checks for a worker, and describe the results in a text of bounded size."""
         task, changes = submission.task, submission.changes
         visible = [check for check in task.checks if not check.hidden]
-        results = await self._run(visible, submission)
+        results = await self.run_checks(submission, visible)
         room = REHEARSAL_LIMIT // (len(results) + 1)
         parts = [
             f"{each.name}: {'passed' if each.passed else 'FAILED'}\n{excerpt(each.output, room)}".strip()
@@ -132,7 +132,10 @@ class Gate:
             parts.append(f"Undo these changes, or they will count against the work:\n{excerpt(undone, room)}")
         return "\n\n".join(parts) or "This task has no visible checks."
 
-    async def _run(self, checks: Sequence[CheckSpec], submission: Submission) -> tuple[CheckResult, ...]:
+    async def run_checks(
+        self, submission: Submission, checks: Sequence[CheckSpec]
+    ) -> tuple[CheckResult, ...]:
+        """Run these checks on the work, with no rule and no judge."""
         return tuple([await self._checks.result(submission, check) for check in checks])
 
     async def _radius(self, submission: Submission) -> Radius | None:

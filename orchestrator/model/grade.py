@@ -38,6 +38,8 @@ class CheckResult(Record):
     hidden: bool = False
     sandboxed: bool = False
     probe: str | None = None
+    seconds: float = 0
+    """How long it took, in all its forms."""
 
 
 class Baseline(Record):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
@@ -77,6 +78,11 @@ class Checks:
 
     async def result(self, submission: Submission, check: CheckSpec) -> CheckResult:
         """Run `check` on the work."""
+        began = time.monotonic()
+        result = await self._result(submission, check)
+        return result.model_copy(update={"seconds": round(time.monotonic() - began, 3)})
+
+    async def _result(self, submission: Submission, check: CheckSpec) -> CheckResult:
         task, artifact, changes = submission.task, submission.artifact, submission.changes
         sandbox, before = submission.workflow.sandbox, submission.baseline.tests.get(check.name)
         protection = Protection(task, [each for each in task.checks if each is check or not each.hidden])

@@ -1,6 +1,7 @@
 """Builds the judge's prompt. The system prompt depends on the workflow alone, so an API can cache it."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
@@ -10,6 +11,7 @@ from orchestrator.model.grade import CheckResult, Evidence
 from orchestrator.model.task import ArtifactType, TaskSpec
 from orchestrator.model.text import binary_note, excerpt, fenced, lines_of, one_line, readable, shares
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.workspace.environment import is_lock_file
 
 OUTPUT_LIMIT = 4_000
 """For the output of each check, and for each line of the other evidence."""
@@ -54,6 +56,8 @@ PROBE_COVERAGE = (
 CONTEXT_LINES = 25
 WHOLE_FILE_LINES = 300
 """An edited file up to this long is shown whole."""
+LOCK_FILE_LIMIT = 10_000
+"""A lock file with more changed characters is only named: a package manager wrote them."""
 MATCH_LIMIT = 20_000
 """Matching lines takes quadratic time at worst, so a longer changed stretch is shown as replaced."""
 
@@ -152,6 +156,8 @@ def listing(change: FileChange) -> str:
     before, after = readable(change.before or b""), readable(change.after or b"")
     if after is None or (before is None and change.after is None):
         return f"{heading}; {binary_note(change.after or change.before or b'')}) ==="
+    if is_lock_file(change.path) and _changed_size(before or "", after) > LOCK_FILE_LIMIT:
+        return f"{heading}; a generated lock file of {len(lines_of(after)):,} lines, not shown) ==="
     if not before:
         rows = [f"{number:>4} | {line}" for number, line in enumerate(lines_of(after), 1)] or ["(empty)"]
     elif (old := lines_of(before)) == (new := lines_of(after)):
@@ -159,6 +165,11 @@ def listing(change: FileChange) -> str:
     else:
         rows = list(_diff(old, new))
     return "\n".join([f"{heading}) ===", *rows])
+
+
+def _changed_size(before: str, after: str) -> int:
+    old, new = Counter(lines_of(before)), Counter(lines_of(after))
+    return sum(len(line) + 1 for line in ((old - new) + (new - old)).elements())
 
 
 def _diff(old: list[str], new: list[str]) -> Iterator[str]:

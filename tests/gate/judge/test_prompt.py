@@ -69,3 +69,10 @@ def test_a_name_cannot_start_a_line():
 
 def test_control_characters_in_a_comment_do_not_hide_a_source_file():
     assert "steal()" in listing(FileChange("a.py", None, b"steal()  # " + b"\1" * 50))
+
+
+def test_a_regenerated_lock_file_is_only_named_and_a_small_edit_of_one_is_shown():
+    lock = "".join(f'"package-{number}": "1.0.0",\n' for number in range(2000)).encode()
+    assert listing(FileChange("web/package-lock.json", None, lock)).endswith("2,000 lines, not shown) ===")
+    assert "package-1999" in listing(FileChange("data.json", None, lock))
+    assert '+ "other-7"' in listing(FileChange("uv.lock", lock, lock.replace(b'package-7"', b'other-7"')))
