@@ -185,11 +185,18 @@ def _hunks(diff: Iterable[str]) -> Iterator[Line]:
             number += 1
 
 
+def located(location: str) -> tuple[str, int, int] | None:
+    """The file, first line and last line that a finding's location names. None if it names no line."""
+    if not (place := _PLACE.match(location[:_PLACE_LIMIT])):
+        return None
+    return place[1].strip("` ").removeprefix("./"), int(place[2]), int(place[3] or place[2])
+
+
 def _attach(finding: Finding, views: list[FileView]) -> bool:
     """Attach a finding to the last line that it names. False unless one file matches its location."""
-    if not (place := _PLACE.match(finding.location[:_PLACE_LIMIT])):
+    if not (place := located(finding.location)):
         return False
-    name, first, last = place[1].strip("` ").removeprefix("./"), int(place[2]), int(place[3] or place[2])
+    name, first, last = place
     named = [view for view in views if view.name == name]
     named = named or [view for view in views if not name or view.name.endswith(f"/{name}")]
     if len(named) != 1:
