@@ -122,6 +122,9 @@ class Allowance:
     usd: float
     shortage: str = ""
     """Which limit lowered `max_tokens`, and how to raise it."""
+    usd_left: float | None = None
+    used_up: str = ""
+    """What to say if an agent CLI spends all of `usd_left`."""
 
 
 def out_of_time(history: History) -> Pause:
@@ -159,9 +162,9 @@ def allow(history: History, request: Request, quote: Quote, run_budget: float, r
         raise Pause("budget", shortage)
     max_tokens = int(min(room, request.max_tokens))
     usd = min(quote.fixed_usd + quote.token_usd * max_tokens, max(left, 0))
-    return Allowance(
-        max_tokens, min(request.timeout, seconds), usd, shortage if room < request.max_tokens else ""
-    )
+    shortage = shortage if room < request.max_tokens else ""
+    used_up = f"The {whose} reached its ${limit:g} during a call. {fix}"
+    return Allowance(max_tokens, min(request.timeout, seconds), usd, shortage, left, used_up)
 
 
 def _affordable(quote: Quote, left: float, spent: float) -> float:

@@ -11,7 +11,17 @@ from typing import Protocol
 
 from orchestrator.agents.budget import Allowance, allow, out_of_time
 from orchestrator.agents.roster import AgentHandle
-from orchestrator.model.agent import Prompt, Reply, Request, Role, ToolCall, ToolResult, Turn
+from orchestrator.model.agent import (
+    OUT_OF_MONEY,
+    Access,
+    Prompt,
+    Reply,
+    Request,
+    Role,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import Pause, UnusableWork
 from orchestrator.model.event import AttemptStarted, CallFinished, CallLost, CallStarted, Created, Event
@@ -77,10 +87,15 @@ class Caller:
     """Makes the calls of one agent in one attempt, in order. A turn that is already recorded is replayed."""
 
     def __init__(
-        self, agent: AgentHandle, role: Role, recorder: CallRecorder, workspace: Callable[[], Path]
+        self,
+        agent: AgentHandle,
+        role: Role,
+        recorder: CallRecorder,
+        workspace: Callable[[], Path],
+        access: Callable[[], Access] = Access,
     ) -> None:
         self.agent = agent
-        self._role, self._recorder, self._workspace = role, recorder, workspace
+        self._role, self._recorder, self._workspace, self._access = role, recorder, workspace, access
         self._history, self._attempt = recorder.history, recorder.history.current
         self._recorded = self._attempt.replayable(role)
         self._turn = 0
@@ -124,7 +139,9 @@ class Caller:
 
     async def _try(self, wanted: Request, keep: Keep | None) -> Call:
         started, allowance = await self._start(wanted)
-        request = replace(wanted, max_tokens=allowance.max_tokens, timeout=allowance.timeout)
+        request = replace(
+            wanted, max_tokens=allowance.max_tokens, timeout=allowance.timeout, usd_left=allowance.usd_left
+        )
         began = time.monotonic()
         try:
             reply = _masked(await self.agent.backend.call(request))
@@ -133,7 +150,9 @@ class Caller:
             raise
         artifact: Artifact | None = None
         problem: Exception | None = None
-        if reply.stop == "cut_off" and allowance.shortage:
+        if reply.stop == "cut_off" and reply.detail == OUT_OF_MONEY:
+            problem = Pause("budget", allowance.used_up)
+        elif reply.stop == "cut_off" and allowance.shortage:
             problem = Pause("budget", allowance.shortage)
         elif reply.stop == "timed_out" and request.timeout < wanted.timeout:
             problem = out_of_time(self._history)
@@ -195,6 +214,7 @@ class Caller:
             max_tokens=spec.max_tokens * prompt.room,
             timeout=spec.timeout,
             open_workspace=self._workspace,
+            access=self._access,
         )
 
 

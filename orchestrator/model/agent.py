@@ -186,6 +186,15 @@ class Prompt:
 
 
 @dataclass(frozen=True, slots=True)
+class Access:
+    """The paths that an agent with `sandbox: true` needs beside its workspace, and those kept from it."""
+
+    readable: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+    hidden: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """One call to an agent. A Python agent reads `prompt`, `task_id`, `attempt`, `role` and `workspace`."""
 
@@ -200,6 +209,7 @@ class Request:
     open_workspace: Callable[[], Path] = field(repr=False)
     usd_left: float | None = None
     """The most that an agent CLI may spend on this call."""
+    access: Callable[[], Access] = field(default=Access, repr=False)
 
     @property
     def prompt(self) -> str:

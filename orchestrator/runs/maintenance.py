@@ -17,7 +17,7 @@ from orchestrator.runs.drive import (
     agent_problems,
 )
 from orchestrator.workspace import cache
-from orchestrator.workspace.sandbox import sandbox_problem
+from orchestrator.workspace.sandbox import sandbox_problem, system_sandbox
 
 DAY_SECONDS = 86_400
 
@@ -58,7 +58,7 @@ async def doctor(project: Project, workflow: WorkflowChoice) -> list[Diagnosis]:
         Diagnosis("git", "ok" if git else "warning", git or "Not on PATH. `repo` tasks need it."),
         Diagnosis("sandbox", "warning", f"Off: checks run with your own rights. {unsandboxed}")
         if unsandboxed
-        else Diagnosis("sandbox", "ok", "On: checks run in bubblewrap."),
+        else Diagnosis("sandbox", "ok", f"On: checks run in {system_sandbox().name}."),
         Diagnosis(
             "extras", "ok", f"Not installed, and optional: {', '.join(missing)}." if missing else "All."
         ),

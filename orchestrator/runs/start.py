@@ -26,6 +26,7 @@ from orchestrator.runs.drive import (
     follow,
     require_agents,
 )
+from orchestrator.workspace.sandbox import sandbox_problem
 
 if TYPE_CHECKING:
     from orchestrator.cluster.dispatch import Dispatcher
@@ -36,6 +37,8 @@ TaskInput = Task | Mapping[str, Any] | str | os.PathLike[str]
 
 Tasks = TaskInput | Iterable[TaskInput]
 """Tasks, mappings with the keys of a task file, or paths of task files; one or many."""
+
+UNSANDBOXED = "There is no sandbox, so checks run with your own rights: {}"
 
 
 async def start(
@@ -104,6 +107,8 @@ async def serve(project: Project, jobs: int) -> None:
     project.report(
         "", "working", f"Taking tasks of {project.location} from {project.temporal}, {jobs} at a time."
     )
+    if problem := sandbox_problem():
+        project.report("", "warning", UNSANDBOXED.format(problem))
     await Worker(project).serve(dispatcher, jobs)
 
 
@@ -165,8 +170,16 @@ async def _continue(
             project.report(
                 run.id, "warning", "Without --temporal, this machine takes the run from the workers."
             )
+        await asyncio.to_thread(_warn_if_unsandboxed, project, run)
         await drive(project, run, jobs)
     return await journal.off_loop(journal.index.run_status, run)
+
+
+def _warn_if_unsandboxed(project: Project, run: RunRef) -> None:
+    if problem := sandbox_problem():
+        to_do = map(project.journal.history, project.index.unsettled(run))
+        if any(each.workflow.sandbox == "auto" and (each.task.checks or each.task.setup) for each in to_do):
+            project.report(run.id, "warning", UNSANDBOXED.format(problem))
 
 
 async def _submit(project: Project, run: RunRef, dispatcher: "Dispatcher", detach: bool) -> None:
