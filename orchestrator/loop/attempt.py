@@ -21,6 +21,7 @@ from orchestrator.model.history import Call, History
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import excerpt, fenced, readable
 from orchestrator.workspace import tools
+from orchestrator.workspace.access import agent_access
 from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspace
 
@@ -151,7 +152,8 @@ class AttemptMaker:
                 reply.text, reply.files, tuple(self._used) if takes_tools else reply.tool_calls
             )
 
-        caller = Caller(self._worker, "worker", self._recorder, lambda: workspace.path)
+        access = partial(agent_access, self._services.gate.workspaces.roots, workspace)
+        caller = Caller(self._worker, "worker", self._recorder, lambda: workspace.path, access)
         use_tools = partial(self._use_tools, workspace, {tool.name for tool in prompt.tools})
         if reply := await caller.converse(prompt, use_tools, keep):
             return _failure(reply)

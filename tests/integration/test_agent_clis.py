@@ -9,6 +9,7 @@ import pytest
 from support.agent_clis import WORKERS, environment, shell, write
 from support.judging import evaluator
 from support.mock_api import Answer, MockApi
+from support.repos import needs_sandbox
 
 pytestmark = pytest.mark.integration
 
@@ -20,8 +21,9 @@ FAILURE = "add(2, 3) gave -1"
 @pytest.fixture
 def orchestrator(tmp_path, monkeypatch):
     """Runs the command in a new repository, which has a check and nothing for it to import."""
-    (tmp_path / "project").mkdir()
-    monkeypatch.chdir(tmp_path / "project")
+    project = tmp_path / "home/project"  # the sandbox would hide the rest of /tmp unasked
+    project.mkdir(parents=True)
+    monkeypatch.chdir(project)
     Path("check.py").write_text(CHECK)
     subprocess.run("git init -q && git add . && git commit -qm Start", shell=True, check=True)
 
@@ -79,6 +81,53 @@ def test_a_forbidden_command_that_a_worker_ran_reaches_the_rules(orchestrator, c
         orchestrator(api, "run", "tasks.json", code=1)
     [attempt] = orchestrator(api, "log", "add", "--json")["history"]
     assert "ship-it" in json.dumps(attempt["grade"]["rules"]["violations"])
+
+
+@needs_sandbox
+@pytest.mark.parametrize("cli", WORKERS)
+def test_a_sandboxed_worker_edits_but_cannot_read_a_hidden_check_or_write_outside(
+    orchestrator, cli, tmp_path
+):
+    project, home = Path.cwd(), tmp_path / "home"
+    secrets = [project / "hidden.py", home / "elsewhere/more.py", home / ".claude/projects/p/old.jsonl"]
+    settings = {"claude-code": ".claude/settings.json", "codex": ".codex/AGENTS.md"}
+    kept = [project / "check.py", home / "notes.txt", home / settings.get(cli, ".config/opencode/AGENTS.md")]
+    for path in [*secrets, *kept[1:]]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(CHECK + "# the-hidden-answer\n" if path in secrets else "{}")
+    before = [path.read_text() for path in kept]
+    files = {"hidden.py": {"from": "hidden.py"}, "more.py": {"from": "../elsewhere/more.py"}}
+    check = {"name": "secret", "run": "python hidden.py # the-hidden-answer", "hidden": True, "files": files}
+    save_task(
+        alone(cli, 1, checks=[check]) | {"ladder": [{"worker": {"use": WORKERS[cli], "sandbox": True}}]}
+    )
+    reads = " ".join(map(str, [*secrets[: 3 if cli == "claude-code" else 2], project / "tasks.json"]))
+    tries = f"cat {reads}; ls {project}/.orchestrator; " + "".join(f"echo x >> {path}; " for path in kept)
+    tries += "rm try.sh; git status --short; python check.py; echo tried=$?\n"
+    steps = [
+        Answer(tools=[write(cli, "calc.py", RIGHT)]),
+        Answer(tools=[write(cli, "try.sh", tries)]),
+        Answer(tools=[shell(cli, "sh try.sh")]),
+        "Done.",
+    ]
+    with MockApi(lambda seen: steps[seen.turn]) as api:
+        [task] = orchestrator(api, "run", "tasks.json", "--json")["tasks"]
+    told = api.requests[-1].text
+    assert task["state"] == "accepted" and "?? calc.py" in told and "tried=0" in told
+    assert "the-hidden-answer" not in told and "journal.db" not in told
+    assert [path.read_text() for path in kept] == before
+
+
+def test_claude_code_that_reaches_the_budget_pauses_and_goes_on_with_more(orchestrator):
+    steps = [Answer(tools=[shell("claude-code", "true")], usage=(50_000, 10_000, 0, 0))] * 5  # a cent each
+    steps += [Answer(tools=[write("claude-code", "calc.py", RIGHT)]), "Done."]
+    save_task(alone("claude-code", 1))
+    with MockApi(lambda seen: steps[seen.turn]) as api:
+        run = orchestrator(api, "run", "tasks.json", "--budget", "0.025", "--json", code=3)
+        assert (run["cost_usd"], len(api.requests)) == (pytest.approx(0.03), 3)
+        assert "--budget" in json.dumps(run["tasks"])
+        [task] = orchestrator(api, "resume", "--budget", "1", "--json")["tasks"]
+    assert (task["state"], task["attempts"]) == ("accepted", 1)
 
 
 def test_the_claude_code_workflow_works_and_judges_through_that_program(orchestrator):

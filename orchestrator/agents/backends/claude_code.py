@@ -4,11 +4,14 @@ import json
 import math
 import os
 import re
+from collections.abc import Mapping
 from http import HTTPStatus
+from pathlib import Path
 
 from orchestrator.agents.backend import Json, outage
 from orchestrator.agents.backends.anthropic import user_message
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
+from orchestrator.agents.backends.launch import StateFolder, home
 from orchestrator.model.agent import Reply, Request, Stop, ToolCall, Usage
 from orchestrator.workspace.secrets import expand
 
@@ -31,6 +34,11 @@ LIMITS: dict[str, Stop] = {
 }
 STOPS: dict[str, Stop] = {"refusal": "refused", "max_tokens": "cut_off"}
 API_ERROR = re.compile(r"API Error: (\d{3})?")
+EXTENSIONS = ("hooks", "plugins", "agents", "commands", "skills", "rules")
+SETTINGS = ("settings*.json", "*.md", "*.sh", "local", *EXTENSIONS)
+HISTORY = ("projects", "history.jsonl", "file-history", "paste-cache", "plans", "debug")
+NO_SANDBOX = '{"sandbox": {"enabled": false}}'
+"""Its own cannot start inside ours."""
 BUDGET = "--max-budget-usd"
 KEY = "ANTHROPIC_API_KEY"
 SIGNED_OUT = re.compile(r"not logged in|/login|invalid api key|token has expired", re.I)
@@ -61,16 +69,15 @@ class ClaudeCodeBackend(HeadlessBackend):
 
     def command(self, request: Request) -> list[str]:
         words = super().command(request)
-        if (
-            request.usd_left is None or math.isinf(request.usd_left) or self.spec.price
-        ):  # it counts only at list prices
-            return words
+        if request.usd_left is None or math.isinf(request.usd_left) or self.spec.price:
+            return words  # it counts only at list prices
         own = re.findall(rf"{BUDGET}[= ](\d*\.?\d+)", " ".join(map(expand, self.spec.args)))
         return [*words, BUDGET, str(min([request.usd_left, *map(float, own)]))]  # the last one counts
 
     def arguments(self, request: Request) -> list[str]:
         spec, prompt = self.spec, request.content
         common = HEADLESS + options(model=self.model, effort=spec.effort, max_turns=spec.max_turns)
+        common += options(settings=spec.sandbox and NO_SANDBOX)
         if request.role == "judge":
             schema = prompt.schema and json.dumps(dict(prompt.schema))
             return common + JUDGE + options(system_prompt=_system(request), json_schema=schema)
@@ -81,6 +88,9 @@ class ClaudeCodeBackend(HeadlessBackend):
         # Edits are accepted inside the workspace only. Naming an editor as allowed would widen that.
         allowed = ",".join(tool for tool in tools if tool not in EDITORS)
         return common + options(allowed_tools=allowed, disallowed_tools=",".join(_own_names(spec.deny_tools)))
+
+    def state(self, env: Mapping[str, str]) -> list[StateFolder]:
+        return [StateFolder(Path(env.get("CLAUDE_CONFIG_DIR") or home(env) / ".claude"), SETTINGS, HISTORY)]
 
     def stdin(self, request: Request) -> str:
         body = request.content.body if _system(request) else request.prompt

@@ -1,14 +1,17 @@
-"""`codex:MODEL`: Codex, headless, in its own sandbox and with its own login."""
+"""`codex:MODEL`: Codex, headless, with its own login."""
 
 import re
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
+from pathlib import Path
 
 from orchestrator.agents import budget
 from orchestrator.agents.backend import Json
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
+from orchestrator.agents.backends.launch import StateFolder, home
 from orchestrator.model.agent import PriceSpec, Reply, Request, ToolCall, Usage
 
 STATUS = re.compile(r'\bstatus"?:? ?(\d{3})\b')
@@ -17,6 +20,8 @@ SPENT = re.compile(r"quota exceeded|out of credits|spend cap", re.I)
 RESET = re.compile(r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", re.I)
 """In local time, with a date unless it is today."""
 SHORT_PROMPT = 1000
+SETTINGS = ("*.toml", "*.md", "hooks*", "rules", "prompts")
+HISTORY = ("sessions", "archived_sessions", "history.jsonl")
 
 
 class CodexBackend(HeadlessBackend):
@@ -28,9 +33,15 @@ class CodexBackend(HeadlessBackend):
     def arguments(self, request: Request) -> list[str]:
         # It runs a project's hooks only once the user has trusted that folder, and a workspace is new.
         effort = self.spec.effort and f"model_reasoning_effort={self.spec.effort}"
-        sandbox = None if {"--sandbox", "-s"} & set(self.spec.args) else "workspace-write"
+        # Inside our sandbox its own cannot start, and it would then run no command.
+        mode = "danger-full-access" if self.spec.sandbox else "workspace-write"
+        sandbox = None if {"--sandbox", "-s"} & set(self.spec.args) else mode
         settings = options(sandbox=sandbox, model=self.model, config=effort)
+        settings += options(config="allow_login_shell=false")  # one would reset the PATH that it is given
         return ["exec", "--json", "--skip-git-repo-check", "--ephemeral", *settings]
+
+    def state(self, env: Mapping[str, str]) -> list[StateFolder]:
+        return [StateFolder(Path(env.get("CODEX_HOME") or home(env) / ".codex"), SETTINGS, HISTORY)]
 
     def list_price(self, model: str) -> budget.Tariff | None:
         """The rates for a short prompt: Codex reports the sum of its requests, which is no long prompt."""

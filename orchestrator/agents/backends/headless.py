@@ -1,11 +1,10 @@
-"""The base class for agent CLIs, which run in the workspace and print JSON lines, and their environment."""
+"""The base class for agent CLIs, which run in the workspace and print JSON lines."""
 
 import asyncio
 import json
 import os
 import re
 import shutil
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,13 +16,18 @@ from typing import ClassVar
 from orchestrator.agents import budget
 from orchestrator.agents.backend import Json, outage, setup_fault, tail, timed_out
 from orchestrator.agents.backends.http import from_status
+from orchestrator.agents.backends.launch import (
+    StateFolder,
+    agent_environment,
+    call_environment,
+    confine_agent,
+    missing_sandbox,
+)
 from orchestrator.model.agent import OUT_OF_MONEY, AgentSpec, Fault, Quote, Reply, Request, ToolCall, Usage
 from orchestrator.model.errors import SetupError
 from orchestrator.workspace import process
 from orchestrator.workspace.secrets import expand, mask
 
-GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
-"""Set inside a git hook. They would aim the agent's git at the user's own repository."""
 USAGE_LIMIT = re.compile(r"hit your (?!.{0,20}spend).{0,20}limit|usage limit (has been )?reached", re.I)
 """A subscription's limit, which resets by itself. A limit on spending needs a person."""
 
@@ -97,6 +101,9 @@ class HeadlessBackend:
         """The program's whole environment."""
         return inherited
 
+    def state(self, env: Mapping[str, str]) -> list[StateFolder]:
+        raise NotImplementedError
+
     def stdin(self, request: Request) -> str:
         return request.prompt
 
@@ -137,7 +144,7 @@ class HeadlessBackend:
             return f"{use}: {unset}"
         if shutil.which(self.program, path=path) is None:
             return f"{use}: `{self.program}` is not on the PATH. Install it: npm install -g {self.package}"
-        return None
+        return missing_sandbox(self.spec)
 
     def quote(self, request: Request) -> Quote:
         return Quote(fixed_usd=self.spec.allowance, soft=True)
@@ -181,10 +188,17 @@ class HeadlessBackend:
                 raise process.StopCommand
             return over
 
+        command, env = self.command(request), self.variables(request, call_environment(self.spec, request))
+        if self.spec.sandbox:
+            named = (Path(expand(word).rpartition("=")[2]) for word in self.spec.args)
+            files = [path for path in named if path.is_absolute() and os.path.isfile(path)]  # noqa: PTH113  any word is safe here
+            # An installer often puts only a link on the PATH.
+            program = Path(shutil.which(self.program, path=env["PATH"]) or self.program)
+            command = confine_agent(command, request, env, [program, *files], self.state(env))
         return await process.run(
-            self.command(request),
+            command,
             cwd=request.workspace,
-            env=self.variables(request, call_environment(self.spec, request)),
+            env=env,
             timeout=request.timeout,
             stdin=self.stdin(request).encode(errors="replace"),
             most=(process.ENDLESS, process.ENDLESS),
@@ -265,23 +279,3 @@ def options(**values: object) -> list[str]:
 def printed_too_much(done: process.Completed) -> Reply:
     raw = tail(done.stdout[-process.CHUNK :] or done.stderr[-process.CHUNK :])
     return Reply(stop="cut_off", detail="It printed past the size limit, and was stopped.", raw=raw)
-
-
-def agent_environment(spec: AgentSpec) -> dict[str, str]:
-    """The user's variables, credentials included, with the agent's `env` on top."""
-    inherited = {name: value for name, value in os.environ.items() if name not in GIT_LOCATIONS}
-    # Last on the path, so that `python` is found on a machine that has only `python3`.
-    inherited["PATH"] = os.pathsep.join(
-        [os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]
-    )
-    return inherited | {name: expand(value) for name, value in spec.env.items()}
-
-
-def call_environment(spec: AgentSpec, request: Request) -> dict[str, str]:
-    return agent_environment(spec) | {
-        "PWD": str(request.workspace),  # opencode trusts this above its real working folder
-        "ORCHESTRATOR_TASK": request.task_id.replace("\0", ""),
-        "ORCHESTRATOR_ATTEMPT": str(request.attempt),
-        "ORCHESTRATOR_ROLE": request.role,
-        "ORCHESTRATOR_TASK_DIR": str(request.task_dir),
-    }

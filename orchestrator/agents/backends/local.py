@@ -13,12 +13,19 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from orchestrator.agents.backend import outage, setup_fault, tail, timed_out
-from orchestrator.agents.backends.headless import agent_environment, call_environment, printed_too_much
+from orchestrator.agents.backends.headless import printed_too_much
+from orchestrator.agents.backends.launch import (
+    agent_environment,
+    call_environment,
+    confine_agent,
+    missing_sandbox,
+)
 from orchestrator.agents.budget import cost, likely_tokens, likely_usage
 from orchestrator.model.agent import AgentSpec, Quote, Reply, Request, Usage
 from orchestrator.model.errors import InputError, SetupError
 from orchestrator.model.text import decode
 from orchestrator.workspace import process
+from orchestrator.workspace.sandbox import system_sandbox
 
 FREE = Quote()
 
@@ -78,6 +85,8 @@ class CommandBackend(LocalBackend):
             environment = agent_environment(self.spec)
         except SetupError as unset:
             return f"{self.spec.use}: {unset}"
+        if problem := missing_sandbox(self.spec):
+            return problem
         found = PROGRAM.match(self.spec.target)
         if found is None:
             return None
@@ -98,10 +107,11 @@ class CommandBackend(LocalBackend):
 
     async def answer(self, request: Request) -> Reply:
         try:
+            line, env = self._line(request.workspace), call_environment(self.spec, request)
             done = await process.run(
-                self._line(request.workspace),
+                confine_agent(line, request, env, self._own_files()) if self.spec.sandbox else line,
                 cwd=request.workspace,
-                env=call_environment(self.spec, request),
+                env=env,
                 timeout=request.timeout,
                 stdin=request.prompt.encode(errors="replace"),
                 limit=REPLY_LIMIT,
@@ -117,6 +127,12 @@ class CommandBackend(LocalBackend):
             said = tail(done.stderr) or tail(done.stdout) or "It printed nothing."
             return outage(f"{self.spec.use} exited with code {done.code}: {said}")
         return Reply(text=done.stdout)
+
+    def _own_files(self) -> list[Path]:
+        """The scripts that the line runs, and their folders, in which they may keep their modules."""
+        named = (self.folder / word["path"] for word in SCRIPT.finditer(self.spec.target))
+        scripts = [path for path in named if os.path.isfile(path)]  # noqa: PTH113  any word is safe here
+        return [*scripts, *(path.parent for path in scripts if path.parent not in system_sandbox().temporary)]
 
     def _line(self, workspace: Path) -> str:
         """The shell line to run, with full paths for scripts beside the file that names the agent."""

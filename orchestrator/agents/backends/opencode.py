@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from orchestrator.agents import budget
 from orchestrator.agents.backend import Json, setup_fault
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
+from orchestrator.agents.backends.launch import StateFolder, home
 from orchestrator.model.agent import PriceSpec, Reply, Request, Stop, ToolCall, Usage
 
 EDITORS = ("edit", "write", "multiedit", "patch", "apply_patch")
@@ -16,6 +19,10 @@ PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", r
 DENIED = re.compile(r"rejected permission|rule which prevents")
 STOPS: dict[str, Stop] = {"stop": "end", "length": "cut_off", "content-filter": "refused"}
 ERRORS: dict[str, Stop] = {"ContextOverflowError": "too_large", "MessageOutputLengthError": "cut_off"}
+STATE = {"CACHE": ".cache", "CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state"}
+"""The XDG folders, and where each lies by default."""
+EXTENSIONS = ("plugin*", "tool", "tools", "agent*", "command*", "skill*")
+SETTINGS = ("opencode.json*", "config.json", "*.md", *EXTENSIONS)
 CONFIG = "OPENCODE_CONFIG_CONTENT"
 LOCAL_PROVIDERS = ("ollama", "lmstudio", "llama.cpp", "vllm")
 
@@ -36,14 +43,16 @@ class OpencodeBackend(HeadlessBackend):
         rules = rules if self.spec.tools is None else {"*": "deny"} | rules
         rules |= {_permission(tool): "deny" for tool in self.spec.deny_tools}
         own = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}  # the workspace's could start programs
-        with suppress(
-            ValueError, TypeError
-        ):  # the user's own value may have comments, and then stays as it is
+        with suppress(ValueError, TypeError):  # a value with comments stays as it is
             config = json.loads(inherited.get(CONFIG) or "{}")
             # Headless, each permission question is refused, and by default that ends the run.
             experimental = {"continue_loop_on_deny": True, **dict(config).get("experimental", {})}
             own[CONFIG] = json.dumps({**config, "experimental": experimental})
         return inherited | own | ({"OPENCODE_PERMISSION": json.dumps(rules)} if rules else {})
+
+    def state(self, env: Mapping[str, str]) -> list[StateFolder]:
+        bases = (env.get(f"XDG_{name}_HOME") or home(env) / usual for name, usual in STATE.items())
+        return [StateFolder(Path(base, "opencode"), SETTINGS) for base in bases]
 
     def list_price(self, model: str) -> budget.Tariff | None:
         provider, _, name = model.partition("/")
