@@ -11,7 +11,7 @@ from pathlib import Path
 from orchestrator.agents.backend import Json, outage
 from orchestrator.agents.backends.anthropic import user_message
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
-from orchestrator.agents.backends.launch import StateFolder, home
+from orchestrator.agents.backends.launch import StateFolder, agent_environment, home
 from orchestrator.model.agent import Reply, Request, Stop, ToolCall, Usage
 from orchestrator.workspace.secrets import expand
 
@@ -20,7 +20,13 @@ HEADLESS = [
     *("--setting-sources", "user"),  # the workspace's own hooks would run with no trust prompt
     "--no-session-persistence",
 ]
-JUDGE = ["--safe-mode", "--strict-mcp-config", "--disable-slash-commands", "--tools", ""]
+JUDGE = ["--safe-mode", "--strict-mcp-config", "--disable-slash-commands"]
+JUDGE_TOOLS = {"list": "Glob", "search": "Grep", "read": "Read"}
+"""The built-in tools that a judge may be offered, and Claude Code's own for each."""
+LOOKING = ["--restricted", "--permission-mode", "dontAsk"]
+"""Keeps those tools to the workspace. It ignores the user's settings, which could open other folders."""
+CONNECTION = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "modelOverrides")
+"""The settings, beside `env`, that a judge still needs in order to reach its model."""
 LONGEST_ARGUMENT = 30_000
 """In characters: Linux takes 128 KiB."""
 EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
@@ -75,12 +81,11 @@ class ClaudeCodeBackend(HeadlessBackend):
         return [*words, BUDGET, str(min([request.usd_left, *map(float, own)]))]  # the last one counts
 
     def arguments(self, request: Request) -> list[str]:
-        spec, prompt = self.spec, request.content
+        spec = self.spec
         common = HEADLESS + options(model=self.model, effort=spec.effort, max_turns=spec.max_turns)
-        common += options(settings=spec.sandbox and NO_SANDBOX)
         if request.role == "judge":
-            schema = prompt.schema and json.dumps(dict(prompt.schema))
-            return common + JUDGE + options(system_prompt=_system(request), json_schema=schema)
+            return common + self._judge_arguments(request)
+        common += options(settings=spec.sandbox and NO_SANDBOX)
         common += options(append_system_prompt=_system(request), permission_mode="acceptEdits")
         tools = ["Bash"] if spec.tools is None else _own_names(spec.tools)
         if spec.tools is not None:  # `Bash(git *)` names a tool and a permission at once
@@ -89,8 +94,19 @@ class ClaudeCodeBackend(HeadlessBackend):
         allowed = ",".join(tool for tool in tools if tool not in EDITORS)
         return common + options(allowed_tools=allowed, disallowed_tools=",".join(_own_names(spec.deny_tools)))
 
+    def _judge_arguments(self, request: Request) -> list[str]:
+        prompt = request.content
+        tools = [JUDGE_TOOLS[tool.name] for tool in prompt.tools if tool.name in JUDGE_TOOLS]
+        words = [*JUDGE, "--tools", ",".join(tools)]
+        if prompt.tools:
+            settings = _user_settings(agent_environment(self.spec))
+            kept = {name: settings[name] for name in (*CONNECTION, "model") if name in settings}
+            words += [*LOOKING, "--settings", json.dumps(kept)]
+        schema = prompt.schema and json.dumps(dict(prompt.schema))
+        return words + options(system_prompt=_system(request), json_schema=schema)
+
     def state(self, env: Mapping[str, str]) -> list[StateFolder]:
-        return [StateFolder(Path(env.get("CLAUDE_CONFIG_DIR") or home(env) / ".claude"), SETTINGS, HISTORY)]
+        return [StateFolder(_config_folder(env), SETTINGS, HISTORY)]
 
     def stdin(self, request: Request) -> str:
         body = request.content.body if _system(request) else request.prompt
@@ -101,6 +117,8 @@ class ClaudeCodeBackend(HeadlessBackend):
     def variables(self, request: Request, inherited: dict[str, str]) -> dict[str, str]:
         if self._withholds_key:
             inherited.pop(KEY, None)
+        if request.role == "judge" and request.content.tools:  # not as an argument, which `ps` would show
+            inherited |= {name: str(value) for name, value in _user_settings(inherited)["env"].items()}
         values = {
             "ANTHROPIC_BASE_URL": self.spec.base_url,
             KEY: self.spec.api_key,
@@ -143,6 +161,19 @@ class ClaudeCodeBackend(HeadlessBackend):
             )
         verdict = result.get("structured_output")
         return Reply(text=said if verdict is None else json.dumps(verdict, ensure_ascii=False))
+
+
+def _config_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("CLAUDE_CONFIG_DIR") or home(env) / ".claude")
+
+
+def _user_settings(env: Mapping[str, str]) -> Json:
+    """The user's `settings.json`, always with an `env`. Claude Code too passes over one that is broken."""
+    try:
+        settings = dict(json.loads((_config_folder(env) / "settings.json").read_bytes()))
+        return settings | {"env": dict(settings.get("env", {}))}
+    except (OSError, ValueError, TypeError):
+        return {"env": {}}
 
 
 def _own_names(tools: tuple[str, ...]) -> list[str]:
