@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shlex
+import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -92,9 +93,9 @@ def _read(text: str, words: list[str], folder: str) -> ShellStep:
 
 
 def mentions(task: TaskSpec, name: str) -> bool:
-    """Whether the task's own words name this file or program."""
-    word = re.compile(rf"(?<![\w-]){re.escape(posixpath.basename(name))}(?![\w-])")
-    return any(word.search(text) for text in (task.prompt, *task.criteria))
+    """Whether the task's own words name this file or program. Many languages put no space around it."""
+    word = re.compile(rf"(?<![\w-]){re.escape(posixpath.basename(name))}(?![\w-])", re.ASCII)
+    return any(word.search(unicodedata.normalize("NFKC", text)) for text in (task.prompt, *task.criteria))
 
 
 def sounds_like_a_check(path: str) -> bool:

@@ -141,7 +141,7 @@ def load(
     reader.problems.raise_any()
     if only or limit is not None:
         batch.keep(tasks.ids.select(only, limit))
-    batch.warnings += reader.warnings
+    batch.warnings += reader.problems.warnings
     return batch
 
 

@@ -85,7 +85,7 @@ class Tree:
 
     def __init__(self, file: Place, problems: Problems) -> None:
         self.documents: list[Place] = []
-        self._file, self._faults = file, problems
+        self._file, self._problems = file, problems
         self._open: list[_Node] = []
         self._anchors: dict[str, _Node] = {}
         self._aliased = 0
@@ -148,7 +148,7 @@ class Tree:
         name = "null" if key.value is None else str(key.value)
         if name in mapping:
             message = f"the key {quote(name)} is given twice (first on line {mapping.lines[name]}). Keep one"
-            self._faults.add(self._place(key.line), message)
+            self._problems.add(self._place(key.line), message)
         else:
             mapping[name], mapping.lines[name] = value, key.line
 

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 
 from orchestrator.loading.documents import parse_yaml, split_front_matter
 from orchestrator.loading.fields import AnyText, Count, Form, Points, Score, fill
-from orchestrator.loading.problems import Place, Problems, fold
+from orchestrator.loading.problems import Place, Problems, fold, quote
 from orchestrator.loading.sources import read_text, shown
 from orchestrator.model.errors import InputError, OrchestratorError
 
@@ -28,18 +28,43 @@ def read_agent_file(path: Path, aliases: Collection[str]) -> dict[str, Any]:
     keys = _read_front_matter(front, file)
     if not body:
         raise OrchestratorError(f"{shown(path)} has no prompt below its front matter. Write one")
-    agent: dict[str, Any] = {"use": _model(str(keys.get("model") or "").strip(), aliases), "system": body}
+    agent: dict[str, Any] = {
+        "use": _model(str(keys.get("model") or "").strip(), aliases, file),
+        "system": body,
+    }
     agent |= {ours: keys[theirs] for theirs, ours in _SETTINGS.items() if theirs in keys}
-    tools, denied = keys.get("tools"), _names(keys.get("disallowedtools"))
+    switches = _switches(keys)
+    if not switches.pop("*", True):
+        agent["tools"] = [name for name, is_on in switches.items() if is_on]
+    denied = [name for name, is_on in switches.items() if not is_on]
+    return agent | {"deny_tools": denied} if denied else agent
+
+
+def _switches(keys: Mapping[str, Any]) -> dict[str, bool]:
+    """Whether each tool that the file names is on. `*` stands for the rest."""
+    tools = keys.get("tools")
     if isinstance(tools, Mapping):
-        # opencode's table switches single tools off; only `"*": false` makes it a list of the allowed.
-        off = [name for name, switch in tools.items() if str(switch).lower() == "false"]
-        denied += [name for name in off if name != "*"]
-        tools = [name for name in tools if name not in off] if "*" in off else None
-    if tools is not None and not {"*", "all"} & set(map(str.lower, _names(tools))):
-        agent["tools"] = _names(tools)
-    denied += _denied(keys.get("permission")) + _denied(keys.get("permissions"))
-    return agent | {"deny_tools": list(dict.fromkeys(denied))} if denied else agent
+        switches = {name: str(switch).lower() != "false" for name, switch in tools.items()}
+    else:
+        switches = dict.fromkeys(_names(tools), True)
+        switches["*"] = tools is None or bool({"*", "all"} & set(map(str.lower, switches)))
+    listed = not switches.get("*", True)
+    for name, is_on in _permitted(keys.get("permission", keys.get("permissions"))).items():
+        switches[name] = is_on and switches.get(name, not listed)
+    return switches | dict.fromkeys(_names(keys.get("disallowedtools")), False)
+
+
+def _permitted(permissions: Any) -> dict[str, bool]:
+    """Whether opencode's permissions leave each tool any use. Its `edit` covers every way to write a file."""
+    rules = permissions if isinstance(permissions, Mapping) else {"*": permissions} if permissions else {}
+    permitted = {}
+    for name, rule in rules.items():
+        # A rule for some paths or commands cannot be kept, so the rule for all the others decides.
+        action = rule.get("*", rules.get("*")) if isinstance(rule, Mapping) else rule
+        permitted[name] = fold(action) != "deny"
+    if "edit" in permitted:
+        permitted["write"] = permitted["edit"] and permitted.get("write", True)
+    return permitted
 
 
 def _read_front_matter(front: str, file: Place) -> dict[str, Any]:
@@ -55,8 +80,8 @@ def _read_front_matter(front: str, file: Place) -> dict[str, Any]:
     return keys
 
 
-def _model(written: str, aliases: Collection[str]) -> str:
-    if fold(written) in aliases:
+def _model(written: str, aliases: Collection[str], file: Place) -> str:
+    if fold(written) in aliases or re.match(r"[\w-]+:", written):
         return written
     provider, _, model = written.partition("/")
     if model:
@@ -65,22 +90,16 @@ def _model(written: str, aliases: Collection[str]) -> str:
         return f"anthropic:{written}"
     if written.lower() in ("", "inherit", "default"):
         return DEFAULT_MODEL
-    return next((family for family in FAMILIES if family in written.lower()), written)
+    if family := next((family for family in FAMILIES if family in written.lower()), None):
+        return family
+    fix = f"Say what it stands for in the workflow, as `models: {{{written}: BACKEND:MODEL}}`"
+    raise InputError([file.say(f"model: {quote(written)} is not a known alias. {fix}")])
 
 
 def _names(value: Any) -> list[str]:
     if isinstance(value, list):
         return [str(item).strip() for item in value if item]
     return [name for name in _TOOL.findall(str(value or "")) if name != "-"]
-
-
-def _denied(permissions: Any) -> list[str]:
-    """The tools that opencode's permissions deny outright. Its `edit` covers every way to write a file."""
-    if not isinstance(permissions, Mapping):
-        return []
-    rules = {name: rule.get("*") if isinstance(rule, Mapping) else rule for name, rule in permissions.items()}
-    denied = [name for name, rule in rules.items() if rule == "deny"]
-    return [*denied, "write"] if "edit" in denied else denied
 
 
 class _Section(Form):

@@ -23,7 +23,7 @@ from orchestrator.loading.fields import (
     as_text,
     listed,
 )
-from orchestrator.loading.parts import Agent, Budget, Content, Rubric, Rules, Rung
+from orchestrator.loading.parts import Agent, Budget, Content, Rubric, Rules, Rung, Table
 from orchestrator.loading.problems import quote
 from orchestrator.model.task import ArtifactType
 from orchestrator.model.workflow import SandboxMode
@@ -214,7 +214,7 @@ class Task(PublicForm):
     reference: Annotated[Any, PlainValidator(lambda value: value, json_schema_input_type=Content)] = None
     json_schema: Annotated[Any, _later(dict[str, Any] | bool | str)] = Field(None, alias="schema")
     required_fields: Many[Line] = ()
-    each: Line | None = None
+    each: Annotated[Any, _later(str | Table | None)] = None
     repo: Line | None = None
     base: Line | None = None
     link: Many[Name] = ()
@@ -243,7 +243,7 @@ class Task(PublicForm):
             reference: ContentLike | None = None,
             schema: Keys | PathLike | bool | None = None,
             required_fields: Sequence[str] = (),
-            each: PathLike | None = None,
+            each: PathLike | Keys | None = None,
             repo: PathLike | None = None,
             base: str | None = None,
             link: Sequence[str] = (),

@@ -5,7 +5,16 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    GetJsonSchemaHandler,
+    PlainValidator,
+    model_validator,
+)
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema
 
 from orchestrator.loading.fields import (
     Amount,
@@ -24,7 +33,7 @@ from orchestrator.loading.fields import (
     as_text,
     listed,
 )
-from orchestrator.loading.problems import quote
+from orchestrator.loading.problems import fold, quote
 from orchestrator.model.agent import Effort
 from orchestrator.model.workflow import Level
 from orchestrator.workspace.secrets import is_literal_secret
@@ -56,6 +65,16 @@ class Content(Form):
         if (self.text is None) == (self.path is None):
             raise ValueError("give either the text or {from: PATH}")
         return self
+
+
+class Table(Form):
+    """The table that gives a task for each row."""
+
+    shorthand = "from"
+    path: Line = Field(alias="from")
+    columns: Many[Line] = ()
+    id: Line | None = None
+    sheet: Line | None = None
 
 
 def _use(value: Any) -> str | Callable[..., Any]:
@@ -123,6 +142,24 @@ class Rung(Form):
     shorthand = "worker"
     worker: Agent
     attempts: Count = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_agent(cls, given: Any) -> Any:
+        """An agent's own keys stand for `worker`."""
+        if not isinstance(given, Mapping) or "worker" in (keys := set(map(fold, given))) or "use" not in keys:
+            return given
+        own = {key: value for key, value in given.items() if fold(key) == "attempts"}
+        return own | {"worker": {key: value for key, value in given.items() if key not in own}}
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        return {
+            "anyOf": [
+                super().__get_pydantic_json_schema__(core, handler),
+                {"type": "object", "required": ["use"]},
+            ]
+        }
 
 
 class Budget(Form):

@@ -80,12 +80,17 @@ class Problems:
     def __init__(self) -> None:
         self._listed: dict[str, None] = {}
         self._unlisted = 0
+        self.warnings: dict[str, None] = {}
 
     def __bool__(self) -> bool:
         return bool(self._listed)
 
     def add(self, place: Place, message: str) -> None:
         self.extend([place.say(message)])
+
+    def warn(self, *warnings: str) -> None:
+        """Record how something was read, where the user might expect otherwise."""
+        self.warnings |= dict.fromkeys(warnings)
 
     def extend(self, problems: Iterable[str]) -> None:
         for problem in problems:

@@ -43,7 +43,6 @@ class Reader:
         self.here, self.home = here or Path.cwd(), home or self.root
         self.functions = {} if functions is None else functions
         self.problems = Problems()
-        self.warnings: dict[str, None] = {}
         self.stored = cache(self._stored)
         self._bytes = lru_cache(CACHED_FILES)(read_bytes)
         self._text = lru_cache(CACHED_FILES)(read_text)

@@ -1,22 +1,25 @@
-"""Reads tables of rows: CSV with any usual separator, TSV, JSON Lines, and JSON or YAML lists."""
+"""Reads tables of rows: CSV, TSV, a spreadsheet, JSON Lines, and JSON or YAML lists."""
 
-import csv
-import itertools
+import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
+from orchestrator.loading.cells import SAMPLE_LINES, csv_records, sheet_records
 from orchestrator.loading.documents import JSON_LINES, read_documents, read_json_lines, typed
 from orchestrator.loading.problems import Place, Problems, fold, quote
-from orchestrator.loading.sources import MAX_BYTES, read_lines, shown
+from orchestrator.loading.sources import shown
 from orchestrator.model.errors import InputError, OrchestratorError
 
-SEPARATORS = ",;\t|"
-SAMPLE_LINES = 50
-SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+WORKBOOKS = (".xlsx", ".xlsm")
+SPREADSHEETS = (*WORKBOOKS, ".xls", ".ods", ".numbers")
+FEWEST_SUMMED = 3
+"""Below this many rows, a number equals the sum of its column by chance too often."""
+_FIGURE = re.compile(r"[-+($€£¥ ]*\d[\d.,'\s]*[%)$€£¥ ]*")
+_TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum)\s*(\(.*\))?:?", re.IGNORECASE)
 
 
 def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -27,16 +30,20 @@ def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     problems.raise_any()
 
 
-def read_table(path: Path, problems: Problems) -> Iterator[Place]:
+def read_table(path: Path, problems: Problems, sheet: str | None = None) -> Iterator[Place]:
     """Each row as it was written. A bad row is recorded and passed over."""
     suffix = path.suffix.lower()
+    if suffix in WORKBOOKS:
+        return _read_cells(sheet_records(path, sheet, problems), problems, from_sheet=True)
     if suffix in SPREADSHEETS:
-        raise OrchestratorError(f'{shown(path)} is a spreadsheet. Save it as "CSV UTF-8"')
+        raise OrchestratorError(f'{shown(path)} is a {suffix} spreadsheet. Save it as .xlsx or "CSV UTF-8"')
+    if sheet is not None:
+        raise OrchestratorError(f"{shown(path)} has no sheets. Remove `sheet`")
     if suffix in JSON_LINES:
         return read_json_lines(path, problems)
     if suffix in (".json", ".yaml", ".yml"):
         return _read_list(path, problems)
-    return _read_csv(path, problems)
+    return _read_cells(csv_records(path), problems, from_sheet=False)
 
 
 def _read_list(path: Path, problems: Problems) -> Iterator[Place]:
@@ -49,32 +56,88 @@ def _read_list(path: Path, problems: Problems) -> Iterator[Place]:
                 problems.add(row, "a row must be a mapping of column names to values")
 
 
-def _read_csv(path: Path, problems: Problems) -> Iterator[Place]:
-    records = _records(path)
-    header = next(records, None)
-    if header is None:
+def _read_cells(all_records: Iterator[Place], problems: Problems, from_sheet: bool) -> Iterator[Place]:
+    """The rows below the header, without titles, repeats of the header, and totals."""
+    stripped = (record.holding([cell.strip() for cell in record.value]) for record in all_records)
+    records = (record for record in stripped if any(record.value))
+    sample = list(islice(records, SAMPLE_LINES))
+    if not sample:
         return
+    start = _header_index(sample, from_sheet)
+    header = sample[start]
+    if start:
+        problems.warn(f"{header}: this is read as the header, and what stands above it as a title.")
     names = _column_names(header)
-    for record in records:
-        cells = record.value
-        if any(cell.strip() for cell in cells[len(names) :]):
+    totals = _Totals()
+    for record, following in pairwise(chain(sample[start + 1 :], records, [None])):
+        assert record
+        cells = record.value + [""] * (len(names) - len(record.value)) * from_sheet
+        if totals.is_total(cells, len(names), last=following is None):
+            problems.warn(f"{record}: this row is read as a total, and gives no task.")
+        elif any(cells[len(names) :]):
             problems.add(
                 record,
                 f"this row has {len(cells)} cells, but the header on line {header.line} has {len(names)}. "
-                "Quote a cell that holds the separator, and remove any title above the header",
+                "Name each column, quote a cell that holds the separator, and put a blank line after a title",
             )
         elif len(cells) < len(names):
             problems.add(
                 record, f"this row has {len(cells)} of the header's {len(names)} cells. Add the rest"
             )
-        elif [cell.strip() for cell in cells] != header.value:
-            pairs = zip(names, cells, strict=False)
-            yield record.holding({name: cell.strip() for name, cell in pairs if name})
+        elif record.value != header.value:
+            yield record.holding({name: cell for name, cell in zip(names, cells, strict=False) if name})
+
+
+def _header_index(sample: Sequence[Place], from_sheet: bool) -> int:
+    """Where the header is: at the first record that is as wide as the table, if only titles come before."""
+    filled = [[index for index, cell in enumerate(record.value) if cell] for record in sample]
+    start = max(range(len(sample)), key=lambda index: filled[index][-1])
+    if not start or start == len(sample) - 1:
+        return 0
+    header, body = sample[start], filled[start + 1 :]
+    is_names = not any(_FIGURE.fullmatch(cell) or cell.endswith((".", "!")) for cell in header.value)
+    is_table = 2 * sum(len(columns) > 1 for columns in body) > len(body)
+    set_apart = (header.line or 0) > (sample[start - 1].line or 0) + 1 and len(filled[0]) < len(filled[start])
+    lone_cells = all(len(columns) == 1 and columns[0] <= filled[start][0] for columns in filled[:start])
+    padded = from_sheet or len(sample[0].value) > 1
+    return start if is_names and is_table and (set_apart or (lone_cells and padded)) else 0
+
+
+class _Totals:
+    """Sums each column as the rows go by, to tell a row of totals from a row of data."""
+
+    def __init__(self) -> None:
+        self._sums: dict[int, float] = {}
+        self._terms: Counter[int] = Counter()
+
+    def is_total(self, cells: Sequence[str], width: int, last: bool) -> bool:
+        """A total is a label and figures with two of: a label that says so, a column's sum, a blank cell."""
+        figures = {index: _number(cell) for index, cell in enumerate(cells) if _FIGURE.fullmatch(cell)}
+        words = [cell for index, cell in enumerate(cells) if cell and index not in figures]
+        named = bool(words and _TOTAL.fullmatch(words[0]))
+        adds_up = any(
+            math.isclose(figure, self._sums.get(index, math.nan))
+            and (named or (last and self._terms[index] >= FEWEST_SUMMED))
+            for index, figure in figures.items()
+        )
+        has_blank = len(words) + len(figures) < width
+        if len(words) <= 1 and named + adds_up + has_blank >= 2:
+            return True
+        for index, figure in figures.items():
+            self._sums[index] = self._sums.get(index, 0) + figure
+            self._terms[index] += figure != 0
+        return False
+
+
+def _number(figure: str) -> float:
+    """The value of a figure. A last mark that three digits do not follow is the decimal one."""
+    whole, *fraction = re.split(r"[.,](?!\d{3}(?!\d))(?=\d+\D*$)", figure, maxsplit=1)
+    digits = ".".join(re.sub(r"\D", "", part) for part in (whole, *fraction))
+    return -float(digits) if "-" in figure or "(" in figure else float(digits)
 
 
 def _column_names(header: Place) -> list[str]:
     """Check and give the header's names. Only leading columns, such as an index, may have none."""
-    header.value = [cell.strip() for cell in header.value]
     names: list[str] = list(header.value)
     while not names[-1]:
         names.pop()
@@ -84,38 +147,3 @@ def _column_names(header: Place) -> list[str]:
     if count > 1:
         raise InputError([header.say(f"the column {quote(name)} is given twice. Rename one")])
     return names
-
-
-def _records(path: Path) -> Iterator[Place]:
-    """The records that are not blank, each at its first line."""
-    lines, source = read_lines(path), shown(path)
-    sample = list(itertools.islice(lines, SAMPLE_LINES))
-    if sample and (hint := _EXCEL_HINT.fullmatch(sample[0])):
-        sample[0], separator = "\n", hint[1]
-    else:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-        candidates = "\t" + SEPARATORS if path.suffix.lower() in (".tsv", ".tab") else SEPARATORS
-        separator = max(candidates, key=lambda candidate: _fit(sample, candidate))
-    reader = csv.reader(
-        itertools.chain(sample, lines), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    line = 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield Place(source, path.parent, cells, line)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        fix = 'Close each quote, and write a quote inside a cell as ""'
-        raise InputError([f"{source}:{line}: not valid CSV ({error}). {fix}"]) from None
-
-
-def _fit(sample: Iterable[str], separator: str) -> tuple[int, int]:
-    """Score a separator: how many rows it makes as wide as the header, then that width."""
-    reader = csv.reader(sample, delimiter=separator, skipinitialspace=True)
-    widths = [len(cells) for cells in reader if any(cell.strip() for cell in cells)]
-    if widths and widths[0] > 1:
-        return widths.count(widths[0]), widths[0]
-    # Rows that all split alike under a line that does not are a table under a title, not one column.
-    body = set(widths[1:])
-    return 0, max(body) if len(widths) > 2 and len(body) == 1 else 1

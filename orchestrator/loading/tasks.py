@@ -14,7 +14,7 @@ from typing import Any
 from orchestrator.loading.documents import parse_json, read_document, typed
 from orchestrator.loading.fields import as_text, fill
 from orchestrator.loading.forms import Phase, Task
-from orchestrator.loading.parts import Content
+from orchestrator.loading.parts import Content, Table
 from orchestrator.loading.problems import Place, Problems, fold, quote, suggest
 from orchestrator.loading.reader import Reader, is_file, locate
 from orchestrator.loading.rows import read_table
@@ -123,22 +123,36 @@ class TaskLoader:
 
     def _rows(self, task: Task, spec: TaskSpec, place: Place) -> Iterator[tuple[TaskSpec, str]]:
         problems, members = self._reader.problems, self.ids.group(spec.id)
-        path = locate(str(task.each), place.folder)
+        if not (table := fill(Table, place.given(task.each), problems)):
+            return
+        path = locate(table.path, place.folder)
+        found: dict[str, str] = {}
         with problems.catching(place):
-            for row in read_table(path, problems):
-                data = scrub(typed(row.value))
-                name = self._row_id(row, data, prefix=f"{spec.id}/" if task.id else "")
+            for row in read_table(path, problems, table.sheet):
+                whole = scrub(typed(row.value))
+                columns = {fold(column): column for column in whole}
+                found |= columns
+                chosen = (columns.get(fold(name)) for name in table.columns)
+                data = {name: whole[name] for name in chosen if name} if table.columns else whole
+                name = self._row_id(row, table, data, prefix=f"{spec.id}/" if task.id else "")
                 self.ids.claim(name, str(row))
                 members.append(name)
-                yield spec.model_copy(update={"id": name, "row": data}), str(row)
+                update = {"id": name, "row": data, "whole_row": whole if table.columns else None}
+                yield spec.model_copy(update=update), str(row)
             if not members and not problems:
                 problems.add(
-                    place, f"{shown(path)} has no rows. A CSV file needs a header, then a row for each task"
+                    place, f"{shown(path)} has no rows. A table needs a header, then a row for each task"
+                )
+        for name in filter(None, (*table.columns, table.id)):
+            if found and fold(name) not in found:
+                problems.add(
+                    place, f"{shown(path)} has no column {quote(name)}. {suggest(name, found.values())}"
                 )
 
-    def _row_id(self, row: Place, data: dict[str, Any], prefix: str) -> str:
-        """The row's `id` column, else a name made from its values."""
-        written = next((value for column, value in row.value.items() if fold(column) == "id"), _NO_COLUMN)
+    def _row_id(self, row: Place, table: Table, data: dict[str, Any], prefix: str) -> str:
+        """The row's cell in the column that names it, else a name made from the values that are shown."""
+        naming = fold(table.id or "id")
+        written = next((value for column, value in row.value.items() if fold(column) == naming), _NO_COLUMN)
         if isinstance(written, str) and written.strip() and "\0" not in written:
             return f"{prefix}{scrub(written)}"
         if written is not _NO_COLUMN:
@@ -174,7 +188,7 @@ class Ids:
     def __init__(self, problems: Problems) -> None:
         self.deliverables: list[str] = []
         """The tasks as the user counts them, in order: each row, but not the earlier phases."""
-        self._faults = problems
+        self._problems = problems
         self._where: dict[str, str] = {}
         self._twins: Counter[str] = Counter()
         self._rows: dict[str, list[str]] = {}
@@ -184,7 +198,7 @@ class Ids:
     def claim(self, name: str, where: str) -> None:
         if name in self._where:
             first = self._where[name]
-            self._faults.extend(
+            self._problems.extend(
                 [f"{where}: the id {quote(name)} is used twice (first at {first}). Rename one"]
             )
         self._where.setdefault(name, where)
@@ -216,8 +230,8 @@ class Ids:
         unknown = [(name, where) for name, where in self._asked if complete and name not in self._where]
         for index, (name, where) in enumerate(unknown):
             fix = suggest(name, self._where) if index < MAX_SUGGESTIONS else "Check the id"
-            self._faults.extend([f"{where}: no task has the id {quote(name)}. {fix}"])
-        self._faults.extend(self._cycles())
+            self._problems.extend([f"{where}: no task has the id {quote(name)}. {fix}"])
+        self._problems.extend(self._cycles())
 
     def _cycles(self) -> Iterator[str]:
         graph = self._rows | self._needs
@@ -268,7 +282,7 @@ class Repositories:
             self._pinned[start] = None, {}
             with self._reader.problems.catching(place.at("repo")):
                 repo, warnings = pin(*start, self._reader.root)
-                self._reader.warnings |= dict.fromkeys(warnings)
+                self._reader.problems.warn(*warnings)
                 self._pinned[start] = repo, _conventions(self._reader.root / repo.source)
         pinned, conventions = self._pinned[start]
         return pinned.model_copy(update={"link": task.link}) if pinned and task.link else pinned, conventions

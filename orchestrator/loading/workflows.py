@@ -130,7 +130,7 @@ class WorkflowLoader:
             raise OrchestratorError(f"unknown workflow {quote(written)}. {suggest(written, names)}")
         document = read_document(path, self._reader.problems)
         if document.value == {}:
-            self._reader.warnings[f"{shown(path)} is empty, so it is the same as `{STANDARD}`."] = None
+            self._reader.problems.warn(f"{shown(path)} is empty, so it is the same as `{STANDARD}`.")
         return path.resolve(), translate(document, self._reader.problems) if is_opencode(
             path, document
         ) else document

@@ -67,7 +67,7 @@ class TaskSpec(Record):
     continues: str | None = None
     """One of `needs`, whose accepted work is this task's first draft and not part of its start."""
     row: Data | None = None
-    """The row of `each` that this task stands for."""
+    """The row of `each` that this task stands for, as the worker and the judge see it."""
     read_only: bool = False
     """The worker may read `repo`, and its reply is the work: a plan, a review, research."""
     external: bool = False
@@ -76,3 +76,5 @@ class TaskSpec(Record):
     """The folder of the task file."""
     require_proof: bool = False
     """The work fails unless some test fails without it and passes with it."""
+    whole_row: Data | None = None
+    """All the columns, for exports, where `row` holds only some."""

@@ -18,6 +18,8 @@ _FAILING = re.compile(r"FAIL|ERROR|Error\b|Exception\b|Traceback|\berror\b|panic
 BINARY_SHARE = 0.02
 """Binary takes a NUL and this share of control bytes: neither alone, in a comment, hides a source file."""
 _NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
+_REASONING = re.compile(r"\A\s*<(think|thinking)>.*?(</\1>\s*|\Z)", re.DOTALL)
+_END_OF_REASONING = re.compile(r"(?:^|(?<=\w[.!?。]))</think(?:ing)?>\s*", re.MULTILINE)
 _IMAGES = {
     "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
     "image/jpeg": re.compile(rb"\xff\xd8\xff"),
@@ -52,6 +54,16 @@ def readable(data: bytes) -> str | None:
 def binary_note(data: bytes) -> str:
     """Describe a binary file by its type and size."""
     return f"{image_type(data) or 'binary'}, {len(data):,} bytes"
+
+
+def without_reasoning(reply: str) -> str:
+    """A reply without the reasoning before it, whose opening tag a chat template may have written."""
+    if reasoning := _REASONING.match(reply):
+        return reply[reasoning.end() :]
+    end = _END_OF_REASONING.search(reply)
+    before = reply[: end.start()] if end else ""
+    is_quoted = "<think" in before or before.count("```") % 2
+    return reply[end.end() :] if end and not is_quoted else reply
 
 
 def lines_of(text: str) -> list[str]:

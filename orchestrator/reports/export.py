@@ -13,7 +13,7 @@ from typing import Any
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.paging import walk
-from orchestrator.journal.scans import Scan
+from orchestrator.model.base import scrub
 from orchestrator.model.history import History
 from orchestrator.model.status import State, TaskStatus
 from orchestrator.model.text import excerpt, readable
@@ -27,6 +27,8 @@ LATER_COLUMNS = ("proved", "delivered", "flagged")
 COLUMNS = (*(name for name in TaskStatus.__slots__ if name not in LATER_COLUMNS), "output")
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff\u200b]*[-=+@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+MOST_FIELDS = 200
+"""An answer with more is a table of its own, and gets no columns."""
 MOST_ROWS = 100
 MOST_DETAILS = 15
 SPAN_LIMIT = 80
@@ -58,17 +60,27 @@ def jsonl(journal: Journal, run: RunRef) -> Iterator[str]:
 
 
 def spreadsheet(journal: Journal, run: RunRef) -> Iterator[str]:
-    """Export a run as CSV. Input columns get the prefix `row.`, so none clashes or starts a formula."""
-    inputs = list(dict.fromkeys(name for row in Scan(journal.index, run.id).input_rows() for name in row))
-    yield _csv_line([*COLUMNS, *(f"row.{name}" for name in inputs), *LATER_COLUMNS])
+    """Export a run as CSV. The prefixes `row.` and `output.` keep a name from clashing or being a formula."""
+    inputs: dict[str, None] = {}
+    fields: dict[str, None] = {}
     for record in _records(journal, run):
-        yield _csv_line(
-            [
-                *map(record.get, COLUMNS),
-                *map((record["row"] or {}).get, inputs),
-                *map(record.get, LATER_COLUMNS),
-            ]
-        )
+        inputs |= dict.fromkeys(record["row"] or ())
+        fields |= dict.fromkeys(_fields(record["output"]))
+    names = (*(f"row.{name}" for name in inputs), *LATER_COLUMNS, *(f"output.{name}" for name in fields))
+    yield _csv_line([*COLUMNS, *names])
+    for record in _records(journal, run):
+        row, answer = record["row"] or {}, _fields(record["output"])
+        later = (*map(record.get, LATER_COLUMNS), *map(answer.get, fields))
+        yield _csv_line([*map(record.get, COLUMNS), *map(row.get, inputs), *later])
+
+
+def _fields(output: str | None) -> dict[str, Any]:
+    """The fields of an answer that is a JSON object."""
+    try:
+        answer = json.loads(output or "")
+    except (ValueError, RecursionError):
+        return {}
+    return scrub(answer) if isinstance(answer, dict) and len(answer) <= MOST_FIELDS else {}
 
 
 def _tasks(journal: Journal, run: RunRef) -> Iterator[tuple[TaskStatus, History]]:
@@ -78,7 +90,7 @@ def _tasks(journal: Journal, run: RunRef) -> Iterator[tuple[TaskStatus, History]
 def _records(journal: Journal, run: RunRef) -> Iterator[dict[str, Any]]:
     for status, history in _tasks(journal, run):
         output = _output(history) if status.state is State.ACCEPTED else None
-        yield status.to_json() | {"row": history.task.row, "output": output}
+        yield status.to_json() | {"row": history.given.whole_row or history.task.row, "output": output}
 
 
 def _output(history: History) -> str | None:

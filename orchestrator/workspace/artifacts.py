@@ -1,26 +1,17 @@
 """Converts a worker's reply or files into an artifact, and an artifact back into files."""
 
 import json
-import re
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import PurePosixPath
 
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import digest, scrub
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
+from orchestrator.model.text import without_reasoning
+from orchestrator.workspace.extraction import extract
 from orchestrator.workspace.files import FILE, PROGRAM, WORK_BYTES, Edits, FileEntry
 from orchestrator.workspace.start import Start
-
-PROSE_SUFFIXES = ("", ".md", ".markdown", ".mdx", ".rst", ".adoc", ".txt")
-
-_FENCE = re.compile(r"^(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
-_CODE_LINE = re.compile(
-    r"""^(#!|//|/\*|<[!?\w]|"{3}|'{3}|import \w|from \S+ import |def \w|class \w)"""
-    r"""|([{;=(\[]|= *(`|\w?"{3}))\s*$""",
-    re.MULTILINE,
-)
 
 
 def output_name(task: TaskSpec) -> str:
@@ -42,10 +33,10 @@ def edits_of(task: TaskSpec, artifact: Artifact) -> Edits:
 
 
 def reply_text(task: TaskSpec, text: str) -> str:
-    """The work that a reply holds. Code and JSON are taken out of their Markdown fence."""
+    """The work that a reply holds. Code and JSON are taken out of what surrounds them."""
     if len(text) > WORK_BYTES:
         raise UnusableWork(f"the reply has {len(text):,} characters, and the limit is {WORK_BYTES:,}")
-    return str(scrub(unfence(text) if ("```" in text or "~~~" in text) and _is_code(task) else text))
+    return str(scrub(extract(task, without_reasoning(text))))
 
 
 def of_files(task: TaskSpec, edits: Edits) -> Artifact | None:
@@ -82,33 +73,6 @@ async def of_patch(task: TaskSpec, start: Start, edits: Edits) -> Artifact:
     # The tree cannot show that a task file is gone, yet that is other work, with another grade.
     identity = digest(json.dumps([tree, deleted])) if deleted else tree
     return Artifact(kind="patch", hash=identity, patch=patch, deleted=deleted)
-
-
-def unfence(text: str) -> str:
-    """The longest fenced block of a reply, unless the reply is itself code that holds a fence."""
-    fences = list(_FENCE.finditer(text))
-    if not fences or _CODE_LINE.search(text[: fences[0].start()]):
-        return text
-    blocks = []
-    opened: list[re.Match[str]] = []
-    for fence in fences:
-        if opened and not fence[1].startswith(opened[0][1]):
-            continue
-        if not opened or fence[2].strip():
-            opened.append(fence)
-            continue
-        opening = opened.pop()
-        if not opened:
-            blocks.append(text[opening.end() + 1 : fence.start()])
-    return max(blocks, key=len, default=text)
-
-
-def _is_code(task: TaskSpec) -> bool:
-    suffix = PurePosixPath(task.output or "").suffix.lower()
-    if suffix not in PROSE_SUFFIXES:
-        return True
-    structured = task.type in ("code", "api_response") or task.json_schema is not None
-    return suffix in ("", ".txt") and (structured or (bool(task.required_fields) and task.type != "document"))
 
 
 def _deleted(task: TaskSpec, edits: Mapping[str, FileEntry | None]) -> tuple[str, ...]:

@@ -11,7 +11,9 @@ from orchestrator.bundled import WORKFLOWS
 from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Task, Workflow
 from orchestrator.loading.parts import Agent
-from orchestrator.loading.workflows import SETTINGS
+from orchestrator.loading.workflows import SETTINGS, load_workflow
+from orchestrator.model.task import RepoSpec, TaskSpec
+from orchestrator.workspace.tools import tools_for
 
 
 def test_a_projects_aliases_hold_in_built_in_workflows():
@@ -172,6 +174,34 @@ def test_opencode_denials_are_kept(key):
         f"---\ntools:\n  read: true\n  webfetch: false\n{key}:\n  edit: deny\n  bash:\n    '*': deny\n---"
     )
     assert (worker.tools, set(worker.deny_tools)) == (None, {"webfetch", "edit", "write", "bash"})
+
+
+@pytest.mark.parametrize(
+    ("front", "offered"),
+    [
+        ("permission: {'*': deny, read: allow, edit: ask}", {"read", "edit", "write"}),
+        ("permission: {'*': deny, grep: allow, bash: {'git *': allow}}", {"search"}),
+        ("tools: {'*': false, read: true}\npermission: {edit: allow}", {"read"}),
+        ("permission: deny", set()),
+        ("permission: {edit: deny}", {"list", "search", "read", "run_checks"}),
+    ],
+)
+def test_opencode_permissions_decide_the_tools_on_offer(front, offered):
+    task = TaskSpec(id="t", prompt="p", repo=RepoSpec(source=".", commit="c"))
+    assert {tool.name for tool in tools_for(task, from_file(f"---\n{front}\n---"))} == offered
+
+
+def test_an_unknown_model_of_an_agent_file_points_at_the_workflows_aliases():
+    write("a.md", "---\nmodel: fable\n---\nYou review code.\n")
+    [fault] = workflow_faults("judge: agent:a.md")
+    assert fault.startswith("a.md: model: 'fable'") and "models: {fable:" in fault
+
+
+def test_an_agent_with_settings_is_a_rung():
+    rungs = [{"use": "haiku", "timeout": 60}, {"use": "opus", "attempts": 2}]
+    ladder = load_workflow({"ladder": rungs}, root=Path.cwd()).ladder
+    assert ([rung.attempts for rung in ladder], ladder[0].worker.timeout) == ([1, 2], 60)
+    assert "Did you mean 'timeout'?" in workflow_faults("ladder: [{use: haiku, timout: 60}]")[0]
 
 
 def test_denials_that_are_indented_with_tabs_are_kept():

@@ -1,8 +1,14 @@
 """Tables, and the tasks that `each` makes of them."""
 
+import json
+from datetime import datetime
+from pathlib import Path
+
+import openpyxl
 import pytest
 from support.loading import faults, ids, tasks, write
 
+from orchestrator.loading.batch import load
 from orchestrator.loading.rows import read_rows
 from orchestrator.model.errors import InputError
 
@@ -48,8 +54,8 @@ def test_a_cell_may_be_long():
         ("a,A\n1,2\n", ["r.csv:1: the column 'a' is given twice"]),
         ("a,,b\n1,2,3\n", ["r.csv:1: column 2 has no name"]),
         ('a,b\n1,"open\n2,3\n', ["r.csv:2: not valid CSV"]),
-        ("My table\na,b\n1,2\n", ["title above the header"]),
-        ("My table\na;b\n1;2\n", ["title above the header"]),
+        ("review\nGood, fast\nBad, slow\nDear, small\n", ["r.csv:2: this row has 2 cells"]),
+        ("product,review\nKettle,Fast,12\nIron,Hot,3\n", ["r.csv:2: this row has 3 cells"]),
     ],
 )
 def test_a_broken_table_names_its_lines(content, expected):
@@ -97,3 +103,79 @@ def test_the_id_of_an_each_task_stands_for_all_its_rows():
 def test_no_rows_and_repeated_ids_are_errors(content, expected):
     write("rows.csv", content)
     assert expected in faults("prompt: x\neach: rows.csv")[0]
+
+
+TABLE = "product,review,votes\nKettle,Boils fast,12\nToaster,Burns one side,7\nBlender,Too loud,4\n"
+
+
+def products(content):
+    return [row["product"] for _, row in read_rows(write("r.csv", content))]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ("Reviews\n", ""),
+        ("Reviews of March,,\nExported by the shop,,\n,,\n", ""),
+        ("Shop,Main street\nMonth,March\n\n", ""),
+        ("", "Total,,23\n"),
+        ("", "\nGrand total:,,\n"),
+        ("", "Summe,,23\n"),
+        ("", ",,23\n"),
+        ("Reviews,,\n", ",TOTAL,23\n"),
+    ],
+)
+def test_titles_and_totals_give_no_rows(above, below, separator):
+    assert products((above + TABLE + below).replace(",", separator)) == ["Kettle", "Toaster", "Blender"]
+
+
+@pytest.mark.parametrize(
+    "last", ["Total Care,Total waste,9", "Total,Fine petrol,23", "Iron,,5", "Iron,Hot,23"]
+)
+def test_a_row_that_only_resembles_a_total_stays(last):
+    assert len(products(f"{TABLE}{last}\n")) == 4
+
+
+def test_what_is_left_out_is_said():
+    write("rows.csv", f"Reviews\n{TABLE}Total,,23\n")
+    warnings = load([write("t.yaml", "prompt: x\neach: rows.csv")], root=Path.cwd()).warnings
+    assert [warning.partition(": ")[0] for warning in warnings] == ["rows.csv:2", "rows.csv:6"]
+
+
+def test_columns_pick_what_is_shown_and_id_names_the_row():
+    issue = {"number": 7, "title": "Crash", "body": "On start", "author": {"login": "x"}}
+    write("issues.json", json.dumps([issue]))
+    [task] = tasks("{id: fix, prompt: x, each: {from: issues.json, columns: [Title, body], id: number}}")
+    assert (task.id, task.row, task.whole_row) == ("fix/7", {"title": "Crash", "body": "On start"}, issue)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ("columns: [reveiw]", "no column 'reveiw'. Did you mean 'review'?"),
+        ("id: sku", "no column 'sku'"),
+        ("sheet: March", "has no sheets"),
+        ("colums: [review]", "Did you mean 'columns'?"),
+    ],
+)
+def test_a_wrong_key_of_each_is_named(keys, expected):
+    write("rows.csv", TABLE)
+    assert expected in faults(f"{{prompt: x, each: {{from: rows.csv, {keys}}}}}")[0]
+
+
+def test_a_spreadsheet_gives_the_rows_of_its_csv():
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("March")
+    rows = [[" Kettle", 12.0, datetime(2026, 3, 1), True], ["Iron", 0.1 + 0.2], ["Total", 12.3]]
+    for cells in (["Reviews"], [], ["product", "votes", "day", "sold"], *rows):
+        sheet.append(cells)
+    book.save("rows.xlsx")
+    assert [task.row for task in tasks("{prompt: x, each: {from: rows.xlsx, sheet: march}}")] == [
+        {"product": "Kettle", "votes": "12", "day": "2026-03-01", "sold": "TRUE"},
+        {"product": "Iron", "votes": "0.3", "day": "", "sold": ""},
+    ]
+    assert "Did you mean 'March'?" in faults("{prompt: x, each: {from: rows.xlsx, sheet: Marhc}}")[0]
+    write("rows.xlsx", TABLE)
+    assert "cannot be read as a spreadsheet" in faults("{prompt: x, each: rows.xlsx}")[0]

@@ -10,6 +10,7 @@ from support.loading import faults, ids, loaded, tasks, write
 
 from orchestrator.loading import batch
 from orchestrator.loading.forms import Check, Task
+from orchestrator.runs.records import fingerprint
 
 PNG = b"\x89PNG\r\n\x1a\n\xff\x00"
 
@@ -231,7 +232,10 @@ def test_python_forms_take_the_keys_of_files():
         "files: {f: {from: in.txt}, g: bytes}\nreference: 42\nworkflow: qa"
     )
     [from_python] = loaded([task])
-    assert (from_python.task, from_python.workflow) == (from_file.task, from_file.workflow)
+    assert fingerprint(from_python.task, from_python.workflow) == fingerprint(
+        from_file.task, from_file.workflow
+    )
+    assert from_python.workflow == from_file.workflow
 
 
 def test_json_lines_stream(monkeypatch):

@@ -79,6 +79,28 @@ def test_no_csv_cell_is_a_formula_and_no_column_is_lost(store, monkeypatch):
     assert not any(re.match(r"\s*[=+@]", cell) for line in (header, *lines) for cell in line)
 
 
+def test_csv_keeps_the_columns_that_no_model_saw_and_splits_a_json_answer():
+    Path("rows.csv").write_text("sku,review,email\nb,Loud,b@shop\na,Fine,a@shop\n")
+    prompts = []
+
+    def classify(request):
+        prompts.append(request.prompt)
+        return json.dumps(
+            {"label": "=bad", "why": ["noise"]} if "Loud" in request.prompt else {"label": "good"}
+        )
+
+    each = {"from": "rows.csv", "columns": ["review"], "id": "sku"}
+    with Orchestrator() as store:
+        task = Task(prompt="Classify.", each=each, required_fields=["label"])
+        store.run(task, workflow={"ladder": [classify], "judge": "none"})
+        rows = list(csv.DictReader(io.StringIO(text(store, "csv"), newline="")))
+    assert [(row["id"], row["row.email"], row["output.label"], row["output.why"]) for row in rows] == [
+        ("b", "b@shop", "'=bad", '["noise"]'),
+        ("a", "a@shop", "good", ""),
+    ]
+    assert len(prompts) == 2 and "@shop" not in "".join(prompts)
+
+
 def test_junit_is_legal_xml_and_only_accepted_tasks_pass(store):
     suite = ElementTree.fromstring(text(store, "junit").encode())[0]
     assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "0"]

@@ -1,0 +1,110 @@
+"""Finds the code or the JSON in a reply that also holds prose or other code."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from orchestrator.model.task import TaskSpec
+
+PROSE_SUFFIXES = ("", ".md", ".markdown", ".mdx", ".rst", ".adoc", ".txt")
+LEAD_IN = 200
+"""How far above a block its file's name may stand."""
+
+_FENCE = re.compile(r"^([ \t>]*(?:(?:[-*+]|\d+[.)]) +)?)(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
+_CODE_LINE = re.compile(
+    r"""^(#!|//|/\*|<[!?\w]|"{3}|'{3}|import \w|from \S+ import |def \w|class \w)"""
+    r"""|([{;=(\[]|= *(`|\w?"{3})|^\s+"{3}.*)\s*$""",
+    re.MULTILINE,
+)
+_JSON_START = re.compile(r"""\{\s*["}]|\[\s*["{[]|(?:^|(?<=: ))\[(?![^\]\n]*\][(:])""", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A fenced block, with what follows its opening fence and the last line before that."""
+
+    text: str
+    info: str
+    lead_in: str
+
+
+def extract(task: TaskSpec, reply: str) -> str:
+    """The work in a reply. Prose stays whole, and so does a reply that is itself the code or the JSON."""
+    suffix = PurePosixPath(task.output or "").suffix.lower()
+    has_fields = task.json_schema is not None or (bool(task.required_fields) and task.type != "document")
+    plain = suffix in ("", ".txt")
+    wants_json = suffix == ".json" or (plain and (has_fields or task.type == "api_response"))
+    if suffix in PROSE_SUFFIXES and not (wants_json or (plain and task.type == "code")):
+        return reply
+    blocks = list(_blocks(reply))
+    if len(blocks) > 1:
+        blocks.sort(key=lambda block: _rank(task, block, wants_json), reverse=True)
+    work = blocks[0].text if blocks else reply
+    if not (suffix == ".json" or (plain and has_fields)) or _is_json(work):
+        return work
+    # Of several values, none is picked: the gate then tells the worker that the reply is not JSON.
+    return values.pop() if len(values := _json_values(reply)) == 1 else work
+
+
+def _blocks(reply: str) -> Iterator[Block]:
+    """The outermost fenced blocks, without their indentation. A reply that is itself code has none."""
+    fences = list(_FENCE.finditer(reply))
+    if not fences or _CODE_LINE.search(reply[: fences[0].start()]):
+        return
+    opened: list[re.Match[str]] = []
+    for fence in fences:
+        if opened and (not fence[2].startswith(opened[0][2]) or len(fence[1]) > len(opened[0][1]) + 3):
+            continue
+        if not opened or fence[3].strip():
+            opened.append(fence)
+            continue
+        opening = opened.pop()
+        if not opened:
+            margin = rf"(?m)^[ \t>]{{0,{len(opening[1])}}}"
+            text = reply[opening.end() + 1 : fence.start()]
+            above = reply[max(opening.start() - LEAD_IN, 0) : opening.start()].rstrip().rpartition("\n")[2]
+            flush = not opening[1] or re.search(r"(?m)^[^ \t>\n]", text)
+            yield Block(text if flush else re.sub(margin, "", text), opening[3].strip(), above)
+
+
+def _rank(task: TaskSpec, block: Block, wants_json: bool) -> tuple[int, ...]:
+    """How well a block fits as the task's output, by the surest sign first."""
+    from pygments.lexers import find_lexer_class_for_filename
+
+    output = PurePosixPath(task.output or "")
+    lexer = find_lexer_class_for_filename(output.name)
+    language = re.split(r"[^\w+#-]", block.info.lower())[0]
+    fits = language in (output.suffix[1:], *(lexer.aliases if lexer else ())) or not language
+    if wants_json:
+        required = task.json_schema.get("required", ()) if isinstance(task.json_schema, dict) else ()
+        fields = [*required, *(path.partition(".")[0] for path in task.required_fields)]
+        return _is_json(block.text), all(f'"{name}"' in block.text for name in fields), len(block.text)
+    stem = re.escape(output.stem or "\0")
+    shows_use = re.search(
+        rf"""\A\s*(\$|>>>) |^(from|import) {stem}\b|["']\./{stem}(\.\w+)?["']""", block.text, re.M
+    )
+    names = re.findall(rf"[\w.-]+{re.escape(output.suffix)}\b", f"{block.lead_in} {block.info}", re.ASCII)
+    named = bool(output.suffix and names) * (1 if output.name in names else -1)
+    return fits, not shows_use, bool(language), named, len(block.text)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _json_values(reply: str) -> set[str]:
+    """The objects and lists that stand in prose. None, if one is broken: its parts are no answer."""
+    values, position = set(), 0
+    while start := _JSON_START.search(reply, position):
+        try:
+            _, position = json.JSONDecoder().raw_decode(reply, start.start())
+        except (ValueError, RecursionError):
+            return set()
+        values.add(reply[start.start() : position] + "\n")
+    return values
