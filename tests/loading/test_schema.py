@@ -40,7 +40,7 @@ def test_the_schema_catches_mistakes(text):
 
 def test_the_examples_in_the_docs_load():
     assert examples("tasks.md") and examples("workflows.md")
-    write("reviews.csv", "id,text\n1,Good\n")
+    write("reviews.csv", "order,review\n1,Good\n")
     for text in examples("tasks.md"):
         assert valid("task", text), text
         assert "repo:" in text or loaded(text)
