@@ -1,11 +1,22 @@
-"""Copies work out of the store: `checkout` into a new folder, and `apply` into the user's checkout."""
+"""`checkout` and `apply`, which copy work out of the store, and the choice of the work to deliver."""
 
 import os
+from collections.abc import Iterable
+from graphlib import TopologicalSorter
 from pathlib import Path
 
-from orchestrator.model.status import TaskName
+from orchestrator.journal.index import TaskRef
+from orchestrator.journal.paging import walk
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.event import Created, Delivered
+from orchestrator.model.history import History
+from orchestrator.model.status import TaskName, TaskStatus
+from orchestrator.model.task import RepoSpec
 from orchestrator.project import Project
+from orchestrator.reports.wording import FLAGS
 from orchestrator.workspace.apply import Landed, apply_work
+
+Histories = dict[TaskRef, History]
 
 
 async def checkout(
@@ -17,8 +28,67 @@ async def checkout(
 
 
 async def apply(project: Project, task: TaskName) -> Landed:
-    _, history = project.look_up(task)
+    ref, history = project.look_up(task)
+    work, needed = history.accepted_work(), with_needs(project, [ref])
+    if reason := flag(project, needed):
+        raise OrchestratorError(f"Cannot apply {ref.id}: {reason}")
     start, given = history.task.repo, history.given.repo
     earlier = [patch for patch in start.patches if patch not in given.patches] if start and given else []
     async with project.gate() as gate:
-        return await apply_work(gate.workspaces, history.task, history.accepted_work(), earlier)
+        landed = await apply_work(gate.workspaces, history.task, work, earlier)
+    for each, theirs in needed.items():
+        made = theirs.accepted and theirs.accepted.artifact
+        if made and (each == ref or made.patch in earlier):
+            event = Delivered(artifact_hash=made.hash, path=project.location.stored(landed.path))
+            record(project, each, theirs, event)
+    return landed
+
+
+def to_apply(project: Project) -> list[TaskStatus]:
+    """What `apply --all` takes: the latest run's accepted changes and files, but none that was committed."""
+    accepted = {ref: each for ref, each in latest(project).items() if each.accepted and not each.in_start}
+    files = (ref for ref, each in accepted.items() if each.task.output or each.accepted_work().kind != "text")
+    return list(map(project.index.task_status, files))
+
+
+def latest(project: Project) -> Histories:
+    """The tasks of the latest run in the order of their needs, less the phases that a later one continues."""
+    tasks = with_needs(project, walk(project.index, project.index.run()))
+    drafts = {history.given.continues for history in tasks.values()}
+    return {ref: history for ref, history in tasks.items() if ref.id not in drafts}
+
+
+def with_needs(project: Project, refs: Iterable[TaskRef]) -> Histories:
+    """These tasks and all that they need, directly or not. Each comes after its needs."""
+    found: Histories = {}
+    waiting, needs = list(refs), {}
+    for ref in waiting:
+        if ref not in found:
+            found[ref] = project.journal.history(ref)
+            needs[ref] = [project.index.task(f"{ref.run.id}/{name}") for name in found[ref].task.needs]
+            waiting += needs[ref]
+    return {ref: found[ref] for ref in TopologicalSorter(dict.fromkeys(found, ()) | needs).static_order()}
+
+
+def first_start(history: History) -> RepoSpec:
+    """Where a repository task started when its run began, before any need or any mending."""
+    created = history.entries[0].event
+    assert isinstance(created, Created) and created.task.repo
+    return created.task.repo
+
+
+def flag(project: Project, refs: Iterable[TaskRef]) -> str | None:
+    """Why the work of one of these tasks must not be delivered."""
+    for status in map(project.index.task_status, refs):
+        if status.flagged:
+            return (
+                f"the work of {status.id} is {FLAGS[status.flagged]}. To have it done again: "
+                f"{project.location.command('retry', status.ref)}"
+            )
+    return None
+
+
+def record(project: Project, ref: TaskRef, history: History, event: Delivered) -> None:
+    """Note a delivery, unless it only repeats one."""
+    if event not in history.deliveries:
+        project.journal.note(ref, event)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from orchestrator.gate.gate import would_grade
@@ -77,10 +77,17 @@ def source_of(journal: Journal, run: RunRef) -> e.Source:
     )
 
 
-def carry_over(journal: Journal, run: RunRef) -> int:
-    """Accept and count the tasks that an earlier run accepted unchanged, unless this run is fresh."""
+def is_fresh(journal: Journal, run: RunRef) -> bool:
     started = journal.entries(run)[0].event
     assert isinstance(started, e.RunStarted)
+    return started.fresh
+
+
+def carry_over(journal: Journal, run: RunRef, in_start: Sequence[tuple[TaskRef, TaskRef]] = ()) -> int:
+    """Accept and count the tasks that an earlier run accepted unchanged, unless this run is fresh.
+
+    `in_start` pairs further tasks with the earlier ones whose work is already in their start.
+    """
 
     def work(commit: Commit) -> None:
         for task, event in page:
@@ -88,19 +95,19 @@ def carry_over(journal: Journal, run: RunRef) -> int:
             if claim.history.state is State.QUEUED:
                 commit.append(claim, [advance(claim.history, event, "carry_over")])
 
-    carried = 0
-    while not started.fresh and (donors := journal.index.donors(run)):
+    carried, fresh = 0, is_fresh(journal, run)
+    while not fresh and (donors := in_start or journal.index.donors(run)):
         for first in range(0, len(donors), PAGE):
             page = [
-                (task, _carried(donor, journal.history(donor)))
+                (task, _carried(donor, journal.history(donor), bool(in_start)))
                 for task, donor in donors[first : first + PAGE]
             ]
             journal.commit(work)
-        carried += len(donors)
+        carried, in_start = carried + len(donors), ()
     return carried
 
 
-def _carried(donor: TaskRef, history: History) -> e.Carried:
+def _carried(donor: TaskRef, history: History, in_start: bool) -> e.Carried:
     attempt = history.accepted
     assert attempt and attempt.artifact and history.accepted_by
     return e.Carried(
@@ -111,6 +118,7 @@ def _carried(donor: TaskRef, history: History) -> e.Carried:
         artifact=attempt.artifact,
         grade=attempt.grade,
         accepted_by=history.accepted_by,
+        in_start=in_start or history.in_start,
     )
 
 

@@ -14,6 +14,7 @@ from orchestrator.workspace import artifacts, files
 from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.files import Edits, FileEntry
 from orchestrator.workspace.git import Conflict, GitError, git_root, merge_file, user_git
+from orchestrator.workspace.merging import Merger
 from orchestrator.workspace.start import converted, open_start, with_line_ends
 from orchestrator.workspace.workspaces import Workspaces, as_usage_error
 
@@ -42,7 +43,7 @@ async def apply_work(
     project = workspaces.roots
     with as_usage_error(f"cannot apply {task.id}"):
         if task.repo and artifact.kind == "patch":
-            checkout = project.checkout(task) or await _clone_of(task.repo, project.root)
+            checkout = await checkout_of(workspaces, task)
             return await _apply_patch(project.cache, task.repo, checkout, [*earlier, artifact.patch])
         folder = (project.root / task.dir).resolve()
         work = {posixpath.normpath(n): entry for n, entry in artifacts.edits_of(task, artifact).items()}
@@ -52,13 +53,18 @@ async def apply_work(
         stages = [{name: found[name] and given.get(name) for name in work}, work]
         scratch = project.cache.new_folder()
         try:
-            result = await _merge(scratch, folder, stages, found)
+            result = await _merge(Merger(scratch, None), folder, stages, found)
         finally:
             await project.cache.discard(scratch)
         return Landed(folder, tuple(sorted(work)), result == work, already=not _write(folder, found, result))
 
 
-async def _clone_of(repo: RepoSpec, root: Path) -> Path:
+async def checkout_of(workspaces: Workspaces, task: TaskSpec) -> Path:
+    """The user's checkout of a task's repository. For a URL, that is the project, if it is a clone."""
+    repo, root = task.repo, workspaces.roots.root
+    assert repo
+    if local := workspaces.roots.checkout(task):
+        return local
     with suppress(GitError):
         if checkout := git_root(root):
             await user_git(checkout, "cat-file", "-e", repo.commit)
@@ -82,7 +88,8 @@ async def _apply_patch(cache: Cache, repo: RepoSpec, checkout: Path, patches: li
         stages = [await repository.read(commit, names) for commit in commits]
         found = files.gather(checkout, names)
         crlf = await converted(checkout, found)
-        result = await _merge(repository.folder, checkout, stages, _converting(found, crlf, b"\n"))
+        merger = Merger(repository.folder, checkout)
+        result = await _merge(merger, checkout, stages, _converting(found, crlf, b"\n"))
         landed = await repository.commit(await start.read_checkout(checkout, untracked=False), result)
         # The untracked files of `base: worktree` were graded, so they count.
         missing = (await repository.diff(landed, start.commit))[1]
@@ -98,12 +105,12 @@ def _converting(edits: Edits, names: set[str], end: bytes) -> Edits:
     return edits | {name: with_line_ends(edits[name], end) for name in names}
 
 
-async def _merge(scratch: Path, folder: Path, stages: list[Edits], found: Edits) -> Edits:
+async def _merge(merger: Merger, folder: Path, stages: list[Edits], found: Edits) -> Edits:
     """The user's files, `found`, with the changes from each of `stages` to the next."""
     result, conflicts = {}, []
     for name, current in found.items():
         try:
-            result[name] = await _merge_versions(scratch, name, [stage[name] for stage in stages], current)
+            result[name] = await _merge_versions(merger, name, [stage[name] for stage in stages], current)
         except Conflict as conflict:
             conflicts.append(str(conflict))
     leaving = {name for name, entry in result.items() if entry is None and found[name]}
@@ -114,20 +121,21 @@ async def _merge(scratch: Path, folder: Path, stages: list[Edits], found: Edits)
         listed = "".join(f"\n  {conflict}" for conflict in conflicts)
         raise OrchestratorError(
             f"the work conflicts with what is in {folder}, so nothing was changed:{listed}\n"
-            "Put your own changes aside and apply again, or merge by hand from `orchestrator checkout`."
+            "Put your own changes aside and apply again, or commit them and use `land --onto HEAD --mend`."
         )
     return result
 
 
 async def _merge_versions(
-    scratch: Path, name: str, versions: list[FileEntry | None], current: FileEntry | None
+    merger: Merger, name: str, versions: list[FileEntry | None], current: FileEntry | None
 ) -> FileEntry | None:
     if current in versions:
         return versions[-1]
-    with suppress(Conflict):
-        return await merge_file(scratch, name, versions[0], current, versions[-1])
+    if versions[2:]:
+        with suppress(Conflict):
+            return await merge_file(merger.scratch, name, versions[0], current, versions[-1])
     for before, after in pairwise(versions):  # the user may have some of the earlier changes already
-        current = await merge_file(scratch, name, before, current, after)
+        current = await merger.merge(name, before, current, after)
     return current
 
 

@@ -1,0 +1,93 @@
+"""Merges files as the user's git would, by their `merge` attribute, and tells whether a change is in them."""
+
+import os
+import re
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.model.errors import SetupError
+from orchestrator.workspace.files import SYMLINK, FileEntry
+from orchestrator.workspace.git import GIT_SECONDS, Conflict, GitError, merge_file, split, user_git
+from orchestrator.workspace.process import OUTPUT_LIMIT, Output, execute
+from orchestrator.workspace.secrets import mask
+
+DRIVERS = {"union": "git merge-file --union %A %O %B", "binary": "false", "unset": "false"}
+"""What git does for a `merge` attribute that needs no setting."""
+
+
+async def run_as_user(folder: Path, *argv: str, stdin: str = "") -> str:
+    """Run a program as the user would, hooks included, and give its output. Raises SetupError."""
+    out, env = Output(OUTPUT_LIMIT), {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+    code, _ = await execute(argv, folder, env, GIT_SECONDS, stdin.encode(), out, None)
+    said = mask(bytes(out).decode(errors="replace").strip())
+    if code:
+        raise SetupError(f"{' '.join(argv[:2])} failed: {said}")
+    return said
+
+
+async def setting(checkout: Path, name: str, *options: str) -> str:
+    """One of the user's git settings. Empty if it is not set."""
+    with suppress(GitError):
+        return os.fsdecode(await user_git(checkout, "config", *options, "--get", name)).strip()
+    return ""
+
+
+class Merger:
+    """Merges by the attributes of `checkout`: those of its files, or of the index that `env` names."""
+
+    def __init__(self, scratch: Path, checkout: Path | None, env: Mapping[str, str] = {}) -> None:
+        self.scratch, self._checkout, self._env = scratch, checkout, env
+
+    async def merge(
+        self, name: str, base: FileEntry | None, ours: FileEntry | None, theirs: FileEntry | None
+    ) -> FileEntry | None:
+        """Merge the changes that `ours` and `theirs` made to `base`. Raises Conflict."""
+        if not (self._checkout and ours and theirs) or SYMLINK in (ours.mode, theirs.mode):
+            return await merge_file(self.scratch, name, base, ours, theirs)
+        sides = {"O": base.data if base else b"", "A": ours.data, "B": theirs.data}
+        if len(set(sides.values())) < len(sides) or not (driver := await self._driver(self._checkout, name)):
+            return await merge_file(self.scratch, name, base, ours, theirs)
+        if not await lacking(self.scratch, name, base, theirs, ours):
+            return ours  # A driver such as `union` would add the lines a second time.
+        for side, data in sides.items():
+            (self.scratch / side).write_bytes(data)
+        words = {side: str(self.scratch / side) for side in sides} | {"P": name, "L": "7"}
+        command = re.sub("%([OABPLSXY])", lambda found: shlex.quote(words.get(found[1], found[1])), driver)
+        try:
+            await run_as_user(self._checkout, "sh", "-c", command)
+        except SetupError:
+            raise Conflict(name, "both sides changed it, and its merge driver could not merge them") from None
+        mode = theirs.mode if base and ours.mode == base.mode else ours.mode
+        return FileEntry(mode, (self.scratch / "A").read_bytes())
+
+    async def _driver(self, checkout: Path, name: str) -> str | None:
+        asked = ("check-attr", "-z", *(["--cached"] if self._env else []), "merge", "--", name)
+        kind = split(await user_git(checkout, *asked, env=self._env))[2]
+        return await setting(checkout, f"merge.{kind}.driver") or DRIVERS.get(kind)
+
+
+Lines = set[tuple[str, bytes, bool]]
+"""Lines that a change adds (True) or removes (False), each with its file's name."""
+
+
+def changed_lines(name: str, before: FileEntry | None, after: FileEntry | None) -> Lines:
+    old, new = (Counter(entry.data.splitlines() if entry else ()) for entry in (before, after))
+    return {(name, line, new[line] > old[line]) for line in (new - old) + (old - new) if line.strip()}
+
+
+async def lacking(
+    scratch: Path, name: str, before: FileEntry | None, after: FileEntry | None, now: FileEntry | None
+) -> Lines:
+    """What the file `now` lacks of the change from `before` to `after`. Empty if it has all of it."""
+    wanted = changed_lines(name, before, after)
+    missing = wanted - changed_lines(name, before, now)
+    try:
+        if await merge_file(scratch, name, before, now, after) == now:
+            return set()
+    except Conflict:
+        if wanted and not missing:  # Later changes lie right beside it.
+            return set()
+    return missing or {(name, b"", True)}  # No line tells: a mode, an order of lines, an empty file.
