@@ -1,7 +1,10 @@
 """The `grade` command, which puts existing work through the gate."""
 
+import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -9,6 +12,10 @@ from typer import Argument, Option
 from orchestrator.cli import options
 from orchestrator.cli.decide import standard_input
 from orchestrator.cli.output import Code, emit_json, say
+from orchestrator.model.errors import OrchestratorError
+
+if TYPE_CHECKING:
+    from orchestrator.model.grade import Grade
 
 commands = typer.Typer()
 TYPES = "code, api_response, document, screenshot, test_output or custom."
@@ -36,15 +43,32 @@ def grade(
     unprotect: Annotated[
         list[str] | None, Option(metavar="GLOB", help="Protected files that may change.")
     ] = None,
+    base: Annotated[
+        str | None, Option(metavar="REF", help="Grade all since the merge base, by the gate as it was there.")
+    ] = None,
+    staged: Annotated[bool, Option("--staged", help="Grade only what is staged, if anything is.")] = False,
+    setup: Annotated[
+        list[str] | None, Option(metavar="CMD", help="Prepares the copy in which checks run. Repeatable.")
+    ] = None,
+    link: Annotated[
+        list[str] | None, Option(metavar="PATH", help="An ignored path that checks need. Repeatable.")
+    ] = None,
+    form: Annotated[
+        Literal["text", "github"], Option("--format", help="`github` adds annotations and a step summary.")
+    ] = "text",
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Put work through the gate alone. Exits 0 only for a pass."""
     from orchestrator.cli.log_view import grade_lines
     from orchestrator.cli.watch import watch
+    from orchestrator.gate.verdict import EMPTY
 
+    if as_json and form == "github":
+        raise OrchestratorError("Give either --json or --format github.")
     work = standard_input() if artifact == "-" else Path(artifact)
-    result = watch(
+    grading = partial(
+        watch,
         store,
         lambda o: o.agrade(
             work,
@@ -58,8 +82,39 @@ def grade(
             reference=reference,
             checks=check or (),
             unprotect=unprotect or (),
+            base=base,
+            staged=staged,
+            setup=setup or (),
+            link=link or (),
         ),
         as_json,
+        "Interrupted.",
     )
-    emit_json(result) if as_json else say(*grade_lines(result))
-    raise typer.Exit(Code.OK if result.passed else Code.NOT_ACCEPTED)
+    result = _for_github(grading) if form == "github" else grading()
+    # A commit that only rewords a message, or `pre-commit run --all-files`, must not be refused.
+    idle = staged and any(finding.issue == EMPTY and not result.judge for finding in result.findings)
+    if as_json:
+        emit_json(result)
+    elif form == "text":
+        say(*(["Nothing is staged."] if idle else grade_lines(result)))
+    raise typer.Exit(Code.OK if result.passed or idle else Code.NOT_ACCEPTED)
+
+
+def _for_github(grading: "Callable[[], Grade]") -> "Grade":
+    """Grade while the runner ignores commands in our output, then print the annotations."""
+    from orchestrator.cli.log_view import grade_lines
+    from orchestrator.reports import github
+
+    token = os.urandom(16).hex()
+    stop, resume = f"::stop-commands::{token}", f"::{token}::"
+    say(stop)
+    try:
+        result = grading().for_agents()  # Whoever wrote the work can read the log.
+    except OrchestratorError as error:
+        say(resume, github.annotation("error", "Not graded", str(error)), stop)
+        raise
+    say(*grade_lines(result), resume, *github.annotations(result))
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(github.summary(result))
+    return result

@@ -1,9 +1,12 @@
 """`grade`: the gate alone, with no worker and nothing stored."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import aclosing
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ from orchestrator.gate.judge.judge import ON_RESUMING
 from orchestrator.gate.verdict import needs_judge
 from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.forms import Check, Task, WorkflowChoice
+from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import (
     NeedsPerson,
     NoVerdict,
@@ -21,16 +25,28 @@ from orchestrator.model.errors import (
     SetupError,
     UnusableWork,
 )
-from orchestrator.model.grade import Grade
+from orchestrator.model.event import Worked
+from orchestrator.model.grade import Baseline, Grade
 from orchestrator.project import Project
+from orchestrator.runs.base import MergeBase, merge_base
 from orchestrator.runs.external import require_gate
 from orchestrator.runs.handoffs import capture
 from orchestrator.workspace.git import git_root
+from orchestrator.workspace.secrets import mask
+from orchestrator.workspace.workspaces import Workspaces
 
 IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-
+MERGEABLE = (
+    "Make a change to this repository that is ready to merge. It is correct and complete, has tests for any "
+    "behaviour that it changes, and follows the repository's conventions. If its report holds commit "
+    "messages, it does what they say."
+)
+"""The bar for a change with no task. Its own messages are no task, since a task can lift protection."""
+_RESUMING = re.compile(r", then (run )?`?(orchestrator )?resume.*")
 
 StrPath = str | os.PathLike[str]
+Source = Path | Task | Mapping[str, Any]
+Take = Callable[[Workspaces], Awaitable[Artifact]]
 
 
 async def grade(
@@ -51,63 +67,87 @@ async def grade(
     setup: Sequence[str] = (),
     link: Sequence[str] = (),
 ) -> Grade:
+    base = "HEAD" if staged and base is None else base
+    bar = MERGEABLE if bar is None and task is None and base is not None else bar
     if (bar is None) == (task is None) or (bar is not None and not bar.strip()):
         raise OrchestratorError("Say what to grade against: give either --bar TEXT or --task FILE.")
     path, text = (None, artifact) if isinstance(artifact, str) else (Path(artifact), None)
-    shown = {"from": os.fspath(reference)} if isinstance(reference, os.PathLike) else reference
-    keys = _given(type=type, reference=shown, checks=list(checks) or None, unprotect=list(unprotect) or None)
-    rubric = os.fspath(rubric) if isinstance(rubric, os.PathLike) else rubric
-    gate = _given(rubric=rubric, judge=judge, threshold=threshold)
-    loaded = load_bar(project, bar or "-", path, workflow, gate, **keys)
-    if task is not None:
-        own = load_one(project, task if isinstance(task, Task) else Path(task), workflow, gate)
-        loaded = _overlaid(own, loaded, keys)
-    return await grade_once(project, loaded, path, text)
+    async with nullcontext() if base is None else merge_base(project, path, base) as start:
+
+        def named(value: Any) -> Any:
+            """An argument that may name a file. With a base, the work's version of that file is not used."""
+            if start and (isinstance(value, os.PathLike) or (isinstance(value, str) and Path(value).suffix)):
+                value = start.then(Path(value))
+            return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+        shown = {"from": named(reference)} if isinstance(reference, os.PathLike) else reference
+        lists = {"checks": checks, "unprotect": unprotect, "setup": setup, "link": link}
+        keys = _given(type=type, reference=shown, **{key: list(each) or None for key, each in lists.items()})
+        gate, workflow = _given(rubric=named(rubric), judge=judge, threshold=threshold), named(workflow)
+        asked = {"id": "grade", "prompt": bar or "-", **_about(start.copy if start else path), **keys}
+        loaded = _load(project, asked, workflow, gate, start)
+        if task is not None:
+            source = task if isinstance(task, Task) else Path(named(Path(task)))
+            loaded = _overlaid(_load(project, source, workflow, gate, start), loaded, keys)
+        if start is None:
+            return await grade_once(project, loaded, path, text)
+        loaded = replace(loaded, task=start.rebased(loaded.task))
+        return await _grade(project, loaded, lambda workspaces: start.work(workspaces, loaded.task, staged))
 
 
 async def grade_once(project: Project, loaded: Loaded, path: Path | None, text: str | None) -> Grade:
     """Put the work at `path`, or `text`, through that task's gate."""
+    return await _grade(project, loaded, lambda workspaces: capture(workspaces, loaded.task, path, text))
+
+
+async def _grade(project: Project, loaded: Loaded, take: Take) -> Grade:
     task, workflow = loaded.task, loaded.workflow
     await require_gate(project, loaded)
     async with project.gate() as gate, aclosing(Roster(project.root, project.functions)) as roster:
-        artifact = await capture(gate.workspaces, task, path, text)
-        project.report("", "submitted", "")
-        try:
-            submission = await gate.unpack(task, workflow, artifact, await gate.baseline(task, workflow))
+        with _errors_as(OrchestratorError):
+            artifact, began = await take(gate.workspaces), time.monotonic()
+            project.report("", "submitted", "")
+            baseline = Baseline() if artifact.empty else await gate.baseline(task, workflow)
+            submission = await gate.unpack(task, workflow, artifact, baseline)
             evidence = await gate.examine(submission)
-        except (SetupError, UnusableWork) as error:
-            raise OrchestratorError(str(error)) from None
-        if workflow.judge and needs_judge(workflow, evidence):
-            project.report("", "scored", "")
-            try:
-                async with gate.judge(roster[workflow.judge], MemoryRecorder(task, workflow)) as judge:
+        with _errors_as(NoVerdict):
+            if workflow.judge and needs_judge(workflow, evidence):
+                project.report("", "scored", "")
+                recorder = MemoryRecorder(task, workflow)
+                recorder.record(Worked(seconds=time.monotonic() - began))
+                async with gate.judge(roster[workflow.judge], recorder) as judge:
                     result = await gate.grade(submission, evidence, judge)
-            except (SetupError, Pause, NeedsPerson) as error:
-                raise NoVerdict(str(error).removesuffix(ON_RESUMING)) from None
-        else:
-            result = await gate.grade(submission, evidence, None)
+            else:
+                result = await gate.grade(submission, evidence, None)
     project.report("", "graded", "")
     return result
 
 
+@contextmanager
+def _errors_as(kind: type[OrchestratorError]) -> Iterator[None]:
+    """Raise whatever goes wrong as a `kind`, without advice to resume, since there is no run."""
+    try:
+        yield
+    except (OrchestratorError, SetupError, UnusableWork, Pause, NeedsPerson, OSError) as error:
+        raise kind(mask(_RESUMING.sub(".", str(error).removesuffix(ON_RESUMING)))) from None
+    except Exception as error:
+        raise kind(mask(f"Something broke inside orchestrator. Please report it: {error!r}")) from error
+
+
 def load_bar(
-    project: Project, bar: str, path: Path | None, workflow: WorkflowChoice, gate: dict[str, Any], **keys: Any
+    project: Project, bar: str, path: Path | None, workflow: WorkflowChoice, gate: dict[str, Any]
 ) -> Loaded:
     """The task that a quality bar stands for. `gate` overrides keys of the workflow."""
-    return load_one(project, {"id": "grade", "prompt": bar, **_about(path), **keys}, workflow, gate)
+    return _load(project, {"id": "grade", "prompt": bar, **_about(path)}, workflow, gate, None)
 
 
-def load_one(
-    project: Project, source: Path | Task | Mapping[str, Any], workflow: WorkflowChoice, gate: dict[str, Any]
+def _load(
+    project: Project, source: Source, workflow: WorkflowChoice, gate: dict[str, Any], base: MergeBase | None
 ) -> Loaded:
     overrides: dict[str, Any] = gate | {"phases": []}
-    batch = load(
-        [source],
-        root=project.root,
-        workflow=workflow,
-        overrides=overrides,
-        functions=project.functions,
-    )
+    here, home = base.folders(project.root) if base else (None, None)
+    read = partial(load, root=project.root, functions=project.functions, here=here, home=home)
+    batch = read([source], workflow=workflow, overrides=overrides)
     if len(batch) != 1:
         raise OrchestratorError(f"{source} holds {len(batch)} tasks. `grade` takes a file with one.")
     return next(iter(batch))
@@ -139,12 +179,16 @@ def _overlaid(own: Loaded, flags: Loaded, keys: Mapping[str, Any]) -> Loaded:
         for check in extra.checks
         if check.run not in known
     )
+    if repo := task.repo or extra.repo:
+        link = keys.get("link") or (task.repo.link if task.repo else own.workflow.link)
+        repo = repo.model_copy(update={"link": tuple(link)})
     changes = {
-        **{name: getattr(extra, name) for name in ("type", "reference") if name in keys},
+        "setup": task.setup or (own.workflow.setup if repo and not task.repo else ()),
+        **{name: getattr(extra, name) for name in ("type", "reference", "setup") if name in keys},
         "checks": (*task.checks, *added),
         "unprotect": task.unprotect + extra.unprotect,
         "output": task.output or extra.output,
-        "repo": task.repo or extra.repo,
+        "repo": repo,
         "needs": (),
     }
     return replace(own, task=task.model_copy(update=changes))

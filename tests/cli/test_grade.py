@@ -9,7 +9,8 @@ from support.cli import FAIL, PASS, cli, report
 from support.mock_api import Answer, MockApi
 from support.scripted import Script
 
-from orchestrator import NoVerdict, Orchestrator
+from orchestrator import NoVerdict, Orchestrator, OrchestratorError
+from orchestrator.gate.gate import Gate
 
 
 def judged(reply):
@@ -96,3 +97,16 @@ def test_a_refused_key_is_no_verdict():
 def test_python_gets_an_exception_not_a_grade_from_a_broken_judge():
     with pytest.raises(NoVerdict):
         Orchestrator().grade("Hi.", bar="Greets", judge=lambda request: "{}")
+
+
+def test_the_time_of_checks_counts_against_the_budget():
+    workflow, judge = {"budget": {"minutes": 0.002}}, Script(PASS).agent
+    with pytest.raises(NoVerdict, match=r"Raise `budget.minutes` in the workflow\.$"):
+        Orchestrator().grade("Hi.", bar="Greets", checks=["sleep 0.2"], workflow=workflow, judge=judge)
+
+
+@pytest.mark.parametrize(("step", "kind"), [("examine", OrchestratorError), ("grade", NoVerdict)])
+def test_a_breakage_inside_the_gate_is_an_error_of_ours(step, kind, monkeypatch):
+    monkeypatch.setattr(Gate, step, lambda *_: 1 / 0)
+    with pytest.raises(kind, match=r"Please report it: ZeroDivisionError"):
+        Orchestrator().grade("Hi.", bar="Greets", judge=Script(PASS).agent)
