@@ -1,5 +1,6 @@
 """`install`, `hook` and `mcp`: the commands for Claude Code and opencode."""
 
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
@@ -18,7 +19,7 @@ INSTALLED_SECONDS, LONGEST_SECONDS = 1800, 86_400
 
 
 NEXT = {
-    "claude-code": "Start Claude Code in {}, not below it. Each subagent is now graded.",
+    "claude-code": "Start Claude Code in {}. Each subagent is now graded.",
     "opencode": "Start opencode in {}. It now has the tools grade, delegate, status, log and inbox.",
 }
 
@@ -41,6 +42,8 @@ def install(
     changed = settings.install(host, root, remove=remove, timeout=timeout)
     if not remove and not find_spec("mcp"):
         warn(f"warning: {MissingExtra('The MCP server', 'mcp')}")
+    if not remove and host == "opencode" and (root / ".git").exists() and not shutil.which("orchestrator"):
+        warn("warning: opencode will look for `orchestrator` on its PATH. Activate this environment first.")
     if as_json:
         emit_json({"changed": list(map(str, changed))})
     elif changed:

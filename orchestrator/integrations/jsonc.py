@@ -1,8 +1,9 @@
-"""Editing one key of a JSON document, which may have comments, and leaving the rest as it was typed."""
+"""Editing one value of a JSON document, which may have comments, and leaving the rest as it was typed."""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 _STRING = r'("(?:[^"\\]|\\.)*")'
@@ -13,9 +14,9 @@ _decode = json.JSONDecoder().raw_decode
 
 
 class Member(NamedTuple):
-    """A key of a JSON object, with the offsets of its start, its value and its end."""
+    """A key of a JSON object or an index of a list, with the offsets of its start, its value and its end."""
 
-    key: str
+    key: str | int
     start: int
     value: int
     end: int
@@ -25,25 +26,26 @@ def parse(text: str) -> Any:
     return json.loads(_strict(text))
 
 
-def put(text: str, path: Sequence[str], value: Any) -> str:
-    """Set the value at `path`, making the objects on the way. A new key goes first in its object."""
+def put(text: str, path: Sequence[str | int], value: Any) -> str:
+    """Set the value at `path`, making what is missing on the way. A new key or index goes first."""
     strict, step = _strict(text), _indent(text)
     opening = strict.index("{")
     for depth, key in enumerate(path, 1):
         members, margin = list(_members(strict, opening)), _line_end(text) + step * depth
         if not (member := next((each for each in reversed(members) if each.key == key), None)):
             for inner in reversed(path[depth:]):
-                value = {inner: value}
-            ending = "," if members else margin.removesuffix(step) * (text[opening + 1] == "}")
-            added = f"{margin}{json.dumps(key)}: {_written(value, step, margin)}{ending}"
+                value = {inner: value} if isinstance(inner, str) else [value]
+            ending = "," if members else margin.removesuffix(step) * (text[opening + 1] in "}]")
+            name = f"{json.dumps(key)}: " if isinstance(key, str) else ""
+            added = f"{margin}{name}{_written(value, step, margin)}{ending}"
             return text[: opening + 1] + added + text[opening + 1 :]
         opening = member.value
     assert member
     return text[: member.value] + _written(value, step, margin) + text[member.end :]
 
 
-def drop(text: str, path: Sequence[str]) -> str:
-    """Remove the key at `path`, and the objects that held nothing else."""
+def drop(text: str, path: Sequence[str | int]) -> str:
+    """Remove the value at `path`, and the objects and lists that held nothing else."""
     strict, bare = _strict(text), _blank(_COMMENT, text)
     inner = strict.index("{")
     for key in path:
@@ -60,14 +62,16 @@ def drop(text: str, path: Sequence[str]) -> str:
         tail = text[member.end : after] + text[after + 1 :]
     elif bare[before] == ",":
         head = head[:before] + head[before + 1 :]
-    empty = not head[opening + 1 :].strip() and tail.lstrip().startswith("}")
+    empty = not head[opening + 1 :].strip() and tail.lstrip().startswith(("}", "]"))
     return drop(text, path[:-1]) if empty and path[1:] else head + (tail.lstrip() if empty else tail)
 
 
 def _members(strict: str, opening: int) -> Iterator[Member]:
     at = _skip(strict, opening + 1)
-    while strict[at] != "}":
-        key, key_end = _decode(strict, at)
+    for index in count():
+        if strict[at] in "}]":
+            return
+        key, key_end = _decode(strict, at) if strict[opening] == "{" else (index, at)
         value = _skip(strict, key_end)
         end = _decode(strict, value)[1]
         yield Member(key, at, value, end)

@@ -11,6 +11,7 @@ from support.agent_clis import BIN, environment, shell, write
 from support.cli import FAIL, PASS, cli, report
 from support.hooks import CHECK, RIGHT, WRONG, logs
 from support.mock_api import Answer, MockApi
+from support.repos import commit, make_repo
 
 pytestmark = pytest.mark.integration
 
@@ -22,17 +23,20 @@ CHECKED = "extends: claude-code\nchecks: [python check.py]\n"
 @pytest.fixture(autouse=True)
 def installed(clean_environment):
     Path("check.py").write_text(CHECK)
+    make_repo(Path(), {".claude/settings.json": "{}", "docs/index.md": ""})
     cli("install", "claude-code")
-    subprocess.run("git init -q && git add . && git commit -qm Start", shell=True, check=True)
+    commit(".", {})
 
 
-def claude(script, *options):
+def claude(script, *options, cwd="."):
     """Gives the requests that the model got, and all that the user was shown."""
     command = [BIN / "claude", "-p", REQUEST, "--model", "sonnet", "--permission-mode", "acceptEdits"]
     command += ["--output-format", "stream-json", "--verbose", "--allowedTools", "Bash,mcp__orchestrator"]
     with MockApi(script) as api:
         env = environment(api, Path.home()) | {"MCP_TIMEOUT": "120000"}
-        done = subprocess.run([*command, *options], env=env, input="", capture_output=True, text=True)
+        done = subprocess.run(
+            [*command, *options], env=env, cwd=cwd, input="", capture_output=True, text=True
+        )
     assert done.returncode == 0, done.stdout + done.stderr
     return api.requests, done.stdout
 
@@ -153,6 +157,19 @@ def test_the_gateway_stops_a_tool_and_that_costs_the_subagent_nothing():
     requests, _ = claude(script)
     assert "Instead: use Write" in requests[2].text and not Path("forbidden").exists()
     assert [(log.state, log.attempts) for log in logs()] == [("accepted", 1)]
+
+
+def test_a_subagent_is_graded_when_claude_code_starts_in_a_subfolder():
+    Path("orchestrator.yaml").write_text(CHECKED + "judge: none")
+
+    def script(seen):
+        if is_parent(seen):
+            return parent(seen)
+        edit = shell("claude-code", f"printf '{RIGHT if seen.turn else WRONG}' > ../calc.py")
+        return "Done." if seen.turn % 2 else Answer(tools=[edit])
+
+    claude(script, "--add-dir", Path.cwd(), cwd="docs")
+    assert [(log.state, log.attempts) for log in logs()] == [("accepted", 2)]
 
 
 def test_claude_code_calls_the_installed_mcp_server():

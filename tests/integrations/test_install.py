@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.cli import cli, report
+from support.repos import git, make_repo
 
 from orchestrator.integrations import jsonc
 
 SETTINGS = Path(".claude/settings.json")
+LOCAL = Path(".claude/settings.local.json")
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "./guard.sh"}]}
 COMMENTED = """\
 // Our settings.
@@ -36,7 +38,7 @@ def test_claude_code_keeps_what_is_there_and_can_be_installed_twice_and_removed(
     assert len(report("install", "claude-code")["changed"]) == 2
     assert report("install", "claude-code")["changed"] == []
     cli("install", "claude-code", "--timeout", "90")
-    theirs, ours = json.loads(SETTINGS.read_text())["hooks"]["PreToolUse"]
+    ours, theirs = json.loads(SETTINGS.read_text())["hooks"]["PreToolUse"]
     assert theirs == THEIRS and ours["hooks"][0]["timeout"] == 90
     assert "orchestrator" in json.loads(Path(".mcp.json").read_text())["mcpServers"]
     cli("install", "claude-code", "--remove")
@@ -94,6 +96,57 @@ def test_the_installed_command_needs_no_path_and_ignores_a_namesake_in_the_proje
     command = json.loads(SETTINGS.read_text())["hooks"]["Stop"][0]["hooks"][0]["command"]
     done = subprocess.run(command, shell=True, input=b"?", env={"PATH": "/nowhere"}, capture_output=True)
     assert done.returncode == 0 and b"ungraded" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{}",
+        '{"hooks": {"Stop": []}}',
+        '{\r\n  "hooks": {\r\n    "Stop": [\r\n      { "hooks": [{ "command": "m" }] }\r\n    ]\r\n  }\r\n}',
+    ],
+)
+def test_what_a_team_commits_gets_no_path_of_this_machine_and_is_restored_exactly(text):
+    make_repo(Path(), {SETTINGS: text, ".mcp.json": '{"mcpServers": {}}', "opencode.json": "{}"})
+    cli("install", "claude-code")
+    cli("install", "opencode")
+    git(".", "add", "-AN")
+    assert sys.prefix not in git(".", "diff") and sys.executable in LOCAL.read_text()
+    assert report("install", "claude-code")["changed"] == []
+    cli("install", "claude-code", "--remove")
+    cli("install", "opencode", "--remove")
+    assert git(".", "status", "--short", "--ignored") == ""
+
+
+def test_an_edit_made_after_installing_survives_removal_and_so_does_the_layout():
+    text = '{\n  "model": "opus",\n  "hooks": {\n    "Stop": [\n      { "hooks": [] }\n    ]\n  }\n}\n'
+    make_repo(Path(), {SETTINGS: text})
+    cli("install", "claude-code")
+    SETTINGS.write_text(SETTINGS.read_text().replace("opus", "haiku"))
+    cli("install", "claude-code", "--remove")
+    assert SETTINGS.read_text() == text.replace("opus", "haiku")
+
+
+def test_a_hook_with_a_path_moves_out_of_the_teams_settings_and_theirs_runs_only_in_its_absence():
+    old = {"matcher": "dev", "hooks": [{"command": "/old/python -P -m orchestrator hook --timeout 5"}]}
+    make_repo(Path(), {SETTINGS: json.dumps({"hooks": {"Stop": [old]}})})
+    cli("install", "claude-code")
+    local = json.loads(LOCAL.read_text())
+    assert "/old" not in SETTINGS.read_text() and local["hooks"]["Stop"][0]["matcher"] == "dev"
+    [group] = json.loads(SETTINGS.read_text())["hooks"]["Stop"]
+
+    def answer(**env):
+        return subprocess.check_output(group["hooks"][0]["command"], shell=True, input=b"?", env=env)
+
+    folder = str(Path(sys.executable).parent)
+    assert b"ungraded" in answer(PATH=folder)
+    assert answer(PATH=folder, **local["env"]) == answer(PATH="/nowhere") == b""
+
+
+def test_local_settings_that_git_tracks_are_refused():
+    make_repo(Path(), {LOCAL: "{}"})
+    assert "git rm --cached" in cli("install", "claude-code", code=2).stderr
+    assert git(".", "status", "--short") == ""
 
 
 def test_opencode_keeps_its_comments():
