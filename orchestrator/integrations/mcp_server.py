@@ -15,13 +15,22 @@ from mcp.types import ToolAnnotations
 from pydantic import BaseModel, ConfigDict, Field
 
 from orchestrator.api import Orchestrator
-from orchestrator.integrations.hooks.changes import dependencies
+from orchestrator.integrations.hooks.changes import links
 from orchestrator.integrations.hooks.policy import workflow_file
 from orchestrator.integrations.hooks.session import project_root
 from orchestrator.loading.forms import Task
+from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.base import scrub
 from orchestrator.model.errors import OrchestratorError, SetupError
-from orchestrator.model.grade import Action, CheckResult, DimensionScore, Finding, Grade, RulesResult
+from orchestrator.model.grade import (
+    Action,
+    CheckResult,
+    DimensionScore,
+    Expectation,
+    Finding,
+    Grade,
+    RulesResult,
+)
 from orchestrator.model.status import AcceptedBy, Progress, State
 from orchestrator.model.task import ArtifactType
 from orchestrator.model.text import excerpt
@@ -56,6 +65,11 @@ class Verdict(ToolOutput):
     dimensions: tuple[DimensionScore, ...]
     findings: tuple[Finding, ...]
     critique: str
+    proved: bool | None = Field(description="Whether a test fails without the work and passes with it.")
+    proving_tests: tuple[str, ...]
+    sign_off: tuple[Expectation, ...] = Field(
+        description="Changes to what tests expect. They are no failure, but only the user can accept them."
+    )
 
     @classmethod
     def of(cls, grade: Grade) -> Self:
@@ -73,6 +87,8 @@ class TaskLine(ToolOutput):
     cause: str | None
     reason: str | None
     score: float | None
+    proved: bool | None
+    flagged: str | None = Field(description="Set if accepted work was later found wrong.")
     cost_usd: float
     cost_estimated: bool
 
@@ -202,7 +218,7 @@ class McpTools:
 
     async def _repository(self, base: str) -> dict[str, Any]:
         names = git.split(await git.user_git(self._root, "ls-files", "-z"))
-        link = list(dependencies(self._root, names))
+        link = list(links(load_workflow(self._workflow(), root=self._root), self._root, names))
         return {"repo": str(self._root), "base": base, "link": link, "type": "code"}
 
     @contextmanager

@@ -124,6 +124,14 @@ class Subagent:
             self.line("user", answer["reason"], isMeta=True)
         return answer
 
+    def hand_back(self, report):
+        """Report as in auto mode. Gives the reason if the hook denies the call."""
+        name, given = f"toolu_{next(_numbers)}", {"message": report}
+        self.line("assistant", [{"type": "tool_use", "id": name, "name": "SubagentHandback", "input": given}])
+        call = {"tool_name": "SubagentHandback", "tool_input": given, "tool_use_id": name}
+        answer = self.conversation.hook("PreToolUse", **call, **self.fields)
+        return answer.get("hookSpecificOutput", {}).get("permissionDecisionReason")
+
     def result(self):
         """What the hook adds when the parent gets this subagent's result."""
         response = {"status": "completed", "agentId": self.id}

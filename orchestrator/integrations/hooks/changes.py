@@ -51,6 +51,8 @@ class Subagent(Record):
     files: tuple[str, ...] = ()
     origin: RepoSpec | None = None
     """The snapshot from which the last attempt changed `files`."""
+    handback: str | None = None
+    """The id of the `SubagentHandback` call whose work has had its grade."""
     token: str | None = None
     """Lets another subagent take over the task. Set when this one has used its rung's attempts."""
 
@@ -148,8 +150,13 @@ class Separation:
     async def _against(self, project: Comparison, own: Edits, left_out: Edits) -> Change:
         agent = self._agent
         repo, start = await project.without(left_out | own)
-        link = dependencies(agent.checkout, await project.names())
-        task = agent.task.model_copy(update={"repo": repo.model_copy(update={"link": link})})
+        repo = repo.model_copy(update={"link": links(agent.workflow, agent.checkout, await project.names())})
+        task = agent.task.model_copy(update={"repo": repo, "setup": agent.workflow.setup})
+        if repo.source.endswith(SHADOW):  # A workspace takes its links from the repository's folder.
+            for name in repo.link:
+                if not (link := self._location.folder / SHADOW / name).is_symlink():
+                    link.parent.mkdir(parents=True, exist_ok=True)
+                    link.symlink_to(agent.checkout / name)
         edits = await project.read(own)
         files.vet(agent.checkout, edits)
         return Change(task, await artifacts.of_patch(task, start, edits), tuple(sorted(own)))
@@ -163,6 +170,11 @@ class Separation:
             return False
         evidence = await gate.examine(await gate.unpack(task, workflow, change.artifact, baseline))
         return all(check.passed for check in evidence.checks)
+
+
+def links(workflow: WorkflowSpec, checkout: Path, names: Collection[str]) -> tuple[str, ...]:
+    """What checks get from the checkout: the workflow's `link` or, if it has no `setup` either, a guess."""
+    return workflow.link if workflow.link or workflow.setup else dependencies(checkout, names)
 
 
 def dependencies(checkout: Path, names: Collection[str]) -> tuple[str, ...]:
@@ -201,8 +213,4 @@ async def _shadow(checkout: Path, folder: Path, base: str) -> str:
         return empty
     found = await Start(repository, Clone(folder, b""), empty).names(checkout)
     names = {name for name in found if Path(name).name != ".env"}  # No ignore file keeps it from the journal.
-    for name in dependencies(checkout, names):  # A workspace takes its links from the repository's folder.
-        if not (link := folder / name).is_symlink():
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(checkout / name)
     return await repository.commit(empty, await asyncio.to_thread(files.gather, checkout, names))

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 
-from orchestrator.integrations.hooks.policy import DELEGATORS, refusal
+from orchestrator.integrations.hooks.policy import DELEGATORS, HANDBACK, refusal
 from orchestrator.integrations.hooks.session import TOKEN, Session, project_root
 
 TYPE_CHECKING = False
@@ -24,7 +24,7 @@ NOT_AGENTS = ("shell", "monitor")
 USAGE = "Write `orchestrator hook [--timeout SECONDS] [--store STORE]`."
 SPENT_TOKEN = (
     "orchestrator: this task token is unknown or has been used. If its task was handed off, a person decides "
-    "on it: tell the user to see `orchestrator inbox`."
+    "on it: tell the user to see `{}`."
 )
 
 
@@ -58,6 +58,9 @@ class Hook:
         payload, session = self._payload, self._session
         named = self._agent and payload.get("agent_type")  # The host's internal agents have no type.
         match self._event:
+            case "PreToolUse" if named and payload.get("tool_name") == HANDBACK:
+                answer = self._with_project(lambda subagents: subagents.hand_back(payload, self._problem))
+                return self._deny(answer["reason"]) if "reason" in answer else answer
             case "PreToolUse":
                 return self._before_tool(str(payload.get("tool_name")), payload.get("tool_input") or {})
             case "SubagentStart" if named:
@@ -76,11 +79,13 @@ class Hook:
 
     def _before_tool(self, tool: str, given: "Json") -> "Json":
         if reason := refusal(self._session.root, tool):
-            return self._reply(permissionDecision="deny", permissionDecisionReason=reason)
+            return self._deny(reason)
         if tool not in DELEGATORS or not (token := self._token_for(str(given.get("prompt")))):
             return {}
         if not (offer := self._session.take("tokens", token)):
-            return self._reply(permissionDecision="deny", permissionDecisionReason=SPENT_TOKEN)
+            from orchestrator.journal.location import Location
+
+            return self._deny(SPENT_TOKEN.format(Location.find(None).command("inbox")))
         self._session.put("redeemed", token, offer)
         return self._reply(updatedInput=given | offer["input"])
 
@@ -122,6 +127,9 @@ class Hook:
         context = "\n\n".join(each["text"] for each in news)
         return self._reply(additionalContext=context) | _for_user(news) if news else {}
 
+    def _deny(self, reason: str) -> "Json":
+        return self._reply(permissionDecision="deny", permissionDecisionReason=reason)
+
     def _reply(self, **fields: object) -> "Json":
         return {"hookSpecificOutput": {"hookEventName": self._event, **fields}}
 
@@ -156,7 +164,7 @@ class Hook:
     def _ungraded(self, error: Exception) -> "Json":
         from contextlib import suppress
 
-        if self._event == "SubagentStop":
+        if self._event in ("SubagentStop", "PreToolUse"):
             with suppress(OSError):
                 text = f"the work of subagent {self._agent} is UNGRADED, since the hook failed: {error}"
                 return self._session.tell(self._agent, text)

@@ -1,11 +1,12 @@
 """The texts that the hooks send to subagents, their parent agents and the user."""
 
-import shlex
 from typing import Any
 
 from orchestrator.integrations.hooks.changes import Subagent
+from orchestrator.journal.location import Location
 from orchestrator.model.status import State
 from orchestrator.reports.task_log import TaskLog
+from orchestrator.reports.wording import proof
 
 MODELS = ("opus", "fable", "sonnet", "haiku")
 """What Claude Code takes for a subagent's model. The first serves a rung that names none of them."""
@@ -14,13 +15,21 @@ NO_FILES = (
     "If the task asks for files to be changed, it has not been done, whatever the reply says."
 )
 MAY_WRITE = "If the task does ask for files to be changed, change them all the same."
+OUTCOMES = {"ungraded": "is UNGRADED", "sign_off": "needs the user's SIGN-OFF"}
+SIGN_OFF = (
+    "This is no failure: the work changes what existing tests expect, which only the user can accept. "
+    "Show them those changes. Do not approve it, undo it or delegate it again."
+)
 NO_JUDGE = "it changed no file, and the workflow has no judge to read its report"
 CUT_SHORT = "The subagent ended before its work was graded."
 NOT_DELEGATED = "The last attempt failed, and the task was not delegated again."
 BAD_TOKEN = "Its prompt holds a task token that is unknown or has been used."
 LOST_TASK = "Its task is no longer in the store, which was pruned or deleted meanwhile."
 NO_TRANSCRIPT = "The subagent's transcript, {}, cannot be read or holds no task."
-OUT_OF_TIME = "Grading took longer than the hook may. Allow more with `orchestrator install --timeout`."
+OUT_OF_TIME = (
+    "Grading took longer than the hook may. Allow more with "
+    "`orchestrator install claude-code --timeout 3600`, or a larger number."
+)
 
 
 def critique(log: TaskLog) -> str:
@@ -34,21 +43,25 @@ def critique(log: TaskLog) -> str:
 
 def passed(agent: Subagent, log: TaskLog) -> str:
     what = "its changes" if log.history[-1].kind == "patch" else "its report (it changed no file)"
-    return f"subagent {agent.id} passed the gate on {what}, with a score of {log.score:g}. Task: {log.id}."
+    result = "; ".join(filter(None, (f"with a score of {log.score:g}", proof(log.proved))))
+    return f"subagent {agent.id} passed the gate on {what}, {result}. Task: {log.id}."
 
 
 def not_graded(agent: Subagent, why: str) -> str:
     return f"the work of subagent {agent.id} is UNGRADED: {why}. Do not report it as checked."
 
 
-def handed_off(agent: Subagent, log: TaskLog) -> tuple[str, str]:
+def handed_off(agent: Subagent, log: TaskLog, store: Location) -> tuple[str, str]:
     """For the parent, and for the user."""
-    outcome = "is UNGRADED" if log.cause == "ungraded" else "did NOT pass"
+    outcome = OUTCOMES.get(log.cause or "", "did NOT pass")
     place = "in the inbox" if log.state is State.HANDOFF else log.state
     news = (
         f"task {log.id} {outcome}, and is {place}. Any edits are still in the checkout. {log.reason}\n"
-        f"See: orchestrator log {shlex.quote(log.ref)}"
+        f"See: {store.command('log', log.ref)}"
     )
+    if log.cause == "sign_off":
+        news += f"\nTo accept it: {store.command('approve', log.ref)}"
+        return f"{news}\n{SIGN_OFF}", news
     return f"{news}\nDo not rely on subagent {agent.id}'s work or delegate it again. Tell the user.", news
 
 

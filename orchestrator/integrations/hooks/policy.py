@@ -10,7 +10,9 @@ from orchestrator.gate.tool_policy import denial
 from orchestrator.integrations.hooks.session import project_folder, read, write
 
 DELEGATORS = ("Agent", "Task")
-PLUMBING = (*DELEGATORS, "ToolSearch", "SubagentHandback", "StructuredOutput")
+HANDBACK = "SubagentHandback"
+"""The tool through which a subagent reports in auto mode."""
+PLUMBING = (*DELEGATORS, "ToolSearch", HANDBACK, "StructuredOutput")
 """No `allow` list need name these: without them no agent could delegate, load an MCP tool or report."""
 OWN_TOOLS = "mcp__orchestrator__"
 IMPORTED = (".py", ".pyc", "entry_points.txt")

@@ -13,7 +13,7 @@ from typing import Any
 from orchestrator.gate.gate import would_grade
 from orchestrator.integrations.hooks import messages
 from orchestrator.integrations.hooks.changes import Change, Separation, Subagent, snapshot
-from orchestrator.integrations.hooks.policy import workflow_file
+from orchestrator.integrations.hooks.policy import HANDBACK, workflow_file
 from orchestrator.integrations.hooks.session import TOKEN, Session
 from orchestrator.integrations.hooks.transcript import Transcript
 from orchestrator.journal.backlog import Backlog
@@ -59,18 +59,24 @@ class Subagents:
         agent = known or _new_subagent(payload, Path(self._session.root), self._project.root)
         if not agent.workflow.subagents:
             return {}
-        agent = self._save(agent, began=time.time(), before=None)
+        agent = self._save(agent, began=time.time(), before=None, handback=None)
         self._session.put("open", agent.id, "working")
         with suppress(*PROBLEMS):  # `stop` hits the same problem, and reports it.
             self._save(agent, before=await snapshot(agent.checkout, self._project.location.folder))
         return {}
 
+    async def hand_back(self, payload: Json, problem: str | None) -> Json:
+        """Grade a subagent before its `SubagentHandback` call, after which nothing can make it retry."""
+        report = {"last_assistant_message": payload["tool_input"].get("message")}
+        answer = await self.stop(payload | report, problem)
+        if "reason" not in answer and (agent := self._load(payload["agent_id"])):
+            self._save(agent, handback=payload.get("tool_use_id"))
+        return answer
+
     async def stop(self, payload: Json, problem: str | None) -> Json:
         """Grade what the subagent hands in."""
-        path, known = (
-            Path(payload.get("agent_transcript_path") or "missing"),
-            self._load(payload["agent_id"]),
-        )
+        path = Path(payload.get("agent_transcript_path") or _transcript(payload))
+        known = self._load(payload["agent_id"])
         if not known and not path.is_file():
             return {}  # One of the host's own.
         agent = known or _new_subagent(payload, Path(self._session.root), self._project.root)
@@ -78,6 +84,9 @@ class Subagents:
         agent = self._identify(self._save(agent, transcript=path), transcript)
         if not agent.graded:
             return self._close(agent)
+        stopped = payload.get("hook_event_name") == "SubagentStop"
+        if stopped and agent.handback and transcript.ends_with(agent.handback):
+            return {}
         if agent.token or self._state(agent) not in (None, State.GENERATING, State.ACCEPTED):
             return await self._stop_without_attempts(agent, transcript)
         self._session.put("open", agent.id, "working")
@@ -154,7 +163,7 @@ class Subagents:
     async def _work(self, agent: Subagent, transcript: Transcript, report: str) -> Change:
         """Collect the subagent's work: a patch with its report or, if it changed no file, the report."""
         uses = [use for use in transcript.uses.values() if not use.denied(agent.workflow.rules.tools)]
-        calls = tuple(use.call(agent.checkout) for use in uses)
+        calls = tuple(use.call(agent.checkout) for use in uses if use.name != HANDBACK)
         if agent.files or any(use.opaque or use.wrote(agent.checkout) for use in uses):
             others = (self._load(name) for name in self._session.names("open") if name != agent.id)
             async with self._project.gate() as gate:
@@ -206,7 +215,7 @@ class Subagents:
         if agent.token:
             self._session.take("tokens", agent.token)
         self._close(agent)
-        text, for_user = messages.handed_off(agent, self._log(ref))
+        text, for_user = messages.handed_off(agent, self._log(ref), self._project.location)
         return self._session.tell(agent.id, text, for_user=for_user)
 
     async def _ensure_task(self, agent: Subagent, transcript: Transcript) -> tuple[Subagent, str]:
@@ -264,6 +273,12 @@ def _asked(agent: Subagent, transcript: Transcript) -> TaskSpec:
     return agent.task.model_copy(update={"prompt": prompt or agent.task.prompt})
 
 
+def _transcript(payload: Json) -> Path:
+    """Where the host keeps a subagent's transcript. Only `SubagentStop` names it."""
+    parent = Path(payload.get("transcript_path") or "missing")
+    return parent.with_suffix("") / "subagents" / f"agent-{payload['agent_id']}.jsonl"
+
+
 def _new_subagent(payload: dict[str, Any], project: Path, root: Path) -> Subagent:
     """Build the record of a new subagent in the folder `project`. Stored paths are relative to `root`."""
     name, kind = str(payload["agent_id"]), str(payload["agent_type"])
@@ -281,7 +296,7 @@ def _new_subagent(payload: dict[str, Any], project: Path, root: Path) -> Subagen
         type=kind,
         graded=any(fnmatchcase(kind.lower(), glob.lower()) for glob in gate.workflow.subagents),
         checkout=checkout,
-        transcript=parent.with_suffix("") / "subagents" / f"agent-{name}.jsonl",
+        transcript=_transcript(payload),
         parent_transcript=parent,
         task=gate.task.model_copy(update={"id": f"{kind}-{name[:8]}", "protect": PROJECT_FILES}),
         workflow=gate.workflow,

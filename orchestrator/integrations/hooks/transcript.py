@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.backends.claude_code import EDITORS
 from orchestrator.gate.tool_policy import denial
-from orchestrator.integrations.hooks.policy import PLUMBING, is_plumbing
+from orchestrator.integrations.hooks.policy import HANDBACK, PLUMBING, is_plumbing
 from orchestrator.model.agent import ToolCall
 from orchestrator.model.base import scrub
 from orchestrator.model.workflow import ToolPolicy
@@ -93,6 +94,11 @@ class Transcript:
                     transcript._take(scrub(json.loads(line)))
         return transcript
 
+    def ends_with(self, use: str) -> bool:
+        """Whether no work followed the tool use with that id, which the host may not have written yet."""
+        later = list(dropwhile(lambda name: name != use, self.uses))
+        return all(self.uses[name].name == HANDBACK for name in later)
+
     def _take(self, line: dict[str, Any]) -> None:
         content, at = line["message"]["content"], line.get("timestamp")
         text, blocks = _text(content), content if isinstance(content, list) else []
@@ -101,6 +107,8 @@ class Transcript:
             self.report, self.model = text or self.report, self.model or line["message"].get("model")
             for block in (block for block in blocks if block["type"] == "tool_use"):
                 self.uses[block["id"]] = Use(block["name"], dict(block["input"]), time or 0)
+                if block["name"] == HANDBACK:
+                    self.report = str(block["input"]["message"])
         elif line["type"] == "user":
             results = [block for block in blocks if block["type"] == "tool_result"]
             from_parent = (line.get("origin") or {}).get("kind") == "coordinator"

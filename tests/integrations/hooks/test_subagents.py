@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 from support.cli import cli, report
@@ -54,6 +55,39 @@ def test_a_pass_sends_the_subagent_nothing_and_only_new_work_is_graded_again():
     agent.resume("Now tidy it.")
     assert agent.write("calc.py", WRONG).stop()["decision"] == "block"
     assert logs()[1].prompt == "Write add(a, b) in calc.py.\n\nNow tidy it."
+
+
+def test_in_auto_mode_the_report_is_graded_before_it_is_handed_back_and_only_once():
+    project()
+    agent = Conversation().delegate().write("calc.py", RIGHT)
+    assert "did not pass" in agent.hand_back("It is shoddy.")
+    assert agent.write("calc.py", RIGHT.replace("a + b", "b + a")).hand_back("It adds.") is None
+    assert agent.stop("A shoddy afterthought.") == {}
+    assert "passed the gate" in context(agent.result())
+    assert [[each.report for each in log.history] for log in logs()] == [["It is shoddy.", "It adds."]]
+
+
+def test_work_that_follows_the_handback_is_graded_too():
+    project()
+    agent = Conversation().delegate().write("calc.py", RIGHT)
+    assert agent.hand_back("It adds.") is None
+    assert agent.write("calc.py", WRONG).stop()["decision"] == "block"
+
+
+def test_the_workflows_setup_and_link_prepare_the_checks():
+    project(setup=["cp .venv/tool made"], link=[".venv"], checks=["test -f made", "python check.py"])
+    Path(".venv").mkdir()
+    Path(".venv/tool").touch()
+    assert Conversation().delegate().write("calc.py", RIGHT).stop() == {}
+    assert [log.state for log in logs()] == ["accepted"]
+
+
+def test_the_next_step_can_be_pasted_where_the_hook_has_a_store_of_its_own(monkeypatch):
+    project(ladder=SHORT[:1])
+    monkeypatch.setenv("ORCHESTRATOR_STORE", str(Path.home() / "team store"))
+    said = Conversation().delegate().write("calc.py", WRONG).stop()["systemMessage"]
+    monkeypatch.delenv("ORCHESTRATOR_STORE")
+    assert "gave -1" in subprocess.check_output(said.partition("See: ")[2], shell=True, text=True)
 
 
 def test_a_further_request_is_graded_though_the_subagent_changed_nothing_more():
