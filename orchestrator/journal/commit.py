@@ -227,7 +227,7 @@ class Commit:
         self._insert(run, None, [Entry(event, None, time.time())])
 
     def remove_run(self, run: RunRef) -> None:
-        for table in ("events", "blobs", "charges", "needs", "failures", "bad_work", "tasks"):
+        for table in ("charges", "needs", "failures", "bad_work", "tasks"):
             self.execute(f"DELETE FROM {table} WHERE run = ?", (run.key,))
         self.execute("DELETE FROM runs WHERE key = ?", (run.key,))
 

@@ -50,6 +50,9 @@ class Database(Protocol):
 
     def alive(self, owner: str) -> bool: ...
 
+    def verify(self) -> None:
+        """Read the whole store, and raise if it is damaged."""
+
     def compact(self) -> None:
         """Give back the space of what was removed."""
 

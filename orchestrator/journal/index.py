@@ -158,11 +158,6 @@ class Index:
         sql = "SELECT 1 FROM tasks d WHERE fingerprint = ? AND state = 'accepted'"
         return bool(self.query(f"{sql} AND {_SOUND} LIMIT 1", (fingerprint,)))
 
-    def accepted_as(self, task_id: str) -> list[TaskRef]:
-        """The accepted tasks of that id whose work nobody has called bad, the latest first."""
-        sound = "NOT EXISTS (SELECT 1 FROM bad_work b WHERE b.artifact = t.artifact)"
-        return self.refs(f"t.id = ? AND t.state = 'accepted' AND {sound} ORDER BY t.run DESC", (task_id,))
-
     def statuses(self, condition: str, values: Sequence[Any] = ()) -> list[TaskStatus]:
         """The tasks `t`, of runs `r`, that meet an SQL condition."""
         rows = self.query(

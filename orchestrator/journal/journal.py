@@ -1,9 +1,8 @@
 """Reads and writes the journal's events, and batches the writes of concurrent tasks."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, TypeVarTuple
 
 from orchestrator.journal.commit import STREAM, Commit, RunBlobs
@@ -90,13 +89,6 @@ class Journal:
 
         if lost:
             self.commit(work)
-
-    def remove_runs(self, runs: Sequence[RunRef]) -> None:
-        """Remove whole runs with their logs, and give the space back."""
-        for run in runs:
-            self.commit(partial(Commit.remove_run, run=run))
-            self.log.remove(run.id)
-        self.database.compact()
 
     async def off_loop(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Call something that uses the database, without holding up the event loop for a remote one."""

@@ -248,6 +248,9 @@ class Postgres:
                     lambda: leases.execute("DELETE FROM leases WHERE owner = ?", (owner,)), patient=False
                 )
 
+    def verify(self) -> None:
+        """The server checks its own pages."""
+
     def compact(self) -> None:
         if not self._reader.pooled:  # It cannot run in a transaction. The server gets to it by itself.
             self.query("VACUUM")

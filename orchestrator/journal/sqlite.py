@@ -2,10 +2,11 @@
 
 import fcntl
 import os
+import shlex
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,13 @@ TYPES = {
     "bytes": "BLOB",
 }
 """A lasting key is never given out again, even after its row is pruned."""
+INCREMENTAL = 2
+SETTINGS = (
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "fullfsync=ON",  # On macOS, fsync leaves data in the drive's cache.
+    "secure_delete=FAST",  # Overwriting all that is deleted would take as much room again.
+)
 
 
 def make_store_folder(folder: Path) -> None:
@@ -38,34 +46,57 @@ class Sqlite:
     remote = False
 
     def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+        self._folder, self._file = folder, (folder or Path()) / FILE_NAME
         self._lock = threading.RLock()
-        try:
-            if folder is None:
-                self._connect(":memory:")
-            else:
-                self._open(folder)
-        except (sqlite3.Error, OSError) as error:
-            raise self._failure(error) from error
+        self._inode: int | None = None
+        """Of the file that is open for writing."""
+        with self._failures():
+            try:
+                self._open_to_write() if folder else self._connect(":memory:")
+            except (sqlite3.OperationalError, OSError):
+                if not self._file.exists():
+                    raise
+                self._open_to_read()
 
-    def _open(self, folder: Path) -> None:
+    def _open_to_write(self) -> None:
+        folder = self._file.parent
         make_store_folder(folder)
         # SQLite does not wait its turn when two processes switch a new file to WAL at once.
         with _locked(folder, fcntl.LOCK_EX):
-            if not (folder / FILE_NAME).exists():
-                (folder / FILE_NAME).touch(PRIVATE_FILE)
-            self._connect(str(folder / FILE_NAME))
+            if not self._file.exists():
+                self._file.touch(PRIVATE_FILE)
+            elif not self._file.stat().st_size and any(folder.glob("logs/*")):
+                raise sqlite3.DatabaseError("its file is empty")
+            self._connect(self._file.as_uri())
+            self._inode = self._file.stat().st_ino
+
+    def _open_to_read(self) -> None:
+        """Open a store on a disk that is full or read-only. An older format is migrated in a copy."""
+        # Without `immutable`, SQLite would make the files of a write-ahead log that is not there.
+        has_log = (log := Path(f"{self._file}-wal")).exists() and log.stat().st_size
+        self._connection = _connection(f"{self._file.as_uri()}?mode=ro&immutable={int(not has_log)}")
+        if not self._is_current():
+            with closing(self._connection) as stored:
+                stored.backup(copy := _connection(""))
+            self._connection = copy
+            migrate(copy, TYPES)
 
     def _connect(self, target: str) -> None:
-        self._connection = sqlite3.connect(
-            target, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        self._connection = _connection(target)
+        if self._connection.execute("PRAGMA page_count").fetchone() == (0,):
+            self._connection.execute(f"PRAGMA auto_vacuum={INCREMENTAL}")
+        for setting in SETTINGS:
+            self._connection.execute(f"PRAGMA {setting}")
+        if not self._is_current():
+            with self._connection as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                migrate(connection, TYPES)
+
+    def _is_current(self) -> bool:
+        made = self._connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'format'").fetchall()
+        return bool(made) and self._connection.execute("SELECT max(version) FROM format").fetchone() == (
+            FORMAT,
         )
-        self._connection.execute("PRAGMA journal_mode=WAL")
-        self._connection.execute("PRAGMA synchronous=FULL")
-        self._connection.execute("PRAGMA fullfsync=ON")  # On macOS, fsync leaves data in the drive's cache.
-        made = self.query("SELECT 1 FROM sqlite_master WHERE name = 'format'")
-        if not made or self.query("SELECT max(version) FROM format") != [(FORMAT,)]:
-            self.transact(lambda transaction: migrate(transaction, TYPES))
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         try:
@@ -75,22 +106,40 @@ class Sqlite:
             raise self._failure(error) from error
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
-        try:
-            with self._lock, self._connection as connection:
+        with self._lock, self._failures():
+            if self._folder and self._inode is None:
+                self._open_to_write()
+            with self._connection as connection:
                 connection.execute("BEGIN IMMEDIATE")
-                return work(connection)
-        except sqlite3.Error as error:
-            raise self._failure(error) from error
+                result = work(connection)
+            if self._folder:
+                self._require_file()
+            return result
+
+    def _require_file(self) -> None:
+        """Stop if the file was removed, as by `git clean`. It is still open here, so it can be put back."""
+        try:
+            if self._file.stat().st_ino == self._inode:
+                return
+        except FileNotFoundError:
+            self._file.parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
+            make_store_folder(self._file.parent)
+            self._file.touch(PRIVATE_FILE)
+            with closing(_connection(self._file.as_uri())) as restored:
+                self._connection.backup(restored)
+        raise StoreError(
+            f"The store at {self._folder} was removed or replaced while in use, as `git clean -x` does. "
+            "If it was removed, its journal has been put back, and `orchestrator resume` goes on. "
+            "To keep a store out of the checkout, set ORCHESTRATOR_STORE."
+        )
 
     @contextmanager
     def ownership(self) -> Iterator[str]:
         owner = f"{os.getpid()}-{os.urandom(4).hex()}"
         path = self._lock_file(owner)
-        try:
+        with self._failures():
             path.parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
             path.touch(PRIVATE_FILE)
-        except OSError as error:
-            raise self._failure(error) from error
         with _locked(path, fcntl.LOCK_EX):
             try:
                 yield owner
@@ -100,14 +149,28 @@ class Sqlite:
     def alive(self, owner: str) -> bool:
         path = self._lock_file(owner)
         try:
-            with suppress(FileNotFoundError), _locked(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            with suppress(FileNotFoundError), _locked(path, fcntl.LOCK_SH | fcntl.LOCK_NB), suppress(OSError):
                 path.unlink()
         except BlockingIOError:
             return True
         return False
 
+    def verify(self) -> None:
+        if (found := self.query("PRAGMA quick_check(1)")) != [("ok",)]:
+            raise self._failure(sqlite3.DatabaseError(" ".join(found[0][0].split())))
+
     def compact(self) -> None:
-        self.query("VACUUM")
+        """Free a few pages at a time, since the disk may be full. An older store is first rewritten."""
+        with self._lock, self._failures():
+            if self.query("PRAGMA auto_vacuum") != [(INCREMENTAL,)]:
+                with suppress(sqlite3.OperationalError):  # With no room for that, its free pages are reused.
+                    self._connection.executescript(f"PRAGMA auto_vacuum={INCREMENTAL}; VACUUM")
+            freed, free = 0, self.query("PRAGMA freelist_count")[0][0]
+            self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+            while freed < free:  # Each step makes room for a larger one.
+                freed += (pages := 1 + freed // 4)
+                step = f"PRAGMA incremental_vacuum({pages}); PRAGMA wal_checkpoint(TRUNCATE)"
+                self._connection.executescript(step)
 
     def close(self) -> None:
         with self._lock:
@@ -117,11 +180,29 @@ class Sqlite:
         assert self._folder, "an empty store has no tasks to own"
         return self._folder / "owners" / owner
 
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure(error) from error
+
     def _failure(self, error: Exception) -> StoreError:
+        if type(error) is sqlite3.DatabaseError:  # Other causes have subclasses.
+            copy = f"'PRAGMA writable_schema=ON' '.clone saved/{FILE_NAME}'"
+            return StoreError(
+                f"The store at {self._folder} is damaged: {error}. Restore it from a backup, or copy what "
+                f"can be read with `mkdir saved && sqlite3 {shlex.quote(str(self._file))} {copy}`, and use "
+                "`--store saved`. Its `logs` folder lists each run's events. To start afresh, move it away."
+            )
         return StoreError(
-            f"Cannot use the store at {self._folder}: {error}. Nothing that was recorded is lost. "
-            "Check the disk's free space and the folder's permissions, then run `orchestrator resume`."
+            f"Cannot use the store at {self._folder}: {error}. Nothing that was recorded is lost. Check the "
+            "folder's permissions and the disk's free space (see `prune`), then run `orchestrator resume`."
         )
+
+
+def _connection(target: str) -> sqlite3.Connection:
+    return sqlite3.connect(target, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
 
 
 @contextmanager

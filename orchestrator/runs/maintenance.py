@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Literal
 
+from orchestrator.journal.pruning import remove_runs
 from orchestrator.loading.forms import WorkflowChoice
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.errors import OrchestratorError
@@ -78,7 +79,7 @@ def prune(project: Project, runs: Sequence[RunName], older_than: float | None) -
         old = index.started_before(time.time() - older_than * DAY_SECONDS)
         doomed += (run for run in old if set(index.states(run)) <= set(SETTLED))
     if doomed:
-        project.journal.remove_runs(doomed)
+        remove_runs(project.journal, doomed)
     open_tasks = index.unsettled()
     repositories = {repo.source for task in open_tasks if (repo := project.journal.history(task).task.repo)}
     return Pruned(tuple(dict.fromkeys(run.id for run in doomed)), cache.prune(project.root, repositories))
@@ -87,6 +88,8 @@ def prune(project: Project, runs: Sequence[RunName], older_than: float | None) -
 def _diagnose_store(project: Project) -> Diagnosis:
     try:
         count = project.index.count_runs()
+        if project.location.exists:
+            project.journal.database.verify()
     except OrchestratorError as error:
         return Diagnosis("store", "problem", str(error))
     return Diagnosis("store", "ok", f"{project.location}, with {counted(count, 'run')}.")

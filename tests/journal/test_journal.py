@@ -13,6 +13,7 @@ from orchestrator.journal.commit import Outcome
 from orchestrator.journal.journal import SharedCommits
 from orchestrator.journal.location import Location
 from orchestrator.journal.migrations import FORMAT
+from orchestrator.journal.pruning import remove_runs
 from orchestrator.loading.batch import load
 from orchestrator.model import event as e
 from orchestrator.model.errors import OrchestratorError, StoreError
@@ -142,7 +143,7 @@ def test_a_newer_format_is_refused(journal, connect):
 
 def test_pruning_removes_one_run_and_its_log(journal, store):
     (kept, _), (pruned, _) = start(journal, "a"), start(journal, "a")
-    journal.remove_runs([pruned])
+    remove_runs(journal, [pruned])
     assert journal.database.query("SELECT DISTINCT run FROM events") == [(kept.key,)]
     [log] = (Location.find(store).folder / "logs").iterdir()
     assert [json.loads(line)["event"] for line in log.read_text().splitlines()] == ["run_started", "created"]

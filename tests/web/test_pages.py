@@ -11,6 +11,7 @@ from support.web import HOSTILE, run_tasks, serving
 
 from orchestrator import OrchestratorError
 from orchestrator.journal.paging import PAGE
+from orchestrator.journal.pruning import remove_runs
 from orchestrator.project import Project
 
 
@@ -62,7 +63,7 @@ def test_pages_of_tasks_follow_one_another(store):
 def test_a_pruned_run_leaves_no_failures_in_the_index(run, store):
     journal = Project().journal
     assert journal.database.query("SELECT * FROM failures")
-    journal.remove_runs([journal.index.run(run)])
+    remove_runs(journal, [journal.index.run(run)])
     assert not journal.database.query("SELECT * FROM failures")
 
 

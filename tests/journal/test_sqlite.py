@@ -1,0 +1,96 @@
+"""The embedded store on disks that fail, and in files that are removed or damaged."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from orchestrator import Orchestrator, StoreError
+
+FILE = Path("store/journal.db")
+OWN_MOUNTS = ["unshare", "-rm"]
+needs_mounts = pytest.mark.skipif(
+    not shutil.which("unshare") or subprocess.run([*OWN_MOUNTS, "true"]).returncode,
+    reason="no mount namespace can be made here",
+)
+
+
+def noise(request):
+    return json.dumps({"a": os.urandom(8000).hex()})
+
+
+def run(count, worker=noise, name="t"):
+    tasks = [{"id": f"{name}{n}", "prompt": f"Task {n}", "required_fields": ["a"]} for n in range(count)]
+    with Orchestrator("store") as store:
+        return store.run(tasks, workflow={"ladder": [worker], "judge": "none"}, jobs=1)
+
+
+def mounted(script):
+    """The output of a script with mounts of its own, in which `o` is the program."""
+    program = f'o() {{ {sys.executable} -m orchestrator "$@"; }}'
+    done = subprocess.run([*OWN_MOUNTS, "sh", "-ec", f"{program}\n{script}"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_a_removed_store_stops_the_run_and_is_put_back():
+    calls = []
+
+    def worker(request):
+        calls.append(request.task_id)
+        if len(calls) == 3:
+            shutil.rmtree("store")
+        return noise(request)
+
+    with pytest.raises(StoreError, match="was removed"):
+        run(6, worker)
+    assert len(calls) == 3
+    assert run(6, worker).accepted and len(calls) == 6
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_store_that_was_cut_short_is_called_damaged(share):
+    run(20)
+    os.truncate(FILE, int(FILE.stat().st_size * share))
+    with Orchestrator("store") as store, pytest.raises(StoreError, match="is damaged") as caught:
+        store.status()
+    assert "lost" not in str(caught.value)
+
+
+@pytest.mark.skipif(not shutil.which("sqlite3"), reason="needs the sqlite3 program")
+def test_doctor_finds_damage_and_its_advice_saves_the_rest():
+    run(20)
+    os.truncate(FILE, FILE.stat().st_size - 8192)
+    with Orchestrator("store") as store:
+        found = store.doctor()[0]
+    assert found.status == "problem"
+    subprocess.run(re.search("`(mkdir .*?)`", found.detail)[1], shell=True, check=True)
+    with Orchestrator("saved") as saved:
+        assert json.loads(saved.output("t0"))["a"]
+
+
+@needs_mounts
+def test_a_read_only_store_can_be_read():
+    run(1)
+    said = mounted(
+        "mount --bind -o ro store store; o output t0 --store store; ! o reject t0 --store store 2>&1"
+    )
+    assert said.startswith('{"a": ') and "Cannot use the store" in said
+
+
+@needs_mounts
+def test_prune_gives_space_back_on_a_disk_with_none():
+    old = run(100).run
+    run(100, name="kept")
+    said = mounted(f"""
+        mkdir disk; mount -t tmpfs -o size=8m small disk; cp -r store disk
+        export ORCHESTRATOR_STORE=disk/store
+        cat /dev/zero >disk/filler 2>/dev/null || true
+        o prune {old} >&2; o output kept0 >&2; df -k --output=avail disk
+    """)
+    assert int(said.split()[-1]) > 900
