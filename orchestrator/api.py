@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from orchestrator.runs.grade import StrPath
     from orchestrator.runs.maintenance import Diagnosis, Pruned
     from orchestrator.runs.plan import Plan
+    from orchestrator.runs.queue import Landing
     from orchestrator.runs.start import Tasks
     from orchestrator.workspace.apply import Landed
 
@@ -317,6 +318,29 @@ class Orchestrator:
 
         return await self._run(apply, task)
 
+    def applicable(self) -> list[TaskStatus]:
+        """What `apply --all` takes, in order: the latest run's accepted changes and files."""
+        from orchestrator.runs.land import to_apply
+
+        return to_apply(self._project)
+
+    async def aland(
+        self,
+        *tasks: TaskName,
+        branch: str | None = None,
+        onto: str | None = None,
+        mend: bool = False,
+        pr: bool = False,
+    ) -> Landing:
+        """Commit accepted changes to a branch: those named, or all of the latest run.
+
+        Work that conflicts or turns a check red is left out or, with `mend`, goes back to its worker.
+        A new branch starts at `onto`, else where the tasks did. `pr` pushes it and opens a pull request.
+        """
+        from orchestrator.runs.queue import land
+
+        return await self._run(land, tasks, branch, onto, mend, pr)
+
     async def abegin(self, task: Task | Mapping[str, Any], *, workflow: WorkflowChoice = None) -> TaskLog:
         """Start a task whose worker the caller runs.
 
@@ -521,6 +545,7 @@ class Orchestrator:
     submit = _blocking(asubmit)
     checkout = _blocking(acheckout)
     apply = _blocking(aapply)
+    land = _blocking(aland)
     begin = _blocking(abegin)
     abandon = _blocking(aabandon)
     grade = _blocking(agrade)

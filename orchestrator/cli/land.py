@@ -1,40 +1,104 @@
-"""`apply`: giving accepted work to the user's repository."""
+"""`apply` and `land`: giving accepted work to the user's repository."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
-from orchestrator.cli.output import emit_json, one_line, say
+from orchestrator.cli.output import Code, command, emit_json, one_line, say, table, warn
+from orchestrator.model.errors import OrchestratorError
 from orchestrator.reports.wording import counted
 
 if TYPE_CHECKING:
     from orchestrator.workspace.apply import Landed
 
 commands = typer.Typer()
+Named = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[TASK...]", help="Ids, in the latest run that has them, or RUN/ID."),
+]
 
 
 @commands.command()
-def apply(tasks: options.Tasks, store: options.Store = None, as_json: options.Json = False) -> None:
-    """Land accepted work in your checkout, task by task. A conflict changes nothing of that task."""
+def apply(
+    tasks: Named = None,
+    every: Annotated[bool, typer.Option("--all", help="All accepted work of the latest run.")] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write accepted work to your checkout, task by task. A conflict changes nothing of that task."""
     from orchestrator.cli.watch import watch
 
-    async def land_all(orchestrator: Orchestrator) -> list[dict[str, Any]]:
-        for task in tasks:
-            orchestrator.output(task)  # Refuses, before anything lands, a task that was not accepted.
-        landings = []
-        for task in tasks:
-            landed = await orchestrator.aapply(task)
-            landings.append({"id": task, **asdict(landed), "path": str(landed.path)})
+    if every == bool(tasks):
+        raise OrchestratorError("Name the tasks to apply, or give --all, but not both.")
+    applied: list[dict[str, Any]] = []
+    left_out: list[dict[str, str]] = []
+
+    async def apply_each(orchestrator: Orchestrator) -> None:
+        for task in tasks or ():
+            orchestrator.output(task)  # Refuses, before anything is written, a task that was not accepted.
+        for task in tasks or [each.id for each in orchestrator.applicable()]:
+            try:
+                landed = await orchestrator.aapply(task)
+            except OrchestratorError as error:
+                if not every:
+                    raise
+                left_out.append({"id": task, "reason": str(error)})
+                warn(f"{one_line(task)} is left out: {error}")
+                continue
+            applied.append({"id": task, **asdict(landed), "path": str(landed.path)})
             if not as_json:
                 say(*_landing_lines(task, landed))
-        return landings
 
-    landings = watch(store, land_all, as_json)
+    watch(store, apply_each, as_json)
     if as_json:
-        emit_json({"tasks": landings})
+        emit_json({"tasks": applied, "left_out": left_out})
+    elif not applied and not left_out:
+        say("The latest run has no accepted change or file that is still to apply.")
+    raise typer.Exit(Code.NOT_ACCEPTED if left_out else Code.OK)
+
+
+@commands.command()
+def land(
+    tasks: Named = None,
+    branch: Annotated[
+        str | None, typer.Option(metavar="NAME", help="New, or continued. [default: orchestrator/RUN]")
+    ] = None,
+    onto: Annotated[
+        str | None, typer.Option(metavar="REF", help="Where a new branch starts. [default: the tasks' start]")
+    ] = None,
+    mend: Annotated[
+        bool, typer.Option("--mend", help="Send work that does not fit back to its worker.")
+    ] = False,
+    pr: Annotated[
+        bool, typer.Option("--pr", help="Push the branch, and open a pull request with gh.")
+    ] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Commit accepted work to a branch, a commit for each task, and check it again wherever it is merged."""
+    from orchestrator.cli.watch import watch
+
+    stopped = "Interrupted. The same command continues, and lands nothing twice."
+    named = tasks or []
+    landing = watch(
+        store, lambda o: o.aland(*named, branch=branch, onto=onto, mend=mend, pr=pr), as_json, stopped
+    )
+    if as_json:
+        emit_json(landing)
+    else:
+        rows = [(each.id, (each.commit or "left out")[:12], each.reason or "") for each in landing.tasks]
+        done = sum(bool(each.commit) for each in landing.tasks)
+        say(*table(("TASK", "COMMIT", "REASON"), rows), *landing.pull_requests)
+        say(f"Landed {done} of {counted(len(rows), 'task')} on {landing.branch}.")
+        if not mend and any(each.mendable for each in landing.tasks):
+            again = command(
+                "land", *named, "--branch", landing.branch, *(("--onto", onto) if onto else ()), "--mend"
+            )
+            say(f"To have workers mend what does not fit: {again}")
+    raise typer.Exit(Code.OK if landing.landed else Code.NOT_ACCEPTED)
 
 
 def _landing_lines(task: str, landed: "Landed") -> list[str]:

@@ -20,10 +20,7 @@ MOST_FAILURES = 3
 _FROM = "FROM tasks t JOIN dispatched_runs d ON d.run = t.run"
 _STREAM = "FROM events e WHERE e.run = t.run AND e.task = t.key AND e.key > d.since"
 _RUNNABLE = f"""
-    t.due = 1
-    AND NOT EXISTS (
-        SELECT 1 FROM needs n JOIN tasks needed ON needed.id = n.needed AND needed.run = n.run
-        WHERE n.run = t.run AND n.task = t.key AND needed.state <> 'accepted')
+    t.due = 1 AND t.unmet = 0
     AND CASE t.state
         WHEN 'paused' THEN NOT EXISTS (SELECT 1 {_STREAM} AND e.kind = 'paused')
         WHEN 'handoff' THEN 'notified' IS DISTINCT FROM (SELECT e.kind {_STREAM} ORDER BY e.key DESC LIMIT 1)

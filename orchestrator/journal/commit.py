@@ -141,9 +141,10 @@ class Commit:
         self.note_run(run, event)
 
     def add_task(self, run: RunRef, event: Created) -> TaskRef:
-        sql = "INSERT INTO tasks (run, id, fingerprint, title) VALUES (?, ?, ?, ?) RETURNING key"
-        [(key,)] = self.query(sql, (run.key, event.task.id, event.fingerprint, title(event.task)))
-        for needed in set(event.task.needs):
+        sql = "INSERT INTO tasks (run, id, fingerprint, title, unmet) VALUES (?, ?, ?, ?, ?) RETURNING key"
+        needs = set(event.task.needs)
+        [(key,)] = self.query(sql, (run.key, event.task.id, event.fingerprint, title(event.task), len(needs)))
+        for needed in needs:
             self.execute("INSERT INTO needs VALUES (?, ?, ?)", (run.key, key, needed))
         task = TaskRef(run, key, event.task.id)
         at = time.time()
@@ -264,7 +265,22 @@ class Commit:
             "fingerprint": history.fingerprint,
         }
         sql = f"UPDATE tasks SET {' = ?, '.join(columns)} = ? WHERE key = ? AND epoch = ?"
-        return bool(self.execute(sql, (*columns.values(), claim.task.key, claim.epoch)).rowcount)
+        task, change = claim.task, self._change_in_acceptance(claim)
+        held = bool(self.execute(sql, (*columns.values(), task.key, claim.epoch)).rowcount)
+        if held and change:
+            waiting = "SELECT task FROM needs WHERE run = ? AND needed = ?"
+            self.execute(
+                f"UPDATE tasks SET unmet = unmet - ? WHERE key IN ({waiting})",
+                (change, task.run.key, task.id),
+            )
+        return held
+
+    def _change_in_acceptance(self, claim: Claim) -> int:
+        """1 if the task is accepted and the index does not say so yet, -1 if it was taken back, else 0."""
+        if not any(entry.state is State.ACCEPTED for entry in claim.history.entries):
+            return 0
+        rows = self.query("SELECT 1 FROM tasks WHERE key = ? AND state = 'accepted'", (claim.task.key,))
+        return (claim.history.state is State.ACCEPTED) - len(rows)
 
     def _insert(self, run: RunRef, task: TaskRef | None, entries: Sequence[Entry]) -> None:
         blobs = RunBlobs(run.key, self.query, self._stored)

@@ -121,17 +121,16 @@ class Index:
 
     def ready(self, run: RunRef, after: int = 0, limit: int = 500) -> list[TaskRef]:
         """A page of the tasks that are due, and whose needs are all accepted."""
-        unmet = (
-            f"SELECT 1 FROM {_NEEDED} WHERE n.run = t.run AND n.task = t.key AND needed.state <> 'accepted'"
-        )
-        condition = f"t.run = ? AND t.due = 1 AND t.key > ? AND NOT EXISTS ({unmet}) ORDER BY t.key LIMIT ?"
+        condition = "t.run = ? AND t.due = 1 AND t.unmet = 0 AND t.key > ? ORDER BY t.key LIMIT ?"
         return self.refs(condition, (run.key, after, limit))
 
     def doomed(self, run: RunRef) -> list[tuple[TaskRef, str]]:
         """The queued tasks that need a rejected or cancelled task, each with a reason that says so."""
+        # CROSS JOIN holds SQLite to this order, which starts from the few and not from all that wait.
         rows = self.query(
-            f"SELECT t.key, t.id, needed.id, needed.state FROM {_NEEDED} JOIN tasks t ON t.key = n.task "
-            "WHERE n.run = ? AND t.state = 'queued' AND needed.state IN ('rejected', 'cancelled')",
+            "SELECT t.key, t.id, needed.id, needed.state FROM tasks needed CROSS JOIN needs n "
+            "CROSS JOIN tasks t WHERE needed.run = ? AND needed.state IN ('rejected', 'cancelled') "
+            "AND n.run = needed.run AND n.needed = needed.id AND t.key = n.task AND t.state = 'queued'",
             (run.key,),
         )
         news = {
@@ -152,7 +151,21 @@ class Index:
             f"AND NOT EXISTS ({differs}) AND {_SOUND} GROUP BY t.key, t.id ORDER BY t.key",
             (run.key,),
         )
-        return [(TaskRef(run, key, task), self.refs("t.key = ?", (donor,))[0]) for key, task, donor in rows]
+        return self._pairs(run, rows)
+
+    def namesakes(self, run: RunRef) -> list[tuple[TaskRef, TaskRef]]:
+        """Pair each queued task with each piece of sound work accepted under its id, oldest first."""
+        rows = self.query(
+            "SELECT t.key, t.id, max(d.key) FROM tasks t JOIN tasks d ON d.id = t.id AND d.run < t.run "
+            "WHERE t.run = ? AND t.state = 'queued' AND d.state = 'accepted' "
+            "AND d.fingerprint <> t.fingerprint AND d.artifact NOT IN (SELECT artifact FROM bad_work) "
+            "GROUP BY t.key, t.id, d.artifact ORDER BY 1, 3",
+            (run.key,),
+        )
+        return self._pairs(run, rows)
+
+    def _pairs(self, run: RunRef, rows: Sequence[Row]) -> list[tuple[TaskRef, TaskRef]]:
+        return [(TaskRef(run, key, task), self.refs("t.key = ?", (other,))[0]) for key, task, other in rows]
 
     def was_accepted(self, fingerprint: str) -> bool:
         sql = "SELECT 1 FROM tasks d WHERE fingerprint = ? AND state = 'accepted'"

@@ -68,7 +68,15 @@ MIGRATIONS = (
     );
     INSERT INTO bad_work SELECT DISTINCT fingerprint, artifact, run, 'audit' FROM tasks WHERE marked_bad = 1;
     DROP INDEX tasks_marked_bad;
-    ALTER TABLE tasks DROP COLUMN marked_bad
+    ALTER TABLE tasks DROP COLUMN marked_bad;
+
+    ALTER TABLE tasks ADD unmet INTEGER NOT NULL DEFAULT 0;
+    UPDATE tasks SET unmet = (
+        SELECT count(*) FROM needs n JOIN tasks needed ON needed.id = n.needed AND needed.run = n.run
+        WHERE n.run = tasks.run AND n.task = tasks.key AND needed.state <> 'accepted'
+    ) WHERE key IN (SELECT task FROM needs);
+    CREATE INDEX tasks_ready ON tasks (run, key) WHERE due = 1 AND unmet = 0;
+    CREATE INDEX needs_by_needed ON needs (run, needed, task)
     """,
 )
 FORMAT = len(MIGRATIONS)

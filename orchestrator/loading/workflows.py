@@ -85,8 +85,9 @@ def load_workflow(
 
 
 def project_file(root: Path, here: Path | None = None) -> Path | None:
-    """The project's `orchestrator.yaml`: at `root`, else at the git root of the current folder."""
-    folders = filter(None, (root, git_root(here or Path.cwd())))
+    """The project's `orchestrator.yaml`: at `root`, else where it would be with the usual store."""
+    here = here or Path.cwd()
+    folders = (root, git_root(here) or here)
     return next(filter(is_file, (folder / name for folder in folders for name in PROJECT_FILES)), None)
 
 

@@ -19,6 +19,7 @@ from orchestrator.model.event import RunChanged, RunStarted, Source
 from orchestrator.model.status import BUDGET_USD, SETTLED, RunName, RunStatus, State
 from orchestrator.project import Project
 from orchestrator.runs import records
+from orchestrator.runs.committed import carry_committed
 from orchestrator.runs.drive import (
     check_limits,
     connect,
@@ -156,7 +157,8 @@ async def _continue(
         await journal.off_loop(
             journal.commit, lambda commit: commit.change_run(run, RunChanged(budget_usd=budget))
         )
-    if carried := await asyncio.to_thread(records.carry_over, journal, run):
+    carried = await asyncio.to_thread(records.carry_over, journal, run)
+    if carried := carried + await carry_committed(project, run):
         project.report(
             run.id, "carried_over", f"Carried over {carried} accepted and unchanged. --fresh starts anew."
         )

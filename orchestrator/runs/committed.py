@@ -1,0 +1,83 @@
+"""Carries over the tasks of a run whose work an earlier run accepted, and the user has since committed."""
+
+import asyncio
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.journal.journal import Journal
+from orchestrator.model.errors import SetupError
+from orchestrator.model.history import History
+from orchestrator.model.task import RepoSpec
+from orchestrator.project import Project
+from orchestrator.runs.land import first_start
+from orchestrator.runs.records import carry_over, fingerprint, is_fresh
+from orchestrator.workspace.cache import Cache
+from orchestrator.workspace.merging import Lines, changed_lines, lacking
+from orchestrator.workspace.start import open_start
+
+
+@dataclass(slots=True)
+class Precedent:
+    """A queued task's `start`, and a `donor`: the same task, accepted on another start."""
+
+    task: TaskRef
+    start: RepoSpec
+    donor: TaskRef
+    history: History
+    changed: Lines = field(default_factory=set)
+    missing: Lines | None = None
+    """What `start` lacks of the donor's change. None if there is no change to look for."""
+
+
+async def carry_committed(project: Project, run: RunRef) -> int:
+    """Accept and count the queued tasks whose work is already in their start, unless the run is fresh."""
+    if not (found := await project.ask(lambda: list(_precedents(project.journal, run)))):
+        return 0
+    async with project.gate() as gate:
+        for each in found:
+            with suppress(SetupError):  # Its start is gone, as after a rebase.
+                await _compare(gate.workspaces.roots.cache, each)
+    present: dict[TaskRef, Precedent] = {}
+    while more := _also_present([each for each in found if each.task not in present], present.values()):
+        present |= more
+    pairs = [(task, each.donor) for task, each in present.items()]
+    return await asyncio.to_thread(carry_over, project.journal, run, pairs)
+
+
+def _precedents(journal: Journal, run: RunRef) -> Iterator[Precedent]:
+    for task, donor in () if is_fresh(journal, run) else journal.index.namesakes(run):
+        ours = journal.history(task)
+        if (start := ours.given.repo) and (theirs := journal.history(donor)).given.repo:
+            moved = start.model_copy(update=first_start(theirs).model_dump(include={"commit", "patches"}))
+            if (
+                fingerprint(ours.given.model_copy(update={"repo": moved}), ours.workflow)
+                == theirs.fingerprint
+            ):
+                yield Precedent(task, start, donor, theirs)
+
+
+async def _compare(cache: Cache, each: Precedent) -> None:
+    repo, patch = each.history.task.repo, each.history.accepted_work().patch
+    if repo and patch:
+        async with open_start(cache, repo) as old, open_start(cache, each.start) as new:
+            before, after = await old.unpack(patch)
+            missing: Lines = set()
+            for name, now in (await new.repository.read(new.commit, after)).items():
+                each.changed |= changed_lines(name, before[name], after[name])
+                missing |= await lacking(new.repository.folder, name, before[name], after[name], now)
+            each.missing = missing
+
+
+def _also_present(others: list[Precedent], present: Collection[Precedent]) -> dict[TaskRef, Precedent]:
+    """Those that lack only what present work has changed again, and the plans and drafts that led to it."""
+    undone = {(name, line, not added) for each in present for name, line, added in each.changed}
+    needed = {name for each in present for name in each.history.given.needs}
+    drafts = {each.history.given.continues for each in present}
+    return {
+        each.task: each
+        for each in others
+        if (each.missing is not None and each.missing <= undone)
+        or each.task.id in (needed if each.history.task.read_only else drafts)
+    }
