@@ -1,7 +1,7 @@
 """The protocol that every backend implements, and helpers that build the replies for failed calls."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from orchestrator.model.agent import Fault, Quote, Reply, Request
@@ -33,9 +33,9 @@ class Backend(Protocol):
         """Release connections."""
 
 
-def outage(message: str, *, transient: bool = False, retry_after: float | None = None) -> Reply:
-    """The reply for a call that failed because the agent was unavailable or broke."""
-    fault = Fault(cause="outage", message=mask(message), transient=transient, retry_after=retry_after)
+def outage(message: str, **facts: Any) -> Reply:
+    """The reply for a call that failed because the agent was unavailable or broke. `facts` are `Fault`'s."""
+    fault = Fault(cause="outage", message=mask(message), **facts)
     return Reply(stop="fault", fault=fault, cost_usd=0)
 
 
@@ -57,3 +57,22 @@ def tail(text: str) -> str:
 def schema_in_words(schema: Mapping[str, Any]) -> str:
     """Text to add to a prompt that asks for JSON, for a backend that has no structured output."""
     return f"\n\nAnswer with one JSON object that fits this schema:\n{json.dumps(dict(schema))}"
+
+
+def subschemas(schema: Any) -> Iterator[Any]:
+    """A JSON Schema and those inside it, where structured output would look for them."""
+    yield schema
+    if isinstance(schema, Mapping):
+        named = [each for key in ("properties", "$defs") for each in schema.get(key, {}).values()]
+        listed = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ())]
+        for inner in (*named, *listed, *([schema["items"]] if "items" in schema else ())):
+            yield from subschemas(inner)
+
+
+def is_closed(schema: Mapping[str, Any]) -> bool:
+    """Whether each object in a schema has all its properties and no others, as OpenAI's `strict` needs."""
+    return all(
+        each.get("additionalProperties") is False and set(each.get("required", ())) == set(each["properties"])
+        for each in subschemas(schema)
+        if "properties" in each
+    )

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -20,6 +21,10 @@ FRAMING_TOKENS = 50
 """What a server wraps around one message or one tool result."""
 PREAMBLE_TOKENS = 1000
 """The instructions that a server adds for tools or for structured output."""
+
+CLOSED_VENDORS = ("anthropic", "openai", "google", "x-ai", "aws")
+OPEN_WEIGHTS = re.compile(r"gpt-oss|gemma|llama|qwen|deepseek|mi[sx]tral", re.I)
+"""Those vendors sell these too, but anyone can run them."""
 
 Tariff = Callable[[Usage], float]
 """The dollars for one call."""
@@ -70,6 +75,13 @@ def _published(model: str, provider: str | None, url: str | None, usage: Usage) 
     if url:
         return float(genai_prices.calc_price(counts, model, provider_api_url=url).total_price)
     return float(genai_prices.calc_price(counts, model, provider_id=provider).total_price)
+
+
+def vendor_price(model: str) -> Tariff | None:
+    """The price of a model that only its vendor can run, under any prefix that a proxy gives its name."""
+    name = model.rpartition("/")[2]
+    prices = (list_price(name, vendor) for vendor in CLOSED_VENDORS)
+    return None if OPEN_WEIGHTS.search(name) else next(filter(None, prices), None)
 
 
 def worst_case(tariff: Tariff, input_tokens: int) -> Quote:

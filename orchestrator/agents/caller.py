@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import random
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from orchestrator.agents.budget import Allowance, allow, out_of_time
+from orchestrator.agents.retries import LONGEST_BACKOFF, Delay, Retries
 from orchestrator.agents.roster import AgentHandle
 from orchestrator.model.agent import (
     OUT_OF_MONEY,
@@ -24,15 +24,22 @@ from orchestrator.model.agent import (
 )
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import Pause, UnusableWork
-from orchestrator.model.event import AttemptStarted, CallFinished, CallLost, CallStarted, Created, Event
+from orchestrator.model.event import (
+    AttemptStarted,
+    CallFinished,
+    CallLost,
+    CallStarted,
+    Created,
+    Event,
+    WaitEnded,
+    WaitStarted,
+)
 from orchestrator.model.history import Call, History
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace.secrets import mask
 
-BACKOFF_SECONDS = (0.5, 1, 2, 4, 8)
-LONGEST_WAIT = 60
-"""A server that asks for a longer wait than this is having an outage."""
+CANCEL_POLL_SECONDS = 2
 
 Keep = Callable[[Reply], Awaitable[Artifact]]
 """Turns a final reply into the artifact that is recorded with it."""
@@ -49,6 +56,9 @@ class CallRecorder(Protocol):
 
     async def sync(self) -> None:
         """Make what was recorded durable."""
+
+    async def confirm(self) -> None:
+        """Sync, and raise if the task was cancelled or taken over."""
 
     async def funds(self) -> tuple[float, float, float]:
         """The run's budget, what it has spent, and what other calls have reserved."""
@@ -71,6 +81,9 @@ class MemoryRecorder:
 
     async def sync(self) -> None:
         """There is nothing to write."""
+
+    async def confirm(self) -> None:
+        """Nobody else can take the work."""
 
     async def funds(self) -> tuple[float, float, float]:
         return math.inf, 0, 0
@@ -125,17 +138,45 @@ class Caller:
         return call, call.reply
 
     async def _call_with_backoff(self, request: Request, keep: Keep | None) -> Call:
-        """Try until there is a reply, with bounded backoff."""
-        waits = iter(BACKOFF_SECONDS)
+        """Try until there is a reply, or raise Pause."""
+        retries, pace = Retries(self.agent), self.agent.pace
         while True:
+            self._refuse_repeat(request.content)
+            self.agent.check()
+            began = await self.agent.turn()
             call = await self._try(request, keep)
             if not (fault := call.reply and call.reply.fault):
                 self.agent.answered()
                 return call
-            wait = next(waits, None)
-            if not fault.transient or wait is None or (fault.retry_after or 0) > LONGEST_WAIT:
-                raise self.agent.failed(fault)
-            await asyncio.sleep(fault.retry_after or wait * random.uniform(0.75, 1))
+            if fault.rate_limited and (hold := fault.retry_after or 0) <= LONGEST_BACKOFF:
+                pace.refused(began, hold)
+            await self._wait(retries.after(fault))
+
+    def _refuse_repeat(self, prompt: Prompt) -> None:
+        """Raise Pause for a request that was refused for good, since each refusal is billed."""
+        for last in self._attempt.calls[-1:]:
+            fault = last.reply and last.reply.fault
+            if fault and fault.final and self._is_for(last, prompt):
+                raise Pause(fault.cause, fault.message)
+
+    def _is_for(self, call: Call, prompt: Prompt) -> bool:
+        """Whether that call was a try at this turn, with this agent and prompt."""
+        then = call.started
+        same_turn = (then.role, then.turn, then.agent) == (self._role, self._turn, self.agent.spec.use)
+        return same_turn and (
+            bool(prompt.turns) or (then.system, then.prompt) == (prompt.system, prompt.parts)
+        )
+
+    async def _wait(self, delay: Delay) -> None:
+        if not delay.reason:
+            await asyncio.sleep(delay.seconds)
+            return
+        until = time.time() + delay.seconds  # By the wall clock, which goes on while a laptop sleeps.
+        self._recorder.record(WaitStarted(reason=delay.reason, until=until))
+        while (left := until - time.time()) > 0:
+            await self._recorder.confirm()
+            await asyncio.sleep(min(left, CANCEL_POLL_SECONDS))
+        self._recorder.record(WaitEnded())
 
     async def _try(self, wanted: Request, keep: Keep | None) -> Call:
         started, allowance = await self._start(wanted)
@@ -175,7 +216,6 @@ class Caller:
 
     async def _start(self, request: Request) -> tuple[CallStarted, Allowance]:
         """Reserve the call's worst case, waiting while only others' reservations are in the way."""
-        self.agent.check()
         quote = self.agent.backend.quote(request)
         while True:
             budget, spent, reserved = await self._recorder.funds()

@@ -1,5 +1,6 @@
 """Makes the backend of each agent once, and stops calling one that keeps failing."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -11,9 +12,11 @@ from orchestrator.agents.backends.anthropic import AnthropicBackend, BedrockBack
 from orchestrator.agents.backends.claude_code import ClaudeCodeBackend
 from orchestrator.agents.backends.codex import CodexBackend
 from orchestrator.agents.backends.function import FunctionBackend
+from orchestrator.agents.backends.http import HttpBackend
 from orchestrator.agents.backends.local import CommandBackend, ReplayBackend
 from orchestrator.agents.backends.openai import OpenAIBackend
 from orchestrator.agents.backends.opencode import OpencodeBackend
+from orchestrator.agents.pace import FIRST_RATE, Pace
 from orchestrator.model.agent import AgentSpec, Fault
 from orchestrator.model.errors import OrchestratorError, Pause, SetupError
 
@@ -52,14 +55,20 @@ def create(spec: AgentSpec, root: Path, functions: Mapping[str, Callable[..., An
 class AgentHandle:
     """An agent's settings and backend, and whether calling it is known to be useless."""
 
-    def __init__(self, spec: AgentSpec, backend: Backend, root: Path) -> None:
-        self.spec, self.backend, self.root = spec, backend, root
+    def __init__(self, spec: AgentSpec, backend: Backend, root: Path, pace: Pace, wait: float | None) -> None:
+        self.spec, self.backend, self.root, self.pace, self.wait = spec, backend, root, pace, wait
+        self.down_since: float | None = None
+        """When it began to fail, if it has not answered since."""
         self._outages = 0
         self._tripped: tuple[Pause, float] | None = None
 
     @cached_property
     def problem(self) -> str | None:
         return self.backend.problem()
+
+    @property
+    def taken_as_free(self) -> bool:
+        return isinstance(self.backend, HttpBackend) and self.backend.self_hosted and not self.spec.price
 
     def check(self) -> None:
         """Raise SetupError if the agent is set up wrongly, or Pause if it has just been failing."""
@@ -68,12 +77,19 @@ class AgentHandle:
         if self._tripped and time.monotonic() < self._tripped[1]:
             raise Pause(self._tripped[0].cause, self._tripped[0].reason)
 
-    def answered(self) -> None:
-        self._outages = 0
+    async def turn(self) -> float:
+        """Wait until the provider's rate limit allows a call, and give that moment."""
+        if isinstance(self.backend, HttpBackend):
+            await self.backend.open()  # Or the calls that were spaced out would gather behind this.
+        return await self.pace.turn()
 
-    def failed(self, fault: Fault) -> Pause:
+    def answered(self) -> None:
+        self._outages, self.down_since = 0, None
+        self.pace.answers += 1
+
+    def failed(self, fault: Fault, way_on: str) -> Pause:
         """Count a fault that retries cannot cure, and return the Pause to raise for it."""
-        pause = Pause(fault.cause, fault.message)
+        pause = Pause(fault.cause, fault.message + way_on)
         self._outages += fault.transient
         if fault.shared or self._outages >= OUTAGES_THAT_TRIP:
             self._tripped = pause, time.monotonic() + BREAKER_SECONDS
@@ -83,8 +99,12 @@ class AgentHandle:
 class Roster:
     """Gives the one shared `AgentHandle` for each `AgentSpec`, and makes it on first use."""
 
-    def __init__(self, root: Path, functions: Mapping[str, Callable[..., Any]]) -> None:
-        self._root, self._functions = root, functions
+    def __init__(
+        self, root: Path, functions: Mapping[str, Callable[..., Any]], wait: float | None = 0
+    ) -> None:
+        """`wait` is how many seconds a call waits for a provider that is down. None is a run's default."""
+        self._root, self._functions, self._wait = root, functions, wait
+        self._paces: dict[tuple[str | None, ...], Pace] = {}
         self._agents: dict[str, AgentHandle] = {}
         self._by_identity: dict[int, AgentHandle] = {}
 
@@ -93,7 +113,10 @@ class Roster:
             return agent
         key = spec.model_dump_json()
         if key not in self._agents:
-            agent = AgentHandle(spec, create(spec, self._root, self._functions), self._root)
+            backend = create(spec, self._root, self._functions)
+            provider = spec.backend if spec.backend in _MODELS else spec.use, spec.base_url, spec.api_key
+            pace = Pace(FIRST_RATE if isinstance(backend, HttpBackend) else math.inf)
+            agent = AgentHandle(spec, backend, self._root, self._paces.setdefault(provider, pace), self._wait)
             self._agents[key] = self._by_identity[id(agent.spec)] = agent
         return self._agents[key]
 

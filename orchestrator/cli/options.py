@@ -4,11 +4,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator.cli.output import remember_store
+
 Store = Annotated[
     str | None,
     Option(
         "--store",
         metavar="STORE",
+        callback=remember_store,
         help="Where runs are kept. [default: $ORCHESTRATOR_STORE, else .orchestrator/]",
     ),
 ]
@@ -18,6 +21,14 @@ Workflow = Annotated[
 ]
 Jobs = Annotated[int, Option("--jobs", "-j", metavar="N", help="How many tasks to work on at once.")]
 Budget = Annotated[float | None, Option("--budget", metavar="USD", help="Caps the whole run. [default: 25]")]
+Wait = Annotated[
+    str | None,
+    Option(
+        "--wait",
+        metavar="DURATION",
+        help="How long to wait out an outage or a usage limit, such as 8h. [default: 5m]",
+    ),
+]
 Checks = Annotated[
     list[str] | None, Option("--check", metavar="CMD", help="A command that the work must pass. Repeatable.")
 ]

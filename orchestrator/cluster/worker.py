@@ -16,6 +16,7 @@ from orchestrator.journal.backlog import Backlog, Waiting
 from orchestrator.loop.scheduler import SUSPECT_CRASHES, Ending, own
 from orchestrator.loop.services import Services, open_services
 from orchestrator.model.errors import StoreError
+from orchestrator.model.event import WaitSet
 from orchestrator.project import Project
 from orchestrator.workspace.secrets import mask
 
@@ -65,8 +66,9 @@ class IsolationLock:
 class Worker:
     """Drives the tasks that Temporal sends. It keeps no state that the journal does not have."""
 
-    def __init__(self, project: Project) -> None:
-        self._project, self._journal = project, project.journal
+    def __init__(self, project: Project, wait: float | None = None) -> None:
+        """`wait` is for the runs that were submitted without one."""
+        self._project, self._journal, self._wait = project, project.journal, wait
         self._warn = partial(project.report, "", "warning")
         self._backlog, self._isolation = Backlog(project.journal), IsolationLock()
         self._by_run: dict[tuple[int, int], RunServices] = {}
@@ -148,8 +150,8 @@ class Worker:
         key = waiting.task.run.key, waiting.since
         async with self._opening:
             if key not in self._by_run:
-                stack = AsyncExitStack()
-                services = await stack.enter_async_context(open_services(self._project))
+                stack, wait = AsyncExitStack(), await self._journal.off_loop(self._wait_of, waiting)
+                services = await stack.enter_async_context(open_services(self._project, wait))
                 self._by_run[key] = RunServices(services, stack)
         shared = self._by_run[key]
         shared.users += 1
@@ -157,6 +159,11 @@ class Worker:
             yield shared.services
         finally:
             shared.users, shared.used = shared.users - 1, time.monotonic()
+
+    def _wait_of(self, waiting: Waiting) -> float | None:
+        events = (entry.event for entry in reversed(self._journal.entries(waiting.task.run)))
+        asked = next((event.seconds for event in events if isinstance(event, WaitSet)), None)
+        return self._wait if asked is None else asked
 
     async def _close_idle(self, idle_seconds: float) -> None:
         for key, shared in list(self._by_run.items()):

@@ -85,7 +85,9 @@ def _recover(recorder: Recorder, claim: Claim) -> None:
     for name, call in history.calls.items():
         if call.reply is None and not call.lost:
             recorder.record(e.CallLost(call=name, cost_usd=call.started.reserved_usd))
-    if claim.from_dead_owner and history.state in WORKING:
+    if history.cause == "waiting":
+        recorder.record(e.WaitEnded())
+    elif claim.from_dead_owner and history.state in WORKING:
         recorder.record(e.Recovered())
         if history.crashes >= MOST_CRASHES:
             reason = f"Its owner died {history.crashes} times in a row while this task was {history.state}."

@@ -24,14 +24,14 @@ class Services:
 
 
 @asynccontextmanager
-async def open_services(project: Project) -> AsyncIterator[Services]:
-    """Become an owner of tasks for the length of the block."""
+async def open_services(project: Project, wait: float | None = None) -> AsyncIterator[Services]:
+    """Become an owner of tasks for the length of the block. `wait` is as for `Roster`."""
     journal = project.journal
     async with AsyncExitStack() as stack:
         lease = ExitStack()
         stack.push_async_callback(journal.off_loop, lease.close)
         owner = await journal.off_loop(lease.enter_context, journal.database.ownership())
-        commits, roster = SharedCommits(journal), Roster(project.root, project.functions)
+        commits, roster = SharedCommits(journal), Roster(project.root, project.functions, wait)
         stack.push_async_callback(commits.drain)
         stack.push_async_callback(roster.aclose)
         gate = await stack.enter_async_context(project.gate())

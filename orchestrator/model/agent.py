@@ -1,5 +1,6 @@
 """What an agent is configured with, what it is asked, and what it answers."""
 
+import base64
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +51,8 @@ class AgentSpec(Record):
     """The folder of the file that names it, in the form of `TaskSpec.dir`."""
     sandbox: bool = False
     """A command or an agent CLI runs in the sandbox, where it writes only to its workspace."""
+    batch: bool = False
+    """Its calls go through Message Batches, at half the price."""
 
     @property
     def backend(self) -> str:
@@ -142,6 +145,10 @@ class Image:
     media_type: str
     data: bytes
 
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{base64.b64encode(self.data).decode()}"
+
 
 @dataclass(frozen=True, slots=True)
 class Tool:
@@ -187,11 +194,13 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """The paths that an agent with `sandbox: true` needs beside its workspace, and those kept from it."""
+    """What a workspace gives an agent's process. The paths count only under `sandbox: true`."""
 
     readable: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()
+    environment: Callable[[dict[str, str]], dict[str, str]] = dict
+    """Turns the user's variables into the ones that the workspace's checks see."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,9 @@
 """Drives tasks here or follows them on a cluster, after checking that their agents can be called."""
 
 import asyncio
+import re
 from collections.abc import Collection, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from orchestrator.agents.roster import Roster
@@ -19,6 +21,13 @@ from orchestrator.project import Project
 if TYPE_CHECKING:
     from orchestrator.cluster.dispatch import Dispatcher
 
+Wait = float | str | timedelta | None
+"""How long to wait for a provider that is down: seconds, or a text such as `8h`."""
+NUMBER = r"\d+(?:\.\d+)?"
+SPAN = rf"({NUMBER}) *(s|sec|second|m|min|minute|h|hr|hour|d|day)(?:(?<=[a-z]{{2}})s)?(?![a-z]) *"
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+LONGEST_WAIT = 365 * UNITS["d"]
+
 
 def check_limits(jobs: int, budget: float | None) -> None:
     if jobs < 1:
@@ -29,7 +38,24 @@ def check_limits(jobs: int, budget: float | None) -> None:
         )
 
 
-async def drive(project: Project, run: RunRef, jobs: int, only: Collection[TaskRef] | None = None) -> None:
+def seconds_of(wait: Wait) -> float | None:
+    """Read a `wait`: seconds, or a text such as `90s`, `8h` or `1h30m`."""
+    if wait is None:
+        return None
+    text = str(wait.total_seconds() if isinstance(wait, timedelta) else wait).strip().lower()
+    if not re.fullmatch(rf"{NUMBER}|(?:{SPAN})+", text):
+        raise OrchestratorError(f"wait is {wait!r}. Write it like 90s, 45m, 8h, 1h30m or 2d; 0 never waits.")
+    spans = re.findall(SPAN, text) or [(text, "s")]
+    return min(sum(float(number) * UNITS[unit[0]] for number, unit in spans), LONGEST_WAIT)
+
+
+async def drive(
+    project: Project,
+    run: RunRef,
+    jobs: int,
+    only: Collection[TaskRef] | None = None,
+    wait: float | None = None,
+) -> None:
     """Drive a run's tasks here, or follow their progress if cluster workers have the run."""
     journal = project.journal
     if await journal.off_loop(Backlog(journal).holds, run):
@@ -37,9 +63,10 @@ async def drive(project: Project, run: RunRef, jobs: int, only: Collection[TaskR
         return
     project.listen()
     try:
-        async with open_services(project) as services:
-            await journal.off_loop(journal.charge_lost_calls, run)
-            await Scheduler(services, run, jobs, only).drive()
+        with project.traced(run.id):
+            async with open_services(project, wait) as services:
+                await journal.off_loop(journal.charge_lost_calls, run)
+                await Scheduler(services, run, jobs, only).drive()
     finally:
         await journal.off_loop(journal.charge_lost_calls, run)
 
@@ -96,7 +123,10 @@ async def require_for(project: Project, tasks: Sequence[TaskName], agent: AgentS
 async def agent_problems(project: Project, agents: Collection[AgentSpec]) -> list[str]:
     roster = Roster(project.root, project.functions)
     try:
-        return list(dict.fromkeys(problem for agent in agents if (problem := roster[agent].problem)))
+        problems = list(dict.fromkeys(problem for agent in agents if (problem := roster[agent].problem)))
+        for use in () if problems else sorted({agent.use for agent in agents if roster[agent].taken_as_free}):
+            project.report("", "warning", f"{use} is taken to be free. If it is not, give it a `price`.")
+        return problems
     finally:
         await roster.aclose()
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Literal
 
 from orchestrator.journal.pruning import remove_runs
 from orchestrator.loading.forms import WorkflowChoice
@@ -14,9 +13,9 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import SETTLED, RunName
 from orchestrator.project import Project
 from orchestrator.reports.wording import counted
-from orchestrator.runs.drive import (
-    agent_problems,
-)
+from orchestrator.runs.drive import agent_problems
+from orchestrator.runs.live import Diagnosis as Diagnosis
+from orchestrator.runs.live import call_agents
 from orchestrator.workspace import cache
 from orchestrator.workspace.sandbox import sandbox_problem, system_sandbox
 
@@ -28,18 +27,10 @@ EXTRAS = {
     "javascript": "tree_sitter",
     "mcp": "mcp",
     "web": "uvicorn",
+    "otel": "opentelemetry.sdk",
     "cluster": "temporalio",
 }
 """A module that each extra brings."""
-
-
-@dataclass(frozen=True, slots=True)
-class Diagnosis:
-    """One line of `doctor`. A `warning` is something that only some tasks need."""
-
-    name: str
-    status: Literal["ok", "warning", "problem"]
-    detail: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,12 +41,12 @@ class Pruned:
     freed_bytes: int
 
 
-async def doctor(project: Project, workflow: WorkflowChoice) -> list[Diagnosis]:
+async def doctor(project: Project, workflow: WorkflowChoice, live: bool = False) -> list[Diagnosis]:
     git, unsandboxed = shutil.which("git"), sandbox_problem()
     missing = [extra for extra, module in EXTRAS.items() if not find_spec(module)]
     return [
         _diagnose_store(project),
-        *await _diagnose_workflow(project, workflow),
+        *await _diagnose_workflow(project, workflow, live),
         Diagnosis("git", "ok" if git else "warning", git or "Not on PATH. `repo` tasks need it."),
         Diagnosis("sandbox", "warning", f"Off: checks run with your own rights. {unsandboxed}")
         if unsandboxed
@@ -95,7 +86,7 @@ def _diagnose_store(project: Project) -> Diagnosis:
     return Diagnosis("store", "ok", f"{project.location}, with {counted(count, 'run')}.")
 
 
-async def _diagnose_workflow(project: Project, choice: WorkflowChoice) -> list[Diagnosis]:
+async def _diagnose_workflow(project: Project, choice: WorkflowChoice, live: bool) -> list[Diagnosis]:
     try:
         workflow = load_workflow(choice, root=project.root)
     except OrchestratorError as error:
@@ -107,4 +98,5 @@ async def _diagnose_workflow(project: Project, choice: WorkflowChoice) -> list[D
     return [
         Diagnosis("workflow", "ok", workflow.name),
         *(problems or [Diagnosis("agents", "ok", agents)]),
+        *(await call_agents(project, workflow) if live else ()),
     ]

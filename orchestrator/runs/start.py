@@ -15,18 +15,12 @@ from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
-from orchestrator.model.event import RunChanged, RunStarted, Source
+from orchestrator.model.event import RunChanged, RunStarted, Source, WaitSet
 from orchestrator.model.status import BUDGET_USD, SETTLED, RunName, RunStatus, State
 from orchestrator.project import Project
 from orchestrator.runs import records
 from orchestrator.runs.committed import carry_committed
-from orchestrator.runs.drive import (
-    check_limits,
-    connect,
-    drive,
-    follow,
-    require_agents,
-)
+from orchestrator.runs.drive import Wait, check_limits, connect, drive, follow, require_agents, seconds_of
 from orchestrator.workspace.sandbox import sandbox_problem
 
 if TYPE_CHECKING:
@@ -52,9 +46,10 @@ async def start(
     limit: int | None,
     fresh: bool,
     detach: bool,
+    wait: Wait = None,
 ) -> RunStatus:
     check_limits(jobs, budget)
-    given, only = as_list(tasks), as_ids(only)
+    given, only, seconds = as_list(tasks), as_ids(only), seconds_of(wait)
     dispatcher = await connect(project) if project.temporal or detach else None
     batch, key = await asyncio.to_thread(load_tasks, project, given, workflow, only, limit)
     run = None if fresh else await project.ask(lambda: project.index.run_with_input(key))
@@ -72,7 +67,7 @@ async def start(
         source = _source(project, given, workflow, only, limit)
         started = RunStarted(source=source, budget_usd=budget or BUDGET_USD, fresh=fresh)
         run, budget = await asyncio.to_thread(records.start_run, project.journal, batch, started, key), None
-    return await _continue(project, run, jobs, budget, dispatcher, detach)
+    return await _continue(project, run, jobs, budget, dispatcher, detach, seconds)
 
 
 async def resume(
@@ -83,8 +78,10 @@ async def resume(
     reload: bool | Tasks,
     workflow: WorkflowChoice,
     detach: bool,
+    wait: Wait = None,
 ) -> RunStatus:
     check_limits(jobs, budget)
+    seconds = seconds_of(wait)
     if workflow is not None and not reload:
         raise OrchestratorError("A run keeps its workflow unless it is reloaded. Add --reload.")
     dispatcher = await connect(project) if project.temporal or detach else None
@@ -96,12 +93,12 @@ async def resume(
         await asyncio.to_thread(_reload, project, ref, reload, workflow)
     if dispatcher:
         await asyncio.to_thread(_check_stored_portable, project, ref)
-    return await _continue(project, ref, jobs, budget, dispatcher, detach)
+    return await _continue(project, ref, jobs, budget, dispatcher, detach, seconds)
 
 
-async def serve(project: Project, jobs: int) -> None:
+async def serve(project: Project, jobs: int, wait: Wait = None) -> None:
     check_limits(jobs, None)
-    dispatcher = await connect(project)
+    seconds, dispatcher = seconds_of(wait), await connect(project)
     from orchestrator.cluster.worker import Worker
 
     project.listen()
@@ -110,7 +107,7 @@ async def serve(project: Project, jobs: int) -> None:
     )
     if problem := sandbox_problem():
         project.report("", "warning", UNSANDBOXED.format(problem))
-    await Worker(project).serve(dispatcher, jobs)
+    await Worker(project, seconds).serve(dispatcher, jobs)
 
 
 def validate(project: Project, tasks: Tasks, workflow: WorkflowChoice) -> int:
@@ -151,6 +148,7 @@ async def _continue(
     budget: float | None,
     dispatcher: "Dispatcher | None",
     detach: bool,
+    wait: float | None,
 ) -> RunStatus:
     journal = project.journal
     if budget is not None:
@@ -166,6 +164,7 @@ async def _continue(
     to_do = sum(count for state, count in states.items() if state not in (*SETTLED, State.HANDOFF))
     project.report(run.id, "driving", f"Run {run.id}: {to_do} of {sum(states.values())} to do.", spent, to_do)
     if dispatcher:
+        await journal.off_loop(journal.commit, lambda commit: commit.note_run(run, WaitSet(seconds=wait)))
         await _submit(project, run, dispatcher, detach)
     else:
         if await journal.off_loop(Backlog(journal).withdraw, run):
@@ -173,7 +172,7 @@ async def _continue(
                 run.id, "warning", "Without --temporal, this machine takes the run from the workers."
             )
         await asyncio.to_thread(_warn_if_unsandboxed, project, run)
-        await drive(project, run, jobs)
+        await drive(project, run, jobs, wait=wait)
     return await journal.off_loop(journal.index.run_status, run)
 
 

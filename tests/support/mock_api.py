@@ -20,6 +20,7 @@ import contextlib
 import json
 import struct
 import threading
+import time
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -74,7 +75,7 @@ class Seen:
     def is_judge(self):
         """Only a judge asks for structured output."""
         formats = self.body.get("output_config", {}).get("format") or self.body.get("response_format")
-        return bool(formats) or "StructuredOutput" in self.tools
+        return bool(formats or self.body.get("text", {}).get("format")) or "StructuredOutput" in self.tools
 
 
 @dataclass(frozen=True)
@@ -95,11 +96,41 @@ class Answer:
     """After the content, in place of the ending: `error` (an event), `drop`, `end` (cleanly), or `hang`."""
     body: bytes | None = None
     """Sent as it is, in place of everything else."""
+    category: str | None = "cyber"
+    """Of a refusal."""
 
 
 def in_order(*answers):
     """A script that gives these answers one by one, and then repeats the last."""
     return lambda seen: answers[min(seen.number, len(answers)) - 1]
+
+
+def limited(per_second, script):
+    """A script that refuses a request if it has taken `per_second` of them in the last second."""
+    lock, taken = threading.Lock(), []
+
+    def answer(seen):
+        with lock:
+            now = time.monotonic()
+            if len(taken) >= per_second and now < taken[-per_second] + 1:
+                return Answer("This would exceed your rate limit", status=429, headers={"retry-after": "1"})
+            taken.append(now)
+        return script(seen)
+
+    return answer
+
+
+def _objection(seen):
+    """The 400 that the real server gives this request, if any."""
+    if "/chat/" in seen.path and seen.tools and seen.model.startswith("gpt-5.6"):
+        return f"Function tools are not supported for {seen.model} here. To use them, use /v1/responses."
+    if (
+        "/model/" in seen.path
+        and "-4-6" in seen.path
+        and seen.body.get("anthropic_version") != "bedrock-2023-05-31"
+    ):
+        return "Invalid API version"
+    return None
 
 
 class MockApi:
@@ -172,7 +203,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         api, headers = self.server.api, {name.lower(): value for name, value in self.headers.items()}
         seen = api._record(self.path, headers, json.loads(data))
-        answer = api.script(seen)
+        answer = Answer(said, status=400) if (said := _objection(seen)) else api.script(seen)
         answer = Answer(answer) if isinstance(answer, str) else answer
         if answer.body is not None or answer.status != 200:
             self._start(answer, "application/json")
@@ -264,7 +295,7 @@ def _messages(seen, answer):
         events.append({"type": "content_block_stop", "index": index})
     delta = {"stop_reason": answer.stop or ("tool_use" if tools else "end_turn")}
     if answer.stop == "refusal":
-        delta["stop_details"] = {"type": "refusal", "category": "cyber", "explanation": "Declined."}
+        delta["stop_details"] = {"type": "refusal", "category": answer.category, "explanation": "Declined."}
     return events, [
         {"type": "message_delta", "delta": delta, "usage": {"output_tokens": output}},
         {"type": "message_stop"},
@@ -310,10 +341,17 @@ def _responses(seen, answer):
                 "content": [{"type": "output_text", "text": answer.text}],
             },
         )
+    if answer.thinking is not None:
+        items.insert(0, {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"})
     fresh, output, read, _ = answer.usage or (0, 0, 0, 0)
     usage = {"input_tokens": fresh + read, "output_tokens": output, "total_tokens": fresh + read + output}
     response = {"id": f"resp_{seen.number}"}
     events = [{"type": "response.created", "response": response}]
     events += [{"type": "response.output_item.done", "item": item} for item in items]
     usage["input_tokens_details"] = {"cached_tokens": read}
-    return events, [{"type": "response.completed", "response": response | {"usage": usage}}]
+    ending = (
+        response | {"usage": usage} | ({"incomplete_details": {"reason": answer.stop}} if answer.stop else {})
+    )
+    return events, [
+        {"type": "response.incomplete" if answer.stop else "response.completed", "response": ending}
+    ]

@@ -5,12 +5,14 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
 from orchestrator.agents.backend import Json, schema_in_words
 from orchestrator.agents.backends.http import NO_KEY, HttpBackend
-from orchestrator.model.agent import Image, Prompt, Reply, Request, Stop, ToolCall, Turn, Usage
+from orchestrator.agents.budget import Tariff
+from orchestrator.model.agent import Fault, Image, Prompt, Reply, Request, Stop, ToolCall, Turn, Usage
 from orchestrator.model.errors import MissingExtra
 
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -23,7 +25,7 @@ Anthropic's API needs credentials, and none were found. Any one of these gets yo
 
 CACHED = {"cache_control": {"type": "ephemeral"}}
 FORMAT = "output_config.format"
-ABOUT_FORMAT = re.compile(r"output_config\.format|output_config: |structured output|schema|grammar", re.I)
+ABOUT_FORMAT = re.compile(r"output_config\.format|output_config: |structured.output|schema|grammar", re.I)
 STOPS: dict[str, Stop] = {
     "end_turn": "end",
     "stop_sequence": "end",
@@ -33,17 +35,38 @@ STOPS: dict[str, Stop] = {
     "model_context_window_exceeded": "too_large",
 }
 """Any other, such as `schema_enforcement_failed` or `pause_turn`, leaves the reply unusable."""
+BILLED_REFUSALS = ("refusal: bio", "refusal: frontier_llm")
+"""Any other refusal is free if it comes before all output, but for the next."""
+REASONING_EXTRACTION = "reasoning_extraction"
+NOT_AGAIN = (
+    "{} refused the request, as asking for the model's own reasoning (reasoning_extraction). That is billed, "
+    "so it is not sent again. Reword the task or rubric, or name another model, then `resume --reload`."
+)
+
+OLD_ON_BEDROCK = re.compile(r"claude-(3|\w+-4-([0-6]\b|2025))")
+"""Opus 4.6 and earlier, which do not take the SDK's API version there."""
+OLD_VERSION = "bedrock-2023-05-31"
+ON_MESSAGES_ENDPOINT = re.compile(r"anthropic\.claude-[a-z\d-]+(?<!-v\d)")
+OLD_ON_VERTEX = re.compile(r"claude-(3|\w+-4(-[01])?(@|$))")
+"""Before Sonnet 4.5, a region cost the same as `global`."""
+REGION_PREMIUM = 1.1
 
 
 class AnthropicBackend(HttpBackend):
     provider = "anthropic"
     url_variable = "ANTHROPIC_BASE_URL"
     key_variable = "ANTHROPIC_API_KEY"
+    home = "api.anthropic.com"
     login = "Check ANTHROPIC_API_KEY or the agent's `api_key`, and that the account may use this model."
     image_tokens = 6000  # the server scales a larger picture down to less than this
 
     def access_problem(self) -> str | None:
-        if self.key or self.self_hosted or any(map(os.environ.get, KEY_VARIABLES)):
+        if (
+            self.key
+            or self.self_hosted
+            or not self.gets_vendor_key
+            or any(map(os.environ.get, KEY_VARIABLES))
+        ):
             return None
         import anthropic
 
@@ -62,11 +85,14 @@ class AnthropicBackend(HttpBackend):
         import anthropic
 
         keyless = self.self_hosted and not any(map(os.environ.get, KEY_VARIABLES))
-        key = self.key or (NO_KEY if keyless else None)
+        key = self.key or (NO_KEY if keyless or not self.gets_vendor_key else None)
         return anthropic.AsyncAnthropic(api_key=key, base_url=self.url, max_retries=0)
 
-    def stream(self) -> "MessageStream":
+    def stream(self, request: Request) -> "MessageStream":
         return MessageStream(self)
+
+    def is_billed(self, reply: Reply, received: str) -> bool:
+        return reply.stop != "refused" or bool(received) or reply.detail.startswith(BILLED_REFUSALS)
 
     def refusal(self, said: str, request: Request) -> str | None:
         return FORMAT if request.content.schema is not None and ABOUT_FORMAT.search(said) else None
@@ -187,8 +213,11 @@ class MessageStream:
             if block["type"] == "tool_use"
         )
         stop = STOPS.get(message.stop_reason, "unusable")
+        about = [getattr(message.stop_details, name, None) for name in ("category", "explanation")]
+        if about[0] == REASONING_EXTRACTION:
+            fault = Fault(cause="setup", message=NOT_AGAIN.format(self._agent.spec.use), final=True)
+            return Reply(stop="fault", fault=fault, model=message.model)
         if stop not in ("end", "tool_use"):
-            about = [getattr(message.stop_details, name, None) for name in ("category", "explanation")]
             return Reply(
                 stop=stop, detail=": ".join(filter(None, [message.stop_reason, *about])), model=message.model
             )
@@ -203,6 +232,7 @@ class MessageStream:
 
 class BedrockBackend(AnthropicBackend):
     provider = "aws"
+    gets_vendor_key = True  # `base_url` is an endpoint of the same cloud
     url_variable = "ANTHROPIC_BEDROCK_BASE_URL"
     key_variable = "AWS_BEARER_TOKEN_BEDROCK"
     login = "Check AWS_REGION and your AWS credentials, and that the account may use this model."
@@ -222,14 +252,30 @@ class BedrockBackend(AnthropicBackend):
     def client(self) -> Any:
         import anthropic
 
+        if ON_MESSAGES_ENDPOINT.fullmatch(self.model) and not OLD_ON_BEDROCK.search(self.model):
+            url = self.url if self.spec.base_url else None  # It has a variable of its own.
+            return anthropic.AsyncAnthropicBedrockMantle(api_key=self.key, base_url=url, max_retries=0)
         return anthropic.AsyncAnthropicBedrock(api_key=self.key, base_url=self.url, max_retries=0)
+
+    def parameters(self, request: Request) -> Json:
+        old = {"extra_body": {"anthropic_version": OLD_VERSION}} if OLD_ON_BEDROCK.search(self.model) else {}
+        return super().parameters(request) | old
 
 
 class VertexBackend(AnthropicBackend):
     provider = "google"
+    gets_vendor_key = True
     url_variable = "ANTHROPIC_VERTEX_BASE_URL"
     key_variable = ""
     login = "Run `gcloud auth application-default login`, and check ANTHROPIC_VERTEX_PROJECT_ID."
+
+    @cached_property
+    def tariff(self) -> Tariff | None:
+        listed = super().tariff
+        regional = os.environ.get("CLOUD_ML_REGION") != "global" and not OLD_ON_VERTEX.search(self.model)
+        if listed and regional and not self.spec.price:
+            return lambda usage: listed(usage) * REGION_PREMIUM
+        return listed
 
     def access_problem(self) -> str | None:
         """Report a missing extra, region or project. Seeking credentials could use the network."""

@@ -4,10 +4,11 @@ import asyncio
 import contextvars
 import importlib
 import inspect
+import json
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache
@@ -62,6 +63,8 @@ class FunctionBackend(LocalBackend):
             if limit.expired():
                 return timed_out(request)
             return outage(f"{self.spec.use} raised an exception:\n{_explain(error)}")
+        if request.role == "judge" and isinstance(result, Mapping) and not _is_reply(result):
+            result = json.dumps(dict(result), default=_plain)
         return self._read(result)
 
     def _read(self, result: object) -> Reply:
@@ -81,6 +84,15 @@ class FunctionBackend(LocalBackend):
             return reply
         fault = reply.fault or outage(f"{self.spec.use} reported a fault. {reply.detail}").fault
         return reply.model_copy(update={"stop": "fault", "fault": fault})
+
+
+def _is_reply(result: Mapping[Any, Any]) -> bool:
+    """Whether a mapping holds the fields of a `Reply`, and not a verdict."""
+    return result.keys() <= Reply.model_fields.keys()
+
+
+def _plain(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else str(value)
 
 
 def in_thread(function: Callable[..., Any], *arguments: Any) -> "asyncio.Future[Future[Any]]":

@@ -2,17 +2,19 @@
 
 import asyncio
 import ipaddress
-import math
 import os
 import re
+import time
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
 from functools import cached_property, partial
 from http import HTTPStatus
 from typing import Any, ClassVar, Protocol
 from urllib.parse import urlsplit
 
 from orchestrator.agents import budget
-from orchestrator.agents.backend import outage, setup_fault, tail, timed_out
+from orchestrator.agents.backend import Json, outage, setup_fault, tail, timed_out
 from orchestrator.model.agent import AgentSpec, PriceSpec, Quote, Reply, Request, Usage
 from orchestrator.model.errors import SetupError
 from orchestrator.workspace.secrets import expand
@@ -21,8 +23,17 @@ LOCAL_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
 SIGN_IN = re.compile(r"credential|ProfileNotFound|botocore\.exceptions\.\w*Token|RefreshError", re.I)
 NO_KEY = "none"
 """The SDKs insist on a key, even for a server that asks for none."""
+OWN_KEY = "An agent's own `base_url` is sent only that agent's key. Give it `api_key: ${VARIABLE}`."
+WORD_PIECES = re.compile(r"[^\w\s]?[A-Za-z_]{1,16}|\w{1,4}|[^\w\s]+")
+"""A tokenizer makes about one token of each of these at the least."""
+LEAST_SHARE_READ = 0.75
+SMALLEST_CUT = 1024
+"""Ollama cuts a prompt to half of its context, and the smallest context in use is twice this."""
 
 SPENT = re.compile(r"spend.limit|insufficient.quota|credit balance|usage limit|hit your .{0,20}limit", re.I)
+THROTTLED = re.compile(r"rate.limit|throttl|too many (requests|tokens)", re.I)
+RESET_DATE = re.compile(r"(\d{4}-\d\d-\d\d) at (\d\d:\d\d) UTC")
+LONGEST_RESET = 366 * 86_400
 TOO_LONG = re.compile(r"(prompt|input) is too long|context.(length|size|window|limit)", re.I)
 BAD_MODEL = re.compile(r"(invalid|unknown|unsupported) model|model.{0,60}(invalid|not.found|not exist)", re.I)
 NO_IMAGES = re.compile(r"image.{0,20} not supported|not support (image|vision)", re.I)
@@ -65,6 +76,8 @@ class HttpBackend:
     """The vendor's name in genai-prices."""
     url_variable: ClassVar[str]
     key_variable: ClassVar[str]
+    home: ClassVar[str]
+    """The host of the vendor's own API."""
     login: ClassVar[str]
     """What to do when the server refuses the credentials."""
     image_tokens: ClassVar[int]
@@ -80,7 +93,7 @@ class HttpBackend:
         """The SDK's client. It runs in a thread, since importing an SDK takes over a second."""
         raise NotImplementedError
 
-    def stream(self) -> Stream:
+    def stream(self, request: Request) -> Stream:
         raise NotImplementedError
 
     def access_problem(self) -> str | None:
@@ -90,6 +103,9 @@ class HttpBackend:
     def refusal(self, said: str, request: Request) -> str | None:
         """The optional parameter that this error complains of, if there is one."""
         raise NotImplementedError
+
+    def is_billed(self, reply: Reply, received: str) -> bool:
+        return True
 
     @cached_property
     def model(self) -> str:
@@ -105,17 +121,23 @@ class HttpBackend:
         return expand(self.spec.api_key or "") or None
 
     @cached_property
+    def gets_vendor_key(self) -> bool:
+        """Whether the environment's key is meant for this server: the vendor's, or the one that it names."""
+        own = expand(self.spec.base_url or "").rstrip("/")
+        named = os.environ.get(self.url_variable, "").rstrip("/")
+        return own in ("", named) or (own.startswith("https:") and host_of(own) == self.home)
+
+    @cached_property
     def self_hosted(self) -> bool:
         """Whether the model runs on a private server for free. A proxy to a priced model does not count."""
-        nearby = self.url is not None and is_private(self.url)
-        return nearby and ("gpt-oss" in self.model or not budget.list_price(self.model, self.provider))
+        return is_private(self.url or "") and not budget.vendor_price(self.model)
 
     @cached_property
     def tariff(self) -> budget.Tariff | None:
         if self.spec.price or self.self_hosted:
             return partial(budget.cost, self.spec.price or PriceSpec())
         by_host = budget.list_price(self.model, url=self.url) if self.url else None
-        return by_host or budget.list_price(self.model, self.provider)
+        return by_host or budget.list_price(self.model, self.provider) or budget.vendor_price(self.model)
 
     def problem(self) -> str | None:
         try:
@@ -124,13 +146,15 @@ class HttpBackend:
             return f"{self.spec.use}: {unset}"
 
     def _settings_problem(self) -> str | None:
-        if self.url and not _host(self.url):
+        if self.url and not host_of(self.url):
             where = "`base_url`" if self.spec.base_url else self.url_variable
             return f"{self.spec.use}: {where} is not a URL. Write it like http://localhost:8080"
         key = self.key or os.environ.get(self.key_variable, "")
         if not (key.isascii() and key.isprintable()):
             where = "`api_key`" if self.key else self.key_variable
             return f"{self.spec.use}: {where} holds a line break or another stray character. Remove it."
+        if not (self.key or self.gets_vendor_key or is_private(self.url or "")):
+            return f"{self.spec.use} has no key. {OWN_KEY}"
         if self.tariff is None:
             return (
                 f"{self.spec.use} has no known price, so no budget could hold. Check the model's name, or "
@@ -149,24 +173,28 @@ class HttpBackend:
         return budget.worst_case(tariff, budget.most_tokens(request.content, self.image_tokens))
 
     async def call(self, request: Request) -> Reply:
-        if problem := await self._open():
+        if problem := await self.open():
             return setup_fault(problem)
-        stream = self.stream()
+        stream = self.stream(request)
         try:
             async with asyncio.timeout(request.timeout) as limit:
-                await self._negotiate(stream, request)
+                while not await self._is_taken(stream, request):
+                    stream = self.stream(request)
             reply = stream.reply()
         except Exception as error:  # a broken stream comes out of the SDKs as almost any exception
-            broken = timed_out(request) if limit.expired() else self._failure(error)
+            broken = timed_out(request) if limit.expired() else self.failure(error)
             return self._charge(broken, stream, request, whole=False)
         if reply is None:
             cut = f"{self.spec.use}: the answer stopped before its end. If it keeps on, check `base_url`."
             return self._charge(outage(cut, transient=True), stream, request, whole=False)
+        if shortened := self._shortened(stream.usage(), request):
+            reply = Reply(stop="too_large", detail=shortened)
         if reply.stop == "cut_off":
             reply = reply.model_copy(update={"detail": f"`max_tokens` is {request.max_tokens}"})
         return self._charge(reply, stream, request, whole=True)
 
-    async def _open(self) -> str | None:
+    async def open(self) -> str | None:
+        """Make the client, once. Gives the problem that prevents it, if there is one."""
         async with self._connecting:
             if self._client is None:
                 if problem := await asyncio.to_thread(self.problem):
@@ -177,28 +205,46 @@ class HttpBackend:
                     return f"{self.spec.use} could not start: {str(error).rstrip('.')}. {self.login}"
         return None
 
-    async def _negotiate(self, stream: Stream, request: Request) -> None:
-        """Ask again without each optional parameter that the server refuses. A refusal is not billed."""
-        while True:
-            already = set(self.refused)
-            try:
-                return await stream.read(self._client, request)
-            except Exception as error:
-                parameter = self.refusal(_said(error), request) if _status(error) in (400, 422, 501) else None
-                if parameter is None or parameter in already or stream.received():
-                    raise
-                self.refused.add(parameter)
+    async def _is_taken(self, stream: Stream, request: Request) -> bool:
+        """Read the stream. False if the server refused, at no charge, a parameter that can be left out."""
+        already = set(self.refused)
+        try:
+            await stream.read(self._client, request)
+        except Exception as error:
+            parameter = self.refusal(_said(error), request) if _status(error) in (400, 422, 501) else None
+            if parameter is None or parameter in already or stream.received():
+                raise
+            self.refused.add(parameter)
+            return False
+        return True
 
-    def _failure(self, error: Exception) -> Reply:
+    def _shortened(self, usage: Usage | None, request: Request) -> str | None:
+        """What to say if the server counted so few tokens that it must have dropped part of the prompt."""
+        read = usage.total - usage.output_tokens if usage else 0
+        if read < SMALLEST_CUT or self._is_vendors:
+            return None
+        results = (result.output for turn in request.content.turns for result in turn.results)
+        sent = len(WORD_PIECES.findall(" ".join([request.prompt, *results])))
+        if read >= sent * LEAST_SHARE_READ:
+            return None
+        cure = "Give it a larger context: for Ollama, set OLLAMA_CONTEXT_LENGTH where the server starts."
+        return f"The server read only {read:,} tokens of a prompt of about {sent:,} or more. {cure}"
+
+    @cached_property
+    def _is_vendors(self) -> bool:
+        return not self.url or budget.vendor_price(self.model) is not None
+
+    def failure(self, error: Exception) -> Reply:
         use = self.spec.use
         if hasattr(error, "status_code") or getattr(error, "body", None):
             headers = getattr(getattr(error, "response", None), "headers", {})
-            return from_status(use, _status(error), _said(error), self.login, headers)
+            login = self.login if self.gets_vendor_key else OWN_KEY
+            return from_status(use, _status(error), _said(error), login, headers)
         cause = error.__cause__ or error
         said = tail(f"{type(cause).__name__}: {cause}").rstrip(".: ")
         if SIGN_IN.search(f"{type(error)} {type(cause)} {cause}"):
             return setup_fault(f"{use} could not sign in ({said}). {self.login}")
-        host = _host(self.url or "") or "the server"
+        host = host_of(self.url or "") or "the server"
         fix = "Check the network, and that the server is running."
         return outage(f"{use}: the connection to {host} failed ({said}). {fix}", transient=True)
 
@@ -213,8 +259,8 @@ class HttpBackend:
             output = max(usage.output_tokens if usage else 0, min(likely.output_tokens, request.max_tokens))
             usage = (usage or likely).model_copy(update={"output_tokens": output})
         assert usage is not None
-        cost = self.tariff(usage)
-        update = {"usage": usage, "cost_usd": cost, "cost_estimated": estimated and cost > 0}
+        cost = self.tariff(usage) if self.is_billed(reply, received) else 0
+        update: Json = {"usage": usage, "cost_usd": cost, "cost_estimated": estimated and cost > 0}
         if reply.stop not in ("end", "tool_use"):
             update |= {"text": "", "tool_calls": None, "raw": received}
         return reply.model_copy(update=update)
@@ -227,14 +273,14 @@ class HttpBackend:
 
 def is_private(url: str) -> bool:
     """Whether the URL names this machine or its own network. No name is looked up."""
-    host = _host(url)
+    host = host_of(url)
     try:
         return not ipaddress.ip_address(host).is_global
     except ValueError:
         return bool(host) and ("." not in host or host.endswith(LOCAL_NAMES))
 
 
-def _host(url: str) -> str:
+def host_of(url: str) -> str:
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -259,6 +305,9 @@ def _said(error: Exception) -> str:
 def from_status(use: str, status: int | None, said: str, login: str, headers: Mapping[str, str]) -> Reply:
     """The reply for an HTTP error. `status` is None in mid-stream; `login` is the fix for bad credentials."""
     what = f"{use} answered {status or 'with an error'}: {tail(said).rstrip('.')}."
+    wait = _retry_after(headers, said)
+    if SPENT.search(said) and wait is not None:
+        return outage(what, shared=True, retry_after=max(wait, 1))
     if status == HTTPStatus.PAYMENT_REQUIRED or SPENT.search(said):
         return setup_fault(f"{what} Raise the account's limit or add credit, or wait for the limit to reset.")
     if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or (status not in PASSING and TOO_LONG.search(said)):
@@ -268,7 +317,8 @@ def from_status(use: str, status: int | None, said: str, login: str, headers: Ma
         return setup_fault(f"{what} Name a model that sees images, then run `resume --reload`.", shared=False)
     passing = status is None or status in PASSING or status >= HTTPStatus.INTERNAL_SERVER_ERROR
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
-        return outage(f"{what} Try again later.", transient=True, retry_after=_retry_after(headers))
+        limited = status == HTTPStatus.TOO_MANY_REQUESTS or bool(status is None and THROTTLED.search(said))
+        return outage(what, transient=True, retry_after=wait, rate_limited=limited)
     if passing:
         return outage(f"{what} Try again later.")
     if RETENTION.search(said):
@@ -280,12 +330,16 @@ def from_status(use: str, status: int | None, said: str, login: str, headers: Ma
     return setup_fault(f"{what} Correct the agent's settings, then run `resume --reload`.", shared=False)
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str], said: str) -> float | None:
+    """The seconds until the server will answer again, by its headers or by a date in its message."""
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         try:
             seconds = float(headers[name]) / per_second
         except (KeyError, ValueError):
             continue
-        if 0 <= seconds < math.inf:
+        if 0 <= seconds < LONGEST_RESET:
             return seconds
+    with suppress(ValueError):
+        if date := RESET_DATE.search(said):
+            return max(datetime.fromisoformat(f"{date[1]}T{date[2]}Z").timestamp() - time.time(), 0)
     return None

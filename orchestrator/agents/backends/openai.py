@@ -1,18 +1,27 @@
-"""`openai:MODEL`: any Chat Completions server, such as OpenAI, Ollama, vLLM or llama.cpp."""
+"""`openai:MODEL`: OpenAI, or any Chat Completions server, such as Ollama, vLLM or llama.cpp."""
 
-import base64
 import json
 import os
 import re
+from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Any
 
-from orchestrator.agents.backend import Json, schema_in_words
-from orchestrator.agents.backends.http import NO_KEY, HttpBackend, is_private
+from orchestrator.agents.backend import Json, is_closed, schema_in_words
+from orchestrator.agents.backends.http import NO_KEY, HttpBackend, Stream, host_of, is_private
+from orchestrator.agents.backends.responses import (
+    ResponseStream,
+    arguments_of,
+    is_response,
+    response_input,
+    usage_of,
+)
 from orchestrator.model.agent import Image, Prompt, Reply, Request, Stop, ToolCall, Usage
 from orchestrator.model.errors import MissingExtra
+from orchestrator.model.text import without_reasoning
 
 COMPLAINTS = {
+    "chat": re.compile(r"use \S*/responses|only supported in \S*/responses"),
     "max_tokens": re.compile(r"max_completion_tokens.{0,3} instead"),
     "stream_options": re.compile(r"stream_options|include_usage"),
     "response_format": re.compile(r"response.format|schema|grammar|structured output", re.I),
@@ -26,13 +35,13 @@ STOPS: dict[str, Stop] = {
 }
 """Servers have many words for a normal end, so only the others are listed."""
 TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning")
-THINKING = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
 
 
 class OpenAIBackend(HttpBackend):
     provider = "openai"
     url_variable = "OPENAI_BASE_URL"
     key_variable = "OPENAI_API_KEY"
+    home = "api.openai.com"
     login = "Check OPENAI_API_KEY or the agent's `api_key`, and that the account may use this model."
     image_tokens = 50_000  # gpt-4o-mini counts this many for a large picture; other models, far fewer
 
@@ -49,45 +58,58 @@ class OpenAIBackend(HttpBackend):
     def connect(self) -> Any:
         import openai
 
-        key = self.key or os.environ.get(self.key_variable) or NO_KEY
+        key = self.key or (self.gets_vendor_key and os.environ.get(self.key_variable)) or NO_KEY
         client = openai.AsyncOpenAI(api_key=key, base_url=self.url, max_retries=0)
         client.chat.completions  # noqa: B018  the first use imports more
         return client
 
-    def stream(self) -> "ChatStream":
-        return ChatStream(self)
+    def stream(self, request: Request) -> Stream:
+        at_home = self.url is None or host_of(self.url) == self.home
+        if at_home or "chat" in self.refused or any(map(is_response, request.content.turns)):
+            return ResponseStream(self._response_parameters(request))
+        return ChatStream(self._chat_parameters(request))
 
     def refusal(self, said: str, request: Request) -> str | None:
         sent = set(COMPLAINTS) - ({"response_format"} if request.content.schema is None else set())
         return next((name for name in COMPLAINTS if name in sent and COMPLAINTS[name].search(said)), None)
 
-    def parameters(self, request: Request) -> Json:
-        prompt = request.content
+    def _chat_parameters(self, request: Request) -> Json:
+        (body, form), prompt = self._asked(request.content), request.content
         # OpenAI refuses the old name for its newer models; other servers ignore the new one.
-        limit = "max_completion_tokens" if self.url is None or "max_tokens" in self.refused else "max_tokens"
-        body = prompt.body
-        if prompt.schema is not None and "response_format" in self.refused:
-            body += schema_in_words(prompt.schema)
+        limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
         optional = {
-            "stream_options": {"include_usage": True},
+            "stream_options": "stream_options" not in self.refused and {"include_usage": True},
             "reasoning_effort": self.spec.effort,
-            "response_format": prompt.schema
-            and {"type": "json_schema", "json_schema": {"name": "reply", "schema": dict(prompt.schema)}},
-            "tools": [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": tool.name,
-                        "description": tool.description,
-                        "parameters": dict(tool.parameters),
-                    },
-                }
-                for tool in prompt.tools
-            ],
+            "response_format": form and {"type": "json_schema", "json_schema": form},
+            "tools": [{"type": "function", "function": asdict(tool)} for tool in prompt.tools],
         }
         required = {"model": self.model, "messages": _messages(prompt, body), limit: request.max_tokens}
-        return required | {
-            name: value for name, value in optional.items() if value and name not in self.refused
+        return required | {name: value for name, value in optional.items() if value}
+
+    def _response_parameters(self, request: Request) -> Json:
+        (body, form), prompt = self._asked(request.content), request.content
+        optional = {
+            "reasoning": self.spec.effort and {"effort": self.spec.effort},
+            "text": form and {"format": {"type": "json_schema", **form}},
+            "tools": [{"type": "function", "strict": False, **asdict(tool)} for tool in prompt.tools],
+        }
+        required = {
+            "model": self.model,
+            "input": response_input(prompt, body),
+            "max_output_tokens": request.max_tokens,
+        }
+        return required | {name: value for name, value in optional.items() if value}
+
+    def _asked(self, prompt: Prompt) -> tuple[str, Json | None]:
+        """The user's message, and the reply's format if the server takes one."""
+        if prompt.schema is None:
+            return prompt.body, None
+        if "response_format" in self.refused:
+            return prompt.body + schema_in_words(prompt.schema), None
+        return prompt.body, {
+            "name": "reply",
+            "schema": dict(prompt.schema),
+            "strict": is_closed(prompt.schema),
         }
 
 
@@ -106,13 +128,14 @@ def _messages(prompt: Prompt, body: str) -> list[Json]:
 
 
 def _image(image: Image) -> list[Json]:
-    url = f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
-    return [{"type": "text", "text": image.label}, {"type": "image_url", "image_url": {"url": url}}]
+    return [{"type": "text", "text": image.label}, {"type": "image_url", "image_url": {"url": image.url}}]
 
 
 class ChatStream:
-    def __init__(self, agent: OpenAIBackend) -> None:
-        self._agent = agent
+    def __init__(self, parameters: Json) -> None:
+        self._parameters = parameters
+        self._signed: Json = {}
+        """The signed reasoning of Gemini and of OpenRouter, which must go back unchanged."""
         self._texts: dict[str, list[str]] = {name: [] for name in TEXT_FIELDS}
         self._calls: list[Json] = []
         self._counts: Json = {}
@@ -122,9 +145,7 @@ class ChatStream:
 
     async def read(self, client: Any, request: Request) -> None:
         self._turn = len(request.content.turns)
-        async with await client.chat.completions.create(
-            stream=True, **self._agent.parameters(request)
-        ) as chunks:
+        async with await client.chat.completions.create(stream=True, **self._parameters) as chunks:
             async for chunk in chunks:
                 self._add(chunk.to_dict(warnings=False))
 
@@ -137,6 +158,9 @@ class ChatStream:
             for name, pieces in self._texts.items():
                 if isinstance(delta.get(name), str):
                     pieces.append(delta[name])
+            self._signed |= _extra(delta)
+            if details := delta.get("reasoning_details"):
+                self._signed.setdefault("reasoning_details", []).extend(details)
             for piece in delta.get("tool_calls") or ():
                 self._add_call(piece)
 
@@ -157,6 +181,7 @@ class ChatStream:
                 "arguments": "",
             }
             self._calls.append(call)
+        call |= _extra(piece)
         function = piece.get("function") or {}
         arguments = function.get("arguments") or ""
         call["name"] = function.get("name") or call["name"]
@@ -170,16 +195,9 @@ class ChatStream:
         counts = self._counts
         if not (prompt := counts.get("prompt_tokens")):
             return None
-        cache = counts.get("prompt_tokens_details") or {}
-        read, written = cache.get("cached_tokens") or 0, cache.get("cache_write_tokens") or 0
         # Some servers count reasoning in the total alone.
         output = max(counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - prompt)
-        return Usage(
-            input_tokens=max(prompt - read - written, 0),
-            output_tokens=output,
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-        )
+        return usage_of(prompt, output, counts.get("prompt_tokens_details"))
 
     def reply(self) -> Reply | None:
         if self._finish is None:
@@ -190,18 +208,20 @@ class ChatStream:
         if self._finish in STOPS:
             return Reply(stop=STOPS[self._finish], detail=self._finish, model=self._model)
         calls = tuple(
-            ToolCall(name=c["name"], input=_arguments(c["arguments"]), id=c["id"]) for c in self._calls
+            ToolCall(name=c["name"], input=arguments_of(c["arguments"]), id=c["id"]) for c in self._calls
         )
         if calls:  # written anew, since a server refuses its own model's broken JSON when that comes back
+            message |= self._signed
             message["tool_calls"] = [
                 {
                     "id": call.id,
                     "type": "function",
                     "function": {"name": call.name, "arguments": json.dumps(call.input)},
                 }
-                for call in calls
+                | _extra(streamed)
+                for call, streamed in zip(calls, self._calls, strict=True)
             ]
-        text = THINKING.sub("", message.setdefault("content", ""))
+        text = without_reasoning(message.setdefault("content", ""))
         return Reply(
             text=text,
             stop="tool_use" if calls else "end",
@@ -211,10 +231,5 @@ class ChatStream:
         )
 
 
-def _arguments(text: str) -> Json:
-    """Parse a tool call's arguments. Broken ones count as none, so the tool says what is missing."""
-    try:
-        value = json.loads(text, strict=False)
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
+def _extra(piece: Json) -> Json:
+    return {"extra_content": piece["extra_content"]} if piece.get("extra_content") else {}

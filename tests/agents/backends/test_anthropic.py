@@ -114,3 +114,13 @@ def test_a_profile_on_disk_counts_as_credentials(api, monkeypatch):
 def test_a_missing_profile_is_named(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_PROFILE", "mistyped")
     assert "mistyped" in agent(SONNET).problem()
+
+
+@pytest.mark.parametrize(
+    ("text", "category", "billed"),
+    [("", "cyber", False), ("", None, False), ("", "bio", True), ("Here", "cyber", True)],
+)
+def test_most_refusals_before_any_output_are_free(api, text, category, billed):
+    api.script = in_order(Answer(text, stop="refusal", category=category))
+    reply = call(agent("anthropic:claude-opus-5-6"))
+    assert (reply.stop, reply.cost_usd > 0) == ("refused", billed)

@@ -56,3 +56,28 @@ def test_unreadable_cloud_credentials_are_a_fault_of_the_set_up(clouds, monkeypa
 @pytest.mark.parametrize(("use", "variable"), [(BEDROCK, "AWS_REGION"), (VERTEX, "CLOUD_ML_REGION")])
 def test_a_missing_region_is_a_problem(use, variable):
     assert variable in agent(use).problem()
+
+
+@pytest.mark.parametrize(
+    ("model", "path"),
+    [
+        ("global.anthropic.claude-opus-4-6-v1", "/model/"),
+        ("us.anthropic.claude-sonnet-4-6", "/model/"),
+        ("anthropic.claude-opus-5-6", "/anthropic/v1/messages"),
+    ],
+)
+def test_bedrock_serves_each_generation_in_its_own_way(clouds, monkeypatch, model, path):
+    monkeypatch.setenv("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", f"{clouds.url}/anthropic")
+    assert call(agent(f"bedrock:{model}", api_key="dummy-token")).text == "done"
+    assert clouds.requests[0].path.startswith(path)
+
+
+def test_a_vertex_region_costs_a_tenth_more(clouds, monkeypatch):
+    monkeypatch.setenv("CLOUD_ML_REGION", "europe-west1")
+    assert call(agent(VERTEX, api_key="dummy-token")).cost_usd == pytest.approx(0.0066)
+
+
+def test_vertex_without_structured_output_is_told_the_schema(clouds):
+    policy = Answer("allowedPartnerModelFeatures forbids the feature structured_outputs", status=400)
+    clouds.script = lambda seen: policy if seen.is_judge else "{}"
+    assert call(agent(VERTEX, api_key="dummy-token"), schema={"type": "object"}).text == "{}"

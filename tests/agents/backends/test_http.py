@@ -4,10 +4,11 @@ import asyncio
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 from support.calls import agent, call, request
-from support.mock_api import KEY, Answer, in_order
+from support.mock_api import KEY, Answer, MockApi, in_order
 
 from orchestrator.model.agent import PriceSpec
 
@@ -41,7 +42,7 @@ def use(request):
         (Answer(status=429, code="contract_spend_limit_reached"), "setup", False, True, "limit"),
         (Answer(status=429, code="insufficient_quota"), "setup", False, True, "limit"),
         *[
-            (Answer(status=status), "outage", True, False, "again")
+            (Answer(status=status), "outage", True, False, str(status))
             for status in (408, 409, 429, 500, 503, 529)
         ],
         (Answer(status=500, headers={"x-should-retry": "false"}), "outage", False, False, "again"),
@@ -160,3 +161,46 @@ for use in "anthropic:claude-opus-5-6", "openai:gpt-5":
 assert not {"anthropic", "openai"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_usage_limit_that_names_its_end_is_an_outage_until_then(api, use):
+    tomorrow = time.strftime("%Y-%m-%d at %H:%M UTC", time.gmtime(time.time() + 86_400))
+    api.script = in_order(
+        Answer("You have reached your usage limit", status=429, headers={"retry-after": "900"}),
+        Answer(f"You have reached your specified API usage limits. Back on {tomorrow}.", status=400),
+    )
+    faults = [call(agent(use)).fault for _ in range(2)]
+    assert {(fault.cause, fault.shared) for fault in faults} == {("outage", True)}
+    assert [fault.retry_after for fault in faults] == [900, pytest.approx(86_400, abs=120)]
+
+
+def test_the_environments_key_goes_only_to_the_environments_server(api, use, monkeypatch):
+    monkeypatch.setenv("MINE", "the-agents-own-key")
+    with MockApi(in_order("done", "done", Answer(status=401))) as other:
+        call(agent(use, base_url=other.url))
+        call(agent(use, base_url=other.url, api_key="${MINE}"))
+        assert "`api_key: ${VARIABLE}`" in call(agent(use, base_url=other.url)).fault.message
+    assert KEY not in str([seen.headers for seen in other.requests])
+    assert other.requests[1].headers["authorization"] == "Bearer the-agents-own-key"
+    assert "`api_key" in agent(use, base_url="https://models.example.com").problem()
+    assert agent(use, base_url=f"https://api.{use.partition(':')[0]}.com/v1").problem() is None
+
+
+@pytest.mark.parametrize(
+    ("model", "paid"),
+    [
+        *((name, True) for name in ("claude-sonnet-4-6", "gemini-2.5-pro", "openai/gpt-5.6", "xai/grok-4")),
+        *((name, True) for name in ("anthropic/claude-sonnet-5-6", "bedrock/us.anthropic.claude-sonnet-4-6")),
+        *((name, False) for name in ("openai/gpt-oss-20b", "deepseek-r1:8b", "gemma-3-27b-it", "llama3")),
+    ],
+)
+def test_a_vendors_model_behind_a_nearby_proxy_is_paid_for(api, model, paid):
+    assert (agent(f"openai:{model}").quote(request()).token_usd > 0) == paid
+
+
+@pytest.mark.parametrize("backend", ["anthropic", "openai"])
+@pytest.mark.parametrize(("read", "stop"), [(2050, "too_large"), (4400, "end")])
+def test_a_reply_to_a_prompt_that_the_server_shortened_is_not_used(api, backend, read, stop):
+    api.script = in_order(Answer("pass", usage=(read, 5, 0, 0)))
+    reply = call(agent(f"{backend}:qwen3"), "The quick fox jumps over it. " * 620)
+    assert (reply.stop, "OLLAMA_CONTEXT_LENGTH" in reply.detail) == (stop, stop != "end")

@@ -4,6 +4,7 @@ import pytest
 from support.calls import agent, call
 from support.mock_api import Answer, in_order
 
+from orchestrator.agents.backends.openai import OpenAIBackend
 from orchestrator.model.agent import Image, Tool, ToolResult, Turn, Usage
 
 GPT = "openai:gpt-5"
@@ -95,3 +96,50 @@ def test_pictures_go_as_data_urls(api):
 
 def test_a_hosted_model_needs_a_key():
     assert "OPENAI_API_KEY" in agent(GPT).problem()
+
+
+def test_signed_reasoning_goes_back_unchanged(api):
+    signature, details = (
+        {"google": {"thought_signature": "abc"}},
+        [{"type": "reasoning.encrypted", "data": "x"}],
+    )
+    piece = {"id": "a", "function": {"name": "read", "arguments": "{}"}, "extra_content": signature}
+    api.script = in_order(chunks({"reasoning_details": details}, {"tool_calls": [piece]}), "ok")
+    first = call(agent(GPT), tools=(READ,))
+    call(agent(GPT), tools=(READ,), turns=(Turn(first, (ToolResult(id="a", output="text"),)),))
+    said = api.requests[1].messages[1]
+    assert (said["reasoning_details"], said["tool_calls"][0]["extra_content"]) == (details, signature)
+
+
+@pytest.mark.parametrize("required", [["a"], []])
+def test_a_schema_is_strict_where_openai_allows_that(api, required):
+    schema = {"type": "object", "properties": {"a": {}}, "required": required, "additionalProperties": False}
+    call(agent(GPT), schema=schema)
+    assert api.requests[0].body["response_format"]["json_schema"]["strict"] == bool(required)
+
+
+def test_a_model_that_refuses_tools_in_chat_gets_them_through_responses(api):
+    api.script = lambda seen: "ok" if seen.turn else Answer(thinking="Hm.", tools=[("read", {"path": "a"})])
+    first = call(agent("openai:gpt-5.6"), tools=(READ,))
+    turn = Turn(first, (ToolResult(id=first.tool_calls[0].id, output="text"),))
+    assert call(agent("openai:gpt-5.6"), tools=(READ,), turns=(turn,)).text == "ok"
+    assert [seen.path for seen in api.requests] == ["/v1/chat/completions", *["/v1/responses"] * 2]
+    _, reasoning, asked, result = api.requests[2].messages
+    assert (reasoning["encrypted_content"], result["call_id"]) == ("sealed", asked["call_id"])
+    assert api.requests[2].body["store"] is False
+
+
+def test_openai_itself_is_called_through_responses(api, monkeypatch):
+    monkeypatch.setattr(OpenAIBackend, "home", "127.0.0.1")
+    api.script = in_order(
+        Answer("{}", usage=(1000, 100, 8000, 0)),
+        Answer("half", stop="max_output_tokens"),
+        Answer(cut="error"),
+    )
+    model = agent(GPT, effort="low")
+    whole = call(model, schema={"type": "object"}, images=(Image("the work", "image/png", b"png"),))
+    assert (whole.text, whole.cost_usd) == ("{}", pytest.approx(0.00325))
+    [seen] = api.requests
+    assert (seen.path, seen.is_judge, seen.body["reasoning"]) == ("/v1/responses", True, {"effort": "low"})
+    assert "data:image/png;base64,cG5n" in seen.text
+    assert call(model).stop == "cut_off" and call(model).fault.transient
