@@ -205,13 +205,12 @@ class MergeQueue:
             if merged.patch:
                 await branch.commit(merged, _message(ref, history, merged))
             commit = branch.tip
+        if not branch.exists:  # The work was in its start.
+            await branch.move(branch.tip)
         self.commits[ref] = commit
         self._before.append(history)
-        if branch.exists:
-            event = e.Delivered(
-                artifact_hash=work.hash, path=branch.source, branch=branch.name, commit=commit
-            )
-            record(self._project, ref, history, event)
+        event = e.Delivered(artifact_hash=work.hash, path=branch.source, branch=branch.name, commit=commit)
+        record(self._project, ref, history, event)
         return None
 
     async def _check(self, ref: TaskRef, history: History, merged: Merged) -> Misfit | None:

@@ -26,7 +26,8 @@ PAGE = 500
 
 def fingerprint(task: TaskSpec, workflow: WorkflowSpec) -> str:
     """Hash all that a task's pass depends on, which leaves out the ladder and the budget."""
-    unhashed = {"checks": {"__all__": {"sources"}}}  # Where a file came from is no part of the task.
+    # Where a file came from, and the columns that no model sees, are no part of the task.
+    unhashed: dict[str, Any] = {"checks": {"__all__": {"sources"}}, "whole_row": True}
     return digest(task.model_dump_json(exclude_defaults=True, exclude=unhashed) + workflow.gate_hash)
 
 
@@ -36,6 +37,8 @@ def input_hash(batch: Iterable[Loaded]) -> str:
     for each in batch:
         total.update(fingerprint(each.task, each.workflow).encode())
         total.update(each.workflow.encoded)
+        if each.task.whole_row is not None:
+            total.update(each.task.model_dump_json(include={"whole_row"}).encode())
         if not would_grade(each.task, each.workflow):
             problems.append(
                 f"{each.where}: nothing would grade {each.task.id!r}, so a pass would mean nothing. "

@@ -26,7 +26,7 @@ class Merged:
 
 
 class Branch:
-    """A branch in `checkout`. It is made by its first commit, and until then `tip` is where it will start."""
+    """A branch in `checkout`. Until it exists, `tip` is where it will start."""
 
     def __init__(self, checkout: Path, source: str, name: str, cache: Cache) -> None:
         self.checkout, self.source, self.name = checkout, source, name
@@ -86,7 +86,7 @@ class Branch:
         return Merged(tree, merged, tuple(conflicts))
 
     async def commit(self, merged: Merged, message: str) -> None:
-        """Add a commit as the user. Fails if someone has moved the branch."""
+        """Add a commit, as the user."""
         file, tree = self._scratch / "input", merged.tree
         file.write_bytes(merged.patch)
         await self._git("read-tree", self.tip)
@@ -95,7 +95,10 @@ class Branch:
             raise SetupError("this repository's settings give another tree than the one that was checked")
         file.write_bytes(message.encode())
         signed = ["-S"] if await setting(self.checkout, "commit.gpgSign", "--type=bool") == "true" else []
-        commit = await self._git("commit-tree", *signed, "-p", self.tip, "-F", str(file), tree)
+        await self.move(await self._git("commit-tree", *signed, "-p", self.tip, "-F", str(file), tree))
+
+    async def move(self, commit: str) -> None:
+        """Point the branch at `commit`, making it if need be. Fails if someone else has moved it."""
         await self._refuse_if_checked_out()
         await self._git("update-ref", "-m", "orchestrator land", self._ref, commit, self.tip * self.exists)
         self.exists, self.tip = True, commit

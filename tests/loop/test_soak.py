@@ -21,5 +21,7 @@ def test_the_promises_hold_through_random_kills_and_faults(tmp_path):
         "full disks",
         "ended budget",
         "ended accepted",
+        "landing kills",
+        "tasks landed",
     )
     assert totals["kills"] == 25 and all(totals.get(each) for each in met), totals

@@ -1,7 +1,7 @@
 """Random SIGKILLs, mixed with outages, garbage from the judge and a full disk; then an audit of the promises.
 
 Each runner is a forked process, so that a kill costs no start-up. The `anthropic` agent calls a loopback
-server in a process of its own, which writes down each call as it arrives.
+server in a process of its own, which writes down each call as it arrives. Further kills hit `land --mend`.
 """
 
 import json
@@ -20,12 +20,14 @@ from pathlib import Path
 
 from support.cli import FAIL, PASS
 from support.mock_api import KEY, Answer, MockApi
+from support.repos import git, sh
 
 from orchestrator import Orchestrator
 from orchestrator.model.errors import StoreError
 
 JOBS, TASKS = 4, 24
 KILLS_A_RUN = 15
+KILLS_TO_A_LANDING_KILL = 5
 TOKENS, CALL_USD = 950, 0.95
 """What each answered call gives and costs: nearly the dollar that it reserves."""
 SMALL_BUDGET = 60
@@ -88,6 +90,8 @@ class Soak:
         finally:
             os.kill(server, signal.SIGKILL)
             os.waitpid(server, 0)
+        while self.totals["landing kills"] < (most := kills // KILLS_TO_A_LANDING_KILL):
+            self.landing(most)
         return self.totals
 
     def round(self, kills):
@@ -120,6 +124,52 @@ class Soak:
             self.totals[{0: "finished", 3: "full disks", 4: "pauses"}.get(code, "kills")] += 1
             stops += code not in (0, 4)
         self.audit(store, [task["id"] for task in tasks], budget, stops)
+
+    def landing(self, kills):
+        """Four tasks, of which two conflict, landed and mended through kills at any moment."""
+        number = self.totals["landings"] = self.totals["landings"] + 1
+        repo, ids = (self.folder / f"repo-{number}").resolve(), ["a", "b", "c", "d"]
+        repo.mkdir()
+        sh(repo, "git init -qb main; git config user.name soak; git config user.email soak@example.invalid")
+        sh(repo, "touch ab cd; git add .; git commit -qm start; echo edited > ab")
+        tasks = [
+            {"id": name, "prompt": f"Add {name}.", "repo": str(repo), "checks": [f"grep -q {name} ab cd"]}
+            for name in ids
+        ]
+        tasks[3]["needs"] = ["c"]
+
+        def worker(request):
+            sh(request.workspace, f"echo {request.task_id} >> $(ls *{request.task_id}*)")
+            return "Added."
+
+        def runner(then):
+            with Orchestrator(repo / ".orchestrator") as o:
+                o.run(tasks, workflow={"ladder": [{"worker": worker}], "judge": "none", "sandbox": "off"})
+                then(o)
+
+        began = time.monotonic()
+        assert os.waitpid(fork(lambda: runner(lambda o: None)), 0)[1] == 0
+        span, code = time.monotonic() - began, None
+        while code != 0:
+            pid = fork(lambda: runner(lambda o: o.land(branch="landed", mend=True)))
+            if self.totals["landing kills"] < kills:
+                time.sleep(self.chance.uniform(0, span))
+                os.kill(pid, signal.SIGKILL)
+            code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            assert code in (0, -signal.SIGKILL), f"a landing broke with exit {code}"
+            self.totals["landing kills"] += code != 0
+        self.audit_landing(repo)
+
+    def audit_landing(self, repo):
+        with Orchestrator(repo / ".orchestrator") as o:
+            tasks = [task for task in o.status().tasks if task.cause != "crashes"]
+        rows = [line.split() for line in git(repo, "log", "--format=%s %H", "main..landed").splitlines()]
+        commits = {name: commit for _, name, commit in rows}
+        assert len(rows) == len(commits) == len(tasks), "a task landed twice, or not at all"
+        assert all(task.delivered.endswith(commits[task.id][:12]) for task in tasks), "the journal differs"
+        assert sorted(git(repo, "show", "landed:ab", "landed:cd").split()) == sorted(commits)
+        assert git(repo, "status", "--short") == "M ab" and (repo / "ab").read_text() == "edited\n"
+        self.totals["tasks landed"] += len(commits)
 
     def wait(self, pid, before, kill):
         """Most kills land among the calls, and the rest anywhere from the start."""
