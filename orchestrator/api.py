@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from orchestrator.measure.stats import Stats
     from orchestrator.model.grade import Grade
     from orchestrator.reports.task_log import TaskLog
+    from orchestrator.runs.drive import Wait
     from orchestrator.runs.grade import StrPath
     from orchestrator.runs.maintenance import Diagnosis, Pruned
     from orchestrator.runs.plan import Plan
@@ -121,15 +122,17 @@ class Orchestrator:
         limit: int | None = None,
         fresh: bool = False,
         detach: bool = False,
+        wait: Wait = None,
     ) -> RunStatus:
         """Run tasks until each is settled, handed off or paused.
 
         The same input continues its run, and a changed one carries over the accepted tasks that did not
         change, unless `fresh`. `budget` caps the whole run in dollars. `detach` only submits to workers.
+        `wait` is how long to wait out an outage or a usage limit: seconds, or a text such as "8h".
         """
         from orchestrator.runs.start import start
 
-        return await self._run(start, tasks, workflow, jobs, budget, only, limit, fresh, detach)
+        return await self._run(start, tasks, workflow, jobs, budget, only, limit, fresh, detach, wait)
 
     async def aresume(
         self,
@@ -140,6 +143,7 @@ class Orchestrator:
         reload: bool | Tasks = False,
         workflow: WorkflowChoice = None,
         detach: bool = False,
+        wait: Wait = None,
     ) -> RunStatus:
         """Continue that run, or the latest unfinished one.
 
@@ -147,7 +151,7 @@ class Orchestrator:
         """
         from orchestrator.runs.start import resume
 
-        return await self._run(resume, run, jobs, budget, reload, workflow, detach)
+        return await self._run(resume, run, jobs, budget, reload, workflow, detach, wait)
 
     async def aplan(
         self,
@@ -164,11 +168,11 @@ class Orchestrator:
 
         return await self._run(plan_run, tasks, workflow, budget, only, limit, fresh)
 
-    async def aserve(self, *, jobs: int = JOBS) -> None:
+    async def aserve(self, *, jobs: int = JOBS, wait: Wait = None) -> None:
         """Drive the tasks that Temporal dispatches, `jobs` at a time, until cancelled."""
         from orchestrator.runs.start import serve
 
-        await self._run(serve, jobs)
+        await self._run(serve, jobs, wait)
 
     def validate(self, tasks: Tasks, *, workflow: WorkflowChoice = None) -> int:
         """Count the tasks, or raise with every problem in them. A path may also be a workflow or a rubric."""
@@ -492,11 +496,11 @@ class Orchestrator:
             calibrate, file, max_wrong, confidence, run, since, until, workflow, rubric, judge, jobs
         )
 
-    async def adoctor(self, *, workflow: WorkflowChoice = None) -> list[Diagnosis]:
-        """Check the set-up for that workflow, or the project's, without calling any model."""
+    async def adoctor(self, *, workflow: WorkflowChoice = None, live: bool = False) -> list[Diagnosis]:
+        """Check the set-up for that workflow, or the project's. Only `live` calls each agent, once a role."""
         from orchestrator.runs.maintenance import doctor
 
-        return await self._run(doctor, workflow)
+        return await self._run(doctor, workflow, live)
 
     def prune(self, *runs: RunName, older_than: float | None = None) -> Pruned:
         """Free unused workspaces; remove the named runs, and settled ones over `older_than` days old."""

@@ -27,7 +27,8 @@ from orchestrator.loading.rows import SPREADSHEETS
 from orchestrator.loading.sources import MEGABYTE, shown
 from orchestrator.loading.tasks import Ids, TaskLoader
 from orchestrator.loading.workflows import STANDARD, WorkflowLoader
-from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.agent import NO_TOOLS_IN_BATCH
+from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 
@@ -139,10 +140,19 @@ def load(
         tasks.ids.ask(name, "only")
     tasks.ids.check(complete=not unread)
     reader.problems.raise_any()
+    _refuse_batched_tools(batch)
     if only or limit is not None:
         batch.keep(tasks.ids.select(only, limit))
     batch.warnings += reader.problems.warnings
     return batch
+
+
+def _refuse_batched_tools(batch: Batch) -> None:
+    batched = {id(each) for each in batch.workflows if any(rung.worker.batch for rung in each.ladder)}
+    for each in batch if batched else ():
+        if each.task.repo and id(each.workflow) in batched:
+            fix = "Remove `batch` from the workers of `repo` tasks. Their judge may keep it."
+            raise InputError([f"{each.where}: {NO_TOOLS_IN_BATCH} {fix}"])
 
 
 def _places(source: Source, number: int, reader: Reader) -> Iterator[Place]:

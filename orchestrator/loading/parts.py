@@ -134,6 +134,7 @@ class Agent(Form):
     args: Many[AnyText] | None = None
     env: Annotated[dict[str, AnyText], AfterValidator(_named_secrets)] | None = None
     sandbox: bool | None = None
+    batch: bool | None = None
 
 
 class Rung(Form):

@@ -20,7 +20,7 @@ from orchestrator.loading.problems import Place, fold, quote, suggest
 from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
 from orchestrator.loading.rubrics import check_probe, resolve_probes, resolve_rubric, with_threshold
 from orchestrator.loading.sources import shown
-from orchestrator.model.agent import AgentSpec
+from orchestrator.model.agent import NO_TOOLS_IN_BATCH, AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import CheckSpec
 from orchestrator.model.workflow import BudgetSpec, Notifier, RubricSpec, RungSpec, WorkflowSpec
@@ -43,7 +43,8 @@ _MODEL = ("effort", "max_turns", "base_url", "api_key")
 _TOOLS = ("tools", "deny_tools")
 _CLI = ("allowance", "args", "env", "sandbox")
 SETTINGS = {
-    **dict.fromkeys(("anthropic", "bedrock", "vertex", "openai"), (*_ANY, *_MODEL, *_TOOLS, "max_tokens")),
+    "anthropic": (*_ANY, *_MODEL, *_TOOLS, "max_tokens", "batch"),
+    **dict.fromkeys(("bedrock", "vertex", "openai"), (*_ANY, *_MODEL, *_TOOLS, "max_tokens")),
     "claude-code": (*_ANY, *_MODEL, *_TOOLS, *_CLI),
     "opencode": (*_ANY, "effort", *_TOOLS, *_CLI),
     "codex": (*_ANY, "effort", *_CLI),
@@ -303,6 +304,10 @@ def resolve_agent(agent: Agent, place: Place, aliases: Aliases, reader: Reader) 
             if colon and backend.lower() != "agent":
                 spec = _finish(backend.lower(), target, settings, place.at("use"), reader)
                 _refuse_unused(written, spec.backend, reader)
+                if spec.batch and spec.tools:
+                    reader.problems.add(
+                        dict(written).get("batch", place), f"{NO_TOOLS_IN_BATCH} Remove `batch`"
+                    )
                 return spec
             if use in followed:
                 raise InputError([place.say(f"{' -> '.join([*followed, use])} is a cycle. Name a backend")])

@@ -130,6 +130,8 @@ class CallStarted(Event):
     """In parts. Empty for a later turn of a worker, which only adds tool results."""
     max_tokens: int
     reserved_usd: float = 0
+    batch_key: str = ""
+    """For a call that goes in a batch: its id there. Such a call outlives its owner."""
 
     @property
     def call(self) -> str:
@@ -155,6 +157,17 @@ class CallLost(Event):
     always_kept = True
     call: str
     cost_usd: float
+
+
+class Batched(Event):
+    """The call is about to go in a batch of `size` requests or, with `batch`, has gone in that one."""
+
+    kind = "batched"
+    always_kept = True
+    call: str
+    at: float
+    size: int
+    batch: str | None = None
 
 
 class WaitStarted(Event):

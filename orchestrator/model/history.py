@@ -29,6 +29,7 @@ class Call:
     lost: bool = False
     replayable: bool = False
     """Its reply stands in for the call if this turn is asked for again."""
+    batched: e.Batched | None = None
 
     @property
     def cost_usd(self) -> float:
@@ -220,10 +221,15 @@ class History:
         )
 
     @property
+    def uncollected(self) -> list[Call]:
+        """The calls in batches whose replies have not been fetched."""
+        return [call for call in self.calls.values() if call.started.batch_key and call.reply is None]
+
+    @property
     def due(self) -> bool:
         """Whether an owner has something to do for this task."""
         active = self.state in WORKING and not self.awaits_submission
-        return active or self.state is State.PAUSED or self.owes_notice
+        return active or self.state is State.PAUSED or self.owes_notice or bool(self.uncollected)
 
     def worker(self, rung: int) -> AgentSpec:
         """The agent that makes the next attempt on that rung."""
@@ -315,7 +321,7 @@ class History:
         if not (fault and (fault.transient or fault.shared)):  # A provider's outage is not the task's time.
             self.seconds += event.seconds
         self.tokens += event.reply.usage.total if event.reply.usage else 0
-        if call.lost:  # A late reply: the next owner has already asked again.
+        if call.lost and not call.started.batch_key:  # A late reply: the next owner has already asked again.
             return
         self.crashes = 0
         call.replayable = event.reply.fault is None and not event.spoilt
@@ -325,6 +331,9 @@ class History:
     def _on_call_lost(self, event: e.CallLost) -> None:
         call = self.calls[event.call]
         call.lost = call.lost or call.reply is None
+
+    def _on_batched(self, event: e.Batched) -> None:
+        self.calls[event.call].batched = event
 
     def _on_wait_started(self, event: e.WaitStarted) -> None:
         self.cause, self.reason = "waiting", event.reason

@@ -154,7 +154,7 @@ class WorkflowSpec(Record):
     def gate_hash(self) -> str:
         """A hash of the gate's settings, equal for two workflows that grade alike."""
         gate = {"judge", "rubric", "probes", "rules", "min_score", "sandbox"}
-        return digest(self.model_dump_json(include=gate, exclude_defaults=True))
+        return digest(self.model_dump_json(include=gate, exclude={"judge": {"batch"}}, exclude_defaults=True))
 
     def replace(self, **changes: Any) -> Self:
         """A changed copy. `model_copy` would keep the cached values of the original."""
