@@ -123,6 +123,7 @@ class ClaudeCodeBackend(HeadlessBackend):
             "ANTHROPIC_BASE_URL": self.spec.base_url,
             KEY: self.spec.api_key,
             "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",  # or a result would not mean that the work is done
+            "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",  # or an attempt at the same path would read it
             "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",  # or `@path` in a prompt would read that file in
         }
         return inherited | {name: expand(value) for name, value in values.items() if value}

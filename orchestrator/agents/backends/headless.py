@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import re
-import shutil
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,9 +17,9 @@ from orchestrator.agents.backend import Json, outage, setup_fault, tail, timed_o
 from orchestrator.agents.backends.http import from_status
 from orchestrator.agents.backends.launch import (
     StateFolder,
-    agent_environment,
     call_environment,
     confine_agent,
+    find_program,
     missing_sandbox,
 )
 from orchestrator.model.agent import OUT_OF_MONEY, AgentSpec, Fault, Quote, Reply, Request, ToolCall, Usage
@@ -95,7 +94,8 @@ class HeadlessBackend:
         raise NotImplementedError
 
     def command(self, request: Request) -> list[str]:
-        return [self.program, *self.arguments(request), *map(expand, self.spec.args)]
+        program = find_program(self.spec, self.program) or self.program
+        return [program, *self.arguments(request), *map(expand, self.spec.args)]
 
     def variables(self, request: Request, inherited: dict[str, str]) -> dict[str, str]:
         """The program's whole environment."""
@@ -134,15 +134,12 @@ class HeadlessBackend:
             if getattr(self.spec, name):
                 return f"{use} takes no `{name}`. Set that in {self.program}'s own configuration."
         try:
-            expand(
-                " ".join(
-                    [self.spec.target, self.spec.base_url or "", self.spec.api_key or "", *self.spec.args]
-                )
-            )
-            path = agent_environment(self.spec)["PATH"]
+            for text in (self.spec.target, self.spec.base_url, self.spec.api_key, *self.spec.args):
+                expand(text or "")
+            found = find_program(self.spec, self.program)
         except SetupError as unset:
             return f"{use}: {unset}"
-        if shutil.which(self.program, path=path) is None:
+        if found is None:
             return f"{use}: `{self.program}` is not on the PATH. Install it: npm install -g {self.package}"
         return missing_sandbox(self.spec)
 
@@ -192,8 +189,7 @@ class HeadlessBackend:
         if self.spec.sandbox:
             named = (Path(expand(word).rpartition("=")[2]) for word in self.spec.args)
             files = [path for path in named if path.is_absolute() and os.path.isfile(path)]  # noqa: PTH113  any word is safe here
-            # An installer often puts only a link on the PATH.
-            program = Path(shutil.which(self.program, path=env["PATH"]) or self.program)
+            program = Path(command[0])  # an installer often puts only a link on the PATH
             command = confine_agent(command, request, env, [program, *files], self.state(env))
         return await process.run(
             command,

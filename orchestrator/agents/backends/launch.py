@@ -1,12 +1,13 @@
 """The variables and the sandbox in which a `command` agent or an agent CLI is started."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.model.agent import AgentSpec, Request
+from orchestrator.model.agent import Access, AgentSpec, Request
 from orchestrator.workspace import sandbox
 from orchestrator.workspace.cache import cache_folder
 from orchestrator.workspace.secrets import expand
@@ -26,25 +27,31 @@ class StateFolder:
     """Globs for the user's own conversations, which may quote hidden checks. These are hidden."""
 
 
-def agent_environment(spec: AgentSpec) -> dict[str, str]:
-    """The user's variables, credentials included, with the agent's `env` on top."""
+def agent_environment(spec: AgentSpec, access: Access | None = None) -> dict[str, str]:
+    """The user's variables, credentials included, then the workspace's, then the agent's `env`."""
     withheld = (*GIT_LOCATIONS, "ORCHESTRATOR_STORE") if spec.sandbox else GIT_LOCATIONS
     inherited = {name: value for name, value in os.environ.items() if name not in withheld}
     # Last on the path, so that `python` is found on a machine that has only `python3`.
     inherited["PATH"] = os.pathsep.join(
         [os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]
     )
+    inherited = access.environment(inherited) if access else inherited
     return inherited | {name: expand(value) for name, value in spec.env.items()}
 
 
 def call_environment(spec: AgentSpec, request: Request) -> dict[str, str]:
-    return agent_environment(spec) | {
+    return agent_environment(spec, request.access()) | {
         "PWD": str(request.workspace),  # opencode trusts this above its real working folder
         "ORCHESTRATOR_TASK": request.task_id.replace("\0", ""),
         "ORCHESTRATOR_ATTEMPT": str(request.attempt),
         "ORCHESTRATOR_ROLE": request.role,
         "ORCHESTRATOR_TASK_DIR": str(request.task_dir),
     }
+
+
+def find_program(spec: AgentSpec, name: str) -> str | None:
+    """Look on the user's own PATH, since the workspace's starts with the programs of the project."""
+    return shutil.which(name, path=agent_environment(spec)["PATH"])
 
 
 def home(env: Mapping[str, str]) -> Path:

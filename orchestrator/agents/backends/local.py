@@ -18,6 +18,7 @@ from orchestrator.agents.backends.launch import (
     agent_environment,
     call_environment,
     confine_agent,
+    find_program,
     missing_sandbox,
 )
 from orchestrator.agents.budget import cost, likely_tokens, likely_usage
@@ -34,7 +35,7 @@ REPLY_LIMIT = 16 * 1024 * 1024
 PROGRAM = re.compile(r"\s*(\w[\w.+-]*|[./][\w./+-]+)(?:\s+(?![\s(])|$)")
 SCRIPT = re.compile(
     r"""(?P<before>(?:^|[;&|\n])\s*(?:\w+=\S*\s+)*(?:exec\s+)?
-        (?P<interpreter>(?:\S*/)?(?:python[\d.]*|(?:ba|da|z)?sh|node|ruby|perl|php|uv\ run)\s+
+        (?P<interpreter>(?P<program>(?:\S*/)?(?:python[\d.]*|(?:ba|da|z)?sh|node|ruby|perl|php|uv\ run))\s+
             (?:-[uBeEx]+\s+)*)?)
         (?P<quote>["']?)(?P<path>(?<=["'])[^"'$]+|[\w./+-]+)(?P=quote)(?=[\s;&|<>]|$)""",
     re.VERBOSE,
@@ -142,10 +143,18 @@ class CommandBackend(LocalBackend):
             named = path.startswith(("./", "../"))
             implied = (word["interpreter"] or "/" in path) and not os.path.lexists(workspace / path)
             if (named or implied) and os.path.isfile(self.folder / path):  # noqa: PTH113  any word is safe here
-                return word["before"] + shlex.quote(str(self.folder / path))
+                return self._with_own_interpreter(word) + shlex.quote(str(self.folder / path))
             return word[0]
 
         return " ".join([SCRIPT.sub(locate, self.spec.target).rstrip(), *map(shlex.quote, self.spec.args)])
+
+    def _with_own_interpreter(self, word: re.Match[str]) -> str:
+        """What comes before a script. An agent's script needs the user's libraries, not the project's."""
+        before, name = word["before"], word["program"]
+        if not name or "/" in name or "PATH=" in self.spec.target:
+            return before
+        found = find_program(self.spec, name)
+        return shlex.quote(found).join(before.rsplit(name, 1)) if found else before
 
 
 class Row(BaseModel):

@@ -1,9 +1,11 @@
+import asyncio
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support.calls import agent, call, request, workspace
 
-from orchestrator.model.agent import PriceSpec
+from orchestrator.model.agent import Access, PriceSpec
 
 
 def script(name, text="#!/bin/sh\necho beside\n", mode=0o755):
@@ -45,6 +47,18 @@ def test_a_script_is_found_beside_the_file_that_names_it(line):
     script("my tasks/w.sh")
     worker = agent(f"command:{line}", dir="my tasks")
     assert worker.problem() is None and call(worker).text == "beside\n"
+
+
+def test_it_gets_the_workspaces_variables_but_its_own_script_keeps_the_users_interpreter():
+    script("venv/bin/python3", "#!/bin/sh\necho project\n")
+    script("agent.py", "import os; print(os.environ['A'], os.environ['B'])")
+
+    def environment(given):
+        return given | {"PATH": f"{Path.cwd()}/venv/bin:{given['PATH']}", "A": "workspace", "B": "workspace"}
+
+    worker = agent("command:python3 -u agent.py; python3 -V", env={"B": "agent"})
+    reply = asyncio.run(worker.call(replace(request(), access=lambda: Access(environment=environment))))
+    assert reply.text.split() == ["workspace", "agent", "project"]
 
 
 def test_a_file_that_the_command_writes_is_never_the_users_own():
