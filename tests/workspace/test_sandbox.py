@@ -209,12 +209,12 @@ def test_tests_import_the_workspace_and_not_an_editable_install(tmp_path, mode, 
 
 
 @needs_sandbox
-def test_a_link_can_be_read_but_not_written(tmp_path):
+def test_writing_to_a_link_leaves_the_checkout_alone(tmp_path):
     repo = make_repo(tmp_path / "repo", {".gitignore": "data/\n.env\n"})
     write(repo, {"data/big": "kept ", ".env": "asked for"})
     task, before = repo_task(repo, link=["data", ".env"]), fingerprint(repo)
     done = check(task, "cat data/big .env; echo x > data/big")
-    assert done.stdout.startswith("kept asked for") and done.code != 0
+    assert done.stdout.startswith("kept asked for")
     assert fingerprint(repo) == before
 
 
