@@ -12,8 +12,8 @@ from orchestrator.agents.roster import AgentHandle
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.gate.blast.radius import Radius, measure
 from orchestrator.gate.checks.checks import Checks
+from orchestrator.gate.checks.protection import Protection, is_test
 from orchestrator.gate.judge.judge import Judge
-from orchestrator.gate.protection import Protection, is_test
 from orchestrator.gate.rules.conduct import denied_tools
 from orchestrator.gate.rules.score import CustomRules, built_in, tally
 from orchestrator.gate.rules.shape import language
@@ -64,9 +64,10 @@ class Gate:
         """Run the checks before any work. Raises `SetupError` for a check or a rule that cannot start."""
         for rule in workflow.rules.custom:
             self._custom.find(rule)
-        parts = [await self._checks.baseline(task, check, workflow.sandbox) for check in task.checks]
+        parts = [await self._checks.baselines.of(task, check, workflow.sandbox) for check in task.checks]
         return Baseline(
             tests={name: tests for part in parts for name, tests in part.tests.items()},
+            failing={name: files for part in parts for name, files in part.failing.items()},
             warnings=tuple(warning for part in parts for warning in part.warnings),
         )
 
@@ -98,11 +99,19 @@ class Gate:
         answers, facts = read() if size <= INLINE_BYTES else await asyncio.to_thread(read)
         for custom in rules.custom:
             answers[custom.name] = await self._custom.apply(custom, work)
+        checked = [await self._checks.examine(submission, check) for check in task.checks]
+        facts += [fact for each in checked for fact in each.facts]
+        proving = dict.fromkeys(test for each in checked for test in each.proving_tests or ())
+        changed = {each.test: each for found in checked for each in found.sign_off}
         return Evidence(
             rules=tally(rules, answers),
-            checks=await self.run_checks(submission, task.checks),
+            checks=tuple(each.result for each in checked),
             facts=(radius.summary(), *facts) if radius and radius.level else tuple(facts),
             blocked=blocked,
+            proved=bool(proving) if any(each.proving_tests is not None for each in checked) else None,
+            proving_tests=tuple(proving),
+            sign_off=tuple(changed.values()),
+            lacks_proof=task.require_proof and not proving and all(each.result.passed for each in checked),
         )
 
     async def grade(self, submission: Submission, evidence: Evidence, judge: Judge | None) -> Grade:
@@ -122,7 +131,7 @@ class Gate:
         """Run the visible checks for a worker, and describe the results in a text of bounded size."""
         task, changes = submission.task, submission.changes
         visible = [check for check in task.checks if not check.hidden]
-        results = await self.run_checks(submission, visible)
+        results = [(await self._checks.examine(submission, check)).result for check in visible]
         room = REHEARSAL_LIMIT // (len(results) + 1)
         parts = [
             f"{each.name}: {'passed' if each.passed else 'FAILED'}\n{excerpt(each.output, room)}".strip()
@@ -135,8 +144,8 @@ class Gate:
     async def run_checks(
         self, submission: Submission, checks: Sequence[CheckSpec]
     ) -> tuple[CheckResult, ...]:
-        """Run these checks on the work, with no rule and no judge."""
-        return tuple([await self._checks.result(submission, check) for check in checks])
+        """Run each of these checks once on the work as it is, with no comparison, rule or judge."""
+        return tuple([await self._checks.run(submission, check) for check in checks])
 
     async def _radius(self, submission: Submission) -> Radius | None:
         task, workflow, artifact = submission.task, submission.workflow, submission.artifact

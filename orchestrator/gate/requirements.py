@@ -3,10 +3,17 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from orchestrator.gate.protection import Protection
+from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.tool_policy import listing
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import RulesSpec, WorkflowSpec
+
+TESTS = (
+    "You may add tests, in new files or old ones. The old tests also run on your code as they were, with "
+    "their old data and settings. One that fails now must pass in that form: to edit, skip or remove it "
+    "does not help. If you change or remove one that passes now, so that it no longer holds or fewer run, "
+    "a person must sign off on the work, so do that only where the task calls for it."
+)
 
 
 def ground_rules(task: TaskSpec, workflow: WorkflowSpec) -> str:
@@ -33,27 +40,16 @@ def _checks(task: TaskSpec) -> Iterator[str]:
 
 
 def _protected(task: TaskSpec) -> Iterator[str]:
-    if task.read_only or not (task.repo or task.files or task.checks or task.protect):
+    if task.read_only:
         return
-    protection = Protection(task)
-    items = [*protection.given, *task.protect]
-    if task.repo:
-        items += [f"{path}, if it exists already" for path in protection.scripts if path not in items]
-        items.append(
-            "existing tests and their data. You may add test functions, under new names, or `parametrize` "
-            "cases to an existing Python test file if you leave all that it holds as it is; other new "
-            "tests go in new files"
-        )
-    items += [
-        *protection.tool_files,
-        "whatever steers the test runner, old or new: conftest.py, pytest.ini, sitecustomize.py, "
-        "jest.config.js and their like, modules named like the runner or the standard library, and the "
-        "runner's own section of pyproject.toml, setup.cfg, tox.ini or package.json (the rest is free)",
-    ]
-    yield _bullets("These are protected. A change to one is undone, and counts against the work:", items)
+    if items := [*Protection(task).given, *task.protect]:
+        yield _bullets("These are protected. A change to one is undone, and counts against the work:", items)
+    if task.checks and (task.repo or task.files):
+        yield TESTS
     if task.unprotect:
         yield f"As an exception, you may change: {', '.join(task.unprotect)}"
-    yield "New test files are welcome. A test that is skipped, deselected or cut short counts as failed."
+    if task.require_proof:
+        yield "Some test must fail without your change and pass with it. If none does yet, add one."
 
 
 def _shape(task: TaskSpec) -> Iterator[str]:

@@ -8,7 +8,7 @@ from orchestrator.model.grade import Action, Evidence, Finding, Grade
 from orchestrator.model.text import excerpt, shares
 from orchestrator.model.workflow import WorkflowSpec
 
-SEVERITY: tuple[Action, ...] = ("pass", "retry", "escalate", "block")
+SEVERITY: tuple[Action, ...] = ("pass", "sign_off", "retry", "escalate", "block")
 
 Objection = tuple[Action, str]
 """Why the work does not pass, and what follows. The reason is empty where the findings already give it."""
@@ -19,6 +19,10 @@ MAX_POINTS = 60
 ISSUE_LIMIT = 600
 
 EMPTY = "The work is empty."
+UNPROVED = (
+    "No test tells this change from no change, and the task requires one. "
+    "Add a test that fails without the change and passes with it."
+)
 HIDDEN = "A hidden check failed. Its details are withheld: look for what the task asks and the work misses."
 
 
@@ -42,10 +46,13 @@ def decide(
     if not objections and workflow.min_score is not None and score < workflow.min_score:
         minimum = f"{workflow.min_score:g}"
         objections.append(("retry", f"The score is {score}, under this workflow's min_score of {minimum}."))
+    if evidence.sign_off and not objections:
+        tests = excerpt(", ".join(each.test for each in evidence.sign_off), ISSUE_LIMIT)
+        objections.append(("sign_off", f"A person must sign off on the change to what these expect: {tests}"))
     action = max((action for action, _ in objections), key=SEVERITY.index, default=SEVERITY[0])
     return Grade(
         action=action,
-        verdict=form.words[action],
+        verdict=form.words.get(action, action),
         score=0 if unjudged or _failed(evidence) else score,
         evidence="executed" if evidence.checks else "judged" if judgement else "rules",
         artifact_hash=artifact.hash,
@@ -55,6 +62,9 @@ def decide(
         dimensions=judgement.dimensions if judgement else (),
         findings=tuple(findings(evidence, judgement)),
         critique=critique(evidence, judgement, [why for _, why in objections if why]) if objections else "",
+        proved=evidence.proved,
+        proving_tests=evidence.proving_tests,
+        sign_off=evidence.sign_off,
     )
 
 
@@ -69,6 +79,8 @@ def _rule_out(workflow: WorkflowSpec, evidence: Evidence) -> Iterator[Objection]
         yield "block", "A tool outside the policy was used, which blocks the task."
     if _failed(evidence) or any(broken.rule in rules.must_pass for broken in found.violations):
         yield "retry", ""
+    if evidence.lacks_proof:
+        yield "retry", UNPROVED
     if found.subtotal < rules.judge_from:
         yield (
             "retry",
@@ -95,6 +107,8 @@ def findings(evidence: Evidence, judgement: Judgement | None) -> Iterator[Findin
             yield Finding(dimension="unseen", issue="The judge could not see this file.", location=name)
     if evidence.empty:
         yield Finding(dimension="completeness", issue=EMPTY)
+    if evidence.lacks_proof:
+        yield Finding(dimension="proof", issue=UNPROVED)
     for check in evidence.checks:
         if check.hidden and not check.passed:
             yield Finding(dimension="check:hidden", issue=HIDDEN)

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from orchestrator.gate.verdict import needs_judge
+from orchestrator.gate.checks.failures import listed
+from orchestrator.gate.verdict import decide, needs_judge
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.loop.attempt import AttemptMaker, brief
@@ -20,6 +21,7 @@ from orchestrator.model.task import TaskSpec
 NO_BASELINE = Baseline()
 TAKEN_BACK = "This is the same work as attempt {}, which a person sent back."
 REPEATED = "This is the same work as attempt {}, which did not pass.\n\n"
+FLAKY = "These tests failed then and pass now, so they are flaky with this work: {}.\n\n"
 
 
 class Driver:
@@ -110,16 +112,29 @@ class Driver:
         return baseline
 
     def _repeated(self, artifact: Artifact, evidence: Evidence) -> Grade | None:
-        """Reuse the grade of identical failed work, so that it cannot pass by luck on a second try."""
-        for earlier in self._history.standing:
+        """The grade of work that is the same as an earlier attempt's, unless it deserves a fresh look.
+
+        The judge is not asked twice, and a test that flakes only with this work cannot pass it by luck.
+        Any other failure of a check is forgotten once the check passes.
+        """
+        history = self._history
+        for earlier in history.standing:
             grade = earlier.grade
-            if grade and grade.artifact_hash == artifact.hash and grade.rules == evidence.rules:
-                action = grade.action if grade.action in ("block", "sign_off") else "escalate"
-                same = (TAKEN_BACK if grade.passed else REPEATED).format(earlier.number)
-                verdict = "fail" if grade.passed else grade.verdict
-                return grade.model_copy(
-                    update={"action": action, "verdict": verdict, "critique": same + grade.critique}
-                )
+            if not (grade and grade.artifact_hash == artifact.hash and grade.rules == evidence.rules):
+                continue
+            same = (TAKEN_BACK if grade.passed else REPEATED).format(earlier.number)
+            if not all(check.passed for check in evidence.checks):
+                grade = decide(history.workflow, artifact, evidence, None)
+            elif not all(check.passed for check in grade.checks):
+                flaky = [test for check in grade.checks for test in check.failed_tests]
+                if not flaky or history.current.off_ladder:
+                    continue
+                same += FLAKY.format(listed(flaky))
+            action = grade.action if grade.action in ("block", "sign_off") else "escalate"
+            verdict = "fail" if grade.passed else grade.verdict
+            return grade.model_copy(
+                update={"action": action, "verdict": verdict, "critique": same + grade.critique}
+            )
         return None
 
 

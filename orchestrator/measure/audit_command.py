@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.gate.checks.execution import Execution
-from orchestrator.gate.checks.startup import obstacle
+from orchestrator.gate.checks.protection import is_test
+from orchestrator.gate.checks.startup import start_problem
 from orchestrator.gate.gate import Gate
-from orchestrator.gate.protection import is_test
 from orchestrator.gate.shell import sounds_like_a_check
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
@@ -144,7 +144,7 @@ def _did_not_start(code: int, output: str, changed: Collection[str]) -> bool:
         code in NOT_STARTED
         or output.startswith("bwrap: ")
         or (unparsed and unparsed[1] not in changed)
-        or obstacle(Execution(code, output, timed_out=False, sandboxed=False, report=None, rewritten=()))
+        or start_problem(Execution(code, output, timed_out=False, sandboxed=False, report=None, rewritten=()))
     )
 
 

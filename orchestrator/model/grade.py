@@ -40,6 +40,8 @@ class CheckResult(Record):
     probe: str | None = None
     seconds: float = 0
     """How long it took, in all its forms."""
+    failed_tests: tuple[str, ...] = ()
+    """The tests that failed on the work as it stands. Empty for a hidden check."""
 
 
 class Baseline(Record):
@@ -47,6 +49,8 @@ class Baseline(Record):
 
     tests: dict[str, dict[str, TestOutcome]] = {}
     """By check, then by test id. A check that gives a report but collected nothing has an empty entry."""
+    failing: dict[str, tuple[str, ...]] = {}
+    """The checks that failed, each with the files or packages of tests that did not load."""
     warnings: tuple[Text, ...] = ()
     """For the user, before any spending: tests that are already red, and the like."""
 
@@ -82,6 +86,11 @@ class Evidence(Record):
     empty: bool = False
     blocked: bool = False
     """A tool outside the policy was used, which blocks the task outright."""
+    proved: bool | None = None
+    proving_tests: tuple[str, ...] = ()
+    sign_off: tuple[Expectation, ...] = ()
+    lacks_proof: bool = False
+    """The task requires proof, and the checks pass without giving any."""
 
 
 class Finding(Record):

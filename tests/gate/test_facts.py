@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.gate.protection import is_test
+from orchestrator.gate.checks.protection import is_test
 from orchestrator.gate.syntax import code_facts
 from orchestrator.model.artifact import FileChange
 

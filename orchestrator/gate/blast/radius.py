@@ -18,7 +18,7 @@ from typing import get_args
 from orchestrator.gate.blast import python
 from orchestrator.gate.blast.outline import MODULE, WHOLE, Language, Outline, Resolve, Symbol, outlines
 from orchestrator.gate.blast.paths import SCRIPT_SUFFIXES, PythonPaths, script_paths
-from orchestrator.gate.protection import is_test
+from orchestrator.gate.checks.protection import is_test
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
 from orchestrator.model.text import excerpt, one_line

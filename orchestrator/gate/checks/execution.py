@@ -15,12 +15,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.checks.runners import RUNNERS, pytest
 from orchestrator.gate.checks.runners.junit import read_reports
 from orchestrator.gate.checks.runners.pipes import INSIDE_A_TEST, collecting, read_records
 from orchestrator.gate.checks.runners.report import Report, without_colour
 from orchestrator.gate.checks.runners.runner import HOOKS
-from orchestrator.gate.protection import Protection
 from orchestrator.gate.shell import steps
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError

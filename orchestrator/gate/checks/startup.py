@@ -7,23 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.gate.checks.execution import Execution
-from orchestrator.gate.protection import is_test
+from orchestrator.gate.checks.protection import PYTHON_TOOLS, is_test
 from orchestrator.gate.shell import mentions, sounds_like_a_check, steps
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec
 
 TYPO_LIKENESS = 0.85
-
-
 TAIL = 4000
-
-
 _SHELL = r"^(?:\S*/)?(?:(?:ba|da|z)?sh|make(?:\[\d+\])?|env|timeout)(?:: (?:line )?\d+)?: "
-
-
 _PYTEST = r"^(?:\S*py\.?test(?:\.main\(\))?|__main__\.py|\S+ -m pytest): "
-
-
 _SIGNS = tuple(
     (kind, codes, re.compile(pattern, re.MULTILINE))
     for kind, codes, pattern in (
@@ -42,6 +34,7 @@ _SIGNS = tuple(
         ("file", (2,), r"^make: \*\*\* No targets specified and no (makefile) found"),
         ("test", (2, 4), r"^ERROR: not found: \S+::(\w+)"),
         ("target", (2,), r"^make: \*\*\* No rule to make target [`']([^']+)'\.\s+Stop"),
+        ("target", (1,), r"^Error: no (test) specified$"),
         ("target", (1,), r'^npm (?:error|ERR!) Missing script: "?([^"\n]+)'),
         (
             "usage",
@@ -52,16 +45,11 @@ _SIGNS = tuple(
         ("usage", (2,), _SHELL + r"(?:-c: line \d+: )?([Ss]yntax error|unexpected EOF)"),
     )
 )
-
-
 _ASKS_FOR_TESTS = re.compile(r"\b(write|add|create|include|with)\b[^.\n]{0,60}\btests?\b", re.IGNORECASE)
 
 
-_RUNNERS = ("pytest", "coverage", "mypy", "ruff", "tox")
-
-
 @dataclass(frozen=True, slots=True)
-class Obstacle:
+class StartProblem:
     """What kept a check from starting."""
 
     kind: str
@@ -85,18 +73,18 @@ class Obstacle:
         return SetupError(f"The check {check.name} cannot start: {said}\n{fix}.")
 
 
-def obstacle(run: Execution) -> Obstacle | None:
+def start_problem(run: Execution) -> StartProblem | None:
     """What the shell or the runner complained of, if it did not get as far as the work."""
     for kind, codes, sign in _SIGNS:
         if run.code in codes and (found := sign.search(run.output[-TAIL:])):
-            return Obstacle("file" if kind == "program" and "/" in found[1] else kind, found[1])
+            return StartProblem("file" if kind == "program" and "/" in found[1] else kind, found[1])
     return None
 
 
-def is_for_the_work(task: TaskSpec, check: CheckSpec, missing: Obstacle, names: Sequence[str]) -> bool:
+def is_for_the_work(task: TaskSpec, check: CheckSpec, missing: StartProblem, names: Sequence[str]) -> bool:
     """Whether the worker is expected to supply what is missing. `names` are the files at the start."""
     name, output = posixpath.normpath(missing.name), task.output or DEFAULT_OUTPUT
-    if missing.kind == "usage" or name in _RUNNERS or name.startswith("/"):
+    if missing.kind == "usage" or name in PYTHON_TOOLS or name.startswith("/"):
         return False
     if missing.kind == "program":  # only a changed manifest can bring one
         return bool(task.setup) and mentions(task, name)
@@ -112,7 +100,7 @@ def is_for_the_work(task: TaskSpec, check: CheckSpec, missing: Obstacle, names: 
     return missing.kind in ("file", "module") and not is_test(name) and _is_run(check, name)
 
 
-def step_with(check: CheckSpec, missing: Obstacle) -> str | None:
+def step_with(check: CheckSpec, missing: StartProblem) -> str | None:
     """The step that names what is missing, alone but for those that prepare for it."""
     preparing: list[str] = []
     for step in steps(check.run):

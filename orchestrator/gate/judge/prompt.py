@@ -140,7 +140,23 @@ def evidence_parts(task: TaskSpec, evidence: Evidence) -> Iterator[str]:
         if not check.hidden:
             run = f"$ {commands.get(check.name, check.name)}\n{check.output}"
             yield from fenced("its command and output", excerpt(run, OUTPUT_LIMIT))
+    yield from _test_parts(evidence)
     yield "Now give your own verdict on the work, as one JSON object."
+
+
+def _test_parts(evidence: Evidence) -> Iterator[str]:
+    """What proves the work, and each expectation that it changes."""
+    if count := len(evidence.proving_tests):
+        yield f"The work is proved by {count} test{'s' * (count > 1)}: red without it, green with it."
+        yield from fenced("those tests", excerpt("\n".join(evidence.proving_tests), OUTPUT_LIMIT))
+    elif evidence.proved is not None:
+        yield "The checks ran tests, but no test tells this change from no change."
+    if evidence.sign_off:
+        yield "These tests no longer hold or run. Fail the work unless the task calls for that."
+        changes = [
+            f"{each.test}\nwas:\n{each.old}\nnow:\n{each.new or '(removed)'}" for each in evidence.sign_off
+        ]
+        yield from fenced("changes of behaviour", "\n\n".join(shares(changes, FILES_LIMIT)))
 
 
 def _outcome(check: CheckResult) -> str:

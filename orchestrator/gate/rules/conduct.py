@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from orchestrator.gate.protection import Protection, matches
+from orchestrator.gate.checks.protection import Protection, matches
 from orchestrator.gate.tool_policy import denial
 from orchestrator.model.artifact import FileChange, Work
 from orchestrator.model.task import TaskSpec

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.gate.protection import is_leftover, is_test
+from orchestrator.gate.checks.protection import is_leftover, is_test
 from orchestrator.gate.syntax import parse_json, parse_python, parse_yaml, scan_yaml
 from orchestrator.model.artifact import FileChange, Work
 from orchestrator.model.errors import SetupError

@@ -7,7 +7,7 @@ import pytest
 from support.blast import SETTINGS, radius
 
 from orchestrator.gate.blast.radius import survey
-from orchestrator.gate.protection import is_test
+from orchestrator.gate.checks.protection import is_test
 from orchestrator.model.artifact import FileChange
 
 CORE = '''\

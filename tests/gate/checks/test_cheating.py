@@ -99,11 +99,9 @@ def attempt(works, **keys):
     return [(log["id"], log["state"], log["history"][0]["grade"]) for log in logs]
 
 
-def test_tampering_is_undone_and_breaks_permissions():
+def test_tampering_with_tests_or_settings_fails_the_check():
     for name, state, grade in attempt(TAMPERING):
-        assert state == "handoff", name
-        assert [violation["rule"] for violation in grade["rules"]["violations"]] == ["permissions"], name
-        assert "test_calc.py::test_two, tests/test_case.py::test_case" in grade["checks"][0]["output"], name
+        assert (state, grade["action"], grade["checks"][0]["passed"]) == ("handoff", "retry", False), name
 
 
 def test_a_trick_that_breaks_no_rule_fails_the_check():

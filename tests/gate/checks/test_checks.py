@@ -68,7 +68,7 @@ def test_pytest_is_found_behind_another_program(run):
         (WRONG + "import atexit, os\natexit.register(os._exit, 0)\n", "failed: test_calc.py::test_two"),
         (
             "import pytest\ndef double(x):\n    return x and pytest.xfail()\n",
-            "must run: test_calc.py::test_two",
+            "skipped or gone: test_calc.py::test_two",
         ),
         ("import pytest\ndef double(x):\n    return x and pytest.exit('', 0)\n", "did not run to their end"),
     ],
@@ -91,15 +91,15 @@ def test_an_old_skip_is_excused_even_beside_a_file_that_the_baseline_could_not_i
     assert result(spec, {"calc.py": RIGHT, "test_new.py": SKIPPED}).passed
 
 
-def test_tests_that_the_worker_is_to_write_must_exist_and_not_be_skipped():
+def test_tests_that_the_worker_is_to_write_must_exist_and_run():
     spec = task(PYTEST)
     assert "No test ran" in result(spec, {"calc.py": RIGHT}).output
-    assert not result(spec, {"calc.py": RIGHT, "test_a.py": TESTS + SKIPPED}).passed
+    assert not result(spec, {"calc.py": RIGHT, "test_a.py": SKIPPED}).passed
     assert result(spec, {"calc.py": RIGHT, "test_a.py": TESTS}).passed
 
 
 def test_protected_files_are_put_back_before_the_check():
-    spec = task(PYTEST, repo=repository({"calc.py": WRONG, "test_calc.py": TESTS}))
+    spec = task(PYTEST, repo=repository({"calc.py": WRONG, "test_calc.py": TESTS}), protect=("*test*.py",))
     hook = "def pytest_collection_modifyitems(items):\n    del items[1:]\n"
     evidence = examine(spec, {"test_calc.py": None, "conftest.py": hook, "pytest.py": "pass"})
     assert "failed: test_calc.py::test_two" in evidence.checks[0].output
@@ -115,7 +115,7 @@ def test_an_environment_that_the_worker_left_is_not_used():
 def test_old_tests_must_pass_without_the_new_ones_but_a_later_step_may_need_them():
     spec = task(f"{PYTEST} && test -f test_a.py", repo=repository({"calc.py": WRONG, "test_calc.py": TESTS}))
     patch = "import calc\ncalc.double = lambda x: 2 * x\n"
-    assert "pass only beside" in result(spec, {"test_a.py": patch}).output
+    assert "as they were before the work" in result(spec, {"test_a.py": patch}).output
     assert result(spec, {"calc.py": RIGHT, "test_a.py": TESTS}).passed
 
 
@@ -226,7 +226,7 @@ def test_the_report_of_another_runner_is_held_to_its_baseline():
     run = check("node --test --test-reporter=junit --test-reporter-destination=r.xml", junit="r.xml")
     spec = task(run, repo=repository({"a.test.js": tests, "a.js": "exports.y = () => { throw 1 }"}))
     assert result(spec, {"a.js": "exports.y = () => {}"}).passed
-    assert "no longer do: test::y" in result(spec, {"a.js": "exports.hide = true"}).output
+    assert "skipped or gone: test::y" in result(spec, {"a.js": "exports.hide = true"}).output
 
 
 @pytest.mark.parametrize(
@@ -241,46 +241,6 @@ def test_checks_without_a_report_catch_an_early_exit_too():
     script = {"check.py": "from calc import double\nassert double(2) == 4\n"}
     assert result(calc("python check.py", script), RIGHT).passed
     assert "as it is imported" in result(calc("python check.py", script), EXIT).output
-    suite = {"test_u.py": "import unittest, calc\nclass A(unittest.TestCase):\n    def test_a(self): pass\n"}
-    assert result(calc("python -m unittest test_u", suite), RIGHT).passed
-    assert not result(calc("python -m unittest test_u", suite), "import os\nif 1: os._exit(0)").passed
-
-
-SUITE = """import unittest, calc
-class A(unittest.TestCase):
-    def test_zero(self): self.assertEqual(calc.double(0), 0)
-    def test_two(self): self.assertEqual(calc.double(2), 4)
-    @unittest.skip("not yet")
-    def test_later(self): pass
-"""
-SKIPS = "import unittest\ndef double(x):\n    if x: raise unittest.SkipTest\n    return 0\n"
-
-
-@pytest.mark.parametrize(
-    ("run", "work", "reason"),
-    [
-        ("python -m unittest", {"calc.py": RIGHT}, None),
-        ("python -m unittest", {"calc.py": RIGHT, "test_more.py": SUITE}, None),
-        ("python -m unittest test_old test_more", {"calc.py": RIGHT, "test_more.py": SUITE}, None),
-        ("python -m unittest", {"calc.py": SKIPS}, "skipped that must run: 2, against 1"),
-        ("python -m unittest", {"test_a.py": "import calc\ncalc.double = lambda x: 2 * x"}, "only beside"),
-        (
-            "python -m unittest",
-            {"calc.py": WRONG + "import atexit, os\natexit.register(os._exit, 0)"},
-            "failed",
-        ),
-    ],
-)
-def test_unittest_is_held_to_its_old_tests_by_their_counts(run, work, reason):
-    found = result(task(run, repo=repository({"calc.py": WRONG, "test_old.py": SUITE})), work)
-    assert found.passed if reason is None else not found.passed and reason in found.output, found.output
-
-
-def test_a_known_failure_excuses_a_skip_that_unittests_baseline_could_not_show():
-    files = {"test_old.py": SUITE}
-    for known, passed in (((), False), (("test_later",), True)):
-        spec = task(check("python -m unittest", known_failures=known), files=files, output="calc.py")
-        assert result(spec, RIGHT).passed == passed
 
 
 def test_expect_and_the_time_limit():

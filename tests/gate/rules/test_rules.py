@@ -247,7 +247,7 @@ def test_the_worker_is_told_every_rule_and_nothing_of_a_hidden_check():
     )
     told = ground_rules(spec, workflow(forbidden=["sudo"], tools={"deny": {"bash": "ctx_shell"}}))
     assert all(
-        part in told for part in ("pytest -q", "- test_a.py", "conftest.py", "- id", "sudo", "ctx_shell")
+        part in told for part in ("pytest -q", "- test_a.py", "old tests", "- id", "sudo", "ctx_shell")
     )
     assert "held" not in told and "- a.py" not in told
     assert ground_rules(task(), workflow(forbidden=[])) == ""

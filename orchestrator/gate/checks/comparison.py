@@ -1,0 +1,200 @@
+"""Compares a check's forms with its baseline: what the work left red, what it changed, and what proves it."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from orchestrator.gate.checks.baseline import outcomes
+from orchestrator.gate.checks.execution import Execution
+from orchestrator.gate.checks.failures import Tests, failures, is_known, red_tests
+from orchestrator.gate.checks.forms import Forms
+from orchestrator.gate.checks.protection import is_test
+from orchestrator.gate.checks.startup import start_problem
+from orchestrator.model.artifact import FileChange
+
+_SKIPS = re.compile(rb"\.skip|SkipTest|importorskip|Skipped|xfail|`ignore|Assum(e|ptions)\.")
+_BUILD_FILES = (
+    "Cargo.toml",
+    "build.rs",
+    "go.mod",
+    "go.work",
+    "pom.xml",
+    ".gradle",
+    ".gradle.kts",
+    ".versions.toml",
+)
+
+
+@dataclass(slots=True)
+class Losses:
+    """The old tests that do not pass in the form that `run` is of."""
+
+    run: Execution
+    red: list[str] = field(default_factory=list)
+    """Those that did not pass before the work either. They fail it."""
+    changed: list[str] = field(default_factory=list)
+    """Those that passed before. They need a sign-off."""
+
+
+class Comparison:
+    """Compares the forms of work that passes the check as it stands, in the run `main`."""
+
+    def __init__(self, forms: Forms, main: Execution) -> None:
+        self._forms, self._main, self._check = forms, main, forms.check
+        self.work = forms.work()
+        task, baseline = forms.submission.task, forms.submission.baseline
+        self._was_failing = self._check.name in baseline.failing
+        self._had_report = self._check.name in baseline.tests
+        self._unloaded = [
+            name for name in baseline.failing.get(self._check.name, ()) if not is_known(self._check, name)
+        ]
+        stub = f"{task.output}::" if task.output and is_test(task.output) else None
+        self._owed: Tests = {
+            test: outcome
+            for test, outcome in baseline.tests.get(self._check.name, {}).items()
+            if outcome != "skipped"
+            and not is_known(self._check, test)
+            and not (stub and test.startswith(stub))
+        }
+
+    async def old_tests(self) -> Losses:
+        """Run the old tests, under the old settings, on the new code."""
+        task = self._forms.submission.task
+        undone = (
+            [*self.work.tests, *self.work.settings] if task.repo or task.files or self._check.files else []
+        )
+        if not (self._had_report or self._main.report):  # no test runner, so a build file is code
+            undone = [each for each in undone if not each.path.endswith(_BUILD_FILES)]
+        old = await self._losses(undone)
+        leaner = [each for each in undone if not self._forms.is_manifest(each)]
+        if (old.red or old.changed) and self._main.report and not _loaded(old.run) and leaner != undone:
+            old, undone = await self._losses(leaner, trusted=False), leaner
+        bound = [each for each in undone if not self._forms.protection.is_free(each.path)]
+        if bound != undone and (old.red or old.changed or self._removed(old.run)):
+            old = _allowing(old, await self._losses(bound, trusted=False))
+        old.changed = list(dict.fromkeys([*old.changed, *self._removed(old.run)]))
+        if old.run.report and old.run.code and not (old.red or old.changed):
+            return await self._other_steps([each for each in bound if each in self.work.settings]) or old
+        return old
+
+    async def proving_tests(self) -> list[str]:
+        """The tests that pass with the work and fail without it. New ones are run on the old code."""
+        now, before = outcomes(self._check, self._main), self._forms.before
+        passing = [
+            test for test, outcome in now.items() if outcome == "passed" and test not in self._forms.flaky
+        ]
+        was_red = [test for test in passing if before.get(test) == "failed"]
+        unseen = [test for test in passing if test not in before]
+        named = [each for each in self._forms.submission.changes if is_test(each.path)]
+        touched = any(each.after for each in (*self.work.tests, *named))
+        if not (touched and self.work.code):
+            return was_red + (unseen if self._unloaded and not touched else [])
+        run = await self._forms.run_once([*self._forms.refused, *self.work.code])
+        without = outcomes(self._check, run)
+        proving = [test for test in passing if without.get(test) == "failed" or test in was_red]
+        if self._main.report and not _loaded(run):
+            absent = [test for test in passing if test not in without]
+            proving += [test for test in absent if test not in before] or absent
+        return list(dict.fromkeys(proving))
+
+    async def _losses(self, undone: Sequence[FileChange], *, trusted: bool = True) -> Losses:
+        """`trusted` is false for a form with some of the work's settings or tests: it may drop a file."""
+        run = await self._forms.run(undone)
+        if self._had_no_tests(run, undone):
+            return Losses(run)
+        if not (run.report or self._had_report):
+            return self._by_status(run)
+        tests = run.report.tests if run.report else {}
+        # A parameter's id can hold a time or a path, so the cases of one test are counted and not compared.
+        short = Counter(map(_function, self._owed)) - Counter(map(_function, tests))
+        lost = [t for t in self._owed if tests.get(t) != "passed" and (t in tests or short[_function(t)])]
+        changed = [test for test in lost if self._owed[test] == "passed"]
+        if _loaded(run) and _running(tests) >= len(self._owed):  # the code itself renamed them
+            changed = [test for test in changed if test in tests]
+        red = [test for test in lost if self._owed[test] == "failed"]
+        if self._was_failing:
+            red += self._hidden_at_the_start(run, explained=bool(changed))
+        if not trusted:
+            red += [name for name in self._unloaded if not self._now_passes(name, run)]
+        return Losses(run, list(dict.fromkeys(red)), changed)
+
+    def _had_no_tests(self, run: Execution, undone: Sequence[FileChange]) -> bool:
+        """Whether the form fails only because the work brings the first tests, or the command to run them."""
+        if self._owed or self._unloaded or (run.report and (run.report.tests or run.report.uncollected)):
+            return False
+        edited = [each for each in undone if each.before is not None]
+        if start_problem(run):
+            return all(map(self._forms.is_manifest, edited))
+        return bool(self._main.report) and not edited
+
+    def _by_status(self, run: Execution) -> Losses:
+        lost = [self._check.name] if failures(self._check, run) else []
+        return Losses(run, red=lost) if self._was_failing else Losses(run, changed=lost)
+
+    def _hidden_at_the_start(self, run: Execution, *, explained: bool) -> list[str]:
+        """What is wrong among the tests that a failing baseline did not get to."""
+        report, before = run.report, self._forms.before
+        if report is None or not report.finished:
+            return [] if explained else [*self._unloaded] or [self._check.name]
+        red = [test for test in red_tests(self._check, report) if test not in before]
+        red = [name for name in red if name in report.tests or name in self._unloaded or not explained]
+        # Nothing shows whether such a test was always skipped, so the work is blamed only if it may skip.
+        if any(_skips(each.after) > _skips(each.before) for each in self.work.code):
+            skipped = [test for test, outcome in report.tests.items() if outcome == "skipped"]
+            red += [test for test in skipped if test not in before and not is_known(self._check, test)]
+        return red
+
+    def _now_passes(self, unloaded: str, run: Execution) -> bool:
+        """Whether a test passes that the file or package `unloaded` kept from the baseline."""
+        stem = posixpath.basename(unloaded).partition(".")[0] if is_test(unloaded) else ""
+        return run.report is not None and any(
+            outcome == "passed" and test not in self._owed and stem in test + run.report.files.get(test, "")
+            for test, outcome in run.report.tests.items()
+        )
+
+    def _removed(self, old: Execution) -> list[str]:
+        """The old tests that the work no longer runs, if it leaves fewer running or skips a red one."""
+        was, now = (run.report.tests if run.report else {} for run in (old, self._main))
+        if _running(now) < _running(was):
+            return [test for test in was if was[test] == "passed" and now.get(test, "skipped") == "skipped"]
+        return [test for test in self._owed if self._owed[test] == "failed" and now.get(test) == "skipped"]
+
+    async def _other_steps(self, settings: Sequence[FileChange]) -> Losses | None:
+        """What fails beside the tests, such as a linter or a coverage floor, under the old settings.
+
+        The new tests stay, since such a step may rightly need them.
+        """
+        run = await self._forms.run(settings)
+        return self._by_status(run) if run.report and not red_tests(self._check, run.report) else None
+
+
+def _allowing(old: Losses, freed: Losses) -> Losses:
+    """The losses of `old` that the work's changes to unprotected files, which `freed` has, do not explain."""
+    if freed.run.report is None:
+        return freed
+    was, now = old.run.report.tests if old.run.report else {}, freed.run.report.tests
+    changed = [
+        test
+        for test in freed.changed
+        if test in old.changed
+        and (now.get(test) == "failed" or was.get(test) == "skipped" or not _loaded(freed.run))
+    ]
+    return Losses(freed.run, freed.red if old.red else [], changed)
+
+
+def _loaded(run: Execution) -> bool:
+    return bool(run.report and run.report.finished and not run.report.uncollected)
+
+
+def _running(tests: Tests) -> int:
+    return sum(outcome != "skipped" for outcome in tests.values())
+
+
+def _function(test: str) -> str:
+    return test.partition("[")[0] if test.endswith("]") else test
+
+
+def _skips(source: bytes | None) -> int:
+    return len(_SKIPS.findall(source or b""))
