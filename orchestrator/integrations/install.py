@@ -31,6 +31,8 @@ COMMAND = (sys.executable, "-P", "-m", NAME)
 """It needs no PATH, and -P keeps a project's own modules from standing in for ours."""
 PYTHON = "ORCHESTRATOR_PYTHON"
 """The variable through which the shared `.mcp.json` gets each person's own Python."""
+OWN_PYTHON = ("sh", "-c", f'[ -n "${PYTHON}" ] || {PYTHON}=python3; exec "${PYTHON}" "$@"', "sh")
+"""A shell reads the variable, since Claude Code fills in `${NAME}` without the local settings."""
 HOOK = shlex.join([*COMMAND, "hook"])
 FOR_TEAM = f'[ -n "${PYTHON}" ] || ! command -v {NAME} >/dev/null || {NAME} hook'
 """The hook in a team's settings. It serves those who have the program but have not run `install`."""
@@ -149,8 +151,8 @@ def _claude_code(root: Path, in_git: bool, remove: bool, timeout: int) -> list[S
         if in_git and shared.path.exists() and not present:
             shared.add_hooks(event, _group(FOR_TEAM, timeout))
     local.set("env", PYTHON, sys.executable if in_git and not remove else None)
-    server = {"command": f"${{{PYTHON}:-python3}}" if in_git else COMMAND[0], "args": [*COMMAND[1:], "mcp"]}
-    _set_server(servers, "mcpServers", None if remove else server, "args")
+    program, *words = [*OWN_PYTHON, *COMMAND[1:], "mcp"] if in_git else [*COMMAND, "mcp"]
+    _set_server(servers, "mcpServers", None if remove else {"command": program, "args": words}, "args")
     return [shared, local, servers]
 
 

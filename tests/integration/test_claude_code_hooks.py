@@ -1,8 +1,10 @@
 """The real Claude Code, after `orchestrator install`, against the mock. Its own login is the judge's."""
 
 import json
+import os
 import re
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -172,7 +174,9 @@ def test_a_subagent_is_graded_when_claude_code_starts_in_a_subfolder():
     assert [(log.state, log.attempts) for log in logs()] == [("accepted", 2)]
 
 
-def test_claude_code_calls_the_installed_mcp_server():
+def test_claude_code_calls_the_installed_mcp_server(monkeypatch):
+    monkeypatch.setenv("PATH", os.environ["PATH"].replace(sys.prefix, "/not-activated"))
+
     def script(seen):
         if seen.is_judge:
             return FAIL
