@@ -59,11 +59,16 @@ def export(
 
 @commands.command()
 def doctor(
-    workflow: options.Workflow = None, store: options.Store = None, as_json: options.Json = False
+    workflow: options.Workflow = None,
+    live: Annotated[
+        bool, Option("--live", help="Make one tiny, paid call to each agent in each role.")
+    ] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Check the set-up, without calling any model."""
+    """Check the set-up, without calling any model unless --live."""
     with Orchestrator(store) as o:
-        found = o.doctor(workflow=workflow)
+        found = o.doctor(workflow=workflow, live=live)
     if as_json:
         emit_json({"ok": all(each.status != "problem" for each in found), "checks": found})
         return
@@ -98,8 +103,13 @@ def prune(
 
 
 @commands.command()
-def worker(temporal: Temporal = None, jobs: options.Jobs = JOBS, store: options.Store = None) -> None:
+def worker(
+    temporal: Temporal = None,
+    jobs: options.Jobs = JOBS,
+    wait: options.Wait = None,
+    store: options.Store = None,
+) -> None:
     """Drive the tasks that Temporal dispatches, until stopped. Needs a PostgreSQL store."""
     from orchestrator.cli.watch import watch
 
-    watch(store, lambda o: o.aserve(jobs=jobs), temporal=temporal, interrupted=STOPPED)
+    watch(store, lambda o: o.aserve(jobs=jobs, wait=wait), temporal=temporal, interrupted=STOPPED)

@@ -79,6 +79,7 @@ def run(
     workflow: options.Workflow = None,
     jobs: options.Jobs = JOBS,
     budget: options.Budget = None,
+    wait: options.Wait = None,
     only: Annotated[list[str] | None, Option(metavar="ID", help="Just this task, and what it needs.")] = None,
     limit: Annotated[int | None, Option(metavar="N", help="Just the first N tasks.")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Start anew, and pay again for what was done.")] = False,
@@ -104,7 +105,7 @@ def run(
     if dry_run:
         _show_plan(watch(store, lambda o: o.aplan(tasks, **chosen), as_json, temporal=temporal), as_json)
     else:
-        chosen |= {"jobs": jobs, "detach": detach}
+        chosen |= {"jobs": jobs, "detach": detach, "wait": wait}
         status = watch(store, lambda o: o.arun(tasks, **chosen), as_json, temporal=temporal)
         (_detached if detach else finish)(status, as_json)
 
@@ -114,6 +115,7 @@ def resume(
     run: options.Run = None,
     jobs: options.Jobs = JOBS,
     budget: options.Budget = None,
+    wait: options.Wait = None,
     reload: Annotated[
         bool, Option("--reload", help="Adopt edited agents, checks and limits, and grade stored work again.")
     ] = False,
@@ -127,7 +129,9 @@ def resume(
     from orchestrator.cli.watch import watch
 
     chosen: dict[str, Any] = {"jobs": jobs, "budget": budget, "reload": reload, "workflow": workflow}
-    status = watch(store, lambda o: o.aresume(run, detach=detach, **chosen), as_json, temporal=temporal)
+    status = watch(
+        store, lambda o: o.aresume(run, detach=detach, wait=wait, **chosen), as_json, temporal=temporal
+    )
     (_detached if detach else finish)(status, as_json)
 
 
