@@ -146,7 +146,6 @@ def test_a_check_that_was_red_before_does_not_keep_a_task_out():
     assert shop.land("c") == {} and len(shop.subjects()) == 4
 
 
-@pytest.mark.xfail(reason="`Gate.run_checks` still holds the run to a baseline")
 def test_skipped_tests_and_known_failures_do_not_keep_a_task_out():
     shop = Shop({"test_old.py": "def test_good(): pass\ndef test_bad(): assert False\n"})
     check = {"run": "python -m pytest -q && true", "known_failures": ["test_old.py::test_bad"]}
