@@ -102,6 +102,8 @@ def _so_far(history: History, rung: int, carries_on: bool) -> Iterator[str]:
         )
         yield f"This is the latest draft. {where}"
         yield from fenced("latest draft", excerpt(draft.content().decode(errors="replace"), DRAFT_LIMIT))
+    if draft and draft.left_out:
+        yield f"{draft.omission}. The checks do not see these. Move what they need, or mend .gitignore."
     if history.restart and history.restart.task:
         yield "Your earlier work passed, but cannot land on the repository as it now stands. Mend this:"
         yield from fenced("why it cannot land", history.restart.reason)
@@ -138,7 +140,11 @@ class AttemptMaker:
         async with AsyncExitStack() as stack:
             with self._recorder.timed():
                 workspace = await stack.enter_async_context(opening)
-            return await self._converse(workspace, carries_on=draft is not None)
+            workspace.reusable = False  # A Python worker that was given up on goes on in its thread.
+            failure = await self._converse(workspace, carries_on=draft is not None)
+            replies = (call.reply for call in self._history.current.calls if call.reply)
+            workspace.reusable = all(reply.stop != "timed_out" for reply in replies)
+            return failure
 
     async def _converse(self, workspace: Workspace, carries_on: bool) -> Failed | None:
         history, spec, takes_tools = self._history, self._worker.spec, self._worker.backend.takes_tools

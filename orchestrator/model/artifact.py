@@ -7,6 +7,7 @@ from pydantic import Field
 
 from orchestrator.model.agent import ToolCall
 from orchestrator.model.base import Blob, Record, Text, digest
+from orchestrator.model.text import excerpt
 
 
 class Artifact(Record):
@@ -25,6 +26,8 @@ class Artifact(Record):
     patch: Blob = b""
     tool_calls: tuple[ToolCall, ...] | None = None
     """How it was made, for the rules. None when the worker does not say."""
+    left_out: tuple[str, ...] = ()
+    """What the worker changed and no patch can carry."""
 
     @classmethod
     def of_text(cls, text: str, tool_calls: tuple[ToolCall, ...] | None = None) -> "Artifact":
@@ -37,6 +40,14 @@ class Artifact(Record):
         if self.kind == "files":
             return not any(content.strip() for content in self.files.values())
         return not self.patch
+
+    @property
+    def omission(self) -> str:
+        """A sentence that names `left_out`. Empty if there is none."""
+        why = "as ignored by git, lent, made by setup, in a submodule or in Git LFS"
+        return (
+            f"Left out of the work, {why}: {excerpt(', '.join(self.left_out), 600)}" if self.left_out else ""
+        )
 
     def content(self) -> bytes:
         """The work as one document: the text, the patch, the one file, or each file under its name."""

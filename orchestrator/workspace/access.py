@@ -1,4 +1,4 @@
-"""Says which paths a sandboxed agent needs in order to work in a workspace, and which it must not read."""
+"""Says which paths and variables an agent needs in a workspace, and which paths it must not read."""
 
 from orchestrator.model.agent import Access
 from orchestrator.workspace.workspace import Workspace, WorkspaceRoots
@@ -8,7 +8,6 @@ def agent_access(roots: WorkspaceRoots, workspace: Workspace) -> Access:
     """Whole folders are hidden, since other tasks' hidden checks lie in them too."""
     task, checkout = workspace.task, roots.checkout(workspace.task)
     sources = (roots.root / source for check in task.checks for source in check.sources)
-    linked = (checkout / name for name in task.repo.link) if checkout and task.repo else ()
     objects = [workspace.start.clone.folder / "objects"] if workspace.start else []
     hidden = filter(None, (roots.root, roots.store, checkout, *sources))
-    return Access(readable=(*linked, *objects), hidden=tuple(hidden))
+    return Access(tuple(objects), tuple(workspace.writable()), tuple(hidden), workspace.environment)

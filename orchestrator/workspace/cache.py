@@ -1,7 +1,7 @@
 """The per-user folder that holds workspaces and private clones, away from any checkout or store.
 
-`work/OWNER/` belongs to one living process, and `clones/NAME/` is shared between processes. Each is in use
-exactly while its lock is held, and the kernel lets a lock go however its holder dies.
+`work/OWNER/` belongs to one living process, and `clones/NAME/` and `slots/NAME/` are shared.
+Each is in use exactly while its lock is held, and the kernel lets a lock go however its holder dies.
 """
 
 import asyncio
@@ -56,6 +56,8 @@ class Clone:
 
     folder: Path
     tags: bytes
+    lfs: Path | None = None
+    """The user's store of Git LFS content, if they have one."""
 
 
 class Cache:
@@ -68,7 +70,10 @@ class Cache:
         self._sweeper: threading.Thread | None = None
         self._locks: dict[Path, BinaryIO] = {}
         self._clones: dict[tuple[str, str], Clone] = {}
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._used: dict[str, Path] = {}
+        self.starts: dict[str, tuple[Path, str]] = {}
+        """For `open_start`: the repository and the commit that each series of patches led to."""
+        self.turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def new_folder(self) -> Path:
         """An empty folder that lasts until `discard`, `aclose` or the owner's death. Any thread may ask."""
@@ -84,20 +89,23 @@ class Cache:
 
     async def clone(self, repo: RepoSpec) -> Clone:
         """The private clone of `repo.source`, with its commit fetched."""
-        async with self._turns[repo.source]:
+        async with self.turns[repo.source]:
             if (repo.source, repo.commit) not in self._clones:
-                folder = cache_folder() / "clones" / _clone_name(self._root, repo.source)
-                folder.parent.mkdir(exist_ok=True)
-                if folder not in self._locks:
-                    self._locks[folder] = await _wait_for_lock(folder.with_suffix(".use"), fcntl.LOCK_SH)
+                folder = await self._use(repo.source)
                 with await _wait_for_lock(folder.with_suffix(".fetch"), fcntl.LOCK_EX):
                     self._clones[repo.source, repo.commit] = await self._fetch(folder, repo)
             return self._clones[repo.source, repo.commit]
 
+    async def slots(self, source: str) -> Path:
+        """The folder of the slots for a repository or, if `source` is empty, for tasks that have none."""
+        clone = await self._use(source)
+        return clone.parents[1] / "slots" / clone.name
+
     async def aclose(self) -> None:
         home, sweeper, locks = self._home, self._sweeper, self._locks
         self._home, self._sweeper, self._locks, self._clones = None, None, {}, {}
-        self._turns.clear()
+        self._used, self.starts = {}, {}
+        self.turns.clear()
         try:
             if home and sweeper:
                 await self.discard(home)
@@ -106,12 +114,24 @@ class Cache:
             for lock in locks.values():
                 lock.close()
 
+    async def _use(self, source: str) -> Path:
+        if source not in self._used:
+            folder = cache_folder() / "clones" / _clone_name(self._root, source)
+            folder.parent.mkdir(exist_ok=True)
+            lock = await _wait_for_lock(folder.with_suffix(".use"), fcntl.LOCK_SH)
+            if self._locks.setdefault(folder, lock) is not lock:
+                lock.close()
+            folder.mkdir(exist_ok=True)
+            os.utime(folder)
+            self._used[source] = folder
+        return self._used[source]
+
     def _claim(self, work: Path) -> Path:
         work.mkdir(exist_ok=True)
         while True:  # another process may sweep the new folder before it is locked
             home = Path(tempfile.mkdtemp(prefix="o", dir=work))
             with suppress(FileNotFoundError):
-                if lock := _lock(home / "lock", fcntl.LOCK_EX):
+                if lock := try_lock(home / "lock", fcntl.LOCK_EX):
                     if (home / "lock").exists():
                         self._locks[home] = lock
                         return home
@@ -119,32 +139,51 @@ class Cache:
 
     async def _fetch(self, folder: Path, repo: RepoSpec) -> Clone:
         clone, pin = git.Repository(folder), f"refs/pins/{repo.commit}"
+        checkout = None if is_url(repo.source, self._root) else self._root / repo.source
         if not (folder / pin).exists():
             if not (folder / "refs/pins").exists():
                 git.create(folder, repo.commit)
             for stale in (*folder.glob("*.lock"), *folder.glob("refs/**/*.lock")):
                 stale.unlink()  # left by a fetch that was killed
-            source = expand(repo.source) if is_url(repo.source, self._root) else self._root / repo.source
             try:
-                await fetch_commit(clone, str(source), f"+{repo.commit}:{pin}")
+                await fetch_commit(clone, checkout or expand(repo.source), f"+{repo.commit}:{pin}")
             except git.GitError as error:
                 reason = f"cannot fetch the commit {repo.commit} from {repo.source}: {error.said}"
-                raise SetupError(f"{reason}\nIf that commit is gone, run again with --fresh.") from None
-        os.utime(folder)
+                raise SetupError(f"{reason}\n{await _cure(checkout, repo.commit)}") from None
         row = "--format=%(objectname) %(refname)"
-        return Clone(folder, await clone.git("for-each-ref", row, f"--merged={repo.commit}", "refs/tags"))
+        tags = await clone.git("for-each-ref", row, f"--merged={repo.commit}", "refs/tags")
+        with suppress(git.GitError):
+            if checkout and (lfs := await git.common_folder(checkout) / "lfs/objects").is_dir():
+                return Clone(folder, tags, lfs)
+        return Clone(folder, tags)
 
 
-async def fetch_commit(into: git.Repository, source: str, refspec: str) -> None:
+async def fetch_commit(into: git.Repository, source: str | Path, refspec: str) -> None:
     """Fetch a commit with its history, or alone from a partial clone that lacks the history."""
+    options = []
+    if isinstance(source, Path):
+        # This fails unless the user trusts the checkout. A fetch would ask again, about its `.git`.
+        await git.common_folder(source)
+        options = ["--upload-pack=git -c 'safe.directory=*' upload-pack"]
     try:
-        await into.fetch(source, refspec)
+        await into.fetch(str(source), refspec, *options)
     except git.GitError:
-        await into.fetch(source, refspec, "--depth=1")
+        await into.fetch(str(source), refspec, *options, "--depth=1")
+
+
+async def _cure(checkout: Path | None, commit: str) -> str:
+    with suppress(git.GitError):
+        listed = ("rev-list", "--objects", "--no-walk", "--missing=print", commit)
+        if checkout and b"\n?" in await git.user_git(checkout, *listed):
+            return (
+                "It is a partial clone, and lacks blobs of that commit. Download them there, and resume: "
+                f"git diff --shortstat $(git hash-object -t tree /dev/null) {commit}"
+            )
+    return "If that commit is gone, run again with --fresh."
 
 
 def prune(root: Path, keep: Iterable[str] = ()) -> int:
-    """Free dead owners' workspaces, and this project's idle clones but for the sources in `keep`.
+    """Free dead owners' workspaces, and this project's idle clones and slots but for the sources in `keep`.
 
     Gives the bytes freed.
     """
@@ -154,7 +193,7 @@ def prune(root: Path, keep: Iterable[str] = ()) -> int:
         with suppress(FileNotFoundError):
             abandoned = time.time() - folder.stat().st_mtime > IDLE_CLONE_SECONDS
             if folder.name not in kept and (folder.name.startswith(_project(root)) or abandoned):
-                freed += _free(folder, folder.with_suffix(".use"))
+                freed += _free(folder.with_suffix(".use"), cache / "slots" / folder.name, folder)
     return freed
 
 
@@ -167,21 +206,22 @@ def _clone_name(root: Path, source: str) -> str:
 
 
 def _sweep(work: Path) -> int:
-    return sum(_free(home, home / "lock") for home in list(work.glob("*")))
+    return sum(_free(home / "lock", home) for home in list(work.glob("*")))
 
 
-def _free(folder: Path, lock_file: Path) -> int:
+def _free(lock_file: Path, *folders: Path) -> int:
     with suppress(OSError):
-        if lock := _lock(lock_file, fcntl.LOCK_EX):
+        if lock := try_lock(lock_file, fcntl.LOCK_EX):
             with lock:
-                size = files.disk_size(folder)
-                files.remove(folder / "refs")  # first, so that half a clone never passes for a whole one
-                files.remove(folder)
+                size = sum(map(files.disk_size, folders))
+                for folder in folders:
+                    files.remove(folder / "refs")  # first, so that half a clone never passes for a whole one
+                    files.remove(folder)
                 return size
     return 0
 
 
-def _lock(path: Path, kind: int) -> BinaryIO | None:
+def try_lock(path: Path, kind: int) -> BinaryIO | None:
     file = path.open("ab+")
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
@@ -192,6 +232,6 @@ def _lock(path: Path, kind: int) -> BinaryIO | None:
 
 
 async def _wait_for_lock(path: Path, kind: int) -> BinaryIO:
-    while (lock := _lock(path, kind)) is None:
+    while (lock := try_lock(path, kind)) is None:
         await asyncio.sleep(LOCK_POLL_SECONDS)
     return lock

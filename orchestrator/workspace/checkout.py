@@ -1,6 +1,7 @@
 """Reads a task's starting commit from the user's repository."""
 
 import asyncio
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
@@ -52,8 +53,7 @@ async def _pin_path(source: str, base: str, root: Path) -> tuple[RepoSpec, list[
     stored = top.relative_to(root) if top.is_relative_to(root) else top
     repo = RepoSpec(source=stored.as_posix(), commit=await _commit(top, base))
     warnings = [] if top == path else [f"{path} lies inside {top}: the work and the checks start from there."]
-    if (top / ".gitmodules").exists():
-        warnings.append(f"{top} has submodules, which a workspace holds only through `link` or `setup`.")
+    warnings += [] if bare else await _lacking(top)
     edited = await uncommitted(top) if base in ("HEAD", "worktree") and not bare else []
     if edited and base == "worktree":
         async with aclosing(Cache(root)) as cache, open_start(cache, repo) as start:
@@ -66,6 +66,22 @@ async def _pin_path(source: str, base: str, root: Path) -> tuple[RepoSpec, list[
             "HEAD, without them; `base: worktree` includes them."
         )
     return repo, warnings
+
+
+async def _lacking(top: Path) -> list[str]:
+    """Warnings about what a workspace takes from the checkout, where that does not have it."""
+    warnings = []
+    if (top / ".gitmodules").exists():
+        rows = os.fsdecode(await user_git(top, "submodule", "status", codes=(0, 128))).splitlines()
+        if absent := ", ".join(row.split(" ", 1)[1] for row in rows if row.startswith("-")):
+            warnings.append(
+                f"{top} has not fetched its submodules ({absent}): `git submodule update --init`."
+            )
+    if (top / ".gitattributes").is_file() and b"filter=lfs" in (top / ".gitattributes").read_bytes():
+        pointers = ("grep", "-Il", "^version https://git-lfs", "--", ":(attr:filter=lfs)")
+        if found := os.fsdecode(await user_git(top, *pointers, codes=(0, 1))).splitlines():
+            warnings.append(f"{top} has only pointers for Git LFS files such as {found[0]}: `git lfs pull`.")
+    return warnings
 
 
 async def _commit(top: Path, base: str) -> str:

@@ -1,10 +1,8 @@
 """Runs a task's `setup`, and reuses the dependencies that it installed where that cannot mislead a check.
 
-A virtual environment holds absolute paths, so a copy works only where the original was made. A spare is
-therefore a path that the next workspace takes over, and a copy of the dependencies that no worker has used.
+A virtual environment holds absolute paths, so a copy works only in the slot where the original was made.
 """
 
-import asyncio
 import json
 import os
 import re
@@ -14,11 +12,13 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from orchestrator.model.base import digest
-from orchestrator.model.errors import SetupError
 from orchestrator.model.task import TaskSpec
-from orchestrator.workspace import files, process
+from orchestrator.workspace import caches, files
 from orchestrator.workspace.cache import Cache
+from orchestrator.workspace.copies import to_the_end
 from orchestrator.workspace.files import Edits
+from orchestrator.workspace.leftovers import written_since
+from orchestrator.workspace.slots import Slot
 from orchestrator.workspace.workspace import Workspace
 
 SETUP_SECONDS = 1800
@@ -26,7 +26,7 @@ SETUP_SECONDS = 1800
 SETUP_OUTPUT = 6000
 """The characters of a failed command's output that are shown, from its end."""
 SPARES = 16
-"""The most idle copies of dependencies that one process keeps."""
+"""The most copies of dependencies that one process keeps."""
 VERSION_FILE = "_version.py"
 """Build backends write it from git's tags, not from the code."""
 MANIFESTS = (
@@ -64,10 +64,8 @@ class SetupFailed(Exception):
 
 @dataclass(frozen=True)
 class Spare:
-    """A reusable result of `setup`: the paths `names`, saved in `copy`, for a workspace at `home`."""
+    """A reusable result of `setup`: the paths `names`, saved in `copy`."""
 
-    key: str
-    home: Path
     copy: Path
     names: tuple[str, ...]
 
@@ -99,75 +97,70 @@ class Setups:
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._idle: list[Spare] = []
-        self._busy: dict[Path, Spare] = {}
+        self._spares: dict[tuple[Path, str], Spare] = {}
         self._reusable: set[str] = set()
 
-    def reserve(self, workspace: Workspace, work: Edits) -> None:
-        """Give `workspace`, which has no folder yet, the path of a spare that suits it."""
-        keys = {_key(workspace.task, work)}
-        if not manifests(workspace.task, work):
-            keys.add(recipe(workspace.task))
-        if spare := next((each for each in self._idle if each.key in keys), None):
-            self._idle.remove(spare)
-            spare.home.mkdir(exist_ok=True)
-            workspace.home, self._busy[spare.home] = spare.home, spare
-
-    async def prepare(self, workspace: Workspace, work: Edits) -> None:
+    async def prepare(self, workspace: Workspace, slot: Slot, work: Edits) -> None:
         """Set up `workspace`, which holds the task's starting files, and write `work` into it."""
-        task = workspace.task
-        if spare := self._busy.get(workspace.path.parent):
-            await _copy(spare.names, spare.copy, workspace.path)
-            workspace.made.update(spare.names)
-            workspace.lay(work)
-            return
+        key = recipe(workspace.task)
         # Where it may, setup goes first: what it makes without meeting the work can serve any other work.
-        first = recipe(task) in self._reusable and not manifests(task, work)
+        first = not work or (key in self._reusable and not manifests(workspace.task, work))
         try:
-            done = first and await self._run(workspace, recipe(task))
+            done = first and (
+                await self._reuse(workspace, slot, key) or await self._make(workspace, slot, key)
+            )
         finally:
             workspace.lay(work)
-        if not done:
-            await self._run(workspace, _key(task, work))
+        if work and not done:
+            await _run(workspace, slot)
 
-    async def release(self, home: Path) -> None:
-        """Remove a workspace. Its path may then be used again."""
-        await self._cache.discard(home)
-        if (spare := self._busy.pop(home, None)) and not os.path.lexists(home):
-            self._idle.append(spare)
-        if len(self._idle) > SPARES:
-            await self._cache.discard(self._idle.pop(0).copy)
+    async def _reuse(self, workspace: Workspace, slot: Slot, key: str) -> bool:
+        if not (spare := self._spares.pop((slot.folder, key), None)):
+            return False
+        for name in spare.names:
+            await to_the_end(slot.copy_in, spare.copy / name, workspace.path / name)
+        workspace.made.update(spare.names)
+        self._spares[slot.folder, key] = spare
+        return True
 
-    async def _run(self, workspace: Workspace, key: str) -> bool:
-        """Run the commands and keep a spare. False if what they made cannot be reused."""
-        path = workspace.path
-        before = await asyncio.to_thread(_stamps, path)
-        try:
-            for command in workspace.task.setup:
-                await _run_command(workspace, command)
-        finally:
-            after = await asyncio.to_thread(_stamps, path)
-            made = after.keys() - before.keys()
-            rewritten = [name for name, stamp in before.items() if after.get(name) != stamp]
-            workspace.made |= made
-            # A repository may track a cache, as one made from an sdist does its `.egg-info`.
-            touched = await workspace.start.touched(path) if workspace.start else ()
-            refreshed = filter(files.is_in_cache, touched)
-            workspace.rewritten |= await asyncio.to_thread(files.gather, path, [*rewritten, *refreshed])
-        names = tuple(sorted(name for name in made if not name.endswith("__pycache__")))
-        if rewritten or not await asyncio.to_thread(_only_dependencies, workspace, names, before):
+    async def _make(self, workspace: Workspace, slot: Slot, key: str) -> bool:
+        """Run the commands before any work, and keep a spare. False if what they made cannot be reused."""
+        names = await _run(workspace, slot)
+        await to_the_end(slot.share_caches)
+        if names is None:
             self._reusable.discard(key)
             return False
-        spare = Spare(key, path.parent, self._cache.new_folder(), names)
-        await _copy(names, path, spare.copy)
-        self._busy[spare.home] = spare
+        spare = Spare(self._cache.new_folder(), names)
+        for name in names:
+            await to_the_end(slot.copy_out, workspace.path / name, spare.copy / name)
+        self._spares[slot.folder, key] = spare
         self._reusable.add(key)
+        if len(self._spares) > SPARES:
+            await self._cache.discard(self._spares.pop(next(iter(self._spares))).copy)
         return True
 
 
-def _key(task: TaskSpec, work: Edits) -> str:
-    edits = sorted((name, entry and (entry.mode, digest(entry.data))) for name, entry in work.items())
-    return recipe(task) + (digest(json.dumps(edits)) if work else "")
+async def _run(workspace: Workspace, slot: Slot) -> tuple[str, ...] | None:
+    """Run the commands. Gives the paths that they made, or None if those would not serve other work."""
+    path, lent = workspace.path, [os.path.relpath(place, slot.home) for place in workspace.places()]
+    before, since = await to_the_end(_stamps, path), await to_the_end(slot.next_tick)
+    try:
+        for command in workspace.task.setup:
+            await _run_command(workspace, command)
+    finally:
+        after = await to_the_end(_stamps, path)
+        made = after.keys() - before.keys()
+        rewritten = [name for name, stamp in before.items() if after.get(name) != stamp]
+        workspace.made |= made
+        # A repository may track a cache, as one made from an sdist does its `.egg-info`.
+        touched = await to_the_end(lambda: slot.tracked.changed(slot.tracked.scan()[0]))
+        refreshed = filter(files.is_in_cache, touched)
+        workspace.rewritten |= await to_the_end(files.gather, path, [*rewritten, *refreshed])
+    names = tuple(sorted(name for name in made if not name.endswith("__pycache__")))
+    changed_a_loan = await to_the_end(any, written_since(slot.home, lent, since, lent))
+    if rewritten or changed_a_loan:
+        return None
+    return names if await to_the_end(_only_dependencies, workspace, names, before) else None
 
 
 async def _run_command(workspace: Workspace, command: str) -> None:
@@ -197,19 +190,11 @@ def _only_dependencies(workspace: Workspace, made: tuple[str, ...], sources: Ite
         *installed,
         *(name for name in made if files.is_cache(name) or Path(name).name == VERSION_FILE),
     }
-    if not installed or not all(is_lock_file(name) for name in made if name not in harmless):
+    installs = installed or caches.keeps_downloads(workspace.task)
+    if not installs or not all(is_lock_file(name) for name in made if name not in harmless):
         return False
     origins = (file for venv in venvs for file in (path / venv).glob("lib/*/*/*.dist-info/direct_url.json"))
     if any(b'"file:' in (text := file.read_bytes()) and not _EDITABLE.search(text) for file in origins):
         return False
     packages = (workspace.read(name) or b"" for name in sources if Path(name).name == "package.json")
     return not any(b'"file:' in text for text in packages)
-
-
-async def _copy(names: Iterable[str], source: Path, target: Path) -> None:
-    for name in names:
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        command = ["cp", "-a", str(source / name), str(target / name)]
-        done = await process.run(command, cwd=source, env=os.environ, timeout=SETUP_SECONDS)
-        if done.code:
-            raise SetupError(f"cannot copy {name}, which setup made: {done.stderr[-SETUP_OUTPUT:]}")

@@ -6,7 +6,7 @@ import posixpath
 import re
 import shutil
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,8 +28,6 @@ MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFI
 
 FILE, PROGRAM, SYMLINK = "100644", "100755", "120000"
 
-_CACHE_NAMES = "|".join(re.escape(name).replace(r"\*", "[^/]*") for name in CACHES)
-_CACHE = re.compile(f"(^|/)({_CACHE_NAMES})(/|$)")
 _GIT_FOLDER = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*([/\\:]|$)", re.IGNORECASE)
 """Every spelling that some file system takes for `.git`."""
 
@@ -51,8 +49,14 @@ Edits = dict[str, FileEntry | None]
 """Files by name. None stands for one that is deleted."""
 
 
-def is_cache(name: str) -> bool:
-    return _CACHE.search(name) is not None
+def matcher(*globs: str) -> Callable[[str], bool]:
+    """A test of whether a path has one of these names, or lies in a folder that has."""
+    names = "|".join(re.escape(glob).replace(r"\*", "[^/]*") for glob in globs)
+    pattern = re.compile(f"(^|/)({names})(/|$)")
+    return lambda name: pattern.search(name) is not None
+
+
+is_cache = matcher(*CACHES)
 
 
 def is_in_cache(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Runs git in private repositories and, read-only, in the user's, and merges files and patches."""
 
+import hashlib
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -21,6 +22,9 @@ NO_HELPERS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false"
 EXACT_BYTES = "* -text -eol -filter -ident -working-tree-encoding !diff !merge\n"
 """Outranks every .gitattributes, so that a file on disk is the very bytes of its blob."""
 
+Listing = dict[str, tuple[str, str]]
+"""The mode and the id of each file of a tree."""
+
 _REDIRECTS = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|NAMESPACE|\w*OBJECT_DIRECTOR\w+)$")
 """Set when we run from a git hook. They would point git at the repository of that hook."""
 
@@ -39,10 +43,17 @@ def git_root(path: Path) -> Path | None:
     return next((folder for folder in (path, *path.parents) if os.path.lexists(folder / ".git")), None)
 
 
-async def user_git(cwd: Path, *args: str, env: Mapping[str, str] = {}) -> bytes:
+async def user_git(
+    cwd: Path, *args: str, env: Mapping[str, str] = {}, stdin: bytes = b"", codes: tuple[int, ...] = (0,)
+) -> bytes:
     """Run git with the user's settings and credentials, and without the writes that it makes in passing."""
     kept = {name: value for name, value in os.environ.items() if not _REDIRECTS.match(name)}
-    return await _git(cwd, args, {**kept, **READ_ONLY, **env}, b"", (0,))
+    return await _git(cwd, args, {**kept, **READ_ONLY, **env}, stdin, codes)
+
+
+async def common_folder(checkout: Path) -> Path:
+    """The git directory that holds the objects and settings of the user's checkout."""
+    return checkout / os.fsdecode(await user_git(checkout, "rev-parse", "--git-common-dir")).rstrip("\n")
 
 
 def own_environment() -> dict[str, str]:
@@ -68,6 +79,18 @@ def split(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
 
+def join(names: Iterable[str]) -> bytes:
+    """What git reads with `-z`."""
+    return b"".join(os.fsencode(name) + b"\0" for name in names)
+
+
+def is_blob(entry: FileEntry, mode: str, blob: str) -> bool:
+    """Whether `entry` is the file with this mode and id."""
+    stored = b"blob %d\0%s" % (len(entry.data), entry.data)
+    kind = "sha256" if len(blob) == SHA256_LENGTH else "sha1"
+    return entry.mode == mode and hashlib.new(kind, stored, usedforsecurity=False).hexdigest() == blob
+
+
 def create(folder: Path, commit: str, lender: Path | None = None, *, bare: bool = True) -> None:
     """Make an empty git directory that can hold `commit`, and that reads the objects of `lender`."""
     version = "1\n[extensions]\nobjectformat = sha256" if len(commit) == SHA256_LENGTH else "0"
@@ -78,6 +101,8 @@ def create(folder: Path, commit: str, lender: Path | None = None, *, bare: bool 
         "objects/info/alternates": f"{lender / 'objects'}\n" if lender else "",
         "HEAD": "ref: refs/heads/work\n",
     }
+    if lender:  # Unpacking takes a second process, and is of no use in a repository that is soon removed.
+        content["config"] += "[fastimport]\nunpackLimit = 0\n"
     if lender and (lender / "shallow").exists():
         content["shallow"] = (lender / "shallow").read_text()
     for name in ("refs/heads", "info", "objects/info"):
@@ -113,8 +138,7 @@ class Repository:
         args = ("fetch", *quiet, "--no-auto-gc", *options, "--", source, refspec)
         await user_git(self.folder, *args, env={"GIT_DIR": str(self.folder)})
 
-    async def listing(self, tree: str) -> dict[str, tuple[str, str]]:
-        """The mode and the id of each file."""
+    async def listing(self, tree: str) -> Listing:
         rows = (row.split("\t", 1) for row in split(await self.git("ls-tree", "-r", "-z", tree)))
         return {name: (about.split()[0], about.split()[2]) for about, name in rows}
 

@@ -1,22 +1,23 @@
 """Builds a repository task's starting commit in a private git directory, and finds changes against it."""
 
 import asyncio
-import os
 import shutil
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
+from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
 from orchestrator.workspace import files, git
 from orchestrator.workspace.cache import Cache, Clone, fetch_commit
 from orchestrator.workspace.files import Edits, FileEntry
 from orchestrator.workspace.git import Conflict, merge_patch
+from orchestrator.workspace.leftovers import LITTER, ignored
 
-_UNTRACKED = ("--others", "--exclude-standard", *(f"--exclude={name}" for name in files.CACHES))
-"""An option outranks any .gitignore, so a worker cannot let a cache in, such as a forged `.pyc`."""
+_CACHES = [f"--exclude={name}" for name in files.CACHES]
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Start:
     repository: git.Repository
     clone: Clone
     commit: str
+    packed: Path | None = None
+    """A folder with the objects that the patches made."""
 
     async def add(self, patches: Iterable[bytes]) -> None:
         for patch in patches:
@@ -47,46 +50,33 @@ class Start:
         tree = await self.repository.id("rev-parse", f"{commit}^{{tree}}")
         return tree, await self.repository.patch(self.commit, tree)
 
-    async def check_out(self, folder: Path) -> None:
-        """Write the starting files to `folder`, with a `.git` for the worker that is never read back."""
-        await self.repository.git("read-tree", "--reset", "-u", self.commit, tree=folder)
-        ours, its = self.repository.folder, folder / ".git"
-        shutil.copytree(ours / "objects", its / "objects")
+    async def listing(self) -> git.Listing:
+        return await self.repository.listing(self.commit)
+
+    def make_git(self, folder: Path, index: Path) -> None:
+        """Give `folder` a `.git` for the worker, which is never read back."""
+        its = folder / ".git"
         git.create(its, self.commit, self.clone.folder, bare=False)
-        shutil.copy2(ours / "index", its / "index")
+        if self.packed:
+            shutil.copytree(self.packed, its / "objects/pack")
+        shutil.copy2(index, its / "index")
         (its / "packed-refs").write_bytes(self.clone.tags)
         (its / "refs/heads/work").write_text(f"{self.commit}\n")
         (its / "info/exclude").write_text("\n".join(files.CACHES) + "\n")
-
-    async def touched(self, folder: Path) -> set[str]:
-        """The files of a folder from `check_out` that are changed, deleted, or new and not ignored."""
-        changed = set(git.split(await self.repository.git("ls-files", "-z", "--modified", tree=folder)))
-        if not all(files.is_file(folder / name) for name in changed):
-            listing = await self.repository.listing(self.commit)
-            changed = {name for name in changed if listing[name][0] != git.SUBMODULE}
-        return changed | await self._untracked(folder)
+        # Stops git from finding a repository further up, should the worker delete its own.
+        (folder.parent / ".git").write_text("gitdir: none\n")
 
     async def names(self, folder: Path) -> set[str]:
-        """The files of a folder from `check_out` that are not ignored, deleted ones included."""
-        tracked = git.split(await self.repository.git("ls-files", "-z", tree=folder))
-        return {*tracked, *await self._untracked(folder)}
-
-    async def _untracked(self, folder: Path) -> set[str]:
-        found = git.split(await self.repository.git("ls-files", "-z", *_UNTRACKED, tree=folder))
-        venvs = {name.rpartition("/")[0] for name in found if name.endswith(f"/{files.VENV_MARK}")}
-        names = {name for name in found if not name.endswith("/") and not files.is_under(name, venvs)}
+        """The files of a folder that git does not track, but for ignored ones and caches."""
+        listed = ("ls-files", "-z", "--others", "--exclude-standard", *_CACHES)
+        found = git.split(await self.repository.git(*listed, tree=folder))
         # Git stops at a nested repository, and would record a commit id in place of its files.
-        for nested in (name for name in found if name.endswith("/")):
-            inner = {nested + name for name in await asyncio.to_thread(files.names_in, folder / nested)}
-            asked = b"".join(b"./%s\0" % os.fsencode(name) for name in inner)
-            args = ("check-ignore", "-z", "--stdin", "--no-index")
-            ignored = git.split(await self.repository.git(*args, stdin=asked, tree=folder, codes=(0, 1)))
-            names |= inner - {name.removeprefix("./") for name in ignored}
-        return names
+        inner = {top + name for top in found if top.endswith("/") for name in files.names_in(folder / top)}
+        return {*_without_noise(found), *inner - await ignored(self.repository, folder, inner, None)}
 
     async def read_checkout(self, checkout: Path, *, untracked: bool = True) -> str:
         """A commit of the user's checkout as it stands. Their index and objects are not touched."""
-        await fetch_commit(self.repository, str(checkout), "+HEAD:refs/heads/checkout")
+        await fetch_commit(self.repository, checkout, "+HEAD:refs/heads/checkout")
         head = await self.repository.id("rev-parse", "refs/heads/checkout")
         edits = await asyncio.to_thread(files.gather, checkout, await uncommitted(checkout, untracked))
         for name in await converted(checkout, edits):
@@ -97,26 +87,60 @@ class Start:
 @asynccontextmanager
 async def open_start(cache: Cache, repo: RepoSpec) -> AsyncIterator[Start]:
     clone = await cache.clone(repo)
+    lender, commit = await _patched(cache, clone, repo) if repo.patches else (clone.folder, repo.commit)
     folder = cache.new_folder()
     try:
-        git.create(folder, repo.commit, clone.folder)
-        start = Start(git.Repository(folder), clone, repo.commit)
-        await start.add(repo.patches)
-        yield start
+        git.create(folder, commit, lender)
+        yield Start(git.Repository(folder), clone, commit, lender / commit if repo.patches else None)
     finally:
         await cache.discard(folder)
+
+
+async def _patched(cache: Cache, clone: Clone, repo: RepoSpec) -> tuple[Path, str]:
+    """The commit that the patches lead to, and its repository. Only those not met before are merged."""
+    first = f"{repo.source} {repo.commit}"
+    keys = list(accumulate(repo.patches, lambda key, patch: digest(key.encode() + patch), initial=first))
+    async with cache.turns[first]:
+        if first not in cache.starts:
+            cache.starts[first] = cache.new_folder(), repo.commit
+            git.create(cache.starts[first][0], repo.commit, clone.folder)
+        done = max(count for count, key in enumerate(keys) if key in cache.starts)
+        folder, commit = cache.starts[keys[done]]
+        start = Start(git.Repository(folder), clone, commit)
+        if done < len(repo.patches):
+            await start.add(repo.patches[done:])
+            (folder / start.commit).mkdir(exist_ok=True)
+            span = f"{start.commit}\n^{repo.commit}\n".encode()
+            await start.repository.git("pack-objects", "-q", "--revs", f"{start.commit}/pack", stdin=span)
+            cache.starts[keys[-1]] = folder, start.commit
+        return folder, start.commit
 
 
 async def uncommitted(checkout: Path, untracked: bool = True) -> list[str]:
     """The files in which the user's checkout differs from its HEAD."""
     options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all")
     rows = git.split(await git.user_git(checkout, "status", *options, "-uall" if untracked else "-uno"))
-    new = {row[3:] for row in rows if row.startswith("??")}
+    new = [row[3:] for row in rows if row.startswith("??")]
+    return sorted({*_without_noise(new), *(row[3:] for row in rows if not row.startswith("??"))})
+
+
+def _without_noise(new: list[str]) -> Iterator[str]:
     venvs = {name.rpartition("/")[0] for name in new if name.endswith(f"/{files.VENV_MARK}")}
-    noise = {
-        name for name in new if name.endswith("/") or files.is_cache(name) or files.is_under(name, venvs)
-    }
-    return sorted({row[3:] for row in rows} - noise)
+    for name in new:
+        if not (name.endswith("/") or files.is_cache(name) or LITTER(name) or files.is_under(name, venvs)):
+            yield name
+
+
+async def read_files(checkout: Path, names: Iterable[str]) -> Edits:
+    """The user's files. One that a sparse checkout leaves out is read from the index."""
+    found = files.gather(checkout, names)
+    if None in found.values():
+        for row in git.split(await git.user_git(checkout, "ls-files", "-z", "-t", "--stage")):
+            about, name = row.split("\t", 1)
+            if about.startswith("S") and found.get(name, True) is None:
+                _, mode, blob, _ = about.split()
+                found[name] = FileEntry(mode, await git.user_git(checkout, "cat-file", "blob", blob))
+    return found
 
 
 async def converted(checkout: Path, edits: Edits) -> set[str]:

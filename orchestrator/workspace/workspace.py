@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 
 from orchestrator.model.agent import ToolCall
@@ -14,15 +15,19 @@ from orchestrator.model.base import scrub
 from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
-from orchestrator.workspace import artifacts, files, process, sandbox
+from orchestrator.workspace import artifacts, caches, files, git, leftovers, process, sandbox
 from orchestrator.workspace.cache import Cache, cache_folder, is_url
+from orchestrator.workspace.copies import to_the_end
 from orchestrator.workspace.files import Edits, FileEntry
+from orchestrator.workspace.lending import Loans
 from orchestrator.workspace.secrets import clean_environment, mask
+from orchestrator.workspace.slots import Slot
 from orchestrator.workspace.start import Start
 
 READ_BYTES = 200_000_000
 """`read` takes a larger file for a missing one."""
 VENVS = (".venv", "venv")
+SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH")
 SITE = Path(__file__).resolve().parent / "site"
 
 
@@ -42,21 +47,33 @@ class WorkspaceRoots:
 
 
 class Workspace:
-    """A temporary folder for a task, from `Workspaces.open`. It is made when `path` is first read."""
+    """A folder for a task, from `Workspaces.open`. Without a slot, it is made when `path` is first read."""
 
     def __init__(
-        self, project: WorkspaceRoots, task: TaskSpec, mode: SandboxMode, start: Start | None
+        self,
+        project: WorkspaceRoots,
+        task: TaskSpec,
+        mode: SandboxMode,
+        start: Start | None,
+        slot: Slot | None,
     ) -> None:
-        self.task, self.start = task, start
-        self.home: Path | None = None
+        self.task, self.start, self._slot = task, start, slot
+        self.home = slot.home if slot else None
         """Holds the folder, so that what a command writes to `..` goes with it."""
-        self.made: set[str] = set(task.repo.link) if task.repo else set()
-        """Links, and what `setup` made: never part of the work."""
+        self.made: set[str] = set()
+        """What was lent, submodules, and what `setup` made: never part of the work."""
         self.rewritten: Edits = {}
         """Files as `setup` left them: no part of the work until they change again."""
+        self.laid: Edits = {}
+        self.written: set[str] = set()
+        """The names given to `write` and `remove`."""
+        self.loans: Loans | None = None
+        self.ready = 0
+        """The file system's time when the workspace was handed over."""
+        self.reusable = True
+        """False while something that cannot be stopped may still write here."""
         self._project, self._mode = project, mode
-        self._laid: Edits = {}
-        self._path: Path | None = None
+        self._path = slot.home / "work" if slot else None
         self._making = threading.Lock()
 
     @property
@@ -64,9 +81,9 @@ class Workspace:
         with self._making:
             if self._path is None:
                 try:
-                    self.home = self.home or self._project.cache.new_folder()
+                    self.home = self._project.cache.new_folder()
                     (self.home / "work").mkdir()
-                    files.lay(self.home / "work", self._laid)
+                    files.lay(self.home / "work", self.laid)
                 except (OSError, UnusableWork) as error:
                     raise SetupError(f"cannot make a workspace: {error}") from None
                 self._path = self.home / "work"
@@ -79,13 +96,14 @@ class Workspace:
 
     def lay(self, edits: Edits) -> None:
         """Put files in place: now, or when the folder is made."""
-        self._laid |= edits
+        self.laid |= edits
         if self._path:
             files.lay(self._path, edits)
 
     def write(self, name: str, data: bytes) -> None:
         """Write a file, replacing whatever is in its way. Raises UnusableWork if `name` leads out."""
         path = self.path / name
+        self.written.add(files.resolve(self.path, name, follow=False) or name)
         try:
             if files.is_safe(name) and path.is_file() and not path.is_symlink():
                 entry = FileEntry(files.PROGRAM if os.access(path, os.X_OK) else files.FILE, data)
@@ -110,15 +128,19 @@ class Workspace:
     def remove(self, name: str) -> None:
         """Delete a file, a link or a folder, if there is one inside the workspace."""
         if real := files.resolve(self.path, name, follow=False):
+            self.written.add(real)
             files.remove(self.path / real)
 
     async def names(self) -> list[str]:
-        """The files, without ignored ones, caches, links and what `setup` made."""
-        path = self.path
-        if self.start is None:
-            return self._own(await asyncio.to_thread(files.names_in, path))
-        names = {*await self.start.names(path), *self._laid}
-        return await asyncio.to_thread(lambda: [n for n in self._own(names) if files.is_file(path / n)])
+        """The starting files and the work, without what was lent and what `setup` made."""
+        if not (self.start and self._slot):
+            return self._own(await asyncio.to_thread(files.names_in, self.path))
+        edited = {*self.laid, *self.written, *self.rewritten}
+        gone = {name for name in edited if not files.is_file(self.path / name)}
+        names = edited.union(self._slot.tracked.listing) - self.made
+        if any(name not in self._slot.tracked.listing for name in gone):  # it may have been a folder
+            gone = {name for name in names if files.is_under(name, gone)}
+        return sorted(names - gone)
 
     async def snapshot(
         self, text: str, files: Mapping[str, bytes] = {}, tool_calls: tuple[ToolCall, ...] | None = None
@@ -144,76 +166,115 @@ class Workspace:
         installing: bool = False,
     ) -> process.Completed:
         """Run a shell line with no credentials but `passed` and, if `installing`, the installers' own."""
-        variables = self._environment({**clean_environment(passed), **env})
+        variables = self.environment({**clean_environment(passed), **env})
         line: str | list[str] = command
         if sandbox.is_on(self._mode):
+            if not network:  # `uv run` would ask the index whether its cache, or a lent `.venv`, is current
+                variables |= {"UV_OFFLINE": "1"} | (
+                    {"UV_NO_SYNC": "1"} if self._venv() in self.places() else {}
+                )
             line = sandbox.confine(
                 command,
                 cwd=self.path,
                 env=variables,
                 network=network,
                 readable=[*self._readable(), *readable],
-                writable=writable,
+                writable=[*self.writable(), *writable],
                 hidden=[*sandbox.credentials(installing=installing), *self._hidden()],
             )
         done = await process.run(line, cwd=self.path, env=variables, timeout=timeout, merge_stderr=True)
         return replace(done, stdout=mask(done.stdout))
 
-    def _own(self, names: Iterable[str]) -> list[str]:
-        return sorted(name for name in names if not files.is_under(name, self.made))
-
-    async def _changes(self) -> Artifact | None:
-        path = self.path
-        if path.resolve() != path or not path.is_dir():
-            raise UnusableWork("the workspace itself was removed")
-        found = await (self.start.touched(path) if self.start else asyncio.to_thread(files.names_in, path))
-        edits = await asyncio.to_thread(files.gather, path, {*self._own(found), *self._laid})
-        for name in [name for name, entry in self.rewritten.items() if edits.get(name, False) == entry]:
-            if name in self._laid:
-                edits[name] = self._laid[name]
-            else:
-                del edits[name]
-        files.vet(path, edits)
-        if self.start:
-            return await artifacts.of_patch(self.task, self.start, edits)
-        return artifacts.of_files(self.task, files.without_links(path, edits))
-
-    def _environment(self, variables: dict[str, str]) -> dict[str, str]:
-        links = self.task.repo.link if self.task.repo else ()
-        # One that came with the work could hold any `python` at all.
-        trusted = (name for name in (*links, *VENVS) if f"{name}/{files.VENV_MARK}" not in self._laid)
-        venvs = [self.path / name for name in trusted if files.is_venv(self.path / name)][:1]
-        search = (*(venv / "bin" for venv in venvs), variables.get("PATH"), Path(sys.executable).parent)
+    def environment(self, given: Mapping[str, str]) -> dict[str, str]:
+        """`given`, changed so that any command here finds the workspace's code, dependencies and caches."""
+        variables = (
+            caches.variables(self._slot.caches, self.task, given, self.path) if self._slot else {**given}
+        )
+        # Otherwise an installer would put the workspace's dependencies in the user's own environment.
+        for name in ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"):
+            variables.pop(name, None)
+        venv = self._venv()
+        search = (venv and venv / "bin", variables.get("PATH"), Path(sys.executable).parent)
         variables |= {
             "PATH": os.pathsep.join(str(folder) for folder in search if folder),
             "PWD": str(self.path),
             "ORCHESTRATOR_TASK": self.task.id.replace("\0", ""),
             "ORCHESTRATOR_TASK_DIR": str((self._project.root / self.task.dir).resolve()),
         }
-        # Otherwise an installer would put the workspace's dependencies in the user's own environment.
-        variables.pop("VIRTUAL_ENV", None)
-        if checkout := self._project.checkout(self.task):
+        if self.loans:
+            variables |= {
+                name: self.loans.search(variables[name]) for name in SEARCH_PATHS if name in variables
+            }
             variables |= {
                 "PYTHONPATH": os.pathsep.join(filter(None, (str(SITE), variables.get("PYTHONPATH")))),
-                "PYTHONDONTWRITEBYTECODE": "1",  # a linked .venv is part of the user's checkout
-                "ORCHESTRATOR_CHECKOUT": str(checkout),
+                "PYTHONDONTWRITEBYTECODE": "1",  # a Python may lie in the user's checkout
+                "ORCHESTRATOR_CHECKOUT": str(self.loans.checkout),
                 "ORCHESTRATOR_WORKSPACE": str(self.path),
             }
         return variables
+
+    def places(self) -> list[Path]:
+        """Where the copies of what was lent lie."""
+        return list(self.loans.places.values()) if self.loans else []
+
+    def writable(self) -> list[Path]:
+        """What a sandboxed command may write to, beside the folder itself."""
+        beside = (place for place in self.places() if not place.is_relative_to(self.path))
+        return [self._slot.caches, *beside] if self._slot else []
+
+    def _own(self, names: Iterable[str]) -> list[str]:
+        return sorted(name for name in names if not files.is_under(name, self.made))
+
+    def _venv(self) -> Path | None:
+        links = self.task.repo.link if self.task.repo else ()
+        # One that came with the work could hold any `python` at all.
+        trusted = (name for name in (*links, *VENVS) if f"{name}/{files.VENV_MARK}" not in self.laid)
+        return next((self.path / name for name in trusted if files.is_venv(self.path / name)), None)
+
+    async def _edited(self, start: Start, slot: Slot) -> tuple[set[str], set[str]]:
+        """The files of a repository that the worker changed: those that a patch can carry, and the rest."""
+        tracked, checkout = slot.tracked, self._project.checkout(self.task)
+        same, others = await to_the_end(tracked.scan)
+        changed = await to_the_end(tracked.changed, same)
+        given = self.made | {name for name in others if tracked.listing.get(name, " ")[0] == git.SUBMODULE}
+        written: set[str] = await to_the_end(
+            set, leftovers.written_since(self.path, others, self.ready, given)
+        )
+        new = written - tracked.listing.keys() - self.laid.keys()
+        left_out = {name for name in new if files.is_under(name, given)}
+        left_out |= await leftovers.ignored(start.repository, self.path, new - left_out, checkout)
+        left_out |= {name for name in changed & tracked.in_lfs if files.is_file(self.path / name)}
+        return (changed | new) - left_out, left_out
+
+    async def _changes(self) -> Artifact | None:
+        path, left_out = self.path, set[str]()
+        if path.resolve() != path or not path.is_dir():
+            raise UnusableWork("the workspace itself was removed")
+        if self.start and self._slot:
+            found, left_out = await self._edited(self.start, self._slot)
+        else:
+            found = set(filterfalse(leftovers.LITTER, await self.names()))
+        edits = await to_the_end(files.gather, path, {*found, *self.laid})
+        for name in [name for name, entry in self.rewritten.items() if edits.get(name, False) == entry]:
+            if name in self.laid:
+                edits[name] = self.laid[name]
+            else:
+                del edits[name]
+        files.vet(path, edits)
+        if self.start:
+            artifact = await artifacts.of_patch(self.task, self.start, edits)
+            return artifact.model_copy(update={"left_out": leftovers.worth_telling(left_out)})
+        return artifacts.of_files(self.task, files.without_links(path, edits))
 
     def _folders(self) -> list[Path]:
         root, checkout = self._project.root, self._project.checkout(self.task)
         return [root, root / self.task.dir, *([checkout] if checkout else [])]
 
-    def _linked(self) -> list[Path]:
-        checkout = self._project.checkout(self.task)
-        return [checkout / name for name in self.task.repo.link] if checkout and self.task.repo else []
-
     def _readable(self) -> list[Path]:
         objects = [self.start.clone.folder / "objects"] if self.start else []
-        return [*self._folders(), *self._linked(), *objects]
+        return [*self._folders(), *objects]
 
     def _hidden(self) -> list[Path]:
         settings = {(folder / ".env").resolve() for folder in self._folders() if (folder / ".env").is_file()}
         store = [self._project.store] if self._project.store else []
-        return [cache_folder(), *store, *(settings - {path.resolve() for path in self._linked()})]
+        return [cache_folder(), *store, *settings]

@@ -2,22 +2,35 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from pathlib import Path
 
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
-from orchestrator.model.task import TaskSpec
+from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.model.workflow import SandboxMode
-from orchestrator.workspace import artifacts, files, git
+from orchestrator.workspace import artifacts, caches, files, git
 from orchestrator.workspace.cache import Cache
+from orchestrator.workspace.copies import refresh, to_the_end
 from orchestrator.workspace.environment import SetupFailed, Setups, is_lock_file, manifests
 from orchestrator.workspace.files import Edits
+from orchestrator.workspace.lending import Loans, lend
+from orchestrator.workspace.slots import Pool, Slot
 from orchestrator.workspace.start import Start, open_start
 from orchestrator.workspace.workspace import Workspace, WorkspaceRoots
 
 __all__ = ["Workspace", "Workspaces", "as_usage_error"]
+
+PATCHES_KEPT = 16
+"""How many patches are remembered as files."""
 
 _NO_TASK = TaskSpec(id="", prompt="")
 
@@ -27,7 +40,9 @@ class Workspaces:
 
     def __init__(self, root: Path, store: Path | None) -> None:
         self.roots = WorkspaceRoots(root.absolute(), store and store.absolute(), Cache(root.absolute()))
-        self._setups = Setups(self.roots.cache)
+        self._setups, self._pool = Setups(self.roots.cache), Pool()
+        self._unpacked: dict[tuple[str, bytes], tuple[Edits, Edits]] = {}
+        self._submodules: dict[RepoSpec, Path] = {}
 
     @asynccontextmanager
     async def open(
@@ -37,29 +52,32 @@ class Workspaces:
         *,
         sandbox: SandboxMode = "auto",
         mending: bool = False,
+        reading: bool = False,
     ) -> AsyncIterator[Workspace]:
-        """A fresh folder with the task's start, `artifact` on top and `setup` done, removed on exit.
+        """A clean folder with the task's start, `artifact` on top and `setup` done, emptied on exit.
 
         Work that breaks `setup` raises UnusableWork, unless it is opened for `mending` by a worker.
+        One for `reading` has only the files of the start and the work, and nothing may change them.
         """
+        cache = self.roots.cache
         async with AsyncExitStack() as stack:
             try:
-                start = None
-                if task.repo:
-                    start = await stack.enter_async_context(open_start(self.roots.cache, task.repo))
-                work = (await _unpack(task, artifact, start))[1] if artifact else {}
-                workspace = Workspace(self.roots, task, sandbox, start)
-                stack.push_async_callback(self._close, workspace)
-                if task.setup:
-                    self._setups.reserve(workspace, work)
-                await self._fill(workspace)
-                if not task.setup:
-                    workspace.lay(work)
-                elif (broken := await self._set_up(workspace, work, sandbox)) and not mending:
+                start = await stack.enter_async_context(open_start(cache, task.repo)) if task.repo else None
+                work = (await self._unpack(task, artifact, start))[1] if artifact else {}
+                slot = None
+                if task.repo or task.setup:
+                    slot = await self._pool.take(await cache.slots(task.repo.source if task.repo else ""))
+                workspace = Workspace(self.roots, task, sandbox, start, slot)
+                stack.push_async_callback(self._close, workspace, slot, reading)
+                broken = await self._fill(workspace, slot, work, sandbox, reading)
+                if broken and not mending:
                     raise UnusableWork(broken)
             except OSError as error:
                 raise SetupError(f"cannot make a workspace: {error}") from None
             yield workspace
+            if slot and not (reading or artifact or mending or task.needs or workspace.written):
+                with suppress(OSError):
+                    await to_the_end(slot.share_caches)
 
     def empty(self) -> AbstractAsyncContextManager[Workspace]:
         """A folder with nothing in it, for a judge."""
@@ -71,9 +89,9 @@ class Workspaces:
             return [FileChange(artifacts.output_name(task), None, artifact.text.encode())]
         if task.repo and artifact.kind == "patch":
             async with open_start(self.roots.cache, task.repo) as start:
-                before, after = await _unpack(task, artifact, start)
+                before, after = await self._unpack(task, artifact, start)
         else:
-            before, after = await _unpack(task, artifact, None)
+            before, after = await self._unpack(task, artifact, None)
         return [
             FileChange(name, old.data if (old := before.get(name)) else None, new.data if new else None)
             for name, new in sorted(after.items())
@@ -89,7 +107,12 @@ class Workspaces:
                 if workspace.start:  # the copy must outlive the private clone
                     await git.Repository(path / ".git").git("repack", "-a", "-d", "--quiet")
                     (path / ".git/objects/info/alternates").unlink()
-                await asyncio.to_thread(files.copy_tree, path, dest)
+                await to_the_end(files.copy_tree, path, dest)
+                moved = Loans(path, dest.resolve(), {})
+                for name in workspace.made:
+                    await to_the_end(
+                        refresh, path / name, moved.workspace / name, Path(os.devnull), moved.copy
+                    )
 
     async def capture(self, task: TaskSpec, path: Path) -> Artifact:
         """Make an artifact of a person's version of the work: a file, a folder or a checkout, only read."""
@@ -103,27 +126,82 @@ class Workspaces:
             return await asyncio.to_thread(_capture_files, task, path)
 
     async def aclose(self) -> None:
-        self._setups = Setups(self.roots.cache)
-        await self.roots.cache.aclose()
+        self._setups, self._submodules = Setups(self.roots.cache), {}
+        try:
+            await self._pool.aclose()
+        finally:
+            await self.roots.cache.aclose()
 
-    async def _fill(self, workspace: Workspace) -> None:
-        task = workspace.task
-        if workspace.start:
-            await workspace.start.check_out(workspace.path)
-            # Stops git from finding a repository further up, should the worker delete its own.
-            (workspace.path.parent / ".git").write_text("gitdir: none\n")
+    async def _unpack(self, task: TaskSpec, artifact: Artifact, start: Start | None) -> tuple[Edits, Edits]:
+        """The changed files before and after the work."""
+        before, after = Edits(), Edits()
+        if start and artifact.patch:
+            key = start.commit, artifact.patch
+            known = self._unpacked.pop(key) if key in self._unpacked else await start.unpack(artifact.patch)
+            before, after = self._unpacked[key] = known
+            if len(self._unpacked) > PATCHES_KEPT:
+                del self._unpacked[next(iter(self._unpacked))]
+        return before | artifacts.given(task), after | artifacts.edits_of(task, artifact)
+
+    async def _fill(
+        self, workspace: Workspace, slot: Slot | None, work: Edits, sandbox: SandboxMode, reading: bool
+    ) -> str | None:
+        """Write the start and the work, and run `setup`. Returns how the work broke that, if it did."""
+        task, start, broken = workspace.task, workspace.start, None
+        if slot:
+            replaced = [] if task.setup else [name for name, entry in work.items() if entry]
+            await slot.tracked.restore(start, replaced)
         try:
             workspace.lay(artifacts.given(task))
         except UnusableWork as error:
             raise SetupError(f"the task's file {error}. Give it another name.") from None
-        for name in task.repo.link if task.repo else ():
-            _link(self.roots.checkout(task), workspace.path, name)
+        if slot and not reading:
+            await self._equip(workspace, slot)
+        if slot and task.setup and not reading:
+            broken = await self._set_up(workspace, slot, work, sandbox)
+        else:
+            workspace.lay(work)
+        if slot:
+            workspace.ready = time.time_ns() if reading else await to_the_end(slot.next_tick)
+        return broken
 
-    async def _set_up(self, workspace: Workspace, work: Edits, sandbox: SandboxMode) -> str | None:
+    async def _equip(self, workspace: Workspace, slot: Slot) -> None:
+        """Add what commands need: git, the caches, what the user lends, and submodules."""
+        task, top, checkout = workspace.task, workspace.path, self.roots.checkout(workspace.task)
+        await to_the_end(slot.take_caches)
+        caches.copy_settings(slot.caches)
+        if workspace.start:
+            workspace.start.make_git(top, slot.tracked.index)
+        if checkout is None:
+            if task.repo and task.repo.link:
+                raise SetupError("`link` names what is not in a local checkout. Use `setup`.")
+            return
+        workspace.loans = await lend(checkout, task, slot)
+        workspace.made |= {os.path.relpath(p, top) for p in workspace.places() if p.is_relative_to(top)}
+        if not any("submodule" in command for command in task.setup):
+            for name, repo in _submodules(checkout, slot.tracked.listing):
+                if name not in workspace.made:
+                    await to_the_end(slot.copy_in, await self._submodule(repo), top / name)
+                    workspace.made.add(name)
+
+    async def _submodule(self, repo: RepoSpec) -> Path:
+        """A folder with the files of a submodule's commit, and of its own submodules."""
+        if repo not in self._submodules:
+            folder = self.roots.cache.new_folder()
+            async with open_start(self.roots.cache, repo) as start:
+                await start.repository.git("read-tree", "--reset", "-u", start.commit, tree=folder)
+                for name, inner in _submodules(Path(repo.source), await start.listing()):
+                    await to_the_end(files.copy_tree, await self._submodule(inner), folder / name)
+            self._submodules.setdefault(repo, folder)
+        return self._submodules[repo]
+
+    async def _set_up(
+        self, workspace: Workspace, slot: Slot, work: Edits, sandbox: SandboxMode
+    ) -> str | None:
         """Run `setup` and write the work. Returns how the work broke `setup`, if it did."""
         task = workspace.task
         try:
-            await self._setups.prepare(workspace, work)
+            await self._setups.prepare(workspace, slot, work)
         except SetupFailed as failure:
             if not work:
                 raise SetupError(str(failure)) from None
@@ -141,9 +219,13 @@ class Workspaces:
                     return f"with this work, setup rewrites {', '.join(sorted(swapped))}, which it must not"
         return None
 
-    async def _close(self, workspace: Workspace) -> None:
-        if workspace.home:
-            await self._setups.release(workspace.home)
+    async def _close(self, workspace: Workspace, slot: Slot | None, reading: bool) -> None:
+        only = workspace.laid if reading and workspace.ready else None
+        if slot is None:
+            if workspace.home:
+                await self.roots.cache.discard(workspace.home)
+        elif await to_the_end(slot.clear, only) and workspace.reusable:
+            self._pool.give_back(slot)
 
 
 @contextmanager
@@ -155,37 +237,11 @@ def as_usage_error(doing: str) -> Iterator[None]:
         raise OrchestratorError(f"{doing}: {error}") from None
 
 
-async def _unpack(task: TaskSpec, artifact: Artifact, start: Start | None) -> tuple[Edits, Edits]:
-    """The changed files before and after the work."""
-    before, after = await start.unpack(artifact.patch) if start and artifact.patch else ({}, {})
-    return before | artifacts.given(task), after | artifacts.edits_of(task, artifact)
-
-
-def _link(checkout: Path | None, folder: Path, name: str) -> None:
-    real = files.resolve(folder, name, follow=False)
-    if checkout is None or real is None or not (checkout / name).exists():
-        raise SetupError(f"`link` names {name!r}, which is not in a local checkout. Make it, or use `setup`.")
-    target = folder / real
-    if files.is_file(target) or (target.is_dir() and any(target.iterdir())):
-        raise SetupError(f"`link` names {name!r}, which the repository tracks. Link only ignored paths.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    _mirror((checkout / name).resolve(), target)
-
-
-def _mirror(source: Path, target: Path) -> None:
-    """Link a folder entry by entry, so that emptying it, or adding a cache to it, stays in the workspace."""
-    if not source.is_dir():
-        target.symlink_to(source)
-        return
-    target.mkdir(exist_ok=True)
-    for child in source.iterdir():
-        if child.is_symlink() and source.name.startswith(("node_modules", "@")):
-            # A monorepo's own packages are relative links, which must lead to the workspace's copies.
-            (target / child.name).symlink_to(child.readlink())
-        elif child.name.startswith("@"):
-            _mirror(child, target / child.name)
-        else:
-            (target / child.name).symlink_to(child)
+def _submodules(checkout: Path, listing: git.Listing) -> Iterator[tuple[str, RepoSpec]]:
+    """The submodules that the user has fetched, each at the commit that `listing` names."""
+    for name, (mode, commit) in listing.items() if ".gitmodules" in listing else ():
+        if mode == git.SUBMODULE and (checkout / name / ".git").exists():
+            yield name, RepoSpec(source=str(checkout / name), commit=commit)
 
 
 async def _capture_checkout(task: TaskSpec, start: Start, path: Path) -> Artifact:
