@@ -2,7 +2,8 @@
   name: orchestrator grade
   description: Put the staged change through the gate of the project's orchestrator.yaml.
   entry: orchestrator grade . --staged
-  language: python
+  # With an environment of the hook's own first on the PATH, checks would miss the project's Python.
+  language: system
   pass_filenames: false
   always_run: true
   stages: [pre-commit]
