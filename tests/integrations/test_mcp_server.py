@@ -7,7 +7,8 @@ from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 from support.cli import cli, write_tasks
-from support.hooks import RIGHT, WRONG, configure, logs, project
+from support.hooks import PYTEST, RETESTED, RIGHT, TESTED, WRONG, configure, logs, project
+from support.repos import write
 
 WORKER = f"""\
 def work(request):
@@ -92,3 +93,15 @@ def test_hidden_output_and_the_reference_stay_hidden_and_a_worker_cannot_delegat
         assert "cannot delegate" in await error(client, "delegate", prompt="Go.")
 
     served(conversation, ORCHESTRATOR_ROLE="worker")
+
+
+def test_a_verdict_names_what_needs_sign_off_and_the_workflows_setup_runs():
+    project(files=TESTED, setup=["touch made"], checks=[PYTEST, "test -f made"])
+    write(".", RETESTED)
+
+    async def conversation(client):
+        verdict = await result(client, "grade", bar="It adds.", path=".")
+        assert (verdict["action"], verdict["passed"], verdict["proved"]) == ("sign_off", False, True)
+        assert [each["test"] for each in verdict["sign_off"]] == ["test_calc.py::test_add"]
+
+    served(conversation)

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 from support.cli import FAIL, PASS, cli
-from support.hooks import CHECK, RIGHT, WRONG
+from support.hooks import CHECK, PYTEST, RETESTED, RIGHT, TESTED, WRONG
 from support.repos import commit, git, make_repo, write
 
 from orchestrator import Orchestrator, OrchestratorError
@@ -108,6 +108,14 @@ def test_github_gets_annotations_and_a_summary_in_which_a_judges_text_stays_text
     assert "&lt;img src=x&gt;" in page and "<img" not in page and "<a " not in page and "<table>" in page
 
 
+def test_a_changed_expectation_is_a_warning_that_needs_sign_off():
+    branch(f"judge: none\nchecks: [{PYTEST}]\n", **TESTED)
+    commit(HERE, RETESTED)
+    said = cli("grade", ".", "--base", "main", "--format", "github", code=1).stdout
+    assert "::warning file=test_calc.py,title=Needs sign-off" in said and "::error" not in said
+    assert grade(unprotect=["test_calc.py"]).passed
+
+
 def test_github_is_told_why_nothing_was_graded():
     branch()
     said = cli("grade", ".", "--base", "trunk", "--format", "github", code=2).stdout
@@ -116,11 +124,10 @@ def test_github_is_told_why_nothing_was_graded():
 
 @pytest.mark.toolchains
 def test_the_real_pre_commit_refuses_a_commit_that_fails_the_gate():
-    # The published hook, run from this environment so that nothing is installed.
-    hooks = [hook | {"language": "system"} for hook in yaml.safe_load(HOOKS.read_text())]
-    config = yaml.safe_dump({"repos": [{"repo": "local", "hooks": hooks}]})
+    ours = make_repo(Path.home() / "published", {HOOKS.name: HOOKS.read_text()})
+    entry = {"repo": str(ours), "rev": git(ours, "rev-parse", "HEAD"), "hooks": [{"id": "grade"}]}
+    config = yaml.safe_dump({"repos": [entry]})
     branch(**{".pre-commit-config.yaml": config})
-    subprocess.run(["pre-commit", "validate-manifest", HOOKS], check=True)
     subprocess.run(["pre-commit", "install"], check=True)
 
     def committing(code, *options):

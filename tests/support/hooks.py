@@ -9,11 +9,19 @@ from pathlib import Path
 
 import yaml
 from support.cli import FAIL, PASS, cli
+from support.repos import write
 
 from orchestrator import Orchestrator
 
 RIGHT, WRONG = "def add(a, b):\n    return a + b\n", "def add(a, b):\n    return a - b\n"
 CHECK = "from calc import add\nassert add(2, 3) == 5, f'add(2, 3) gave {add(2, 3)}'\n"
+TESTED = {
+    "calc.py": WRONG,
+    "test_calc.py": "from calc import add\ndef test_add():\n    assert add(2, 3) == -1\n",
+}
+RETESTED = {"calc.py": RIGHT, "test_calc.py": TESTED["test_calc.py"].replace("-1", "5")}
+"""A change to `TESTED` that needs sign-off."""
+PYTEST = "python -m pytest -q"
 JUDGE = f"""\
 import os
 def judge(request):
@@ -27,12 +35,13 @@ GAP = 0.05
 _numbers = count()
 
 
-def project(git=True, **workflow):
+def project(git=True, files=(), **workflow):
     """In the current folder: a check of `calc.add`, and a judge that fails the word `shoddy`."""
     Path("check.py").write_text(CHECK)
     Path("calc.py").write_text("")
     Path("judging.py").write_text(JUDGE)
     Path(".gitignore").write_text("__pycache__\n.venv\nnode_modules\n")
+    write(".", dict(files))
     configure(**workflow)
     if git:
         subprocess.run("git init -q && git add . && git commit -qm Start", shell=True, check=True)

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from support.cli import cli, report
-from support.hooks import RIGHT, WRONG, Conversation, context, judged, logs, project
+from support.hooks import PYTEST, RETESTED, RIGHT, TESTED, WRONG, Conversation, context, judged, logs, project
 
 SHORT = [{"worker": "sonnet", "attempts": 1}, {"worker": "opus", "attempts": 1}]
 
@@ -88,6 +88,25 @@ def test_the_next_step_can_be_pasted_where_the_hook_has_a_store_of_its_own(monke
     said = Conversation().delegate().write("calc.py", WRONG).stop()["systemMessage"]
     monkeypatch.delenv("ORCHESTRATOR_STORE")
     assert "gave -1" in subprocess.check_output(said.partition("See: ")[2], shell=True, text=True)
+
+
+def test_a_changed_expectation_waits_for_the_users_sign_off_and_is_not_sent_back():
+    project(files=TESTED, checks=[PYTEST])
+    agent = Conversation().delegate()
+    for name, text in RETESTED.items():
+        agent.write(name, text)
+    answer = agent.stop()
+    assert "decision" not in answer and "This is no failure" in context(agent.result())
+    subprocess.run(answer["systemMessage"].partition("To accept it: ")[2], shell=True, check=True)
+    assert [(log.state, log.accepted_by) for log in logs()] == [("accepted", "human")]
+
+
+def test_the_parent_hears_that_a_test_proves_the_change():
+    project(files={"test_old.py": "def test_old():\n    assert 2 > 1\n"}, checks=[PYTEST])
+    agent = Conversation().delegate()
+    for name, text in RETESTED.items():
+        agent.write(name, text)
+    assert agent.stop() == {} and "proved by its tests" in context(agent.result())
 
 
 def test_a_further_request_is_graded_though_the_subagent_changed_nothing_more():
