@@ -68,7 +68,7 @@ def _read_cells(all_records: Iterator[Place], problems: Problems, from_sheet: bo
     if start:
         problems.warn(f"{header}: this is read as the header, and what stands above it as a title.")
     names = _column_names(header)
-    totals = _Totals()
+    totals = _ColumnSums()
     for record, following in pairwise(chain(sample[start + 1 :], records, [None])):
         assert record
         cells = record.value + [""] * (len(names) - len(record.value)) * from_sheet
@@ -103,7 +103,7 @@ def _header_index(sample: Sequence[Place], from_sheet: bool) -> int:
     return start if is_names and is_table and (set_apart or (lone_cells and padded)) else 0
 
 
-class _Totals:
+class _ColumnSums:
     """Sums each column as the rows go by, to tell a row of totals from a row of data."""
 
     def __init__(self) -> None:

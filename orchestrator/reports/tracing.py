@@ -150,7 +150,7 @@ class Tracing:
     def _checks(self, checks: Sequence[CheckResult], attempt: Span, at: float) -> None:
         """Checks run one after another, and are recorded when the last has ended."""
         for check in reversed(checks):
-            ended, at = at, at - getattr(check, "seconds", 0)
+            ended, at = at, at - check.seconds
             span = self._start(
                 f"check {check.name}", attempt, at, {"orchestrator.check.passed": check.passed}
             )
