@@ -8,6 +8,14 @@ command -v cargo >/dev/null || programs+=(rust)
 packages=(jest@30.5.2 vitest@4.1.12 mocha@12.0.3 pnpm@9 yarn@1.22)
 stamp=.tools/toolchains.installed
 
+# Debian's jars are a Maven repository of their own, so Maven and Gradle run offline.
+java=(maven junit4 libsurefire-java libmaven-compiler-plugin-java libmaven-resources-plugin-java)
+command -v javac >/dev/null || java+=(default-jdk-headless)
+if ! dpkg -s "${java[@]}" >/dev/null 2>&1; then
+    as_root=$([[ $EUID == 0 ]] || echo sudo)
+    $as_root apt-get update -qq
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${java[@]}" >/dev/null
+fi
 if [[ -f $stamp && $(<"$stamp") == "${programs[*]} ${packages[*]}" ]]; then
     exit 0
 fi

@@ -91,7 +91,7 @@ async def execute(
     )
     output = output.replace(f"{workspace.path}/", "")
     report = await asyncio.to_thread(_read, workspace, bytes(records), bytes(xml), sources)
-    for runner in () if junit else RUNNERS:
+    for runner in RUNNERS:
         runner.read_output(output, report)
     return Execution(
         code=done.code,
@@ -109,9 +109,11 @@ def _shell_line(check: CheckSpec) -> str:
     for step in steps(run):
         if step.runs_pytest:
             run = run.replace(step.text, pytest.FAILURE_LIMIT.sub("--maxfail=0", step.text))
+    preparing = [f"unset {' '.join(INSIDE_A_TEST)}"]
     if not junit_path(check):
         run = _OWN_REPORT.sub("", run)
-    return "; ".join([f"unset {' '.join(INSIDE_A_TEST)}", run])
+        preparing += [line for runner in RUNNERS for line in runner.shell]
+    return "; ".join([*preparing, run])
 
 
 def _variables(

@@ -1,4 +1,4 @@
-"""`cargo test`: a shim hands it to `hooks/cargo_test.py`. Rust keeps tests in the same files as code."""
+"""`cargo test`: a shim hands it to `hooks/cargo_relay.py`. Rust keeps tests in the same files as code."""
 
 import re
 from dataclasses import dataclass, replace

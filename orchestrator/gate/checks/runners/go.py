@@ -1,4 +1,4 @@
-"""`go test`: a shim hands it to `hooks/go_test.py`, which reads its JSON events."""
+"""`go test`: a shim hands it to `hooks/go_relay.py`, which reads its JSON events."""
 
 from orchestrator.gate.checks.runners.runner import Runner, shim
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from orchestrator.gate.checks.runners.report import Report
-from orchestrator.gate.checks.runners.runner import Runner, matches, shim
+from orchestrator.gate.checks.runners.runner import Runner, matches
 
 _SAMPLES = ("src/test/", "src/it/", "fixtures/", "testdata/")
 _UNCOMPILED = re.compile(r"^\[ERROR\] (\S+\.(?:java|kt)): ?[\[(]\d+, ?\d+[\])].*", re.MULTILINE)
@@ -22,7 +22,6 @@ class Maven(Runner):
     name = "maven"
     tests = ("src/test/", "src/it/")
     settings = ("pom.xml", ".mvn/", "mvnw")
-    shell = (shim("mvn"),)
 
     def report_folders(self, names: Collection[str]) -> Iterable[str]:
         for module in modules(names, ["pom.xml"]):

@@ -1,6 +1,5 @@
 """Mocha: `hooks/preload.cjs` sees it start, and has it load `hooks/mocha.cjs`."""
 
-from orchestrator.gate.checks.runners.node import NodeTest
 from orchestrator.gate.checks.runners.runner import Runner
 
 
@@ -8,4 +7,3 @@ class Mocha(Runner):
     name = "mocha"
     tests = ("test/",)
     settings = (".mocharc*", "mocha.opts")
-    shell = NodeTest.shell

@@ -12,4 +12,4 @@ class NodeTest(Runner):
     name = "node"
     tests = ("test/", "*.snapshot", *scripts("test", "tests", "test[_-]*", "*[._-]test"))
     settings = ("package.json", ".npmrc", ".yarnrc", ".yarnrc.yml", "node.config.json", ".c8rc*", ".nycrc*")
-    shell = (shim("node"),)
+    shell = (shim("node"), r'export NODE_OPTIONS="$NODE_OPTIONS -r \"$ORCHESTRATOR_HOOKS/preload.cjs\""')

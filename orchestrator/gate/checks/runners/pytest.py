@@ -4,7 +4,6 @@ import re
 
 from orchestrator.gate.checks.runners.pipes import INSIDE_A_TEST
 from orchestrator.gate.checks.runners.runner import Runner
-from orchestrator.gate.checks.runners.unittest import Unittest
 
 # One test file that cannot be imported must not hide the rest, and only xunit1 names each test's file.
 OPTIONS = ("--continue-on-collection-errors", "--maxfail=0", "-o", "junit_family=xunit1")
@@ -20,4 +19,3 @@ class Pytest(Runner):
         *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml"),
         *("setup.cfg", "tox.ini", "tox.toml", "noxfile.py", ".coveragerc", "*.dist-info/"),
     )
-    shell = Unittest.shell

@@ -1,7 +1,6 @@
 """The interface of a test runner: which files are its own, and how it is asked for results."""
 
 import posixpath
-import shlex
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -45,11 +44,6 @@ def matches(path: str, globs: Iterable[str]) -> bool:
     )
 
 
-def hook(name: str) -> str:
-    """The path of a file in `hooks/`, as a shell word."""
-    return shlex.quote(str(HOOKS / name))
-
-
 def shim(program: str) -> str:
     """A shell command that puts `hooks/PROGRAM/PROGRAM` in front of the real program, if there is one."""
-    return f'command -v {program} >/dev/null && PATH={hook(program)}:"$PATH"'
+    return f'command -v {program} >/dev/null && PATH="$ORCHESTRATOR_HOOKS/{program}:$PATH"'

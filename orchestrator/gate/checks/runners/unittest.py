@@ -1,4 +1,4 @@
-"""unittest: `hooks/sitecustomize.py` listens to its results."""
+"""unittest: `hooks/site/` is put on Python's path, and attaches `hooks/unittest_listener.py`."""
 
 from orchestrator.gate.checks.runners.runner import Runner, shim
 
@@ -7,4 +7,9 @@ class Unittest(Runner):
     name = "unittest"
     tests = ("test/", "tests/", "test_*.py", "test.py", "tests.py")
     settings = ("sitecustomize.py", "usercustomize.py", "sitecustomize/", "usercustomize/")
-    shell = (shim("python"), shim("python3"))
+    # The shims serve a command that sets PYTHONPATH itself.
+    shell = (
+        'export PYTHONPATH="$ORCHESTRATOR_HOOKS/site${PYTHONPATH:+:$PYTHONPATH}"',
+        shim("python"),
+        shim("python3"),
+    )

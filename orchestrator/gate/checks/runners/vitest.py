@@ -1,6 +1,6 @@
 """Vitest: `hooks/preload.cjs` sees it start, and adds the reporter `hooks/vitest.mjs`."""
 
-from orchestrator.gate.checks.runners.node import NodeTest, scripts
+from orchestrator.gate.checks.runners.node import scripts
 from orchestrator.gate.checks.runners.runner import Runner
 
 
@@ -14,4 +14,3 @@ class Vitest(Runner):
         "vitest.workspace.*",
         "vite.config.*",
     )
-    shell = NodeTest.shell

@@ -1,0 +1,15 @@
+// Jest hands this the results of a whole run. Unlike a reporter, it leaves the project's own in place.
+const { tell, start, end } = require("./records.cjs")("jest");
+
+module.exports = (run) => {
+  for (const { testFilePath: file, testExecError, failureMessage, testResults } of run.testResults) {
+    if (testExecError) tell("uncollected", file, [], failureMessage);
+    for (const { status, ancestorTitles, title, failureMessages } of testResults) {
+      const outcome = ["passed", "failed"].includes(status) ? status : "skipped";
+      tell(outcome, file, [...ancestorTitles, title], failureMessages.join("\n"));
+    }
+  }
+  if (!run.wasInterrupted) end();
+  return run;
+};
+module.exports.start = start;
