@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -22,6 +21,7 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import excerpt, fenced, readable
 from orchestrator.workspace import tools
 from orchestrator.workspace.access import agent_access
+from orchestrator.workspace.capacity import command_times
 from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspace
 
@@ -176,9 +176,9 @@ class AttemptMaker:
     ) -> tuple[ToolResult, ...]:
         uses = [tools.describe(each) for each in asked]
         if call.results is None:
-            began = time.monotonic()
-            results = tuple([await self._use(workspace, use, offered) for use in uses])
-            seconds = round(time.monotonic() - began, 3)
+            with command_times() as times:
+                results = tuple([await self._use(workspace, use, offered) for use in uses])
+            seconds = round(sum(times), 3)
             self._recorder.record(ToolsUsed(call=call.started.call, results=results, seconds=seconds))
         else:  # A resumed attempt has a new workspace, in which the recorded edits are made again.
             results = call.results

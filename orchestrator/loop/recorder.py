@@ -9,6 +9,7 @@ from orchestrator.journal.commit import Claim, Outcome
 from orchestrator.journal.journal import SharedCommits
 from orchestrator.loop.machine import Trigger, advance
 from orchestrator.model.event import CallStarted, Entry, Event, Worked
+from orchestrator.workspace.capacity import command_times
 
 NEGLIGIBLE_SECONDS = 0.05
 FUNDS_POLL_SECONDS = 0.1
@@ -60,13 +61,13 @@ class Recorder:
 
     @contextmanager
     def timed(self) -> Iterator[None]:
-        """Count the block towards the task's active time."""
-        began = time.monotonic()
-        try:
-            yield
-        finally:
-            if (seconds := time.monotonic() - began) > NEGLIGIBLE_SECONDS:
-                self.record(Worked(seconds=round(seconds, 3)))
+        """Count the commands that the block runs towards the task's active time."""
+        with command_times() as times:
+            try:
+                yield
+            finally:
+                if sum(times) > NEGLIGIBLE_SECONDS:
+                    self.record(Worked(seconds=round(sum(times), 3)))
 
     async def _write(self, release: bool) -> Outcome:
         entries, self._unsynced = self._unsynced, []

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager, nullcontext
 from dataclasses import replace
@@ -31,6 +30,7 @@ from orchestrator.project import Project
 from orchestrator.runs.base import MergeBase, merge_base
 from orchestrator.runs.external import require_gate
 from orchestrator.runs.handoffs import capture
+from orchestrator.workspace.capacity import command_times
 from orchestrator.workspace.git import git_root
 from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspaces
@@ -104,8 +104,8 @@ async def _grade(project: Project, loaded: Loaded, take: Take) -> Grade:
     task, workflow = loaded.task, loaded.workflow
     await require_gate(project, loaded)
     async with project.gate() as gate, aclosing(Roster(project.root, project.functions)) as roster:
-        with _errors_as(OrchestratorError):
-            artifact, began = await take(gate.workspaces), time.monotonic()
+        with _errors_as(OrchestratorError), command_times() as times:
+            artifact = await take(gate.workspaces)
             project.report("", "submitted", "")
             baseline = Baseline() if artifact.empty else await gate.baseline(task, workflow)
             submission = await gate.unpack(task, workflow, artifact, baseline)
@@ -114,7 +114,7 @@ async def _grade(project: Project, loaded: Loaded, take: Take) -> Grade:
             if workflow.judge and needs_judge(workflow, evidence):
                 project.report("", "scored", "")
                 recorder = MemoryRecorder(task, workflow)
-                recorder.record(Worked(seconds=time.monotonic() - began))
+                recorder.record(Worked(seconds=sum(times)))
                 async with gate.judge(roster[workflow.judge], recorder) as judge:
                     result = await gate.grade(submission, evidence, judge)
             else:

@@ -17,6 +17,7 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
 from orchestrator.workspace import artifacts, caches, files, git, leftovers, process, sandbox
 from orchestrator.workspace.cache import Cache, cache_folder, is_url
+from orchestrator.workspace.capacity import blame_a_full_disk, on_a_core
 from orchestrator.workspace.copies import to_the_end
 from orchestrator.workspace.files import Edits, FileEntry
 from orchestrator.workspace.lending import Loans
@@ -182,7 +183,10 @@ class Workspace:
                 writable=[*self.writable(), *writable],
                 hidden=[*sandbox.credentials(installing=installing), *self._hidden()],
             )
-        done = await process.run(line, cwd=self.path, env=variables, timeout=timeout, merge_stderr=True)
+        async with on_a_core():
+            done = await process.run(line, cwd=self.path, env=variables, timeout=timeout, merge_stderr=True)
+        if done.code:
+            blame_a_full_disk(self.path, done.stdout)
         return replace(done, stdout=mask(done.stdout))
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:

@@ -5,19 +5,14 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from support.mounts import mounted, needs_mounts
 
 from orchestrator import Orchestrator, StoreError
 
 FILE = Path("store/journal.db")
-OWN_MOUNTS = ["unshare", "-rm"]
-needs_mounts = pytest.mark.skipif(
-    not shutil.which("unshare") or subprocess.run([*OWN_MOUNTS, "true"]).returncode,
-    reason="no mount namespace can be made here",
-)
 
 
 def noise(request):
@@ -28,14 +23,6 @@ def run(count, worker=noise, name="t"):
     tasks = [{"id": f"{name}{n}", "prompt": f"Task {n}", "required_fields": ["a"]} for n in range(count)]
     with Orchestrator("store") as store:
         return store.run(tasks, workflow={"ladder": [worker], "judge": "none"}, jobs=1)
-
-
-def mounted(script):
-    """The output of a script with mounts of its own, in which `o` is the program."""
-    program = f'o() {{ {sys.executable} -m orchestrator "$@"; }}'
-    done = subprocess.run([*OWN_MOUNTS, "sh", "-ec", f"{program}\n{script}"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_a_removed_store_stops_the_run_and_is_put_back():
