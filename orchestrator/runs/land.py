@@ -36,6 +36,8 @@ async def apply(project: Project, task: TaskName) -> Landed:
     earlier = [patch for patch in start.patches if patch not in given.patches] if start and given else []
     async with project.gate() as gate:
         landed = await apply_work(gate.workspaces, history.task, work, earlier)
+    if work.left_out:
+        project.report(ref.run, "warning", f"{ref.id}: {work.omission}")
     for each, theirs in needed.items():
         made = theirs.accepted and theirs.accepted.artifact
         if made and (each == ref or made.patch in earlier):

@@ -15,7 +15,7 @@ from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.files import Edits, FileEntry
 from orchestrator.workspace.git import Conflict, GitError, git_root, merge_file, user_git
 from orchestrator.workspace.merging import Merger
-from orchestrator.workspace.start import converted, open_start, with_line_ends
+from orchestrator.workspace.start import converted, open_start, outside_cone, with_line_ends
 from orchestrator.workspace.workspaces import Workspaces, as_usage_error
 
 
@@ -89,7 +89,11 @@ async def _apply_patch(cache: Cache, repo: RepoSpec, checkout: Path, patches: li
         found = files.gather(checkout, names)
         crlf = await converted(checkout, found)
         merger = Merger(repository.folder, checkout)
-        result = await _merge(merger, checkout, stages, _converting(found, crlf, b"\n"))
+        unseen = await outside_cone(checkout, {name for name in names if not found[name]})
+        result = await _merge(merger, checkout, stages, _converting(found, crlf, b"\n") | unseen)
+        if deleted := [name for name in unseen if not result[name]]:
+            cure = "Add its folder with `git sparse-checkout add`, or use `land`."
+            raise OrchestratorError(f"the work deletes {deleted[0]}, outside your sparse checkout. {cure}")
         landed = await repository.commit(await start.read_checkout(checkout, untracked=False), result)
         # The untracked files of `base: worktree` were graded, so they count.
         missing = (await repository.diff(landed, start.commit))[1]

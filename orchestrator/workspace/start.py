@@ -2,7 +2,7 @@
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from itertools import accumulate
@@ -131,16 +131,15 @@ def _without_noise(new: list[str]) -> Iterator[str]:
             yield name
 
 
-async def read_files(checkout: Path, names: Iterable[str]) -> Edits:
-    """The user's files. One that a sparse checkout leaves out is read from the index."""
-    found = files.gather(checkout, names)
-    if None in found.values():
-        for row in git.split(await git.user_git(checkout, "ls-files", "-z", "-t", "--stage")):
-            about, name = row.split("\t", 1)
-            if about.startswith("S") and found.get(name, True) is None:
-                _, mode, blob, _ = about.split()
-                found[name] = FileEntry(mode, await git.user_git(checkout, "cat-file", "blob", blob))
-    return found
+async def outside_cone(checkout: Path, absent: Collection[str]) -> Edits:
+    """Those of the `absent` files that a sparse checkout leaves out, as its index has them."""
+    rows = git.split(await git.user_git(checkout, "ls-files", "-z", "-t", "--stage")) if absent else []
+    listed = {name: about.split() for about, name in (row.split("\t", 1) for row in rows) if name in absent}
+    return {
+        name: FileEntry(mode, await git.user_git(checkout, "cat-file", "blob", blob))
+        for name, (tag, mode, blob, _) in listed.items()
+        if tag == "S"
+    }
 
 
 async def converted(checkout: Path, edits: Edits) -> set[str]:
