@@ -190,7 +190,7 @@ class Orchestrator:
         return self._project.index.runs()
 
     def inbox(self) -> list[TaskStatus]:
-        """The tasks that are handed off or paused, in every run."""
+        """The tasks that are handed off or paused, in every run, unless a later run superseded them."""
         return self._project.index.inbox()
 
     def log(self, task: TaskName) -> TaskLog:
@@ -415,11 +415,15 @@ class Orchestrator:
         since: Moment = None,
         until: Moment = None,
         max_wrong: float = MAX_WRONG,
+        workflow: str | None = None,
     ) -> Stats:
-        """Measure acceptance, cost and wrong accepts. `max_wrong` sets the suggested sample size."""
+        """Measure acceptance, cost, savings and wrong accepts, of every workflow or the one of that name.
+
+        `max_wrong` sets the suggested sample size.
+        """
         from orchestrator.measure.stats import stats
 
-        return stats(self._project, run, since, until, max_wrong)
+        return stats(self._project, run, since, until, max_wrong, workflow)
 
     def audit(
         self,
@@ -433,6 +437,14 @@ class Orchestrator:
         from orchestrator.measure.audits import audit
 
         return audit(self._project, run, since, until, sample)
+
+    def audits(
+        self, run: RunName | None = None, *, since: Moment = None, until: Moment = None
+    ) -> list[Audit]:
+        """Every sample that was drawn, the latest first, with its labels."""
+        from orchestrator.measure.audits import samples
+
+        return samples(self._project, run, since, until)
 
     def pending(
         self, run: RunName | None = None, *, since: Moment = None, until: Moment = None
@@ -449,12 +461,21 @@ class Orchestrator:
         return exhibit(self._project, task)
 
     def label(
-        self, task: TaskName, good: bool | None, *, note: str | None = None, by: str | None = None
+        self,
+        task: TaskName,
+        good: bool | None,
+        *,
+        note: str | None = None,
+        by: str | None = None,
+        seen: int | None = None,
     ) -> Piece:
-        """Mark gate-accepted work good or bad, or skip it with None. Only sampled work enters the rate."""
+        """Mark gate-accepted work good or bad, or skip it with None. Only sampled work enters the rate.
+
+        `seen` is the `labels` of the exhibit that the person read: if it has had more since, this is refused.
+        """
         from orchestrator.measure.audits import label
 
-        return label(self._project, task, good, note, by)
+        return label(self._project, task, good, note, by, seen)
 
     async def aaudit_with(
         self,

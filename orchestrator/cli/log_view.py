@@ -8,6 +8,7 @@ from orchestrator.cli.output import COLOURS, join, one_line, styled
 from orchestrator.model.grade import Grade
 from orchestrator.model.status import State
 from orchestrator.model.text import excerpt
+from orchestrator.reports.diffs import plain_names
 from orchestrator.reports.task_log import AttemptLog, CallLog, TaskLog
 from orchestrator.reports.wording import counted, dollars, proof
 
@@ -140,7 +141,7 @@ def _call_lines(call: CallLog) -> Iterator[str]:
 
 
 def _change_lines(before: AttemptLog, after: AttemptLog) -> Iterator[str]:
-    old, new = ((each.output or "").splitlines() for each in (before, after))
+    old, new = (plain_names(each.output or "").splitlines() for each in (before, after))
     if old == new:
         yield f"Unchanged since attempt {before.number}."
     elif max(len(old), len(new)) > DIFFABLE_LINES:

@@ -10,21 +10,22 @@ from typer import Argument, Option
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
-from orchestrator.cli.output import Code, emit_json, one_line, say, styled, table, warn
+from orchestrator.cli.output import Code, command, emit_json, one_line, say, styled, table, warn
 from orchestrator.cli.status import REASON_WIDTH, tally
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import CONFIDENCE, JOBS, MAX_WRONG
 from orchestrator.reports.wording import counted, dollars
 
 if TYPE_CHECKING:
-    from orchestrator.measure.audits import Audit, Exhibit, WrongAccepts
+    from orchestrator.measure.audits import Audit, Exhibit, Piece, WrongAccepts
     from orchestrator.measure.calibration import Calibration
     from orchestrator.measure.stats import Stats, Step
 
 
 commands = typer.Typer()
 ANSWERS = {"g": True, "good": True, "b": False, "bad": False, "s": None, "skip": None}
-QUESTION = "[g]ood, [b]ad, [s]kip (counts as wrong) or [q]uit, then any note:"
+UNDO, QUIT = ("u", "undo"), ("q", "quit")
+QUESTION = "[g]ood, [b]ad, [s]kip (counts as wrong), [u]ndo the last or [q]uit, then any note:"
 AGAIN = "Interrupted. Every label so far is kept, and the same command continues."
 
 Run = Annotated[str | None, Option("--run", metavar="RUN", help="Only this run. [default: every run]")]
@@ -42,13 +43,13 @@ def stats(
     since: Since = None,
     until: Until = None,
     max_wrong: MaxWrong = MAX_WRONG,
+    workflow: Annotated[str | None, Option(metavar="NAME", help="Only tasks with this workflow.")] = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show acceptance, cost and the wrong-accept rate of a run, a period, or every run."""
-
+    """Show what the ladder saves, and the wrong-accept rate, of a run, a period, or every run."""
     with Orchestrator(store) as orchestrator:
-        found = orchestrator.stats(run, since=since, until=until, max_wrong=max_wrong)
+        found = orchestrator.stats(run, since=since, until=until, max_wrong=max_wrong, workflow=workflow)
     emit_json(found) if as_json else say(*stats_lines(found))
 
 
@@ -58,7 +59,7 @@ def audit(
     good: Annotated[bool, Option("--good", help="TASK was rightly accepted.")] = False,
     bad: Annotated[bool, Option("--bad", help="TASK was wrongly accepted.")] = False,
     note: options.Note = None,
-    command: Annotated[
+    check: Annotated[
         str | None, Option("--with", metavar="CMD", help="Label by a check in each workspace: 0 is good.")
     ] = None,
     timeout: Annotated[
@@ -67,6 +68,7 @@ def audit(
     sample: Annotated[
         int | None, Option(metavar="N", help="The size of a new sample. [default: 72; all for --with]")
     ] = None,
+    listing: Annotated[bool, Option("--list", help="Show every sample, and what it found wrong.")] = False,
     run: Run = None,
     since: Since = None,
     until: Until = None,
@@ -78,17 +80,21 @@ def audit(
     from orchestrator.cli.watch import watch
 
     if task is not None or good or bad or note:
-        if task is None or good == bad or any((command, timeout, sample, run, since, until)):
+        if task is None or good == bad or any((check, timeout, sample, listing, run, since, until)):
             raise OrchestratorError(
                 "To mark one task, give TASK, one of --good and --bad, and at most a --note. "
                 "To audit one run, give --run RUN."
             )
         return _mark(store, task, good, note, as_json)
-    if command is not None:
+    if listing:
+        with Orchestrator(store) as orchestrator:
+            found = orchestrator.audits(run, since=since, until=until)
+        return emit_json({"audits": found}) if as_json else say(*_listing(found))
+    if check is not None:
         done = watch(
             store,
             lambda o: o.aaudit_with(
-                command, run, since=since, until=until, sample=sample, timeout=timeout, jobs=jobs
+                check, run, since=since, until=until, sample=sample, timeout=timeout, jobs=jobs
             ),
             as_json,
             AGAIN,
@@ -103,44 +109,60 @@ def audit(
 
 
 def _mark(store: str | None, task: str, good: bool, note: str | None, as_json: bool) -> None:
-
     with Orchestrator(store) as orchestrator:
         piece = orchestrator.label(task, good, note=note)
     marked = (
         f"{piece.ref} is marked {'good' if good else 'bad'}. It enters the rate only if an audit drew it."
     )
-    emit_json(piece) if as_json else say(marked)
+    emit_json(piece) if as_json else say(marked, *_consequences(piece))
+
+
+def _consequences(piece: "Piece") -> Iterator[str]:
+    if piece.replaced:
+        yield f"That replaces {piece.replaced.words}."
+    if piece.good is False:
+        yield f"To send it back: {command('retry', piece.ref, '--guidance', '...')}"
+        yield f"To reject it: {command('reject', piece.ref)}"
 
 
 def _interview(orchestrator: Orchestrator, sample: "Audit") -> "Audit":
-
     pieces, total = list(sample.pieces), len(sample.pieces)
-    say(
-        f"A sample of {total}, from {sample.population} accepted by the gate: {len(sample.pending)} to label."
-    )
-    waiting = [place for place, piece in enumerate(pieces) if piece.pending]
+    waiting, at = [place for place, piece in enumerate(pieces) if piece.pending], 0
+    say(f"A sample of {total}, from {sample.population} accepted by the gate: {len(waiting)} to label.")
     try:
-        for number, place in enumerate(waiting, total - len(waiting) + 1):
-            say(*exhibit_lines(orchestrator.exhibit(pieces[place].ref), number, total))
-            if (answer := _ask()) is None:
+        while at < len(waiting):
+            exhibit = orchestrator.exhibit(pieces[waiting[at]].ref)
+            say(*exhibit_lines(exhibit, total - len(waiting) + at + 1, total))
+            word, note = _ask()
+            if word in QUIT:
                 break
-            pieces[place] = orchestrator.label(pieces[place].ref, answer[0], note=answer[1])
+            if word in UNDO:
+                at = max(at - 1, 0)
+            elif piece := _label(orchestrator, exhibit, ANSWERS[word], note):
+                pieces[waiting[at]], at = piece, at + 1
     except KeyboardInterrupt:
         warn("", AGAIN)
         raise typer.Exit(Code.INTERRUPTED) from None
     return sample.model_copy(update={"pieces": tuple(pieces)})
 
 
-def _ask() -> tuple[bool | None, str | None] | None:
-    """Read a label and its note from standard input. None means that the user quit."""
+def _label(orchestrator: Orchestrator, exhibit: "Exhibit", good: bool | None, note: str) -> "Piece | None":
+    try:
+        piece = orchestrator.label(exhibit.ref, good, note=note or None, seen=exhibit.labels)
+    except OrchestratorError as refusal:
+        say(str(refusal))
+        return None
+    say(*_consequences(piece))
+    return piece
+
+
+def _ask() -> tuple[str, str]:
+    """Read an answer and its note from standard input."""
     while True:
         say(QUESTION)
-        line = sys.stdin.readline()
-        word, _, note = line.strip().partition(" ")
-        if not line or word.lower() in ("q", "quit"):
-            return None
-        if word.lower() in ANSWERS:
-            return ANSWERS[word.lower()], note.strip() or None
+        word, _, note = (sys.stdin.readline() or "quit").strip().partition(" ")
+        if word.lower() in (*ANSWERS, *UNDO, *QUIT):
+            return word.lower(), note.strip()
 
 
 @commands.command()
@@ -191,12 +213,20 @@ def stats_lines(stats: "Stats") -> Iterator[str]:
         yield f"Carried over, and counted with the run that made them: {stats.carried_over}."
     if not stats.tasks:
         yield "There are no tasks to measure here. Wrong accepts: not measured."
+        if stats.workflows:
+            yield f"The workflows here: {', '.join(stats.workflows)}."
+        yield f"Choose a wider period, or start a run: {command('run', 'tasks.yaml')}"
         return
     yield styled(
         f"{counted(stats.tasks, 'task')} in {counted(stats.runs, 'run')}: {tally(stats.states)}.", bold=True
     )
     yield from _steps("rung", stats.by_rung)
     yield from _steps("attempt", stats.by_attempt)
+    if stats.saved_usd is not None:
+        saved = f"{'less' if stats.saved_usd >= 0 else 'more'} than sending everything to the top rung"
+        yield from ("", styled(f"Estimate: {dollars(abs(stats.saved_usd))} {saved}.", bold=True))
+    for saving in stats.savings:
+        yield from (saving.conclusion, styled(f"  {saving.basis}", dim=True))
     yield ""
     judge, each = stats.judge, stats.cost_per_accepted_usd
     cost = f"{dollars(stats.cost_usd, stats.cost_estimated)}, of which judging {dollars(judge.cost_usd)}"
@@ -206,7 +236,7 @@ def stats_lines(stats: "Stats") -> Iterator[str]:
         "Wrong rejections": f"{stats.wrong_rejections} (handed off, then approved unchanged)",
         "Calls saved": f"{stats.calls_saved} to the top rung, by work accepted below it",
         **{
-            f"Failing {kind}": ", ".join(f"{one_line(name)} ({count})" for name, count in counts.items())
+            f"Failures, {kind}": ", ".join(f"{one_line(name)} ({count})" for name, count in counts.items())
             for kind, counts in stats.failures
             if counts
         },
@@ -215,7 +245,7 @@ def stats_lines(stats: "Stats") -> Iterator[str]:
         "Cost": cost
         + ("" if each is None else f"; {dollars(each, stats.cost_estimated)} for each accepted task"),
     }
-    yield from (f"{name + ':':<20}{fact}" for name, fact in facts.items())
+    yield from (f"{name + ':':<22}{fact}" for name, fact in facts.items())
     yield ""
     yield from _measured(stats)
 
@@ -226,29 +256,32 @@ def _steps(name: str, steps: Sequence["Step"]) -> Iterator[str]:
             *map(str, (step.number, step.tasks, step.worker_calls)),
             f"{step.accepted} ({step.accepted / max(step.tasks, 1):.0%})",
             dollars(step.cost_usd),
+            step.agent or "",
         )
         for step in steps
     ]
     if rows:
         yield ""
-        yield from table((name, "tasks", "calls", "accepted", "cost"), rows)
+        yield from table(
+            (name, "tasks", "calls", "accepted", "cost", "agent" if steps[0].agent else ""), rows
+        )
 
 
-def _rate(rate: "WrongAccepts") -> str:
-    share = f"{rate.wrong} of {rate.audited} ({rate.wrong / rate.audited:.1%})"
-    return styled(f"Wrong accepts: {share}, 95% interval {rate.low:.1%} to {rate.high:.1%}.", bold=True)
+def _rate(rate: "WrongAccepts", unlabelled: int) -> str:
+    found = f"{rate.wrong - unlabelled} of {rate.audited - unlabelled} wrong"
+    counting = f", counting as wrong the {unlabelled} skipped or not yet labelled" if unlabelled else ""
+    bounds = f"95% interval {rate.low:.1%} to {rate.high:.1%}{counting}"
+    return styled(f"Wrong accepts: {found}. {bounds}.", bold=True)
 
 
 def _measured(stats: "Stats") -> Iterator[str]:
     rate, audit, size = stats.wrong_accepts, stats.audit, stats.sample_size
     if rate and audit:
-        yield _rate(rate)
+        yield _rate(rate, audit.unlabelled)
         yield f"This speaks for {audit.population} of the {stats.accepted_by_gate} that the gate accepted."
         yield from (f"{count} labelled by {one_line(who)}" for who, count in audit.labelled_by.items())
     else:
-        yield styled("Wrong accepts: not measured. `orchestrator audit` measures them.", bold=True)
-    if audit and audit.unlabelled:
-        yield f"Drawn, but skipped or not yet labelled, and so counted as wrong: {audit.unlabelled}."
+        yield styled(f"Wrong accepts: not measured. `{command('audit')}` measures them.", bold=True)
     if rate and audit and audit.samples > 1 and rate.audited < audit.population:
         yield f"It joins {audit.samples} samples. Drawing again until the bound looks good would void it."
     if audit and audit.left_out:
@@ -268,6 +301,7 @@ def exhibit_lines(exhibit: "Exhibit", number: int, total: int) -> Iterator[str]:
         "Input": "\n".join(f"{name}: {value}" for name, value in (exhibit.row or {}).items()),
         "Criteria": "\n".join(f"- {each}" for each in exhibit.criteria),
         **{f"Context: {one_line(name)}": text for name, text in exhibit.context.items()},
+        **{f"File: {one_line(name)}": text for name, text in exhibit.files.items()},
         "Accepted work": exhibit.work,
     }
     yield ""
@@ -278,17 +312,29 @@ def exhibit_lines(exhibit: "Exhibit", number: int, total: int) -> Iterator[str]:
             yield from (f"  | {line}" for line in text.splitlines())
 
 
+def _listing(audits: Sequence["Audit"]) -> Iterator[str]:
+    for each in audits:
+        by = f", labelled by {one_line(each.command)}" if each.command else ""
+        yield styled(f"Sample {each.id}: {len(each.pieces)} of {each.population}{by}", bold=True)
+        yield from (*audit_lines(each), "")
+    if not audits:
+        yield f"No sample has been drawn here. `{command('audit')}` draws one."
+
+
 def audit_lines(audit: "Audit") -> Iterator[str]:
-    if audit.pending:
-        yield f"Still to label: {len(audit.pending)}. The same command continues."
-        return
     bad = sorted((piece for piece in audit.pieces if piece.good is False), key=lambda piece: piece.ref)
     for piece in bad[:WRONG_SHOWN]:
         last_words = (piece.note or "marked bad").splitlines()[0 if piece.timed_out else -1]
         yield f"{one_line(piece.ref)}: {one_line(last_words, REASON_WIDTH)}"
     if len(bad) > WRONG_SHOWN:
         yield f"and {len(bad) - WRONG_SHOWN} more"
-    yield _rate(rate) if (rate := audit.wrong_accepts) else "Every piece was skipped: not measured."
+    if skipped := audit.skipped:
+        yield f"Skipped: {len(skipped)}. Label one: {command('audit', skipped[0].ref, '--good')} (or --bad)"
+    if audit.pending:
+        yield f"Still to label: {len(audit.pending)}. The same audit command continues."
+        return
+    rate = audit.wrong_accepts
+    yield _rate(rate, len(skipped)) if rate else "Every piece was skipped: not measured."
     if late := sum(piece.timed_out for piece in bad):
         yield f"Timed out, which counts as wrong: {late}. --timeout gives the command longer."
     if audit.command and len(bad) == len(audit.pieces):

@@ -27,7 +27,7 @@ from orchestrator.cli.output import (
     warn,
 )
 from orchestrator.model.status import WORKING, RunStatus, RunSummary, State, TaskStatus
-from orchestrator.reports.wording import counted, dollars, resume_options, standing
+from orchestrator.reports.wording import INTERRUPTED, counted, dollars, resume_options, standing
 
 commands = typer.Typer()
 FOLLOW_SECONDS = 0.5
@@ -155,6 +155,8 @@ def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
     states = Counter[str](task.state for task in run.tasks)
     cost = dollars(run.cost_usd, run.cost_estimated)
     yield styled(f"Run {run.run}: {tally(states)}. {cost} of ${run.budget_usd:g}.", bold=True)
+    if run.interrupted:
+        yield styled(INTERRUPTED, "yellow")
     for reason, alike in _by_reason(task for task in run.tasks if task.cause == "waiting")[:PAUSES_SHOWN]:
         yield join(styled(f"Waiting ({len(alike)}): ", "yellow"), reason)
     for reason, alike in _by_reason(task for task in run.tasks if task.state is State.PAUSED)[:PAUSES_SHOWN]:
@@ -184,16 +186,19 @@ def _by_reason(tasks: Iterable[TaskStatus]) -> list[tuple[str, list[TaskStatus]]
 
 def _remark(task: TaskStatus) -> str:
     if task.state is not State.ACCEPTED:
-        return one_line(task.reason or "", REASON_WIDTH)
+        superseded = f"Superseded by run {task.superseded_by}. " if task.superseded_by else ""
+        return one_line(superseded + (task.reason or ""), REASON_WIDTH)
     how = "approved by a person" if task.accepted_by == "human" else f"score {task.score:g}"
     return "; ".join([how, *standing(task)])
 
 
 def runs_lines(runs: Sequence[RunSummary]) -> Sequence[str]:
-    rows = [
-        (run.run, dollars(run.cost_usd, run.cost_estimated), tally(run.states), run.source) for run in runs
-    ]
+    rows = [(run.run, dollars(run.cost_usd, run.cost_estimated), _progress(run), run.source) for run in runs]
     return table(("run", "cost", "tasks", "from"), rows) if rows else ["There are no runs in this store yet."]
+
+
+def _progress(run: RunSummary) -> str:
+    return tally(run.states) + ", interrupted" * run.interrupted
 
 
 def inbox_lines(tasks: Sequence[TaskStatus]) -> Iterator[str]:

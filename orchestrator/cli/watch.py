@@ -18,7 +18,7 @@ from rich.text import Text
 from orchestrator.api import Orchestrator
 from orchestrator.cli.output import COLOURS, emit_json, one_line, plain, warn
 from orchestrator.cli.status import tally
-from orchestrator.model.status import WORKING, Progress, State
+from orchestrator.model.status import WORKING, Progress, State, naming_run
 from orchestrator.reports.wording import dollars
 
 T = TypeVar("T")
@@ -39,9 +39,10 @@ class Board:
         self._spinner = Spinner("dots")
         self._active: dict[str, tuple[State, str]] = {}
         self._ended = Counter[str]()
-        self._cost, self._to_do = 0.0, 0
+        self._cost, self._to_do, self.run = 0.0, 0, ""
 
     def hear(self, event: Progress) -> None:
+        self.run = event.run or self.run
         self._cost += event.cost_usd
         self._to_do += event.to_do
         if event.task is not None and event.state in WORKING:
@@ -97,6 +98,7 @@ def watch(
             return asyncio.run(_interruptible(work(orchestrator), received, console))
         except asyncio.CancelledError:
             pass
+    interrupted = naming_run(interrupted, board.run) if board.run else interrupted
     warn(interrupted)
     if as_json:
         emit_json({"error": interrupted})

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from orchestrator.journal.commit import RunBlobs
 from orchestrator.journal.database import Transaction
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.log import EventLog, Listener, LogLine
+from orchestrator.journal.streams import RunBlobs
 from orchestrator.model.event import KINDS, Entry
 
 WINDOW = 100

@@ -1,21 +1,18 @@
 """Writes to the journal in one transaction: events, their large values, the task index and spending."""
 
-import hashlib
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Literal
 
-import zstandard
-
 from orchestrator.journal.database import NANO, Database, Row, Transaction
-from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.journal.index import WAITING, RunRef, TaskRef
 from orchestrator.journal.log import LogLine
-from orchestrator.model.errors import StoreError
+from orchestrator.journal.streams import RunBlobs, read_history
+from orchestrator.journal.totals import RunningTotals, count
 from orchestrator.model.event import (
-    KINDS,
     CallFinished,
     CallLost,
     CallStarted,
@@ -31,57 +28,14 @@ from orchestrator.model.event import (
     RunStarted,
 )
 from orchestrator.model.history import History
-from orchestrator.model.status import State
+from orchestrator.model.status import UNDER_WAY, State
 from orchestrator.model.task import TaskSpec
 
-FAST_COMPRESSION = 1
-Query = Callable[[str, Sequence[Any]], list[Row]]
-
-STREAM = "SELECT kind, state, at, attempt, data FROM events WHERE run = ? AND task {} ORDER BY key"
 REASON_LIMIT = 2000
 TITLE_LIMIT = 160
 _ANY_CREATED = Created.model_construct()
 """The log needs only this event's kind, and keeping the events would hold every task of a run in memory."""
 Settlement = Literal["lost", "estimated", "exact"]
-
-
-class RunBlobs:
-    """Encodes and decodes one run's events, storing each large value once under its SHA-256."""
-
-    def __init__(self, run: int, query: Query, stored: set[tuple[int, str]]) -> None:
-        self._run, self._query, self._stored = run, query, stored
-        self._values: dict[str, bytes] = {}
-
-    def put(self, data: bytes) -> str:
-        name = hashlib.sha256(data).hexdigest()
-        if (self._run, name) not in self._stored:
-            self._values[name] = data
-        return name
-
-    def get(self, digest: str) -> bytes:
-        if digest not in self._values:
-            rows = self._query("SELECT data FROM blobs WHERE run = ? AND hash = ?", (self._run, digest))
-            if not rows:
-                raise StoreError(f"The store has lost the text {digest}. Was its run pruned just now?")
-            self._values[digest] = zstandard.decompress(rows[0][0])
-        return self._values[digest]
-
-    def encode(self, event: Event) -> str:
-        return event.model_dump_json(context=self, exclude_defaults=True)
-
-    def decode(self, row: Row) -> Entry:
-        kind, state, at, attempt, data = row
-        return Entry(KINDS[kind].model_validate_json(data, context=self), state and State(state), at, attempt)
-
-    def save(self, transaction: Transaction) -> list[tuple[int, str]]:
-        """Write the large values that `encode` collected, and return the run and hash of each."""
-        if self._values:
-            rows = [
-                (self._run, name, zstandard.compress(data, FAST_COMPRESSION))
-                for name, data in self._values.items()
-            ]
-            transaction.executemany("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
-        return [(self._run, name) for name in self._values]
 
 
 class Outcome(Enum):
@@ -110,7 +64,7 @@ class Commit:
 
     def __init__(self, database: Database, transaction: Transaction, stored: set[tuple[int, str]]) -> None:
         self._database, self._transaction, self._stored = database, transaction, stored
-        self.execute = transaction.execute
+        self.execute, self.totals = transaction.execute, RunningTotals(transaction)
         self.lines: list[LogLine] = []
         self.blobs: list[tuple[int, str]] = []
 
@@ -140,10 +94,32 @@ class Commit:
         self.execute(sql, (budget, input_hash, run.key))
         self.note_run(run, event)
 
+    def set_driver(self, run: RunRef, owner: str) -> None:
+        """Note who drives a run, so that it shows as interrupted once that owner has died."""
+        [(driver,)] = self.query("SELECT driver FROM runs WHERE key = ?", (run.key,))
+        if not (driver and self._database.alive(driver)):
+            self.execute("UPDATE runs SET driver = ? WHERE key = ?", (owner, run.key))
+
+    def supersede(self, run: RunRef, *, whole: bool) -> int:
+        """Take the waiting tasks of other runs of the same files out of the inbox, and count them.
+
+        A run of only some tasks, not the `whole` files, supersedes only those with its own ids.
+        """
+        mark = f"UPDATE tasks AS t SET superseded_by = ? WHERE {WAITING} AND "
+        self.execute(mark + "run = ? AND superseded_by IS NOT NULL", (None, run.key))
+        others = "SELECT o.key FROM runs o JOIN runs r ON r.label = o.label AND r.key <> o.key"
+        same = "" if whole else f" AND id IN (SELECT id FROM tasks WHERE run = {run.key})"
+        condition = f"superseded_by IS NULL AND run IN ({others} WHERE r.key = ? AND r.label <> ''){same}"
+        return self.execute(mark + condition, (run.id, run.key)).rowcount
+
     def add_task(self, run: RunRef, event: Created) -> TaskRef:
-        sql = "INSERT INTO tasks (run, id, fingerprint, title, unmet) VALUES (?, ?, ?, ?, ?) RETURNING key"
-        needs = set(event.task.needs)
-        [(key,)] = self.query(sql, (run.key, event.task.id, event.fingerprint, title(event.task), len(needs)))
+        counted, needs = count(History(event)), set(event.task.needs)
+        [(key,)] = self.query(
+            "INSERT INTO tasks (run, id, fingerprint, title, unmet, counted) VALUES (?, ?, ?, ?, ?, ?) "
+            "RETURNING key",
+            (run.key, event.task.id, event.fingerprint, title(event.task), len(needs), counted),
+        )
+        self.totals.add(run.key, counted)
         for needed in needs:
             self.execute("INSERT INTO needs VALUES (?, ?, ?)", (run.key, key, needed))
         task = TaskRef(run, key, event.task.id)
@@ -216,25 +192,30 @@ class Commit:
         if paid and not reserve(self._transaction, task, paid.call, paid.reserved_usd, claim.owner):
             entries, outcome = entries[:-1], Outcome.NO_FUNDS
         self._insert(task.run, task, entries)
+        if claim.history.state not in UNDER_WAY:
+            self.totals.recount(task.run.key, task.key, claim.history)
         return outcome
 
-    def note(self, task: TaskRef, events: Iterable[Event]) -> None:
+    def note(self, task: TaskRef, events: Sequence[Event]) -> None:
         """Record events that change no state, whoever owns the task."""
         # Updating the row locks it, so that a charge is settled by one transaction at a time.
         [(state,)] = self.query("UPDATE tasks SET epoch = epoch WHERE key = ? RETURNING state", (task.key,))
         self._insert(task.run, task, [Entry(event, State(state), time.time()) for event in events])
+        if any(type(event) in (CallFinished, CallLost) for event in events):
+            self.totals.recount(task.run.key, task.key)
 
     def note_run(self, run: RunRef, event: Event) -> None:
         self._insert(run, None, [Entry(event, None, time.time())])
 
     def remove_run(self, run: RunRef) -> None:
-        for table in ("charges", "needs", "failures", "bad_work", "tasks"):
+        for table in ("charges", "needs", "failures", "bad_work", "totals", "tasks"):
             self.execute(f"DELETE FROM {table} WHERE run = ?", (run.key,))
         self.execute("DELETE FROM runs WHERE key = ?", (run.key,))
+        sql = f"UPDATE tasks AS t SET superseded_by = NULL WHERE {WAITING} AND superseded_by = ?"
+        self.execute(sql, (run.id,))
 
     def _history(self, task: TaskRef) -> History:
-        blobs = RunBlobs(task.run.key, self.query, self._stored)
-        return History.of(map(blobs.decode, self.query(STREAM.format("= ?"), (task.run.key, task.key))))
+        return read_history(self.query, task.run.key, task.key)
 
     def _hold(self, claim: Claim) -> bool:
         """Lock the task's row. False if the claim has ended."""
@@ -263,6 +244,7 @@ class Commit:
             "first_pass": first and first.artifact_hash,
             "first_score": first and first.score,
             "fingerprint": history.fingerprint,
+            "superseded_by": None,
         }
         sql = f"UPDATE tasks SET {' = ?, '.join(columns)} = ? WHERE key = ? AND epoch = ?"
         task, change = claim.task, self._change_in_acceptance(claim)

@@ -1,5 +1,6 @@
 """Queries on the tables of runs and tasks, which answer without reading any event."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,9 +9,13 @@ from typing import Any
 
 from orchestrator.journal.database import NANO, Database, Row
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.status import RunName, RunStatus, RunSummary, State, TaskStatus
+from orchestrator.model.status import UNDER_WAY, RunName, RunStatus, RunSummary, State, TaskStatus, naming_run
 
 WAITING = "t.state IN ('paused', 'handoff')"
+IN_INBOX = f"{WAITING} AND t.superseded_by IS NULL"
+IS_UNDER_WAY = f"t.state IN {tuple(map(str, UNDER_WAY))}"
+STARTING_SECONDS = 60
+"""How long a new run may take to get its driver."""
 _TASKS = "FROM tasks t JOIN runs r ON r.key = t.run"
 _FLAG = "SELECT min(why) FROM bad_work b WHERE b.fingerprint = {0}.fingerprint AND b.artifact = {0}.artifact"
 _SOUND = f"({_FLAG.format('d')}) IS NULL"
@@ -46,7 +51,7 @@ class Index:
     """Finds and lists runs and tasks."""
 
     def __init__(self, database: Database) -> None:
-        self.query = database.query
+        self.query, self._database = database.query, database
 
     def run(self, name: RunName | None = None) -> RunRef:
         """The run of that name, or the latest."""
@@ -124,6 +129,22 @@ class Index:
         condition = "t.run = ? AND t.due = 1 AND t.unmet = 0 AND t.key > ? ORDER BY t.key LIMIT ?"
         return self.refs(condition, (run.key, after, limit))
 
+    def interrupted(self, only: RunRef | None = None) -> list[str]:
+        """The runs, of all or of that one, that have tasks ready and no process that works on them."""
+        due = "SELECT 1 FROM tasks t WHERE t.run = r.key AND t.due = 1 AND t.unmet = 0"
+        rows = self.query(
+            "SELECT key, id, driver FROM runs r WHERE (driver IS NOT NULL OR created < ?) "
+            f"AND EXISTS ({due} AND NOT {WAITING})"
+            + " AND key NOT IN (SELECT run FROM dispatched_runs)" * self._database.remote
+            + (f" AND key = {only.key}" if only else ""),
+            (time.time() - STARTING_SECONDS,),
+        )
+        return [run for key, run, driver in rows if not self._is_driven(key, driver)]
+
+    def _is_driven(self, run: int, driver: str | None) -> bool:
+        owners = self.query(f"SELECT DISTINCT owner FROM tasks t WHERE run = ? AND {IS_UNDER_WAY}", (run,))
+        return any(self._database.alive(owner) for (owner,) in [(driver,), *owners] if owner)
+
     def doomed(self, run: RunRef) -> list[tuple[TaskRef, str]]:
         """The queued tasks that need a rejected or cancelled task, each with a reason that says so."""
         # CROSS JOIN holds SQLite to this order, which starts from the few and not from all that wait.
@@ -175,7 +196,7 @@ class Index:
         """The tasks `t`, of runs `r`, that meet an SQL condition."""
         rows = self.query(
             "SELECT r.id, t.id, t.state, t.attempts, t.accepted_by, t.reason, t.cause, t.score, t.spent, "
-            f"t.estimates, t.proved, t.delivered, ({_FLAG.format('t')}), "
+            f"t.estimates, t.proved, t.delivered, ({_FLAG.format('t')}), t.superseded_by, "
             "t.run, t.key, t.state = 'queued' AND EXISTS "
             f"(SELECT 1 FROM needs n WHERE n.run = t.run AND n.task = t.key) {_TASKS} WHERE {condition}",
             values,
@@ -184,7 +205,8 @@ class Index:
 
     def _status(self, row: Row) -> TaskStatus:
         run, task, state, attempts, by, reason, cause, score, spent, estimates = row[:10]
-        proved, delivered, flagged, run_key, key, has_needs = row[10:]
+        proved, delivered, flagged, superseded_by, run_key, key, has_needs = row[10:]
+        reason = naming_run(reason, run) if state == State.PAUSED else reason
         if has_needs:
             unmet = f"FROM {_NEEDED} WHERE n.run = ? AND n.task = ? AND needed.state <> 'accepted'"
             needs = self.query(f"SELECT needed.id, needed.state {unmet} ORDER BY needed.key", (run_key, key))
@@ -195,6 +217,7 @@ class Index:
             proved=None if proved is None else bool(proved),
             delivered=delivered,
             flagged=flagged,
+            superseded_by=superseded_by,
         )
 
     def task_status(self, task: TaskRef) -> TaskStatus:
@@ -209,10 +232,11 @@ class Index:
             if only is None
             else map(self.task_status, only)
         )
-        return RunStatus(run.id, budget / NANO, spent / NANO, estimates > 0, tuple(tasks))
+        interrupted = bool(self.interrupted(run))
+        return RunStatus(run.id, budget / NANO, spent / NANO, estimates > 0, tuple(tasks), interrupted)
 
     def inbox(self) -> list[TaskStatus]:
-        return self.statuses(f"{WAITING} ORDER BY t.key")
+        return self.statuses(f"{IN_INBOX} ORDER BY t.key")
 
     def states(self, run: RunRef) -> dict[str, int]:
         return dict(self.query("SELECT state, count(*) FROM tasks WHERE run = ? GROUP BY state", (run.key,)))
@@ -221,8 +245,12 @@ class Index:
         """Every run, the latest first, or only that one."""
         where, values = ("WHERE key = ?", (only.key,)) if only else ("", ())
         sql = f"SELECT key, id, created, label, spent, estimates FROM runs {where} ORDER BY key DESC"
+        stopped = self.interrupted(only)
         return [
-            RunSummary(run, timestamp(at), label, spent / NANO, estimates > 0, self.states(RunRef(key, run)))
+            RunSummary(
+                *(run, timestamp(at), label, spent / NANO, estimates > 0, self.states(RunRef(key, run))),
+                interrupted=run in stopped,
+            )
             for key, run, at, label, spent, estimates in self.query(sql, values)
         ]
 

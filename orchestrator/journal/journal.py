@@ -5,11 +5,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVarTuple
 
-from orchestrator.journal.commit import STREAM, Commit, RunBlobs
+from orchestrator.journal.commit import Commit
 from orchestrator.journal.database import NANO, Database, T, Transaction
 from orchestrator.journal.index import Index, RunRef, TaskRef
 from orchestrator.journal.location import Location
 from orchestrator.journal.log import EventLog, LogLine
+from orchestrator.journal.streams import STREAM, RunBlobs
 from orchestrator.model.errors import StoreError
 from orchestrator.model.event import CallLost, Entry, Event
 from orchestrator.model.history import History
@@ -52,7 +53,9 @@ class Journal:
 
         def attempt(transaction: Transaction) -> tuple[Commit, T]:
             commit = Commit(self.database, transaction, self._stored)
-            return commit, work(commit)
+            result = work(commit)
+            commit.totals.save()
+            return commit, result
 
         commit, result = self.database.transact(attempt)
         if len(self._stored) > REMEMBERED_BLOBS:

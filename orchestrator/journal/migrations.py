@@ -67,6 +67,16 @@ MIGRATIONS = (
         PRIMARY KEY (fingerprint, artifact, run, why)
     );
     INSERT INTO bad_work SELECT DISTINCT fingerprint, artifact, run, 'audit' FROM tasks WHERE marked_bad = 1;
+
+    ALTER TABLE runs ADD driver TEXT;
+    ALTER TABLE tasks ADD superseded_by TEXT;
+    ALTER TABLE tasks ADD counted TEXT;
+    CREATE TABLE totals (
+        run BIGINT NOT NULL, workflow TEXT NOT NULL, subject TEXT NOT NULL, name TEXT NOT NULL,
+        amount BIGINT NOT NULL, PRIMARY KEY (run, workflow, subject, name)
+    );
+    CREATE INDEX events_labelled ON events (run, key) WHERE kind = 'labelled';
+
     DROP INDEX tasks_marked_bad;
     ALTER TABLE tasks DROP COLUMN marked_bad;
 
@@ -94,3 +104,7 @@ def migrate(transaction: Transaction, types: Mapping[str, str]) -> None:
         for statement in script.format_map(types).split(";"):
             transaction.execute(statement)
         transaction.execute("INSERT INTO format VALUES (?)", (version,))
+    if 0 < found < FORMAT:
+        from orchestrator.journal.totals import RunningTotals  # Slow to import, and seldom needed.
+
+        RunningTotals(transaction).recount_all()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any
 
-from orchestrator.journal.index import WAITING, Index, RunRef, TaskRef
+from orchestrator.journal.index import IN_INBOX, Index, RunRef, TaskRef
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import RunName, State, TaskName, TaskStatus
 
@@ -76,11 +76,20 @@ def _patterns(word: str) -> set[str]:
 def waiting(index: Index, around: int) -> list[Listed]:
     """A page of the inbox before the task key `around`, and a page from it on."""
     before = _listed(
-        index, f"tasks t WHERE {WAITING} AND t.key < ? ORDER BY t.key DESC LIMIT ?", around, PAGE
+        index, f"tasks t WHERE {IN_INBOX} AND t.key < ? ORDER BY t.key DESC LIMIT ?", around, PAGE
     )
     return before + _listed(
-        index, f"tasks t WHERE {WAITING} AND t.key >= ? ORDER BY t.key LIMIT ?", around, PAGE
+        index, f"tasks t WHERE {IN_INBOX} AND t.key >= ? ORDER BY t.key LIMIT ?", around, PAGE
     )
+
+
+def flagged(index: Index, run: RunRef | None) -> list[Listed]:
+    """A page of the work that an audit found wrong, and that is still accepted."""
+    source = (
+        "bad_work b CROSS JOIN tasks t WHERE b.why = 'audit' AND t.state = 'accepted' "
+        "AND t.fingerprint = b.fingerprint AND t.artifact = b.artifact AND t.run = b.run"
+    )
+    return _listed(index, source + (f" AND b.run = {run.key}" if run else "") + " LIMIT ?", PAGE)
 
 
 def _listed(index: Index, source: str, *values: object) -> list[Listed]:
@@ -109,14 +118,19 @@ def failures(index: Index, run: RunRef) -> dict[str, int]:
     return dict(index.query(sql, (run.key,)))
 
 
+def latest_runs(index: Index) -> list[tuple[str, str]]:
+    """A page of runs, each as its name and its files."""
+    return index.query("SELECT id, label FROM runs ORDER BY key DESC LIMIT ?", (PAGE,))
+
+
 def count_waiting(index: Index) -> int:
-    return int(index.query(f"SELECT count(*) FROM tasks t WHERE {WAITING}")[0][0])
+    return int(index.query(f"SELECT count(*) FROM tasks t WHERE {IN_INBOX}")[0][0])
 
 
 def revision(index: Index) -> str:
-    """A text that changes when the store does. PostgreSQL may commit keys out of order, hence the count."""
+    """A text that changes when a page would. PostgreSQL may commit keys out of order, hence the count."""
     [row] = index.query(
         "SELECT max(key), count(*), (SELECT count(*) FROM runs) FROM events "
         f"WHERE key > (SELECT max(key) FROM events) - {REVISION_DEPTH}"
     )
-    return "-".join(map(str, row))
+    return "-".join(map(str, (*row, count_waiting(index))))

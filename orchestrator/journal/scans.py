@@ -1,19 +1,19 @@
-"""Bulk reads for statistics, audits and exports: of one run, of a period, or of every run."""
+"""Reads for statistics and audits: of one run, of a period, or of every run."""
 
-import json
+import random
 import re
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime
-from itertools import groupby, islice
-from operator import itemgetter
 from typing import Any, TypeVar
 
-from orchestrator.journal.commit import RunBlobs
-from orchestrator.journal.database import Row
-from orchestrator.journal.index import Index, RunRef, TaskRef
+from orchestrator.journal.index import IS_UNDER_WAY, Index, RunRef, TaskRef
+from orchestrator.journal.streams import RunBlobs, read_history
+from orchestrator.journal.totals import Amounts, amounts, count
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.event import Event
+from orchestrator.model.event import Event, Labelled, Sampled
 from orchestrator.model.status import RunName
 from orchestrator.model.workflow import WorkflowSpec
 
@@ -21,18 +21,27 @@ Moment = str | date | None
 """A date, a time, or an age such as `36h`, `7d` or `2w`. Local, unless it names a zone."""
 E = TypeVar("E", bound=Event)
 PAGE = 2000
-_IN_PAGE = "run = ? AND task BETWEEN ? AND ?"
-_DEFINING = ("created", "reloaded")
+_TOTALS = "runs r JOIN totals x ON x.run = r.key"
 SECONDS = {"h": 3600, "d": 86_400, "w": 604_800}
 _AGE = re.compile(r"(\d{1,6}(?:\.\d+)?) ?([hdw])")
 
 
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """A task's first pass by the gate in its own run, which an audit may draw."""
+
+    task: TaskRef
+    artifact_hash: str
+    score: float
+    stands: bool
+    """False once it has been taken back or made again."""
+
+
 class Scan:
-    """Reads one run, or the runs that started in a period."""
+    """Reads one run, or the runs that started in a period. No method reads all their tasks."""
 
     def __init__(self, index: Index, run: RunName | None, since: Moment = None, until: Moment = None) -> None:
         self._query = index.query
-        self._workflows: dict[str, WorkflowSpec] = {}
         self._values: tuple[Any, ...]
         if run is not None:
             if since or until:
@@ -45,84 +54,96 @@ class Scan:
             raise OrchestratorError(f"The period is empty: since ({since}) is not before until ({until}).")
         self._runs, self._values = "r.created >= ? AND r.created < ?", (first, last)
 
-    def accepted_by_gate(self) -> list[tuple[TaskRef, str, float]]:
-        """Each task that the gate passed in its own run, with the hash and score of its first pass."""
+    def totals(self) -> Amounts:
+        """The stored totals, brought up to date by reading the few tasks that are under way."""
+        rows = self._query(  # One statement, so that a task that stops meanwhile is not counted twice.
+            f"SELECT x.workflow, x.subject, x.name, sum(x.amount), NULL FROM {_TOTALS} WHERE {self._runs} "
+            "GROUP BY x.workflow, x.subject, x.name UNION ALL SELECT NULL, NULL, t.counted, t.run, t.key "
+            f"FROM runs r CROSS JOIN tasks t WHERE t.run = r.key AND {self._runs} AND {IS_UNDER_WAY}",
+            self._values * 2,
+        )
+        found: Amounts = Counter({row[:3]: row[3] for row in rows if row[4] is None})
+        for _, _, counted, run, task in (row for row in rows if row[4] is not None):
+            found.subtract(amounts(counted))
+            found.update(amounts(count(read_history(self._query, run, task))))
+        return +found
+
+    def keep_runs_of(self, workflow: str, *, only: bool) -> None:
+        """Narrow the scan to the runs that use a workflow, or that use `only` that one."""
+        test = "SELECT 1 FROM totals w WHERE w.run = r.key AND w.amount > 0 AND w.workflow"
+        self._runs += f" AND NOT EXISTS ({test} <> ?)" if only else f" AND EXISTS ({test} = ?)"
+        self._values += (workflow,)
+
+    def count_runs(self) -> int:
+        return int(self._query(f"SELECT count(*) FROM runs r WHERE {self._runs}", self._values)[0][0])
+
+    def population(self) -> dict[RunRef, int]:
+        """How many tasks of each run an audit may draw."""
         rows = self._query(
-            "SELECT r.key, r.id, t.key, t.id, t.first_pass, t.first_score FROM runs r "
-            f"JOIN tasks t ON t.run = r.key WHERE {self._runs} AND t.first_pass IS NOT NULL ORDER BY t.key",
+            f"SELECT r.key, r.id, sum(x.amount) FROM {_TOTALS} WHERE {self._runs} "
+            "AND x.subject = 'tasks' AND x.name = 'gate' GROUP BY r.key, r.id",
             self._values,
         )
-        return [(TaskRef(RunRef(*row[:2]), *row[2:4]), row[4], row[5]) for row in rows]
+        phases = Counter(self._phases().values())
+        return {RunRef(key, run): passes - phases[key] for key, run, passes in rows if passes > phases[key]}
 
-    def no_longer_standing(self) -> set[int]:
-        """The keys of the tasks whose first pass has since been taken back or made again."""
+    def shuffled(self) -> Iterator[TaskRef]:
+        """The tasks that an audit may draw, in random order. It reads only about as many as are taken."""
+        ends = (f"{end}((SELECT {end}(key) FROM tasks WHERE run = r.key))" for end in ("min", "max"))
+        [(first, last)] = self._query(
+            f"SELECT {', '.join(ends)} FROM runs r WHERE {self._runs}", self._values
+        )
+        keys, tried, chance = range(first, last + 1), set(self._phases()), random.SystemRandom()
+        while len(tried) < len(keys):
+            picked = chance.sample(keys, min(PAGE + 2 * len(tried), len(keys)))
+            fresh = [key for key in picked if key not in tried]
+            found = {work.task.key: work.task for work in self._accepted("t.key", fresh)}
+            yield from (found[key] for key in fresh if key in found)
+            tried.update(fresh)
+
+    def accepted(self, run: int, ids: Sequence[str]) -> Iterator[Accepted]:
+        return self._accepted(f"t.run = {run} AND t.id", ids)
+
+    def _accepted(self, column: str, values: Sequence[Any]) -> Iterator[Accepted]:
+        for page in (values[start : start + PAGE] for start in range(0, len(values), PAGE)):
+            rows = self._query(
+                "SELECT r.key, r.id, t.key, t.id, t.first_pass, t.first_score, t.artifact FROM tasks t "
+                f"CROSS JOIN runs r WHERE r.key = t.run AND {column} IN ({', '.join('?' * len(page))}) "
+                f"AND {self._runs} AND t.first_pass IS NOT NULL",
+                (*page, *self._values),
+            )
+            for run_key, run, key, task, first, score, now in rows:
+                yield Accepted(TaskRef(RunRef(run_key, run), key, task), first, score, first == now)
+
+    def _phases(self) -> dict[int, int]:
+        """The run of each accepted plan or draft, by its key. They are not handed back, so not audited."""
         rows = self._query(
-            f"SELECT t.key FROM runs r JOIN tasks t ON t.run = r.key WHERE {self._runs} "
-            "AND t.first_pass <> coalesce(t.artifact, '')",
+            "SELECT p.key, p.run FROM runs r CROSS JOIN needs n CROSS JOIN tasks t CROSS JOIN tasks p "
+            f"WHERE {self._runs} AND n.run = r.key AND t.key = n.task AND p.id = n.needed AND p.run = n.run "
+            "AND p.first_pass IS NOT NULL AND substr(p.id, 1, length(t.id) + 1) = t.id || '/'",
             self._values,
         )
-        return {key for (key,) in rows}
+        return dict(rows)
 
-    def needs(self) -> list[Row]:
-        """Rows of a run's key, a needed id, and the id of the task that needs it."""
-        return self._query(
-            "SELECT n.run, n.needed, t.id FROM runs r JOIN needs n ON n.run = r.key "
-            f"JOIN tasks t ON t.key = n.task WHERE {self._runs}",
-            self._values,
-        )
+    def samples(self) -> Iterator[tuple[int, int, int, Sampled]]:
+        return self._events(Sampled, "e.task IS NULL AND e.kind = 'sampled'")
 
-    def events(self, kind: type[E], *, of_tasks: bool) -> Iterator[tuple[int, int, int, E]]:
+    def labels(self) -> Iterator[tuple[int, int, int, Labelled]]:
+        return self._events(Labelled, "e.kind = 'labelled'")
+
+    def _events(self, kind: type[E], condition: str) -> Iterator[tuple[int, int, int, E]]:
         """Each event of that kind in order, as (event key, run key, task key, event)."""
         rows = self._query(
-            "SELECT e.key, e.run, e.task, e.data FROM runs r JOIN events e ON e.run = r.key "
-            f"WHERE {self._runs} AND e.task IS {'NOT ' * of_tasks}NULL AND e.kind = ? ORDER BY e.key",
-            (*self._values, kind.kind),
+            "SELECT e.key, e.run, e.task, e.data FROM runs r CROSS JOIN events e "
+            f"WHERE e.run = r.key AND {self._runs} AND {condition} ORDER BY e.key",
+            self._values,
         )
         for key, run, task, data in rows:
             yield key, run, task, kind.model_validate_json(data, context=RunBlobs(run, self._query, set()))
 
-    def task_pages(self) -> Iterator[tuple[int, list[Row]]]:
-        """A run's key, with a page of its tasks as rows of key, state and `accepted_by`."""
-        tasks = self._query(
-            "SELECT t.run, t.key, t.state, CASE WHEN t.first_pass IS NULL THEN t.accepted_by ELSE 'gate' END "
-            f"FROM runs r JOIN tasks t ON t.run = r.key WHERE {self._runs} ORDER BY t.run, t.key",
-            self._values,
-        )
-        for run, rows in groupby(tasks, itemgetter(0)):
-            while page := [row[1:] for row in islice(rows, PAGE)]:
-                yield run, page
-
-    def task_events(self, run: int, page: Collection[int], kinds: Sequence[str]) -> Iterator[Row]:
-        """Rows of task, kind, state, attempt and plain JSON, which costs far less than a record."""
-        rows = self._query(
-            f"SELECT task, kind, state, attempt, data FROM events WHERE {_IN_PAGE} "
-            f"AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY task, key",
-            (run, min(page), max(page), *kinds),
-        )
-        return ((*row[:-1], json.loads(row[-1])) for row in rows)
-
-    def charges(self, run: int, page: Collection[int]) -> list[Row]:
-        """Rows of task, call, amount and status, for the calls that have ended."""
-        sql = f"SELECT task, call, amount, status FROM charges WHERE {_IN_PAGE} AND status <> 'reserved'"
-        return self._query(sql, (run, min(page), max(page)))
-
-    def input_rows(self) -> Iterator[dict[str, Any]]:
-        """The row of `each` that each task stands for, or an empty one."""
-        for run, page in self.task_pages():
-            for *_, data in self.task_events(run, [row[0] for row in page], _DEFINING):
-                yield data["task"].get("row") or {}
-
-    def workflow(self, run: int, name: str) -> WorkflowSpec:
-        """The workflow that an event names by hash."""
-        if name not in self._workflows:
-            encoded = RunBlobs(run, self._query, set()).get(name)
-            self._workflows[name] = WorkflowSpec.model_validate_json(encoded)
-        return self._workflows[name]
-
     def workflow_of(self, task: TaskRef) -> WorkflowSpec:
         """The workflow that a task has now."""
-        *_, latest = self.task_events(task.run.key, [task.key], _DEFINING)
-        return self.workflow(task.run.key, latest[-1]["workflow"]["hash"])
+        return read_history(self._query, task.run.key, task.key).workflow
 
 
 def _seconds(name: str, moment: Moment) -> float:

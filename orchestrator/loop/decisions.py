@@ -9,7 +9,7 @@ from orchestrator.loop.machine import Trigger, advance, allows
 from orchestrator.model import event as e
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
-from orchestrator.model.status import SETTLED, State
+from orchestrator.model.status import SETTLED, State, naming_run
 
 EventMaker = Callable[[History], e.Event]
 
@@ -29,7 +29,8 @@ def decide(
             history = claim.history
             # A decision that names a handoff answers that one, so it never takes accepted work back.
             if not allows(history, trigger) or (history.accepted and handoff is not None):
-                raise OrchestratorError(f"Cannot {trigger} {task.id}: {_why_not(history, trigger)}")
+                why = naming_run(_why_not(history, trigger), task.run.id)
+                raise OrchestratorError(f"Cannot {trigger} {task.id}: {why}")
             if handoff is not None and handoff != history.handoffs:
                 raise OrchestratorError(
                     f"Cannot {trigger} {task.id}: it was tried again since you looked. Read its log."

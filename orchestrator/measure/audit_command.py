@@ -219,7 +219,7 @@ async def audit_with(
     if unfinished := audits.unfinished(mask(command)):
         name, tasks = unfinished.id, [index.task(piece.ref) for piece in unfinished.pending]
     else:
-        drawn = draw(audits, sample, person(), mask(command))
+        drawn = draw(scan, audits, sample, person(), mask(command))
         name, tasks = drawn.id, drawn.tasks
     project.report("", "auditing", f"{'A new' if drawn else 'Continuing an'} audit: {len(tasks)} to label.")
     async with project.gate() as gate:

@@ -1,10 +1,10 @@
 """Draws random samples of gate-accepted work, records their labels, and computes the wrong-accept rate."""
 
 import os
-import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from pydantic import computed_field
@@ -12,7 +12,7 @@ from pydantic import computed_field
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
-from orchestrator.journal.scans import Moment, Scan
+from orchestrator.journal.scans import Accepted, Moment, Scan
 from orchestrator.measure.intervals import interval
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import Record
@@ -21,6 +21,7 @@ from orchestrator.model.event import Labelled, Sampled
 from orchestrator.model.history import History
 from orchestrator.model.status import RunName, TaskName
 from orchestrator.project import Project
+from orchestrator.reports.diffs import as_text, plain_names
 from orchestrator.runs.handoffs import person
 from orchestrator.workspace.secrets import mask
 
@@ -41,6 +42,8 @@ class Piece(Record):
     command: str | None = None
     note: str | None = None
     timed_out: bool = False
+    replaced: Labelled | None = None
+    """From `label`: the label that this one has taken the place of."""
 
 
 class WrongAccepts(Record):
@@ -65,19 +68,14 @@ class Audit(Record):
     def pending(self) -> tuple[Piece, ...]:
         return tuple(piece for piece in self.pieces if piece.pending)
 
+    @property
+    def skipped(self) -> tuple[Piece, ...]:
+        return tuple(piece for piece in self.pieces if piece.good is None and not piece.pending)
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def wrong_accepts(self) -> WrongAccepts | None:
         return wrong_accepts(self.pieces)
-
-
-@dataclass(frozen=True, slots=True)
-class Accepted:
-    """A task that the gate accepted, and that an audit may therefore draw."""
-
-    task: TaskRef
-    artifact_hash: str
-    score: float
 
 
 @dataclass(slots=True)
@@ -85,7 +83,7 @@ class Sample:
     """Tasks drawn with equal chances from one population."""
 
     sizes: dict[int, int] = field(default_factory=dict)
-    """The population, by run. Acceptance is final, so a run's count says which tasks those were."""
+    """The population, by run. A first pass counts for good, so a count says which tasks those were."""
     drawn: dict[tuple[int, str], int] = field(default_factory=dict)
     """By run and id, the key of the event that drew the task."""
     command: str | None = None
@@ -106,7 +104,7 @@ class Sample:
 
 
 class Audits:
-    """Reads the samples, labels and gate-accepted tasks of the scanned runs from the journal.
+    """Reads the samples of the scanned runs, with the tasks that they drew and their labels.
 
     The part of a random sample that falls in some runs is a random sample of those runs.
     """
@@ -114,23 +112,17 @@ class Audits:
     def __init__(self, scan: Scan) -> None:
         self.samples: dict[str, Sample] = defaultdict(Sample)
         self._first_drawn: dict[tuple[int, str], int] = {}
-        for key, run, _, event in scan.events(Sampled, of_tasks=False):
+        self.drawn: dict[tuple[int, str], Accepted] = {}
+        for key, run, _, event in scan.samples():
             sample = self.samples[event.audit]
             sample.sizes[run], sample.command = event.population, event.command
+            self.drawn |= {(run, work.task.id): work for work in scan.accepted(run, event.tasks)}
             for task in event.tasks:
                 sample.drawn[run, task] = key
                 self._first_drawn.setdefault((run, task), key)
         self._labels: dict[tuple[int, str], list[tuple[int, Labelled]]] = defaultdict(list)
-        for key, _, task_key, label in scan.events(Labelled, of_tasks=True) if self.samples else ():
+        for key, _, task_key, label in scan.labels():
             self._labels[task_key, label.artifact_hash].append((key, label))
-        self._taken_back = scan.no_longer_standing()
-        # A plan or a draft is not handed back, so it is not audited.
-        phases = {(run, needed) for run, needed, task in scan.needs() if needed.startswith(f"{task}/")}
-        self.accepted = {
-            (task.run.key, task.id): Accepted(task, artifact, score)
-            for task, artifact, score in scan.accepted_by_gate()
-            if (task.run.key, task.id) not in phases
-        }
 
     def audit(self, name: str) -> Audit:
         sample = self.samples[name]
@@ -144,13 +136,13 @@ class Audits:
 
     def pieces(self, sample: Sample) -> Iterator[Piece]:
         for name, drawn_at in sample.drawn.items():
-            work = self.accepted[name]
+            work = self.drawn[name]
             # A label from before any draw was hand-picked.
             given = self._labels.get((work.task.key, work.artifact_hash), ())
             labels = [(key, label) for key, label in given if key > self._first_drawn[name]]
             # A command may have been mended since it last ran, so its audit takes no label over.
             pending = not any(key > drawn_at if sample.command else not each.command for key, each in labels)
-            pending &= work.task.key not in self._taken_back
+            pending &= work.stands
             standing = _standing([label for _, label in labels])
             said: dict[str, Any] = dict(standing) if standing else {"artifact_hash": work.artifact_hash}
             yield Piece(ref=str(work.task), pending=pending, **said)
@@ -202,26 +194,27 @@ class Draw:
             commit.note_run(run, event)
 
 
-def draw(audits: Audits, size: int | None, by: str, command: str | None = None) -> Draw:
+def draw(scan: Scan, audits: Audits, size: int | None, by: str, command: str | None = None) -> Draw:
     """Choose `size` gate-accepted tasks at random, or all. A person is not given the same ones again."""
     if size is not None and size < 1:
         raise OrchestratorError(f"The sample size is {size}. It must be 1 or more.")
-    if not audits.accepted:
+    if not (sizes := scan.population()):
         raise OrchestratorError(
             "There is no gate-accepted work to audit here. Work that a person approved is not the gate's, "
             "and work that was carried over is audited with the run that made it."
         )
-    sizes = Counter(work.task.run for work in audits.accepted.values())
     population = {run.key: count for run, count in sizes.items()}
     earlier = (each for each in audits.samples.values() if each.sizes == population and not each.command)
     taken = set() if command else {name for sample in earlier for name in sample.drawn}
-    left = [work.task for name, work in audits.accepted.items() if name not in taken]
-    # With none left, the sample is everything, which has its labels already.
-    left, size = (left, size) if left else ([work.task for work in audits.accepted.values()], None)
-    tasks = random.SystemRandom().sample(left, min(size or len(left), len(left)))
+    if len(taken) >= sum(sizes.values()):  # With none left, the sample is all, which has its labels already.
+        taken, size = set(), None
+    left = (task for task in scan.shuffled() if task.run in sizes and (task.run.key, task.id) not in taken)
+    tasks = list(islice(left, size))
     name, chosen = os.urandom(6).hex(), defaultdict(list)
     for task in tasks:
         chosen[task.run].append(task.id)
+    # A run that is still going may have accepted more since it was counted.
+    sizes |= {run: len(ids) for run, ids in chosen.items() if len(ids) > sizes[run]}
     parts = {
         run: Sampled(audit=name, by=by, population=count, tasks=tuple(chosen[run]), command=command)
         for run, count in sizes.items()
@@ -251,6 +244,10 @@ class Exhibit(Record):
     context: dict[str, str]
     work: str
     artifact_hash: str
+    files: dict[str, str] = {}
+    """Those that the worker was given."""
+    labels: int = 0
+    """How many it has had. `label` takes this as `seen`."""
 
 
 def audit(project: Project, run: RunName | None, since: Moment, until: Moment, sample: int | None) -> Audit:
@@ -258,9 +255,14 @@ def audit(project: Project, run: RunName | None, since: Moment, until: Moment, s
     audits = Audits(scan)
     if unfinished := audits.unfinished(None):
         return unfinished
-    drawn = draw(audits, SAMPLE_SIZE if sample is None else sample, person())
+    drawn = draw(scan, audits, SAMPLE_SIZE if sample is None else sample, person())
     project.journal.commit(drawn.record)
     return Audits(scan).audit(drawn.id)
+
+
+def samples(project: Project, run: RunName | None, since: Moment, until: Moment) -> list[Audit]:
+    audits = Audits(Scan(project.index, run, since, until))
+    return [audits.audit(name) for name in reversed(audits.samples)]
 
 
 def pending(project: Project, run: RunName | None, since: Moment, until: Moment) -> tuple[Piece, ...]:
@@ -277,19 +279,39 @@ def exhibit(project: Project, task: TaskName) -> Exhibit:
         row=history.task.row,
         criteria=history.task.criteria,
         context=history.task.context,
-        work=artifact.content().decode(errors="replace"),
+        work=plain_names(artifact.content().decode(errors="replace")),
         artifact_hash=artifact.hash,
+        files={name: as_text(data) for name, data in history.task.files.items()},
+        labels=len(labels_of(history)),
     )
 
 
-def label(project: Project, task: TaskName, good: bool | None, note: str | None, by: str | None) -> Piece:
+def labels_of(history: History) -> list[Labelled]:
+    """The labels of a task's accepted work, in order."""
+    events, work = (entry.event for entry in history.entries), history.accepted_work().hash
+    return [each for each in events if isinstance(each, Labelled) and each.artifact_hash == work]
+
+
+def label(
+    project: Project, task: TaskName, good: bool | None, note: str | None, by: str | None, seen: int | None
+) -> Piece:
     if not isinstance(good, bool | None):
         raise OrchestratorError(f"good is {good!r}. Give True, False, or None to skip.")
     ref = project.index.task(task)
     ref, _, artifact = audited_work(project.journal, ref)
     label = Labelled(artifact_hash=artifact.hash, good=good, by=by or person(), note=note and mask(note))
-    project.journal.note(ref, label)
-    return Piece(ref=str(ref), pending=False, **dict(label))
+
+    def work(commit: Commit) -> Labelled | None:
+        commit.note(ref, [label])  # First, since it locks the task. A refusal undoes it.
+        *earlier, _ = labels_of(audited_work(project.journal, ref)[1])
+        if seen is not None and len(earlier) > seen:
+            raise OrchestratorError(
+                f"While you looked, {ref.id} got {earlier[-1].words}. Yours was not recorded. "
+                "Label it again to replace that."
+            )
+        return _standing(earlier)
+
+    return Piece(ref=str(ref), pending=False, replaced=project.journal.commit(work), **dict(label))
 
 
 def check_share(name: str, value: float, example: float) -> None:

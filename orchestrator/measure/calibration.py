@@ -124,7 +124,7 @@ def audited_scores(scan: Scan) -> Scores:
     audits = Audits(scan)
     if not (pools := audits.pools()):
         return Scores((), "one judge and rubric")
-    drawn = [audits.accepted[name] for name in pools[0].drawn]
+    drawn = [audits.drawn[name] for name in pools[0].drawn]
     used = {each.gate_hash: each for each in (scan.workflow_of(w.task) for w in drawn)}
     first, *others = used.values()
     if any((each.judge, each.rubric) != (first.judge, first.rubric) for each in others):

@@ -331,3 +331,9 @@ class Labelled(Event):
     """What gave the label. `by` then only ran it."""
     note: Text | None = None
     timed_out: bool = False
+
+    @property
+    def words(self) -> str:
+        """What it says and who gave it, for a message."""
+        said = {True: "good", False: "bad", None: "skipped"}[self.good]
+        return f"the label '{said}' from {self.command or self.by}" + (f" ({self.note})" if self.note else "")

@@ -1,5 +1,6 @@
 """The status of tasks and runs, and default settings. Plain dataclasses, as pydantic is slow to import."""
 
+import re
 from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
 from typing import Any, Literal
@@ -29,6 +30,7 @@ class State(StrEnum):
 
 
 WORKING = (State.QUEUED, State.GENERATING, State.SCORING, State.JUDGING, State.RETRYING, State.ESCALATING)
+UNDER_WAY = WORKING[1:]
 SETTLED = (State.ACCEPTED, State.REJECTED, State.CANCELLED)
 
 
@@ -55,6 +57,8 @@ class TaskStatus:
     """Where the accepted work was last applied or landed, in words."""
     flagged: Literal["audit", "taken back"] | None = None
     """Why the accepted work is known to be bad: an audit said so, or a copy in another run was taken back."""
+    superseded_by: str | None = None
+    """A later run of the same files, which took this handed-off or paused task out of the inbox."""
 
     @property
     def ref(self) -> str:
@@ -74,6 +78,8 @@ class RunStatus:
     cost_usd: float
     cost_estimated: bool
     tasks: tuple[TaskStatus, ...]
+    interrupted: bool = False
+    """It has tasks that are ready, and no process that works on them."""
 
     @property
     def accepted(self) -> bool:
@@ -95,9 +101,15 @@ class RunSummary:
     cost_usd: float
     cost_estimated: bool
     states: dict[str, int]
+    interrupted: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in RunSummary.__slots__}
+
+
+def naming_run(message: str, run: str) -> str:
+    """Put the run into each `resume` that a message suggests, which would else take the latest run."""
+    return re.sub(r"`(?:orchestrator )?resume(?=`| --)", f"`orchestrator resume {run}", message)
 
 
 RunName = str | RunStatus | RunSummary

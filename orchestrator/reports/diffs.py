@@ -29,6 +29,9 @@ HASH_SHOWN = 12
 Row = tuple[int | None, str]
 """A line's number and its text. A remark, such as a change of mode, has no number."""
 GAP = "⋯"
+_HEADER = re.compile(r"(?m)^(?:diff --git |--- \"a/|\+\+\+ \"b/|(?:rename|copy) (?:from|to) ).*")
+_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
+_OCTALS = re.compile(r"(?:\\[23][0-7]{2})+|\\(.)")
 _OLD_RANGE = re.compile(r"@@ -(\d+)(,0)?")
 
 
@@ -74,6 +77,11 @@ def reference(task: TaskSpec) -> FileView | None:
     if task.reference is None:
         return None
     return numbered(task, Artifact(kind="files", hash="", files={"reference": task.reference}))[0]
+
+
+def given(task: TaskSpec) -> list[FileView]:
+    """The files that the worker was given."""
+    return numbered(task, Artifact(kind="files", hash="", files=task.files))
 
 
 def annotated(task: TaskSpec, attempt: Attempt) -> tuple[list[FileView], list[Finding]]:
@@ -133,16 +141,31 @@ def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
     if artifact.kind == "text":
         return {task.output or DEFAULT_OUTPUT: lines_of(artifact.text)}
     if artifact.kind == "files":
-        files = {name: lines_of(_as_text(data)) for name, data in artifact.files.items()}
+        files = {name: lines_of(as_text(data)) for name, data in artifact.files.items()}
         return files | {name: ["(deleted)"] for name in artifact.deleted}
     files = {}
-    for part in re.split("(?m)^diff --git ", artifact.patch.decode(errors="replace"))[1:]:
+    for part in re.split("(?m)^diff --git ", plain_names(artifact.patch.decode(errors="replace")))[1:]:
         names, *lines = part.removesuffix("\n").split("\n")
         if "GIT binary patch" in lines:
             lines[lines.index("GIT binary patch") :] = [f"(binary, patch {digest(part)[:HASH_SHOWN]})"]
-        name = re.split(' "?b/', names)[-1].removesuffix('"')
+        moved = (line.split(" ", 2)[2] for line in lines if line.startswith(("rename to ", "copy to ")))
+        name = next(moved, names[len(names) // 2 :].removeprefix(" b/"))  # Else it is `a/NAME b/NAME`.
         files.setdefault(name, []).extend(line.removesuffix("\r") for line in lines if line[:6] != "index ")
     return files
+
+
+def plain_names(patch: str) -> str:
+    """A patch to be read, not applied: the file names that git quotes are spelt as the user knows them."""
+
+    def character(found: re.Match[str]) -> str:
+        if found[1]:
+            return found[1] if found[1] in '"\\' else found[0]
+        return bytes(int(each, 8) for each in found[0].split("\\")[1:]).decode(errors="replace")
+
+    def header(line: re.Match[str]) -> str:
+        return _QUOTED.sub(lambda name: _OCTALS.sub(character, name[1]), line[0])
+
+    return _HEADER.sub(header, patch) if patch.startswith("diff --git ") else patch
 
 
 def _images(files: dict[str, bytes]) -> Iterator[tuple[str, str]]:
@@ -159,7 +182,8 @@ def described(data: bytes) -> str:
     return f"({binary_note(data)}, SHA-256 {digest(data)[:HASH_SHOWN]})"
 
 
-def _as_text(data: bytes) -> str:
+def as_text(data: bytes) -> str:
+    """A file's text, or a description if it is binary."""
     text = readable(data)
     return described(data) if text is None else text
 

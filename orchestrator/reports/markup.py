@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.model.status import State
-from orchestrator.reports.diffs import annotated, reference
-from orchestrator.reports.wording import counted, dollars, standing, visible
+from orchestrator.model.status import UNDER_WAY, State
+from orchestrator.reports.diffs import annotated, given, reference
+from orchestrator.reports.wording import INTERRUPTED, counted, dollars, proof, standing, visible
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -64,5 +64,6 @@ def environment(*folders: Path) -> "Environment":
         "percent": "{:.1%}".format,
         "moment": lambda stamp: f"{stamp[:10]} {stamp[11:16]} UTC",
     }
-    templates.globals |= {"annotated": annotated, "reference": reference}
+    templates.globals |= {"annotated": annotated, "given": given, "proof": proof, "reference": reference}
+    templates.globals |= {"INTERRUPTED": INTERRUPTED, "UNDER_WAY": UNDER_WAY}
     return templates

@@ -2,7 +2,7 @@
 
 from orchestrator.model import event as e
 from orchestrator.model.grade import Grade
-from orchestrator.model.status import Progress, State
+from orchestrator.model.status import Progress, State, naming_run
 from orchestrator.reports.wording import proof
 
 NEXT = {
@@ -20,7 +20,7 @@ def progress(run: str, task: str | None, entry: e.Entry) -> Progress:
         cost = event.reply.cost_usd or 0
     elif isinstance(event, e.CallLost):
         cost = event.cost_usd
-    return Progress(run, task, event.kind, entry.state, _message(entry), cost)
+    return Progress(run, task, event.kind, entry.state, naming_run(_message(entry), run), cost)
 
 
 def _message(entry: e.Entry) -> str:

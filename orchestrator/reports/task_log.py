@@ -13,7 +13,7 @@ from orchestrator.model.agent import Role, ToolCall, ToolResult, Usage
 from orchestrator.model.grade import Grade
 from orchestrator.model.history import Attempt, Call, History
 from orchestrator.model.status import WORKING, State, TaskStatus
-from orchestrator.reports.wording import resume_options, standing
+from orchestrator.reports.wording import INTERRUPTED, resume_options, standing
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +94,7 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
     states = [entry.state for entry in history.entries if entry.state and not entry.event.always_kept]
     name = task.id if journal.index.task(task.id) == task else str(task)
     budget = journal.index.funds(task.run)[0]
+    stopped = [INTERRUPTED] * bool(status.state in WORKING and journal.index.interrupted(task.run))
     return TaskLog(
         **{field.name: getattr(status, field.name) for field in fields(status)},
         prompt=history.task.prompt,
@@ -103,7 +104,7 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
         accepted_attempt=history.accepted.number if history.accepted else None,
         decisions=tuple(filter(None, map(_decision, history.entries))),
         handoff=history.handoffs,
-        notes=(*standing(replace(status, proved=None)), *_notes(history)),
+        notes=(*stopped, *standing(replace(status, proved=None)), *_notes(history)),
         next=tuple(journal.location.command(*each) for each in _next_commands(history, status, name, budget)),
     )
 
@@ -201,6 +202,8 @@ def _next_commands(
         yield "resume", run, *options
         if history.retry:
             yield "retry", task, "--worker", "AGENT"
+            yield from [("approve", task)] * any(attempt.work for attempt in history.standing)
+            yield "reject", task
         if not options:
             yield "resume", run, "--reload"
         yield "cancel", task

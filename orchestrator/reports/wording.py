@@ -5,6 +5,7 @@ import re
 from orchestrator.model.status import TaskStatus
 
 FLAGS = {"audit": "BAD: an audit found it wrong", "taken back": "BAD: it was taken back in another run"}
+INTERRUPTED = "Interrupted: tasks are ready, and no process is working on them."
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -29,8 +30,9 @@ def proof(proved: bool | None, tests: int | None = None) -> str:
 
 
 def standing(task: TaskStatus) -> list[str]:
-    """What a reader should know of accepted work: a flag against it, its proof, and where it has gone."""
-    return [each for each in (FLAGS.get(task.flagged or ""), proof(task.proved), task.delivered) if each]
+    """What a reader should know of a task: what speaks against it, its proof, and where its work has gone."""
+    superseded = task.superseded_by and f"superseded by run {task.superseded_by}"
+    return list(filter(None, (FLAGS.get(task.flagged or ""), superseded, proof(task.proved), task.delivered)))
 
 
 def resume_options(task: TaskStatus, run_budget: float) -> tuple[str, ...]:

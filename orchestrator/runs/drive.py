@@ -65,6 +65,7 @@ async def drive(
     try:
         with project.traced(run.id):
             async with open_services(project, wait) as services:
+                await services.commits.submit(lambda commit: commit.set_driver(run, services.owner))
                 await journal.off_loop(journal.charge_lost_calls, run)
                 await Scheduler(services, run, jobs, only).drive()
     finally:
@@ -83,7 +84,7 @@ async def follow(project: Project, run: RunRef, follower: Follower) -> None:
         project.report(run.id, "warning", "Someone has resumed this run without Temporal, and drives it now.")
     elif broken := await off_loop(backlog.set_aside, run):
         lines = (f"The workers could not drive {task}: {error}" for task, error in broken)
-        raise StoreError("\n".join([*lines, "Mend that, then run `orchestrator resume`."]))
+        raise StoreError("\n".join([*lines, f"Mend that, then run `orchestrator resume {run.id}`."]))
 
 
 async def connect(project: Project) -> "Dispatcher":

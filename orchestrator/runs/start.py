@@ -18,6 +18,7 @@ from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.event import RunChanged, RunStarted, Source, WaitSet
 from orchestrator.model.status import BUDGET_USD, SETTLED, RunName, RunStatus, State
 from orchestrator.project import Project
+from orchestrator.reports.wording import counted
 from orchestrator.runs import records
 from orchestrator.runs.committed import carry_committed
 from orchestrator.runs.drive import Wait, check_limits, connect, drive, follow, require_agents, seconds_of
@@ -67,6 +68,10 @@ async def start(
         source = _source(project, given, workflow, only, limit)
         started = RunStarted(source=source, budget_usd=budget or BUDGET_USD, fresh=fresh)
         run, budget = await asyncio.to_thread(records.start_run, project.journal, batch, started, key), None
+    journal, whole = project.journal, not only and limit is None
+    if count := await journal.off_loop(journal.commit, lambda commit: commit.supersede(run, whole=whole)):
+        message = f"This supersedes {counted(count, 'task')} that other runs left in the inbox."
+        project.report(run.id, "superseded", message)
     return await _continue(project, run, jobs, budget, dispatcher, detach, seconds)
 
 

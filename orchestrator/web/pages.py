@@ -6,9 +6,13 @@ from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from orchestrator.journal.paging import PAGE
+from orchestrator.loop.machine import allows
+from orchestrator.measure.audits import labels_of
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
 from orchestrator.reports.diffs import FileView, compared, numbered
+from orchestrator.reports.markup import titled
+from orchestrator.reports.wording import resume_options
 from orchestrator.web.state import WebState
 
 T = TypeVar("T")
@@ -26,8 +30,9 @@ class Visit:
     current: bool = True
     """False once it has used a total from before `revision`. The browser then goes on asking."""
 
-    def total(self, question: Callable[..., T], *arguments: object) -> T:
-        value, current = self.state.total((question, *arguments), self.revision, lambda: question(*arguments))
+    def total(self, question: Callable[..., T], *arguments: object, **options: object) -> T:
+        key = (question, *arguments, *options.items())
+        value, current = self.state.total(key, self.revision, lambda: question(*arguments, **options))
         self.current &= current
         return value
 
@@ -52,7 +57,8 @@ def run(visit: Visit) -> Context:
     summary, failures = visit.total(visit.state.summary, visit.query.get("run", ""))
     filters = {name: visit.query.get(name) for name in ("state", "failing", "search", "after")}
     tasks = visit.state.api.tasks(summary.run, limit=PAGE + 1, **filters)
-    return {"run": summary, "failures": failures, "tasks": tasks[:PAGE], "more": len(tasks) > PAGE, **filters}
+    page = {"tasks": tasks[:PAGE], "more": len(tasks) > PAGE, **filters}
+    return {"run": summary, "budget": visit.state.budget(summary.run), "failures": failures, **page}
 
 
 def task(visit: Visit) -> Context:
@@ -65,11 +71,15 @@ def task(visit: Visit) -> Context:
     others = [each for each in with_work if each != number] if number in with_work else []
     earlier = max((each for each in others if each < (number or 0)), default=None)
     against = _chosen(visit, "against", others) or earlier
+    budget, standing = visit.state.budget(log.run), [each.number for each in history.standing if each.work]
     return {
         "log": log,
         "history": history,
         "shown": log.history[number - 1] if number else None,
-        "approvable": number in with_work,
+        "approvable": number in standing and allows(history, "approve"),
+        "decidable": allows(history, "reject"),
+        "budget": budget,
+        "resume_options": resume_options(log, budget),
         "others": others,
         "against": against,
         "changes": _changes(history, against, number) if against and number else None,
@@ -89,30 +99,42 @@ def inbox(visit: Visit) -> Context:
 
 
 def audit(visit: Visit) -> Context:
-    scope = visit.query.get("run")
-    queue = [piece.ref for piece in visit.total(visit.state.api.pending, scope)]
-    context = {"scope": scope, "queue": queue, "exhibit": None}
-    if not queue:
-        found, wrong = visit.total(visit.state.api.stats, scope), visit.total(visit.state.found_wrong, scope)
-        return context | {"stats": found, "wrong": wrong, "most": PAGE}
-    name = visit.query.get("task", queue[0])
+    """The piece that the address names, else the first to label, else the list of samples."""
+    state, scope = visit.state, visit.query.get("run")
+    queue = [piece.ref for piece in visit.total(state.api.pending, scope)]
+    context = {"scope": scope, "queue": queue, "exhibit": None, "last": state.labelled, "most": PAGE}
+    name = visit.query.get("task") or next(iter(queue), None)
+    if not name or "list" in visit.query:
+        found = {
+            "stats": visit.total(state.api.stats, scope),
+            "samples": visit.total(state.api.audits, scope),
+        }
+        return context | found | {"flagged": state.flagged(scope)}
     visit.query = {**visit.query, "task": name}
-    exhibit = visit.state.api.exhibit(name)
-    history = visit.state.history(exhibit.ref)
-    assert history.accepted and history.accepted.artifact
-    sheets = numbered(history.task, history.accepted.artifact)
-    return context | {"exhibit": exhibit, "task": history.task, "sheets": sheets} | _neighbours(queue, name)
+    exhibit = state.api.exhibit(name)
+    history = state.history(exhibit.ref)
+    shown = {"exhibit": exhibit, "history": history, "labels": labels_of(history)[: exhibit.labels]}
+    sheets = numbered(history.task, history.accepted_work())
+    return context | shown | {"sheets": sheets} | _neighbours(queue, name)
 
 
 def stats(visit: Visit) -> Context:
     scope = visit.query.get("run")
-    found = visit.total(visit.state.api.stats, scope)
+    chosen = {name: visit.query.get(name) for name in ("since", "until", "workflow")}
+    if scope:
+        chosen |= {"since": None, "until": None}
+    found = visit.total(visit.state.api.stats, scope, **chosen)
     failures = [
         (count, kind.removesuffix("s"), name)
         for kind, names in found.failures
         for name, count in names.items()
     ]
-    return {"scope": scope, "stats": found, "failures": sorted(failures, key=lambda each: -each[0])}
+    failures.sort(key=lambda each: -each[0])
+    choices = {
+        "runs": {run: f"{run} {titled(source)}" for run, source in visit.state.latest_runs()},
+        "workflows": {name: name for name in found.workflows},
+    }
+    return {"scope": scope, "stats": found, "failures": failures, **chosen, **choices}
 
 
 PAGES = {"/": runs, "/run": run, "/task": task, "/inbox": inbox, "/audit": audit, "/stats": stats}

@@ -49,6 +49,7 @@ class Server:
         self._templates = environment(HERE / "templates")
         self._templates.globals |= {
             "link": link,
+            "command": self._state.command,
             "sample_size": SAMPLE_SIZE,
             "longest_search": LONGEST_SEARCH,
         }
@@ -98,6 +99,7 @@ class Server:
                 return Response(status_code=204)
             name, status = page.__name__, 200
             context = page(visit) | {"waiting": visit.total(self._state.count_waiting)}
+            context["interrupted"] = self._state.interrupted()
         except OrchestratorError as error:
             name, status = "error", 503 if isinstance(error, StoreError) else 404
             context, visit.current = {"message": str(error), "waiting": 0}, False

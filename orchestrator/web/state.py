@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
@@ -14,12 +14,12 @@ from typing import Any, TypeVar, cast
 from orchestrator.api import Orchestrator
 from orchestrator.journal import paging
 from orchestrator.journal.paging import Listed
-from orchestrator.journal.scans import Scan
-from orchestrator.measure.audits import Audits, Piece
+from orchestrator.measure.audits import Piece
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
-from orchestrator.model.status import Progress, RunSummary, TaskStatus
+from orchestrator.model.status import Progress, RunSummary
 from orchestrator.project import Project
+from orchestrator.reports.task_log import TaskLog
 
 T = TypeVar("T")
 CACHE_FACTOR = 20
@@ -38,26 +38,29 @@ class Total:
 
 
 class WebState:
-    """Caches totals and runs background retries. Every method blocks, so the server calls it in a thread."""
+    """Caches totals, and drives tasks in the background. Every method blocks, so it is called in a thread."""
 
     def __init__(self, store: str | None, warn: Callable[[str], None]) -> None:
-        self.api, self._project = Orchestrator(store, on_progress=_hear), Project(store)
-        self._warn = warn
+        self.api, self._project = Orchestrator(store, on_progress=self._hear), Project(store)
+        self.command, self._warn = self._project.location.command, warn
+        self._driving: list[str] = []
+        self.labelled: Piece | None = None
+        """The piece that was last labelled here."""
         self._totals: dict[object, Total] = {}
         self._recent: deque[str] = deque(maxlen=RECENT)
         self.revision()  # A store that cannot be opened is reported now, not in the browser.
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
-        self._retries = threading.Thread(target=self._work, name="retries", daemon=True)
-        self._retries.start()
+        self._driver = threading.Thread(target=self._work, name="driver", daemon=True)
+        self._driver.start()
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._closing.set)
-        self._retries.join()
+        self._driver.join()
         self.api.close()
         self._project.close()
 
     def revision(self) -> str:
-        return paging.revision(self._project.index)
+        return f"{paging.revision(self._project.index)}-{len(self.interrupted())}"
 
     def total(self, key: object, revision: str, count: Callable[[], T]) -> tuple[T, bool]:
         """The cached or new result of `count`, and whether it is up to date with `revision`."""
@@ -71,16 +74,33 @@ class WebState:
     def changed(self, decided: str | None = None) -> None:
         """Drop the cached totals after a person's action, and remember the task that they decided on."""
         self._totals = {}
+        self.labelled = None
         if decided and decided not in self._recent:
             self._recent.appendleft(decided)
 
-    def recent(self) -> list[TaskStatus]:
+    def recent(self) -> list[TaskLog]:
         """Where the tasks that were last decided here stand now."""
-        found, index = [], self._project.index
+        found = []
         for name in list(self._recent):
             with suppress(OrchestratorError):  # Its run was pruned.
-                found.append(index.task_status(index.task(name)))
+                found.append(self.api.log(name))
         return found
+
+    def interrupted(self) -> list[str]:
+        """The runs that wait to be resumed. One that this server is starting on has no driver yet."""
+        starting = set(self._driving)
+        return [run for run in self._project.index.interrupted() if run not in starting]
+
+    def latest_runs(self) -> list[tuple[str, str]]:
+        return paging.latest_runs(self._project.index)
+
+    def budget(self, run: str) -> float:
+        index = self._project.index
+        return index.funds(index.run(run))[0]
+
+    def flagged(self, run: str | None) -> list[Listed]:
+        index = self._project.index
+        return paging.flagged(index, index.run(run) if run else None)
 
     def summary(self, run: str) -> tuple[RunSummary, dict[str, int]]:
         """A run's counts, by state and by failure."""
@@ -95,43 +115,40 @@ class WebState:
         index = self._project.index
         return paging.waiting(index, index.task(around).key if around else 0)
 
-    def found_wrong(self, run: str | None) -> list[Piece]:
-        """The pieces that were labelled bad, in the sample behind the wrong-accept rate."""
-        index = self._project.index
-        audits = Audits(Scan(index, run))
-        pieces = (piece for pool in audits.pools()[:1] for piece in audits.pieces(pool))
-        return sorted((piece for piece in pieces if piece.good is False), key=lambda piece: piece.ref)
-
     def history(self, task: str) -> History:
         return self._project.look_up(task)[1]
 
-    def start_retry(self, task: str, guidance: str | None, handoff: int) -> None:
-        """Start a retry in the background. Return once its decision is recorded, or raise its refusal."""
+    def drive(self, run: str, work: Callable[[], Awaitable[object]]) -> None:
+        """Retry or resume in the background. Return once that is recorded, or raise its refusal."""
         recorded: Future[None] = Future()
 
-        async def retry() -> None:
+        async def job() -> None:
             _recorded.set(recorded)
+            self._driving.append(run)
             try:
-                await self.api.aretry(task, guidance=guidance, handoff=handoff)
+                await work()
             except (Exception, asyncio.CancelledError) as error:
                 if recorded.done():
                     why = str(error) or "The server was stopped."
                     self._warn(
-                        f"The retry of {task} did not finish. {why} `orchestrator resume` continues it."
+                        f"Run {run} did not finish. {why} `{self.command('resume', run)}` continues it."
                     )
                 else:
                     recorded.set_exception(error)
+            finally:
+                self._driving.remove(run)
 
-        asyncio.run_coroutine_threadsafe(retry(), self._loop)
+        asyncio.run_coroutine_threadsafe(job(), self._loop)
         recorded.result()
 
     def _work(self) -> None:
-        # A loop of their own, since a retry calls the store directly. Leaving the block cancels them.
+        # A loop of their own, since driving calls the store directly. Leaving the block cancels them.
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._closing.wait())
 
-
-def _hear(progress: Progress) -> None:
-    recorded = _recorded.get(None)
-    if recorded and progress.event == "decided" and not recorded.done():
-        recorded.set_result(None)
+    def _hear(self, progress: Progress) -> None:
+        recorded = _recorded.get(None)
+        if progress.event == "warning":
+            self._warn(progress.message)
+        elif recorded and progress.event in ("decided", "driving") and not recorded.done():
+            recorded.set_result(None)

@@ -13,7 +13,7 @@ def test_a_person_labels_a_sample_across_two_sittings():
     assert "3 of 4:" in second and "off by one" in second
     rate = report("stats")["wrong_accepts"]
     assert list(rate) == ["audited", "wrong", "low", "high"] and (rate["audited"], rate["wrong"]) == (4, 2)
-    assert "2 of 4 (50.0%), 95% interval 6.8% to 93.2%" in cli("stats").stdout
+    assert "1 of 3 wrong. 95% interval 6.8% to 93.2%, counting as wrong the 1 " in cli("stats").stdout
 
 
 def test_the_auditor_sees_the_row_that_the_work_answers():

@@ -104,7 +104,7 @@ def test_the_inbox_and_an_audit_are_cleared_by_keyboard(page, store):
     expect(page.locator("#recent a").first).to_have_text("first accepted")
     assert (store.log("first").accepted_attempt, store.log("second").state) == (1, "rejected")
 
-    for key, then in [("A", "Label a sample"), ("d", "1 to label"), ("g", "0 of 1 audited")]:
+    for key, then in [("A", "Label a sample"), ("d", "1 to label"), ("g", "0 of 1 wrong")]:
         press(page, key)
         expect(page.locator("main")).to_contain_text(then)
 

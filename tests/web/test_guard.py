@@ -52,7 +52,7 @@ def test_looking_at_a_store_that_does_not_exist_makes_none():
         assert "No runs yet" in site.page("/")
         assert "Nothing waits" in site.page("/inbox")
         assert "nothing to audit" in site.page("/audit")
-        assert "Not measured" in site.page("/stats")
+        assert "orchestrator run tasks.yaml" in site.page("/stats")
     assert not Path(".orchestrator").exists()
 
 

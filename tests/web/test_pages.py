@@ -147,7 +147,7 @@ def test_a_retry_that_the_server_outlives_is_left_to_resume(run, store):
         wait_until(
             lambda: "in flight" in site.page("/task", task="first", attempt=len(store.log("first").history))
         )
-    assert "`orchestrator resume` continues it" in site.warnings[0]
+    assert f"`orchestrator resume {run}` continues it" in site.warnings[0]
     assert store.log("first").state == "generating"
     assert Project().index.query("SELECT owner FROM tasks WHERE id = 'first'") == [(None,)]
 
@@ -159,19 +159,19 @@ def test_an_audit_hides_the_grade_and_its_labels_reach_the_plot(site, store, run
     assert "the right answer" in page and "correctness" not in page
     assert site.act(action="bad", task="good", words="It is not").status == 200
     assert store.stats().wrong_accepts.wrong == 1
-    assert re.search("(?s)Found wrong.*>good<.*It is not", site.page("/audit"))
+    assert re.search("(?s)Sample 1: 1 of 1 wrong.*>good<.*It is not", site.page("/audit"))
     assert re.search("(?s)An audit found it wrong.*It is not", site.page("/task", task="good"))
     page = site.page("/stats", run=run)
-    assert "1 of 1 audited · 95% interval 2.5% to 100.0%" in page
+    assert re.search(r"(?s)1 of 1 wrong.*95% interval 2.5% to 100.0%", page)
     assert "1 of 3" in page and "$0.0500" in page and "failing=dimension%3Acorrectness" in page
 
 
-def test_a_half_done_audit_is_plotted_as_an_upper_bound(store):
+def test_a_half_done_audit_leads_with_what_was_found(store):
     run_tasks(one="Say it right.", two="Say it right again.")
     store.audit()
     store.label("one", True)
     with serving() as site:
-        assert "Up to 50.0%" in site.page("/stats")
+        assert re.search("(?s)0 of 1 wrong.*counts as wrong the 1 skipped or not yet", site.page("/stats"))
 
 
 def test_an_audit_shows_the_row_that_the_work_answers(store):

@@ -4,6 +4,7 @@ const POLL_MS = 1000;
 const TYPING_MS = 200;
 const TOAST_MS = 3000;
 const READING_MS = 70; // For each character.
+const HALT_MS = 700; // Keys that follow a failed one this closely were typed before it was seen to fail.
 
 const $ = (selector, within = document) => within.querySelector(selector);
 const address = () => location.pathname + location.search;
@@ -14,11 +15,15 @@ const authorization = () => ({ Authorization: `Bearer ${localStorage.getItem("to
 
 let latest = 0; // Only the answer to the latest request is shown.
 let moving = false; // Until the next page is up, keys would act on the one that the person has left.
+let typedAhead = []; // The keys that wait for that page.
+let haltedUntil = 0;
 let typing, toasting;
+
+// Nodes of one kind are paired in order. An id makes a row its own kind, so that it is found wherever it moves.
+const kind = (node) => node.id || node.nodeName + (node.classList?.[0] ?? "");
 
 // Make `old` equal to `fresh` in place, so that focus, scroll, selection and open folds survive.
 function morph(old, fresh) {
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
@@ -29,32 +34,57 @@ function morph(old, fresh) {
     if (name === "open" || value === old.getAttribute(name)) continue;
     value === null ? old.removeAttribute(name) : old.setAttribute(name, value);
   }
-  const [had, has] = [[...old.childNodes], [...fresh.childNodes]];
-  has.forEach((child, at) => (had[at] ? morph(had[at], child) : old.append(child)));
-  had.slice(has.length).forEach((child) => child.remove());
+  const had = Map.groupBy(old.childNodes, kind);
+  const pairs = [...fresh.childNodes].map((child) => [had.get(kind(child))?.shift(), child]);
+  for (const gone of [...had.values()].flat()) gone.remove();
+  let last = null;
+  for (const [kept, child] of pairs) {
+    const node = kept ?? child;
+    if (kept) morph(kept, child);
+    // Moving an element would take its focus, so one that is in order stays, and text moves around it.
+    const inOrder = kept?.tagName && (!last || last.compareDocumentPosition(kept) & Node.DOCUMENT_POSITION_FOLLOWING);
+    if (!inOrder && node !== (last ? last.nextSibling : old.firstChild)) last ? last.after(node) : old.prepend(node);
+    last = node;
+  }
+}
+
+const rows = () => [...document.querySelectorAll("[data-row]")];
+
+function refresh(page) {
+  const at = rows().indexOf(document.activeElement);
+  morph($("#page"), page);
+  // If the focused row has left the list, the one in its place takes over.
+  if (at >= 0 && document.activeElement === document.body) (rows()[at] ?? rows().at(-1))?.focus({ preventScroll: true });
 }
 
 // `how` is "refresh" (the same page, if the store changed), "stay" (in place), "go" or "back".
 async function show(url, how) {
   const mine = ++latest;
+  if (how === "go") clearTimeout(typing);
   const revision = how === "refresh" ? ($("#page").dataset.revision ?? "") : "";
   moving = how !== "refresh";
-  let text;
+  let text, ok;
   try {
-    text = await (await fetch(url, { headers: { ...authorization(), "X-Revision": revision } })).text();
+    const response = await fetch(url, { headers: { ...authorization(), "X-Revision": revision } });
+    [text, ok] = [await response.text(), response.ok];
   } catch {}
   $("#offline").hidden = text !== undefined;
   if (mine !== latest) return;
   moving = false;
   // A decision is about what was on the page when its dialog opened.
-  if (!text || (how === "refresh" && $("dialog[open]"))) return;
+  if (text && !(how === "refresh" && $("dialog[open]"))) draw(text, url, how);
+  if (how !== "refresh" && !ok) halt();
+  while (!moving && typedAhead.length) replay(typedAhead.shift());
+}
+
+function draw(text, url, how) {
   const fresh = new DOMParser().parseFromString(text, "text/html");
   const page = $("#page", fresh);
   if (!page) return toast(text, true);
   document.title = fresh.title;
   const there = page.dataset.address ?? url;
   history[how === "go" && there !== address() ? "pushState" : "replaceState"](null, "", there);
-  if (how === "refresh" || how === "stay") return morph($("#page"), page);
+  if (how === "refresh" || how === "stay") return refresh(page);
   $("#page").replaceWith(page);
   if (how === "go") scrollTo(0, 0);
   const current = $("#queue [aria-current=true]");
@@ -81,18 +111,63 @@ async function act(form) {
     ok = response.ok;
   } catch {}
   moving = false;
+  if (!ok) halt();
   const alert = $("[role=alert]", form);
   // A refusal leaves the dialog open, so that what was typed is not lost.
   if (!ok && alert) return Object.assign(alert, { textContent: message, hidden: false });
   toast(message, !ok);
-  if (!ok) return;
+  if (!ok) return show(address(), "refresh");
   form.closest("dialog")?.close();
   await show(form.dataset.then || address(), "go");
 }
 
-function step(by) {
-  const rows = [...document.querySelectorAll("[data-row]")];
-  rows[Math.max(0, rows.indexOf(document.activeElement) + by)]?.focus();
+// Something failed, so the keys that were typed after it no longer mean what the person meant.
+function halt(message) {
+  typedAhead = [];
+  haltedUntil = performance.now() + HALT_MS;
+  if (message) toast(message, true);
+}
+
+function filter() {
+  const url = new URL(location);
+  url.searchParams.delete("after");
+  for (const { name, value } of document.querySelectorAll("[data-filter]")) url.searchParams.set(name, value);
+  clearTimeout(typing);
+  typing = null;
+  if ($("[data-filter]")) show(url, "stay");
+}
+
+// Do what a key is for here. False if it is left to the browser.
+function press({ key, shiftKey, repeat }) {
+  const focus = document.activeElement;
+  if (key === "Enter" && !shiftKey && focus.matches("textarea")) {
+    if (!repeat) focus.form.requestSubmit();
+  } else if (focus.matches("input[data-filter]") && ["Enter", "Escape"].includes(key)) {
+    focus.blur();
+    if (typing) filter();
+  } else return !$("dialog[open]") && !focus.matches("input, select, textarea") && shortcut(key, repeat);
+  return true;
+}
+
+function shortcut(key, repeat) {
+  const control = $(`[data-key="${CSS.escape(key)}"]`);
+  const by = { j: 1, k: -1 }[key];
+  if (control?.matches("input")) control.focus();
+  else if (control) (!repeat || control.matches("a")) && control.click(); // A held key must not label unseen work.
+  else if (by && rows().length) rows()[Math.max(0, rows().indexOf(document.activeElement) + by)]?.focus();
+  else if (by || /^\d$/.test(key)) halt(`There is no ${by ? `${by > 0 ? "next" : "previous"} task` : `attempt ${key}`} here.`);
+  else return false;
+  return true;
+}
+
+// The browser has not seen this key, so its part is done here too.
+function replay(event) {
+  const focus = document.activeElement;
+  if (press(event)) return;
+  if (event.key === "Escape") $("dialog[open]")?.close();
+  else if (event.key === "Enter" && !focus.matches("textarea")) focus.matches("input") ? focus.form?.requestSubmit() : focus.click();
+  else if (event.key === "Backspace") document.execCommand("delete");
+  else document.execCommand("insertText", false, event.key === "Enter" ? "\n" : event.key);
 }
 
 addEventListener("click", (event) => {
@@ -112,29 +187,19 @@ addEventListener("submit", (event) => {
 
 addEventListener("input", ({ target }) => {
   if (!target.matches("[data-filter]")) return;
-  const url = new URL(location);
-  url.searchParams.delete("after");
-  for (const { name, value } of document.querySelectorAll("[data-filter]")) url.searchParams.set(name, value);
   clearTimeout(typing);
-  typing = setTimeout(() => url.pathname === location.pathname && show(url, "stay"), TYPING_MS);
+  typing = setTimeout(filter, TYPING_MS);
 });
 
 addEventListener("keydown", (event) => {
-  const { key, target } = event;
-  if (event.isComposing) return;
-  if (key === "Enter" && !event.shiftKey && target.matches("textarea")) {
+  if (event.isComposing || event.ctrlKey || event.metaKey || event.altKey) return;
+  const typed = [...event.key].length === 1 || ["Enter", "Escape", "Backspace"].includes(event.key);
+  if (!typed) return;
+  if (performance.now() < haltedUntil && event.key !== "Escape") return event.preventDefault();
+  if (moving && !event.target.matches("[data-filter]")) {
     event.preventDefault();
-    return event.repeat || target.form.requestSubmit();
-  }
-  if (target.matches("[data-filter]") && ["Enter", "Escape"].includes(key)) return target.blur();
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (moving || $("dialog[open]") || target.matches("input, select, textarea")) return;
-  const control = $(`[data-key="${CSS.escape(key)}"]`);
-  if (control) {
-    event.preventDefault();
-    if (control.matches("input")) control.focus();
-    else if (!event.repeat || control.matches("a")) control.click(); // A held key must not label unseen work.
-  } else if (key === "j" || key === "k") step(key === "j" ? 1 : -1);
+    if (!event.repeat) typedAhead.push(event);
+  } else if (press(event)) event.preventDefault();
 });
 
 addEventListener("popstate", () => show(address(), "back"));

@@ -1,0 +1,61 @@
+"""Turns events into the rows that store them, and back."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import zstandard
+
+from orchestrator.journal.database import Row, Transaction
+from orchestrator.model.errors import StoreError
+from orchestrator.model.event import KINDS, Entry, Event
+from orchestrator.model.history import History
+from orchestrator.model.status import State
+
+FAST_COMPRESSION = 1
+Query = Callable[[str, Sequence[Any]], list[Row]]
+
+STREAM = "SELECT kind, state, at, attempt, data FROM events WHERE run = ? AND task {} ORDER BY key"
+
+
+class RunBlobs:
+    """Encodes and decodes one run's events, storing each large value once under its SHA-256."""
+
+    def __init__(self, run: int, query: Query, stored: set[tuple[int, str]]) -> None:
+        self._run, self._query, self._stored = run, query, stored
+        self._values: dict[str, bytes] = {}
+
+    def put(self, data: bytes) -> str:
+        name = hashlib.sha256(data).hexdigest()
+        if (self._run, name) not in self._stored:
+            self._values[name] = data
+        return name
+
+    def get(self, digest: str) -> bytes:
+        if digest not in self._values:
+            rows = self._query("SELECT data FROM blobs WHERE run = ? AND hash = ?", (self._run, digest))
+            if not rows:
+                raise StoreError(f"The store has lost the text {digest}. Was its run pruned just now?")
+            self._values[digest] = zstandard.decompress(rows[0][0])
+        return self._values[digest]
+
+    def encode(self, event: Event) -> str:
+        return event.model_dump_json(context=self, exclude_defaults=True)
+
+    def decode(self, row: Row) -> Entry:
+        kind, state, at, attempt, data = row
+        return Entry(KINDS[kind].model_validate_json(data, context=self), state and State(state), at, attempt)
+
+    def save(self, transaction: Transaction) -> list[tuple[int, str]]:
+        """Write the large values that `encode` collected, and return the run and hash of each."""
+        if self._values:
+            rows = [
+                (self._run, name, zstandard.compress(data, FAST_COMPRESSION))
+                for name, data in self._values.items()
+            ]
+            transaction.executemany("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+        return [(self._run, name) for name in self._values]
+
+
+def read_history(query: Query, run: int, task: int) -> History:
+    return History.of(map(RunBlobs(run, query, set()).decode, query(STREAM.format("= ?"), (run, task))))

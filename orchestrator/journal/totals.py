@@ -1,0 +1,150 @@
+"""What each task adds to its run's totals, from which `stats` answers without reading the tasks.
+
+A task is counted whenever it comes to rest. Its row keeps what it last added, so that counting it again
+adds only the difference. Money is in billionths of a dollar.
+"""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from orchestrator.journal.database import NANO, Row, Transaction
+from orchestrator.journal.streams import read_history
+from orchestrator.model import event as e
+from orchestrator.model.history import Attempt, History
+
+LONGEST_NAME = 200
+"""PostgreSQL limits the size of a key."""
+SEPARATOR = "\t"
+Amounts = Counter[tuple[str, str, str]]
+"""By workflow, subject and name. A subject is a word, with what it is about after `SEPARATOR`s."""
+Counts = dict[str, Counter[str]]
+
+
+class RunningTotals:
+    """Keeps the table of totals in step with the tasks that one transaction changes."""
+
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._changes = Counter[tuple[int, str, str, str]]()
+
+    def add(self, run: int, counted: str | None, sign: int = 1) -> None:
+        for key, amount in amounts(counted).items():
+            self._changes[run, *key] += sign * amount
+
+    def recount(self, run: int, task: int, history: History | None = None) -> None:
+        """Count a task again. Its history is read unless one is given that has all its costs."""
+        [(before, spent)] = self._query("SELECT counted, spent FROM tasks WHERE key = ?", (task,))
+        if history is None or spent != sum(round(call.cost_usd * NANO) for call in history.calls.values()):
+            history = read_history(self._query, run, task)
+        if (counted := count(history)) != before:
+            self._transaction.execute("UPDATE tasks SET counted = ? WHERE key = ?", (counted, task))
+            self.add(run, before, -1)
+            self.add(run, counted)
+
+    def recount_all(self) -> None:
+        for run, task in self._query("SELECT run, key FROM tasks", ()):
+            self.recount(run, task)
+        self.save()
+
+    def save(self) -> None:
+        """Write the changes. Done last and in order, it cannot deadlock with another transaction."""
+        if rows := sorted((*key, amount) for key, amount in self._changes.items() if amount):
+            self._transaction.executemany(
+                "INSERT INTO totals VALUES (?, ?, ?, ?, ?) ON CONFLICT (run, workflow, subject, name) "
+                "DO UPDATE SET amount = totals.amount + excluded.amount",
+                rows,
+            )
+
+    def _query(self, sql: str, parameters: Sequence[Any]) -> list[Row]:
+        return self._transaction.execute(sql, parameters).fetchall()
+
+
+def count(history: History) -> str:
+    """A task's part of the totals, as JSON for `amounts` to read."""
+    counts: Counts = defaultdict(Counter)
+    if history.carried_from:
+        counts["tasks"]["carried"] = 1
+    else:
+        _count_task(counts, history)
+        _count_attempts(counts, history)
+    kept = {subject: +names for subject, names in counts.items()}
+    return json.dumps([short(history.workflow.name), kept], separators=(",", ":"))
+
+
+def amounts(counted: str | None) -> Amounts:
+    workflow, counts = json.loads(counted) if counted else ("", {})
+    return Counter(
+        {(workflow, subject, name): n for subject in counts for name, n in counts[subject].items()}
+    )
+
+
+def short(name: str) -> str:
+    """A name of the user's as the totals keep it."""
+    return " ".join(name[:LONGEST_NAME].replace("\0", " ").split())
+
+
+def _count_task(counts: Counts, history: History) -> None:
+    tasks, approved = counts["tasks"], None if history.first_pass else history.accepted
+    counts["states"][history.state] = 1
+    counts["seconds"][f"{round(history.seconds, 3):.3g}"] = 1  # Rounded, so that few rows give the median.
+    tasks["milliseconds"] = round(history.seconds * 1000)
+    tasks["gate"], tasks["human"] = int(bool(history.first_pass)), int(bool(approved))
+    tasks["handoffs"] = min(history.handoffs, 1)
+    tasks["estimated"] = int(any(call.cost_estimated and call.cost_usd for call in history.calls.values()))
+    for call in history.calls.values():
+        counts["calls"][call.started.role] += call.reply is not None
+        counts["cost"][call.started.role] += round(call.cost_usd * NANO)
+    asked = False
+    for event in (entry.event for entry in history.entries):
+        if type(event) is e.CallFinished:
+            asked = asked or "/judge/" in event.call
+        elif type(event) is e.Graded:
+            tasks["verdicts"] += asked and event.grade.judge is not None
+            asked = False
+        elif type(event) is e.Paused:
+            tasks["judge_pauses"] += event.cause == "judge"
+
+
+def _count_attempts(counts: Counts, history: History) -> None:
+    """Count the attempts that workers made in this run, by rung and by number, and why they failed."""
+    numbers = {entry.event.number for entry in history.entries if type(entry.event) is e.AttemptStarted}
+    made, ladder = [each for each in history.attempts if each.number in numbers], history.workflow.ladder
+    top = f"{len(ladder)}{SEPARATOR}{short(ladder[-1].worker.use)}"
+    for attempt in made:
+        rung = counts[SEPARATOR.join(("rung", str(attempt.rung), short(attempt.worker), top))]
+        replies = [call.reply for call in attempt.calls if call.reply and call.started.role == "worker"]
+        for step in (rung, counts[f"attempt{SEPARATOR}{attempt.number}"]):
+            step["tasks"] |= attempt.spent
+            step["attempts"] += attempt.spent
+            step["accepted"] += attempt is history.first_pass
+            step["worker_calls"] += len(replies)
+            step["cost"] += round(attempt.cost_usd * NANO)
+        if attempt is history.first_pass:
+            counts["tasks"]["saved"] += max(each.rung for each in made) < len(ladder)
+            for usage in filter(None, (reply.usage for reply in replies)):
+                rung.update(dict(usage))
+        elif attempt is history.accepted and not history.first_pass:
+            counts["tasks"]["overruled"] += attempt.grade is not None
+    for attempt in history.attempts:
+        counts["failures"].update(map(short, _failures(attempt)))
+
+
+def _failures(attempt: Attempt) -> Iterator[str]:
+    """Why an attempt did not pass: the names of `Grade.failures`, and other reasons as `other:NAME`."""
+    grade = attempt.grade
+    if attempt.failure:
+        reply = attempt.calls[-1].reply if attempt.calls else None
+        stop = reply.stop if reply and reply.stop != "tool_use" else "out_of_turns"
+        yield "other:gave_up" if attempt.failure.gave_up else f"other:{stop}"
+    elif grade and not grade.passed:
+        yield from grade.failures()
+        if attempt.artifact and attempt.artifact.empty:
+            yield "other:empty"
+        elif grade.action == "sign_off":
+            yield "other:sign_off"
+        elif "min_score" in grade.critique.partition("\n")[0]:
+            yield "other:min_score"
+        elif not grade.failures():
+            yield "other:low_score"
