@@ -11,7 +11,6 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
-from orchestrator.bundled import WORKFLOWS
 from orchestrator.journal.paging import PAGE, Listed, page
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import (
@@ -530,13 +529,13 @@ class Orchestrator:
         return prune(self._project, runs, older_than)
 
     @staticmethod
-    def init(path: str | os.PathLike[str] = "tasks.yaml") -> None:
-        """Write a commented task file to start from."""
-        try:
-            with Path(path).open("xb") as file:
-                file.write((WORKFLOWS / "examples" / "starter.yaml").read_bytes())
-        except FileExistsError:
-            raise OrchestratorError(f"{path} exists, and is left as it is. Name another file.") from None
+    def init(
+        path: str | os.PathLike[str] = "tasks.yaml", *, on_line: Callable[[str], object] = lambda _: None
+    ) -> None:
+        """Write a task file to start from and, in a repository, a tried `orchestrator.yaml`."""
+        from orchestrator.runs.init import init
+
+        _blocking(init)(Path(path), on_line)
 
     @staticmethod
     def schema(kind: Literal["task", "workflow", "rubric"] = "task") -> dict[str, Any]:

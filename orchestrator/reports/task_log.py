@@ -164,6 +164,8 @@ def _decision(entry: e.Entry) -> DecisionLog | None:
 
 def _notes(history: History) -> tuple[str, ...]:
     notes = list(history.baseline.warnings if history.baseline else ())
+    if history.attempts and (work := history.current.work) and work.left_out:
+        notes.append(work.omission)
     if history.restart:
         notes.append(f"Started again: {history.restart.reason}")
     if history.first_pass and history.first_pass is not history.accepted:
