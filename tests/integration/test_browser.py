@@ -1,14 +1,19 @@
-"""The web app in real headless Chromium, served by the real command."""
+"""The web app in real headless Chromium."""
 
 import os
+import shlex
 import shutil
 import signal
+import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.cli import start
-from support.web import HOSTILE, run_screenshots, run_tasks
+from support import measuring
+from support.cli import FAIL, PASS, cli, start, wait_for_state, write_tasks
+from support.mock_api import MockApi
+from support.web import HOSTILE, run_changes, run_screenshots, run_tasks, serving, write_web_tasks
 
 from orchestrator import Orchestrator
 
@@ -16,6 +21,7 @@ pytestmark = pytest.mark.integration
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 PATIENCE_MS = 60_000
+RIGHT = "Say it right."
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -28,33 +34,38 @@ def browser():
 
 
 @pytest.fixture
-def url():
-    run_tasks(good="Say it right.", first="Guess.", second="Guess again.", third="Guess once more.")
-    with start("ui") as server:
-        try:
-            yield server.stdout.readline().strip()
-        finally:
-            server.send_signal(signal.SIGINT)
+def visit(browser):
+    """Opens a path in a new tab, on a server in this process unless given a `url`.
 
+    Afterwards: no script failed, no request left the server, and only the first address held the token.
+    """
+    errors, requests, urls = [], [], []
+    with ExitStack() as stack:
 
-@pytest.fixture
-def page(browser, url):
-    """Afterwards: no script failed, no request left the server, and only the first address held the token."""
-    with browser.new_context() as context:
-        page, errors, requests = context.new_page(), [], []
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append((request.url, request.headers.get("referer"))))
-        page.goto(url)
-        yield page
-    origin, _, token = url.partition("?token=")
-    assert not errors
+        def open_page(path="", url=None, store=None):
+            urls.append(url or (urls[0] if urls else stack.enter_context(serving(store)).url))
+            page = stack.enter_context(browser.new_context()).new_page()
+            page.set_default_timeout(PATIENCE_MS)
+            page.on("pageerror", lambda error: errors.append(error))
+            site, _, token = urls[-1].partition("?")
+            page.goto(f"{site}{path}{'&' if '?' in path else '?'}{token}")
+            page.on("request", lambda request: requests.append((request.url, request.headers.get("referer"))))
+            return page
+
+        yield open_page
+    origin, _, token = urls[0].partition("?token=")
+    assert not errors and token not in str(requests)
     assert all(address.startswith((origin, "file:", "data:")) for address, _ in requests)
-    assert token not in str(requests[1:])
 
 
 @pytest.fixture
-def store(url):
+def page(visit):
+    run_tasks(good=RIGHT, first="Guess.", second="Guess again.", third="Guess once more.")
+    return visit()
+
+
+@pytest.fixture
+def store():
     with Orchestrator() as orchestrator:
         yield orchestrator
 
@@ -62,6 +73,24 @@ def store(url):
 def press(page, *keys):
     for key in keys:
         page.keyboard.press(key)
+
+
+def shows(page, text, selector="main"):
+    expect(page.locator(selector)).to_contain_text(text)
+
+
+class Slow:
+    """Holds back each of the page's requests until `release`."""
+
+    def __init__(self, page):
+        self.page, self.held = page, []
+        page.route("**/*", lambda route: self.held.append(route) if self.page else route.continue_())
+
+    def release(self):
+        self.page.wait_for_timeout(100)
+        self.page = None
+        for route in self.held:
+            route.continue_()
 
 
 def test_a_handoff_is_retried_with_guidance_and_accepted_without_a_reload(page, store):
@@ -109,11 +138,11 @@ def test_the_inbox_and_an_audit_are_cleared_by_keyboard(page, store):
         expect(page.locator("main")).to_contain_text(then)
 
 
-def test_a_screenshot_and_its_reference_are_drawn_in_the_inbox_an_audit_and_an_export(page, url, store):
+def test_a_screenshot_and_its_reference_are_drawn_in_the_inbox_an_audit_and_an_export(page, store):
     run_screenshots(store)
     store.audit(store.status().run)
     Path("run.html").write_text("".join(store.export(format="html")))
-    site = url.partition("?")[0]
+    site = page.url
     for address, widths in [
         (f"{site}inbox?task=blurred", [5, 3]),
         (f"{site}audit", [5, 3]),
@@ -168,3 +197,282 @@ def test_a_phone_fits_each_page_and_a_key_goes_to_the_diff(page):
     expect(page.locator(".line.added")).not_to_be_in_viewport()
     press(page, "c")
     expect(page.locator(".line.added")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize(("key", "task", "attempt"), [("1", "first", 1), ("j", "second", 2)])
+def test_keys_typed_while_a_page_loads_apply_to_that_page(page, store, key, task, attempt):
+    press(page, "I")
+    shows(page, "first", "h1")
+    slow = Slow(page)
+    press(page, key, "a")
+    page.keyboard.type("just so!x")
+    press(page, "Backspace", "Enter")
+    slow.release()
+    shows(page, f"{task} accepted", "#recent")
+    log = store.log(task)
+    assert (log.accepted_attempt, log.decisions[0].note, len(store.inbox())) == (attempt, "just so!", 2)
+
+
+def test_keys_that_follow_one_that_failed_decide_nothing(page, store):
+    press(page, "I")
+    shows(page, "first", "h1")
+    slow = Slow(page)
+    press(page, "j", "7", "a", "Enter")
+    slow.release()
+    shows(page, "There is no attempt 7", "#toast")
+    page.route("**/inbox?task=*third", lambda route: route.abort())
+    page.wait_for_timeout(800)
+    press(page, "j", "a", "Enter")
+    page.wait_for_timeout(300)
+    assert len(store.inbox()) == 3 and page.locator("dialog[open]").count() == 0
+
+
+def test_an_approval_by_mistake_is_taken_back(page, store):
+    press(page, "I", "a", "Enter", "u")
+    shows(page, "first accepted", "h1")
+    press(page, "r")
+    page.keyboard.type(RIGHT)
+    press(page, "Enter", "a", "Enter", "u", "x", "Enter")
+    shows(page, "second rejected", "#recent")
+    shows(page, "first accepted", "#recent")
+    assert (store.log("first").accepted_by, store.log("first").accepted_attempt) == ("gate", 3)
+
+
+def paused_on_its_budget(store, name):
+    return store.run(write_web_tasks({name: RIGHT}, f"{name}.yaml", price=0.6), budget=0.5).run
+
+
+def test_the_hint_of_the_older_of_two_paused_runs_continues_that_run(visit, store):
+    older, newer = paused_on_its_budget(store, "old"), paused_on_its_budget(store, "new")
+    page = visit("inbox")
+    shows(page, f"`orchestrator resume {older} --budget USD`")
+    cli(*shlex.split(page.locator("#resuming code").inner_text())[1:])
+    shows(page, "old accepted", "h1")
+    assert (store.status(newer).budget_usd, store.log("new").state) == (0.5, "paused")
+
+
+def test_a_paused_task_is_resumed_from_the_page(visit, store):
+    run = paused_on_its_budget(store, "dear")
+    page = visit("inbox")
+    press(page, "e", "Enter")
+    shows(page, "dear accepted", "h1")
+    assert store.status(run).budget_usd == 1
+
+
+def test_a_retry_that_pauses_can_still_be_decided(page, store):
+    store.retry("first", worker="command:exit 1")
+    press(page, "I")
+    shows(page, "first paused", "h1")
+    expect(page.locator(".actions button")).to_contain_text(["Approve attempt 2", "Retry", "Reject"])
+    press(page, "a", "Enter")
+    shows(page, "first accepted", "#recent")
+
+
+def test_a_killed_run_shows_as_interrupted_and_goes_on(visit, store):
+    with start("run", write_web_tasks({"slow": f"Take until told. {RIGHT}"})) as process:
+        try:
+            wait_for_state("slow", "generating")
+            page = visit()
+            shows(page, "1 generating")
+            assert "interrupted" not in page.locator("main").inner_text() and not store.status().interrupted
+        finally:
+            process.kill()
+    shows(page, "interrupted · 1 generating")
+    Path("told").touch()
+    press(page, "j", "Enter")
+    shows(page, f"orchestrator resume {store.status().run}", "#resuming")
+    shows(page, "interrupted", ".tasks .pill")
+    press(page, "e", "Enter")
+    shows(page, "accepted", ".tasks .pill")
+    expect(page.locator("#resuming")).to_have_count(0)
+
+
+def test_tasks_that_needed_a_retry_are_started_from_its_page(visit, store):
+    store.run(write_web_tasks({"first": "Guess.", "later": {"prompt": RIGHT, "needs": "first"}}))
+    page = visit("task?task=first")
+    press(page, "r")
+    page.keyboard.type(RIGHT)
+    press(page, "Enter")
+    shows(page, "Tasks of this run are ready", "#resuming")
+    press(page, "e", "Enter", "U")
+    shows(page, "2 accepted")
+
+
+def test_a_changed_file_supersedes_the_handoffs_of_its_earlier_run(visit, store):
+    earlier = store.run(write_web_tasks({"first": "Guess."})).run
+    page = visit("inbox")
+    later = store.run(write_web_tasks({"first": RIGHT})).run
+    shows(page, "first handed off superseded", "h1")
+    shows(page, f"Superseded by run {later}")
+    press(page, "I")
+    shows(page, "Nothing waits")
+    shows(visit(f"run?run={earlier}"), "superseded", ".tasks")
+
+
+def test_a_repository_task_shows_its_file_names_its_proof_and_how_and_where_it_landed(visit, store):
+    run_changes(store)
+    page = visit("inbox")
+    expect(page.locator(".expectation .sides pre")).to_contain_text(["== 1", "== 2"])
+    old, new = (page.locator(f".sides .{side}").bounding_box() for side in ("removed", "added"))
+    assert old["y"] == new["y"] and old["x"] < new["x"]
+    press(page, "a", "Enter")
+    shows(page, "orchestrator land changed", "#recent")
+    press(page, "u")
+    shows(page, "orchestrator apply changed", "#delivery")
+
+    page = visit("task?task=added")
+    expect(page.locator("div.bar > code")).to_have_text(["café.py", "test_café.py"])
+    shows(page, "Proved by 1 test")
+    store.land("added", branch="ready")
+    shows(page, "Landed on ready as")
+    expect(page.locator("#delivery")).to_have_count(0)
+
+
+def test_a_live_list_keeps_the_focus_and_the_selection_as_rows_come_and_go(page, visit, store):
+    run = store.status().run
+    selected = "getSelection().toString()"
+    press(page, "j")
+    page.evaluate("getSelection().selectAllChildren(document.querySelector('[data-row] small'))")
+    store.run(write_web_tasks({"other": RIGHT}, "other.yaml"))
+    expect(page.locator("[data-row]")).to_have_count(2)
+    expect(page.locator(f"#run-{run}")).to_be_focused()
+    assert page.evaluate(selected).startswith(run)
+
+    page = visit(f"run?run={run}&state=handoff")
+    press(page, "j", "j")
+    page.evaluate("getSelection().selectAllChildren(document.querySelector('#task-second b'))")
+    store.reject("first")
+    expect(page.locator("[data-row]")).to_have_count(2)
+    expect(page.locator("#task-second")).to_be_focused()
+    assert page.evaluate(selected) == "second"
+    store.reject("second")
+    expect(page.locator("#task-third")).to_be_focused()
+
+
+def audited(store, count, sample=None):
+    """The ids of a new sample, in the order in which it is shown."""
+    if count:
+        run_tasks(**{f"t{number}": f"{RIGHT} {number}" for number in range(count)})
+    return [piece.ref.partition("/")[2] for piece in store.audit(sample=sample).pending]
+
+
+def test_work_labelled_bad_is_flagged_and_can_be_sent_back_or_rejected(visit, store):
+    one, two = audited(store, 2)
+    page, listing = visit("audit"), visit("run")
+    press(page, "b", "Enter")
+    shows(listing, "found bad", f"#task-{one}")
+    shows(visit(f"task?task={one}"), "found bad", "h1")
+    press(page, "u", "x", "Enter", "b", "Enter", "u", "r", "Enter")
+    shows(page, f"Retrying {two}", "#toast")
+    shows(page, "2 of 2 wrong", ".sample")
+    assert (store.log(one).state, store.log(two).decisions[0].action) == ("rejected", "retry")
+
+
+def test_a_label_from_the_wrong_key_is_changed(visit, store):
+    one, _ = audited(store, 2)
+    page = visit("audit")
+    press(page, "b", "Enter", "u")
+    shows(page, "the label 'bad'", "#label")
+    press(page, "g", "g")
+    shows(page, "0 of 2 wrong", ".sample")
+    assert store.log(one).flagged is None
+
+
+def test_a_second_sample_leaves_the_first_listed(visit, store):
+    [wrong] = audited(store, 3, sample=1)
+    store.label(wrong, False, note="Off by one")
+    page = visit("audit")
+    page.fill("[name=sample]", "1")
+    press(page, "Enter", "l")
+    expect(page.locator(".sample h2")).to_contain_text(["Sample 2: 0 of 0", "Sample 1: 1 of 1 wrong"])
+    press(page, "d", "g")
+    expect(page.locator(".sample")).to_contain_text(["Sample 2: 0 of 1", f"{wrong}Off by one"])
+
+
+def test_the_second_person_to_label_a_piece_is_told(visit, store):
+    [piece] = audited(store, 1)
+    page = visit("audit")
+    slow = Slow(page)
+    store.label(piece, False, by="a colleague", note="Wrong sum")
+    press(page, "g")
+    slow.release()
+    shows(page, "got the label 'bad' from a colleague (Wrong sum). Yours was not recorded", "#toast")
+    shows(page, "from a colleague", "#label")
+    assert store.log(piece).flagged == "audit"
+
+
+def test_the_auditor_sees_files_and_context(visit, store):
+    given = {"files": {"rates.csv": "EUR,1.08"}, "context": {"style": "Two decimals."}}
+    store.run(write_web_tasks({"convert": {"prompt": RIGHT, **given}}))
+    store.audit()
+    page = visit("audit")
+    for text in ("rates.csv", "EUR,1.08", "Two decimals."):
+        expect(page.get_by_text(text)).to_be_visible()
+
+
+def test_skipped_pieces_are_counted_and_can_be_labelled(visit, store):
+    audited(store, 3)
+    page = visit("audit")
+    press(page, "s", "g", "s")
+    shows(page, "2 skipped, left to label", ".sample")
+    shows(page, "0 of 1 wrong", ".plots")
+    press(page, "j", "Enter", "g")
+    shows(page, "1 skipped, left to label", ".sample")
+    press(page, "d")
+    shows(page, "1 skipped, still to label", "#toast")
+
+
+def test_stats_say_whether_the_ladder_is_worth_it_for_a_run_a_period_or_a_workflow(visit, store):
+    page = visit("stats")
+    shows(page, "orchestrator run tasks.yaml")
+    easy = measuring.run("a", "b", "c", "hard", name="easy")
+    gives_up = {"worker": lambda request: measuring.Reply(text="CANNOT_COMPLETE: no", cost_usd=0.05)}
+    measuring.run("d", name="tough", ladder=[gives_up, {"worker": measuring.strong}])
+    for piece in store.audit(easy).pending:
+        store.label(piece.ref, True)
+    page.select_option("#workflow", "tough")
+    shows(page, "of tough costs more than it saves: about $0.0500 more", "#savings")
+    shows(page, "gave up", ".bars.bad")
+    page.select_option("#workflow", "")
+    page.select_option("#run", easy)
+    shows(page, "~$0.2590 saved an estimate", "#savings")
+    shows(page, "at $0.1010: the mean of its 1 attempt", "#savings")
+    expect(page.locator(".bars.good > .clip")).to_contain_text(["cheap", "strong"])
+    shows(page, "0 of 4 wrong 95% interval 0.0% to 60.2%")
+    page.select_option("#run", "")
+    page.fill("#until", time.strftime("%Y-%m-%d", time.localtime(time.time() - 2 * 86_400)))
+    shows(page, "No task is in this choice")
+
+
+def test_the_real_command_retries_through_the_real_sdk(visit, store, monkeypatch):
+    def script(seen):
+        if seen.is_judge:
+            return PASS if "the second try" in seen.text else FAIL
+        return "the second try" if "Think again" in seen.text else "the first try"
+
+    with MockApi(script) as api:
+        for name, value in api.env.items():
+            monkeypatch.setenv(name, value)
+        store.run(write_tasks("essay", ladder=[{"worker": "haiku", "attempts": 1}], judge="opus"))
+        with start("ui") as server:
+            try:
+                page = visit("task?task=essay", url=server.stdout.readline().strip())
+                press(page, "r")
+                page.keyboard.type("Think again")
+                press(page, "Enter")
+                shows(page, "essay accepted", "h1")
+            finally:
+                server.send_signal(signal.SIGINT)
+    assert len(api.requests) == 4 and store.output("essay") == "the second try"
+
+
+def test_decisions_and_labels_are_recorded_in_postgresql(visit, postgres):
+    url = postgres.new_store()
+    run_tasks(url, good=RIGHT, first="Guess.")
+    page = visit("inbox", store=url)
+    press(page, "1", "a", "Enter", "A", "d", "b", "Enter")
+    shows(page, "good", "#flagged")
+    press(page, "S")
+    shows(page, "1 of 1 wrong")
+    with Orchestrator(url) as shared:
+        assert (shared.log("first").accepted_attempt, shared.stats().accepted_by_human) == (1, 1)

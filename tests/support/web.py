@@ -11,6 +11,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from support.cli import PASS, verdict, write_tasks
+from support.repos import make_repo
 
 from orchestrator import Orchestrator, Reply
 from orchestrator.web.server import Server
@@ -61,12 +62,14 @@ def serving(store=None):
 
 HOSTILE = "<script>window.hacked = 1</script><img src=x onerror='window.hacked = 1'>"
 AGENTS = f"""
-import asyncio, json
+import asyncio, json, os
 from orchestrator import Reply
 
 async def work(request):
     if "Take for ever" in request.prompt:
         await asyncio.Event().wait()
+    while "Take until told" in request.prompt and not os.path.exists("told"):
+        await asyncio.sleep(0.05)
     right = "Say it right" in request.prompt
     last = "the right answer" if right else f"draft {{request.attempt}}"
     return Reply(text={HOSTILE!r} + "\\n" + last + "\\nthe end", cost_usd=0.01)
@@ -79,14 +82,36 @@ async def judge(request):
 """
 
 
-def run_tasks(store=None, **prompts):
-    """Tasks by id. One that is not told "Say it right" is handed off after two attempts."""
+def write_web_tasks(prompts, path="tasks.yaml", price=None):
+    """Prompts, or keys, by id. A task that is not told "Say it right" is handed off after two attempts."""
     Path("web_agents.py").write_text(AGENTS)
-    tasks = [{"id": name, "prompt": prompt} for name, prompt in prompts.items()]
-    ladder = [{"worker": "python:web_agents:work", "attempts": 2}]
+    tasks = [
+        {"id": name} | ({"prompt": keys} if isinstance(keys, str) else keys) for name, keys in prompts.items()
+    ]
+    worker = {"use": "python:web_agents:work"} | ({"price": {"call": price}} if price else {})
+    ladder = [{"worker": worker, "attempts": 2}]
+    return write_tasks(*tasks, path=path, ladder=ladder, judge="python:web_agents:judge")
+
+
+def run_tasks(store=None, **prompts):
     with Orchestrator(store) as orchestrator:
-        file = write_tasks(*tasks, ladder=ladder, judge="python:web_agents:judge")
-        return orchestrator.run(file, fresh=True).run
+        return orchestrator.run(write_web_tasks(prompts), fresh=True).run
+
+
+def run_changes(store):
+    """In a repository, `added` is proved by a new test, and `changed` needs a sign-off."""
+    test = "from {0} import value\n\n\ndef test_value():\n    assert value == {1}\n".format
+    make_repo(Path("repo"), {"one.py": "value = 1\n", "test_one.py": test("one", 1)})
+    edits = {
+        "added": {"café.py": "value = 3\n", "test_café.py": test("café", 3)},
+        "changed": {"one.py": "value = 2\n", "test_one.py": test("one", 2)},
+    }
+
+    def worker(request):
+        return Reply(files={name: text.encode() for name, text in edits[request.task_id].items()})
+
+    tasks = [{"id": name, "prompt": "Edit.", "repo": "repo", "checks": ["pytest -q"]} for name in edits]
+    store.run(tasks, workflow={"ladder": [{"worker": worker, "attempts": 1}], "judge": "none"})
 
 
 def png(width):
