@@ -189,7 +189,8 @@ class Commit:
             return Outcome.FENCED
         last = entries[-1].event if entries else None
         paid = isinstance(last, CallStarted) and last.reserved_usd > 0 and last
-        if paid and not reserve(self._transaction, task, paid.call, paid.reserved_usd, claim.owner):
+        holder = None if paid and paid.batch_key else claim.owner  # A batch outlives its owner.
+        if paid and not reserve(self._transaction, task, paid.call, paid.reserved_usd, holder):
             entries, outcome = entries[:-1], Outcome.NO_FUNDS
         self._insert(task.run, task, entries)
         if claim.history.state not in UNDER_WAY:

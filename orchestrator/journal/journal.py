@@ -67,10 +67,22 @@ class Journal:
         """Record an event that changes no state."""
         self.commit(lambda commit: commit.note(task, [event]))
 
-    def charge_lost_calls(self, run: RunRef) -> None:
-        """Turn the reservations of dead owners into estimated costs, so that nobody waits for them."""
-        sql = "SELECT task, call, amount, owner FROM charges WHERE run = ? AND status = 'reserved'"
-        reservations = self.database.query(sql, (run.key,))
+    def reserving_for_batches(self, run: RunRef) -> set[int]:
+        """The keys of the tasks that hold money for a call in a batch."""
+        sql = "SELECT task FROM charges WHERE run = ? AND status = 'reserved' AND owner IS NULL"
+        return {key for (key,) in self.database.query(sql, (run.key,))}
+
+    def charge_lost_calls(self, run: RunRef, *, batched: bool = False) -> None:
+        """Turn the reservations of dead owners into estimated costs, so that nobody waits for them.
+
+        With `batched`, also those for batches that nobody is collecting. Their replies can still be had.
+        """
+        reservations = self.database.query(
+            f"SELECT c.task, c.call, c.amount, coalesce(c.owner, t.owner, '{NOBODY}') FROM charges c "
+            "JOIN tasks t ON t.key = c.task WHERE c.run = ? AND c.status = 'reserved'"
+            + ("" if batched else " AND c.owner IS NOT NULL"),
+            (run.key,),
+        )
         dead = {owner for owner in {row[3] for row in reservations} if not self.database.alive(owner)}
         lost = [
             (task, owner, CallLost(call=call, cost_usd=amount / NANO))
