@@ -16,11 +16,11 @@ from orchestrator.gate.checks.failures import (
     listed,
     messages,
     red_tests,
+    runs_tests,
     sandbox_hint,
 )
 from orchestrator.gate.checks.forms import Forms
 from orchestrator.gate.checks.runners.report import Report
-from orchestrator.gate.shell import sounds_like_a_check
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.grade import CheckResult, Expectation, Submission
 from orchestrator.model.task import CheckSpec
@@ -28,6 +28,8 @@ from orchestrator.model.text import excerpt
 from orchestrator.workspace.workspaces import Workspaces
 
 HIDDEN_TESTS = "a hidden check"
+_BUILDERS = {"go", "cargo"}
+"""Runners that check a project with no tests all the same, by building it."""
 
 
 @dataclass(slots=True)
@@ -85,8 +87,8 @@ class Checks:
         submission, check = forms.submission, forms.check
         task, baseline = submission.task, submission.baseline
         found = failures(check, run, had_report=check.name in baseline.tests)
-        if found == [NO_TEST_PASSED] and task.repo and run.report == Report() and not forms.before:
-            return []  # the project has no tests, and its runner is content with that
+        if found == [NO_TEST_PASSED] and run.report and run.report.runners <= _BUILDERS and not forms.before:
+            return []
         if not (found or run.report):
             found += early_exits(check, submission.changes)
         if found:
@@ -100,7 +102,7 @@ def _ran_tests(forms: Forms, run: Execution, proving: Sequence[str]) -> bool:
     if run.report:
         return bool(run.report.tests)
     task = forms.submission.task
-    return bool((task.repo or task.require_proof) and (proving or sounds_like_a_check(forms.check.run)))
+    return bool((task.repo or task.require_proof) and (proving or runs_tests(forms.check)))
 
 
 def _still_red(old: Losses, *, as_given: bool) -> Iterator[str]:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from orchestrator.gate.checks.baseline import outcomes
 from orchestrator.gate.checks.execution import Execution
-from orchestrator.gate.checks.failures import Tests, failures, is_known, red_tests
+from orchestrator.gate.checks.failures import Tests, failures, is_known, red_tests, runs_tests
 from orchestrator.gate.checks.forms import Forms
 from orchestrator.gate.checks.protection import is_test
-from orchestrator.gate.checks.startup import start_problem
+from orchestrator.gate.checks.startup import asks_for_tests, start_problem
 from orchestrator.model.artifact import FileChange
 
 _SKIPS = re.compile(rb"\.skip|SkipTest|importorskip|Skipped|xfail|`ignore|Assum(e|ptions)\.")
@@ -43,7 +43,7 @@ class Comparison:
 
     def __init__(self, forms: Forms, main: Execution) -> None:
         self._forms, self._main, self._check = forms, main, forms.check
-        self.work = forms.work()
+        self.work, self._old_form = forms.work(), main
         task, baseline = forms.submission.task, forms.submission.baseline
         self._was_failing = self._check.name in baseline.failing
         self._had_report = self._check.name in baseline.tests
@@ -61,16 +61,13 @@ class Comparison:
 
     async def old_tests(self) -> Losses:
         """Run the old tests, under the old settings, on the new code."""
-        task = self._forms.submission.task
-        undone = (
-            [*self.work.tests, *self.work.settings] if task.repo or task.files or self._check.files else []
-        )
-        if not (self._had_report or self._main.report):  # no test runner, so a build file is code
-            undone = [each for each in undone if not each.path.endswith(_BUILD_FILES)]
+        undone = self._not_old()
         old = await self._losses(undone)
         leaner = [each for each in undone if not self._forms.is_manifest(each)]
-        if (old.red or old.changed) and self._main.report and not _loaded(old.run) and leaner != undone:
+        if (old.red or old.changed) and self._had_report and not _loaded(old.run) and leaner != undone:
+            # The new code may not build without the new manifest.
             old, undone = await self._losses(leaner, trusted=False), leaner
+        self._old_form = old.run
         bound = [each for each in undone if not self._forms.protection.is_free(each.path)]
         if bound != undone and (old.red or old.changed or self._removed(old.run)):
             old = _allowing(old, await self._losses(bound, trusted=False))
@@ -80,24 +77,42 @@ class Comparison:
         return old
 
     async def proving_tests(self) -> list[str]:
-        """The tests that pass with the work and fail without it. New ones are run on the old code."""
-        now, before = outcomes(self._check, self._main), self._forms.before
-        passing = [
-            test for test, outcome in now.items() if outcome == "passed" and test not in self._forms.flaky
-        ]
-        was_red = [test for test in passing if before.get(test) == "failed"]
-        unseen = [test for test in passing if test not in before]
-        named = [each for each in self._forms.submission.changes if is_test(each.path)]
-        touched = any(each.after for each in (*self.work.tests, *named))
-        if not (touched and self.work.code):
-            return was_red + (unseen if self._unloaded and not touched else [])
+        """The tests that pass with the work and fail without it. Call it after `old_tests`."""
+        before, old = self._forms.before, outcomes(self._check, self._old_form)
+        passing = [test for test, outcome in outcomes(self._check, self._main).items() if outcome == "passed"]
+        # A test that the baseline did not get to was red too.
+        cut_short = self._unloaded or (self._was_failing and not self._had_report)
+        was_red = [test for test in passing if before.get(test, "failed" if cut_short else "") == "failed"]
+        proving = [test for test in was_red if old.get(test) == "passed"] + await self._new_tests(passing)
+        return [test for test in dict.fromkeys(proving) if test not in self._forms.flaky]
+
+    async def _new_tests(self, passing: Sequence[str]) -> list[str]:
+        """Run the new tests on the old code, and give those of `passing` that do not pass there."""
+        changes = self._forms.submission.changes
+        written = any(each.after for each in (*self.work.tests, *(c for c in changes if is_test(c.path))))
+        if not (written and self.work.code and (self._main.report or runs_tests(self._check))):
+            return []
         run = await self._forms.run_once([*self._forms.refused, *self.work.code])
         without = outcomes(self._check, run)
-        proving = [test for test in passing if without.get(test) == "failed" or test in was_red]
-        if self._main.report and not _loaded(run):
-            absent = [test for test in passing if test not in without]
-            proving += [test for test in absent if test not in before] or absent
-        return list(dict.fromkeys(proving))
+        failed = [test for test in passing if without.get(test) == "failed"]
+        # The tests inside a new module are not even built without the code that uses the module.
+        new = {each.path for each in changes if each.before is None}
+        in_new_module = new & {each.path for each in self.work.tests} & {each.path for each in self.work.code}
+        if _loaded(run) and not in_new_module:
+            return failed
+        absent = [test for test in passing if test not in without]
+        return failed + ([test for test in absent if test not in self._forms.before] or absent)
+
+    def _not_old(self) -> list[FileChange]:
+        """What to undo so that the tests and settings are as they were."""
+        task, undone = self._forms.submission.task, [*self.work.tests, *self.work.settings]
+        if not (task.repo or task.files or self._check.files):
+            return []
+        if self._had_report or self._main.report:
+            return undone
+        # With no test runner, a build file is code, and the check may be for tests that the task asks for.
+        asked = [each for each in self.work.tests if each.before is None and asks_for_tests(task)]
+        return [each for each in undone if not (each.path.endswith(_BUILD_FILES) or each in asked)]
 
     async def _losses(self, undone: Sequence[FileChange], *, trusted: bool = True) -> Losses:
         """`trusted` is false for a form with some of the work's settings or tests: it may drop a file."""
@@ -155,11 +170,11 @@ class Comparison:
         )
 
     def _removed(self, old: Execution) -> list[str]:
-        """The old tests that the work no longer runs, if it leaves fewer running or skips a red one."""
+        """The old tests that the work skips, and those that are gone if it leaves fewer running."""
         was, now = (run.report.tests if run.report else {} for run in (old, self._main))
-        if _running(now) < _running(was):
-            return [test for test in was if was[test] == "passed" and now.get(test, "skipped") == "skipped"]
-        return [test for test in self._owed if self._owed[test] == "failed" and now.get(test) == "skipped"]
+        absent = "skipped" if _running(now) < _running(was) else "renamed"
+        owed = [test for test in was if was[test] == "passed" or self._owed.get(test) == "failed"]
+        return [test for test in owed if now.get(test, absent) == "skipped"]
 
     async def _other_steps(self, settings: Sequence[FileChange]) -> Losses | None:
         """What fails beside the tests, such as a linter or a coverage floor, under the old settings.

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.gate.checks.execution import Execution, junit_path
+from orchestrator.gate.checks.protection import PYTHON_TOOLS
 from orchestrator.gate.checks.runners.junit import dotted
 from orchestrator.gate.checks.runners.report import Report
-from orchestrator.gate.shell import steps
+from orchestrator.gate.shell import sounds_like_a_check, steps
 from orchestrator.gate.syntax import parse_python
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.grade import TestOutcome
@@ -72,6 +73,12 @@ def promises_report(check: CheckSpec) -> bool:
     """Whether the command itself shows that there must be a report."""
     plain_pytest = "PYTEST_ADDOPTS" not in check.run and any(step.runs_pytest for step in steps(check.run))
     return plain_pytest or junit_path(check) is not None
+
+
+def runs_tests(check: CheckSpec) -> bool:
+    """For a check that gives no report: whether its command suggests tests, and not a linter or a build."""
+    own = [step for step in steps(check.run) if step.name not in PYTHON_TOOLS]
+    return any(step.kind == "script" or sounds_like_a_check(step.text) for step in own)
 
 
 def is_known(check: CheckSpec, test: str) -> bool:

@@ -96,8 +96,13 @@ def is_for_the_work(task: TaskSpec, check: CheckSpec, missing: StartProblem, nam
     if task.output or task.read_only or check.hidden or _is_typo(name, names):
         return False
     if sounds_like_a_check(name):
-        return any(_ASKS_FOR_TESTS.search(text) for text in (task.prompt, *task.criteria))
+        return asks_for_tests(task)
     return missing.kind in ("file", "module") and not is_test(name) and _is_run(check, name)
+
+
+def asks_for_tests(task: TaskSpec) -> bool:
+    """Whether the task's own words ask for tests to be written."""
+    return any(_ASKS_FOR_TESTS.search(text) for text in (task.prompt, *task.criteria))
 
 
 def step_with(check: CheckSpec, missing: StartProblem) -> str | None:
