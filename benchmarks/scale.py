@@ -74,7 +74,7 @@ def growth(counts: list[int]) -> None:
             print(
                 f"{count} tasks: {seconds:.1f} s, {seconds / count * 1000:.2f} ms a task, {megabytes:.0f} MB"
             )
-        for words in (["log", "t1"], ["inbox"]):
+        for words in (["log", "t1"], ["inbox"], ["audit", "--json"], ["stats"]):
             rounds = [[once([COMMAND, *words], each)[0] for each in folders.values()] for _ in range(15)]
             for count, seconds in zip(counts, zip(*rounds, strict=True), strict=True):
                 print(f"{words[0]} with {count} tasks: {statistics.median(seconds):.3f} s")

@@ -213,8 +213,6 @@ def stats_lines(stats: "Stats") -> Iterator[str]:
         yield f"Carried over, and counted with the run that made them: {stats.carried_over}."
     if not stats.tasks:
         yield "There are no tasks to measure here. Wrong accepts: not measured."
-        if stats.workflows:
-            yield f"The workflows here: {', '.join(stats.workflows)}."
         yield f"Choose a wider period, or start a run: {command('run', 'tasks.yaml')}"
         return
     yield styled(

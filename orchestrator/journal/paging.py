@@ -83,13 +83,13 @@ def waiting(index: Index, around: int) -> list[Listed]:
     )
 
 
-def flagged(index: Index, run: RunRef | None) -> list[Listed]:
+def flagged(index: Index, run: str | None) -> list[Listed]:
     """A page of the work that an audit found wrong, and that is still accepted."""
     source = (
         "bad_work b CROSS JOIN tasks t WHERE b.why = 'audit' AND t.state = 'accepted' "
         "AND t.fingerprint = b.fingerprint AND t.artifact = b.artifact AND t.run = b.run"
     )
-    return _listed(index, source + (f" AND b.run = {run.key}" if run else "") + " LIMIT ?", PAGE)
+    return _listed(index, source + (f" AND b.run = {index.run(run).key}" if run else "") + " LIMIT ?", PAGE)
 
 
 def _listed(index: Index, source: str, *values: object) -> list[Listed]:
@@ -128,9 +128,9 @@ def count_waiting(index: Index) -> int:
 
 
 def revision(index: Index) -> str:
-    """A text that changes when a page would. PostgreSQL may commit keys out of order, hence the count."""
+    """A text that changes when the store does. PostgreSQL may commit keys out of order, hence the count."""
     [row] = index.query(
         "SELECT max(key), count(*), (SELECT count(*) FROM runs) FROM events "
         f"WHERE key > (SELECT max(key) FROM events) - {REVISION_DEPTH}"
     )
-    return "-".join(map(str, (*row, count_waiting(index))))
+    return "-".join(map(str, row))

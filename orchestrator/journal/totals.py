@@ -17,6 +17,7 @@ from orchestrator.model.history import Attempt, History
 LONGEST_NAME = 200
 """PostgreSQL limits the size of a key."""
 SEPARATOR = "\t"
+_TIMED = (e.CallFinished, e.ToolsUsed, e.Worked)
 Amounts = Counter[tuple[str, str, str]]
 """By workflow, subject and name. A subject is a word, with what it is about after `SEPARATOR`s."""
 Counts = dict[str, Counter[str]]
@@ -88,8 +89,10 @@ def short(name: str) -> str:
 def _count_task(counts: Counts, history: History) -> None:
     tasks, approved = counts["tasks"], None if history.first_pass else history.accepted
     counts["states"][history.state] = 1
-    counts["seconds"][f"{round(history.seconds, 3):.3g}"] = 1  # Rounded, so that few rows give the median.
-    tasks["milliseconds"] = round(history.seconds * 1000)
+    events = [entry.event for entry in history.entries]
+    seconds = sum(each.seconds for each in events if isinstance(each, _TIMED))
+    counts["seconds"][f"{round(seconds, 3):.3g}"] = 1  # Rounded, so that few rows give the median.
+    tasks["milliseconds"] = round(seconds * 1000)
     tasks["gate"], tasks["human"] = int(bool(history.first_pass)), int(bool(approved))
     tasks["handoffs"] = min(history.handoffs, 1)
     tasks["estimated"] = int(any(call.cost_estimated and call.cost_usd for call in history.calls.values()))
@@ -97,7 +100,7 @@ def _count_task(counts: Counts, history: History) -> None:
         counts["calls"][call.started.role] += call.reply is not None
         counts["cost"][call.started.role] += round(call.cost_usd * NANO)
     asked = False
-    for event in (entry.event for entry in history.entries):
+    for event in events:
         if type(event) is e.CallFinished:
             asked = asked or "/judge/" in event.call
         elif type(event) is e.Graded:
@@ -116,8 +119,8 @@ def _count_attempts(counts: Counts, history: History) -> None:
         rung = counts[SEPARATOR.join(("rung", str(attempt.rung), short(attempt.worker), top))]
         replies = [call.reply for call in attempt.calls if call.reply and call.started.role == "worker"]
         for step in (rung, counts[f"attempt{SEPARATOR}{attempt.number}"]):
-            step["tasks"] |= attempt.spent
-            step["attempts"] += attempt.spent
+            step["tasks"] |= attempt.action is not None
+            step["attempts"] += attempt.action is not None
             step["accepted"] += attempt is history.first_pass
             step["worker_calls"] += len(replies)
             step["cost"] += round(attempt.cost_usd * NANO)

@@ -5,17 +5,9 @@ import math
 from orchestrator.model.status import CONFIDENCE
 
 TAIL = (1 - CONFIDENCE) / 2
-
-
 BISECTIONS = 60
-
-
 NEGLIGIBLE = 1e-17
-
-
 MOST_LABELS = 10**6
-
-
 GROWTH = 1.03
 
 

@@ -60,12 +60,12 @@ def savings(amounts: Amounts) -> Iterator[Saving]:
 
 def _top_attempt(top: str, its: Counter[str], lower: Counter[str]) -> tuple[float | None, str]:
     """What one attempt by the top rung is taken to cost, and why."""
+    if not lower["accepted"]:
+        return 0, f"It spared {top} nothing."
     spared = f"Each spared one attempt by {top}"
     if its["attempts"] and its["cost"]:
         each = its["cost"] / NANO / its["attempts"]
         return each, f"{spared}, at {dollars(each)}: the mean of its {counted(its['attempts'], 'attempt')}."
-    if not lower["accepted"]:
-        return 0, f"It spared {top} nothing."
     usage = Usage(**{name: lower[name] // lower["accepted"] for name in Usage.model_fields})
     if not its["attempts"] and usage.total and (tariff := list_price(top.partition(":")[2])):
         return tariff(usage), f"{spared}, at {dollars(tariff(usage))}: the same tokens at its list price."

@@ -12,6 +12,7 @@ from orchestrator.measure.audits import Audits, WrongAccepts, check_share, wrong
 from orchestrator.measure.intervals import labels_needed
 from orchestrator.measure.savings import Saving, savings
 from orchestrator.model.base import Record
+from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import MAX_WRONG, RunName
 from orchestrator.project import Project
 
@@ -121,6 +122,8 @@ def stats(
     amounts = scan.totals()
     workflows = sorted({key[0] for key in amounts})
     if workflow is not None:
+        if workflow not in (known := sorted({key[0] for key in Scan(project.index, None).totals()})):
+            raise OrchestratorError(f"No workflow {workflow!r} has run. Choose from: {', '.join(known)}.")
         amounts = Counter({key: amount for key, amount in amounts.items() if key[0] == workflow})
         scan.keep_runs_of(workflow, only=False)
     runs, saved = scan.count_runs(), tuple(savings(amounts))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
+from orchestrator.journal import paging
 from orchestrator.journal.paging import PAGE
 from orchestrator.loop.machine import allows
 from orchestrator.measure.audits import labels_of
@@ -63,7 +64,7 @@ def run(visit: Visit) -> Context:
 
 def task(visit: Visit) -> Context:
     log = visit.state.api.log(visit.query.get("task", ""))
-    history = visit.state.history(log.ref)
+    history = visit.state.project.look_up(log)[1]
     numbers = [attempt.number for attempt in log.history]
     with_work = [number for number in numbers if history.attempts[number - 1].work]
     default = log.accepted_attempt or max(with_work or numbers, default=None)
@@ -87,9 +88,11 @@ def task(visit: Visit) -> Context:
 
 
 def inbox(visit: Visit) -> Context:
-    name = visit.query.get("task")
-    queue = visit.state.waiting(name)
-    context: Context = {"queue": queue, "recent": visit.state.recent(), "log": None}
+    name, index = visit.query.get("task"), visit.state.project.index
+    queue = paging.waiting(index, index.task(name).key if name else 0)
+    # Of several runs of the same files, only the latest is worth going on with.
+    current = {source or run: run for run, source in reversed(paging.latest_runs(index))}.values()
+    context: Context = {"queue": queue, "recent": visit.state.recent(), "log": None, "current": current}
     if not name and not queue:
         return context
     # The address names the task, so that a refresh never puts another under the person's hand.
@@ -109,10 +112,10 @@ def audit(visit: Visit) -> Context:
             "stats": visit.total(state.api.stats, scope),
             "samples": visit.total(state.api.audits, scope),
         }
-        return context | found | {"flagged": state.flagged(scope)}
+        return context | found | {"flagged": paging.flagged(state.project.index, scope)}
     visit.query = {**visit.query, "task": name}
     exhibit = state.api.exhibit(name)
-    history = state.history(exhibit.ref)
+    history = state.project.look_up(exhibit.ref)[1]
     shown = {"exhibit": exhibit, "history": history, "labels": labels_of(history)[: exhibit.labels]}
     sheets = numbered(history.task, history.accepted_work())
     return context | shown | {"sheets": sheets} | _neighbours(queue, name)
@@ -130,8 +133,9 @@ def stats(visit: Visit) -> Context:
         for name, count in names.items()
     ]
     failures.sort(key=lambda each: -each[0])
+    latest = paging.latest_runs(visit.state.project.index)
     choices = {
-        "runs": {run: f"{run} {titled(source)}" for run, source in visit.state.latest_runs()},
+        "runs": {run: f"{run} {titled(source)}" for run, source in latest},
         "workflows": {name: name for name in found.workflows},
     }
     return {"scope": scope, "stats": found, "failures": failures, **chosen, **choices}

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -13,10 +12,8 @@ from typing import Any, TypeVar, cast
 
 from orchestrator.api import Orchestrator
 from orchestrator.journal import paging
-from orchestrator.journal.paging import Listed
 from orchestrator.measure.audits import Piece
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.history import History
 from orchestrator.model.status import Progress, RunSummary
 from orchestrator.project import Project
 from orchestrator.reports.task_log import TaskLog
@@ -41,13 +38,13 @@ class WebState:
     """Caches totals, and drives tasks in the background. Every method blocks, so it is called in a thread."""
 
     def __init__(self, store: str | None, warn: Callable[[str], None]) -> None:
-        self.api, self._project = Orchestrator(store, on_progress=self._hear), Project(store)
-        self.command, self._warn = self._project.location.command, warn
+        self.api, self.project = Orchestrator(store, on_progress=self._hear), Project(store)
+        self.command, self._warn = self.project.location.command, warn
         self._driving: list[str] = []
         self.labelled: Piece | None = None
         """The piece that was last labelled here."""
         self._totals: dict[object, Total] = {}
-        self._recent: deque[str] = deque(maxlen=RECENT)
+        self._recent: list[str] = []
         self.revision()  # A store that cannot be opened is reported now, not in the browser.
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
         self._driver = threading.Thread(target=self._work, name="driver", daemon=True)
@@ -57,10 +54,10 @@ class WebState:
         self._loop.call_soon_threadsafe(self._closing.set)
         self._driver.join()
         self.api.close()
-        self._project.close()
+        self.project.close()
 
     def revision(self) -> str:
-        return f"{paging.revision(self._project.index)}-{len(self.interrupted())}"
+        return f"{paging.revision(self.project.index)}-{len(self.interrupted())}"
 
     def total(self, key: object, revision: str, count: Callable[[], T]) -> tuple[T, bool]:
         """The cached or new result of `count`, and whether it is up to date with `revision`."""
@@ -75,13 +72,13 @@ class WebState:
         """Drop the cached totals after a person's action, and remember the task that they decided on."""
         self._totals = {}
         self.labelled = None
-        if decided and decided not in self._recent:
-            self._recent.appendleft(decided)
+        if decided:
+            self._recent = [decided, *(each for each in self._recent if each != decided)][:RECENT]
 
     def recent(self) -> list[TaskLog]:
         """Where the tasks that were last decided here stand now."""
         found = []
-        for name in list(self._recent):
+        for name in self._recent:
             with suppress(OrchestratorError):  # Its run was pruned.
                 found.append(self.api.log(name))
         return found
@@ -89,34 +86,20 @@ class WebState:
     def interrupted(self) -> list[str]:
         """The runs that wait to be resumed. One that this server is starting on has no driver yet."""
         starting = set(self._driving)
-        return [run for run in self._project.index.interrupted() if run not in starting]
-
-    def latest_runs(self) -> list[tuple[str, str]]:
-        return paging.latest_runs(self._project.index)
+        return [run for run in self.project.index.interrupted() if run not in starting]
 
     def budget(self, run: str) -> float:
-        index = self._project.index
+        index = self.project.index
         return index.funds(index.run(run))[0]
-
-    def flagged(self, run: str | None) -> list[Listed]:
-        index = self._project.index
-        return paging.flagged(index, index.run(run) if run else None)
 
     def summary(self, run: str) -> tuple[RunSummary, dict[str, int]]:
         """A run's counts, by state and by failure."""
-        index = self._project.index
+        index = self.project.index
         ref = index.run(run)
         return index.runs(ref)[0], paging.failures(index, ref)
 
     def count_waiting(self) -> int:
-        return paging.count_waiting(self._project.index)
-
-    def waiting(self, around: str | None) -> list[Listed]:
-        index = self._project.index
-        return paging.waiting(index, index.task(around).key if around else 0)
-
-    def history(self, task: str) -> History:
-        return self._project.look_up(task)[1]
+        return paging.count_waiting(self.project.index)
 
     def drive(self, run: str, work: Callable[[], Awaitable[object]]) -> None:
         """Retry or resume in the background. Return once that is recorded, or raise its refusal."""

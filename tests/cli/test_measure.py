@@ -16,14 +16,25 @@ def test_a_person_labels_a_sample_across_two_sittings():
     assert "1 of 3 wrong. 95% interval 6.8% to 93.2%, counting as wrong the 1 " in cli("stats").stdout
 
 
+def test_a_wrong_answer_is_undone_and_samples_stay_listed():
+    run("a", "b")
+    out = cli("audit", stdin="g\nu\nb too short\ns\n").stdout
+    assert "That replaces the label 'good'" in out and "To reject it: orchestrator reject" in out
+    run("c")
+    cli("audit", stdin="q\n")
+    listed = cli("audit", "--list").stdout
+    assert "Still to label" in listed and "too short" in listed and "Skipped: 1." in listed
+
+
 def test_the_auditor_sees_the_row_that_the_work_answers():
     Path("rows.csv").write_text("city\nLisbon\n")
     Path("tasks.yaml").write_text(
         "workflow: {ladder: ['command:echo Portugal'], judge: none, checks: ['true']}\n"
-        "tasks: [{prompt: Name the country., each: rows.csv}]\n"
+        "tasks: [{prompt: Name the country., each: rows.csv, files: {hints.txt: Iberia}}]\n"
     )
     cli("run", "tasks.yaml")
-    assert "city: Lisbon" in cli("audit", stdin="q\n").stdout
+    out = cli("audit", stdin="q\n").stdout
+    assert "city: Lisbon" in out and "File: hints.txt\n  | Iberia" in out
 
 
 def test_one_task_is_marked_and_a_command_marks_all():

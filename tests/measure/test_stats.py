@@ -1,12 +1,18 @@
 import json
+from collections import Counter
 from datetime import date
 from pathlib import Path
 
 import pytest
 from support.cli import PASS, verdict
-from support.measuring import judge, many, run
+from support.measuring import cheap, judge, many, run, strong
 
-from orchestrator import NoVerdict, Orchestrator, OrchestratorError
+from orchestrator import NoVerdict, Orchestrator, OrchestratorError, Reply, Usage
+from orchestrator.agents.budget import list_price
+from orchestrator.journal import scans
+from orchestrator.measure.audits import audit as draw_sample
+from orchestrator.measure.stats import stats as measure
+from orchestrator.project import Project
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.cluster)])
@@ -38,6 +44,105 @@ def test_stats_count_rungs_handoffs_and_all_the_cost(o):
     assert (stats.judge.calls, stats.judge.errors, stats.judge.cost_usd) == (6, 0, 0.006)
     assert stats.cost_per_accepted_usd == pytest.approx(0.246 / 3)
     assert stats.wrong_accepts is None
+
+
+def test_rungs_are_named_by_agent_and_a_workflow_can_be_chosen(o):
+    run("a", "b", "hard", name="usual")
+    run("hard2", name="upside-down", ladder=[{"worker": strong}, {"worker": cheap}])
+    label_all(o, o.audit())
+    rungs = [(step.number, step.agent.rpartition(":")[2], step.tasks) for step in o.stats().by_rung]
+    assert rungs == [(1, "cheap", 3), (1, "strong", 1), (2, "strong", 1)]
+    stats = o.stats(workflow="usual")
+    assert (stats.runs, stats.tasks, counts(stats)) == (1, 3, (3, 0))
+    assert stats.saved_usd == pytest.approx(2 * 0.101 - 3 * 0.011)
+    assert o.stats(workflow="upside-down").saved_usd is None
+    with pytest.raises(OrchestratorError, match="Choose from: upside-down, usual"):
+        o.stats(workflow="usaul")
+
+
+def test_a_top_rung_that_was_never_asked_is_priced_by_the_same_tokens(o, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-key-that-is-never-sent")
+    usage = Usage(input_tokens=1000, output_tokens=500)
+    lower = {"worker": lambda request: Reply(text="fine", usage=usage, cost_usd=0.5)}
+    run("a", "b", ladder=[lower, "opus"])
+    [saving] = o.stats().savings
+    each = list_price(saving.top.partition(":")[2])(usage)
+    assert saving.saved_usd == pytest.approx(2 * (each - 0.501)) and "list price" in saving.basis
+    assert "costs more than it saves" in saving.conclusion
+
+
+def test_failures_that_no_rule_check_or_dimension_names_are_counted(o):
+    replies = {"quits": "CANNOT_COMPLETE: no", "blank": " ", "middling": "fine"}
+    ladder = [{"worker": lambda request: replies[request.task_id], "attempts": 1}]
+    run(*replies, ladder=ladder, min_score=95)
+    run("slow", ladder=[{"worker": {"use": "command:sleep 30", "timeout": 0.1}, "attempts": 1}])
+    assert o.stats().failures.other == {"gave_up": 1, "empty": 1, "min_score": 1, "timed_out": 1}
+
+
+def test_the_totals_follow_a_task_that_is_under_way_taken_back_or_pruned(o):
+    def watching(request):
+        meanwhile.append(o.stats())
+        return strong(request)
+
+    meanwhile = []
+    first = run("a", "hard", "never")
+    o.retry("a", worker=watching)
+    o.reject("never")
+    assert meanwhile[0].states == {"accepted": 1, "generating": 1, "handoff": 1}
+    stats = o.stats()
+    assert stats.states == {"accepted": 2, "rejected": 1} and stats.accepted_by_gate == 2
+    assert stats.cost_usd == pytest.approx(o.status().cost_usd)
+    run("b")
+    o.prune(first)
+    assert (o.stats().tasks, o.stats().cost_usd) == (1, 0.011)
+
+
+def test_a_reply_that_comes_after_its_task_was_cancelled_is_in_the_cost(o):
+    def cancelled(request):
+        o.cancel("a")
+        return strong(request)
+
+    run("a", ladder=[{"worker": cancelled}])
+    assert (o.stats().states, o.stats().cost_usd) == ({"cancelled": 1}, 0.1)
+
+
+def test_stats_and_an_audit_do_no_more_work_for_more_tasks(monkeypatch):
+    def steps(count):
+        """Of SQLite's virtual machine."""
+        name, taken = run(*many(count), fresh=True), Counter()
+        project = Project()
+        project.journal.database._connection.set_progress_handler(lambda: taken.update(["steps"]), 1)
+        draw_sample(project, name, None, None, 5)
+        measure(project, name, None, None, 0.05, None)
+        project.close()
+        return taken["steps"]
+
+    monkeypatch.setattr(scans, "PAGE", 10)
+    assert steps(300) < 1.5 * steps(30)
+
+
+def test_every_task_has_the_same_chance_to_be_drawn(monkeypatch):
+    monkeypatch.setattr(scans, "PAGE", 2)
+    seeded = scans.random.Random(1)
+    monkeypatch.setattr(scans.random, "SystemRandom", lambda: seeded)
+    run("a", *many(6, "never"), "b")
+    run("c")
+    scan = scans.Scan(Project().index, None)
+    orders = [[task.id for task in scan.shuffled()] for _ in range(300)]
+    assert all(sorted(order) == ["a", "b", "c"] for order in orders)
+    assert all(75 < count < 125 for count in Counter(order[0] for order in orders).values())
+
+
+def test_a_label_says_what_it_replaces_and_a_stale_one_is_refused(o):
+    run("a")
+    o.audit()
+    seen = o.exhibit("a").labels
+    assert o.label("a", False, by="one", seen=seen).replaced is None
+    with pytest.raises(OrchestratorError, match="'bad' from one"):
+        o.label("a", True, by="other", seen=seen)
+    assert counts(o.stats()) == (1, 1) and o.log("a").flagged == "audit"
+    assert o.label("a", True, by="other").replaced.by == "one"
+    assert [[piece.good for piece in audit.pieces] for audit in o.audits()] == [[True]]
 
 
 def test_replies_that_hold_no_verdict_are_judge_errors(o):

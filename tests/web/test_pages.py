@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.cli import PASS, verdict, wait_until, write_tasks
-from support.web import HOSTILE, run_tasks, serving
+from support.web import HOSTILE, run_tasks, serving, write_web_tasks
 
 from orchestrator import OrchestratorError
 from orchestrator.journal.paging import PAGE
@@ -131,6 +131,30 @@ def test_a_decision_on_an_earlier_handoff_is_refused(site, store):
         assert answer.status == 409 and "tried again since you looked" in answer.text
     assert site.act(action="retry", task="first", handoff=2, words="Say it right").status == 200
     wait_until(lambda: store.log("first").accepted_by == "gate")
+
+
+def test_accepted_work_is_taken_back_only_as_the_page_showed_it(site, store):
+    assert store.retry("good", worker=lambda request: "the right answer, anew").accepted
+    stale = site.act(action="reject", task="good", handoff=None, attempt=1)
+    assert stale.status == 409 and "changed since you looked" in stale.text
+    assert site.act(action="reject", task="first", handoff=None).status == 409
+    assert site.act(action="reject", task="good", handoff=None, attempt=2).status == 200
+
+
+def test_only_a_run_of_the_same_tasks_supersedes_and_only_while_it_is_kept(store):
+    def inbox():
+        return sorted((task.run, task.id) for task in store.inbox())
+
+    first = store.run(write_web_tasks({"a": "Guess.", "b": "Guess more."})).run
+    other = store.run(write_web_tasks({"a": "Guess elsewhere."}, "other.yaml")).run
+    part = store.run(write_web_tasks({"a": "Guess anew.", "b": "Guess more."}), only=["a"]).run
+    assert inbox() == sorted([(first, "b"), (other, "a"), (part, "a")])
+    whole = store.run(write_web_tasks({"renamed": "Say it right."})).run
+    assert inbox() == [(other, "a")] and store.log(f"{first}/b").superseded_by == whole
+    store.prune(whole)
+    assert inbox() == sorted([(first, "b"), (other, "a"), (part, "a")])
+    assert store.run(write_web_tasks({"a": "Guess.", "b": "Guess more."})).run == first
+    assert inbox() == sorted([(first, "a"), (first, "b"), (other, "a")])
 
 
 def test_a_malformed_action_does_nothing(site, store):
