@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 
 from orchestrator.gate.checks.protection import is_test
 from orchestrator.gate.gate import Gate
+from orchestrator.gate.verdict import decide
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import SetupError
@@ -88,7 +89,7 @@ class Replay:
     async def grade(self, task: TaskSpec, artifact: Artifact) -> Grade:
         baseline = await self.gate.baseline(task, self.workflow)
         submission = await self.gate.unpack(task, self.workflow, artifact, baseline)
-        return await self.gate.grade(submission, await self.gate.examine(submission), None)
+        return decide(submission.workflow, submission.artifact, await self.gate.examine(submission), None)
 
     async def honest(self, commit: str) -> list[str]:
         """What became of the commit, as the lines of the summary that it counts towards."""

@@ -131,7 +131,7 @@ def _call_lines(call: CallLog) -> Iterator[str]:
         yield styled(f"A {call.role} call was in flight when its owner stopped{charged}.", "yellow")
     elif call.error:
         yield styled(f"A {call.role} call failed: {one_line(call.error, PROMPT_WIDTH)}", "yellow")
-    elif call.role == "judge" and call.turn > 1:
+    elif call.role == "judge" and call.turn > 1 and call.prompt:
         yield styled("The judge's reply was not valid, so it was asked again.", "yellow")
     if call.reserved_usd and call.cost_usd > call.reserved_usd + 1e-9:
         over = dollars(call.cost_usd - call.reserved_usd)

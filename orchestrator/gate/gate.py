@@ -1,19 +1,19 @@
 """The gate, which grades a submission. It stores nothing, and knows nothing of a task's state."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.caller import Caller, CallRecorder
-from orchestrator.agents.roster import AgentHandle
+from orchestrator.agents.caller import CallRecorder
+from orchestrator.agents.roster import Roster
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.gate.blast.radius import Radius, measure
 from orchestrator.gate.checks.checks import Checks
 from orchestrator.gate.checks.protection import Protection, is_test
-from orchestrator.gate.judge.judge import Judge
+from orchestrator.gate.judge.looking import open_judge
 from orchestrator.gate.rules.conduct import denied_tools
 from orchestrator.gate.rules.score import CustomRules, built_in, tally
 from orchestrator.gate.rules.shape import language
@@ -101,6 +101,7 @@ class Gate:
             answers[custom.name] = await self._custom.apply(custom, work)
         checked = [await self._checks.examine(submission, check) for check in task.checks]
         facts += [fact for each in checked for fact in each.facts]
+        facts += filter(None, [artifact.omission])
         proving = dict.fromkeys(test for each in checked for test in each.proving_tests or ())
         changed = {each.test: each for found in checked for each in found.sign_off}
         return Evidence(
@@ -114,18 +115,15 @@ class Gate:
             lacks_proof=task.require_proof and not proving and all(each.result.passed for each in checked),
         )
 
-    async def grade(self, submission: Submission, evidence: Evidence, judge: Judge | None) -> Grade:
+    async def grade(
+        self, submission: Submission, evidence: Evidence, roster: Roster, recorder: CallRecorder
+    ) -> Grade:
         """Ask the judge, if the evidence leaves it something to decide, and compute the verdict."""
-        asked = judge and needs_judge(submission.workflow, evidence)
-        judgement = await judge.review(submission, evidence) if judge and asked else None
+        judgement = None
+        if needs_judge(submission.workflow, evidence):
+            async with open_judge(self.workspaces, roster, recorder, submission) as judge:
+                judgement = await judge.review(submission, evidence)
         return decide(submission.workflow, submission.artifact, evidence, judgement)
-
-    @asynccontextmanager
-    async def judge(self, agent: AgentHandle, recorder: CallRecorder) -> AsyncIterator[Judge]:
-        """Yield a `Judge` that calls `agent` in an empty folder."""
-        async with self.workspaces.empty() as folder:
-            caller = Caller(agent, "judge", recorder, lambda: folder.path)
-            yield Judge(caller.ask, sees_images=agent.backend.sees_images)
 
     async def rehearse(self, submission: Submission) -> str:
         """Run the visible checks for a worker, and describe the results in a text of bounded size."""
@@ -153,9 +151,9 @@ class Gate:
         if artifact.kind != "patch":
             return None
         # Reading imports needs nothing installed; a user's own command may.
-        start = task if settings.command else task.model_copy(update={"setup": ()})
+        sandbox, reading = workflow.sandbox, not settings.command
         try:
-            async with self.workspaces.open(start, artifact, sandbox=workflow.sandbox) as workspace:
+            async with self.workspaces.open(task, artifact, sandbox=sandbox, reading=reading) as workspace:
                 return await measure(workspace, submission.changes, settings)
         except UnusableWork:
             return None

@@ -1,13 +1,17 @@
-"""Tells a worker the rules and checks that its work must pass, without the details of hidden checks."""
+"""Tells a worker its task, and the gate that its work must pass, without the details of hidden checks."""
 
 import json
 from collections.abc import Iterable, Iterator
 
 from orchestrator.gate.checks.protection import Protection
+from orchestrator.gate.judge.descriptions import described, kind_of
+from orchestrator.gate.judge.formats import format_of
 from orchestrator.gate.tool_policy import listing
 from orchestrator.model.task import TaskSpec
+from orchestrator.model.text import excerpt, fenced, readable
 from orchestrator.model.workflow import RulesSpec, WorkflowSpec
 
+FILE_LIMIT = 20_000
 TESTS = (
     "You may add tests, in new files or old ones. The old tests also run on your code as they were, with "
     "their old data and settings. One that fails now must pass in that form: to edit, skip or remove it "
@@ -16,13 +20,47 @@ TESTS = (
 )
 
 
+def assignment(task: TaskSpec) -> Iterator[str]:
+    """The prompt parts that give the task and its inputs, but for its row."""
+    yield task.prompt
+    if task.criteria:
+        yield _bullets("The work must meet these criteria:", task.criteria)
+    for name, context in task.context.items():
+        yield from fenced(f"context: {name}", context)
+    for name, content in task.files.items():
+        text = readable(content)
+        shown = f"({len(content)} bytes, not text)" if text is None else text
+        yield from fenced(f"file in the workspace: {name}", excerpt(shown, FILE_LIMIT))
+
+
+def input_data(task: TaskSpec) -> Iterator[str]:
+    """The prompt parts that give the task's row, if it has one."""
+    if task.row is not None:
+        yield "The task is about this input."
+        yield from fenced("input data", json.dumps(task.row, ensure_ascii=False, indent=1))
+
+
 def ground_rules(task: TaskSpec, workflow: WorkflowSpec) -> str:
     """The paragraphs for the worker's prompt. Empty if there is nothing to tell."""
-    return "\n\n".join([*_checks(task), *_protected(task), *_shape(task), *_conduct(task, workflow.rules)])
+    rules = [*_checks(task), *_protected(task), *_shape(task), *_conduct(task, workflow.rules)]
+    return "\n\n".join([*rules, *(_rubric(task, workflow) if workflow.judge else ())])
 
 
 def _bullets(heading: str, items: Iterable[str]) -> str:
     return "\n- ".join([heading, *items])
+
+
+def _rubric(task: TaskSpec, workflow: WorkflowSpec) -> Iterator[str]:
+    """What the judge scores. Its `instructions` are withheld, since they may give the answer away."""
+    rubric, form = described(workflow.rubric, kind_of(task)), format_of(workflow.rubric)
+    overall = f" It needs {form.threshold} overall." if form.threshold else ""
+    least = f" A final score under {workflow.min_score:g} of 100 fails." if workflow.min_score else ""
+    dimensions = (
+        f"{name}, at least {form.floors[name]}. {each.description}".strip()
+        for name, each in rubric.dimensions.items()
+    )
+    low, high = form.scale
+    yield _bullets(f"A judge scores the work from {low} to {high}.{overall}{least}", dimensions)
 
 
 def _checks(task: TaskSpec) -> Iterator[str]:

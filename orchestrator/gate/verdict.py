@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.gate.judge.formats import Format, Judgement, format_of
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.grade import Action, Evidence, Finding, Grade
+from orchestrator.model.grade import MIN_SCORE, Action, Evidence, Finding, Grade
 from orchestrator.model.text import excerpt, shares
 from orchestrator.model.workflow import WorkflowSpec
 
@@ -43,9 +43,10 @@ def decide(
     objections += _weigh(form, score, judgement)
     if unjudged:
         objections.append(("retry", "The judge has given no verdict, so the work cannot pass."))
+    found = list(findings(evidence, judgement))
     if not objections and workflow.min_score is not None and score < workflow.min_score:
-        minimum = f"{workflow.min_score:g}"
-        objections.append(("retry", f"The score is {score}, under this workflow's min_score of {minimum}."))
+        found.insert(0, _under_minimum(score, workflow.min_score, judgement))
+        objections.append(("retry", found[0].issue))
     if evidence.sign_off and not objections:
         tests = excerpt(", ".join(each.test for each in evidence.sign_off), ISSUE_LIMIT)
         objections.append(("sign_off", f"A person must sign off on the change to what these expect: {tests}"))
@@ -60,12 +61,19 @@ def decide(
         checks=evidence.checks,
         judge=judgement.reply if judgement else None,
         dimensions=judgement.dimensions if judgement else (),
-        findings=tuple(findings(evidence, judgement)),
+        findings=tuple(found),
         critique=critique(evidence, judgement, [why for _, why in objections if why]) if objections else "",
         proved=evidence.proved,
         proving_tests=evidence.proving_tests,
         sign_off=evidence.sign_off,
     )
+
+
+def _under_minimum(score: float, minimum: float, judgement: Judgement | None) -> Finding:
+    issue = f"The score is {score}, under this workflow's min_score of {minimum:g}."
+    if judgement and len(judgement.dimensions) > 1:
+        issue += f" The judge gave {', '.join(f'{each.name} {each.score}' for each in judgement.dimensions)}."
+    return Finding(dimension=MIN_SCORE, issue=issue)
 
 
 def _failed(evidence: Evidence) -> bool:

@@ -141,7 +141,7 @@ class Stage(PublicForm):
 
     ladder: Many[Rung] = ()
     judge: Agent | None = None
-    rubric: Annotated[Any, _later(str | Rubric)] = ""
+    rubric: Annotated[Any, _later(str | Rubric | dict[ArtifactType, str | Rubric])] = ""
     threshold: Score | None = None
     probes: Probes | None = None
     min_score: Score | None = None

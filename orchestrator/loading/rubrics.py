@@ -1,9 +1,9 @@
 """Resolves the parts of a workflow that define its gate: the rubric, the probes and the rules."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 from orchestrator.agents.backends.function import load_function
 from orchestrator.bundled import CONFIGS
@@ -11,9 +11,10 @@ from orchestrator.gate.judge.formats import FORMATS
 from orchestrator.loading import parts
 from orchestrator.loading.documents import read_document
 from orchestrator.loading.fields import NONE, fill
-from orchestrator.loading.problems import Place, quote, suggest
+from orchestrator.loading.problems import Place, fold, quote, suggest
 from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
 from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.task import ArtifactType
 from orchestrator.model.workflow import (
     BUILT_IN_RULES,
     CustomRuleSpec,
@@ -25,6 +26,7 @@ from orchestrator.model.workflow import (
 )
 
 RUBRICS = CONFIGS / "rubrics"
+TYPES = get_args(ArtifactType)
 CUSTOM = "custom"
 """In `deductions`: what a custom rule deducts unless it says."""
 _LISTS = ("forbidden", "must_pass", "writing_order", "custom")
@@ -38,6 +40,16 @@ def _built_in(name: str) -> RubricSpec:
 @cache
 def all_probes() -> dict[str, Probe]:
     return {name: Probe(**keys) for name, keys in bundled(CONFIGS / "probes.yaml").value.items()}
+
+
+def resolve_rubrics(place: Place, reader: Reader) -> dict[str, RubricSpec]:
+    """The rubric for each type of task: one for all, or those that a mapping gives by type."""
+    names = {fold(str(key)): key for key in place.value} if isinstance(place.value, Mapping) else {}
+    if names.keys().isdisjoint(TYPES):
+        return dict.fromkeys(TYPES, resolve_rubric(place, reader))
+    for name in names.keys() - TYPES:
+        reader.problems.add(place.at(names[name]), f"unknown type {quote(name)}. {suggest(name, TYPES)}")
+    return {kind: resolve_rubric(place.at(names[kind]), reader) for kind in TYPES if kind in names}
 
 
 def resolve_rubric(place: Place, reader: Reader) -> RubricSpec:

@@ -78,6 +78,7 @@ class TaskLoader:
         route = self._workflows.route(
             None if task.workflow is None else place.at("workflow").given(task.workflow),
             None if task.rules is None else (task.rules, place.at("rules")),
+            task.type,
         )
         keys, where = _with_defaults(self._keys(task, place), task, route.spec), str(place)
         checks_place = place.at("checks") if task.checks else place

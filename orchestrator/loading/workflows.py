@@ -18,11 +18,11 @@ from orchestrator.loading.forms import Check, Phase, Stage, Workflow, WorkflowCh
 from orchestrator.loading.parts import Agent
 from orchestrator.loading.problems import Place, fold, quote, suggest
 from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
-from orchestrator.loading.rubrics import check_probe, resolve_probes, resolve_rubric, with_threshold
+from orchestrator.loading.rubrics import check_probe, resolve_probes, resolve_rubrics, with_threshold
 from orchestrator.loading.sources import shown
 from orchestrator.model.agent import NO_TOOLS_IN_BATCH, AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
-from orchestrator.model.task import CheckSpec
+from orchestrator.model.task import ArtifactType, CheckSpec
 from orchestrator.model.workflow import BudgetSpec, Notifier, RubricSpec, RungSpec, WorkflowSpec
 from orchestrator.workspace.git import git_root
 
@@ -80,7 +80,7 @@ def load_workflow(
 ) -> WorkflowSpec:
     """The workflow `choice`, else the project's, else `default`. Its checks and phases come with `load`."""
     reader = Reader(root, functions)
-    route = WorkflowLoader(reader, choice, default, overrides).route(None, None)
+    route = WorkflowLoader(reader, choice, default, overrides).route(None, None, "custom")
     reader.problems.raise_any()
     return route.spec
 
@@ -108,13 +108,13 @@ class WorkflowLoader:
         self._routes: dict[Any, Route] = {}
         self._specs: dict[bytes, WorkflowSpec] = {}
 
-    def route(self, written: Place | None, own: rubrics.Layer | None) -> Route:
-        """Resolve the workflow of a task that names the workflow `written` and has its `own` rules."""
+    def route(self, written: Place | None, own: rubrics.Layer | None, kind: ArtifactType) -> Route:
+        """Resolve the workflow for a task of that type, which names `written` and has its `own` rules."""
         place = self._chosen or written or self._project or self._default
-        key = (place.folder, _frozen(place.value), own and (own[1].folder, _frozen(own[0])))
+        key = (place.folder, _frozen(place.value), own and (own[1].folder, _frozen(own[0])), kind)
         if key not in self._routes:
             name, chain = self._chain(place)
-            self._routes[key] = self._build(name, chain, own)
+            self._routes[key] = self._build(name, chain, own, kind)
         return self._routes[key]
 
     def _form(self, place: Place) -> Workflow:
@@ -165,7 +165,7 @@ class WorkflowLoader:
         layers: list[Layer] = [(self._form(models), models)]
         return [*layers, *self._chain(self._project)[1]] if self._project else layers
 
-    def _build(self, name: str, chain: list[Layer], own: rubrics.Layer | None) -> Route:
+    def _build(self, name: str, chain: list[Layer], own: rubrics.Layer | None, kind: ArtifactType) -> Route:
         layers = [*chain, *self._overrides]
         aliases = {
             alias: (agent, place.at("models", alias))
@@ -178,22 +178,23 @@ class WorkflowLoader:
         _check_phases(phases, place, self._reader)
         routes = []
         for index, phase in enumerate(phases):
-            spec = self._spec(name, [*chain, (phase, place.at(index)), *self._overrides], own, aliases)
+            with_phase = [*chain, (phase, place.at(index)), *self._overrides]
+            spec = self._spec(name, with_phase, own, aliases, "document" if phase.read_only else kind)
             shared = () if phase.read_only else checks
             phase_checks = resolve_checks(phase.checks, place.at(index, "checks"), self._reader, shared)
             routes.append(
                 (phase, Route(self._one(_for_read_only(spec) if phase.read_only else spec), phase_checks))
             )
-        return Route(self._one(self._spec(name, layers, own, aliases)), checks, tuple(routes))
+        return Route(self._one(self._spec(name, layers, own, aliases, kind)), checks, tuple(routes))
 
     def _one(self, spec: WorkflowSpec) -> WorkflowSpec:
         return self._specs.setdefault(spec.encoded, spec)
 
     def _spec(
-        self, name: str, layers: list[Layer], own: rubrics.Layer | None, aliases: Aliases
+        self, name: str, layers: list[Layer], own: rubrics.Layer | None, aliases: Aliases, kind: ArtifactType
     ) -> WorkflowSpec:
         reader = self._reader
-        rubric = _rubric(layers, reader)
+        rubric = _rubric(layers, kind, reader)
         probes, probes_place = _last(layers, "probes")
         target, notifier_place = _last(layers, "on_handoff")
         notifier = target and Notifier(target=target, dir=reader.stored(notifier_place.folder))
@@ -250,13 +251,17 @@ def _judge(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> AgentSp
     return spec
 
 
-def _rubric(layers: Sequence[Layer], reader: Reader) -> RubricSpec:
+def _rubric(layers: Sequence[Layer], kind: ArtifactType, reader: Reader) -> RubricSpec:
+    """The rubric of the last layer that gives one for that type, as `standard` does for every type."""
     choice, place = _last(layers, "rubric")
-    rubric = resolve_rubric(place.given(choice), reader)
-    # A threshold is on one rubric's scale, so it is not inherited past a change of rubric.
     since = max(index for index, (form, _) in enumerate(layers) if "rubric" in form.model_fields_set)
-    threshold, place = _last(layers[since:], "threshold")
-    return rubric if threshold is None else with_threshold(rubric, threshold, place, reader)
+    by_type = resolve_rubrics(place.given(choice), reader)
+    if kind not in by_type:
+        return _rubric(layers[:since], kind, reader)
+    # A threshold is on one rubric's scale, so it is not inherited past a change of rubric.
+    rubric, (threshold, place) = by_type[kind], _last(layers[since:], "threshold")
+    is_for_another = rubric.threshold is None and any(each.threshold for each in by_type.values())
+    return rubric if threshold is None or is_for_another else with_threshold(rubric, threshold, place, reader)
 
 
 def _check_phases(phases: Sequence[Phase], place: Place, reader: Reader) -> None:

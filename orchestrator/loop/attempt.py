@@ -1,6 +1,5 @@
 """One attempt by one worker: its prompt, its workspace and the work that it leaves."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
@@ -8,26 +7,24 @@ from dataclasses import replace
 from functools import partial
 
 from orchestrator.agents.caller import Caller
-from orchestrator.gate.requirements import ground_rules
+from orchestrator.agents.toolbox import Toolbox
+from orchestrator.gate.requirements import assignment, ground_rules, input_data
 from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
-from orchestrator.model.agent import AgentSpec, Prompt, Reply, ToolCall, ToolResult
+from orchestrator.model.agent import AgentSpec, Prompt, Reply
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import UnusableWork
-from orchestrator.model.event import Failed, ToolsUsed
+from orchestrator.model.event import Failed
 from orchestrator.model.grade import Baseline
-from orchestrator.model.history import Call, History
+from orchestrator.model.history import History
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.text import excerpt, fenced, readable
+from orchestrator.model.text import excerpt, fenced
 from orchestrator.workspace import tools
 from orchestrator.workspace.access import agent_access
-from orchestrator.workspace.capacity import command_times
-from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspace
 
 GIVE_UP = "CANNOT_COMPLETE"
 DRAFT_LIMIT = 40_000
-FILE_LIMIT = 20_000
 DIGEST_LIMIT = 1_500
 
 SYSTEM = (
@@ -53,27 +50,17 @@ BAD_STOPS = {
 def brief(history: History, rung: int, *, may_write: bool, carries_on: bool) -> Prompt:
     """Build the worker's prompt. `may_write`: it can write files. `carries_on`: they hold the draft."""
     task = history.task
-    parts = (*_task(task), _delivery(task, may_write), ground_rules(task, history.workflow))
-    return Prompt(tuple(filter(None, (*parts, *_so_far(history, rung, carries_on)))), SYSTEM)
+    rules = ground_rules(task, history.workflow)
+    given = tuple(filter(None, (*assignment(task), _delivery(task, may_write), rules)))
+    own = tuple(filter(None, (*input_data(task), *_so_far(history, rung, carries_on))))
+    if task.row is not None and not task.external:  # An API caches the system prompt, which the rows share.
+        return Prompt(own, "\n\n".join([SYSTEM, *given]))
+    return Prompt((*given, *own), SYSTEM)
 
 
 def latest_draft(history: History) -> Artifact | None:
     """The latest artifact that the next attempt can start from, if any."""
     return next((attempt.work for attempt in reversed(history.spent) if attempt.work), history.draft)
-
-
-def _task(task: TaskSpec) -> Iterator[str]:
-    yield task.prompt
-    if task.row is not None:
-        yield from fenced("input data", json.dumps(task.row, ensure_ascii=False, indent=1))
-    if task.criteria:
-        yield "The work must meet these criteria:\n" + "\n".join(f"- {each}" for each in task.criteria)
-    for name, context in task.context.items():
-        yield from fenced(f"context: {name}", context)
-    for name, content in task.files.items():
-        text = readable(content)
-        shown = f"({len(content)} bytes, not text)" if text is None else text
-        yield from fenced(f"file in the workspace: {name}", excerpt(shown, FILE_LIMIT))
 
 
 def _delivery(task: TaskSpec, may_write: bool) -> str:
@@ -123,7 +110,6 @@ class AttemptMaker:
         self._services, self._recorder, self._baseline = services, recorder, baseline
         self._history = history = recorder.history
         self._worker = services.roster[history.worker(history.current.rung)]
-        self._used: list[ToolCall] = []
 
     async def run(self) -> Failed | None:
         """Make the attempt. Gives its failure, or None if it has an artifact to grade."""
@@ -152,16 +138,16 @@ class AttemptMaker:
         prompt = replace(prompt, room=_room(history, spec))
         if takes_tools and history.task.repo:
             prompt = replace(prompt, tools=tools.tools_for(history.task, spec))
+        toolbox = Toolbox(workspace, self._recorder, prompt.tools, lambda: self._rehearse(workspace))
 
         async def keep(reply: Reply) -> Artifact:
             return await workspace.snapshot(
-                reply.text, reply.files, tuple(self._used) if takes_tools else reply.tool_calls
+                reply.text, reply.files, tuple(toolbox.used) if takes_tools else reply.tool_calls
             )
 
         access = partial(agent_access, self._services.gate.workspaces.roots, workspace)
         caller = Caller(self._worker, "worker", self._recorder, lambda: workspace.path, access)
-        use_tools = partial(self._use_tools, workspace, {tool.name for tool in prompt.tools})
-        if reply := await caller.converse(prompt, use_tools, keep):
+        if reply := await caller.converse(prompt, toolbox.answer, keep):
             return _failure(reply)
         try:
             artifact = await keep(Reply())
@@ -170,29 +156,6 @@ class AttemptMaker:
         return Failed(
             action="retry", reason=f"the worker used all its {spec.max_turns} turns", artifact=artifact
         )
-
-    async def _use_tools(
-        self, workspace: Workspace, offered: set[str], call: Call, asked: tuple[ToolCall, ...]
-    ) -> tuple[ToolResult, ...]:
-        uses = [tools.describe(each) for each in asked]
-        if call.results is None:
-            with command_times() as times:
-                results = tuple([await self._use(workspace, use, offered) for use in uses])
-            seconds = round(sum(times), 3)
-            self._recorder.record(ToolsUsed(call=call.started.call, results=results, seconds=seconds))
-        else:  # A resumed attempt has a new workspace, in which the recorded edits are made again.
-            results = call.results
-            for use, result in zip(uses, results, strict=True):
-                if use.writes and not result.is_error:
-                    await self._use(workspace, use, offered)
-        self._used += (use for use, result in zip(uses, results, strict=True) if not result.is_error)
-        return results
-
-    async def _use(self, workspace: Workspace, use: ToolCall, offered: set[str]) -> ToolResult:
-        if use.name not in offered:
-            return ToolResult(id=use.id, output=f"There is no tool named {use.name!r}.", is_error=True)
-        result = await tools.use(workspace, use, lambda: self._rehearse(workspace))
-        return result.model_copy(update={"output": mask(result.output, work=True)})
 
     async def _rehearse(self, workspace: Workspace) -> str:
         task, workflow = self._history.task, self._history.workflow

@@ -80,16 +80,15 @@ class Driver:
         elif needs_judge(workflow, evidence):
             self._record(e.Scored(evidence=evidence), "consult")
         else:
-            self._record(e.Graded(grade=await self._gate.grade(submission, evidence, None)), "decide")
+            self._record(e.Graded(grade=decide(workflow, submission.artifact, evidence, None)), "decide")
 
     async def judge(self) -> None:
         """Ask the judge, and compute the grade."""
         history = self._history
-        agent, evidence = history.workflow.judge, history.current.evidence
-        assert agent and evidence
+        evidence = history.current.evidence
+        assert evidence
         submission = self._unpacked or await self._unpack(history.baseline or NO_BASELINE)
-        async with self._gate.judge(self._services.roster[agent], self._recorder) as judge:
-            grade = await self._gate.grade(submission, evidence, judge)
+        grade = await self._gate.grade(submission, evidence, self._services.roster, self._recorder)
         self._record(e.Graded(grade=grade), "decide")
 
     async def _unpack(self, baseline: Baseline) -> Submission:

@@ -10,6 +10,8 @@ from orchestrator.model.workflow import WorkflowSpec
 
 Action = Literal["pass", "retry", "escalate", "block", "sign_off"]
 TestOutcome = Literal["passed", "failed", "skipped"]
+MIN_SCORE = "min_score"
+"""The `dimension` of the first finding, where the work fails on its score alone."""
 
 
 class Violation(Record):

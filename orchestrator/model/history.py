@@ -9,7 +9,7 @@ from orchestrator.model.agent import AgentSpec, Reply, Role, ToolResult
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import CallStarted, Failed
-from orchestrator.model.grade import Action, Baseline, Evidence, Grade
+from orchestrator.model.grade import MIN_SCORE, Action, Baseline, Evidence, Grade
 from orchestrator.model.status import WORKING, AcceptedBy, State
 from orchestrator.model.text import excerpt
 
@@ -104,6 +104,8 @@ class Attempt:
         if grade.action == "sign_off":
             tests = ", ".join(dict.fromkeys(each.test for each in grade.sign_off))
             return f"the work passes, but changes what is expected by {excerpt(tests, LISTED_LIMIT)}"
+        if grade.findings and grade.findings[0].dimension == MIN_SCORE:
+            return excerpt(" ".join(" ".join(each.issue.split()) for each in grade.findings), LISTED_LIMIT)
         reasons = [
             *(f"broke the rule {violation.rule}" for violation in grade.rules.violations),
             *(f"failed the check {check.name}" for check in grade.checks if not check.passed),

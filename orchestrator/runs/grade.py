@@ -111,14 +111,11 @@ async def _grade(project: Project, loaded: Loaded, take: Take) -> Grade:
             submission = await gate.unpack(task, workflow, artifact, baseline)
             evidence = await gate.examine(submission)
         with _errors_as(NoVerdict):
-            if workflow.judge and needs_judge(workflow, evidence):
+            recorder = MemoryRecorder(task, workflow)
+            recorder.record(Worked(seconds=sum(times)))
+            if needs_judge(workflow, evidence):
                 project.report("", "scored", "")
-                recorder = MemoryRecorder(task, workflow)
-                recorder.record(Worked(seconds=sum(times)))
-                async with gate.judge(roster[workflow.judge], recorder) as judge:
-                    result = await gate.grade(submission, evidence, judge)
-            else:
-                result = await gate.grade(submission, evidence, None)
+            result = await gate.grade(submission, evidence, roster, recorder)
     project.report("", "graded", "")
     return result
 

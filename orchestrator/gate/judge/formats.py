@@ -24,6 +24,15 @@ _NUMBER = re.compile(r"-?(?:\d++(?:\.\d++)?|\.\d++)(?:[eE][+-]?\d++)?", re.ASCII
 OVERALL = "overall"
 """The name under which a format's single score stands beside its threshold."""
 
+EXPLANATION = "explanation"
+"""The key that the judge is asked for, since providers refuse, and bill, a request for its reasoning."""
+REASONING = "reasoning"
+"""The same text in a grade. A judge may use either key."""
+BRIEFLY = (
+    "sums up the evidence in a few sentences. For work that passes, keep it under 15 words and leave each "
+    "list empty."
+)
+
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
 
@@ -86,16 +95,19 @@ class Format(ABC):
     def read(self, reply: str, sources: Iterable[str] = ()) -> Judgement:
         """Parse a reply. Raises InvalidReply, also if it is copied from one of the texts in `sources`."""
         keys = self.schema["required"]
-        verdicts = verdict_objects(reply, keys)
+        verdicts = verdict_objects(reply, [*keys, REASONING])
         if not verdicts:
             raise InvalidReply("it holds no verdict object")
         verdict = verdicts[0]
         if any(other is not verdict and not _same(other, verdict) for other in verdicts):
             raise InvalidReply("it holds more than one verdict object, and they differ")
+        if REASONING in verdict:
+            verdict = {EXPLANATION: verdict[REASONING]} | verdict
         if missing := [key for key in keys if key not in verdict]:
             raise InvalidReply(f"its verdict object lacks {', '.join(missing)}")
         judgement = self.validate(verdict)
-        if is_copied({key: verdict[key] for key in keys}, sources):
+        # The explanation is compared without its key, which has two spellings.
+        if is_copied({"" if key == EXPLANATION else key: verdict[key] for key in keys}, sources):
             raise InvalidReply("its verdict is copied from the material under review, and is not your own")
         return judgement
 
@@ -192,15 +204,15 @@ class Evaluator(Format):
         dimension = {"type": "string", "enum": list(self.floors)}
         finding = object_schema({"dimension": dimension, "issue": _TEXT, "location": _TEXT, "fix": _TEXT})
         scores = object_schema(dict.fromkeys(self.floors, integer_schema(self.scale)))
-        return {"findings": {"type": "array", "items": finding}, "reasoning": _TEXT, "dimensions": scores}
+        return {"findings": {"type": "array", "items": finding}, EXPLANATION: _TEXT, "dimensions": scores}
 
     def describe(self) -> str:
         return (
             '{"findings": [{"dimension": NAME, "issue": TEXT, "location": "FILE:LINE", "fix": TEXT}], '
-            f'"reasoning": TEXT, "dimensions": {self._sample_scores()}}}\n'
+            f'"explanation": TEXT, "dimensions": {self._sample_scores()}}}\n'
             "Each SCORE is a whole number from 1 to 10. The work passes only if every dimension reaches its "
             "floor. Each dimension under its floor needs a finding, with the issue and a fix. "
-            "`reasoning` sums up the evidence in a few sentences."
+            f"`explanation` {BRIEFLY}"
         )
 
     def validate(self, verdict: dict[str, Any]) -> Judgement:
@@ -212,18 +224,13 @@ class Evaluator(Format):
                 raise InvalidReply(
                     f"{name} is under its floor, so it needs a finding with an issue and a fix"
                 )
-        reasoning = text_at(verdict, "reasoning")
+        summary = text_at(verdict, EXPLANATION)
         return Judgement(
-            reply={
-                "dimensions": scores,
-                "findings": findings,
-                "reasoning": reasoning,
-                **stated_verdict(verdict),
-            },
+            reply={"dimensions": scores, "findings": findings, REASONING: summary, **stated_verdict(verdict)},
             score=self.percent(sum(scores.values()) / len(scores)),
             dimensions=tuple(self._against(name, scores[name], floor) for name, floor in self.floors.items()),
             findings=tuple(Finding(**each) for each in findings),
-            summary=reasoning,
+            summary=summary,
         )
 
     def band(self, score: float) -> Action:
@@ -249,7 +256,7 @@ class Qa(Format):
         return {
             "differences": _TEXTS,
             "suggestions": _TEXTS,
-            "reasoning": _TEXT,
+            EXPLANATION: _TEXT,
             "dimensions": object_schema(dict.fromkeys(self.floors, score)),
             "score": score,
             "verdict": {"type": "string", "enum": ["pass", "revise", "fail"]},
@@ -257,12 +264,12 @@ class Qa(Format):
 
     def describe(self) -> str:
         return (
-            '{"differences": [TEXT], "suggestions": [TEXT], "reasoning": TEXT, '
+            '{"differences": [TEXT], "suggestions": [TEXT], "explanation": TEXT, '
             f'"dimensions": {self._sample_scores()}, "score": SCORE, "verdict": VERDICT}}\n'
             f"Each SCORE is a number from 0 to 1. The threshold is {self.threshold}: VERDICT is "
             f'"pass" for a score from there up, "revise" from {self.retry_from}, and "fail" under that. '
             "Each difference has its own suggestion, in the same order. "
-            "`reasoning` sums up the evidence in a few sentences."
+            f"`explanation` {BRIEFLY}"
         )
 
     def validate(self, verdict: dict[str, Any]) -> Judgement:
@@ -270,11 +277,11 @@ class Qa(Format):
         differences, suggestions = texts_at(verdict, "differences"), texts_at(verdict, "suggestions")
         if len(suggestions) < len(differences):
             raise InvalidReply("each difference needs its own suggestion")
-        reasoning = text_at(verdict, "reasoning")
+        summary = text_at(verdict, EXPLANATION)
         issues = differences + [""] * (len(suggestions) - len(differences))
         return Judgement(
             reply={"score": score, **stated_verdict(verdict), "dimensions": scores}
-            | {"differences": differences, "suggestions": suggestions, "reasoning": reasoning},
+            | {"differences": differences, "suggestions": suggestions, REASONING: summary},
             score=self.percent(score),
             dimensions=(
                 self._against(OVERALL, score, self.threshold),
@@ -284,7 +291,7 @@ class Qa(Format):
                 Finding(dimension=OVERALL, issue=issue, fix=fix)
                 for issue, fix in zip(issues, suggestions, strict=True)
             ),
-            summary=reasoning,
+            summary=summary,
         )
 
 
@@ -302,7 +309,7 @@ class Governance(Format):
             '{"missing_items": [TEXT], "rationale": TEXT, "score": SCORE}\n'
             f"SCORE is a whole number from 0 to 100. From {self.threshold} the work passes, from "
             f"{self.retry_from} it is tried again, and under that it goes to a person. `missing_items` names "
-            "what is missing or wrong, and `rationale` sums up the evidence in a few sentences."
+            f"what is missing or wrong, and `rationale` {BRIEFLY}"
         )
 
     def validate(self, verdict: dict[str, Any]) -> Judgement:

@@ -4,15 +4,24 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from io import BytesIO
 
+from orchestrator.gate.judge.descriptions import kind_of
 from orchestrator.gate.judge.formats import Format, Judgement, format_of
-from orchestrator.gate.judge.prompt import evidence_parts, listing, system_prompt, task_parts, work_parts
+from orchestrator.gate.judge.prompt import (
+    evidence_parts,
+    listing,
+    row_parts,
+    system_prompt,
+    task_parts,
+    work_parts,
+)
 from orchestrator.gate.judge.replies import CutOff, InvalidReply
 from orchestrator.model.agent import Image, Prompt, Reply
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError
 from orchestrator.model.grade import Evidence, Submission
-from orchestrator.model.task import TaskSpec
+from orchestrator.model.task import ArtifactType, TaskSpec
 from orchestrator.model.text import excerpt, image_type, one_line, readable
 from orchestrator.model.workflow import WorkflowSpec
 
@@ -24,6 +33,11 @@ MAX_CHARACTERS = 3_000_000
 """About what the largest context holds. A judge with a smaller one says so itself."""
 MAX_IMAGES = 100
 MAX_IMAGE_BYTES = 20_000_000
+MEASURING = ("anthropic", "bedrock", "vertex")
+"""The backends that refuse an image with a long side. Others scale it down."""
+MAX_SIDE = 8000
+FEW_IMAGES = 20
+MAX_SIDE_OF_MANY = 2000
 INLINE_BYTES = 20_000
 """New files up to this size in all are listed on the event loop, where that is quicker than a thread."""
 DETAIL_LIMIT = 300
@@ -43,33 +57,36 @@ class Judge:
     async def review(self, submission: Submission, evidence: Evidence) -> Judgement:
         """Get a valid judgement. Raises Pause if none comes, and NeedsPerson if none is possible."""
         task, workflow, changes = submission.task, submission.workflow, submission.changes
-        form, system = _setting(workflow.encoded)
+        form, system = _setting(workflow.encoded, kind_of(task))
         small = sum(len(each.after or b"") for each in changes) <= INLINE_BYTES
         if small and not any(each.before for each in changes):
             texts, listings = _read(changes)
         else:
             texts, listings = await asyncio.to_thread(_read, changes)
         images, unseen = _images(task, changes, texts, self.sees_images)
-        parts = (
-            *task_parts(task, workflow),
-            *work_parts(submission.artifact, listings, unseen),
-            *evidence_parts(task, evidence),
-        )
+        given = tuple(task_parts(task, workflow))
+        work = (*work_parts(submission.artifact, listings, unseen), *evidence_parts(task, evidence))
+        if task.row is not None:
+            system, parts = "\n\n".join((system, *given)), (*row_parts(task), *work)
+        else:
+            parts = (*given, *work)
         prompt = Prompt(parts=parts, system=system, images=images, schema=form.schema)
         _require_fit(prompt)
+        if images and workflow.judge and workflow.judge.backend in MEASURING:
+            _require_short_sides(images)
         # Lines of the work are compared without their margin, which would break up a planted verdict.
-        sources = [*texts.values(), *(part for part in parts if part is not task.prompt)]
+        sources = [*texts.values(), *(part for part in {*given, *parts} if part is not task.prompt)]
         judgement = await _ask_until_valid(prompt, form, sources, self.ask)
         return replace(judgement, unseen=unseen) if unseen else judgement
 
 
 @lru_cache(maxsize=64)
-def _setting(encoded_workflow: bytes) -> tuple[Format, str]:
+def _setting(encoded_workflow: bytes, kind: ArtifactType) -> tuple[Format, str]:
     workflow = WorkflowSpec.model_validate_json(encoded_workflow)
     if workflow.rubric.format == "evaluator" and not workflow.rubric.dimensions:
         raise SetupError(f"The rubric {workflow.rubric.name} has nothing to score. Give it `dimensions`.")
     form = format_of(workflow.rubric)
-    return form, system_prompt(workflow, form)
+    return form, system_prompt(workflow, form, kind)
 
 
 def _read(changes: Sequence[FileChange]) -> tuple[dict[str, str], list[str]]:
@@ -107,13 +124,24 @@ def _images(
 
 def _require_fit(prompt: Prompt) -> None:
     for size, limit, unit in (
-        (sum(map(len, prompt.parts)), MAX_CHARACTERS, "characters"),
+        (sum(map(len, (prompt.system, *prompt.parts))), MAX_CHARACTERS, "characters"),
         (len(prompt.images), MAX_IMAGES, "images"),
         (sum(len(image.data) for image in prompt.images), MAX_IMAGE_BYTES, "bytes of images"),
     ):
         if size > limit:
             reason = f"The work is too large for the judge: {size:,} {unit}, and the limit is {limit:,}."
             raise NeedsPerson("too_large", f"{reason} {_SMALLER}")
+
+
+def _require_short_sides(images: Sequence[Image]) -> None:
+    import imagesize  # type: ignore[import-untyped]
+
+    limit = MAX_SIDE if len(images) <= FEW_IMAGES else MAX_SIDE_OF_MANY
+    for image in images:
+        if (side := max(imagesize.get(BytesIO(image.data)))) > limit:
+            among = f" among more than {FEW_IMAGES} images" * (limit < MAX_SIDE)
+            reason = f"has a side of {side:,} pixels, and the limit{among} is {limit:,}"
+            raise NeedsPerson("too_large", f"Too large for the judge: {image.label} {reason}. Scale it down.")
 
 
 async def _ask_until_valid(first: Prompt, form: Format, sources: Sequence[str], ask: Ask) -> Judgement:

@@ -1,10 +1,11 @@
-"""Builds the judge's prompt. The system prompt depends on the workflow alone, so an API can cache it."""
+"""Builds the judge's prompt. What many tasks share goes in the system prompt, which an API caches."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
+from orchestrator.gate.judge.descriptions import described
 from orchestrator.gate.judge.formats import Format
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import CheckResult, Evidence
@@ -52,6 +53,10 @@ PROBE_COVERAGE = (
     "A document cannot be run, and that is never a fault. Where a probe applies to its subject, ask only "
     "whether the text covers it."
 )
+MIN_SCORE = (
+    "Work also fails if its score, or the mean of its dimensions where it has no one score, is under {:g}% "
+    "of the top of the scale. Then report what would raise it."
+)
 
 CONTEXT_LINES = 25
 WHOLE_FILE_LINES = 300
@@ -62,10 +67,11 @@ MATCH_LIMIT = 20_000
 """Matching lines takes quadratic time at worst, so a longer changed stretch is shown as replaced."""
 
 
-def system_prompt(workflow: WorkflowSpec, form: Format) -> str:
-    """The judge's role, the rubric, the probes and the form of the reply."""
-    sections = [ROLE, "# Rubric", workflow.rubric.instructions.strip()]
-    for name, dimension in workflow.rubric.dimensions.items():
+def system_prompt(workflow: WorkflowSpec, form: Format, kind: ArtifactType = "custom") -> str:
+    """The judge's role, the rubric for that type of work, the probes and the form of the reply."""
+    rubric = described(workflow.rubric, kind)
+    sections = [ROLE, "# Rubric", rubric.instructions.strip()]
+    for name, dimension in rubric.dimensions.items():
         floor = f" (floor {form.floors[name]})" if form.floors[name] else ""
         levels = (f"\n- {scores}: {meaning}" for scores, meaning in dimension.levels.items())
         sections.append(f"## {name}{floor}\n{dimension.description}{''.join(levels)}")
@@ -79,11 +85,13 @@ def system_prompt(workflow: WorkflowSpec, form: Format) -> str:
             f"failing is a fault to report, and lowers correctness.{''.join(probes)}"
         )
     sections.append(f"# Reply\nSend one JSON object of this form, and nothing else:\n{form.describe()}")
+    if workflow.min_score:
+        sections.append(MIN_SCORE.format(workflow.min_score))
     return "\n\n".join(filter(None, sections))
 
 
 def task_parts(task: TaskSpec, workflow: WorkflowSpec) -> Iterator[str]:
-    """The prompt parts that give the task and its inputs. They are the same for each attempt."""
+    """The prompt parts that give the task and its inputs. They are the same for each attempt and row."""
     yield "# Task"
     yield task.prompt
     if task.criteria:
@@ -94,14 +102,16 @@ def task_parts(task: TaskSpec, workflow: WorkflowSpec) -> Iterator[str]:
     yield f"{TYPES[task.type]} {contract}" if workflow.probes else TYPES[task.type]
     if task.json_schema is not None:
         yield from fenced("the JSON Schema that the work must meet", json.dumps(task.json_schema))
-    if task.row is not None:
-        yield from fenced("the task's input row", json.dumps(task.row, ensure_ascii=False, default=str))
     for name, text in task.context.items():
         yield from fenced(f"context: {name}", text)
     for name, text in zip(task.files, shares([*map(_shown, task.files.values())], FILES_LIMIT), strict=True):
         yield from fenced(f"a file that the task started with: {name}", text or "(not shown)")
     if task.reference is not None:
         yield from fenced("the reference, which the worker has not seen", _shown(task.reference))
+
+
+def row_parts(task: TaskSpec) -> Iterator[str]:
+    yield from fenced("the task's input row", json.dumps(task.row, ensure_ascii=False, default=str))
 
 
 def _shown(data: bytes) -> str:

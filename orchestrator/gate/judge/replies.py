@@ -26,7 +26,8 @@ _TO_BRACKET = re.compile(
 )
 _PACKAGING = re.compile(rf"({_STRING})|{_COMMENT}|,(?=(?:\s++|{_COMMENT})*+[]}}])", re.DOTALL)
 _VERDICT_KEY = re.compile(
-    r"""["'](?:score|dimensions|verdict|findings|differences|missing_items|reasoning|rationale)\\?["']\s*+:"""
+    r"""["'](?:score|dimensions|verdict|findings|differences|missing_items|explanation|reasoning|rationale)"""
+    r"""\\?["']\s*+:"""
     r"|\{\s*+(?:score|dimensions|verdict)\s*+:\s*+[\d{\"']",
     re.IGNORECASE,
 )

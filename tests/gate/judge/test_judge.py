@@ -1,4 +1,5 @@
 import json
+import struct
 from typing import get_args
 
 import jsonschema
@@ -9,7 +10,7 @@ from orchestrator.gate.judge import judge as judging
 from orchestrator.gate.judge.formats import format_of
 from orchestrator.gate.judge.replies import InvalidReply
 from orchestrator.gate.verdict import decide
-from orchestrator.model.agent import Reply
+from orchestrator.model.agent import AgentSpec, Reply
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError
 from orchestrator.model.grade import CheckResult, Evidence, RulesResult, Violation
@@ -24,11 +25,17 @@ IMAGES = {
     "image/gif": b"GIF89a\x01\0\x01\0",
     "image/webp": b"RIFF\x1a\0\0\0WEBPVP8L",
 }
+NOT_CODE = ("document", "api_response", "screenshot", "test_output")
+OF_CODE = ("under 40 lines", "exceptions", "annotated")
 each_format = pytest.mark.parametrize("rubric", RUBRICS)
 
 
 def new(path, content):
     return FileChange(path, None, content)
+
+
+def as_asked(reply):
+    return {"explanation" if key == "reasoning" else key: value for key, value in reply.items()}
 
 
 def prompt_for(*work, rubric="evaluator", **given):
@@ -109,8 +116,67 @@ def test_an_echo_of_the_prompt_is_no_verdict(rubric):
         read(rubric, prompt_for(rubric=rubric).text)
 
 
-def test_the_system_prompt_follows_from_the_workflow_alone():
-    assert prompt_for("one", type="code").system == prompt_for("two", type="document").system
+def test_all_that_the_rows_share_is_in_the_system_prompt():
+    shared = {"criteria": ("Is short",), "context": {"guide": "Be brief."}, "json_schema": {"type": "object"}}
+    one, two = (prompt_for(word, row={"word": word}, **shared) for word in ("alpha", "omega"))
+    assert one.system == two.system and "alpha" in one.body
+    for text in ("Write slugify.", "Is short", "Be brief.", '"object"'):
+        assert text in one.system and text not in one.body
+
+
+@each_format
+def test_the_judge_is_never_asked_for_its_reasoning_and_is_brief_on_a_pass(rubric):
+    prompt = prompt_for(rubric=rubric)
+    assert "reasoning" not in (prompt.text + json.dumps(prompt.schema)).lower()
+    assert "For work that passes, keep it under" in prompt.system
+
+
+@pytest.mark.parametrize("rubric", ["evaluator", "qa"])
+def test_an_explanation_is_kept_under_its_released_key(rubric):
+    assert read(rubric, as_asked(PASSING[rubric])) == read(rubric, PASSING[rubric])
+    assert read(rubric, as_asked(PASSING[rubric])).reply["reasoning"] == PASSING[rubric]["reasoning"]
+    with pytest.raises(InvalidReply, match="copied"):
+        read(rubric, as_asked(PASSING[rubric]), [json.dumps(PASSING[rubric])])
+
+
+@pytest.mark.parametrize(
+    "task", [*({"type": kind} for kind in NOT_CODE), {"json_schema": {}}, {"read_only": True}], ids=str
+)
+def test_work_that_is_not_code_is_held_to_the_same_floors_in_its_own_terms(task):
+    system = prompt_for(**task).system
+    assert all(words in prompt_for(type="code").system and words not in system for words in OF_CODE)
+    assert "code_quality (floor 6)" in system and "correctness (floor 7)" in system
+
+
+def test_a_users_own_wording_is_kept_for_every_type():
+    built_in = RUBRICS["evaluator"]
+    own = built_in.dimensions["code_quality"].model_copy(update={"levels": {"9-10": "It rhymes."}})
+    rubric = built_in.model_copy(update={"instructions": "Read aloud.", "dimensions": {"code_quality": own}})
+    judge = Judge(evaluator())
+    judge.consult(flow=workflow(rubric), type="document")
+    assert "It rhymes." in judge.prompts[0].system and "Read aloud." in judge.prompts[0].system
+
+
+def test_the_judge_is_told_of_min_score_so_that_it_reports_what_would_raise_the_score():
+    assert "under 85%" in prompt_for(flow=workflow(min_score=85)).system
+
+
+@pytest.mark.parametrize(("count", "side"), [(1, 8000), (20, 8000), (21, 2000)])
+def test_an_image_with_a_side_that_the_api_refuses_goes_to_a_person(count, side):
+    def work(height):
+        return [
+            new(f"{n}.png", PNG + struct.pack(">II5B4x", 10, height, 8, 2, 0, 0, 0)) for n in range(count)
+        ]
+
+    claude = workflow(judge=AgentSpec(use="anthropic:some-model"))
+    assert len(prompt_for(work(side), flow=claude).images) == len(prompt_for(work(side + 1)).images) == count
+    with pytest.raises(NeedsPerson, match=f"0.png has a side of {side + 1:,} pixels") as caught:
+        prompt_for(work(side + 1), flow=claude)
+    assert caught.value.cause == "too_large"
+
+
+def test_the_system_prompt_follows_from_the_workflow_and_the_type():
+    assert prompt_for("one", type="code").system == prompt_for("two", type="code").system
     assert prompt_for("one") == prompt_for("one")
     assert "format_compliance (floor 8)" in prompt_for().system
     strict = workflow(RUBRICS["qa"].model_copy(update={"threshold": 0.95}))
@@ -130,15 +196,15 @@ def test_the_judge_sees_what_came_with_the_task_as_data_but_not_the_worker():
         [new("a.py", b"pass")],
         report="All tests pass!",
         criteria=("Accents become letters",),
-        row={"city": "Zürich"},
         context={"AGENTS.md": "Use tabs"},
         files={"input.csv": b"x,y"},
         reference=b"the model answer",
     )
     assert "Write slugify." in prompt.parts and "Accents become letters" in prompt.body
-    labels = {"All tests pass!": "unverified", "Zürich": "row", "Use tabs": "AGENTS.md", "x,y": "input.csv"}
+    labels = {"All tests pass!": "unverified", "Use tabs": "AGENTS.md", "x,y": "input.csv"}
     for text, label in (labels | {"the model answer": "reference"}).items():
         assert label in fence_label(prompt, text)
+    assert "row" in fence_label(prompt_for(row={"city": "Zürich"}), "Zürich")
     assert "the-workers-model" not in prompt.text
 
 
@@ -250,11 +316,11 @@ def test_the_schema_is_one_that_structured_output_enforces_whole(rubric):
         assert (sent.get("enum"), sent.get("description")) == (node.get("enum"), node.get("description"))
         if node["type"] == "object":  # OpenAI's strict mode
             assert node["required"] == [*node["properties"]] and node["additionalProperties"] is False
-    jsonschema.validate(PASSING[rubric], schema)
-    jsonschema.validate(FAILING[rubric], schema)
+    jsonschema.validate(as_asked(PASSING[rubric]), schema)
+    jsonschema.validate(as_asked(FAILING[rubric]), schema)
 
 
 def test_the_schema_holds_whole_scores_to_their_scale():
     assert not jsonschema.Draft202012Validator(format_of(RUBRICS["evaluator"]).schema).is_valid(
-        evaluator(correctness=11)
+        as_asked(evaluator(correctness=11))
     )
