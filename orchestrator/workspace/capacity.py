@@ -51,7 +51,8 @@ async def on_a_core() -> AsyncIterator[None]:
 @contextmanager
 def command_times() -> Iterator[list[float]]:
     """Collect the seconds of each command that the block runs, without the time that it waited."""
-    token = _durations.set(durations := [])
+    durations: list[float] = []
+    token = _durations.set(durations)
     try:
         yield durations
     finally:
