@@ -13,7 +13,6 @@ function add(...options) {
 }
 
 function attach() {
-  env.PATH = `${__dirname}/node:${env.PATH}`; // the shim took itself off, and npm's scripts need it
   if (/\/bin\/jest\.js$/.test(script) && !has(JEST_ASIDE)) {
     add(`--testResultsProcessor=${__dirname}/jest.cjs`, "--bail=0", "--passWithNoTests");
     require("./jest.cjs").start();
@@ -21,11 +20,20 @@ function attach() {
     add(...(has(/^--reporter/) ? [] : ["--reporter=default"]), `--reporter=${__dirname}/vitest.mjs`, "--bail=0");
   } else if (/\/mocha\/(bin\/_?mocha|lib\/cli\/cli)(\.c?js)?$/.test(script)) {
     require("./mocha.cjs")(require(script.replace(/\/(bin|lib\/cli)\/[^/]+$/, "")));
-  } else if (/\/(yarn[^/]*\.c?js|tsx\/dist\/cli\.mjs)$/.test(script)) {
-    // These start Node by its own path, and would go round the shim.
-    env.ORCHESTRATOR_NODE = process.execPath;
-    process.execPath = `${__dirname}/node/node`;
+  } else {
+    env.PATH = `${__dirname}/node:${env.PATH}`;
+    keepShim(require("child_process").ChildProcess.prototype, `${__dirname}/node`);
   }
+}
+
+// The shim took itself off the PATH, Yarn puts a `node` of its own in front, and tsx starts Node by its path.
+function keepShim(child, folder) {
+  const { spawn } = child;
+  child.spawn = function (options) {
+    options.envPairs = options.envPairs?.map((pair) => pair.replace(/^PATH=/, () => `PATH=${folder}:`));
+    if (options.file === process.execPath && options.args.includes("--test")) options.file = `${folder}/node`;
+    return spawn.call(this, options);
+  };
 }
 
 // `node --test` takes a file that calls process.exit(0) for one that passed.
