@@ -61,7 +61,7 @@ def command_times() -> Iterator[list[float]]:
 
 def blame_a_full_disk(folder: Path, output: str) -> None:
     """Raise SetupError if a command that failed in `folder` had no room to write."""
-    for place in filter(os.path.isdir, (folder, tempfile.gettempdir())):
+    for place in filter(Path.is_dir, (folder, Path(tempfile.gettempdir()))):
         free = shutil.disk_usage(place).free
         if free < (LOW_BYTES if _NO_ROOM.search(output) else FULL_BYTES):
             raise SetupError(
