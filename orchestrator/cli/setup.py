@@ -18,9 +18,8 @@ commands = typer.Typer()
 def init(
     path: Annotated[Path, Argument(metavar="[FILE]", help="Where to write it.")] = Path("tasks.yaml"),
 ) -> None:
-    """Write a commented task file to start from."""
-    Orchestrator.init(path)
-    say(f"Wrote {path}. Edit it, then: orchestrator run {path}")
+    """Write a first task file and, in a repository, an orchestrator.yaml that runs its tests."""
+    Orchestrator.init(path, on_line=say)
 
 
 @commands.command()

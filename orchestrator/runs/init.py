@@ -101,4 +101,7 @@ def _workers() -> str:
     if shutil.which("claude") and "ANTHROPIC_API_KEY" not in os.environ:
         ladder = f"ladder:\n  - {{worker: {sonnet}, attempts: 2}}\n  - {{worker: {opus}}}\n"
         return "extends: claude-code   # its login serves in place of an API key\n" + ladder * confined
-    return "extends: standard\n" + f"models:   # for `--worker claude`\n  claude: {sonnet}\n" * confined
+    return (
+        "extends: standard\n"
+        + f"models:   # Claude Code in the sandbox, to name in a `ladder`\n  claude: {sonnet}\n" * confined
+    )
