@@ -4,17 +4,22 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
+from uuid import uuid4
 
+from orchestrator.agents.batches import TaskRecorder, Uncollected
 from orchestrator.agents.budget import Allowance, allow, out_of_time
 from orchestrator.agents.retries import LONGEST_BACKOFF, Delay, Retries
 from orchestrator.agents.roster import AgentHandle
 from orchestrator.model.agent import (
+    NO_TOOLS_IN_BATCH,
     OUT_OF_MONEY,
     Access,
     Prompt,
+    Quote,
     Reply,
     Request,
     Role,
@@ -23,7 +28,7 @@ from orchestrator.model.agent import (
     Turn,
 )
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.errors import Pause, UnusableWork
+from orchestrator.model.errors import Pause, SetupError, UnusableWork
 from orchestrator.model.event import (
     AttemptStarted,
     CallFinished,
@@ -40,25 +45,26 @@ from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace.secrets import mask
 
 CANCEL_POLL_SECONDS = 2
+CUT_SHORT = "The budget left too little room for a whole reply. Raise it, then run `orchestrator resume`."
 
+Aside = Callable[[], AbstractAsyncContextManager[object]]
+"""Lets another task work in this one's place, for the length of a block."""
 Keep = Callable[[Reply], Awaitable[Artifact]]
 """Turns a final reply into the artifact that is recorded with it."""
 UseTools = Callable[[Call, tuple[ToolCall, ...]], Awaitable[tuple[ToolResult, ...]]]
 """Runs the tools that a call asked for."""
 
 
-class CallRecorder(Protocol):
+class CallRecorder(TaskRecorder, Protocol):
     """Records the calls of one task, and the money that they reserve."""
 
-    history: History
-
-    def record(self, event: Event) -> None: ...
+    aside: Aside | None
+    """None where somebody waits for the reply, so that no call goes in a batch."""
+    starting: asyncio.Lock
+    """Held while a call is fitted into the budgets, since a tester works beside the worker."""
 
     async def sync(self) -> None:
         """Make what was recorded durable."""
-
-    async def confirm(self) -> None:
-        """Sync, and raise if the task was cancelled or taken over."""
 
     async def funds(self) -> tuple[float, float, float]:
         """The run's budget, what it has spent, and what other calls have reserved."""
@@ -72,8 +78,11 @@ class CallRecorder(Protocol):
 class MemoryRecorder:
     """The `CallRecorder` of work that is graded outside any run. It counts spending and stores nothing."""
 
+    aside: Aside | None = None
+
     def __init__(self, task: TaskSpec, workflow: WorkflowSpec) -> None:
         self.history = History(Created(task=task, workflow=workflow, fingerprint=""))
+        self.starting = asyncio.Lock()
         self.record(AttemptStarted(number=1, rung=1, worker=""))
 
     def record(self, event: Event) -> None:
@@ -139,22 +148,29 @@ class Caller:
 
     async def _call_with_backoff(self, request: Request, keep: Keep | None) -> Call:
         """Try until there is a reply, or raise Pause."""
-        retries, pace = Retries(self.agent), self.agent.pace
+        retries = Retries(self.agent)
         while True:
             self._refuse_repeat(request.content)
             self.agent.check()
-            began = await self.agent.turn()
-            call = await self._try(request, keep)
-            if not (fault := call.reply and call.reply.fault):
+            try:
+                call = await (
+                    self._try_in_batch(request, keep) if self._is_batched else self._try(request, keep)
+                )
+                fault = call.reply and call.reply.fault
+            except Uncollected as error:
+                fault = error.fault
+            if not fault:
                 self.agent.answered()
                 return call
-            if fault.rate_limited and (hold := fault.retry_after or 0) <= LONGEST_BACKOFF:
-                pace.refused(began, hold)
             await self._wait(retries.after(fault))
+
+    @property
+    def _is_batched(self) -> bool:
+        return bool(self.agent.spec.batch and self._recorder.aside)
 
     def _refuse_repeat(self, prompt: Prompt) -> None:
         """Raise Pause for a request that was refused for good, since each refusal is billed."""
-        for last in self._attempt.calls[-1:]:
+        for last in [call for call in self._attempt.calls if call.started.role == self._role][-1:]:
             fault = last.reply and last.reply.fault
             if fault and fault.final and self._is_for(last, prompt):
                 raise Pause(fault.cause, fault.message)
@@ -162,7 +178,8 @@ class Caller:
     def _is_for(self, call: Call, prompt: Prompt) -> bool:
         """Whether that call was a try at this turn, with this agent and prompt."""
         then = call.started
-        same_turn = (then.role, then.turn, then.agent) == (self._role, self._turn, self.agent.spec.use)
+        now = self._attempt.number, self._role, self._turn, self.agent.spec.use
+        same_turn = (then.attempt, then.role, then.turn, then.agent) == now
         return same_turn and (
             bool(prompt.turns) or (then.system, then.prompt) == (prompt.system, prompt.parts)
         )
@@ -179,25 +196,64 @@ class Caller:
         self._recorder.record(WaitEnded())
 
     async def _try(self, wanted: Request, keep: Keep | None) -> Call:
-        started, allowance = await self._start(wanted)
+        self._set_aside_others(None)
+        turn = await self.agent.turn()
+        started, allowance = await self._start(wanted, self.agent.backend.quote(wanted))
         request = replace(
             wanted, max_tokens=allowance.max_tokens, timeout=allowance.timeout, usd_left=allowance.usd_left
         )
         began = time.monotonic()
         try:
-            reply = _masked(await self.agent.backend.call(request))
+            reply = await self.agent.backend.call(request)
         except Exception:  # Other tasks must not wait for its reservation.
             self._recorder.record(CallLost(call=started.call, cost_usd=started.reserved_usd))
             raise
-        artifact: Artifact | None = None
-        problem: Exception | None = None
+        if (
+            reply.fault
+            and reply.fault.rate_limited
+            and (hold := reply.fault.retry_after or 0) <= LONGEST_BACKOFF
+        ):
+            self.agent.pace.refused(turn, hold)
+        problem = None
         if reply.stop == "cut_off" and reply.detail == OUT_OF_MONEY:
             problem = Pause("budget", allowance.used_up)
         elif reply.stop == "cut_off" and allowance.shortage:
             problem = Pause("budget", allowance.shortage)
         elif reply.stop == "timed_out" and request.timeout < wanted.timeout:
             problem = out_of_time(self._history)
-        elif keep and reply.stop not in ("tool_use", "fault"):
+        return await self._finish(started, masked(reply), began, keep, problem)
+
+    async def _try_in_batch(self, wanted: Request, keep: Keep | None) -> Call:
+        """Collect this turn's open call, or start one. Meanwhile another task has this one's place."""
+        batcher, aside = self.agent.batcher, self._recorder.aside
+        assert batcher and aside
+        if wanted.content.tools:
+            raise SetupError(NO_TOOLS_IN_BATCH)
+        call = next((each for each in self._history.uncollected if self._is_for(each, wanted.content)), None)
+        self._set_aside_others(call)
+        if call is None:
+            started, _ = await self._start(wanted, batcher.quote(wanted))
+            call = self._history.calls[started.call]
+        room = call.started.max_tokens
+        async with aside():
+            reply = await batcher.answer(call, replace(wanted, max_tokens=room), self._recorder)
+            problem = (
+                Pause("budget", CUT_SHORT) if reply.stop == "cut_off" and room < wanted.max_tokens else None
+            )
+            return await self._finish(call.started, masked(reply), time.monotonic(), keep, problem)
+
+    def _set_aside_others(self, wanted: Call | None) -> None:
+        """Charge the open calls that a reload has outdated, so that none waits for their reservations."""
+        for call in self._history.uncollected:
+            if call is not wanted and not call.lost and self._role != "tester":
+                self._recorder.record(CallLost(call=call.started.call, cost_usd=call.started.reserved_usd))
+
+    async def _finish(
+        self, started: CallStarted, reply: Reply, began: float, keep: Keep | None, problem: Exception | None
+    ) -> Call:
+        """Record a reply with its work. Raises `problem`, which is no fault of the agent's."""
+        artifact: Artifact | None = None
+        if keep and not problem and reply.stop not in ("tool_use", "fault"):
             try:
                 artifact = await keep(reply)
             except UnusableWork as error:
@@ -214,18 +270,26 @@ class Caller:
             raise problem
         return self._history.calls[started.call]
 
-    async def _start(self, request: Request) -> tuple[CallStarted, Allowance]:
+    async def _start(self, request: Request, quote: Quote) -> tuple[CallStarted, Allowance]:
         """Reserve the call's worst case, waiting while only others' reservations are in the way."""
-        quote = self.agent.backend.quote(request)
         while True:
-            budget, spent, reserved = await self._recorder.funds()
-            allowance = allow(self._history, request, quote, budget, spent)
-            started = self._started(request.content, allowance)
-            fits = not (allowance.usd and reserved) or spent + reserved + allowance.usd <= budget + 1e-9
-            if fits and await self._recorder.start_call(started):
-                return started, allowance
+            async with self._recorder.starting:
+                budget, spent, reserved = await self._recorder.funds()
+                allowance = allow(self._history, request, quote, budget, spent)
+                started = self._started(request.content, allowance)
+                fits = not (allowance.usd and reserved) or spent + reserved + allowance.usd <= budget + 1e-9
+                if fits and self._fits_task(allowance.usd) and await self._recorder.start_call(started):
+                    return started, allowance
             await self._recorder.wait_for_funds()
             self.agent.check()
+
+    def _fits_task(self, usd: float) -> bool:
+        """Whether the task's budget has room beside its other calls in flight."""
+        history = self._history
+        held = sum(
+            call.started.reserved_usd for call in history.calls.values() if not (call.reply or call.lost)
+        )
+        return not held or history.cost_usd + held + usd <= history.workflow.budget.usd + 1e-9
 
     def _started(self, prompt: Prompt, allowance: Allowance) -> CallStarted:
         earlier = (call.started for call in self._attempt.calls)
@@ -239,6 +303,7 @@ class Caller:
             prompt=() if prompt.turns else prompt.parts,
             max_tokens=allowance.max_tokens,
             reserved_usd=allowance.usd,
+            batch_key=uuid4().hex if self._is_batched else "",
         )
 
     def _request(self, prompt: Prompt) -> Request:
@@ -258,7 +323,7 @@ class Caller:
         )
 
 
-def _masked(reply: Reply) -> Reply:
+def masked(reply: Reply) -> Reply:
     """Mask the secrets in a reply. This comes before grading, so what is delivered is what was graded."""
     changes: dict[str, object] = {
         name: masked

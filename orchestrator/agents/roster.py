@@ -16,9 +16,12 @@ from orchestrator.agents.backends.http import HttpBackend
 from orchestrator.agents.backends.local import CommandBackend, ReplayBackend
 from orchestrator.agents.backends.openai import OpenAIBackend
 from orchestrator.agents.backends.opencode import OpencodeBackend
+from orchestrator.agents.batches import Batcher
 from orchestrator.agents.pace import FIRST_RATE, Pace
 from orchestrator.model.agent import AgentSpec, Fault
 from orchestrator.model.errors import OrchestratorError, Pause, SetupError
+from orchestrator.model.history import Call
+from orchestrator.model.workflow import WorkflowSpec
 
 _MODELS: dict[str, Callable[[AgentSpec], Backend]] = {
     "anthropic": AnthropicBackend,
@@ -59,6 +62,7 @@ class AgentHandle:
         self.spec, self.backend, self.root, self.pace, self.wait = spec, backend, root, pace, wait
         self.down_since: float | None = None
         """When it began to fail, if it has not answered since."""
+        self.batcher = Batcher(backend, self.answered) if isinstance(backend, AnthropicBackend) else None
         self._outages = 0
         self._tripped: tuple[Pause, float] | None = None
 
@@ -120,6 +124,16 @@ class Roster:
             self._agents[key] = self._by_identity[id(agent.spec)] = agent
         return self._agents[key]
 
+    def batcher_of(self, call: Call, workflow: WorkflowSpec) -> Batcher:
+        """What can collect that call, though its agent may have left the workflow."""
+        use = call.started.agent
+        named = sorted((each for each in workflow.agents if each.use == use), key=lambda each: not each.batch)
+        batcher = self[named[0] if named else AgentSpec(use=use)].batcher
+        assert batcher
+        return batcher
+
     async def aclose(self) -> None:
         for agent in self._agents.values():
+            if agent.batcher:
+                await agent.batcher.aclose()
             await agent.backend.aclose()

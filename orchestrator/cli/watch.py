@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import typer
@@ -40,6 +41,7 @@ class Board:
         self._active: dict[str, tuple[State, str]] = {}
         self._ended = Counter[str]()
         self._cost, self._to_do, self.run = 0.0, 0, ""
+        self._waits: set[str] = set()
 
     def hear(self, event: Progress) -> None:
         self.run = event.run or self.run
@@ -54,8 +56,11 @@ class Board:
             self._active[event.task] = (event.state, attempt)
         elif event.task is not None and event.state and self._active.pop(event.task, None):
             self._ended[event.state] += 1
-        if not event.message:
+        if not event.message or event.message in self._waits:
             return
+        if event.event == "wait_started":  # Many tasks wait for the same thing.
+            self._waits.add(event.message)
+            event = replace(event, task=None)
         if self._console is None:
             warn(
                 news(event)

@@ -3,8 +3,10 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 
+from orchestrator.agents.caller import Aside
 from orchestrator.journal.commit import Claim, Outcome
 from orchestrator.journal.journal import SharedCommits
 from orchestrator.loop.machine import Trigger, advance
@@ -22,8 +24,10 @@ class Fenced(Exception):
 class Recorder:
     """Records the events of one claimed task. It is the loop's `CallRecorder`."""
 
-    def __init__(self, commits: SharedCommits, claim: Claim) -> None:
+    def __init__(self, commits: SharedCommits, claim: Claim, aside: Aside = nullcontext) -> None:
         self._commits, self._claim = commits, claim
+        self.aside: Aside | None = aside
+        self.starting = asyncio.Lock()
         self._unsynced: list[Entry] = []
         self.task, self.history = claim.task, claim.history
 
@@ -56,7 +60,7 @@ class Recorder:
         """Wait briefly for other calls to free budget, and charge the reservations of dead owners."""
         await self.sync()
         journal = self._commits.journal
-        await journal.off_loop(journal.charge_lost_calls, self.task.run)
+        await journal.off_loop(partial(journal.charge_lost_calls, self.task.run, batched=True))
         await asyncio.sleep(FUNDS_POLL_SECONDS)
 
     @contextmanager

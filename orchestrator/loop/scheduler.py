@@ -3,9 +3,11 @@
 import asyncio
 import traceback
 from collections.abc import AsyncIterator, Collection
-from contextlib import suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from enum import Enum, auto
 
+from orchestrator.agents.batches import Uncollected, unsettled
+from orchestrator.agents.caller import Aside, masked
 from orchestrator.journal.commit import Claim
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.loop.decisions import cancel_doomed
@@ -15,7 +17,7 @@ from orchestrator.loop.recorder import Fenced, Recorder
 from orchestrator.loop.services import Services
 from orchestrator.model import event as e
 from orchestrator.model.errors import OrchestratorError, StoreError
-from orchestrator.model.status import WORKING
+from orchestrator.model.status import WORKING, State
 from orchestrator.reports.task_log import task_log
 from orchestrator.workspace.secrets import mask
 
@@ -25,6 +27,8 @@ MOST_CRASHES = 4
 TRACEBACK_FRAMES = 4
 POLL_SECONDS = 0.25
 """How often to look for changes by other processes, such as an approval or a released task."""
+MOST_ASIDE = 10_000
+"""The tasks that may wait for batches at once, beside the `jobs`."""
 STARTS_AT_ONCE = 25
 """Tasks start this many at a time. If all started at once, each commit would wait for all of them."""
 
@@ -42,12 +46,12 @@ class Ending(Enum):
     """It has crashed repeatedly, and was released to be run alone."""
 
 
-async def own(services: Services, task: TaskRef, *, alone: bool = True) -> Ending:
+async def own(services: Services, task: TaskRef, *, alone: bool = True, aside: Aside = nullcontext) -> Ending:
     """Claim a task, drive it as far as it goes, and release it. `alone`: no other task is running."""
     commits, owner = services.commits, services.owner
     try:
         claim = await commits.submit(lambda commit: commit.claim(task, owner))
-        return await _drive_claim(services, claim, alone) if claim else Ending.TAKEN
+        return await _drive_claim(services, claim, alone, aside) if claim else Ending.TAKEN
     except Fenced:
         return Ending.TAKEN
     except BaseException:
@@ -57,8 +61,8 @@ async def own(services: Services, task: TaskRef, *, alone: bool = True) -> Endin
         raise
 
 
-async def _drive_claim(services: Services, claim: Claim, alone: bool) -> Ending:
-    recorder, history = Recorder(services.commits, claim), claim.history
+async def _drive_claim(services: Services, claim: Claim, alone: bool, aside: Aside) -> Ending:
+    recorder, history = Recorder(services.commits, claim, aside), claim.history
     _recover(recorder, claim)
     if history.crashes >= SUSPECT_CRASHES and history.state in WORKING and not alone:
         await recorder.sync(release=True)
@@ -76,18 +80,33 @@ async def _drive_claim(services: Services, claim: Claim, alone: bool) -> Ending:
         log = await services.journal.off_loop(task_log, services.journal, claim.task)
         problem = await notify(history.workflow.on_handoff, log.to_json(), services.root)
         recorder.record(e.Notified(handoff=history.handoffs, error=problem))
+    if history.uncollected and history.state is not State.PAUSED:
+        async with aside():
+            await _collect_unwanted(services, recorder)
     await recorder.sync(release=True)
     return Ending.STALLED if history.due else Ending.DONE
+
+
+async def _collect_unwanted(services: Services, recorder: Recorder) -> None:
+    """Record the cost of the calls in batches that a cancellation or a reload has left behind."""
+    for call in recorder.history.uncollected:
+        batcher = services.roster.batcher_of(call, recorder.history.workflow)
+        await batcher.withdraw(call)
+        try:
+            reply = masked(await batcher.answer(call, None, recorder))
+        except Uncollected as error:
+            reply = unsettled(call, error.fault.message)
+        recorder.record(e.CallFinished(call=call.started.call, reply=reply, seconds=0, spoilt=True))
 
 
 def _recover(recorder: Recorder, claim: Claim) -> None:
     history = claim.history
     for name, call in history.calls.items():
-        if call.reply is None and not call.lost:
+        if call.reply is None and not call.lost and not call.started.batch_key:
             recorder.record(e.CallLost(call=name, cost_usd=call.started.reserved_usd))
     if history.cause == "waiting":
         recorder.record(e.WaitEnded())
-    elif claim.from_dead_owner and history.state in WORKING:
+    elif claim.from_dead_owner and history.state in WORKING and not history.uncollected:
         recorder.record(e.Recovered())
         if history.crashes >= MOST_CRASHES:
             reason = f"Its owner died {history.crashes} times in a row while this task was {history.state}."
@@ -108,7 +127,7 @@ class Scheduler:
         self, services: Services, run: RunRef, jobs: int, only: Collection[TaskRef] | None = None
     ) -> None:
         self._services, self._journal, self._run, self._only = services, services.journal, run, only
-        self._slots = asyncio.Semaphore(jobs)
+        self._jobs, self._slots, self._room = jobs, asyncio.Semaphore(jobs), asyncio.Semaphore(MOST_ASIDE)
         self._active: set[TaskRef] = set()
         self._stalled: set[TaskRef] = set()
         self._suspects: list[TaskRef] = []
@@ -118,6 +137,9 @@ class Scheduler:
         """Drive tasks until no owner, in this process or another, has anything left to do."""
         try:
             async with asyncio.TaskGroup() as group:
+                # These go first, since the others may have to wait for the money that they have reserved.
+                if in_batches := await self._journal.off_loop(self._journal.reserving_for_batches, self._run):
+                    await self._start_ready(group, in_batches)
                 while await self._round(group):
                     pass
         except ExceptionGroup as errors:
@@ -126,14 +148,10 @@ class Scheduler:
     async def _round(self, group: asyncio.TaskGroup) -> bool:
         self._task_ended.clear()
         await self._journal.off_loop(cancel_doomed, self._journal, self._run)
-        async for task in self._ready():
-            if task not in self._active and task not in self._stalled and task not in self._suspects:
-                await self._slots.acquire()
-                self._active.add(task)
-                group.create_task(self._work(task))
-                if len(self._active) % STARTS_AT_ONCE == 0:
-                    await asyncio.sleep(0)
-        if self._active:
+        await self._start_ready(group)
+        if len(self._active) > self._jobs:  # Reading them all again as each one ends would take too long.
+            await asyncio.sleep(POLL_SECONDS)
+        elif self._active:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._task_ended.wait(), POLL_SECONDS)
         elif self._suspects:
@@ -142,6 +160,25 @@ class Scheduler:
         else:
             return self._task_ended.is_set()
         return True
+
+    async def _start_ready(self, group: asyncio.TaskGroup, keys: Collection[int] | None = None) -> None:
+        async for task in self._ready():
+            known = task in self._active or task in self._stalled or task in self._suspects
+            if not known and (keys is None or task.key in keys):
+                await self._slots.acquire()
+                self._active.add(task)
+                group.create_task(self._work(task))
+                if len(self._active) % STARTS_AT_ONCE == 0:
+                    await asyncio.sleep(0)
+
+    @asynccontextmanager
+    async def _aside(self) -> AsyncIterator[None]:
+        async with self._room:
+            self._slots.release()
+            try:
+                yield
+            finally:
+                await self._slots.acquire()
 
     async def _ready(self) -> AsyncIterator[TaskRef]:
         after = 0
@@ -153,7 +190,7 @@ class Scheduler:
 
     async def _work(self, task: TaskRef, *, alone: bool = False) -> None:
         try:
-            ending = await own(self._services, task, alone=alone)
+            ending = await own(self._services, task, alone=alone, aside=self._aside)
         finally:
             self._slots.release()
         if ending is Ending.TAKEN:

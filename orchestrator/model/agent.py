@@ -10,7 +10,7 @@ from pydantic import Field
 
 from orchestrator.model.base import Blob, Data, Record, Text
 
-Role = Literal["worker", "judge"]
+Role = Literal["worker", "judge", "tester"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Stop = Literal["end", "tool_use", "cut_off", "timed_out", "refused", "too_large", "unusable", "fault"]
 OUT_OF_MONEY = "It reached the money that was left."

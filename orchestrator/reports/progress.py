@@ -34,8 +34,9 @@ def _message(entry: e.Entry) -> str:
             return f"{reason}; {then}"
         case e.Prepared(baseline=baseline):
             return "\n".join(baseline.warnings)
-        case e.CallFinished(reply=reply) if reply.fault and reply.fault.transient:
-            return reply.fault.message
+        case e.CallFinished(reply=reply, artifact=artifact):
+            omission = artifact.omission if artifact else ""
+            return reply.fault.message if reply.fault and reply.fault.transient else omission
         case e.WaitStarted(reason=reason):
             return reason
         case e.CallLost():

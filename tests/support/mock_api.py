@@ -1,4 +1,4 @@
-"""A loopback model server that speaks Messages (also as Bedrock and Vertex), Chat Completions and Responses.
+"""A loopback model server that speaks Messages (in batches too, and as the clouds), Chat and Responses.
 
 A script is a plain function from the request (`Seen`) to a text or an `Answer`. Each call has its own thread.
 
@@ -21,9 +21,12 @@ import json
 import struct
 import threading
 import time
+import uuid
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "dummy-key-for-the-mock"
@@ -73,7 +76,11 @@ class Seen:
 
     @property
     def is_judge(self):
-        """Only a judge asks for structured output."""
+        """A judge asks for structured output, and so does a worker whose task has a schema."""
+        return self.is_structured and "You have been handed a task" not in self.text
+
+    @property
+    def is_structured(self):
         formats = self.body.get("output_config", {}).get("format") or self.body.get("response_format")
         return bool(formats or self.body.get("text", {}).get("format")) or "StructuredOutput" in self.tools
 
@@ -133,10 +140,59 @@ def _objection(seen):
     return None
 
 
+class MockBatch:
+    """A Message Batch. It stays in progress until `end`, which is when the script sees its requests."""
+
+    def __init__(self, api, headers, requests):
+        self.api, self.headers, self.requests = api, headers, requests
+        self.id, self.created = f"msgbatch_{uuid.uuid4().hex[:12]}", datetime.now(UTC)
+        self.results, self.cancelled = None, False
+
+    def end(self, undone=None):
+        """`undone`, such as `expired`, is the result of every request in place of the script's answer."""
+        self.results = [
+            {
+                "custom_id": each["custom_id"],
+                "result": {"type": undone} if undone else self._result(each["params"]),
+            }
+            for each in reversed(self.requests)
+        ]
+
+    def _result(self, params):
+        seen = self.api._record("/v1/messages/batches", self.headers, params)
+        answer = self.api.script(seen)
+        answer = Answer(answer) if isinstance(answer, str) else answer
+        if answer.status != 200:
+            return {"type": "errored", "error": _error(answer, answer.status)}
+        (start, *_), (ending, _) = _messages(seen, answer)
+        message = start["message"] | ending["delta"] | {"content": [{"type": "text", "text": answer.text}]}
+        return {"type": "succeeded", "message": message | {"usage": message["usage"] | ending["usage"]}}
+
+    def status(self):
+        ended = self.results is not None
+        counts = dict.fromkeys(("processing", "succeeded", "errored", "canceled", "expired"), 0)
+        counts |= (
+            Counter(each["result"]["type"] for each in self.results)
+            if ended
+            else {"processing": len(self.requests)}
+        )
+        return {
+            "id": self.id,
+            "type": "message_batch",
+            "created_at": self.created.isoformat(),
+            "processing_status": "ended" if ended else "in_progress",
+            "request_counts": counts,
+            "results_url": f"{self.api.url}/v1/messages/batches/{self.id}/results" if ended else None,
+        }
+
+
 class MockApi:
     def __init__(self, script):
         self.script = script if callable(script) else in_order(script)
         self.requests = []
+        self.batches = {}
+        self.on_batch = lambda batch: batch.end()
+        """Is given each new `MockBatch`, before its sender hears of it. It may return an error `Answer`."""
         self._arrived = threading.Condition()
         self._released = threading.Event()
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -197,11 +253,45 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):  # tests kill their clients
             super().handle()
 
+    def do_GET(self):
+        batches = self.server.api.batches
+        name, _, results = self.path.partition("?")[0].removeprefix("/v1/messages/batches")[1:].partition("/")
+        if not name:
+            self._answer(
+                {"data": [each.status() for each in reversed([*batches.values()])], "has_more": False}
+            )
+        elif name not in batches:
+            self._answer(_error(Answer(), 404), status=404)
+        else:
+            self._answer(*batches[name].results if results else [batches[name].status()])
+
+    def _post_batch(self, headers, data):
+        api = self.server.api
+        if self.path.endswith("/cancel"):
+            batch = api.batches[self.path.split("/")[-2]]
+            if batch.results is None:
+                batch.cancelled = True
+                batch.end("canceled")
+            return self._answer(batch.status())
+        batch = MockBatch(api, headers, json.loads(data)["requests"])
+        api.batches[batch.id] = batch
+        if error := api.on_batch(batch):
+            return self._answer(_error(error, error.status), status=error.status)
+        return self._answer(batch.status())
+
+    def _answer(self, *lines, status=200):
+        self._start(Answer(status=status), "application/json")
+        self._send("\n".join(map(json.dumps, lines)).encode())
+        self.wfile.write(b"0\r\n\r\n")
+
     def do_POST(self):
-        length = int(self.headers["content-length"])
+        length = int(self.headers.get("content-length", 0))
         if len(data := self.rfile.read(length)) < length:
             return
         api, headers = self.server.api, {name.lower(): value for name, value in self.headers.items()}
+        if "/batches" in self.path:
+            self._post_batch(headers, data)
+            return
         seen = api._record(self.path, headers, json.loads(data))
         answer = Answer(said, status=400) if (said := _objection(seen)) else api.script(seen)
         answer = Answer(answer) if isinstance(answer, str) else answer

@@ -9,10 +9,20 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
-from orchestrator.agents.backend import Json, schema_in_words
-from orchestrator.agents.backends.http import NO_KEY, HttpBackend
+from orchestrator.agents.backend import Json, format_name, outage, schema_in_words
+from orchestrator.agents.backends.http import NO_KEY, STATUS_OF_TYPE, HttpBackend, from_status
 from orchestrator.agents.budget import Tariff
-from orchestrator.model.agent import Fault, Image, Prompt, Reply, Request, Stop, ToolCall, Turn, Usage
+from orchestrator.model.agent import (
+    Fault,
+    Image,
+    Prompt,
+    Reply,
+    Request,
+    Stop,
+    ToolCall,
+    Turn,
+    Usage,
+)
 from orchestrator.model.errors import MissingExtra
 
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -24,7 +34,11 @@ Anthropic's API needs credentials, and none were found. Any one of these gets yo
   - watch the loop run on scripted replies: orchestrator demo"""
 
 CACHED = {"cache_control": {"type": "ephemeral"}}
-FORMAT = "output_config.format"
+CACHED_IN_BATCH = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+"""A batch can take longer than the five minutes for which a prefix is otherwise kept."""
+HOUR_PREMIUM = 0.75
+"""What a write for an hour costs beyond an ordinary one, as a share of the price of input."""
+BATCH_SHARE = 0.5
 ABOUT_FORMAT = re.compile(r"output_config\.format|output_config: |structured.output|schema|grammar", re.I)
 STOPS: dict[str, Stop] = {
     "end_turn": "end",
@@ -95,24 +109,51 @@ class AnthropicBackend(HttpBackend):
         return reply.stop != "refused" or bool(received) or reply.detail.startswith(BILLED_REFUSALS)
 
     def refusal(self, said: str, request: Request) -> str | None:
-        return FORMAT if request.content.schema is not None and ABOUT_FORMAT.search(said) else None
+        schema = request.content.schema
+        return format_name(schema) if schema is not None and ABOUT_FORMAT.search(said) else None
 
-    def parameters(self, request: Request) -> Json:
+    def batch_price(self, usage: Usage) -> float:
+        assert self.tariff
+        premium = round(usage.cache_write_tokens * HOUR_PREMIUM)
+        return BATCH_SHARE * self.tariff(
+            usage.model_copy(update={"input_tokens": usage.input_tokens + premium})
+        )
+
+    def batch_reply(self, result: Any, request: Request | None) -> Reply:
+        """Read one result of a batch. Only one that succeeded is billed."""
+        if result.type == "succeeded":
+            stream = MessageStream(self, result.message)
+            reply, usage = stream.reply() or Reply(stop="unusable"), stream.usage() or Usage()
+            cost = self.batch_price(usage) if self.is_billed(reply, stream.received()) else 0
+            raw = reply.raw if reply.stop == "end" else stream.received()
+            return reply.model_copy(update={"usage": usage, "cost_usd": cost, "raw": raw})
+        why = result.type
+        if result.type == "errored":
+            status, why = STATUS_OF_TYPE.get(result.error.error.type), result.error.error.message
+            if status and request and (parameter := self.refusal(why, request)):
+                self.refused.add(parameter)
+            elif status:
+                return from_status(self.spec.use, status, why, self.login, {})
+        return outage(
+            f"{self.spec.use} left a request in a batch undone: {why}.", transient=True, retry_after=0
+        )
+
+    def parameters(self, request: Request, *, batched: bool = False) -> Json:
         """Build the API request, with no `thinking`, sampling or forced tool: current models refuse them."""
         import anthropic
 
-        prompt = request.content
+        prompt, cached = request.content, CACHED_IN_BATCH if batched else CACHED
         output: Json = {"effort": self.spec.effort} if self.spec.effort else {}
         body = prompt.body
-        if prompt.schema is not None and (FORMAT in self.refused or self.self_hosted):
+        if prompt.schema is not None and (format_name(prompt.schema) in self.refused or self.self_hosted):
             body += schema_in_words(prompt.schema)  # llama.cpp takes the format here, and ignores it
-        if prompt.schema is not None and FORMAT not in self.refused:
+        if prompt.schema is not None and format_name(prompt.schema) not in self.refused:
             output["format"] = {
                 "type": "json_schema",
                 "schema": anthropic.transform_schema({**prompt.schema}),
             }
         optional = {
-            "system": [_text(prompt.system) | CACHED] if prompt.system else None,
+            "system": [_text(prompt.system) | cached] if prompt.system else None,
             "output_config": output,
             "tools": [
                 {"name": tool.name, "description": tool.description, "input_schema": dict(tool.parameters)}
@@ -168,10 +209,9 @@ def _image(image: Image) -> Json:
 
 
 class MessageStream:
-    def __init__(self, agent: AnthropicBackend) -> None:
-        self._agent = agent
-        self._message: Any = None
-        self._ended = False
+    def __init__(self, agent: AnthropicBackend, whole: Any = None) -> None:
+        """`whole` is a message that came in a batch, and needs no reading."""
+        self._agent, self._message, self._ended = agent, whole, whole is not None
 
     async def read(self, client: Any, request: Request) -> None:
         async with client.messages.stream(**self._agent.parameters(request)) as events:
@@ -257,7 +297,7 @@ class BedrockBackend(AnthropicBackend):
             return anthropic.AsyncAnthropicBedrockMantle(api_key=self.key, base_url=url, max_retries=0)
         return anthropic.AsyncAnthropicBedrock(api_key=self.key, base_url=self.url, max_retries=0)
 
-    def parameters(self, request: Request) -> Json:
+    def parameters(self, request: Request, *, batched: bool = False) -> Json:
         old = {"extra_body": {"anthropic_version": OLD_VERSION}} if OLD_ON_BEDROCK.search(self.model) else {}
         return super().parameters(request) | old
 

@@ -86,7 +86,7 @@ class HttpBackend:
         self.spec = spec
         self.refused: set[str] = set()
         """The optional parameters that this server does not take."""
-        self._client: Any = None
+        self.connection: Any = None
         self._connecting = asyncio.Lock()
 
     def connect(self) -> Any:
@@ -196,11 +196,11 @@ class HttpBackend:
     async def open(self) -> str | None:
         """Make the client, once. Gives the problem that prevents it, if there is one."""
         async with self._connecting:
-            if self._client is None:
+            if self.connection is None:
                 if problem := await asyncio.to_thread(self.problem):
                     return problem
                 try:
-                    self._client = await asyncio.to_thread(self.connect)
+                    self.connection = await asyncio.to_thread(self.connect)
                 except Exception as error:
                     return f"{self.spec.use} could not start: {str(error).rstrip('.')}. {self.login}"
         return None
@@ -209,7 +209,7 @@ class HttpBackend:
         """Read the stream. False if the server refused, at no charge, a parameter that can be left out."""
         already = set(self.refused)
         try:
-            await stream.read(self._client, request)
+            await stream.read(self.connection, request)
         except Exception as error:
             parameter = self.refusal(_said(error), request) if _status(error) in (400, 422, 501) else None
             if parameter is None or parameter in already or stream.received():
@@ -266,7 +266,7 @@ class HttpBackend:
         return reply.model_copy(update=update)
 
     async def aclose(self) -> None:
-        client, self._client, self._connecting = self._client, None, asyncio.Lock()
+        client, self.connection, self._connecting = self.connection, None, asyncio.Lock()
         if client is not None:
             await client.close()
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Any
 
-from orchestrator.agents.backend import Json, is_closed, schema_in_words
+from orchestrator.agents.backend import Json, format_name, is_closed, schema_in_words
 from orchestrator.agents.backends.http import NO_KEY, HttpBackend, Stream, host_of, is_private
 from orchestrator.agents.backends.responses import (
     ResponseStream,
@@ -24,9 +24,9 @@ COMPLAINTS = {
     "chat": re.compile(r"use \S*/responses|only supported in \S*/responses"),
     "max_tokens": re.compile(r"max_completion_tokens.{0,3} instead"),
     "stream_options": re.compile(r"stream_options|include_usage"),
-    "response_format": re.compile(r"response.format|schema|grammar|structured output", re.I),
 }
 """The parameters that not every server takes, and how it says so."""
+ABOUT_FORMAT = re.compile(r"response.format|schema|grammar|structured output", re.I)
 STOPS: dict[str, Stop] = {
     "length": "cut_off",
     "content_filter": "refused",
@@ -70,8 +70,10 @@ class OpenAIBackend(HttpBackend):
         return ChatStream(self._chat_parameters(request))
 
     def refusal(self, said: str, request: Request) -> str | None:
-        sent = set(COMPLAINTS) - ({"response_format"} if request.content.schema is None else set())
-        return next((name for name in COMPLAINTS if name in sent and COMPLAINTS[name].search(said)), None)
+        if name := next((name for name, complaint in COMPLAINTS.items() if complaint.search(said)), None):
+            return name
+        schema = request.content.schema
+        return format_name(schema) if schema is not None and ABOUT_FORMAT.search(said) else None
 
     def _chat_parameters(self, request: Request) -> Json:
         (body, form), prompt = self._asked(request.content), request.content
@@ -104,7 +106,7 @@ class OpenAIBackend(HttpBackend):
         """The user's message, and the reply's format if the server takes one."""
         if prompt.schema is None:
             return prompt.body, None
-        if "response_format" in self.refused:
+        if format_name(prompt.schema) in self.refused:
             return prompt.body + schema_in_words(prompt.schema), None
         return prompt.body, {
             "name": "reply",
