@@ -53,7 +53,6 @@ def cancel(
 
 
 def _decide(action: str, tasks: list[str], store: str | None, as_json: bool, **details: Any) -> None:
-
     with Orchestrator(store) as orchestrator:
         decided = getattr(orchestrator, action)(*tasks, **details)
     if as_json:

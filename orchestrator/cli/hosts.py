@@ -13,11 +13,7 @@ from orchestrator.cli.output import emit_json, say, warn
 from orchestrator.model.errors import MissingExtra
 
 commands = typer.Typer()
-
-
 INSTALLED_SECONDS, LONGEST_SECONDS = 1800, 86_400
-
-
 NEXT = {
     "claude-code": "Start Claude Code in {}. Each subagent is now graded.",
     "opencode": "Start opencode in {}. It now has the tools grade, delegate, status, log and inbox.",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
@@ -22,6 +23,9 @@ COLOURS = {
     State.CANCELLED: "red",
 }
 WIDEST_COLUMN = 48
+_NEXT_STEP = re.compile(
+    r"`orchestrator (?![^`]*--store)(?=(resume|log|status|runs?|output|audit|cancel|prune)\b)"
+)
 _STORE: ContextVar[str | None] = ContextVar("store", default=None)
 
 
@@ -40,8 +44,8 @@ class Styled(str):
 
 
 def plain(text: str) -> str:
-    """`text` made safe for a terminal, unless it is so already."""
-    return text if isinstance(text, Styled) else visible(text)
+    """`text` made safe for a terminal, unless it is so already. A command in it gets any `--store`."""
+    return text if isinstance(text, Styled) else _NEXT_STEP.sub(lambda _: f"`{command()} ", visible(text))
 
 
 def one_line(text: str, width: int | None = None) -> str:

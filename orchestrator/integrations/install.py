@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 import shlex
 import sys
@@ -96,9 +95,6 @@ class Settings:
                 if isinstance(hook, dict) and _OUR_HOOK.search(str(hook.get("command"))):
                     yield ("hooks", event, number, "hooks", index), group, hook
 
-    def add_hooks(self, event: str, group: Json) -> None:
-        self.put(("hooks", event, NEW_ITEM), group)
-
     def save(self) -> bool:
         """Write the file, through any symbolic link. False if there was nothing to change."""
         emptied = self._text == EMPTY and not self.path.is_symlink()
@@ -147,9 +143,9 @@ def _claude_code(root: Path, in_git: bool, remove: bool, timeout: int) -> list[S
         if remove or not all(line.startswith(FOR_TEAM) for line in present):  # Two hooks would grade twice.
             continue
         for group in taken or [_group(HOOK, timeout)]:
-            home.add_hooks(event, group)
+            home.put(("hooks", event, NEW_ITEM), group)
         if in_git and shared.path.exists() and not present:
-            shared.add_hooks(event, _group(FOR_TEAM, timeout))
+            shared.put(("hooks", event, NEW_ITEM), _group(FOR_TEAM, timeout))
     local.set("env", PYTHON, sys.executable if in_git and not remove else None)
     program, *words = [*OWN_PYTHON, *COMMAND[1:], "mcp"] if in_git else [*COMMAND, "mcp"]
     _set_server(servers, "mcpServers", None if remove else {"command": program, "args": words}, "args")
@@ -176,9 +172,7 @@ def _group(command: str, timeout: int) -> Json:
 
 async def _ignore_local(root: Path, remove: bool) -> None:
     """Have git ignore the local settings, as Claude Code does only when it makes the file itself."""
-    path = root / os.fsdecode(await git.user_git(root, "rev-parse", "--git-path", "info/exclude")).rstrip(
-        "\n"
-    )
+    path = await git.common_folder(root) / "info/exclude"
     if not remove and await git.user_git(root, "ls-files", "--", LOCAL):
         raise OrchestratorError(
             f"{LOCAL} is for one machine, but git tracks it. Run `git rm --cached {LOCAL}`."

@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _STRING = r'("(?:[^"\\]|\\.)*")'
@@ -14,9 +13,8 @@ _decode = json.JSONDecoder().raw_decode
 
 
 class Member(NamedTuple):
-    """A key of a JSON object or an index of a list, with the offsets of its start, its value and its end."""
+    """The offsets of an entry in a JSON object or list: of its start, its value and its end."""
 
-    key: str | int
     start: int
     value: int
     end: int
@@ -28,11 +26,12 @@ def parse(text: str) -> Any:
 
 def put(text: str, path: Sequence[str | int], value: Any) -> str:
     """Set the value at `path`, making what is missing on the way. A new key or index goes first."""
-    strict, step = _strict(text), _indent(text)
+    strict, indented = _strict(text), re.search(r'^([ \t]+)"', text, re.MULTILINE)
+    step, line_end = indented[1] if indented else "  ", "\r\n" if "\r\n" in text else "\n"
     opening = strict.index("{")
     for depth, key in enumerate(path, 1):
-        members, margin = list(_members(strict, opening)), _line_end(text) + step * depth
-        if not (member := next((each for each in reversed(members) if each.key == key), None)):
+        members, margin = _members(strict, opening), line_end + step * depth
+        if not (member := members.get(key)):
             for inner in reversed(path[depth:]):
                 value = {inner: value} if isinstance(inner, str) else [value]
             ending = "," if members else margin.removesuffix(step) * (text[opening + 1] in "}]")
@@ -49,10 +48,9 @@ def drop(text: str, path: Sequence[str | int]) -> str:
     strict, bare = _strict(text), _blank(_COMMENT, text)
     inner = strict.index("{")
     for key in path:
-        opening, members = inner, list(_members(strict, inner))
-        if not (member := next((each for each in reversed(members) if each.key == key), None)):
+        if not (member := _members(strict, inner).get(key)):
             return text
-        inner = member.value
+        opening, inner = inner, member.value
     assert member
     before, after = len(bare[: member.start].rstrip()) - 1, len(bare) - len(bare[member.end :].lstrip())
     head, tail = text[: member.start], text[member.end :]
@@ -66,16 +64,16 @@ def drop(text: str, path: Sequence[str | int]) -> str:
     return drop(text, path[:-1]) if empty and path[1:] else head + (tail.lstrip() if empty else tail)
 
 
-def _members(strict: str, opening: int) -> Iterator[Member]:
+def _members(strict: str, opening: int) -> dict[str | int, Member]:
+    """The members of the object or list that begins at `opening`, by key or index."""
+    members: dict[str | int, Member] = {}
     at = _skip(strict, opening + 1)
-    for index in count():
-        if strict[at] in "}]":
-            return
-        key, key_end = _decode(strict, at) if strict[opening] == "{" else (index, at)
+    while strict[at] not in "}]":
+        key, key_end = _decode(strict, at) if strict[opening] == "{" else (len(members), at)
         value = _skip(strict, key_end)
-        end = _decode(strict, value)[1]
-        yield Member(key, at, value, end)
-        at = _skip(strict, end)
+        members[key] = Member(at, value, _decode(strict, value)[1])
+        at = _skip(strict, members[key].end)
+    return members
 
 
 def _skip(strict: str, at: int) -> int:
@@ -90,15 +88,6 @@ def _strict(text: str) -> str:
 
 def _blank(pattern: re.Pattern[str], text: str) -> str:
     return pattern.sub(lambda found: found[1] or re.sub(r"[^\r\n]", " ", found[0]), text)
-
-
-def _indent(text: str) -> str:
-    found = re.search(r'^([ \t]+)"', text, re.MULTILINE)
-    return found[1] if found else "  "
-
-
-def _line_end(text: str) -> str:
-    return "\r\n" if "\r\n" in text else "\n"
 
 
 def _written(value: Any, step: str, margin: str) -> str:

@@ -3,16 +3,17 @@
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import metadata
+from itertools import count
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from orchestrator.api import Orchestrator
 from orchestrator.integrations.hooks.changes import links
@@ -20,21 +21,12 @@ from orchestrator.integrations.hooks.policy import workflow_file
 from orchestrator.integrations.hooks.session import project_root
 from orchestrator.loading.forms import Task
 from orchestrator.loading.workflows import load_workflow
+from orchestrator.model import grade as g
 from orchestrator.model.base import scrub
 from orchestrator.model.errors import OrchestratorError, SetupError
-from orchestrator.model.grade import (
-    Action,
-    CheckResult,
-    DimensionScore,
-    Expectation,
-    Finding,
-    Grade,
-    RulesResult,
-)
 from orchestrator.model.status import AcceptedBy, Progress, State
 from orchestrator.model.task import ArtifactType
 from orchestrator.model.text import excerpt
-from orchestrator.reports.task_log import AttemptLog, TaskLog
 from orchestrator.workspace import git
 
 OUTPUT_LIMIT = 20_000
@@ -44,6 +36,7 @@ INSTRUCTIONS = (
     "the state `accepted` is a pass. A task that is handed off waits for the user: tell them."
 )
 GRADING_STEPS = {"submitted": "rules and checks", "scored": "asking the judge", "graded": "graded"}
+Listener = Callable[[Progress], object]
 Checks = Annotated[Sequence[str], Field(description="Commands that must exit 0, added to the project's own.")]
 
 
@@ -55,25 +48,21 @@ class Verdict(ToolOutput):
     """The gate's grade."""
 
     passed: bool
-    action: Action
+    action: g.Action
     verdict: str
     score: float
     evidence: Literal["executed", "judged", "rules"]
     artifact_hash: str
-    rules: RulesResult
-    checks: tuple[CheckResult, ...]
-    dimensions: tuple[DimensionScore, ...]
-    findings: tuple[Finding, ...]
+    rules: g.RulesResult
+    checks: tuple[g.CheckResult, ...]
+    dimensions: tuple[g.DimensionScore, ...]
+    findings: tuple[g.Finding, ...]
     critique: str
     proved: bool | None = Field(description="Whether a test fails without the work and passes with it.")
     proving_tests: tuple[str, ...]
-    sign_off: tuple[Expectation, ...] = Field(
+    sign_off: tuple[g.Expectation, ...] = Field(
         description="Changes to what tests expect. They are no failure, but only the user can accept them."
     )
-
-    @classmethod
-    def of(cls, grade: Grade) -> Self:
-        return cls.model_validate(grade.for_agents())
 
 
 class TaskLine(ToolOutput):
@@ -104,37 +93,23 @@ class Run(Tasks):
     cost_estimated: bool
 
 
+def _for_agents(grade: object) -> object:
+    return grade.for_agents() if isinstance(grade, g.Grade) else grade
+
+
 class Attempt(ToolOutput):
     number: int
     rung: int
     worker: str
-    output: str | None
+    output: Annotated[str, AfterValidator(lambda text: excerpt(text, OUTPUT_LIMIT))] | None
     failure: str | None
-    grade: Verdict | None
-
-    @classmethod
-    def of(cls, log: AttemptLog) -> Self:
-        output = log.output and excerpt(log.output, OUTPUT_LIMIT)
-        grade = Verdict.of(log.grade) if log.grade else None
-        return cls(
-            number=log.number,
-            rung=log.rung,
-            worker=log.worker,
-            output=output,
-            failure=log.failure,
-            grade=grade,
-        )
+    grade: Annotated[Verdict | None, BeforeValidator(_for_agents)]
 
 
 class Log(TaskLine):
     prompt: str
     history: tuple[Attempt, ...]
     next: tuple[str, ...] = Field(description="Commands for the user. Decisions are theirs, not an agent's.")
-
-    @classmethod
-    def of(cls, log: TaskLog) -> Self:
-        history = tuple(map(Attempt.of, log.history))
-        return cls(**dict(TaskLine.model_validate(log)), prompt=log.prompt, history=history, next=log.next)
 
 
 class Delivery(Log):
@@ -157,7 +132,7 @@ class McpTools:
         checks: Checks = (),
     ) -> Verdict:
         """Put a text or a path through the project's gate, and get a critique. Nothing is recorded."""
-        async with self._reporting(context) as orchestrator:
+        with self._open(await _progress(context)) as orchestrator:
             if (text is None) == (path is None):
                 raise OrchestratorError("Give the work as either `text` or `path`.")
             work = (self._root / (path or "")).resolve() if text is None else text
@@ -169,7 +144,7 @@ class McpTools:
             grade = await orchestrator.agrade(
                 work, type=type, checks=checks, workflow=self._workflow(), **aim
             )
-        return Verdict.of(grade)
+        return Verdict.model_validate(grade.for_agents())
 
     async def delegate(
         self,
@@ -182,7 +157,7 @@ class McpTools:
         checks: Checks = (),
     ) -> Delivery:
         """Have the project's workers do a task, with retries and escalation. The checkout is not changed."""
-        async with self._reporting(context) as orchestrator:
+        with self._open(await _progress(context)) as orchestrator:
             if "ORCHESTRATOR_ROLE" in os.environ:
                 raise OrchestratorError("This agent is itself working on a task, so it cannot delegate one.")
             given = {"prompt": prompt, "criteria": list(criteria), "type": type, "output": output}
@@ -190,11 +165,10 @@ class McpTools:
             task |= {key: value for key, value in given.items() if value or key == "prompt"}
             # Without the caller's checks, so that they are never all that a pass rests on.
             await asyncio.to_thread(orchestrator.validate, task, workflow=self._workflow())
-            [status] = (
-                await orchestrator.arun(task | {"checks": list(checks)}, workflow=self._workflow())
-            ).tasks
-            work = scrub(orchestrator.output(status)) if status.state is State.ACCEPTED else None
-            return Delivery(**dict(Log.of(orchestrator.log(status))), output=work)
+            run = await orchestrator.arun(task | {"checks": list(checks)}, workflow=self._workflow())
+            [status] = run.tasks
+            work = scrub(orchestrator.output(status)) if run.accepted else None
+            return Delivery(**dict(Log.model_validate(orchestrator.log(status))), output=work)
 
     def status(self, run: str | None = None) -> Run:
         """The tasks of that run, or of the latest."""
@@ -204,7 +178,7 @@ class McpTools:
     def log(self, task: Annotated[str, Field(description="An id, or RUN/ID.")]) -> Log:
         """A task's attempts, each with its grade and critique."""
         with self._open() as orchestrator:
-            return Log.of(orchestrator.log(task))
+            return Log.model_validate(orchestrator.log(task))
 
     def inbox(self) -> Tasks:
         """The tasks that wait for a person: handed off or paused."""
@@ -222,34 +196,24 @@ class McpTools:
         return {"repo": str(self._root), "base": base, "link": link, "type": "code"}
 
     @contextmanager
-    def _open(self, **options: Any) -> Iterator[Orchestrator]:
+    def _open(self, on_progress: Listener | None = None) -> Iterator[Orchestrator]:
         try:
-            with Orchestrator(self._store, **options) as orchestrator:
+            with Orchestrator(self._store, on_progress=on_progress) as orchestrator:
                 yield orchestrator
         except (OrchestratorError, SetupError, OSError, ValueError) as error:
             raise ToolError(str(error)) from None  # The text of no other kind reaches the client.
 
-    @asynccontextmanager
-    async def _reporting(self, context: Context[Any, Any]) -> AsyncIterator[Orchestrator]:
-        loop, news = asyncio.get_running_loop(), asyncio.Queue[str | None]()
 
-        def hear(event: Progress) -> None:
-            if message := event.message or (event.task is None and GRADING_STEPS.get(event.event)):
-                loop.call_soon_threadsafe(news.put_nowait, message)
+async def _progress(context: Context[Any, Any]) -> Listener:
+    """Tell the client that the work has started, and give a listener that tells it of each further step."""
+    steps = count()
 
-        async def relay() -> None:
-            await context.report_progress(step := 0, None, "started")
-            while message := await news.get():
-                await context.report_progress(step := step + 1, None, message)
+    async def hear(event: Progress) -> None:
+        if message := event.message or (event.task is None and GRADING_STEPS.get(event.event)):
+            await context.report_progress(next(steps), None, message)
 
-        relaying = asyncio.create_task(relay())
-        try:
-            with self._open(on_progress=hear) as orchestrator:
-                yield orchestrator
-            loop.call_soon(news.put_nowait, None)
-            await relaying
-        finally:
-            relaying.cancel()
+    await context.report_progress(next(steps), None, "started")
+    return hear
 
 
 def server(store: str | None = None) -> MCPServer[Any]:

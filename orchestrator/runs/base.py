@@ -57,7 +57,7 @@ class MergeBase:
             raise OrchestratorError(f"The work commits {inside[0]}, which is linked. Remove it from git.")
         if staged:
             async with open_start(workspaces.roots.cache, task.repo) as start:
-                _, edits = await start.unpack(patch) if (patch := await self._staged()) else ({}, {})
+                _, edits = await start.unpack(await self._staged())
                 artifact = await artifacts.of_patch(task, start, edits)
         else:
             artifact = await workspaces.capture(task, self.checkout)

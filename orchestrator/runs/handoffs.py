@@ -22,10 +22,7 @@ from orchestrator.model.history import History
 from orchestrator.model.status import RunStatus, State, TaskName, TaskStatus
 from orchestrator.model.task import TaskSpec
 from orchestrator.project import Project
-from orchestrator.runs.drive import (
-    drive_tasks,
-    require_for,
-)
+from orchestrator.runs.drive import drive_tasks, require_for
 from orchestrator.workspace.workspaces import Workspaces, as_usage_error
 
 

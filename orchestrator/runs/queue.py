@@ -2,9 +2,8 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from orchestrator.gate.gate import Gate
 from orchestrator.journal.index import TaskRef
@@ -56,16 +55,11 @@ class Landing:
         """Whether no task was left out."""
         return all(task.commit for task in self.tasks)
 
-    def to_json(self) -> dict[str, Any]:
-        lists = {"tasks": list(map(asdict, self.tasks)), "pull_requests": list(self.pull_requests)}
-        return {"branch": self.branch, **lists}
-
 
 @dataclass(frozen=True, slots=True)
 class Misfit:
-    """Why work does not fit on the branch's `tip`, with what its worker needs to mend that."""
+    """Why work does not fit on the branch, with what its worker needs to mend that."""
 
-    tip: str
     merged: Merged
     reason: str
     critique: str
@@ -147,7 +141,6 @@ class MergeQueue:
         self.branch = Branch(checkout, project.location.stored(checkout), name, gate.workspaces.roots.cache)
         self.commits: dict[TaskRef, str] = {}
         self._landed: dict[str, tuple[str, str]] = {}
-        """The latest commit of each RUN/ID on the branch, and the hash of its work."""
         self._before: list[History] = []
         """The tasks that are on the branch, whose checks must stay green."""
         self.misfits: dict[TaskRef, Misfit] = {}
@@ -155,8 +148,7 @@ class MergeQueue:
     async def open(self, onto: str | None) -> None:
         starts = [first_start(self.histories[ref]) for ref in sorted(self.histories, key=lambda r: r.run.key)]
         await self.branch.open(starts[-1].commit, onto)
-        for commit, name, work in await self.branch.landed(since=starts[0].commit):
-            self._landed[name] = commit, work
+        self._landed = await self.branch.landed(since=starts[0].commit)
         known = (self._project.index.named(*name.partition("/")[::2]) for name in self._landed)
         self._before = [self._project.journal.history(ref) for ref in known if ref]
 
@@ -167,7 +159,7 @@ class MergeQueue:
             await drive_tasks(self._project, [ref])
         while (history := self._project.journal.history(ref)).accepted:
             misfit = self.misfits.get(ref)
-            if not misfit or misfit.tip != self.branch.tip:
+            if not misfit or misfit.merged.tip != self.branch.tip:
                 misfit = await self._try(ref, history)
             if not misfit:
                 return None
@@ -188,19 +180,15 @@ class MergeQueue:
     async def _try(self, ref: TaskRef, history: History) -> Misfit | None:
         """Commit the task's work, unless it is there already or does not fit."""
         branch, work, start = self.branch, history.accepted_work(), first_start(history)
-        same = (
-            at
-            for name, (at, its) in self._landed.items()
-            if (its, name.partition("/")[2]) == (work.hash, ref.id)
-        )
-        commit = next(same, None)
+        same = {at: name for name, (at, its) in self._landed.items() if its == work.hash}
+        commit = next((at for at, name in same.items() if name.partition("/")[2] == ref.id), None)
         if not commit and history.in_start and not start.patches and await branch.holds(start.commit):
             commit = start.commit
         if not commit:
             assert history.task.repo
             earlier = self._landed.get(str(ref)) or self._landed.get(f"{ref.run.id}/{history.task.continues}")
             merged = await branch.merge(history.task.repo, work.patch, earlier[0] if earlier else None)
-            if misfit := _conflict(branch.tip, merged, work) or await self._check(ref, history, merged):
+            if misfit := _conflict(merged, work) or await self._check(ref, history, merged):
                 return misfit
             if merged.patch:
                 await branch.commit(merged, _message(ref, history, merged))
@@ -228,7 +216,7 @@ class MergeQueue:
             # Another task's check may have been red before this one came, which is not its fault.
             if not result.passed and (key in own or (await self._run(owner, check, b"")).passed):
                 red.append((owner, check, result))
-        return _failure(self.branch.tip, merged, history, red) if red else None
+        return _failure(merged, history, red) if red else None
 
     async def _run(self, owner: History, check: CheckSpec, patch: bytes) -> CheckResult:
         # The tree is the start and not the work, since each change in it has passed its own task's rules.
@@ -268,10 +256,8 @@ def _checks_of(histories: Sequence[History]) -> dict[str, tuple[History, CheckSp
         setting = history.task.model_dump_json(include={"setup", "files", "dir"})
         for check in history.task.checks:
             if check.name not in overruled:
-                found[setting + check.model_dump_json(exclude={"name", "sources", "timeout"})] = (
-                    history,
-                    check,
-                )
+                command = check.model_dump_json(exclude={"name", "sources", "timeout"})
+                found[setting + command] = history, check
     return found
 
 
@@ -279,18 +265,16 @@ def _named(owner: History, check: CheckSpec) -> str:
     return f"{'a hidden check' if check.hidden else f'`{check.name}`'} of {owner.task.id}"
 
 
-def _conflict(tip: str, merged: Merged, work: Artifact) -> Misfit | None:
+def _conflict(merged: Merged, work: Artifact) -> Misfit | None:
     if not merged.conflicts:
         return None
     reason = f"it conflicts with the branch. {'; '.join(merged.conflicts)}"
     patch = excerpt(work.patch.decode(errors="replace"), CRITIQUE_LIMIT)
     advice = "Those files lack your change. Make it again, and keep what others have put there."
-    return Misfit(tip, merged, reason, f"Your change was this, and {reason}\n{advice}\n\n{patch}")
+    return Misfit(merged, reason, f"Your change was this, and {reason}\n{advice}\n\n{patch}")
 
 
-def _failure(
-    tip: str, merged: Merged, history: History, red: list[tuple[History, CheckSpec, CheckResult]]
-) -> Misfit:
+def _failure(merged: Merged, history: History, red: list[tuple[History, CheckSpec, CheckResult]]) -> Misfit:
     reason = f"merged with the branch, it fails {', '.join(_named(owner, check) for owner, check, _ in red)}"
     outputs = (
         excerpt(result.output, CRITIQUE_LIMIT // len(red)) for _, check, result in red if not check.hidden
@@ -302,9 +286,7 @@ def _failure(
         for owner, check, _ in red
         if owner is not history
     ]
-    return Misfit(
-        tip, merged, reason, "\n\n".join([f"Your change is in place, but {reason}.", *outputs]), theirs
-    )
+    return Misfit(merged, reason, "\n\n".join([f"Your change is in place, but {reason}.", *outputs]), theirs)
 
 
 def _subject(task: TaskSpec) -> str:
@@ -319,14 +301,9 @@ def _message(ref: TaskRef, history: History, merged: Merged) -> str:
     work, grade = history.accepted_work(), history.accepted and history.accepted.grade
     facts = ["Accepted by the gate" if history.accepted_by == "gate" else "Approved by a person"]
     if grade:
-        passed = (
-            f"{sum(result.passed for result in grade.checks)} of {counted(len(grade.checks), 'check')} passed"
-        )
-        facts += [
-            f"score {grade.score:g}",
-            passed * bool(grade.checks),
-            proof(grade.proved, len(grade.proving_tests)),
-        ]
+        passed = sum(result.passed for result in grade.checks)
+        checked = f"{passed} of {counted(len(grade.checks), 'check')} passed" if grade.checks else ""
+        facts += [f"score {grade.score:g}", checked, proof(grade.proved, len(grade.proving_tests))]
     again = merged.tree != work.hash and history.task.checks
     evidence = f"{', '.join(filter(None, facts))}.\n" + "Checked again after the merge.\n" * bool(again)
     return f"{_subject(history.task)}\n\n{evidence}\n{TASK_TRAILER}: {ref}\n{WORK_TRAILER}: {work.hash}\n"

@@ -4,7 +4,6 @@ import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 from orchestrator.model.artifact import Artifact
@@ -12,9 +11,9 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.workspace import artifacts, files
 from orchestrator.workspace.cache import Cache
-from orchestrator.workspace.files import Edits, FileEntry
-from orchestrator.workspace.git import Conflict, GitError, git_root, merge_file, user_git
-from orchestrator.workspace.merging import Merger
+from orchestrator.workspace.files import Edits
+from orchestrator.workspace.git import GitError, git_root, user_git
+from orchestrator.workspace.merging import Merger, read_stages
 from orchestrator.workspace.start import converted, open_start, outside_cone, with_line_ends
 from orchestrator.workspace.workspaces import Workspaces, as_usage_error
 
@@ -51,11 +50,9 @@ async def apply_work(
         found = {name: files.load(folder, name) for name in work}
         # A task file may exist only in the task, and then there is nothing here to merge with.
         stages = [{name: found[name] and given.get(name) for name in work}, work]
-        scratch = project.cache.new_folder()
-        try:
-            result = await _merge(Merger(scratch, None), folder, stages, found)
-        finally:
-            await project.cache.discard(scratch)
+        merger = Merger(project.cache.new_folder(), None)
+        result = await merger.merge(found, stages)
+        _refuse_conflicts(merger.conflicts, folder, found, result)
         return Landed(folder, tuple(sorted(work)), result == work, already=not _write(folder, found, result))
 
 
@@ -84,39 +81,33 @@ async def _apply_patch(cache: Cache, repo: RepoSpec, checkout: Path, patches: li
         for patch in patches:
             await start.add([patch])
             commits.append(start.commit)
-        names = sorted({name for pair in pairwise(commits) for name in (await repository.diff(*pair))[1]})
-        stages = [await repository.read(commit, names) for commit in commits]
-        found = files.gather(checkout, names)
+        ours = await start.read_checkout(checkout, untracked=False)
+        stages, moves = await read_stages(repository, commits, ours)
+        found = files.gather(checkout, list(stages[0]))
         crlf = await converted(checkout, found)
         merger = Merger(repository.folder, checkout)
-        unseen = await outside_cone(checkout, {name for name in names if not found[name]})
-        result = await _merge(merger, checkout, stages, _converting(found, crlf, b"\n") | unseen)
+        unseen = await outside_cone(checkout, {name for name in found if not found[name]})
+        result = await merger.merge(_converting(found, crlf, b"\n") | unseen, stages, moves)
+        _refuse_conflicts(merger.conflicts, checkout, found | unseen, result)
         if deleted := [name for name in unseen if not result[name]]:
             cure = "Add its folder with `git sparse-checkout add`, or use `land`."
             raise OrchestratorError(f"the work deletes {deleted[0]}, outside your sparse checkout. {cure}")
-        landed = await repository.commit(await start.read_checkout(checkout, untracked=False), result)
         # The untracked files of `base: worktree` were graded, so they count.
-        missing = (await repository.diff(landed, start.commit))[1]
+        missing = (await repository.diff(await repository.commit(ours, result), start.commit))[1]
         exact = all(
             name not in result and entry is not None and files.load(checkout, name) == entry
             for name, entry in missing.items()
         )
+    crlf |= {new for old, new in moves.items() if old in crlf}
     wrote = _write(checkout, found, _converting(result, crlf, b"\r\n"))
-    return Landed(checkout, tuple(names), exact, already=not wrote)
+    return Landed(checkout, tuple(stages[0]), exact, already=not wrote)
 
 
 def _converting(edits: Edits, names: set[str], end: bytes) -> Edits:
     return edits | {name: with_line_ends(edits[name], end) for name in names}
 
 
-async def _merge(merger: Merger, folder: Path, stages: list[Edits], found: Edits) -> Edits:
-    """The user's files, `found`, with the changes from each of `stages` to the next."""
-    result, conflicts = {}, []
-    for name, current in found.items():
-        try:
-            result[name] = await _merge_versions(merger, name, [stage[name] for stage in stages], current)
-        except Conflict as conflict:
-            conflicts.append(str(conflict))
+def _refuse_conflicts(conflicts: list[str], folder: Path, found: Edits, result: Edits) -> None:
     leaving = {name for name, entry in result.items() if entry is None and found[name]}
     for name in (name for name, entry in result.items() if entry and not found[name]):
         if blocking := _blocking_path(folder, name, leaving):
@@ -127,20 +118,6 @@ async def _merge(merger: Merger, folder: Path, stages: list[Edits], found: Edits
             f"the work conflicts with what is in {folder}, so nothing was changed:{listed}\n"
             "Put your own changes aside and apply again, or commit them and use `land --onto HEAD --mend`."
         )
-    return result
-
-
-async def _merge_versions(
-    merger: Merger, name: str, versions: list[FileEntry | None], current: FileEntry | None
-) -> FileEntry | None:
-    if current in versions:
-        return versions[-1]
-    if versions[2:]:
-        with suppress(Conflict):
-            return await merge_file(merger.scratch, name, versions[0], current, versions[-1])
-    for before, after in pairwise(versions):  # the user may have some of the earlier changes already
-        current = await merger.merge(name, before, current, after)
-    return current
 
 
 def _blocking_path(folder: Path, name: str, leaving: set[str]) -> str | None:

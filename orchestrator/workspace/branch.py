@@ -8,18 +8,21 @@ from pathlib import Path
 
 from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.task import RepoSpec
-from orchestrator.workspace.cache import Cache
-from orchestrator.workspace.git import Conflict, GitError, user_git
-from orchestrator.workspace.merging import Merger, run_as_user, setting
+from orchestrator.workspace.cache import Cache, fetch_commit
+from orchestrator.workspace.git import GitError, user_git
+from orchestrator.workspace.merging import Merger, read_stages, run_as_user, setting
 from orchestrator.workspace.start import open_start
 
 TASK_TRAILER, WORK_TRAILER = "Orchestrator-Task", "Orchestrator-Work"
+LONGEST_BODY = 65_536
+"""GitHub refuses a pull request with more characters."""
 
 
 @dataclass(frozen=True, slots=True)
 class Merged:
-    """Work merged with a branch's tip: the `patch` from there to `tree`, less the files that conflict."""
+    """Work merged with a branch's `tip`: the `patch` from there to `tree`, less the files that conflict."""
 
+    tip: str
     tree: str
     patch: bytes
     conflicts: tuple[str, ...]
@@ -57,45 +60,41 @@ class Branch:
             return not await self._git("merge-base", "--is-ancestor", commit, self.tip)
         return False
 
-    async def landed(self, since: str) -> list[tuple[str, str, str]]:
-        """What was landed after `since`, oldest first: each commit, its RUN/ID and its work's hash."""
+    async def landed(self, since: str) -> dict[str, tuple[str, str]]:
+        """Each RUN/ID that was landed after `since`, with its latest commit and the hash of its work."""
         fields = (f"%(trailers:key={key},valueonly,separator=%x20)" for key in (TASK_TRAILER, WORK_TRAILER))
         shown = ("--no-commit-header", "--format=%H%x00" + "%x00".join(fields), "--ignore-missing")
         log = await self._git("rev-list", "--reverse", "--topo-order", *shown, self.tip, f"^{since}", "--")
         rows = (line.split("\0") for line in log.split("\n") if line)
-        return [(commit, task, work) for commit, task, work in rows if task]
+        return {task: (commit, work) for commit, task, work in rows if task}
 
     async def merge(self, repo: RepoSpec, patch: bytes, replaces: str | None) -> Merged:
         """Merge the change that `patch` makes to `repo` with the tip, less the commit that it `replaces`."""
         await self._git("read-tree", self.tip)  # The attributes that count are the tip's.
-        merger, conflicts = Merger(self._scratch, self.checkout, self._env), []
-        here = RepoSpec(source=self.source, commit=self.tip)
-        async with open_start(self._cache, repo) as start, open_start(self._cache, here) as tip:
-            changes = [await tip.repository.diff(replaces, f"{replaces}^")] if replaces else []
-            changes.append(await start.unpack(patch))
-            edits = await tip.repository.read(self.tip, {name for _, after in changes for name in after})
-            for before, after in changes:
-                for name in after:
-                    try:
-                        edits[name] = await merger.merge(name, before[name], edits[name], after[name])
-                    except Conflict as conflict:
-                        conflicts.append(str(conflict))
-            tree, merged = await tip.pack(edits)
-            if lost := (await tip.repository.diff(self.tip, tree))[1].keys() - edits.keys():
-                conflicts.append(f"{min(lost)}: one side has a file where the other has a folder")
-        return Merged(tree, merged, tuple(conflicts))
+        merger, merged = Merger(self._scratch, self.checkout, self._env), self.tip
+        async with open_start(self._cache, repo) as start:
+            repository = start.repository
+            await fetch_commit(repository, self.checkout, f"+{self.tip}:refs/heads/tip")
+            undoing = [(replaces, f"{replaces}^")] if replaces else []
+            for change in (*undoing, (start.commit, await repository.apply(start.commit, patch))):
+                stages, moves = await read_stages(repository, change, merged)
+                edits = await merger.merge(await repository.read(merged, stages[0]), stages, moves)
+                before, merged = merged, await repository.commit(merged, edits)
+                if lost := (await repository.diff(before, merged))[1].keys() - edits.keys():
+                    merger.conflicts.append(f"{min(lost)}: one side has a file where the other has a folder")
+            tree = await repository.id("rev-parse", f"{merged}^{{tree}}")
+            return Merged(self.tip, tree, await repository.patch(self.tip, tree), tuple(merger.conflicts))
 
     async def commit(self, merged: Merged, message: str) -> None:
         """Add a commit, as the user."""
-        file, tree = self._scratch / "input", merged.tree
-        file.write_bytes(merged.patch)
         await self._git("read-tree", self.tip)
-        await self._git("apply", "--cached", "--whitespace=nowarn", str(file))
-        if await self._git("write-tree", "--missing-ok") != tree:
+        await self._git("apply", "--cached", "--whitespace=nowarn", stdin=merged.patch)
+        if await self._git("write-tree", "--missing-ok") != merged.tree:
             raise SetupError("this repository's settings give another tree than the one that was checked")
-        file.write_bytes(message.encode())
         signed = ["-S"] if await setting(self.checkout, "commit.gpgSign", "--type=bool") == "true" else []
-        await self.move(await self._git("commit-tree", *signed, "-p", self.tip, "-F", str(file), tree))
+        await self.move(
+            await self._git("commit-tree", *signed, "-p", self.tip, merged.tree, stdin=message.encode())
+        )
 
     async def move(self, commit: str) -> None:
         """Point the branch at `commit`, making it if need be. Fails if someone else has moved it."""
@@ -116,7 +115,7 @@ class Branch:
         if theirs and (onto or await self.holds(theirs)):
             options += ["--base", target]
         try:
-            said = await run_as_user(self.checkout, "gh", "pr", "create", *options, stdin=body)
+            said = await run_as_user(self.checkout, "gh", "pr", "create", *options, stdin=body[:LONGEST_BODY])
         except SetupError as error:
             if "already exists" not in (said := str(error)):
                 raise
@@ -134,7 +133,7 @@ class Branch:
             return await self._git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
         return None
 
-    async def _git(self, *args: str) -> str:
+    async def _git(self, *args: str, stdin: bytes = b"") -> str:
         # A split index would leave its shared part in the user's repository.
         whole = ("-c", "core.splitIndex=false") if args[0] in ("read-tree", "apply", "write-tree") else ()
-        return os.fsdecode(await user_git(self.checkout, *whole, *args, env=self._env)).strip()
+        return os.fsdecode(await user_git(self.checkout, *whole, *args, env=self._env, stdin=stdin)).strip()

@@ -1,16 +1,25 @@
-"""Merges files as the user's git would, by their `merge` attribute, and tells whether a change is in them."""
+"""Merges files as the user's git would, by renames and attributes, and tells whether a change is in them."""
 
 import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from orchestrator.model.errors import SetupError
-from orchestrator.workspace.files import SYMLINK, FileEntry
-from orchestrator.workspace.git import GIT_SECONDS, Conflict, GitError, merge_file, split, user_git
+from orchestrator.workspace.files import SYMLINK, Edits, FileEntry
+from orchestrator.workspace.git import (
+    GIT_SECONDS,
+    Conflict,
+    GitError,
+    Repository,
+    merge_file,
+    split,
+    user_git,
+)
 from orchestrator.workspace.process import OUTPUT_LIMIT, Output, execute
 from orchestrator.workspace.secrets import mask
 
@@ -35,13 +44,57 @@ async def setting(checkout: Path, name: str, *options: str) -> str:
     return ""
 
 
+async def read_stages(
+    repository: Repository, commits: Sequence[str], ours: str
+) -> tuple[list[Edits], dict[str, str]]:
+    """The files that change along `commits`, as each has them, and the new name of any that moved.
+
+    A file may have moved along the way, or between the first commit and `ours`.
+    """
+    names = {name for pair in pairwise(commits) for name in (await repository.diff(*pair))[1]}
+    moves = {}
+    for side in (ours, commits[-1]):
+        rows = split(await repository.git("diff-tree", "-r", "-z", "-M", "--diff-filter=R", commits[0], side))
+        moves |= {old: new for old, new in zip(rows[1::3], rows[2::3], strict=True) if old in names}
+    return [await repository.read(commit, sorted({*names, *moves.values()})) for commit in commits], moves
+
+
 class Merger:
     """Merges by the attributes of `checkout`: those of its files, or of the index that `env` names."""
 
     def __init__(self, scratch: Path, checkout: Path | None, env: Mapping[str, str] = {}) -> None:
         self.scratch, self._checkout, self._env = scratch, checkout, env
+        self.conflicts: list[str] = []
 
-    async def merge(
+    async def merge(self, ours: Edits, stages: list[Edits], moves: Mapping[str, str] = {}) -> Edits:
+        """`ours` with the changes from each of `stages` to the next. A file that conflicts stays as it is."""
+        ours, *stages = sides = [dict(side) for side in (ours, *stages)]
+        for old, new in moves.items():
+            if all(bool(side[old]) != bool(side[new]) for side in sides):
+                for side in sides:
+                    side[old], side[new] = None, side[old] or side[new]
+            elif not all(side[old] or side[new] for side in (ours, stages[-1])):
+                self.conflicts.append(f"{old}: one side moved it to {new}, and the other moved or deleted it")
+        for name in ours:
+            try:
+                ours[name] = await self._versions(name, [stage[name] for stage in stages], ours[name])
+            except Conflict as conflict:
+                self.conflicts.append(str(conflict))
+        return ours
+
+    async def _versions(
+        self, name: str, versions: list[FileEntry | None], ours: FileEntry | None
+    ) -> FileEntry | None:
+        if ours in versions:
+            return versions[-1]
+        if versions[2:]:
+            with suppress(Conflict):
+                return await merge_file(self.scratch, name, versions[0], ours, versions[-1])
+        for before, after in pairwise(versions):  # The user may have some of the earlier changes already.
+            ours = await self._file(name, before, ours, after)
+        return ours
+
+    async def _file(
         self, name: str, base: FileEntry | None, ours: FileEntry | None, theirs: FileEntry | None
     ) -> FileEntry | None:
         """Merge the changes that `ours` and `theirs` made to `base`. Raises Conflict."""

@@ -1,11 +1,13 @@
 """`land`, `apply --all`, and runs that start from committed work."""
 
 import os
+import re
+import shlex
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from support.cli import cli, report
+from support.forked import cli, report
 from support.repos import commit, fingerprint, git, make_repo, sh, write
 
 from orchestrator import Orchestrator, OrchestratorError, Task
@@ -157,6 +159,36 @@ def test_skipped_tests_and_known_failures_do_not_keep_a_task_out():
 def test_a_file_and_a_folder_of_one_name_conflict():
     shop = Shop().add("a", "mkdir x; echo > x/a").add("b", "echo > x").run()
     assert "folder" in shop.land()["b"]
+
+
+LINES = "".join(f"{number}\n" for number in range(1, 21))
+MOVE, EDIT = "mkdir doc; sed s/^1$/one/ list > doc/é; rm list", "sed -i s/20/twenty/ list; chmod +x list"
+
+
+@pytest.mark.parametrize("order", [("move", "edit"), ("edit", "move")])
+def test_an_edit_follows_its_file_to_a_new_name(order):
+    shop = Shop({"list": LINES}).add("move", MOVE).add("edit", EDIT).run()
+    assert shop.land(*order) == {}
+    assert shop.show("doc/é").split() == ["one", *LINES.split()[1:-1], "twenty"]
+    for name in order:
+        shop.o.apply(name)
+        commit(shop.repo, {})
+    assert git(shop.repo, "diff", "main", BRANCH) == "" and not (shop.repo / "list").exists()
+    assert os.access(shop.repo / "doc/é", os.X_OK) and shop.o.apply(order[1]).already
+
+
+def test_a_file_that_was_moved_cannot_also_be_deleted_or_moved_elsewhere():
+    shop = Shop({"list": LINES}).add("move", MOVE).add("delete", "rm list").add("other", "mv list b").run()
+    assert ["list: one side moved it" in why for why in shop.land().values()] == [True, True]
+    shop.o.apply("delete")
+    with pytest.raises(OrchestratorError, match="one side moved it"):
+        shop.o.apply("other")
+
+
+def test_a_step_that_an_error_suggests_names_the_store():
+    said = cli("log", "nothing", "--store", "my store", code=2).stderr
+    [step] = re.findall("`orchestrator (.*?)`", said)
+    assert shlex.split(step) == ["--store", str(Path("my store").resolve()), "status"]
 
 
 def test_onto_starts_the_branch_elsewhere_and_checks_the_work_there():

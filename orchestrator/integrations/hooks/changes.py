@@ -3,12 +3,11 @@
 import asyncio
 import fcntl
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.gate.gate import Gate
 from orchestrator.integrations.hooks.transcript import Authors, Transcript
-from orchestrator.journal.location import Location
 from orchestrator.journal.sqlite import make_store_folder
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import Record
@@ -22,7 +21,6 @@ from orchestrator.workspace.files import Edits
 from orchestrator.workspace.start import Start, open_start
 
 PARENT = ""
-
 SHADOW = "snapshots.git"
 """A git repository in the store, for snapshots of a project that has no commit of its own."""
 MANIFESTS = ("package.json", "pyproject.toml", "setup.py", "requirements.txt")
@@ -66,63 +64,38 @@ class Change:
     files: tuple[str, ...]
 
 
-class Comparison:
-    """Compares the project's current snapshot with earlier ones."""
-
-    def __init__(self, cache: Cache, now: RepoSpec, start: Start) -> None:
-        self._cache, self._now, self._start, self._repository = cache, now, start, start.repository
-
-    async def changed_since(self, earlier: RepoSpec) -> Edits:
-        """The files that differ, as they were then."""
-        return (await self._repository.diff(await self._tree(earlier), self._start.commit))[0]
-
-    async def read(self, names: Collection[str], earlier: RepoSpec | None = None) -> Edits:
-        return await self._repository.read(await self._tree(earlier or self._now), names)
-
-    async def names(self) -> Collection[str]:
-        return await self._repository.listing(self._start.commit)
-
-    async def without(self, undone: Edits) -> tuple[RepoSpec, Start]:
-        """Make a snapshot of the project in which the files in `undone` have their earlier content."""
-        commit = await self._repository.commit(self._start.commit, undone)
-        patch = await self._repository.patch(self._now.commit, commit)
-        repo = self._now.model_copy(update={"patches": (patch,) if patch else ()})
-        return repo, Start(self._repository, self._start.clone, commit)
-
-    async def _tree(self, repo: RepoSpec) -> str:
-        if repo.source == self._now.source:
-            await self._cache.clone(repo)
-        else:  # Another worktree, or the project got its first commit meanwhile.
-            clone = await self._cache.clone(repo)
-            await self._repository.fetch(str(clone.folder), f"+{repo.commit}:refs/heads/earlier")
-        return await self._repository.apply(repo.commit, b"".join(repo.patches))
+async def _tree(cache: Cache, now: Start, earlier: RepoSpec) -> str:
+    """The tree of an earlier snapshot, in the repository of the current one."""
+    clone = await cache.clone(earlier)
+    if clone.folder != now.clone.folder:  # Another worktree, or the project got its first commit meanwhile.
+        await now.repository.fetch(str(clone.folder), f"+{earlier.commit}:refs/heads/earlier")
+    return await now.repository.apply(earlier.commit, b"".join(earlier.patches))
 
 
 class Separation:
     """Finds the change that `agent` made. `siblings` are the subagents whose own work is unfinished."""
 
-    def __init__(self, gate: Gate, location: Location, agent: Subagent, siblings: Sequence[Subagent]) -> None:
-        self._gate, self._location, self._agent = gate, location, agent
+    def __init__(self, gate: Gate, store: Path, agent: Subagent, siblings: Sequence[Subagent]) -> None:
+        self._gate, self._store, self._agent = gate, store, agent
         self._siblings = [each for each in siblings if each.checkout == agent.checkout]
 
     async def change(self) -> Change:
-        agent, cache = self._agent, self._gate.workspaces.roots.cache
-        now = await snapshot(agent.checkout, self._location.folder)
-        async with open_start(cache, now) as start:
-            project, authors = Comparison(cache, now, start), self._authors()
-            own, stray = await self._undo(project, authors, agent)
-            change = await self._against(project, own, stray)
+        agent, repo = self._agent, await snapshot(self._agent.checkout, self._store)
+        async with open_start(self._gate.workspaces.roots.cache, repo) as now:
+            authors = self._authors()
+            own, stray = await self._undo(now, authors, agent)
+            change = await self._against(repo, now, own, stray)
             if not (change.artifact.patch and change.task.checks):
                 return change
             half_made: Edits = {}
             for sibling in sorted(self._siblings, key=lambda each: -each.began):
-                half_made |= (await self._undo(project, authors, sibling))[0]
+                half_made |= (await self._undo(now, authors, sibling))[0]
             if not half_made or await self._checks_pass(change):
                 return change
             if shared := sorted(half_made.keys() & own.keys()):
                 reason = f"The checks fail while another subagent is also editing {', '.join(shared)}."
                 raise NeedsPerson("ungraded", reason)
-            return await self._against(project, own, stray | half_made)
+            return await self._against(repo, now, own, stray | half_made)
 
     def _authors(self) -> Authors:
         agent = self._agent
@@ -135,29 +108,35 @@ class Separation:
         everyone = paths | {PARENT: agent.parent_transcript}
         return Authors(agent.checkout, {name: Transcript.read(path) for name, path in everyone.items()})
 
-    async def _undo(self, project: Comparison, authors: Authors, agent: Subagent) -> tuple[Edits, Edits]:
+    async def _undo(self, now: Start, authors: Authors, agent: Subagent) -> tuple[Edits, Edits]:
         """The files that `agent` changed, and those that no agent's tool accounts for, as they were before.
 
         The second kind is neither charged nor trusted: it may be the user's, or a process left behind.
         """
-        before = agent.before or await snapshot(agent.checkout, self._location.folder, "HEAD")
-        changed = await project.changed_since(before)
+        cache = self._gate.workspaces.roots.cache
+        before = agent.before or await snapshot(agent.checkout, self._store, "HEAD")
+        changed, _ = await now.repository.diff(await _tree(cache, now, before), now.commit)
         by = {name: authors.of(name, agent.began) for name in changed}
         own = {name: entry for name, entry in changed.items() if agent.id in by[name]}
         stray = {name: entry for name, entry in changed.items() if agent.before and not by[name]}
-        return own | (await project.read(agent.files, agent.origin) if agent.files else {}), stray
+        if agent.files and agent.origin:
+            own |= await now.repository.read(await _tree(cache, now, agent.origin), agent.files)
+        return own, stray
 
-    async def _against(self, project: Comparison, own: Edits, left_out: Edits) -> Change:
+    async def _against(self, repo: RepoSpec, now: Start, own: Edits, left_out: Edits) -> Change:
+        """The change of the files in `own`, from a start in which they and `left_out` are as they were."""
         agent = self._agent
-        repo, start = await project.without(left_out | own)
-        repo = repo.model_copy(update={"link": links(agent.workflow, agent.checkout, await project.names())})
+        start = replace(now, commit=await now.repository.commit(now.commit, left_out | own))
+        patch = await now.repository.patch(repo.commit, start.commit)
+        link = links(agent.workflow, agent.checkout, await now.listing())
+        repo = repo.model_copy(update={"patches": (patch,) if patch else (), "link": link})
         task = agent.task.model_copy(update={"repo": repo, "setup": agent.workflow.setup})
         if repo.source.endswith(SHADOW):  # A workspace takes its links from the repository's folder.
-            for name in repo.link:
-                if not (link := self._location.folder / SHADOW / name).is_symlink():
-                    link.parent.mkdir(parents=True, exist_ok=True)
-                    link.symlink_to(agent.checkout / name)
-        edits = await project.read(own)
+            for name in link:
+                if not (path := self._store / SHADOW / name).is_symlink():
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.symlink_to(agent.checkout / name)
+        edits = await now.repository.read(now.commit, own)
         files.vet(agent.checkout, edits)
         return Change(task, await artifacts.of_patch(task, start, edits), tuple(sorted(own)))
 
@@ -173,12 +152,12 @@ class Separation:
 
 
 def links(workflow: WorkflowSpec, checkout: Path, names: Collection[str]) -> tuple[str, ...]:
-    """What checks get from the checkout: the workflow's `link` or, if it has no `setup` either, a guess."""
-    return workflow.link if workflow.link or workflow.setup else dependencies(checkout, names)
+    """What checks get from the checkout: the workflow's `link` or, if it has no `setup` either, a guess.
 
-
-def dependencies(checkout: Path, names: Collection[str]) -> tuple[str, ...]:
-    """The virtual environments and `node_modules` that lie beside a manifest, and are not among `names`."""
+    The guess is the virtual environments and `node_modules` beside a manifest that are not among `names`.
+    """
+    if workflow.link or workflow.setup:
+        return workflow.link
     homes = {checkout, *((checkout / name).parent for name in names if Path(name).name in MANIFESTS)}
     found = {
         path.relative_to(checkout).as_posix()
@@ -188,15 +167,10 @@ def dependencies(checkout: Path, names: Collection[str]) -> tuple[str, ...]:
     return tuple(sorted(found - {each for name in names for each in (name, *files.parents(name))}))
 
 
-async def has_commit(checkout: Path) -> bool:
-    if git.git_root(checkout) != checkout:
-        return False
-    return bool(await git.user_git(checkout, "rev-list", "-1", "--ignore-missing", "HEAD", "--"))
-
-
 async def snapshot(checkout: Path, store: Path, base: str = "worktree") -> RepoSpec:
     """Snapshot `checkout` as it is now or, with the `base` HEAD, as it was last committed."""
-    if await has_commit(checkout):
+    head = ("rev-list", "-1", "--ignore-missing", "HEAD", "--")
+    if git.git_root(checkout) == checkout and await git.user_git(checkout, *head):
         return (await asyncio.to_thread(pin, str(checkout), base, store.parent))[0]
     make_store_folder(store)
     with (store / f"{SHADOW}.lock").open("w") as lock:

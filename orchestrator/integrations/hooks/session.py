@@ -83,7 +83,7 @@ class Session:
             return None
         return value
 
-    def tell(self, agent: str, text: str, *, passed: bool = False, for_user: str = "") -> "Json":
+    def tell(self, agent: str, text: str, for_user: str = "", *, passed: bool = False) -> "Json":
         """Save a message about `agent` for its parent. Gives a hook answer that shows it to the user."""
         shown = {"systemMessage": f"orchestrator: {for_user or text}"}
         self.put("news", agent, {"text": f"orchestrator: {text}", "passed": passed, **shown})

@@ -17,7 +17,6 @@ from orchestrator.integrations.hooks.policy import HANDBACK, workflow_file
 from orchestrator.integrations.hooks.session import TOKEN, Session
 from orchestrator.integrations.hooks.transcript import Transcript
 from orchestrator.journal.backlog import Backlog
-from orchestrator.journal.index import RunRef
 from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.tasks import CONVENTIONS
 from orchestrator.loading.workflows import PROJECT_FILES
@@ -50,6 +49,7 @@ class Subagents:
 
     def __init__(self, project: Project, session: Session, deadline: float) -> None:
         self._project, self._session, self._deadline = project, session, deadline
+        self._store = project.location.folder
 
     async def start(self, payload: Json) -> Json:
         """Note the gate and the checkout, before the subagent can change either."""
@@ -62,7 +62,7 @@ class Subagents:
         agent = self._save(agent, began=time.time(), before=None, handback=None)
         self._session.put("open", agent.id, "working")
         with suppress(*PROBLEMS):  # `stop` hits the same problem, and reports it.
-            self._save(agent, before=await snapshot(agent.checkout, self._project.location.folder))
+            self._save(agent, before=await snapshot(agent.checkout, self._store))
         return {}
 
     async def hand_back(self, payload: Json, problem: str | None) -> Json:
@@ -165,11 +165,9 @@ class Subagents:
         uses = [use for use in transcript.uses.values() if not use.denied(agent.workflow.rules.tools)]
         calls = tuple(use.call(agent.checkout) for use in uses if use.name != HANDBACK)
         if agent.files or any(use.opaque or use.wrote(agent.checkout) for use in uses):
-            others = (self._load(name) for name in self._session.names("open") if name != agent.id)
+            others = [self._load(name) for name in self._session.names("open") if name != agent.id]
             async with self._project.gate() as gate:
-                change = await Separation(
-                    gate, self._project.location, agent, [*filter(None, others)]
-                ).change()
+                change = await Separation(gate, self._store, agent, [*filter(None, others)]).change()
             if change.files:
                 artifact = change.artifact.model_copy(update={"text": report, "tool_calls": calls})
                 return Change(change.task, artifact, change.files)
@@ -191,16 +189,14 @@ class Subagents:
         offer = {"agent": agent.id, "asked": log.prompt, "input": messages.delegation(agent, log)}
         self._session.put("tokens", token, offer)
         self._session.put("open", agent.id, "spent")
-        text, for_user = messages.escalation(agent, log)
-        return self._session.tell(agent.id, text, for_user=for_user)
+        return self._session.tell(agent.id, *messages.escalation(agent, log))
 
     async def _stop_without_attempts(self, agent: Subagent, transcript: Transcript) -> Json:
         """Handle a subagent that stops again with no attempt left. Its new work is not graded."""
         if not agent.token:
             return await self._give_up(agent, transcript, messages.CUT_SHORT)
         if self._session.get("tokens", agent.token) and agent.ref:
-            text, for_user = messages.escalation(agent, self._log(agent.ref))
-            return self._session.tell(agent.id, text, for_user=for_user)
+            return self._session.tell(agent.id, *messages.escalation(agent, self._log(agent.ref)))
         if self._session.get("open", agent.id) == "working":
             self._close(agent)
         return self._session.tell(agent.id, messages.not_graded(agent, "it has no attempt left"))
@@ -215,39 +211,31 @@ class Subagents:
         if agent.token:
             self._session.take("tokens", agent.token)
         self._close(agent)
-        text, for_user = messages.handed_off(agent, self._log(ref), self._project.location)
-        return self._session.tell(agent.id, text, for_user=for_user)
+        news = messages.handed_off(agent, self._log(ref), self._project.location)
+        return self._session.tell(agent.id, *news)
 
     async def _ensure_task(self, agent: Subagent, transcript: Transcript) -> tuple[Subagent, str]:
         """Add the subagent's task to the journal, if it is new. Its own model becomes the first rung."""
-        if agent.ref:
-            self._keep_here(self._project.index.task(agent.ref).run)
+        if agent.ref:  # Cluster workers may have been given the run, and they cannot see this checkout.
+            Backlog(self._project.journal).withdraw(self._project.index.task(agent.ref).run)
             return agent, agent.ref
         task, workflow = _asked(agent, transcript), agent.workflow
         if transcript.model:
             first, *rest = workflow.ladder
-            chosen = RungSpec(
-                worker=AgentSpec(use=f"claude-code:{transcript.model}"), attempts=first.attempts
-            )
-            workflow = workflow.replace(ladder=(chosen, *rest))
+            chosen = AgentSpec(use=f"claude-code:{transcript.model}")
+            workflow = workflow.replace(ladder=(RungSpec(worker=chosen, attempts=first.attempts), *rest))
         loaded = Loaded(task.model_copy(update={"repo": agent.origin or agent.before}), workflow, agent.id)
         ref = add_task(self._project, loaded, f"Claude Code {self._session.name}")
         agent = self._save(agent, ref=str(ref), task=task.model_copy(update={"id": ref.id}))
-        self._keep_here(ref.run)
+        Backlog(self._project.journal).withdraw(ref.run)
         await drive_tasks(self._project, [ref])
         return agent, str(ref)
-
-    def _keep_here(self, run: RunRef) -> None:
-        """Take the run back from any cluster workers, since they cannot see this checkout."""
-        Backlog(self._project.journal).withdraw(run)
 
     def _log(self, ref: str) -> TaskLog:
         return task_log(self._project.journal, self._project.index.task(ref))
 
     def _state(self, agent: Subagent) -> State | None:
-        return (
-            self._project.index.task_status(self._project.index.task(agent.ref)).state if agent.ref else None
-        )
+        return self._project.look_up(agent.ref)[1].state if agent.ref else None
 
     def _load(self, name: str) -> Subagent | None:
         """Load a saved subagent. If its task was deleted, it gets a problem and no fresh attempts."""
@@ -282,7 +270,6 @@ def _transcript(payload: Json) -> Path:
 def _new_subagent(payload: dict[str, Any], project: Path, root: Path) -> Subagent:
     """Build the record of a new subagent in the folder `project`. Stored paths are relative to `root`."""
     name, kind = str(payload["agent_id"]), str(payload["agent_type"])
-    parent = Path(payload.get("transcript_path") or "missing")
     checkout = _checkout(Path(payload.get("cwd") or project), project)
     try:
         gate = _gate(Path(workflow_file(str(project)) or DEFAULT_WORKFLOW), checkout, root)
@@ -297,7 +284,7 @@ def _new_subagent(payload: dict[str, Any], project: Path, root: Path) -> Subagen
         graded=any(fnmatchcase(kind.lower(), glob.lower()) for glob in gate.workflow.subagents),
         checkout=checkout,
         transcript=_transcript(payload),
-        parent_transcript=parent,
+        parent_transcript=Path(payload.get("transcript_path") or "missing"),
         task=gate.task.model_copy(update={"id": f"{kind}-{name[:8]}", "protect": PROJECT_FILES}),
         workflow=gate.workflow,
         problem=problem,
@@ -314,6 +301,5 @@ def _gate(workflow: Path, checkout: Path, root: Path) -> Loaded:
 def _checkout(folder: Path, project: Path) -> Path:
     """The checkout that a subagent works in: its own git worktree if it has one, else the project."""
     top = git_root(folder)
-    return (
-        top if top and (top / ".git").is_file() and b"/worktrees/" in (top / ".git").read_bytes() else project
-    )
+    linked = top and (top / ".git").is_file() and b"/worktrees/" in (top / ".git").read_bytes()
+    return top if top and linked else project
