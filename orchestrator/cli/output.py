@@ -23,9 +23,8 @@ COLOURS = {
     State.CANCELLED: "red",
 }
 WIDEST_COLUMN = 48
-_NEXT_STEP = re.compile(
-    r"`orchestrator (?![^`]*--store)(?=(resume|log|status|runs?|output|audit|cancel|prune)\b)"
-)
+_READS_STORE = r"(resume|log|land|status|runs?|output|audit|cancel|prune)\b"
+_NEXT_STEP = re.compile(rf"`orchestrator (?={_READS_STORE})(?![^`]*--store)")
 _STORE: ContextVar[str | None] = ContextVar("store", default=None)
 
 

@@ -14,7 +14,7 @@ from orchestrator.project import Project
 from orchestrator.runs.land import first_start
 from orchestrator.runs.records import carry_over, fingerprint, is_fresh
 from orchestrator.workspace.cache import Cache
-from orchestrator.workspace.merging import Lines, changed_lines, lacking
+from orchestrator.workspace.merging import Lines, changed_lines, lacking, read_stages
 from orchestrator.workspace.start import open_start
 
 
@@ -62,11 +62,18 @@ async def _compare(cache: Cache, each: Precedent) -> None:
     repo, patch = each.history.task.repo, each.history.accepted_work().patch
     if repo and patch:
         async with open_start(cache, repo) as old, open_start(cache, each.start) as new:
-            before, after = await old.unpack(patch)
+            repository = old.repository
+            await repository.fetch(str(new.repository.folder), f"+{new.commit}:refs/heads/now")
+            change = old.commit, await repository.apply(old.commit, patch)
+            (before, after), moves = await read_stages(repository, change, new.commit)
+            now = await repository.read(new.commit, after)
+            for was, name in moves.items():
+                for side in (before, after) if now[name] and not now[was] else ():
+                    side[was], side[name] = None, side[name] or side[was]
             missing: Lines = set()
-            for name, now in (await new.repository.read(new.commit, after)).items():
+            for name in now:
                 each.changed |= changed_lines(name, before[name], after[name])
-                missing |= await lacking(new.repository.folder, name, before[name], after[name], now)
+                missing |= await lacking(repository.folder, name, before[name], after[name], now[name])
             each.missing = missing
 
 

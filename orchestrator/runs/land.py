@@ -37,7 +37,7 @@ async def apply(project: Project, task: TaskName) -> Landed:
     async with project.gate() as gate:
         landed = await apply_work(gate.workspaces, history.task, work, earlier)
     if work.left_out:
-        project.report(ref.run, "warning", f"{ref.id}: {work.omission}")
+        project.report(ref.run.id, "warning", f"{ref.id}: {work.omission}")
     for each, theirs in needed.items():
         made = theirs.accepted and theirs.accepted.artifact
         if made and (each == ref or made.patch in earlier):

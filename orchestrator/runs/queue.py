@@ -291,7 +291,8 @@ def _failure(merged: Merged, history: History, red: list[tuple[History, CheckSpe
 
 def _subject(task: TaskSpec) -> str:
     """The first sentence of the prompt, after the task's id if its prompt is shared by the rows of `each`."""
-    line = next((line for line in task.prompt.splitlines() if line.strip("# \t")), task.id)
+    prompt = task.prompt.partition("\n\nThe task:\n")[2] or task.prompt  # A phase's instructions come first.
+    line = next((line for line in prompt.splitlines() if line.strip("# \t")), task.id)
     words = visible(" ".join(line.lstrip("# \t").split())).partition(". ")[0].removesuffix(".")
     subject = f"{visible(task.id)}: {words}" if task.row else words
     return subject if len(subject) <= SUBJECT_WIDTH else f"{subject[: SUBJECT_WIDTH - 1].rsplit(' ', 1)[0]}…"

@@ -7,14 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.errors import OrchestratorError, UnusableWork
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.workspace import artifacts, files
 from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.files import Edits
 from orchestrator.workspace.git import GitError, git_root, user_git
 from orchestrator.workspace.merging import Merger, read_stages
-from orchestrator.workspace.start import converted, open_start, outside_cone, with_line_ends
+from orchestrator.workspace.start import (
+    Start,
+    converted,
+    open_start,
+    outside_cone,
+    uncommitted,
+    with_line_ends,
+)
 from orchestrator.workspace.workspaces import Workspaces, as_usage_error
 
 
@@ -82,7 +89,7 @@ async def _apply_patch(cache: Cache, repo: RepoSpec, checkout: Path, patches: li
             await start.add([patch])
             commits.append(start.commit)
         ours = await start.read_checkout(checkout, untracked=False)
-        stages, moves = await read_stages(repository, commits, ours)
+        stages, moves = await read_stages(repository, commits, await _with_moved(start, checkout) or ours)
         found = files.gather(checkout, list(stages[0]))
         crlf = await converted(checkout, found)
         merger = Merger(repository.folder, checkout)
@@ -103,6 +110,14 @@ async def _apply_patch(cache: Cache, repo: RepoSpec, checkout: Path, patches: li
     return Landed(checkout, tuple(stages[0]), exact, already=not wrote)
 
 
+async def _with_moved(start: Start, checkout: Path) -> str | None:
+    """The checkout with its untracked files, if a tracked one is gone and so may be among them."""
+    with suppress(UnusableWork):  # There are too many to search.
+        if not all(files.is_file(checkout / name) for name in await uncommitted(checkout, untracked=False)):
+            return await start.read_checkout(checkout)
+    return None
+
+
 def _converting(edits: Edits, names: set[str], end: bytes) -> Edits:
     return edits | {name: with_line_ends(edits[name], end) for name in names}
 
@@ -116,7 +131,8 @@ def _refuse_conflicts(conflicts: list[str], folder: Path, found: Edits, result: 
         listed = "".join(f"\n  {conflict}" for conflict in conflicts)
         raise OrchestratorError(
             f"the work conflicts with what is in {folder}, so nothing was changed:{listed}\n"
-            "Put your own changes aside and apply again, or commit them and use `land --onto HEAD --mend`."
+            "Put your own changes aside and apply again, or commit them and "
+            "run `orchestrator land --onto HEAD --mend`."
         )
 
 

@@ -52,7 +52,7 @@ async def read_stages(
     A file may have moved along the way, or between the first commit and `ours`.
     """
     names = {name for pair in pairwise(commits) for name in (await repository.diff(*pair))[1]}
-    moves = {}
+    moves: dict[str, str] = {}
     for side in (ours, commits[-1]):
         rows = split(await repository.git("diff-tree", "-r", "-z", "-M", "--diff-filter=R", commits[0], side))
         moves |= {old: new for old, new in zip(rows[1::3], rows[2::3], strict=True) if old in names}

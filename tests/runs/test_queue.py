@@ -172,9 +172,10 @@ def test_an_edit_follows_its_file_to_a_new_name(order):
     assert shop.show("doc/é").split() == ["one", *LINES.split()[1:-1], "twenty"]
     for name in order:
         shop.o.apply(name)
-        commit(shop.repo, {})
+    commit(shop.repo, {})
     assert git(shop.repo, "diff", "main", BRANCH) == "" and not (shop.repo / "list").exists()
     assert os.access(shop.repo / "doc/é", os.X_OK) and shop.o.apply(order[1]).already
+    assert shop.run().calls() == {"move": 1, "edit": 1}
 
 
 def test_a_file_that_was_moved_cannot_also_be_deleted_or_moved_elsewhere():
@@ -183,6 +184,18 @@ def test_a_file_that_was_moved_cannot_also_be_deleted_or_moved_elsewhere():
     shop.o.apply("delete")
     with pytest.raises(OrchestratorError, match="one side moved it"):
         shop.o.apply("other")
+
+
+def test_the_phases_of_a_task_land_as_one_commit_without_the_users_uncommitted_edits():
+    shop = Shop().add("a", "echo last >> notes", base="worktree")
+    shop.scripts["a/draft"] = ("echo first > notes",)
+    shop.workflow["phases"] = [
+        {"name": "draft", "instructions": "Begin."},
+        {"name": "end", "instructions": "Finish."},
+    ]
+    write(shop.repo, {"limit": "mine\n"})
+    assert shop.run().land() == {} and shop.subjects() == ["Do a"]
+    assert (shop.show("notes"), shop.show("limit")) == ("first\nlast", "1")
 
 
 def test_a_step_that_an_error_suggests_names_the_store():
