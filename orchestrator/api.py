@@ -256,23 +256,23 @@ class Orchestrator:
         Like every decision, it is made for all the tasks or for none. `handoff` is the number in the log that
         the person read: if the task has been handed off again since, the decision is refused.
         """
-        from orchestrator.runs.handoffs import approve
+        from orchestrator.runs.handoffs import settle
 
-        return approve(self._project, tasks, attempt, note, handoff)
+        return settle(self._project, "approve", tasks, note, handoff, attempt)
 
     def reject(
         self, *tasks: TaskName, note: str | None = None, handoff: int | None = None
     ) -> list[TaskStatus]:
         """Give up on handed-off or accepted tasks. Those that need them are cancelled."""
-        from orchestrator.runs.handoffs import reject
+        from orchestrator.runs.handoffs import settle
 
-        return reject(self._project, tasks, note, handoff)
+        return settle(self._project, "reject", tasks, note, handoff)
 
     def cancel(self, *tasks: TaskName, note: str | None = None) -> list[TaskStatus]:
         """Stop tasks for good. A call in flight ends by itself, and its reply and cost are kept."""
-        from orchestrator.runs.handoffs import cancel
+        from orchestrator.runs.handoffs import settle
 
-        return cancel(self._project, tasks, note)
+        return settle(self._project, "cancel", tasks, note)
 
     async def aretry(
         self,
@@ -388,24 +388,10 @@ class Orchestrator:
         """
         from orchestrator.runs.grade import grade
 
-        return await self._run(
-            grade,
-            artifact,
-            bar,
-            task,
-            type,
-            workflow,
-            rubric,
-            judge,
-            threshold,
-            reference,
-            checks,
-            unprotect,
-            base,
-            staged,
-            setup,
-            link,
-        )
+        lists = {"checks": checks, "unprotect": unprotect, "setup": setup, "link": link}
+        keys = {"type": type, "reference": reference} | {key: [*each] or None for key, each in lists.items()}
+        gate = {"rubric": rubric, "judge": judge, "threshold": threshold}
+        return await self._run(grade, artifact, bar, task, keys, workflow, gate, base, staged)
 
     def stats(
         self,

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.cli import options
 from orchestrator.cli.options import Detach, Temporal
-from orchestrator.cli.output import emit_json, say, styled, table, warn
+from orchestrator.cli.output import command, emit_json, say, styled, table, warn
 from orchestrator.cli.status import exit_code, run_lines
 from orchestrator.journal.database import without_password
 from orchestrator.model.errors import OrchestratorError
@@ -136,7 +136,8 @@ def resume(
 
 
 def _detached(status: RunStatus, as_json: bool) -> None:
-    emit_json(status) if as_json else say(f"Submitted. To see how it goes: orchestrator status {status.run}")
+    following = command("status", status.run)
+    emit_json(status) if as_json else say(f"Submitted. To see how it goes: {following}")
 
 
 def finish(status: RunStatus, as_json: bool, advice: Iterable[str] = ()) -> NoReturn:
@@ -152,7 +153,7 @@ def finish(status: RunStatus, as_json: bool, advice: Iterable[str] = ()) -> NoRe
         )
         say("", *run_lines(status, shown[:LONGEST_TABLE]), *advice)
         if len(tasks) > LONGEST_TABLE:
-            say("For every task: orchestrator status")
+            say(f"For every task: {command('status', status.run)}")
     raise typer.Exit(exit_code(status))
 
 

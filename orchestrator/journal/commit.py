@@ -36,6 +36,13 @@ TITLE_LIMIT = 160
 _ANY_CREATED = Created.model_construct()
 """The log needs only this event's kind, and keeping the events would hold every task of a run in memory."""
 Settlement = Literal["lost", "estimated", "exact"]
+_COPIES = (
+    "FROM tasks t JOIN tasks c ON c.id = t.id WHERE t.key = ? AND (c.key = t.key OR "
+    "c.artifact = coalesce(?, t.artifact) AND EXISTS (SELECT 1 FROM events e WHERE e.run IN (c.run, t.run) "
+    "AND e.task IN (c.key, t.key) AND e.kind = 'carried' AND e.data LIKE ?))"
+)
+"""A task, and those that share its work but not its fingerprint, since one found that work in its start."""
+_IN_START = '%"in_start":%'
 
 
 class Outcome(Enum):
@@ -144,16 +151,16 @@ class Commit:
     def disown(self, task: TaskRef, why: str = "taken back", artifact: str | None = None) -> None:
         """Flag a task's accepted work, or that artifact, as bad in every run that holds a copy."""
         self.execute(
-            "INSERT INTO bad_work SELECT fingerprint, coalesce(?, artifact), run, ? FROM tasks "
-            "WHERE key = ? ON CONFLICT DO NOTHING",
-            (artifact, why, task.key),
+            f"INSERT INTO bad_work SELECT c.fingerprint, coalesce(?, c.artifact), c.run, ? {_COPIES} "
+            "ON CONFLICT DO NOTHING",
+            (artifact, why, task.key, artifact, _IN_START),
         )
 
     def _clear(self, task: TaskRef, why: str, artifact: str | None = None) -> None:
         self.execute(
             "DELETE FROM bad_work WHERE why = ? AND (fingerprint, artifact) IN "
-            "(SELECT fingerprint, coalesce(?, artifact) FROM tasks WHERE key = ?)",
-            (why, artifact, task.key),
+            f"(SELECT c.fingerprint, coalesce(?, c.artifact) {_COPIES})",
+            (why, artifact, task.key, artifact, _IN_START),
         )
 
     def has_live_owner(self, task: TaskRef) -> bool:

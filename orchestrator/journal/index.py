@@ -185,6 +185,12 @@ class Index:
         )
         return self._pairs(run, rows)
 
+    def sound(self, task_id: str) -> list[TaskRef]:
+        """The accepted tasks of that id whose work was never called bad, oldest first."""
+        good = "t.state = 'accepted' AND t.artifact NOT IN (SELECT artifact FROM bad_work)"
+        latest = f"SELECT max(key) FROM tasks t WHERE id = ? AND {good} GROUP BY artifact"
+        return self.refs(f"t.key IN ({latest}) ORDER BY t.key", (task_id,))
+
     def _pairs(self, run: RunRef, rows: Sequence[Row]) -> list[tuple[TaskRef, TaskRef]]:
         return [(TaskRef(run, key, task), self.refs("t.key = ?", (other,))[0]) for key, task, other in rows]
 

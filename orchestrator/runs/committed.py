@@ -1,15 +1,15 @@
 """Carries over the tasks of a run whose work an earlier run accepted, and the user has since committed."""
 
 import asyncio
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from orchestrator.journal.index import RunRef, TaskRef
-from orchestrator.journal.journal import Journal
 from orchestrator.model.errors import SetupError
 from orchestrator.model.history import History
-from orchestrator.model.task import RepoSpec
+from orchestrator.model.task import RepoSpec, TaskSpec
+from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
 from orchestrator.runs.land import first_start
 from orchestrator.runs.records import carry_over, fingerprint, is_fresh
@@ -17,12 +17,15 @@ from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.merging import Lines, changed_lines, lacking, read_stages
 from orchestrator.workspace.start import open_start
 
+Candidate = tuple[TaskSpec, WorkflowSpec, TaskRef]
+"""A task with its workflow, and an accepted task of the same id."""
+
 
 @dataclass(slots=True)
 class Precedent:
-    """A queued task's `start`, and a `donor`: the same task, accepted on another start."""
+    """A task's `start`, and a `donor`: the same task, accepted on another start."""
 
-    task: TaskRef
+    task: str
     start: RepoSpec
     donor: TaskRef
     history: History
@@ -33,29 +36,34 @@ class Precedent:
 
 async def carry_committed(project: Project, run: RunRef) -> int:
     """Accept and count the queued tasks whose work is already in their start, unless the run is fresh."""
-    if not (found := await project.ask(lambda: list(_precedents(project.journal, run)))):
-        return 0
+    journal = project.journal
+    pairs = await project.ask(lambda: [] if is_fresh(journal, run) else journal.index.namesakes(run))
+    queued = ((journal.history(task), donor) for task, donor in pairs)
+    present = await committed(project, ((ours.given, ours.workflow, donor) for ours, donor in queued))
+    pairs = [(task, donor) for task, donor in pairs if present.get(task.id) == donor]
+    return await asyncio.to_thread(carry_over, journal, run, pairs) if pairs else 0
+
+
+async def committed(project: Project, candidates: Iterable[Candidate]) -> dict[str, TaskRef]:
+    """The ids of the tasks whose work is already in their start, each with the task that did that work."""
+    if not (found := await project.ask(lambda: list(_precedents(project, candidates)))):
+        return {}
     async with project.gate() as gate:
         for each in found:
             with suppress(SetupError):  # Its start is gone, as after a rebase.
                 await _compare(gate.workspaces.roots.cache, each)
-    present: dict[TaskRef, Precedent] = {}
+    present: dict[str, Precedent] = {}
     while more := _also_present([each for each in found if each.task not in present], present.values()):
         present |= more
-    pairs = [(task, each.donor) for task, each in present.items()]
-    return await asyncio.to_thread(carry_over, project.journal, run, pairs)
+    return {task: each.donor for task, each in present.items()}
 
 
-def _precedents(journal: Journal, run: RunRef) -> Iterator[Precedent]:
-    for task, donor in () if is_fresh(journal, run) else journal.index.namesakes(run):
-        ours = journal.history(task)
-        if (start := ours.given.repo) and (theirs := journal.history(donor)).given.repo:
-            moved = start.model_copy(update=first_start(theirs).model_dump(include={"commit", "patches"}))
-            if (
-                fingerprint(ours.given.model_copy(update={"repo": moved}), ours.workflow)
-                == theirs.fingerprint
-            ):
-                yield Precedent(task, start, donor, theirs)
+def _precedents(project: Project, candidates: Iterable[Candidate]) -> Iterator[Precedent]:
+    for task, workflow, donor in candidates:
+        if task.repo and (theirs := project.journal.history(donor)).given.repo:
+            moved = task.repo.model_copy(update=first_start(theirs).model_dump(include={"commit", "patches"}))
+            if fingerprint(task.model_copy(update={"repo": moved}), workflow) == theirs.fingerprint:
+                yield Precedent(task.id, task.repo, donor, theirs)
 
 
 async def _compare(cache: Cache, each: Precedent) -> None:
@@ -77,7 +85,7 @@ async def _compare(cache: Cache, each: Precedent) -> None:
             each.missing = missing
 
 
-def _also_present(others: list[Precedent], present: Collection[Precedent]) -> dict[TaskRef, Precedent]:
+def _also_present(others: list[Precedent], present: Collection[Precedent]) -> dict[str, Precedent]:
     """Those that lack only what present work has changed again, and the plans and drafts that led to it."""
     undone = {(name, line, not added) for each in present for name, line, added in each.changed}
     needed = {name for each in present for name in each.history.given.needs}
@@ -86,5 +94,5 @@ def _also_present(others: list[Precedent], present: Collection[Precedent]) -> di
         each.task: each
         for each in others
         if (each.missing is not None and each.missing <= undone)
-        or each.task.id in (needed if each.history.task.read_only else drafts)
+        or each.task in (needed if each.history.task.read_only else drafts)
     }

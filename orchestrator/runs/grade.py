@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ from orchestrator.agents.roster import Roster
 from orchestrator.gate.judge.judge import ON_RESUMING
 from orchestrator.gate.verdict import needs_judge
 from orchestrator.loading.batch import Loaded, load
-from orchestrator.loading.forms import Check, Task, WorkflowChoice
+from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import (
     NeedsPerson,
@@ -54,36 +54,23 @@ async def grade(
     artifact: StrPath,
     bar: str | None,
     task: Task | StrPath | None,
-    type: str | None,
+    keys: dict[str, Any],
     workflow: WorkflowChoice,
-    rubric: StrPath | Mapping[str, Any] | None,
-    judge: str | Callable[..., object] | Mapping[str, Any] | None,
-    threshold: float | None,
-    reference: StrPath | None,
-    checks: Sequence[str | Check],
-    unprotect: Sequence[str],
-    base: str | None = None,
-    staged: bool = False,
-    setup: Sequence[str] = (),
-    link: Sequence[str] = (),
+    gate: dict[str, Any],
+    base: str | None,
+    staged: bool,
 ) -> Grade:
+    """Grade `artifact`. Those of `keys` that are not None go to its task, and of `gate` to its workflow."""
     base = "HEAD" if staged and base is None else base
     bar = MERGEABLE if bar is None and task is None and base is not None else bar
     if (bar is None) == (task is None) or (bar is not None and not bar.strip()):
         raise OrchestratorError("Say what to grade against: give either --bar TEXT or --task FILE.")
     path, text = (None, artifact) if isinstance(artifact, str) else (Path(artifact), None)
     async with nullcontext() if base is None else merge_base(project, path, base) as start:
-
-        def named(value: Any) -> Any:
-            """An argument that may name a file. With a base, the work's version of that file is not used."""
-            if start and (isinstance(value, os.PathLike) or (isinstance(value, str) and Path(value).suffix)):
-                value = start.then(Path(value))
-            return os.fspath(value) if isinstance(value, os.PathLike) else value
-
+        named, reference = partial(_named, start), keys["reference"]
         shown = {"from": named(reference)} if isinstance(reference, os.PathLike) else reference
-        lists = {"checks": checks, "unprotect": unprotect, "setup": setup, "link": link}
-        keys = _given(type=type, reference=shown, **{key: list(each) or None for key, each in lists.items()})
-        gate, workflow = _given(rubric=named(rubric), judge=judge, threshold=threshold), named(workflow)
+        keys = _given(keys | {"reference": shown})
+        gate, workflow = _given(gate | {"rubric": named(gate["rubric"])}), named(workflow)
         asked = {"id": "grade", "prompt": bar or "-", **_about(start.copy if start else path), **keys}
         loaded = _load(project, asked, workflow, gate, start)
         if task is not None:
@@ -150,7 +137,14 @@ def _load(
     return next(iter(batch))
 
 
-def _given(**values: Any) -> dict[str, Any]:
+def _named(base: MergeBase | None, value: Any) -> Any:
+    """An argument that may name a file. With a base, the work's version of that file is not used."""
+    if base and (isinstance(value, os.PathLike) or (isinstance(value, str) and Path(value).suffix)):
+        value = base.then(Path(value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 

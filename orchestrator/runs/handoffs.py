@@ -1,17 +1,12 @@
 """A person's decisions: `approve`, `reject`, `cancel`, `retry` and `submit`."""
 
-import asyncio
 import getpass
 import os
-import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.agents.roster import Roster
-from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.journal.index import TaskRef
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.loop.decisions import answered, decide
 from orchestrator.model.agent import AgentSpec
@@ -25,38 +20,19 @@ from orchestrator.project import Project
 from orchestrator.runs.drive import drive_tasks, require_for
 from orchestrator.workspace.workspaces import Workspaces, as_usage_error
 
+Action = Literal["approve", "reject", "cancel", "retry"]
 
-def approve(
-    project: Project, tasks: Sequence[TaskName], attempt: int | None, note: str | None, handoff: int | None
+
+def settle(
+    project: Project,
+    action: Action,
+    tasks: Sequence[TaskName],
+    note: str | None,
+    handoff: int | None = None,
+    attempt: int | None = None,
 ) -> list[TaskStatus]:
-
-    def details(history: History) -> dict[str, object]:
-        return {"attempt": history.attempt_with_work(attempt)[0]}
-
-    return _statuses(project, _decide(project, "approve", tasks, note, handoff, details))
-
-
-def reject(
-    project: Project, tasks: Sequence[TaskName], note: str | None, handoff: int | None
-) -> list[TaskStatus]:
-    return _statuses(project, _decide(project, "reject", tasks, note, handoff))
-
-
-def cancel(project: Project, tasks: Sequence[TaskName], note: str | None) -> list[TaskStatus]:
-    refs = _decide(project, "cancel", tasks, note, None)
-    if any(project.journal.history(ref).uncollected for ref in refs):
-        with ThreadPoolExecutor(1) as pool:  # This thread may be running a loop.
-            pool.submit(asyncio.run, _cancel_batches(project, {ref.run for ref in refs})).result()
-    return _statuses(project, refs)
-
-
-async def _cancel_batches(project: Project, runs: set[RunRef]) -> None:
-    """Stop the batches that hold only cancelled tasks, even if no process is driving them."""
-    async with aclosing(Roster(project.root, project.functions)) as roster:
-        for run in runs:
-            for history in map(project.journal.history, project.index.ready(run, limit=sys.maxsize)):
-                for call in history.uncollected if history.state is State.CANCELLED else ():
-                    await roster.batcher_of(call, history.workflow).withdraw(call)
+    """Approve, reject or cancel tasks."""
+    return list(map(project.index.task_status, _decide(project, action, tasks, note, handoff, attempt)))
 
 
 async def retry(
@@ -72,7 +48,7 @@ async def retry(
         ladder = {"ladder": [{"worker": worker}]}
         agent = load_workflow(ladder, root=project.root, functions=project.functions).agents[0]
     await _require_for_retry(project, tasks, agent)
-    refs = _decide(project, "retry", tasks, note, handoff, lambda _: {"guidance": guidance, "worker": agent})
+    refs = _decide(project, "retry", tasks, note, handoff, guidance=guidance, worker=agent)
     return await drive_tasks(project, refs)
 
 
@@ -92,11 +68,12 @@ async def submit(
 
 def _decide(
     project: Project,
-    action: Literal["approve", "reject", "cancel", "retry"],
+    action: Action,
     tasks: Sequence[TaskName],
     note: str | None,
     handoff: int | None,
-    details: Callable[[History], dict[str, object]] = lambda _: {},
+    attempt: int | None = None,
+    **details: object,
 ) -> list[TaskRef]:
     if not tasks:
         raise OrchestratorError(f"Name at least one task to {action}.")
@@ -104,7 +81,8 @@ def _decide(
 
     def event(history: History) -> Decided:
         basics = {"action": action, "by": person(), "handoff": answered(history), "note": note}
-        return Decided.model_validate(basics | details(history))
+        chosen = history.attempt_with_work(attempt)[0] if action == "approve" else None
+        return Decided.model_validate(basics | details | {"attempt": chosen})
 
     project.listen()
     return list(dict.fromkeys(refs + decide(project.journal, refs, action, event, handoff)))
@@ -120,10 +98,6 @@ async def _require_for_retry(project: Project, tasks: Sequence[TaskName], worker
             users.setdefault(agent.model_dump_json(), (agent, []))[1].append(task)
     for agent, its_tasks in users.values():
         await require_for(project, its_tasks, agent)
-
-
-def _statuses(project: Project, refs: Sequence[TaskRef]) -> list[TaskStatus]:
-    return list(map(project.index.task_status, refs))
 
 
 async def capture(

@@ -1,7 +1,7 @@
 """What a run would do, and the most that it could cost."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from orchestrator.journal.index import Index, RunRef
@@ -9,6 +9,7 @@ from orchestrator.loading.batch import Batch, Loaded
 from orchestrator.loading.forms import WorkflowChoice
 from orchestrator.model.status import BUDGET_USD, JOBS, WORKING, State
 from orchestrator.project import Project
+from orchestrator.runs.committed import committed
 from orchestrator.runs.drive import agent_problems, check_limits
 from orchestrator.runs.records import fingerprint
 from orchestrator.runs.start import Tasks, agents_of, as_ids, as_list, check_portable, load_tasks
@@ -40,12 +41,21 @@ class Plan:
     problems: tuple[str, ...]
 
 
-def _plan(index: Index, batch: Batch, key: str | None, budget: float | None, problems: list[str]) -> Plan:
+def _plan(
+    index: Index,
+    batch: Batch,
+    key: str | None,
+    budget: float | None,
+    problems: list[str],
+    in_start: Collection[str],
+) -> Plan:
     """Plan a batch. `key` is the input's hash, or None for a fresh run."""
     run = index.run_with_input(key) if key else None
     limit, spent, _ = index.funds(run) if run else (BUDGET_USD, 0.0, 0.0)
-    earlier = {each.task.id for each in batch if key and _done(index, run, each)}
-    needs = {each.task.id: each.task.needs for each in batch if each.task.needs}
+    earlier = {each.task.id for each in batch if key and _done(index, run, each)}.union(in_start)
+    needs = {
+        each.task.id: each.task.needs for each in batch if each.task.needs and each.task.id not in in_start
+    }
     while not run and (stale := {task for task in earlier if not earlier.issuperset(needs.get(task, ()))}):
         earlier -= stale
     tasks = tuple(_planned(each, each.task.id in earlier) for each in batch)
@@ -87,4 +97,9 @@ async def plan_run(
     if project.temporal:
         await asyncio.to_thread(check_portable, project, batch)
     problems = [] if project.temporal else await agent_problems(project, agents_of(batch))
-    return await project.ask(lambda: _plan(project.index, batch, None if fresh else key, budget, problems))
+    changes = (each for each in batch if each.task.repo and not fresh)
+    candidates = ((c.task, c.workflow, donor) for c in changes for donor in project.index.sound(c.task.id))
+    in_start = await committed(project, candidates)
+    return await project.ask(
+        lambda: _plan(project.index, batch, None if fresh else key, budget, problems, in_start)
+    )

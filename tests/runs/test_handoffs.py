@@ -39,7 +39,7 @@ def test_approval_accepts_the_chosen_attempt_and_says_who_gave_it():
 
 def test_of_two_people_who_decide_at_once_the_second_is_told_what_happened():
     hand_off()
-    people = [start("approve", "t"), start("reject", "t")]
+    people = [start("approve", "t"), start("cancel", "t")]
     errors = [each.communicate()[1] for each in people]
     assert sorted(each.returncode for each in people) == [0, 2]
     assert f"already {Orchestrator().log('t').state} by" in "".join(errors)

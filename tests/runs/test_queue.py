@@ -291,6 +291,22 @@ def test_work_that_is_in_the_start_is_carried_over_though_later_work_changed_it(
     )
 
 
+def test_committed_work_is_planned_as_done_and_its_copy_shares_an_audits_label():
+    shop = Shop().add("a", "echo > a").run()
+    original = shop.o.status().tasks[0]
+    shop.o.apply("a")
+    commit(shop.repo, {})
+    shop.add("b", "echo > b", needs=["a"])
+    for fresh in (False, True):
+        plan = shop.o.plan(list(shop.tasks.values()), workflow=shop.workflow, fresh=fresh)
+        assert [task.done for task in plan.tasks] == [not fresh, False]
+    shop.run().o.label(original, False)
+    assert [task.flagged for task in shop.o.status().tasks] == ["audit", None]
+    assert list(shop.land()) == ["a", "b"]
+    shop.o.label(original, True)
+    assert shop.land() == {}
+
+
 def test_work_is_done_again_if_it_was_reverted_or_called_bad_or_its_task_changed():
     shop = Shop()
     for name in ("kept", "reverted", "bad", "edited"):
