@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,15 @@ from orchestrator.agents.backends.anthropic import AnthropicBackend, BedrockBack
 from orchestrator.agents.backends.claude_code import ClaudeCodeBackend
 from orchestrator.agents.backends.codex import CodexBackend
 from orchestrator.agents.backends.function import FunctionBackend
+from orchestrator.agents.backends.headless import HeadlessBackend
 from orchestrator.agents.backends.http import HttpBackend
 from orchestrator.agents.backends.local import CommandBackend, ReplayBackend
 from orchestrator.agents.backends.openai import OpenAIBackend
 from orchestrator.agents.backends.opencode import OpencodeBackend
 from orchestrator.agents.batches import Batcher
+from orchestrator.agents.budget import cost
 from orchestrator.agents.pace import FIRST_RATE, Pace
-from orchestrator.model.agent import AgentSpec, Fault
+from orchestrator.model.agent import AgentSpec, Fault, Usage
 from orchestrator.model.errors import OrchestratorError, Pause, SetupError
 from orchestrator.model.history import Call
 from orchestrator.model.workflow import WorkflowSpec
@@ -73,6 +76,18 @@ class AgentHandle:
     @property
     def taken_as_free(self) -> bool:
         return isinstance(self.backend, HttpBackend) and self.backend.self_hosted and not self.spec.price
+
+    def price(self, usage: Usage) -> float:
+        """What a call of that size would cost. An agent with no known price is taken to cost nothing."""
+        backend = self.backend
+        if isinstance(backend, HttpBackend):
+            with suppress(SetupError):
+                if isinstance(backend, AnthropicBackend) and self.spec.batch and backend.tariff:
+                    return backend.batch_price(usage)
+                return backend.tariff(usage) if backend.tariff else 0
+        if self.spec.price:
+            return cost(self.spec.price, usage)
+        return self.spec.allowance if isinstance(backend, HeadlessBackend) else 0
 
     def check(self) -> None:
         """Raise SetupError if the agent is set up wrongly, or Pause if it has just been failing."""

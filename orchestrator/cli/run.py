@@ -12,7 +12,7 @@ from typer import Argument, Option
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.cli import options
 from orchestrator.cli.options import Detach, Temporal
-from orchestrator.cli.output import command, emit_json, say, styled, table, warn
+from orchestrator.cli.output import command, emit_json, join, say, styled, table, warn
 from orchestrator.cli.status import exit_code, run_lines
 from orchestrator.journal.database import without_password
 from orchestrator.model.errors import OrchestratorError
@@ -84,7 +84,7 @@ def run(
     limit: Annotated[int | None, Option(metavar="N", help="Just the first N tasks.")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Start anew, and pay again for what was done.")] = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Show the plan and the most that it can cost.")
+        bool, Option("--dry-run", help="Show the plan, its likely cost and the most that it can cost.")
     ] = False,
     temporal: Temporal = None,
     detach: Detach = False,
@@ -195,4 +195,5 @@ def _show_plan(plan: "Plan", as_json: bool) -> None:
         )
     )
     say("That is what the budgets allow. An agent CLI, or an agent that reports its own cost, can overshoot.")
+    say(join(styled(f"The likely cost is {dollars(plan.likely_cost_usd)}. ", bold=True), plan.basis))
     warn(*(f"It would not start: {problem}" for problem in plan.problems))

@@ -1,9 +1,10 @@
-"""What a run would do, and the most that it could cost."""
+"""What a run would do, what it is likely to cost, and the most that it could."""
 
 import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from orchestrator.agents.roster import Roster
 from orchestrator.journal.index import Index, RunRef
 from orchestrator.loading.batch import Batch, Loaded
 from orchestrator.loading.forms import WorkflowChoice
@@ -11,6 +12,7 @@ from orchestrator.model.status import BUDGET_USD, JOBS, WORKING, State
 from orchestrator.project import Project
 from orchestrator.runs.committed import committed
 from orchestrator.runs.drive import agent_problems, check_limits
+from orchestrator.runs.estimate import Estimator
 from orchestrator.runs.records import fingerprint
 from orchestrator.runs.start import Tasks, agents_of, as_ids, as_list, check_portable, load_tasks
 
@@ -39,10 +41,14 @@ class Plan:
     max_cost_usd: float
     tasks: tuple[PlannedTask, ...]
     problems: tuple[str, ...]
+    likely_cost_usd: float = 0
+    """It may be more than `max_cost_usd`: the run would then pause at its budget."""
+    basis: str = ""
+    """What `likely_cost_usd` rests on."""
 
 
 def _plan(
-    index: Index,
+    project: Project,
     batch: Batch,
     key: str | None,
     budget: float | None,
@@ -50,6 +56,7 @@ def _plan(
     in_start: Collection[str],
 ) -> Plan:
     """Plan a batch. `key` is the input's hash, or None for a fresh run."""
+    index = project.index
     run = index.run_with_input(key) if key else None
     limit, spent, _ = index.funds(run) if run else (BUDGET_USD, 0.0, 0.0)
     earlier = {each.task.id for each in batch if key and _done(index, run, each)}.union(in_start)
@@ -60,7 +67,9 @@ def _plan(
         earlier -= stale
     tasks = tuple(_planned(each, each.task.id in earlier) for each in batch)
     most = min(sum(task.max_cost_usd for task in tasks), max((budget or limit) - spent, 0))
-    return Plan(run.id if run else None, most, tasks, tuple(problems))
+    estimator = Estimator(project, Roster(project.root, project.functions))
+    likely = sum(estimator.cost(each.task, each.workflow) for each in batch if each.task.id not in earlier)
+    return Plan(run.id if run else None, most, tasks, tuple(problems), likely, estimator.basis)
 
 
 def _done(index: Index, run: RunRef | None, each: Loaded) -> bool:
@@ -101,5 +110,5 @@ async def plan_run(
     candidates = ((c.task, c.workflow, donor) for c in changes for donor in project.index.sound(c.task.id))
     in_start = await committed(project, candidates)
     return await project.ask(
-        lambda: _plan(project.index, batch, None if fresh else key, budget, problems, in_start)
+        lambda: _plan(project, batch, None if fresh else key, budget, problems, in_start)
     )

@@ -16,6 +16,7 @@ def test_the_promises_hold_through_random_kills_and_faults(tmp_path):
     totals = json.loads(done.stdout)
     met = (
         "calls lost in flight",
+        "calls in batches",
         "outages",
         "garbled verdicts",
         "full disks",

@@ -1,7 +1,8 @@
 """Random SIGKILLs, mixed with outages, garbage from the judge and a full disk; then an audit of the promises.
 
 Each runner is a forked process, so that a kill costs no start-up. The `anthropic` agent calls a loopback
-server in a process of its own, which writes down each call as it arrives. Further kills hit `land --mend`.
+server in a process of its own, which writes down each call as it arrives. Every other run uses batches.
+Further kills hit `land --mend`.
 """
 
 import json
@@ -19,10 +20,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from support.cli import FAIL, PASS
-from support.mock_api import KEY, Answer, MockApi
+from support.mock_api import Answer, MockApi
 from support.repos import git, sh
 
 from orchestrator import Orchestrator
+from orchestrator.agents import batches
 from orchestrator.model.errors import StoreError
 
 JOBS, TASKS = 4, 24
@@ -32,6 +34,8 @@ TOKENS, CALL_USD = 950, 0.95
 """What each answered call gives and costs: nearly the dollar that it reserves."""
 SMALL_BUDGET = 60
 AGENT = {"use": "anthropic:soak", "max_tokens": 1000, "price": {"input": 0, "output": 1000}}
+BATCHED = {"batch": True, "price": {"input": 0, "output": 2000}}
+"""Twice the price, so that a call in a batch costs the same."""
 
 
 def serve(api, seed, record):
@@ -53,7 +57,11 @@ def serve(api, seed, record):
             else Answer(text, usage=(0, TOKENS, 0, 0))
         )
 
-    api.script = script
+    def on_batch(batch):
+        batch.end("expired" if chance.random() < 0.1 else None)
+        time.sleep(chance.uniform(0, 0.05))  # Kills land between the sending and the recording of the id.
+
+    api.script, api.on_batch = script, on_batch
     with api:
         signal.pause()
 
@@ -82,7 +90,7 @@ class Soak:
     def run(self, kills):
         import anthropic  # noqa: F401 - once, before any fork
 
-        os.environ["ANTHROPIC_API_KEY"] = KEY
+        batches.GATHER_SECONDS = 0.02
         server = fork(lambda: serve(self.api, self.seed, self.record))
         try:
             while self.totals["kills"] < kills:
@@ -102,7 +110,7 @@ class Soak:
         tasks = [
             {"id": f"{number}-{n}", "prompt": f"Task {number}-{n}.", "schema": schema} for n in range(TASKS)
         ]
-        agent = AGENT | {"base_url": self.api.url}
+        agent = AGENT | {"base_url": self.api.url} | (BATCHED if number % 2 == 0 else {})
         ladder = [{"worker": agent, "attempts": 2}, {"worker": agent}]
         workflow = {"ladder": ladder, "judge": agent, "budget": {"usd": 1000}}
 
@@ -123,7 +131,7 @@ class Soak:
             assert code in (0, 3, 4, -signal.SIGKILL), f"a runner broke with exit {code}"
             self.totals[{0: "finished", 3: "full disks", 4: "pauses"}.get(code, "kills")] += 1
             stops += code not in (0, 4)
-        self.audit(store, [task["id"] for task in tasks], budget, stops)
+        self.audit(store, [task["id"] for task in tasks], budget, stops, "batch" in agent)
 
     def landing(self, kills):
         """Four tasks, of which two conflict, landed and mended through kills at any moment."""
@@ -183,7 +191,7 @@ class Soak:
             time.sleep(0.002)
         return os.waitstatus_to_exitcode(ended[1])
 
-    def audit(self, store, ids, budget, stops):
+    def audit(self, store, ids, budget, stops, batched):
         with closing(sqlite3.connect(store / "journal.db")) as database:
             assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             assert database.execute("SELECT reserved FROM runs").fetchall() == [(0,)]
@@ -200,6 +208,7 @@ class Soak:
         self.totals["most billed of a small budget"] = max(
             self.totals["most billed of a small budget"], round(billed, 2) * (budget == SMALL_BUDGET)
         )
+        assert not batched or (not lost and abs(billed - run.cost_usd) < 1e-6), "a batch was paid for twice"
         assert lost <= stops * JOBS, "a call that was not in flight was lost"
         self.totals.update(
             {"calls lost in flight": lost, "outages": sum(c["down"] for c in arrived if c["task"] in ids)}
@@ -208,7 +217,20 @@ class Soak:
     def audit_task(self, o, task, arrived):
         calls = [(attempt, call) for attempt in o.log(task).history for call in attempt.calls]
         lost = sum(call.stop == "lost" for _, call in calls)
-        assert len(calls) - lost <= arrived <= len(calls), "a call was made that the journal does not know"
+        sent = {
+            (e["data"]["call"], bool(e["data"]["batch"])) for e in o.events(task) if e["event"] == "batched"
+        }
+        answered = {
+            e["data"]["call"]
+            for e in o.events(task)
+            if e["event"] == "call_finished" and e["data"]["reply"]["usage"]
+        }
+        self.totals["calls in batches"] += len({call for call, _ in sent})
+        self.totals["calls found without a batch's id"] += sum(
+            (call, True) not in sent for call, _ in sent if call in answered
+        )
+        assert arrived <= len(calls), "a call was made that the journal does not know"
+        assert sent or len(calls) - lost <= arrived, "a recorded call was never made"
         valid = [
             (a.number, call.role) for a, call in calls if call.stop == "end" and call.reply != "Splendid!"
         ]
