@@ -30,6 +30,9 @@ IDLE_CLONE_SECONDS = 30 * 24 * 3600
 LOCK_POLL_SECONDS = 0.05
 NAME_LENGTH = 12
 
+Unpacked = dict[tuple[str, bytes], tuple[files.Edits, files.Edits]]
+"""By a commit and a patch to it, the files that the patch touches, before and after."""
+
 _URL = re.compile(r"\w[\w+.-]*://|[^/:]+:|\$\{")
 
 
@@ -73,6 +76,7 @@ class Cache:
         self._used: dict[str, Path] = {}
         self.starts: dict[str, tuple[Path, str]] = {}
         """For `open_start`: the repository and the commit that each series of patches led to."""
+        self.unpacked: Unpacked = {}
         self.turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def new_folder(self) -> Path:

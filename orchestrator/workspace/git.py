@@ -161,8 +161,9 @@ class Repository:
 
     async def commit(self, parent: str, edits: Edits) -> str:
         """A commit of `edits` on `parent`. The same input gives the same id."""
-        if not edits:
-            return parent
+        return (await self.commit_and_tree(parent, edits))[0] if edits else parent
+
+    async def commit_and_tree(self, parent: str, edits: Edits) -> tuple[str, str]:
         stream = [
             b"commit refs/heads/work\nmark :1\ncommitter orchestrator <orchestrator@localhost> 0 +0000\n",
             b"data <<END\nStart of the task\nEND\nfrom %s\n" % parent.encode(),
@@ -172,9 +173,10 @@ class Repository:
                 for name, e in edits.items()
                 if e
             ),
-            b"\nget-mark :1\n",
+            b'\nget-mark :1\nls :1 ""\n',
         ]
-        return (await self.git("fast-import", "--quiet", "--force", stdin=b"".join(stream))).decode().strip()
+        ids = (await self.git("fast-import", "--quiet", "--force", stdin=b"".join(stream))).decode().split()
+        return ids[0], ids[3]
 
     async def patch(self, old: str, new: str) -> bytes:
         return await self.git("diff-tree", "-r", "--binary", "--full-index", "--no-renames", old, new)

@@ -4,7 +4,7 @@ import asyncio
 import shutil
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 
@@ -12,10 +12,13 @@ from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
 from orchestrator.workspace import files, git
-from orchestrator.workspace.cache import Cache, Clone, fetch_commit
+from orchestrator.workspace.cache import Cache, Clone, Unpacked, fetch_commit
 from orchestrator.workspace.files import Edits, FileEntry
 from orchestrator.workspace.git import Conflict, merge_patch
 from orchestrator.workspace.leftovers import LITTER, ignored
+
+PATCHES_KEPT = 32
+"""How many patches are remembered as files."""
 
 _CACHES = [f"--exclude={name}" for name in files.CACHES]
 
@@ -29,6 +32,7 @@ class Start:
     commit: str
     packed: Path | None = None
     """A folder with the objects that the patches made."""
+    unpacked: Unpacked = field(default_factory=dict)
 
     async def add(self, patches: Iterable[bytes]) -> None:
         for patch in patches:
@@ -42,13 +46,22 @@ class Start:
 
     async def unpack(self, patch: bytes) -> tuple[Edits, Edits]:
         """The files that `patch` touches, before and after."""
-        return await self.repository.diff(self.commit, await self.repository.apply(self.commit, patch))
+        if (self.commit, patch) not in self.unpacked:
+            await self._remember(patch, await self.repository.apply(self.commit, patch))
+        return self.unpacked[self.commit, patch]
 
     async def pack(self, edits: Edits) -> tuple[str, bytes]:
         """The id of the tree with `edits`, and the patch that leads to it."""
-        commit = await self.repository.commit(self.commit, edits)
-        tree = await self.repository.id("rev-parse", f"{commit}^{{tree}}")
-        return tree, await self.repository.patch(self.commit, tree)
+        commit, tree = await self.repository.commit_and_tree(self.commit, edits)
+        patch = await self.repository.patch(self.commit, commit)
+        await self._remember(patch, commit)
+        return tree, patch
+
+    async def _remember(self, patch: bytes, tree: str) -> None:
+        changes = await self.repository.diff(self.commit, tree)
+        if len(self.unpacked) >= PATCHES_KEPT:
+            del self.unpacked[next(iter(self.unpacked))]
+        self.unpacked[self.commit, patch] = changes
 
     async def listing(self) -> git.Listing:
         return await self.repository.listing(self.commit)
@@ -91,7 +104,8 @@ async def open_start(cache: Cache, repo: RepoSpec) -> AsyncIterator[Start]:
     folder = cache.new_folder()
     try:
         git.create(folder, commit, lender)
-        yield Start(git.Repository(folder), clone, commit, lender / commit if repo.patches else None)
+        packed = lender / commit if repo.patches else None
+        yield Start(git.Repository(folder), clone, commit, packed, cache.unpacked)
     finally:
         await cache.discard(folder)
 

@@ -3,6 +3,7 @@
 Each file has a stamp that holds its time of last change, which no program can set back.
 """
 
+import hashlib
 import marshal
 import os
 import re
@@ -16,9 +17,10 @@ from orchestrator.workspace import files, git
 from orchestrator.workspace.copies import to_the_end
 from orchestrator.workspace.start import Start
 
-POINTER_BYTES = 200
+POINTER_BYTES = range(120, 200)
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
 
-_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:(([0-9a-f]{2})([0-9a-f]{2})[0-9a-f]+)\n")
+_POINTER = re.compile(POINTER.format(r"(([0-9a-f]{2})([0-9a-f]{2})[0-9a-f]+)", r"\d+").encode())
 _Stamp = tuple[int, int, int, int]
 
 
@@ -33,12 +35,15 @@ class TrackedFiles:
         """The files that hold their content from Git LFS in place of the pointer."""
         self._stamps: dict[str, _Stamp] = {}
         self._absent: set[str] = set()
+        self._pointers: set[str] = set()
         with suppress(OSError, EOFError, ValueError, TypeError):
             self.listing, self.in_lfs, self._stamps = marshal.loads(self._ledger.read_bytes())
         self._folders = _folders(self.listing)
         self._folder_mode = kept.stat().st_mode
 
     def save(self) -> None:
+        for name in self._pointers:  # The user may have fetched its content by the next time.
+            self._stamps.pop(name, None)
         self._ledger.write_bytes(marshal.dumps((self.listing, self.in_lfs, self._stamps)))
 
     def scan(self) -> tuple[set[str], list[str]]:
@@ -109,17 +114,29 @@ class TrackedFiles:
     def _record(self, names: set[str], lfs: Path | None) -> None:
         for name in (name for name in names if self.listing[name][0] != git.SUBMODULE):
             path = f"{self._top}/{name}"
-            if lfs and _fetch_content(Path(path), lfs):
-                self.in_lfs.add(name)
+            if os.lstat(path).st_size in POINTER_BYTES and self.listing[name][0] != files.SYMLINK:
+                self._follow_pointer(name, lfs)
             if earlier := self._stamps.get(name):  # Cargo goes by this time, and has built this very file
                 os.utime(path, ns=(earlier[1], earlier[1]), follow_symlinks=False)
             self._stamps[name] = _stamp(os.lstat(path))
         self._absent -= names
 
+    def _follow_pointer(self, name: str, lfs: Path | None) -> None:
+        """Replace a Git LFS pointer with its content, if the store `lfs` has that."""
+        if found := _POINTER.match((self._top / name).read_bytes()):
+            if lfs and (content := lfs.joinpath(*map(bytes.decode, found.group(2, 3, 1)))).is_file():
+                shutil.copyfile(content, self._top / name)
+                self.in_lfs.add(name)
+            else:
+                self._pointers.add(name)
+
     def _differs(self, name: str) -> bool:
         with suppress(OSError):
             size = (self._top / name).lstat().st_size
             if size == self._stamps[name][0] and (entry := files.load(self._top, name)):
+                if name in self.in_lfs:
+                    pointer = POINTER.format(hashlib.sha256(entry.data).hexdigest(), size)
+                    entry = files.FileEntry(entry.mode, pointer.encode())
                 return not git.is_blob(entry, *self.listing[name])
         return True
 
@@ -131,13 +148,3 @@ def _stamp(status: os.stat_result) -> _Stamp:
 def _folders(names: Iterable[str]) -> set[str]:
     holders = {name.rpartition("/")[0] for name in names}
     return {folder for holder in holders for folder in files.parents(f"{holder}/")}
-
-
-def _fetch_content(path: Path, lfs: Path) -> bool:
-    """Replace a Git LFS pointer with its content, if the store `lfs` has that."""
-    if not path.is_symlink() and path.stat().st_size <= POINTER_BYTES:
-        found = _POINTER.match(path.read_bytes())
-        if found and (content := lfs.joinpath(*map(bytes.decode, found.group(2, 3, 1)))).is_file():
-            shutil.copyfile(content, path)
-            return True
-    return False

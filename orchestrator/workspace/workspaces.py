@@ -29,9 +29,6 @@ from orchestrator.workspace.workspace import Workspace, WorkspaceRoots
 
 __all__ = ["Workspace", "Workspaces", "as_usage_error"]
 
-PATCHES_KEPT = 16
-"""How many patches are remembered as files."""
-
 _NO_TASK = TaskSpec(id="", prompt="")
 
 
@@ -41,7 +38,6 @@ class Workspaces:
     def __init__(self, root: Path, store: Path | None) -> None:
         self.roots = WorkspaceRoots(root.absolute(), store and store.absolute(), Cache(root.absolute()))
         self._setups, self._pool = Setups(self.roots.cache), Pool()
-        self._unpacked: dict[tuple[str, bytes], tuple[Edits, Edits]] = {}
         self._submodules: dict[RepoSpec, Path] = {}
 
     @asynccontextmanager
@@ -63,7 +59,7 @@ class Workspaces:
         async with AsyncExitStack() as stack:
             try:
                 start = await stack.enter_async_context(open_start(cache, task.repo)) if task.repo else None
-                work = (await self._unpack(task, artifact, start))[1] if artifact else {}
+                work = (await _unpack(task, artifact, start))[1] if artifact else {}
                 slot = None
                 if task.repo or task.setup:
                     slot = await self._pool.take(await cache.slots(task.repo.source if task.repo else ""))
@@ -89,9 +85,9 @@ class Workspaces:
             return [FileChange(artifacts.output_name(task), None, artifact.text.encode())]
         if task.repo and artifact.kind == "patch":
             async with open_start(self.roots.cache, task.repo) as start:
-                before, after = await self._unpack(task, artifact, start)
+                before, after = await _unpack(task, artifact, start)
         else:
-            before, after = await self._unpack(task, artifact, None)
+            before, after = await _unpack(task, artifact, None)
         return [
             FileChange(name, old.data if (old := before.get(name)) else None, new.data if new else None)
             for name, new in sorted(after.items())
@@ -131,17 +127,6 @@ class Workspaces:
             await self._pool.aclose()
         finally:
             await self.roots.cache.aclose()
-
-    async def _unpack(self, task: TaskSpec, artifact: Artifact, start: Start | None) -> tuple[Edits, Edits]:
-        """The changed files before and after the work."""
-        before, after = Edits(), Edits()
-        if start and artifact.patch:
-            key = start.commit, artifact.patch
-            known = self._unpacked.pop(key) if key in self._unpacked else await start.unpack(artifact.patch)
-            before, after = self._unpacked[key] = known
-            if len(self._unpacked) > PATCHES_KEPT:
-                del self._unpacked[next(iter(self._unpacked))]
-        return before | artifacts.given(task), after | artifacts.edits_of(task, artifact)
 
     async def _fill(
         self, workspace: Workspace, slot: Slot | None, work: Edits, sandbox: SandboxMode, reading: bool
@@ -235,6 +220,12 @@ def as_usage_error(doing: str) -> Iterator[None]:
         yield
     except (SetupError, UnusableWork, OSError) as error:
         raise OrchestratorError(f"{doing}: {error}") from None
+
+
+async def _unpack(task: TaskSpec, artifact: Artifact, start: Start | None) -> tuple[Edits, Edits]:
+    """The changed files before and after the work."""
+    before, after = await start.unpack(artifact.patch) if start and artifact.patch else ({}, {})
+    return before | artifacts.given(task), after | artifacts.edits_of(task, artifact)
 
 
 def _submodules(checkout: Path, listing: git.Listing) -> Iterator[tuple[str, RepoSpec]]:

@@ -154,8 +154,8 @@ def test_a_submodule_is_there_and_an_edit_to_it_is_named(repo, tmp_path, link):
     assert artifact.left_out == ("vendor/unit/u",) and set(changed(task, artifact)) == {"src/app.py"}
     seen = check(task, "cat vendor/unit/u vendor/unit/inner/i", artifact).stdout
     assert seen == ("newer" if link else "pinned") + "\ninner\n" and fingerprint(repo) == before
-    git(repo, "submodule", "deinit", "-qf", "--all")
-    assert "has not fetched its submodules (vendor/unit)" in pin(str(repo), "HEAD", tmp_path)[1][0]
+    git(tmp_path, "clone", "-q", repo, "plain")
+    assert "has not fetched its submodules (vendor/unit)" in pin("plain", "HEAD", tmp_path)[1][0]
 
 
 @pytest.mark.toolchains
@@ -170,6 +170,9 @@ def test_lfs_files_have_their_content(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_LFS_SKIP_SMUDGE", "1")
     git(tmp_path, "clone", "-q", repo, "pointers")
     assert "Git LFS files such as a.dat" in pin("pointers", "HEAD", tmp_path)[1][0]
+    assert check(task := repo_task(tmp_path / "pointers"), "cat a.dat").stdout.startswith("version")
+    git(tmp_path / "pointers", "lfs", "pull")
+    assert check(task, "cat a.dat").stdout == "content\n"
 
 
 def test_work_outside_a_sparse_cone_is_applied_but_a_deletion_is_refused(repo):

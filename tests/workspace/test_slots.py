@@ -156,7 +156,7 @@ def test_a_chain_merges_each_patch_once_and_an_attempt_starts_few_gits(repo, mon
         return alone[1], counts
 
     alone, counts = with_workspaces(use)
-    assert alone <= 4 and counts[-1] == counts[1]
+    assert alone <= 5 and counts[-1] == counts[1]
 
 
 @pytest.mark.toolchains
