@@ -1,6 +1,6 @@
 """The per-user folder that holds workspaces and private clones, away from any checkout or store.
 
-`work/OWNER/` belongs to one living process, and `clones/NAME/` and `slots/NAME/` are shared.
+`work/OWNER/` belongs to one living process, and `clones/NAME/` with its slots is shared between processes.
 Each is in use exactly while its lock is held, and the kernel lets a lock go however its holder dies.
 """
 
@@ -53,6 +53,13 @@ def cache_folder() -> Path:
     raise SetupError(f"cannot keep workspaces in {usual}. Set XDG_CACHE_HOME to a folder of your own.")
 
 
+def slots_folder() -> Path:
+    """By default not in `~/.cache`: tools such as Express refuse files with a dot folder in their path."""
+    if os.environ.get("XDG_CACHE_HOME") or not os.access(Path.home(), os.W_OK | os.X_OK):
+        return cache_folder() / "slots"
+    return (Path.home() / "orchestrator-workspaces").resolve()
+
+
 @dataclass(frozen=True)
 class Clone:
     """A bare repository that holds a pinned commit, and the tags in its history as `packed-refs` lines."""
@@ -102,8 +109,8 @@ class Cache:
 
     async def slots(self, source: str) -> Path:
         """The folder of the slots for a repository or, if `source` is empty, for tasks that have none."""
-        clone = await self._use(source)
-        return clone.parents[1] / "slots" / clone.name
+        (folder := slots_folder()).mkdir(stat.S_IRWXU, exist_ok=True)
+        return folder / (await self._use(source)).name
 
     async def aclose(self) -> None:
         home, sweeper, locks = self._home, self._sweeper, self._locks
@@ -197,7 +204,7 @@ def prune(root: Path, keep: Iterable[str] = ()) -> int:
         with suppress(FileNotFoundError):
             abandoned = time.time() - folder.stat().st_mtime > IDLE_CLONE_SECONDS
             if folder.name not in kept and (folder.name.startswith(_project(root)) or abandoned):
-                freed += _free(folder.with_suffix(".use"), cache / "slots" / folder.name, folder)
+                freed += _free(folder.with_suffix(".use"), slots_folder() / folder.name, folder)
     return freed
 
 

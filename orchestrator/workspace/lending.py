@@ -36,10 +36,11 @@ class Loans:
 
     def moved(self, path: str) -> str:
         """The workspace's counterpart of an absolute path. One outside the checkout has none, and stays."""
-        for spelling in (Path(path), Path(os.path.realpath(Path(path).parent), Path(path).name)):
+        folder, name = os.path.split(path)
+        for spelling in (os.path.normpath(path), f"{os.path.realpath(folder)}/{name}".rstrip("/")):
             for theirs, ours in self._pairs:
-                if spelling.is_relative_to(theirs):
-                    return str(ours / spelling.relative_to(theirs)) + "/" * path.endswith("/")
+                if f"{spelling}/".startswith(f"{theirs}/"):
+                    return f"{ours}{spelling.removeprefix(str(theirs))}" + "/" * path.endswith("/")
         return path
 
     def search(self, folders: str) -> str:

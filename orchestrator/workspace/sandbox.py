@@ -200,11 +200,15 @@ def confine(
     Of two nested paths, the inner one decides. For one path, `writable` beats `hidden` beats `readable`.
     """
     sandbox = system_sandbox()
-    opened = [cwd, *writable]
-    tools = [*_tools(env, sandbox), *(NETWORK_PATHS if network else ())]
-    shown = [*readable, *(path for path in tools if not any(map(_real(path).is_relative_to, opened)))]
+    opened, home = [cwd, *writable], _real(Path.home())
+    tools = filter(
+        os.path.exists, dict.fromkeys([*_tools(env, sandbox), *(NETWORK_PATHS if network else ())])
+    )
+    inside = tuple(f"{path}/" for path in opened)
+    shown = [*readable, *(path for path in tools if not f"{os.path.realpath(path)}/".startswith(inside))]
+    present = (path for path in hidden if os.access(path, os.F_OK))
     asked: dict[Right, Iterable[Path]] = {"temporary": sandbox.temporary, "read": shown}
-    asked |= {"hidden": [part for path in hidden for part in _hideable(path, shown)], "write": opened}
+    asked |= {"hidden": [part for path in present for part in _hideable(path, shown, home)], "write": opened}
     wanted = {_real(path): right for right in asked for path in asked[right] if os.access(path, os.F_OK)}
     rights: dict[Path, Right] = {}
     for path in sorted(wanted):
@@ -226,11 +230,11 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _hideable(path: Path, shown: Sequence[Path]) -> list[Path]:
+def _hideable(path: Path, shown: Sequence[Path], home: Path) -> list[Path]:
     """`path`, or if programs cannot do without that folder, what they can do without in it."""
     if _real(path) == Path("/"):
         return [child for child in path.iterdir() if child.is_file()]
-    if _real(path) == _real(Path.home()):
+    if _real(path) == home:
         needed = {_real(each) for each in (*shown, path / "Library")}
         return [child for child in path.iterdir() if child.name[0] != "." and _real(child) not in needed]
     return [path]

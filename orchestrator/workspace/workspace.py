@@ -16,7 +16,7 @@ from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
 from orchestrator.workspace import artifacts, caches, files, git, leftovers, process, sandbox
-from orchestrator.workspace.cache import Cache, cache_folder, is_url
+from orchestrator.workspace.cache import Cache, cache_folder, is_url, slots_folder
 from orchestrator.workspace.capacity import blame_a_full_disk, on_a_core
 from orchestrator.workspace.copies import to_the_end
 from orchestrator.workspace.files import Edits, FileEntry
@@ -281,4 +281,4 @@ class Workspace:
     def _hidden(self) -> list[Path]:
         settings = {(folder / ".env").resolve() for folder in self._folders() if (folder / ".env").is_file()}
         store = [self._project.store] if self._project.store else []
-        return [cache_folder(), *store, *settings]
+        return [cache_folder(), slots_folder(), *store, *settings]

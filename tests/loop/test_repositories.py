@@ -70,7 +70,7 @@ def test_16_tasks_through_a_kill_leave_an_edited_checkout_as_it_was(repo):
         api.wait_for(in_flight, 16, timeout=200)
         process.kill()
         assert "uncommitted edits" in process.communicate()[1]
-        assert cached("slots/*/*/home/work") and fingerprint(repo) == before
+        assert any(Path.home().glob("orchestrator-workspaces/*/*/home/work")) and fingerprint(repo) == before
         lost = {step(seen) for seen in api.requests if in_flight(seen)}
         api.release()
         run = report("resume", env=api.env)

@@ -170,7 +170,8 @@ def test_lfs_files_have_their_content(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_LFS_SKIP_SMUDGE", "1")
     git(tmp_path, "clone", "-q", repo, "pointers")
     assert "Git LFS files such as a.dat" in pin("pointers", "HEAD", tmp_path)[1][0]
-    assert check(task := repo_task(tmp_path / "pointers"), "cat a.dat").stdout.startswith("version")
+    task = repo_task(tmp_path / "pointers")
+    assert check(task, "cat a.dat").stdout.startswith("version")
     git(tmp_path / "pointers", "lfs", "pull")
     assert check(task, "cat a.dat").stdout == "content\n"
 

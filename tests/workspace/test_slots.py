@@ -13,6 +13,7 @@ from support.repos import (
     check,
     commit,
     make_repo,
+    needs_sandbox,
     repo_task,
     sh,
     with_workspaces,
@@ -70,6 +71,19 @@ def test_a_slot_that_changed_between_processes_is_put_right(repo):
     task = repo_task(repo)
     sh(check(task, "pwd").stdout.strip(), "echo 9 > a; rm d/b; touch x.log")
     assert check(task, "cat a d/b; ls").stdout == "1\n2\na\nd\n"
+
+
+def test_no_folder_on_the_way_to_a_workspace_starts_with_a_dot(repo):
+    assert "/." not in check(repo_task(repo), "pwd -P").stdout
+
+
+@needs_sandbox
+def test_a_sandboxed_check_cannot_read_another_slot(repo):
+    async def use(workspaces):
+        async with workspaces.open(repo_task(repo)) as other:
+            return await output(workspaces, other.task, f"cat {other.path}/a", sandbox="required")
+
+    assert "No such file" in with_workspaces(use)
 
 
 def test_only_what_changed_is_written_again_even_for_another_commit(repo):
