@@ -71,7 +71,8 @@ class Workspaces:
             except OSError as error:
                 raise SetupError(f"cannot make a workspace: {error}") from None
             yield workspace
-            if slot and not (reading or artifact or mending or task.needs or workspace.written):
+            private = workspace.written or any(check.hidden for check in task.checks)
+            if slot and not (artifact or mending or task.needs or private or reading):
                 with suppress(OSError):
                     await to_the_end(slot.share_caches)
 
