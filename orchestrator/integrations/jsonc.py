@@ -12,7 +12,7 @@ _BETWEEN = re.compile(r"[\s,:]*")
 _decode = json.JSONDecoder().raw_decode
 
 
-class Member(NamedTuple):
+class Offsets(NamedTuple):
     """The offsets of an entry in a JSON object or list: of its start, its value and its end."""
 
     start: int
@@ -64,14 +64,14 @@ def drop(text: str, path: Sequence[str | int]) -> str:
     return drop(text, path[:-1]) if empty and path[1:] else head + (tail.lstrip() if empty else tail)
 
 
-def _members(strict: str, opening: int) -> dict[str | int, Member]:
+def _members(strict: str, opening: int) -> dict[str | int, Offsets]:
     """The members of the object or list that begins at `opening`, by key or index."""
-    members: dict[str | int, Member] = {}
+    members: dict[str | int, Offsets] = {}
     at = _skip(strict, opening + 1)
     while strict[at] not in "}]":
         key, key_end = _decode(strict, at) if strict[opening] == "{" else (len(members), at)
         value = _skip(strict, key_end)
-        members[key] = Member(at, value, _decode(strict, value)[1])
+        members[key] = Offsets(at, value, _decode(strict, value)[1])
         at = _skip(strict, members[key].end)
     return members
 
