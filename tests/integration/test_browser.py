@@ -219,12 +219,22 @@ def test_keys_that_follow_one_that_failed_decide_nothing(page, store):
     slow = Slow(page)
     press(page, "j", "7", "a", "Enter")
     slow.release()
-    shows(page, "There is no attempt 7", "#toast")
+    shows(page, "The key 7 does nothing here", "#toast")
     page.route("**/inbox?task=*third", lambda route: route.abort())
     page.wait_for_timeout(800)
     press(page, "j", "a", "Enter")
     page.wait_for_timeout(300)
     assert len(store.inbox()) == 3 and page.locator("dialog[open]").count() == 0
+
+
+def test_a_note_for_a_decision_that_is_not_offered_is_not_taken_for_keys(page, store):
+    press(page, "j", "Enter", "j", "Enter")
+    shows(page, "good accepted", "h1")
+    slow = Slow(page)
+    press(page, "1", "a", "x", "Enter")
+    slow.release()
+    shows(page, "The key a does nothing here", "#toast")
+    assert store.log("good").state == "accepted" and page.locator("dialog[open]").count() == 0
 
 
 def test_an_approval_by_mistake_is_taken_back(page, store):

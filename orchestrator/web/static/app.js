@@ -155,7 +155,7 @@ function shortcut(key, repeat) {
   if (control?.matches("input")) control.focus();
   else if (control) (!repeat || control.matches("a")) && control.click(); // A held key must not label unseen work.
   else if (by && rows().length) rows()[Math.max(0, rows().indexOf(document.activeElement) + by)]?.focus();
-  else if (by || /^\d$/.test(key)) halt(`There is no ${by ? `${by > 0 ? "next" : "previous"} task` : `attempt ${key}`} here.`);
+  else if (/^\w$/.test(key)) halt(`The key ${key} does nothing here, so the keys right after it were dropped.`);
   else return false;
   return true;
 }
@@ -195,8 +195,10 @@ addEventListener("keydown", (event) => {
   if (event.isComposing || event.ctrlKey || event.metaKey || event.altKey) return;
   const typed = [...event.key].length === 1 || ["Enter", "Escape", "Backspace"].includes(event.key);
   if (!typed) return;
-  if (performance.now() < haltedUntil && event.key !== "Escape") return event.preventDefault();
-  if (moving && !event.target.matches("[data-filter]")) {
+  if (performance.now() < haltedUntil && event.key !== "Escape") {
+    event.preventDefault();
+    halt(); // Until the typing stops, since the letters of a note are keys too.
+  } else if (moving && !event.target.matches("[data-filter]")) {
     event.preventDefault();
     if (!event.repeat) typedAhead.push(event);
   } else if (press(event)) event.preventDefault();
