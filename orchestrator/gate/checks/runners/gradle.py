@@ -21,7 +21,7 @@ class Gradle(Runner):
     shell = (f'export GRADLE_OPTS="$GRADLE_OPTS {_OPTIONS}"',)
 
     def report_folders(self, names: Collection[str]) -> Iterable[str]:
-        if found := modules(names, ["*.gradle", "*.gradle.kts"]):
+        if found := modules(names, ("*.gradle", "*.gradle.kts")):
             # A subproject needs no build file of its own.
             found |= {name.partition("/src/test/")[0] for name in names if "/src/test/" in name}
         return [posixpath.join(module, "build/test-results") for module in found]

@@ -11,11 +11,11 @@ _SAMPLES = ("src/test/", "src/it/", "fixtures/", "testdata/")
 _UNCOMPILED = re.compile(r"^\[ERROR\] (\S+\.(?:java|kt)): ?[\[(]\d+, ?\d+[\])].*", re.MULTILINE)
 
 
-def modules(names: Collection[str], builds: Iterable[str]) -> set[str]:
+def modules(names: Collection[str], builds: tuple[str, ...]) -> set[str]:
     """The folders with one of these build files, but for the sample projects that tests build."""
-    return {
-        posixpath.dirname(name) for name in names if matches(name, builds) and not matches(name, _SAMPLES)
-    }
+    endings = tuple(build.lstrip("*") for build in builds)  # a quick sieve for a large repository
+    found = (name for name in names if name.endswith(endings) and matches(name, builds))
+    return {posixpath.dirname(name) for name in found if not matches(name, _SAMPLES)}
 
 
 class Maven(Runner):
@@ -24,7 +24,7 @@ class Maven(Runner):
     settings = ("pom.xml", ".mvn/", "mvnw")
 
     def report_folders(self, names: Collection[str]) -> Iterable[str]:
-        for module in modules(names, ["pom.xml"]):
+        for module in modules(names, ("pom.xml",)):
             yield from (posixpath.join(module, f"target/{by}-reports") for by in ("surefire", "failsafe"))
 
     def read_output(self, output: str, report: Report) -> None:

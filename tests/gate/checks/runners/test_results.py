@@ -214,3 +214,9 @@ def test_an_old_report_of_maven_is_not_taken_for_a_new_one():
     old = {"target/surefire-reports/TEST-Old.xml": '<testsuite><testcase name="a"/></testsuite>'}
     done = run("maven", {**old, ".gitignore": ""}, PROJECTS["maven"].command + " -DskipTests")
     assert (done.code, done.report) == (0, None)
+
+
+@toolchains
+def test_cargo_sees_an_exit_that_leaves_half_a_line():
+    done = run("cargo", PROJECTS["cargo"].exits, "cargo test -- --test-threads 1")
+    assert done.report.unfinished == {"src/lib.rs"} and "passed" not in done.report.tests.values()

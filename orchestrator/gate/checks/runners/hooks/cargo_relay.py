@@ -7,7 +7,8 @@ import subprocess
 
 from .pipe_writer import PipeWriter
 
-_TARGET = re.compile(r"(?m)^ +(?:Running .*/([\w-]+-[0-9a-f]{16})\b.*|Doc-tests (\S+))$")
+# A program that exits in a test can leave half a line before this one.
+_TARGET = re.compile(r"(?m)   (?:Running .*/([\w-]+-[0-9a-f]{16})\b.*|Doc-tests (\S+))$")
 _RESULT = re.compile(r"test (\S+(?: - .*?)?) \.\.\. (ok|ignored)?")
 _VARYING = re.compile(r" (- )?\(line \d+\)| - (should panic|compile( fail)?)$")
 _ERROR = re.compile(r"(?m)^error.*\n +--> (.+?):\d+.*(?:\n.+)*")
