@@ -60,6 +60,7 @@ class Slot:
 
     def share_caches(self) -> None:
         """Add this slot's caches to the shared ones. If that is cut short, those start again from nothing."""
+        self.tracked.note_build()
         with self._shared_caches(fcntl.LOCK_EX) as shared:
             files.remove(draft := shared.with_suffix(".draft"))
             with suppress(FileNotFoundError):

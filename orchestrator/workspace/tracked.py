@@ -35,14 +35,16 @@ class TrackedFiles:
         """The files that hold their content from Git LFS in place of the pointer."""
         self._stamps: dict[str, _Stamp] = {}
         self._absent: set[str] = set()
-        self._pointers: set[str] = set()
+        self._anew: set[str] = set()
+        """To be written as new files: LFS pointers, and those that a build may have seen altered."""
         with suppress(OSError, EOFError, ValueError, TypeError):
             self.listing, self.in_lfs, self._stamps = marshal.loads(self._ledger.read_bytes())
+        self._ledger.unlink(missing_ok=True)  # After a crash, its times could make an old build look current.
         self._folders = _folders(self.listing)
         self._folder_mode = kept.stat().st_mode
 
     def save(self) -> None:
-        for name in self._pointers:  # The user may have fetched its content by the next time.
+        for name in self._anew:
             self._stamps.pop(name, None)
         self._ledger.write_bytes(marshal.dumps((self.listing, self.in_lfs, self._stamps)))
 
@@ -67,6 +69,10 @@ class TrackedFiles:
     def changed(self, same: set[str]) -> set[str]:
         """The files that are gone or have other content, given those that `scan` found untouched."""
         return {name for name in self._stamps.keys() - same if self._differs(name)}
+
+    def note_build(self) -> None:
+        """Call this when the caches are kept, since they may hold a build of the files as they now are."""
+        self._anew |= self.listing.keys() - self.scan()[0]
 
     def sweep(self) -> bool:
         """Remove all but the untouched files. False if something would not go."""
@@ -114,9 +120,11 @@ class TrackedFiles:
     def _record(self, names: set[str], lfs: Path | None) -> None:
         for name in (name for name in names if self.listing[name][0] != git.SUBMODULE):
             path = f"{self._top}/{name}"
+            earlier = None if name in self._anew else self._stamps.get(name)
+            self._anew.discard(name)
             if os.lstat(path).st_size in POINTER_BYTES and self.listing[name][0] != files.SYMLINK:
                 self._follow_pointer(name, lfs)
-            if earlier := self._stamps.get(name):  # Cargo goes by this time, and has built this very file
+            if earlier:  # Cargo goes by this time, and has built this very file
                 os.utime(path, ns=(earlier[1], earlier[1]), follow_symlinks=False)
             self._stamps[name] = _stamp(os.lstat(path))
         self._absent -= names
@@ -128,7 +136,7 @@ class TrackedFiles:
                 shutil.copyfile(content, self._top / name)
                 self.in_lfs.add(name)
             else:
-                self._pointers.add(name)
+                self._anew.add(name)
 
     def _differs(self, name: str) -> bool:
         with suppress(OSError):

@@ -206,7 +206,7 @@ class Workspaces:
         return None
 
     async def _close(self, workspace: Workspace, slot: Slot | None, reading: bool) -> None:
-        only = workspace.laid if reading and workspace.ready else None
+        only = workspace.laid if reading and workspace.ready and not workspace.task.files else None
         if slot is None:
             if workspace.home:
                 await self.roots.cache.discard(workspace.home)

@@ -184,6 +184,8 @@ def test_cargo_compiles_only_the_change_and_never_runs_another_attempts_binary()
     other = check(task, command, work(task, "echo >> src/lib.rs"))
     assert (fixed.code, other.code) == (0, 101)
     assert "Compiling calc" in other.stdout and "Compiling base" not in other.stdout
+    given = task.model_copy(update={"files": {name: text.encode() for name, text in project.fix.items()}})
+    assert (check(given, command).code, check(task, command).code) == (0, 101)
 
 
 @pytest.mark.toolchains
