@@ -43,7 +43,9 @@ class Replay:
 
     def __init__(self, gate: Gate, options: argparse.Namespace) -> None:
         self.gate, self.options = gate, options
-        self.workflow = load_workflow("standard", root=Path.cwd()).replace(judge=None)
+        self.workflow = load_workflow("standard", root=Path.cwd()).replace(
+            judge=None, sandbox=options.sandbox
+        )
 
     def git(self, *arguments: str) -> bytes:
         return subprocess.run(
@@ -151,6 +153,7 @@ def main() -> None:
     parser.add_argument("--setup", action="append", default=[])
     parser.add_argument("--link", action="append", default=[])
     parser.add_argument("--cheat", action="store_true")
+    parser.add_argument("--sandbox", choices=("auto", "off"), default="auto")
     for line, count in sorted(asyncio.run(replay(parser.parse_args())).items()):
         print(f"{count:>4}  {line}")
 
