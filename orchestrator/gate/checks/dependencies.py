@@ -25,9 +25,11 @@ _NO_PACKAGE = re.compile(
     r"""(?:No module named|Cannot find (?:module|package)|Failed to (?:load url|resolve import))"""
     r""" ['"]?((?:@[\w.-]+/)?\w[\w-]*)"""
 )
-_NO_DOWNLOAD = re.compile(
+_MACHINE_LACKS = re.compile(
     r"^.*(?:module lookup disabled|: Get \"https?://.*/@v/|go\.mod requires go >=|requires rustc \d"
     r"|failed to (?:get `.*` as a dependency|download)|no matching package named"
+    r"|cannot open shared object file|linker `.*` not found|C compiler .* not found"
+    r"|JAVA_HOME .*(?:not|invalid)|invalid (?:source|target) release|release version \d+ not supported"
     r"|Could not resolve (?:dependencies|all \w+) for|dependencies could not be resolved).*",
     re.MULTILINE,
 )
@@ -47,9 +49,11 @@ async def refuse_uninstalled(workspace: Workspace, check: CheckSpec, run: Execut
             if _spellings(package) & (missing - own) and not mentions(workspace.task, package):
                 lacks = f"the project depends on {package}, which is not installed"
                 raise SetupError(f"The check {check.name} cannot run: {lacks}. {_INSTALL}")
-    if found := _NO_DOWNLOAD.search(said):
-        line = "a download or a newer compiler is needed" if check.hidden else found[0].strip()
+    if found := _MACHINE_LACKS.search(said):
+        line = "this machine lacks something" if check.hidden else found[0].strip()
         raise SetupError(f"The check {check.name} cannot run: {line}\n{sandbox_hint(check, run) or _INSTALL}")
+    if report and not (report.tests or report.uncollected) and (hint := sandbox_hint(check, run)):
+        raise SetupError(f"The check {check.name} cannot run: its runner gets to no test. {hint}")
 
 
 def _spellings(package: str) -> set[str]:

@@ -18,6 +18,7 @@ from support.examining import (
     write,
 )
 from support.projects import GO_CACHE, POM, PROJECTS, runners
+from support.repos import needs_sandbox
 from support.scripted import Script, run_one
 
 from orchestrator import Orchestrator
@@ -214,9 +215,7 @@ def test_new_code_may_need_its_new_manifest_and_bring_its_tests_in_a_new_module(
 @toolchains
 def test_a_known_failure_does_not_excuse_a_file_that_does_not_load(no_reruns):
     project = PROJECTS["jest"]
-    repo = project.repo(
-        {"test/word.test.js": 'const word = require("../word"); it("is", () => word.length);'}
-    )
+    repo = project.repo({"test/word.test.js": 'const word = require("../word"); it("is", () => {});'})
     spec = task(check("npm test", known_failures=(project.ids.format("sum"),)), repo=repo)
     assert actions(spec, {"word.js": "module.exports = 'a'"}, {"word.js": "module.exports = {"}) == [
         "pass",
@@ -360,7 +359,7 @@ def test_a_critique_has_each_failing_tests_message_without_colour():
             marks=toolchains,
         ),
         pytest.param(
-            "GOPROXY=off GOFLAGS=-mod=mod go test ./...",
+            "GOPATH=$PWD/.go GOCACHE=$PWD/.cache GOPROXY=off GOFLAGS=-mod=mod go test ./...",
             {
                 "go.mod": "module a\n\ngo 1.21\n\nrequire example.invalid/far-away v1.0.0\n",
                 "a.go": 'package a\n\nimport _ "example.invalid/far-away"\n',
@@ -373,6 +372,14 @@ def test_a_critique_has_each_failing_tests_message_without_colour():
 def test_a_dependency_that_this_machine_lacks_pauses_the_task_at_the_start(run, files):
     with pytest.raises(SetupError, match=r"(?is)cannot run.*far.away"):
         baseline(task(run, repo=repository(files)))
+
+
+@toolchains
+@needs_sandbox
+def test_a_runner_that_the_sandbox_keeps_from_every_test_pauses_the_task_at_the_start():
+    run = f"GOCACHE={Path.home()}/elsewhere go test ./..."
+    with pytest.raises(SetupError, match="sandbox probably"):
+        baseline(task(run, repo=PROJECTS["go"].repo()))
 
 
 def test_a_missing_dependency_that_the_task_is_about_is_left_to_the_work():
