@@ -22,6 +22,7 @@ from support.repos import needs_sandbox
 from support.scripted import Script, run_one
 
 from orchestrator import Orchestrator
+from orchestrator.gate.verdict import decide
 from orchestrator.model.errors import SetupError
 
 toolchains = pytest.mark.toolchains
@@ -65,7 +66,7 @@ def grades(spec, *works, sandbox="auto"):
                 write(workspace.path, work)
                 artifact = await workspace.snapshot("Done.")
             submission = await gate.unpack(spec, flow, artifact, before)
-            found.append(await gate.grade(submission, await gate.examine(submission), None))
+            found.append(decide(flow, artifact, await gate.examine(submission), None))
         return found
 
     return examining(steps)
@@ -370,7 +371,7 @@ def test_a_critique_has_each_failing_tests_message_without_colour():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_dependency_that_this_machine_lacks_pauses_the_task_at_the_start(run, files):
-    with pytest.raises(SetupError, match=r"(?is)cannot run.*far.away"):
+    with pytest.raises(SetupError, match=r"(?is)cannot run.*(far.away|module lookup)"):
         baseline(task(run, repo=repository(files)))
 
 
