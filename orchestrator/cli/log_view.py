@@ -63,7 +63,7 @@ def _attempt_lines(attempt: AttemptLog, before: AttemptLog | None) -> Iterator[s
     if attempt.grade:
         lines = list(grade_lines(attempt.grade))
     elif attempt.failure:
-        said = attempt.calls[-1].reply if attempt.calls else None
+        said = next((call.reply for call in reversed(attempt.calls) if call.role == "worker"), None)
         lines = [styled(f"Failed: {attempt.failure}", "red")]
         lines += _block(excerpt(said, FAILED_REPLY_LIMIT)) if said else ()
     else:

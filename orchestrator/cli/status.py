@@ -41,10 +41,12 @@ CAUSES = {
     "too_large": "Too large for the judge",
     "crashes": "Crashes the process that runs it",
     "sign_off": "Changes what tests expect",
+    "disputed": "Fails independent tests, which may be wrong",
     "ungraded": "Not graded",
     "outage": "An outage",
     "setup": "A problem in the set-up",
     "judge": "The judge broke",
+    "tester": "The tester broke",
     "budget": "The budget is spent",
 }
 

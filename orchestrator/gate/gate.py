@@ -18,9 +18,12 @@ from orchestrator.gate.rules.conduct import denied_tools
 from orchestrator.gate.rules.score import CustomRules, built_in, tally
 from orchestrator.gate.rules.shape import language
 from orchestrator.gate.syntax import code_facts, parse_yaml
-from orchestrator.gate.verdict import decide, needs_judge
+from orchestrator.gate.tester.suite import Files, Suite, checks_for
+from orchestrator.gate.tester.tester import Tester
+from orchestrator.gate.verdict import decide, is_ruled_out, needs_judge
 from orchestrator.model.artifact import Artifact, Work
 from orchestrator.model.errors import UnusableWork
+from orchestrator.model.event import Frozen, Tested
 from orchestrator.model.grade import Baseline, CheckResult, Evidence, Grade, Submission
 from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt
@@ -33,10 +36,10 @@ INLINE_BYTES = 32_000
 
 
 def would_grade(task: TaskSpec, workflow: WorkflowSpec) -> bool:
-    """Whether any judge, check or rule could fail the work itself. Rules on conduct do not count."""
+    """Whether any judge, check, tester or rule could fail the work itself. Rules on conduct do not count."""
     rules = workflow.rules
     parsed = task.json_schema is not None or language(task, task.output or DEFAULT_OUTPUT)
-    own = task.checks or task.required_fields or task.protect or parsed
+    own = task.checks or task.required_fields or task.protect or parsed or checks_for(task, workflow)
     ruled = rules.custom or (task.repo and rules.blast_radius.max)
     return bool(workflow.judge or own or ruled or set(rules.forbidden) - _inherited_patterns())
 
@@ -48,7 +51,7 @@ def _inherited_patterns() -> frozenset[str]:
 
 
 class Gate:
-    """Runs rules, checks and the judge on a submission: `baseline`, `unpack`, `examine`, then `grade`.
+    """Grades a submission in these steps: `baseline`, `unpack`, `examine`, `test`, then `grade`.
 
     The steps are apart so that the loop can record each result. Tasks that share a gate share baselines.
     """
@@ -115,6 +118,31 @@ class Gate:
             lacks_proof=task.require_proof and not proving and all(each.result.passed for each in checked),
         )
 
+    async def freeze_tests(self, baseline: Baseline, roster: Roster, recorder: CallRecorder) -> None:
+        """Have the independent tests written and recorded, if the task has a tester and no such tests yet."""
+        task, workflow = recorder.history.task, recorder.history.workflow
+        if recorder.history.tests or not (workflow.tester and checks_for(task, workflow)):
+            return
+        async with self.workspaces.open(task, sandbox=workflow.sandbox, mending=True) as workspace:
+            tester = Tester(self.workspaces, workspace, roster[workflow.tester.agent], recorder)
+            files = await tester.write(lambda each: self._suite(each).load_problem(task, workflow, baseline))
+        recorder.record(Frozen(files=dict(files)))
+
+    async def test(
+        self, submission: Submission, evidence: Evidence, roster: Roster, recorder: CallRecorder
+    ) -> Evidence:
+        """Add the results of the independent tests, unless the work has already failed."""
+        history, workflow = recorder.history, submission.workflow
+        if not evidence.independent:
+            if not checks_for(submission.task, workflow) or is_ruled_out(workflow, evidence):
+                return evidence
+            await self.freeze_tests(submission.baseline, roster, recorder)
+            evidence = evidence.model_copy(
+                update={"independent": await self._suite(history.tests).run(submission)}
+            )
+            recorder.record(Tested(evidence=evidence))
+        return evidence.model_copy(update={"disputed": history.disputes()})
+
     async def grade(
         self, submission: Submission, evidence: Evidence, roster: Roster, recorder: CallRecorder
     ) -> Grade:
@@ -144,6 +172,9 @@ class Gate:
     ) -> tuple[CheckResult, ...]:
         """Run each of these checks once on the work as it is, with no comparison, rule or judge."""
         return tuple([await self._checks.run(submission, check) for check in checks])
+
+    def _suite(self, files: Files) -> Suite:
+        return Suite(self.workspaces, self._checks.baselines, files)
 
     async def _radius(self, submission: Submission) -> Radius | None:
         task, workflow, artifact = submission.task, submission.workflow, submission.artifact

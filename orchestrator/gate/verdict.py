@@ -23,12 +23,17 @@ UNPROVED = (
     "No test tells this change from no change, and the task requires one. "
     "Add a test that fails without the change and passes with it."
 )
+TESTED = "The work failed independent testing, whose details are withheld. Check it against the task again."
 HIDDEN = "A hidden check failed. Its details are withheld: look for what the task asks and the work misses."
 
 
 def needs_judge(workflow: WorkflowSpec, evidence: Evidence) -> bool:
     """Whether there is a judge, and the rules and checks have not already failed the work."""
-    return workflow.judge is not None and not any(_rule_out(workflow, evidence))
+    return workflow.judge is not None and not is_ruled_out(workflow, evidence)
+
+
+def is_ruled_out(workflow: WorkflowSpec, evidence: Evidence) -> bool:
+    return any(_rule_out(workflow, evidence))
 
 
 def decide(
@@ -51,11 +56,12 @@ def decide(
         tests = excerpt(", ".join(each.test for each in evidence.sign_off), ISSUE_LIMIT)
         objections.append(("sign_off", f"A person must sign off on the change to what these expect: {tests}"))
     action = max((action for action, _ in objections), key=SEVERITY.index, default=SEVERITY[0])
+    tests_run = (*run.passed, *run.failed) if (run := evidence.independent) else ()
     return Grade(
         action=action,
         verdict=form.words.get(action, action),
-        score=0 if unjudged or _failed(evidence) else score,
-        evidence="executed" if evidence.checks else "judged" if judgement else "rules",
+        score=0 if unjudged or _failed(evidence) or evidence.objecting_tests else score,
+        evidence="executed" if evidence.checks or tests_run else "judged" if judgement else "rules",
         artifact_hash=artifact.hash,
         rules=evidence.rules,
         checks=evidence.checks,
@@ -66,6 +72,10 @@ def decide(
         proved=evidence.proved,
         proving_tests=evidence.proving_tests,
         sign_off=evidence.sign_off,
+        independent_tests=len(tests_run),
+        set_aside=sum(each.set_aside for each in evidence.disputed),
+        stopped_by_tester=bool(evidence.objecting_tests),
+        disputed=evidence.disputed,
     )
 
 
@@ -87,6 +97,8 @@ def _rule_out(workflow: WorkflowSpec, evidence: Evidence) -> Iterator[Objection]
         yield "block", "A tool outside the policy was used, which blocks the task."
     if _failed(evidence) or any(broken.rule in rules.must_pass for broken in found.violations):
         yield "retry", ""
+    if evidence.objecting_tests:
+        yield "escalate", TESTED
     if evidence.lacks_proof:
         yield "retry", UNPROVED
     if found.subtotal < rules.judge_from:
@@ -117,6 +129,8 @@ def findings(evidence: Evidence, judgement: Judgement | None) -> Iterator[Findin
         yield Finding(dimension="completeness", issue=EMPTY)
     if evidence.lacks_proof:
         yield Finding(dimension="proof", issue=UNPROVED)
+    if count := evidence.objecting_tests:
+        yield Finding(dimension="tester", issue=f"The work fails {count} of the independent tests.")
     for check in evidence.checks:
         if check.hidden and not check.passed:
             yield Finding(dimension="check:hidden", issue=HIDDEN)

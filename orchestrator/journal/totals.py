@@ -138,7 +138,7 @@ def _failures(attempt: Attempt) -> Iterator[str]:
     """Why an attempt did not pass: the names of `Grade.failures`, and other reasons as `other:NAME`."""
     grade = attempt.grade
     if attempt.failure:
-        reply = attempt.calls[-1].reply if attempt.calls else None
+        reply = next((call.reply for call in reversed(attempt.replayable("worker"))), None)
         stop = reply.stop if reply and reply.stop != "tool_use" else "out_of_turns"
         yield "other:gave_up" if attempt.failure.gave_up else f"other:{stop}"
     elif grade and not grade.passed:

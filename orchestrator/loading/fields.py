@@ -56,7 +56,17 @@ _SYNONYMS = {
     "tests": "checks",
     "description": "prompt",
 }
-_WORKFLOW_KEYS = ("ladder", "judge", "rubric", "threshold", "min_score", "budget", "sandbox", "on_handoff")
+_WORKFLOW_KEYS = (
+    "ladder",
+    "judge",
+    "tester",
+    "rubric",
+    "threshold",
+    "min_score",
+    "budget",
+    "sandbox",
+    "on_handoff",
+)
 
 
 class Form(BaseModel):

@@ -23,7 +23,7 @@ from orchestrator.loading.fields import (
     as_text,
     listed,
 )
-from orchestrator.loading.parts import Agent, Budget, Content, Rubric, Rules, Rung, Table
+from orchestrator.loading.parts import Agent, Budget, Content, Rubric, Rules, Rung, Table, TesterAgent
 from orchestrator.loading.problems import quote
 from orchestrator.model.task import ArtifactType
 from orchestrator.model.workflow import SandboxMode
@@ -141,6 +141,7 @@ class Stage(PublicForm):
 
     ladder: Many[Rung] = ()
     judge: Agent | None = None
+    tester: TesterAgent | None = None
     rubric: Annotated[Any, _later(str | Rubric | dict[ArtifactType, str | Rubric])] = ""
     threshold: Score | None = None
     probes: Probes | None = None
@@ -197,6 +198,7 @@ class Workflow(Stage):
             setup: Sequence[str] = (),
             link: Sequence[str] = (),
             require_proof: bool = False,
+            tester: AgentLike = ...,
         ) -> None: ...
 
 

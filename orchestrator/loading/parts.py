@@ -24,6 +24,7 @@ from orchestrator.loading.fields import (
     Form,
     Line,
     Many,
+    Name,
     Named,
     Points,
     Positive,
@@ -135,6 +136,13 @@ class Agent(Form):
     env: Annotated[dict[str, AnyText], AfterValidator(_named_secrets)] | None = None
     sandbox: bool | None = None
     batch: bool | None = None
+
+
+class TesterAgent(Agent):
+    """The agent that writes the independent tests, the file that its reply becomes, and what runs that."""
+
+    file: Name | None = None
+    run: Line | None = None
 
 
 class Rung(Form):

@@ -11,6 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from orchestrator.gate.tester.suite import checks_for
 from orchestrator.loading.documents import parse_json, read_document, typed
 from orchestrator.loading.fields import as_text, fill
 from orchestrator.loading.forms import Phase, Task
@@ -42,6 +43,10 @@ _AS_WRITTEN = frozenset(
         "needs",
         "require_proof",
     }
+)
+NO_TESTER = (
+    "{}: nothing could run the tester's tests, so this task gets none. Give it a Python `output`, or a "
+    "`repo` with a visible check, or give the tester `file` and `run`."
 )
 
 SLUG_SOURCE = 80
@@ -89,6 +94,8 @@ class TaskLoader:
         if task.checks or route.checks:
             keys["checks"] = resolve_checks(task.checks, checks_place, reader, route.checks)
         spec = TaskSpec(**keys)
+        if route.spec.tester and not (spec.read_only or checks_for(spec, route.spec)):
+            reader.problems.warn(NO_TESTER.format(where))
         workflows = [own.spec for _, own in route.phases] or [route.spec]
         self.ids.claim(spec.id, where)
         for whole, at in [(spec, where)] if task.each is None else self._rows(task, spec, place.at("each")):

@@ -23,7 +23,7 @@ from orchestrator.loading.sources import shown
 from orchestrator.model.agent import NO_TOOLS_IN_BATCH, AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import ArtifactType, CheckSpec
-from orchestrator.model.workflow import BudgetSpec, Notifier, RubricSpec, RungSpec, WorkflowSpec
+from orchestrator.model.workflow import BudgetSpec, Notifier, RubricSpec, RungSpec, TesterSpec, WorkflowSpec
 from orchestrator.workspace.git import git_root
 
 Aliases = Mapping[str, tuple[Agent, Place]]
@@ -216,6 +216,7 @@ class WorkflowLoader:
             setup=_last(layers, "setup", ())[0],
             link=_last(layers, "link", ())[0],
             require_proof=_last(layers, "require_proof", False)[0],
+            tester=_tester(layers, aliases, reader),
         )
 
 
@@ -249,6 +250,19 @@ def _judge(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> AgentSp
         fix = f"Name a model's API, claude-code:MODEL or {NONE}"
         reader.problems.add(place, f"{quote(spec.use)} can work but not judge. {fix}")
     return spec
+
+
+def _tester(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> TesterSpec | None:
+    tester, place = _last(layers, "tester")
+    if tester is None or str(tester.use).lower() == NONE:
+        return None
+    keys = {key: value for key, value in tester.given().items() if key in Agent.model_fields}
+    agent = resolve_agent(Agent.model_construct(**keys), place, aliases, reader)
+    if agent.batch:
+        reader.problems.add(
+            place, "a tester cannot use `batch`, since each of its calls could take a day. Remove it"
+        )
+    return TesterSpec(agent=agent, file=tester.file, run=tester.run)
 
 
 def _rubric(layers: Sequence[Layer], kind: ArtifactType, reader: Reader) -> RubricSpec:

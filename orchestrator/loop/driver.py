@@ -1,7 +1,8 @@
 """Takes one task through its states, recording each step, until it is settled or has to wait."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 
 from orchestrator.gate.checks.failures import listed
 from orchestrator.gate.verdict import decide, needs_judge
@@ -60,21 +61,27 @@ class Driver:
         self._record(e.AttemptStarted(number=number, rung=rung, worker=worker, prompt=prompt), "start")
 
     async def generate(self) -> None:
-        """Have the worker make the attempt."""
-        if failure := await AttemptMaker(self._services, self._recorder, await self._prepare()).run():
+        """Have the worker make the attempt, while any tester writes its tests."""
+        baseline = await self._prepare()
+        making = AttemptMaker(self._services, self._recorder, baseline).run()
+        if self._history.workflow.tester:
+            making = _beside(making, self._gate.freeze_tests(baseline, self._services.roster, self._recorder))
+        if failure := await making:
             self._record(failure, "decide")
         else:
             self._record(e.Produced(), "produce")
 
     async def score(self) -> None:
-        """Apply the rules and run the checks."""
+        """Apply the rules, run the checks, and then run the independent tests."""
         baseline = await self._prepare()
         task, workflow = self._history.task, self._history.workflow
         if task.checks or task.repo:
             await self._recorder.sync()
         with self._recorder.timed():
             self._unpacked = submission = await self._unpack(baseline)
-            evidence = await self._gate.examine(submission)
+            earlier = self._history.current.evidence
+            evidence = earlier if earlier and earlier.independent else await self._gate.examine(submission)
+            evidence = await self._gate.test(submission, evidence, self._services.roster, self._recorder)
         if repeat := self._repeated(submission.artifact, evidence):
             self._record(e.Graded(grade=repeat), "decide")
         elif needs_judge(workflow, evidence):
@@ -121,6 +128,8 @@ class Driver:
             grade = earlier.grade
             if not (grade and grade.artifact_hash == artifact.hash and grade.rules == evidence.rules):
                 continue
+            if grade.stopped_by_tester:  # The same work from another attempt is a second opinion.
+                continue
             same = (TAKEN_BACK if grade.passed else REPEATED).format(earlier.number)
             if not all(check.passed for check in evidence.checks):
                 grade = decide(history.workflow, artifact, evidence, None)
@@ -135,6 +144,16 @@ class Driver:
                 update={"action": action, "verdict": verdict, "critique": same + grade.critique}
             )
         return None
+
+
+async def _beside(making: Awaitable[e.Failed | None], other: Awaitable[None]) -> e.Failed | None:
+    """Run both to their end, even if one raises, so that no call that is being paid for is dropped."""
+    made, done = await asyncio.gather(making, other, return_exceptions=True)
+    if isinstance(made, BaseException):
+        raise made
+    if isinstance(done, BaseException):
+        raise done
+    return made
 
 
 def with_inputs(journal: Journal, ref: TaskRef, task: TaskSpec) -> tuple[TaskSpec, Artifact | None]:

@@ -47,7 +47,7 @@ class Guards:
         return self.history.awaits_submission
 
     def work_to_regrade(self) -> bool:
-        """A reload has changed the gate, and stored work has yet to go through the new one."""
+        """Stored work is to be graded again, after a reload or since its failing tests are set aside."""
         return bool(self.history.regrading)
 
     def attempts_left(self) -> bool:
@@ -55,16 +55,23 @@ class Guards:
         history = self.history
         if history.retry:
             return True
-        if not self._on_ladder("retry"):
-            return False
-        rung, ladder = history.spent[-1].rung, history.workflow.ladder
-        used = sum(attempt.rung == rung for attempt in history.spent)
-        return rung <= len(ladder) and used < ladder[rung - 1].attempts
+        return self._on_ladder("retry") and self._rung_has_room()
+
+    def second_opinion_left(self) -> bool:
+        """Independent tests alone stopped the last attempt, and its rung can make another."""
+        return (
+            self._on_ladder("escalate") and self.history.spent[-1].stopped_by_tester and self._rung_has_room()
+        )
 
     def rung_left(self) -> bool:
         """The last attempt may be followed by one on a higher rung."""
         history = self.history
         return self._on_ladder("retry", "escalate") and history.spent[-1].rung < len(history.workflow.ladder)
+
+    def _rung_has_room(self) -> bool:
+        spent, ladder = self.history.spent, self.history.workflow.ladder
+        rung = spent[-1].rung
+        return rung <= len(ladder) and sum(each.rung == rung for each in spent) < ladder[rung - 1].attempts
 
     def _on_ladder(self, *actions: str) -> bool:
         spent = self.history.spent
@@ -93,6 +100,7 @@ TABLE = [
     _row("decide", [SCORING, JUDGING], SCORING, "work_to_regrade"),
     _row("decide", [GENERATING, SCORING, JUDGING], RETRYING, "attempts_left"),
     _row("decide", [GENERATING, SCORING, JUDGING], ESCALATING, "rung_left"),
+    _row("decide", [SCORING, JUDGING], RETRYING, "second_opinion_left"),
     _row("decide", [GENERATING, SCORING, JUDGING], HANDOFF),
     _row("approve", [HANDOFF], ACCEPTED),
     _row("reject", [HANDOFF, ACCEPTED], State.REJECTED),
@@ -107,6 +115,7 @@ TABLE = [
     _row("reload", [*WORKING, PAUSED, HANDOFF], SCORING, "work_to_regrade"),
     _row("reload", [HANDOFF], RETRYING, "attempts_left"),
     _row("reload", [HANDOFF], ESCALATING, "rung_left"),
+    _row("reload", [HANDOFF], RETRYING, "second_opinion_left"),
     _row("reload", [*WORKING, PAUSED, HANDOFF], None),
     _row("hand_off", [*WORKING], HANDOFF),
     _row("abandon", [*WORKING, PAUSED], HANDOFF, "external"),

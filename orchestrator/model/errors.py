@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from typing import Literal
 
-PauseCause = Literal["outage", "setup", "judge", "budget"]
-HandoffCause = Literal["exhausted", "blocked", "gave_up", "too_large", "crashes", "ungraded", "sign_off"]
+PauseCause = Literal["outage", "setup", "judge", "tester", "budget"]
+HandoffCause = Literal[
+    "exhausted", "blocked", "gave_up", "too_large", "crashes", "ungraded", "sign_off", "disputed"
+]
 
 
 class OrchestratorError(Exception):

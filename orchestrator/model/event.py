@@ -11,7 +11,7 @@ from pydantic import Field
 
 from orchestrator.model.agent import AgentSpec, Reply, Role, ToolResult
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.base import Record, Text
+from orchestrator.model.base import Blob, Record, Text
 from orchestrator.model.errors import HandoffCause, PauseCause
 from orchestrator.model.grade import Baseline, Evidence, Grade
 from orchestrator.model.status import AcceptedBy, State
@@ -216,6 +216,20 @@ class Submitted(Event):
     note: Text | None = None
     task: TaskSpec | None = None
     """The task as it now stands, where an external worker's starting point has moved."""
+
+
+class Frozen(Event):
+    """The independent tests are written, and every attempt is held to these files."""
+
+    kind = "tests_frozen"
+    files: dict[str, Blob]
+
+
+class Tested(Event):
+    """The work has passed the rules and checks, and the independent tests have run on it."""
+
+    kind = "tested"
+    evidence: Evidence
 
 
 class Scored(Event):

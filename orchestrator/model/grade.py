@@ -78,6 +78,28 @@ class Expectation(Record):
     """Empty if it was removed."""
 
 
+class IndependentRun(Record):
+    """What one piece of work gave on the independent tests."""
+
+    passed: tuple[str, ...] = ()
+    failed: dict[str, Text] = {}
+    """The message of each test that failed."""
+    sources: dict[str, Text] = {}
+    """The text of each test that failed."""
+    binding: bool = False
+    """None of these failures can be set aside."""
+
+
+class Dispute(Record):
+    """An independent test that some attempt failed. It is for people alone."""
+
+    test: str
+    source: Text
+    results: dict[int, Text]
+    """By the number of the attempt: its message, `passed` or `did not run`."""
+    set_aside: bool = False
+
+
 class Evidence(Record):
     """The results of the rules and checks: all that is known before the judge is asked."""
 
@@ -93,6 +115,15 @@ class Evidence(Record):
     sign_off: tuple[Expectation, ...] = ()
     lacks_proof: bool = False
     """The task requires proof, and the checks pass without giving any."""
+    independent: IndependentRun | None = None
+    disputed: tuple[Dispute, ...] = ()
+
+    @property
+    def objecting_tests(self) -> int:
+        """How many independent tests the work fails, but for those that are set aside."""
+        run = self.independent or IndependentRun()
+        set_aside = {each.test for each in self.disputed if each.set_aside and not run.binding}
+        return len(run.failed.keys() - set_aside)
 
 
 class Finding(Record):
@@ -133,20 +164,28 @@ class Grade(Record):
     proving_tests: tuple[str, ...] = ()
     sign_off: tuple[Expectation, ...] = ()
     """The changes of behaviour, which only a person can accept."""
+    independent_tests: int = 0
+    """How many ran."""
+    set_aside: int = 0
+    stopped_by_tester: bool = False
+    """The work passed the rules and checks, and failed an independent test that is not set aside."""
+    disputed: tuple[Dispute, ...] = ()
+    """Each independent test that this attempt or another had failed by then."""
 
     @property
     def passed(self) -> bool:
         return self.action == "pass"
 
     def failures(self) -> list[str]:
-        """The names of what failed, as `rule:NAME`, `check:NAME` and `dimension:NAME`."""
+        """The names of what failed, as `rule:NAME`, `check:NAME`, `tester` and `dimension:NAME`."""
         return [
             *(f"rule:{violation.rule}" for violation in self.rules.violations),
             *(f"check:{check.name}" for check in self.checks if not check.passed),
+            *["tester"] * self.stopped_by_tester,
             *(f"dimension:{each.name}" for each in self.dimensions if each.score < each.floor),
         ]
 
     def for_agents(self) -> "Grade":
-        """This grade without the output of hidden checks."""
+        """This grade without the output of hidden checks, and without the independent tests."""
         checks = tuple(c.model_copy(update={"output": ""}) if c.hidden else c for c in self.checks)
-        return self.model_copy(update={"checks": checks})
+        return self.model_copy(update={"checks": checks, "disputed": ()})

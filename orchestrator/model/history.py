@@ -7,9 +7,10 @@ from typing import Self
 from orchestrator.model import event as e
 from orchestrator.model.agent import AgentSpec, Reply, Role, ToolResult
 from orchestrator.model.artifact import Artifact
+from orchestrator.model.disputes import disputes
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import CallStarted, Failed
-from orchestrator.model.grade import MIN_SCORE, Action, Baseline, Evidence, Grade
+from orchestrator.model.grade import MIN_SCORE, Action, Baseline, Dispute, Evidence, Grade
 from orchestrator.model.status import WORKING, AcceptedBy, State
 from orchestrator.model.text import excerpt
 
@@ -30,6 +31,7 @@ class Call:
     replayable: bool = False
     """Its reply stands in for the call if this turn is asked for again."""
     batched: e.Batched | None = None
+    artifact: Artifact | None = None
 
     @property
     def cost_usd(self) -> float:
@@ -80,6 +82,10 @@ class Attempt:
         return outcome.action if outcome else None
 
     @property
+    def stopped_by_tester(self) -> bool:
+        return bool(self.grade and self.grade.stopped_by_tester)
+
+    @property
     def critique(self) -> str:
         return self.grade.critique if self.grade else self.failure.reason if self.failure else ""
 
@@ -104,6 +110,8 @@ class Attempt:
         if grade.action == "sign_off":
             tests = ", ".join(dict.fromkeys(each.test for each in grade.sign_off))
             return f"the work passes, but changes what is expected by {excerpt(tests, LISTED_LIMIT)}"
+        if grade.stopped_by_tester:
+            return "the work fails only independent tests, which may be wrong. Its log shows each one"
         if grade.findings and grade.findings[0].dimension == MIN_SCORE:
             return excerpt(" ".join(" ".join(each.issue.split()) for each in grade.findings), LISTED_LIMIT)
         reasons = [
@@ -133,6 +141,8 @@ class History:
         self.calls: dict[str, Call] = {}
         self.baseline: Baseline | None = None
         self.draft: Artifact | None = None
+        self.tests: dict[str, bytes] = {}
+        """The files of the independent tests, once they are frozen."""
         self.regrading: list[Attempt] = []
         self.graded: Attempt | None = None
         self.retry: e.Decided | None = None
@@ -233,6 +243,24 @@ class History:
         active = self.state in WORKING and not self.awaits_submission
         return active or self.state is State.PAUSED or self.owes_notice or bool(self.uncollected)
 
+    def disputes(self) -> tuple[Dispute, ...]:
+        """The independent tests that failed. Where there are several rungs, each gives one opinion."""
+        by_rung = len(self.workflow.ladder) > 1
+        runs = {
+            a.number: a.evidence.independent for a in self.standing if a.evidence and a.evidence.independent
+        }
+        return disputes(runs, {a.number: (a.rung, a.worker) if by_rung else a.number for a in self.standing})
+
+    def _cleared(self) -> list[Attempt]:
+        """The attempts that were stopped only by tests that are now set aside, the later one first."""
+        stopped = [each for each in reversed(self.standing) if each.stopped_by_tester]
+        now = {"disputed": self.disputes()} if stopped else {}
+        return [
+            each
+            for each in stopped
+            if each.evidence and not each.evidence.model_copy(update=now).objecting_tests
+        ]
+
     def worker(self, rung: int) -> AgentSpec:
         """The agent that makes the next attempt on that rung."""
         ladder = self.workflow.ladder
@@ -263,12 +291,16 @@ class History:
 
     def _explain_handoff(self) -> None:
         last, count = self.spent[-1], len(self.spent)
+        tested = [each for each in self.spent if each.grade and each.grade.independent_tests]
         if last.action == "block":
             self.cause, opening = "blocked", f"Attempt {last.number} was blocked"
         elif last.action == "sign_off":
             self.cause, opening = "sign_off", f"Attempt {last.number} needs your sign-off"
         elif last.failure and last.failure.gave_up:
             self.cause, opening = "gave_up", f"Attempt {last.number} was not made"
+        elif tested and tested[-1].stopped_by_tester:
+            last = tested[-1]
+            self.cause, opening = "disputed", f"Attempt {last.number} is disputed"
         else:
             self.cause = "exhausted"
             opening = f"{count} attempts failed. In the last" if count > 1 else "The only attempt failed"
@@ -282,6 +314,13 @@ class History:
             and (event.task != self.given or workers[0] != workers[1])
         ):
             self.attempts[-1].forget("worker")
+        asked = [
+            each.model_copy(update={"checks": (), "whole_row": None}) for each in (self.given, event.task)
+        ]
+        if asked[0] != asked[1] or event.workflow.tester != self.workflow.tester:
+            self.tests = {}
+            for attempt in self.attempts:
+                attempt.forget("tester")
         if event.fingerprint != self.fingerprint:
             self.task, self.baseline = event.task, None
             self.regrading = [attempt for attempt in self.standing if attempt.produced]
@@ -310,7 +349,8 @@ class History:
         attempt.off_ladder = self.retry is not None
 
     def _on_call_started(self, event: e.CallStarted) -> None:
-        call = self.calls[event.call] = Call(event)
+        call = Call(event)
+        self.calls = self.calls | {event.call: call}  # A commit for another call may be reading the old one.
         attempt = self.attempts[event.attempt - 1]
         attempt.calls.append(call)
         if event.role == "worker":
@@ -318,7 +358,7 @@ class History:
 
     def _on_call_finished(self, event: e.CallFinished) -> None:
         call = self.calls[event.call]
-        call.reply, call.seconds = event.reply, event.seconds
+        call.reply, call.seconds, call.artifact = event.reply, event.seconds, event.artifact
         fault = event.reply.fault
         if not (fault and (fault.transient or fault.shared)):  # A provider's outage is not the task's time.
             self.seconds += event.seconds
@@ -327,7 +367,7 @@ class History:
             return
         self.crashes = 0
         call.replayable = event.reply.fault is None and not event.spoilt
-        if event.artifact and call.replayable:
+        if event.artifact and call.replayable and call.started.role == "worker":
             self.attempts[call.started.attempt - 1].artifact = event.artifact
 
     def _on_call_lost(self, event: e.CallLost) -> None:
@@ -363,20 +403,29 @@ class History:
         self.current.artifact, self.current.produced = event.artifact, True
         self.retry, self.crashes = None, 0
 
-    def _on_scored(self, event: e.Scored) -> None:
+    def _on_tests_frozen(self, event: e.Frozen) -> None:
+        self.tests = event.files
+
+    def _on_scored(self, event: e.Scored | e.Tested) -> None:
         self.current.evidence = event.evidence
+
+    _on_tested = _on_scored
 
     def _on_graded(self, event: e.Graded) -> None:
         self.graded, self.regrading, self.crashes = self.current, self.regrading[1:], 0
         self.graded.grade = event.grade
+        if event.grade.passed:
+            self.regrading = []
+        elif event.grade.action in ("retry", "escalate") and not (self.regrading or self.graded.off_ladder):
+            self.regrading = self._cleared()
 
     def _on_worked(self, event: e.Worked) -> None:
         self.seconds += event.seconds
 
     def _on_paused(self, event: e.Paused) -> None:
         self.cause, self.reason = event.cause, event.reason
-        if event.cause == "judge":
-            self.current.forget("judge")
+        if event.cause in ("judge", "tester"):
+            self.current.forget(event.cause)
 
     def _on_recovered(self, event: e.Recovered) -> None:
         self.crashes += 1

@@ -105,6 +105,14 @@ class RungSpec(Record):
     attempts: int
 
 
+class TesterSpec(Record):
+    """The agent that writes the independent tests, the file that its reply becomes, and what runs that."""
+
+    agent: AgentSpec
+    file: str | None = None
+    run: str | None = None
+
+
 class BudgetSpec(Record):
     """The limits of one task. Minutes count only while it is being worked on."""
 
@@ -140,10 +148,12 @@ class WorkflowSpec(Record):
     link: tuple[str, ...] = ()
     """Like `setup`, for each repository task that has none of its own."""
     require_proof: bool = False
+    tester: TesterSpec | None = None
 
     @property
     def agents(self) -> list[AgentSpec]:
-        return [*(rung.worker for rung in self.ladder), *([self.judge] if self.judge else [])]
+        others = filter(None, (self.judge, self.tester.agent if self.tester else None))
+        return [*(rung.worker for rung in self.ladder), *others]
 
     @cached_property
     def encoded(self) -> bytes:
@@ -153,7 +163,7 @@ class WorkflowSpec(Record):
     @cached_property
     def gate_hash(self) -> str:
         """A hash of the gate's settings, equal for two workflows that grade alike."""
-        gate = {"judge", "rubric", "probes", "rules", "min_score", "sandbox"}
+        gate = {"judge", "rubric", "probes", "rules", "min_score", "sandbox", "tester"}
         return digest(self.model_dump_json(include=gate, exclude={"judge": {"batch"}}, exclude_defaults=True))
 
     def replace(self, **changes: Any) -> Self:

@@ -1,7 +1,7 @@
 """The failure log: everything that happened to one task, as data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -13,6 +13,7 @@ from orchestrator.model.agent import Role, ToolCall, ToolResult, Usage
 from orchestrator.model.grade import Grade
 from orchestrator.model.history import Attempt, Call, History
 from orchestrator.model.status import WORKING, State, TaskStatus
+from orchestrator.model.text import decode
 from orchestrator.reports.wording import INTERRUPTED, resume_options, standing
 
 
@@ -84,6 +85,8 @@ class TaskLog(TaskStatus):
     notes: tuple[str, ...]
     next: tuple[str, ...]
     """The commands to type next."""
+    independent_tests: dict[str, str] = field(default_factory=dict)
+    """The tester's files, by name."""
 
     def to_json(self) -> dict[str, Any]:
         return dict(to_jsonable_python(self))
@@ -96,7 +99,7 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
     budget = journal.index.funds(task.run)[0]
     stopped = [INTERRUPTED] * bool(status.state in WORKING and journal.index.interrupted(task.run))
     return TaskLog(
-        **{field.name: getattr(status, field.name) for field in fields(status)},
+        **{each.name: getattr(status, each.name) for each in fields(status)},
         prompt=history.task.prompt,
         row=history.task.row,
         path=tuple(state for state, before in zip(states, [None, *states], strict=False) if state != before),
@@ -104,6 +107,7 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
         accepted_attempt=history.accepted.number if history.accepted else None,
         decisions=tuple(filter(None, map(_decision, history.entries))),
         handoff=history.handoffs,
+        independent_tests={name: decode(data, "replace") for name, data in history.tests.items()},
         notes=(*stopped, *standing(replace(status, proved=None)), *_notes(history)),
         next=tuple(journal.location.command(*each) for each in _next_commands(history, status, name, budget)),
     )

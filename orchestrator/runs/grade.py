@@ -100,6 +100,7 @@ async def _grade(project: Project, loaded: Loaded, take: Take) -> Grade:
         with _errors_as(NoVerdict):
             recorder = MemoryRecorder(task, workflow)
             recorder.record(Worked(seconds=sum(times)))
+            evidence = await gate.test(submission, evidence, roster, recorder)
             if needs_judge(workflow, evidence):
                 project.report("", "scored", "")
             result = await gate.grade(submission, evidence, roster, recorder)

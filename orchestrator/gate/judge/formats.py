@@ -198,7 +198,7 @@ class Evaluator(Format):
     """The `evaluator` format: dimensions scored from 1 to 10, each with a floor."""
 
     scale, worst, defaults = (1, 10), "retry", {"floor": 7}
-    words = {"pass": "pass", "retry": "fail", "block": "fail"}
+    words = {"pass": "pass", "retry": "fail", "escalate": "fail", "block": "fail"}
 
     def properties(self) -> dict[str, Any]:
         dimension = {"type": "string", "enum": list(self.floors)}
@@ -299,7 +299,7 @@ class Governance(Format):
     """The `governance` format: one score from 0 to 100."""
 
     scale, worst, defaults = (0, 100), "block", {"threshold": 70, "retry_from": 50}
-    words = {"pass": "pass", "retry": "retry", "block": "blocked"}
+    words = {"pass": "pass", "retry": "retry", "escalate": "retry", "block": "blocked"}
 
     def properties(self) -> dict[str, Any]:
         return {"missing_items": _TEXTS, "rationale": _TEXT, "score": integer_schema(self.scale)}

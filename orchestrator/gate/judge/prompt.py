@@ -140,7 +140,7 @@ def evidence_parts(task: TaskSpec, evidence: Evidence) -> Iterator[str]:
     ]
     yield f"# Evidence from the gate\nThe rules leave {rules.subtotal} of 100." + (
         ""
-        if evidence.checks
+        if evidence.checks or evidence.independent
         else " No check was run, so nothing but your reading shows that the work is right."
     )
     if lines:
@@ -156,6 +156,8 @@ def evidence_parts(task: TaskSpec, evidence: Evidence) -> Iterator[str]:
 
 def _test_parts(evidence: Evidence) -> Iterator[str]:
     """What proves the work, and each expectation that it changes."""
+    if run := evidence.independent:  # Only their numbers, since findings go to the worker.
+        yield f"Independent tests: {len(run.passed)} passed, {len(run.failed)} set aside as likely wrong."
     if count := len(evidence.proving_tests):
         yield f"The work is proved by {count} test{'s' * (count > 1)}: red without it, green with it."
         yield from fenced("those tests", excerpt("\n".join(evidence.proving_tests), OUTPUT_LIMIT))

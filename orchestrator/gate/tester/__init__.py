@@ -1,0 +1,1 @@
+"""The independent tester: having tests written without sight of the work, and running them."""

@@ -1,0 +1,179 @@
+"""Runs the independent tests: before any work, to see that they load, and then on each piece of work."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+
+from orchestrator.gate.checks.baseline import Baselines
+from orchestrator.gate.checks.execution import Execution
+from orchestrator.gate.checks.expectations import expectations
+from orchestrator.gate.checks.failures import early_exits, failures, red_tests, runs_tests
+from orchestrator.gate.checks.forms import Forms
+from orchestrator.gate.checks.runners.report import MESSAGE_LIMIT, Report
+from orchestrator.gate.checks.startup import is_for_the_work, start_problem, step_with
+from orchestrator.gate.requirements import assignment
+from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.model.errors import UnusableWork
+from orchestrator.model.grade import Baseline, IndependentRun, Submission
+from orchestrator.model.task import CheckSpec, TaskSpec
+from orchestrator.model.text import excerpt
+from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.workspace.workspaces import Workspaces
+
+Files = Mapping[str, bytes]
+
+PYTEST_FILE = "test_independent.py"
+PYTEST = "python -m pytest -vv --tb=short {}"
+"""`-vv` keeps pytest from shortening two different values to the same message."""
+STAND_IN = """\
+from unittest.mock import MagicMock
+def __getattr__(name):
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return MagicMock()
+"""
+"""A Python module that has every name, so that tests of it can load before there is any work."""
+NONE_RAN = "None of the tests ran."
+
+_SYNTAX = re.compile(
+    r"(Syntax|Indentation|Tab)Error: (?!The requested module|Named export|.*JSON)|: [Ss]yntax error|"
+    r"(\.go:\d+:\d+|error): expected |unclosed delimiter|Failed to parse"
+)
+_MISSING = re.compile(
+    r"(?:No module named|cannot import name|Cannot find (?:module|package)|export named|undefined:)"
+    r" '?([^'\s]+)"
+)
+_PYTEST_ERROR = re.compile(r"^E +(.*)", re.MULTILINE)
+_INCIDENTAL = re.compile(
+    r'^ *File ".*\n(?:    .*\n)*|^\s+at .*|(?<= at )0x[0-9a-f]+|(?<=/pytest-)\d+|\bin [\d.]+ ?m?s$',
+    re.MULTILINE,
+)
+"""Stack frames, addresses and timings, which differ between two pieces of work that give the same result."""
+
+
+def file_for(task: TaskSpec, workflow: WorkflowSpec) -> str | None:
+    """The file that the tester's reply becomes. None in a repository, where it adds files of its own."""
+    return (workflow.tester and workflow.tester.file) or (PYTEST_FILE if _is_module(task) else None)
+
+
+def checks_for(task: TaskSpec, workflow: WorkflowSpec) -> list[CheckSpec]:
+    """The checks that run the independent tests. With none, the task has no tester."""
+    file = file_for(task, workflow)
+    if workflow.tester is None or task.read_only or not (file or task.repo):
+        return []
+    is_pytest = file and file.endswith(".py") and not task.repo
+    if run := workflow.tester.run or (is_pytest and PYTEST.format(shlex.quote(str(file)))):
+        return [CheckSpec(name="of the tester", run=run)]
+    return [check for check in task.checks if not check.hidden]
+
+
+def _is_module(task: TaskSpec) -> bool:
+    return not task.repo and (task.output or "").endswith(".py")
+
+
+class Suite:
+    """The tester's files, and the checks that run them."""
+
+    def __init__(self, workspaces: Workspaces, baselines: Baselines, files: Files) -> None:
+        self._workspaces, self._baselines, self._files = workspaces, baselines, files
+        self._whole = ", ".join(files)
+        """Stands for all the tests, where they give no result one by one."""
+
+    async def load_problem(self, task: TaskSpec, workflow: WorkflowSpec, baseline: Baseline) -> str | None:
+        """Why the tests could run on no work at all, if they could not. Raises SetupError."""
+        nothing = Artifact.of_text(STAND_IN) if _is_module(task) else Artifact(kind="files", hash="")
+        submission, found = Submission(task, workflow, nothing, baseline, ()), False
+        for check in self._checks(submission):
+            run = await self._execute(submission, check)
+            missing = start_problem(run)
+            if missing and step_with(check, missing) and not is_for_the_work(task, check, missing, ()):
+                raise missing.error(check, run)
+            own, known = self._own(submission, check, run), baseline.failing.get(check.name)
+            unloaded = [
+                own.messages.get(name, run.output) for name in own.uncollected if name not in (known or ())
+            ]
+            if unloaded and _is_module(task):
+                return unloaded[0]
+            if run.code and not run.report and known is None:
+                unloaded = [run.output]
+            if problem := next((message for message in unloaded if _is_broken(task, message)), None):
+                return problem
+            found = found or bool(own.tests or own.uncollected or run.timed_out or not run.report)
+        return None if found else f"{NONE_RAN} They must be where the command finds them."
+
+    async def run(self, submission: Submission) -> IndependentRun:
+        passed: list[str] = []
+        failed: dict[str, str] = {}
+        try:
+            runs = [(check, await self._execute(submission, check)) for check in self._checks(submission)]
+        except UnusableWork as error:
+            return self._result([], {self._whole: str(error)}, binding=True)
+        for check, run in runs:
+            own = self._own(submission, check, run)
+            if run.report and run.report.finished and not run.timed_out:
+                passed += (test for test, outcome in own.tests.items() if outcome == "passed")
+                failed |= {test: _gist(own.messages.get(test, "")) for test in red_tests(check, own)}
+            elif faults := _faults(submission, check, run):
+                failed[self._whole] = "\n".join([_gist(run.output), *faults]).strip()
+            else:
+                passed.append(self._whole)
+        is_alone = not (submission.task.checks or submission.workflow.judge)
+        # Two time-outs agree on no result, and a gate with no test left would pass anything.
+        binding = any(run.timed_out for _, run in runs) or (is_alone and not passed)
+        return self._result(passed, failed if passed or failed else {self._whole: NONE_RAN}, binding)
+
+    def _checks(self, submission: Submission) -> list[CheckSpec]:
+        """Where some checks are known to run tests, the others, such as linters, are left out."""
+        checks = checks_for(submission.task, submission.workflow)
+        checks = [
+            each for each in checks if each.name in submission.baseline.tests or runs_tests(each)
+        ] or checks
+        return [
+            each.model_copy(update={"files": {**each.files, **self._files}, "expect": None})
+            for each in checks
+        ]
+
+    async def _execute(self, submission: Submission, check: CheckSpec) -> Execution:
+        """Run without the work's own tests and settings, which could clash with these or steer them."""
+        forms = Forms(self._workspaces, self._baselines, submission, check)
+        work = forms.work()
+        settings = [each for each in work.settings if not forms.is_manifest(each)]
+        return await forms.run_once([*forms.refused, *work.tests, *settings])
+
+    def _own(self, submission: Submission, check: CheckSpec, run: Execution) -> Report:
+        """The run's report, without the tests that the project already had."""
+        report, before = run.report or Report(), submission.baseline.tests.get(check.name, {})
+
+        def is_own(test: str) -> bool:
+            name = PurePosixPath(report.files.get(test, "")).name
+            return test not in before and any(path.endswith(name) for path in self._files)
+
+        tests = {test: outcome for test, outcome in report.tests.items() if is_own(test)}
+        return Report(tests, report.messages, uncollected=list(filter(is_own, report.uncollected)))
+
+    def _result(self, passed: list[str], failed: dict[str, str], binding: bool) -> IndependentRun:
+        removed = [FileChange(path, content, None) for path, content in self._files.items()]
+        sources = {test: next(expectations([test], Report(), removed)).old for test in failed}
+        passed = [test for test in dict.fromkeys(passed) if test not in failed]
+        return IndependentRun(passed=tuple(passed), failed=failed, sources=sources, binding=binding)
+
+
+def _is_broken(task: TaskSpec, message: str) -> bool:
+    """Whether tests did not load by a fault of their own. They may lack what the task names."""
+    told = "\n".join([*assignment(task), task.output or ""])
+    names = (
+        re.split(r"[./]", re.sub(r"\.[cm]?[jt]sx?$", "", name))[-1] for name in _MISSING.findall(message)
+    )
+    return bool(_SYNTAX.search(message)) or any(name not in told for name in names)
+
+
+def _faults(submission: Submission, check: CheckSpec, run: Execution) -> list[str]:
+    had_report = check.name in submission.baseline.tests
+    return failures(check, run, had_report=had_report) or list(early_exits(check, submission.changes))
+
+
+def _gist(message: str) -> str:
+    """What a failure says of the result, without the path by which the work reached it."""
+    said = "\n".join(_PYTEST_ERROR.findall(message)) or message
+    return excerpt(_INCIDENTAL.sub("", said).strip(), MESSAGE_LIMIT) or "failed"

@@ -1,0 +1,35 @@
+"""Compares what the attempts gave on the independent tests, to find the tests that are likely to be wrong."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+
+from orchestrator.model.grade import Dispute, IndependentRun
+
+PASSED = "passed"
+NOT_RUN = "did not run"
+
+
+def disputes(runs: Mapping[int, IndependentRun], opinions: Mapping[int, Hashable]) -> tuple[Dispute, ...]:
+    """Each test that some attempt failed. Both mappings are by attempt.
+
+    A test is set aside when attempts that count as two different `opinions` fail it with the same message.
+    """
+    agreeing: dict[tuple[str, str], set[Hashable]] = defaultdict(set)
+    for number, run in runs.items():
+        for failure in () if run.binding else run.failed.items():
+            agreeing[failure].add(opinions[number])
+    set_aside = {test for (test, _), holders in agreeing.items() if len(holders) > 1}
+    sources = {test: source for run in runs.values() for test, source in run.sources.items()}
+    return tuple(
+        Dispute(
+            test=test,
+            source=source,
+            results={number: _result(run, test) for number, run in runs.items()},
+            set_aside=test in set_aside,
+        )
+        for test, source in sources.items()
+    )
+
+
+def _result(run: IndependentRun, test: str) -> str:
+    return run.failed.get(test, PASSED if test in run.passed else NOT_RUN)
