@@ -91,7 +91,7 @@ def work(task, script, previous=None, **options):
         sh(workspace.path, script)
         return await workspace.snapshot("Done.")
 
-    return inside(task, worker, previous, **options)
+    return inside(task, worker, previous, **{"mending": previous is None, **options})
 
 
 def check(task, command, artifact=None, store=None, sandbox="auto", **options):
