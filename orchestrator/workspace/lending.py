@@ -139,11 +139,12 @@ def _place(checkout: Path, top: Path, name: str) -> Path:
 
 def _activated(checkout: Path) -> Iterator[str]:
     """The environments in `checkout` whose programs commands would find, lent or not."""
-    for entry in (*os.get_exec_path(), str(Path(sys.executable).parent)):
-        folder = Path(os.path.realpath(Path(entry).parent))
-        installed = files.is_venv(folder) or folder.name == "node_modules"
-        if Path(entry).is_absolute() and checkout in folder.parents and installed and folder.is_dir():
-            yield folder.relative_to(checkout).as_posix()
+    for entry in {*os.get_exec_path(), str(Path(sys.executable).parent)}:
+        real = os.path.realpath(entry.rstrip("/").rpartition("/")[0] or "/")
+        if entry.startswith("/") and real.startswith(f"{checkout}/"):
+            folder = Path(real)
+            if files.is_venv(folder) or (folder.name == "node_modules" and folder.is_dir()):
+                yield folder.relative_to(checkout).as_posix()
 
 
 async def _included(checkout: Path) -> list[str]:
