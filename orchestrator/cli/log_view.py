@@ -84,6 +84,7 @@ def grade_lines(grade: Grade) -> Iterator[str]:
     )
     yield from (f"     proved by {one_line(test)}" for test in grade.proving_tests[:PROOFS_SHOWN])
     yield from _sign_off_lines(grade)
+    yield from _dispute_lines(grade)
     for each in grade.dimensions:
         line = f"{each.name} {each.score:g}/{each.out_of}, floor {each.floor:g}"
         yield _marked(each.score >= each.floor, line)
@@ -111,6 +112,17 @@ def _sign_off_lines(grade: Grade) -> Iterator[str]:
         for heading, text in (("was", each.old), ("now", each.new)):
             if text:
                 yield from (f"     {heading}:", *_block(excerpt(text, CHECK_OUTPUT_LIMIT)))
+
+
+def _dispute_lines(grade: Grade) -> Iterator[str]:
+    if grade.independent_tests:
+        tests = f"{counted(grade.independent_tests, 'independent test')}, {grade.set_aside} set aside"
+        yield _marked(not grade.stopped_by_tester, tests)
+    for each in grade.disputed:
+        yield styled(f"{'Set aside' if each.set_aside else 'Disputed'}: {one_line(each.test)}", "magenta")
+        yield from _block(excerpt(each.source, CHECK_OUTPUT_LIMIT))
+        for number, result in each.results.items():
+            yield f"     attempt {number}: {one_line(result, PROMPT_WIDTH)}"
 
 
 def _marked(good: bool, text: str) -> str:

@@ -243,6 +243,8 @@ def stats_lines(stats: "Stats") -> Iterator[str]:
         "Cost": cost
         + ("" if each is None else f"; {dollars(each, stats.cost_estimated)} for each accepted task"),
     }
+    if (tester := stats.tester).calls:
+        facts["Tester"] = f"{dollars(tester.cost_usd)}; it alone stopped {counted(tester.stopped, 'attempt')}"
     yield from (f"{name + ':':<22}{fact}" for name, fact in facts.items())
     yield ""
     yield from _measured(stats)

@@ -39,8 +39,9 @@ def page(
     """The first tasks after `after` that pass every filter."""
     if state is not None and state not in tuple(State):
         raise OrchestratorError(f"There is no state named {state!r}. Choose from: {', '.join(State)}.")
-    if failing is not None and not failing.startswith(("dimension:", "check:", "rule:")):
-        raise OrchestratorError(f"failing is {failing!r}. Give dimension:NAME, check:NAME or rule:NAME.")
+    if failing is not None and not re.match("(dimension|check|rule):|tester$", failing):
+        choices = "dimension:NAME, check:NAME, rule:NAME or tester"
+        raise OrchestratorError(f"failing is {failing!r}. Give {choices}.")
     if not 1 <= limit <= LARGEST_PAGE:
         raise OrchestratorError(f"limit is {limit}. It must be from 1 to {LARGEST_PAGE:,}.")
     if search and len(search) > LONGEST_SEARCH:

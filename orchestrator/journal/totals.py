@@ -103,6 +103,7 @@ def _count_task(counts: Counts, history: History) -> None:
     for event in events:
         if type(event) is e.CallFinished:
             asked = asked or "/judge/" in event.call
+            tasks["judge_tool_turns"] += "/judge/" in event.call and event.reply.stop == "tool_use"
         elif type(event) is e.Graded:
             tasks["verdicts"] += asked and event.grade.judge is not None
             asked = False
@@ -118,12 +119,14 @@ def _count_attempts(counts: Counts, history: History) -> None:
     for attempt in made:
         rung = counts[SEPARATOR.join(("rung", str(attempt.rung), short(attempt.worker), top))]
         replies = [call.reply for call in attempt.calls if call.reply and call.started.role == "worker"]
+        # The tester is paid once, whichever rung comes first.
+        cost = sum(call.cost_usd for call in attempt.calls if call.started.role != "tester")
         for step in (rung, counts[f"attempt{SEPARATOR}{attempt.number}"]):
             step["tasks"] |= attempt.action is not None
             step["attempts"] += attempt.action is not None
             step["accepted"] += attempt is history.first_pass
             step["worker_calls"] += len(replies)
-            step["cost"] += round(attempt.cost_usd * NANO)
+            step["cost"] += round(cost * NANO)
         if attempt is history.first_pass:
             counts["tasks"]["saved"] += max(each.rung for each in made) < len(ladder)
             for usage in filter(None, (reply.usage for reply in replies)):
@@ -142,7 +145,7 @@ def _failures(attempt: Attempt) -> Iterator[str]:
         stop = reply.stop if reply and reply.stop != "tool_use" else "out_of_turns"
         yield "other:gave_up" if attempt.failure.gave_up else f"other:{stop}"
     elif grade and not grade.passed:
-        yield from grade.failures()
+        yield from (name if ":" in name else f"other:{name}" for name in grade.failures())
         if attempt.artifact and attempt.artifact.empty:
             yield "other:empty"
         elif grade.action == "sign_off":

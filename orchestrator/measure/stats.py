@@ -51,6 +51,14 @@ class JudgeStats(Record):
     cost_usd: float
 
 
+class IndependentTestStats(Record):
+    """The tester's totals. `stopped` counts attempts that passed the rules and checks, but not its tests."""
+
+    calls: int = 0
+    cost_usd: float = 0
+    stopped: int = 0
+
+
 class Coverage(Record):
     """The audit samples and labels from which `wrong_accepts` was computed."""
 
@@ -102,6 +110,7 @@ class Stats(Record):
     """None is "not measured"."""
     audit: Coverage | None
     sample_size: SampleSize
+    tester: IndependentTestStats = IndependentTestStats()
     savings: tuple[Saving, ...] = ()
     saved_usd: float | None = None
     """The sum of those `savings` that could be estimated."""
@@ -160,9 +169,14 @@ def _totals(counts: Counts) -> dict[str, Any]:
         "failures": _failures(counts["failures"]),
         "judge": JudgeStats(
             calls=calls["judge"],
-            errors=calls["judge"] - tasks["verdicts"],
+            errors=calls["judge"] - tasks["verdicts"] - tasks["judge_tool_turns"],
             pauses=tasks["judge_pauses"],
             cost_usd=counts["cost"]["judge"] / NANO,
+        ),
+        "tester": IndependentTestStats(
+            calls=calls["tester"],
+            cost_usd=counts["cost"]["tester"] / NANO,
+            stopped=counts["failures"]["other:tester"],
         ),
         "seconds": tasks["milliseconds"] / 1000,
         "median_seconds": _median(seconds) if seconds else None,

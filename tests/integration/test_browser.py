@@ -338,6 +338,22 @@ def test_a_repository_task_shows_its_file_names_its_proof_and_how_and_where_it_l
     expect(page.locator("#delivery")).to_have_count(0)
 
 
+def test_a_disputed_test_is_shown_beside_what_each_attempt_gave(visit, store):
+    test = "from calc import value\n\n\ndef test_value():\n    assert value == 7\n"
+    ladder = [{"worker": lambda request: f"value = {request.attempt}\n", "attempts": 1}] * 2
+    tester = {"use": lambda request: measuring.Reply(text=test, cost_usd=0.02)}
+    task = {"id": "t", "prompt": "Set the value.", "output": "calc.py"}
+    store.run(task, workflow={"ladder": ladder, "judge": "none", "tester": tester})
+    page = visit("inbox")
+    expect(page.locator(".dispute pre")).to_contain_text(["value == 7", "1 == 7", "2 == 7"])
+    press(page, "S")
+    shows(page, "2 attempts stopped by it alone", "#tester")
+    shows(page, "$0.0400, in 2 calls", "#tester")
+    assert [rung.cost_usd for rung in store.stats().by_rung] == [0, 0]
+    assert "attempt 2: assert 2 == 7" in cli("log", "t").stdout
+    expect(visit("run?failing=tester").locator("[data-row]")).to_have_count(1)
+
+
 def test_a_live_list_keeps_the_focus_and_the_selection_as_rows_come_and_go(page, visit, store):
     run = store.status().run
     selected = "getSelection().toString()"
