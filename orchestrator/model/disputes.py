@@ -16,9 +16,10 @@ def disputes(runs: Mapping[int, IndependentRun], opinions: Mapping[int, Hashable
     """
     agreeing: dict[tuple[str, str], set[Hashable]] = defaultdict(set)
     for number, run in runs.items():
-        for failure in () if run.binding else run.failed.items():
+        for failure in run.failed.items():
             agreeing[failure].add(opinions[number])
-    set_aside = {test for (test, _), holders in agreeing.items() if len(holders) > 1}
+    open_to_doubt = (failure for run in runs.values() if not run.binding for failure in run.failed.items())
+    set_aside = {test for test, message in open_to_doubt if len(agreeing[test, message]) > 1}
     sources = {test: source for run in runs.values() for test, source in run.sources.items()}
     return tuple(
         Dispute(

@@ -87,7 +87,7 @@ class IndependentRun(Record):
     sources: dict[str, Text] = {}
     """The text of each test that failed."""
     binding: bool = False
-    """None of these failures can be set aside."""
+    """These failures count against this work even where the test is set aside."""
 
 
 class Dispute(Record):

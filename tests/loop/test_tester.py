@@ -83,6 +83,10 @@ def test_a_test_that_two_rungs_fail_alike_is_set_aside_and_the_later_work_goes_o
     assert dispute.results[1] == dispute.results[2] and "10 != 11" in dispute.results[1]
 
 
+def test_work_that_fails_every_test_still_gives_its_opinion_on_each():
+    assert run(flow(Script(cases({2: 5, 3: 6})), Script(SQUARES), Script(RIGHT))).accepted_attempt == 2
+
+
 def test_the_same_work_from_another_rung_is_a_second_opinion():
     assert run(flow(Script(cases(WRONG)), Script(RIGHT), Script(RIGHT))).accepted_attempt == 2
 

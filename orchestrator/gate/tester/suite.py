@@ -46,7 +46,8 @@ _MISSING = re.compile(
 )
 _PYTEST_ERROR = re.compile(r"^E +(.*)", re.MULTILINE)
 _INCIDENTAL = re.compile(
-    r'^ *File ".*\n(?:    .*\n)*|^\s+at .*|(?<= at )0x[0-9a-f]+|(?<=/pytest-)\d+|\bin [\d.]+ ?m?s$',
+    r'^ *File ".*\n(?:    .*\n)*|^\s+at .*|(?<= at )0x[0-9a-f]+|(?<=/pytest-)\d+|'
+    r"\bin [\d.]+ ?m?s$|\([\d.]+ ?m?s\)$",
     re.MULTILINE,
 )
 """Stack frames, addresses and timings, which differ between two pieces of work that give the same result."""
