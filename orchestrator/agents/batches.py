@@ -141,7 +141,7 @@ class Batcher:
             batches = await self._shared((sent.at, sent.size), lambda: self._find(sent), recorder.confirm)
         for batch in batches:
             if recorder.history.state in WORKING:
-                reason = f"{self._backend.spec.use} has batch {batch}, of {sent.size}. That can take a day."
+                reason = f"Batch {batch} of {sent.size} is with {self._backend.spec.use}, for up to a day."
                 recorder.record(WaitStarted(reason=reason, until=sent.at + EXPIRY_SECONDS))
             results = await self._shared(batch, partial(self._results, batch), recorder.confirm)
             if recorder.history.state in WORKING:

@@ -18,8 +18,8 @@ from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
 from orchestrator.reports.wording import counted
 
-REPLY_TOKENS = {"JSON": 60, "text": 800, "repository": 4000}
-VERDICT_TOKENS = 100
+REPLY_TOKENS = {"JSON": 40, "text": 800, "repository": 4000}
+VERDICT_TOKENS = 70
 EVIDENCE_TOKENS = 100
 REPOSITORY_READING = Usage(cache_write_tokens=30_000, cache_read_tokens=200_000)
 """What a worker reads of a repository, over all its turns."""

@@ -202,3 +202,12 @@ def test_a_wrong_setting_is_reported_and_starts_no_run(journal, variables, said)
     error = report("run", write_tasks("a", **ECHO), env=variables, code=2)["error"]
     assert said in error and "dummy-temporal-key" not in error
     assert journal.index.runs() == []
+
+
+def test_a_runs_wait_and_its_batches_reach_the_workers(workers):
+    limit = Answer("You have reached your usage limit", status=429, headers={"retry-after": "2"})
+    workflow = {"ladder": [{"worker": "haiku"}], "judge": {"use": "sonnet", "batch": True}}
+    with MockApi(lambda seen: limit if seen.number == 1 else PASS if seen.is_judge else "Done.") as api:
+        workers.start(**api.env)
+        status = report("run", write_tasks("a", **workflow), "--wait", "1h")
+    assert (states(status), len(api.requests), len(api.batches)) == ({"a": "accepted"}, 3, 1)

@@ -1,0 +1,30 @@
+"""A task's schema as an API worker's structured output, through the real SDK against a loopback server."""
+
+import pytest
+from support.calls import set_environment
+from support.mock_api import MockApi, in_order
+
+from orchestrator import Orchestrator
+
+LABEL = {"type": "object", "properties": {"label": {"enum": ["good", "bad"]}}, "required": ["label"]}
+
+
+@pytest.mark.parametrize(
+    ("keys", "structured"),
+    [
+        ({}, True),
+        ({"schema": {"type": "object"}}, False),
+        ({"schema": LABEL | {"additionalProperties": {"type": "string"}}}, False),
+        ({"schema": LABEL | {"properties": {"label": {}}}}, False),
+        ({"schema": LABEL | {"properties": LABEL["properties"] | {"more": {"type": "object"}}}}, False),
+        ({"required_fields": ["why"]}, False),
+    ],
+)
+def test_a_worker_gets_it_where_it_allows_all_that_is_asked(monkeypatch, keys, structured):
+    with MockApi(in_order('{"label": 3}', '{"label": "good", "why": "Kind."}')) as api, Orchestrator() as o:
+        set_environment(monkeypatch, api.env)
+        [task] = o.run({"prompt": "Label it.", "schema": LABEL, **keys}, workflow={"judge": "none"}).tasks
+    first = api.requests[0]
+    assert task.state == "accepted"
+    assert (first.is_structured, "CANNOT_COMPLETE" not in first.text) == (structured, structured)
+    assert not structured or task.attempts == 2  # The gate validates it all the same.
