@@ -8,6 +8,7 @@ from orchestrator.agents.budget import likely_tokens
 from orchestrator.agents.roster import Roster
 from orchestrator.gate.judge.formats import format_of
 from orchestrator.gate.judge.prompt import row_parts, system_prompt, task_parts
+from orchestrator.gate.tester.suite import checks_for
 from orchestrator.loop.attempt import brief
 from orchestrator.model.agent import AgentSpec, Usage
 from orchestrator.model.event import Created
@@ -21,6 +22,8 @@ from orchestrator.reports.wording import counted
 REPLY_TOKENS = {"JSON": 40, "text": 800, "repository": 4000}
 VERDICT_TOKENS = 70
 EVIDENCE_TOKENS = 100
+TESTER_CALLS = 2
+"""Each is taken to be the size of the worker's."""
 REPOSITORY_READING = Usage(cache_write_tokens=30_000, cache_read_tokens=200_000)
 """What a worker reads of a repository, over all its turns."""
 SHORTEST_CACHED = 512
@@ -67,6 +70,8 @@ class Estimator:
             update={"input_tokens": likely_tokens(prompt.body), "output_tokens": reply}
         )
         cost = 0 if task.external else self._call(workflow.ladder[0].worker, run, prompt.system, usage)
+        if workflow.tester and checks_for(task, workflow):
+            cost += TESTER_CALLS * self._call(workflow.tester.agent, run, "", usage)
         if workflow.judge:
             system, own = (
                 system_prompt(workflow, format_of(workflow.rubric)),

@@ -38,6 +38,8 @@ async def call_agents(project: Project, workflow: WorkflowSpec) -> list[Diagnosi
     roles: list[tuple[AgentSpec, Role]] = [(rung.worker, "worker") for rung in workflow.ladder]
     if workflow.judge:
         roles.append((workflow.judge, "judge"))
+    if workflow.tester:
+        roles.append((workflow.tester.agent, "tester"))
     found = []
     async with project.gate() as gate, aclosing(Roster(project.root, project.functions)) as roster:
         for agent, role in dict.fromkeys((roster[spec], role) for spec, role in roles):
@@ -49,7 +51,7 @@ async def call_agents(project: Project, workflow: WorkflowSpec) -> list[Diagnosi
 
 
 def _prompt(agent: AgentHandle, role: Role, workflow: WorkflowSpec) -> Prompt:
-    if role == "worker":
+    if role != "judge":
         return TOOL_USE if agent.backend.takes_tools else GREETING
     form = format_of(workflow.rubric)
     return Prompt(WORK, system_prompt(workflow, form), schema=form.schema)
