@@ -37,6 +37,9 @@ bench: .venv/.dev .tools/peer/.ready
 	.tools/peer/bin/python benchmarks/throughput.py
 	.tools/peer/bin/python benchmarks/shares.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/repository.py
+	$(BIN)/python benchmarks/rate_limit.py
+	$(BIN)/python benchmarks/table_cost.py
 	$(BIN)/python benchmarks/web.py
 	$(BIN)/python benchmarks/hooks.py
 	$(BIN)/python benchmarks/blast_radius.py

@@ -228,8 +228,8 @@ class Orchestrator:
     ) -> list[Listed]:
         """One page of tasks. For the next, give the last as `after`.
 
-        `failing` is `dimension:NAME`, `check:NAME` or `rule:NAME`, in any attempt. Each word of `search`
-        must be in the id, the title or the reason.
+        `failing` is `dimension:NAME`, `check:NAME`, `rule:NAME` or `tester`, in any attempt. Each word of
+        `search` must be in the id, the title or the reason.
         """
         return page(self._project.index, run, state, failing, search, after, limit)
 

@@ -28,7 +28,10 @@ def slugify(text):
     letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     return "-".join(re.findall("[a-z0-9]+", letters.lower()))
 """
-MENTIONED = {"reviews.csv": "order,review\n1,It broke.\n"}
+MENTIONED = {
+    "reviews.csv": "order,review\n1,It broke.\n",
+    "issues.json": '[{"number": 1, "title": "Crash", "body": "It crashes."}]',
+}
 """The user's own files that the examples name."""
 
 

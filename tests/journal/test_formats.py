@@ -19,7 +19,7 @@ def restore(version):
     shutil.copytree(STORES / str(version), ".", dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize("version", sorted(path.name for path in STORES.iterdir() if path.is_dir()))
+@pytest.mark.parametrize("version", range(1, migrations.FORMAT + 1))
 def test_an_old_store_opens_whole_and_resumes(version, monkeypatch):
     restore(version)
     subprocess.run(["sh", "repo.sh"], check=True)
