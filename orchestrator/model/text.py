@@ -18,8 +18,8 @@ _FAILING = re.compile(r"FAIL|ERROR|Error\b|Exception\b|Traceback|\berror\b|panic
 BINARY_SHARE = 0.02
 """Binary takes a NUL and this share of control bytes: neither alone, in a comment, hides a source file."""
 _NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
-_REASONING = re.compile(r"\A\s*<(think|thinking)>.*?(</\1>\s*|\Z)", re.DOTALL)
-_END_OF_REASONING = re.compile(r"(?:^|(?<=\w[.!?。]))</think(?:ing)?>\s*", re.MULTILINE)
+_REASONING = re.compile(r"(\s*(<(think|thinking)>.*?(</\3>|\Z)|\[THINK\].*?\[/THINK\])\s*)+", re.DOTALL)
+_END_OF_REASONING = re.compile(r"(^|(?<=\w[.!?。\uff01\uff1f])|(?<=\S)(?=</\w+>$))</think(ing)?>\s*", re.M)
 _IMAGES = {
     "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
     "image/jpeg": re.compile(rb"\xff\xd8\xff"),

@@ -13,12 +13,14 @@ LEAD_IN = 200
 """How far above a block its file's name may stand."""
 
 _FENCE = re.compile(r"^([ \t>]*(?:(?:[-*+]|\d+[.)]) +)?)(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
+_GLUED_FENCE = re.compile(r"(?<=[^\s`]) ?(```\w*)(?=\s*?$)", re.MULTILINE)
 _CODE_LINE = re.compile(
-    r"""^(#!|//|/\*|<[!?\w]|"{3}|'{3}|import \w|from \S+ import |def \w|class \w)"""
-    r"""|([{;=(\[]|= *(`|\w?"{3})|^\s+"{3}.*)\s*$""",
+    r"""^(#!|//|/\*|<[!?]|<\w+ \S+=|<(html|div|pre)>|"{3}|'{3}|import \w|from \S+ import |def \w|class \w)"""
+    r"""|^(?! *([-*]|\d+\.) ).*[{;=(\[]\s*$|(= *(`|\w?"{3})|^\s+"{3}.*)\s*$""",
     re.MULTILINE,
 )
-_JSON_START = re.compile(r"""\{\s*["}]|\[\s*["{[]|(?:^|(?<=: ))\[(?![^\]\n]*\][(:])""", re.MULTILINE)
+_DEFINITION = re.compile(r"\b(def|function|func|fn|class) (?![Tt]est)\w|^(export|module\.exports)\b", re.M)
+_JSON_START = re.compile(r"""\{\s*["}]|\[\s*["{[]|(?:^|(?<=: ))\[(?![^\]\n]*\]([(:]| +\w))""", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +40,10 @@ def extract(task: TaskSpec, reply: str) -> str:
     wants_json = suffix == ".json" or (plain and (has_fields or task.type == "api_response"))
     if suffix in PROSE_SUFFIXES and not (wants_json or (plain and task.type == "code")):
         return reply
-    blocks = list(_blocks(reply))
-    if len(blocks) > 1:
-        blocks.sort(key=lambda block: _rank(task, block, wants_json), reverse=True)
-    work = blocks[0].text if blocks else reply
+    # Only a reply with no proper block is mended: a fence may share its line, or the last one be missing.
+    mended = _GLUED_FENCE.sub(r"\n\1", reply).removesuffix("\n") + "\n```"
+    blocks = list(_blocks(reply)) or [block for block in _blocks(mended) if block.info]
+    work = max(reversed(blocks), key=lambda block: _rank(task, block, wants_json)).text if blocks else reply
     if not (suffix == ".json" or (plain and has_fields)) or _is_json(work):
         return work
     # Of several values, none is picked: the gate then tells the worker that the reply is not JSON.
@@ -80,14 +82,15 @@ def _rank(task: TaskSpec, block: Block, wants_json: bool) -> tuple[int, ...]:
     if wants_json:
         required = task.json_schema.get("required", ()) if isinstance(task.json_schema, dict) else ()
         fields = [*required, *(path.partition(".")[0] for path in task.required_fields)]
-        return _is_json(block.text), all(f'"{name}"' in block.text for name in fields), len(block.text)
+        size = 0 if fields else len(block.text)  # Of two with the fields, the first is a draft or a pattern.
+        return _is_json(block.text), all(f'"{name}"' in block.text for name in fields), size
     stem = re.escape(output.stem or "\0")
     shows_use = re.search(
         rf"""\A\s*(\$|>>>) |^(from|import) {stem}\b|["']\./{stem}(\.\w+)?["']""", block.text, re.M
     )
     names = re.findall(rf"[\w.-]+{re.escape(output.suffix)}\b", f"{block.lead_in} {block.info}", re.ASCII)
     named = bool(output.suffix and names) * (1 if output.name in names else -1)
-    return fits, not shows_use, bool(language), named, len(block.text)
+    return fits, not shows_use, bool(language), named, bool(_DEFINITION.search(block.text)), len(block.text)
 
 
 def _is_json(text: str) -> bool:

@@ -52,7 +52,7 @@ def test_a_check_finds_the_reply_and_the_task_files():
         ('````\ns = """\n```\n"""\n````', 's = """\n```\n"""\n'),
         ('```py\ns = """\n```sh\nls\n```\n"""\n```', 's = """\n```sh\nls\n```\n"""\n'),
         ('HELP = """\n```\nls\n```\n"""\n', None),
-        ("```python\nnever closed", None),
+        ("```python\nnever closed", "never closed\n"),
     ],
 )
 def test_a_fence_around_code_is_removed(text, kept):
