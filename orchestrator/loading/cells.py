@@ -60,28 +60,27 @@ def _fit(sample: Iterable[str], separator: str) -> tuple[int, int]:
 
 def sheet_records(path: Path, sheet: str | None, problems: Problems) -> Iterator[Place]:
     """Each row of that sheet, or of the first that shows, as a list of cells. A formula gives its value."""
-    import openpyxl
+    from openpyxl import load_workbook
+    from openpyxl.utils.escape import unescape
 
-    data = io.BytesIO(read_bytes(path))
+    data, source = io.BytesIO(read_bytes(path)), shown(path)
     try:
         with warnings.catch_warnings(action="ignore"):  # They are about styles and the like.
-            book = openpyxl.load_workbook(data, read_only=True, data_only=True)
+            book = load_workbook(data, read_only=True, data_only=True)
         names = [each.title for each in book.worksheets if each.sheet_state == "visible"]
         chosen = next((name for name in book.sheetnames if name.lower() == (sheet or names[0]).lower()), None)
         if chosen is None:
-            raise OrchestratorError(
-                f"{shown(path)} has no sheet {quote(sheet)}. {suggest(str(sheet), names)}"
-            )
+            raise OrchestratorError(f"{source} has no sheet {quote(sheet)}. {suggest(str(sheet), names)}")
         if sheet is None and len(names) > 1:
-            problems.warn(f"{shown(path)} has {len(names)} sheets, and {quote(chosen)} is read. See `sheet`.")
+            problems.warn(f"{source} has {len(names)} sheets, and {quote(chosen)} is read. See `sheet`.")
         book[chosen].reset_dimensions()  # Some programs record a wrong size.
         for line, values in enumerate(book[chosen].iter_rows(values_only=True), 1):
-            yield Place(shown(path), path.parent, [_cell_text(value) for value in values], line)
+            yield Place(source, path.parent, [unescape(_cell_text(value)) for value in values], line)
     except OrchestratorError:
         raise
     except Exception as error:  # The library raises whatever its zip and XML readers do.
         fix = "Save it as .xlsx, with no password"
-        raise OrchestratorError(f"{shown(path)} cannot be read as a spreadsheet ({error}). {fix}") from None
+        raise OrchestratorError(f"{source} cannot be read as a spreadsheet ({error}). {fix}") from None
 
 
 def _cell_text(value: object) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -18,8 +18,12 @@ WORKBOOKS = (".xlsx", ".xlsm")
 SPREADSHEETS = (*WORKBOOKS, ".xls", ".ods", ".numbers")
 FEWEST_SUMMED = 3
 """Below this many rows, a number equals the sum of its column by chance too often."""
-_FIGURE = re.compile(r"[-+($€£¥ ]*\d[\d.,'\s]*[%)$€£¥ ]*")
-_TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum)\s*(\(.*\))?:?", re.IGNORECASE)
+_FIGURE = re.compile(r"[-+($€£¥₹ ]*\d[\d.,'\s]*([%)$€£¥円元₽ ]*|USD|EUR|GBP|CHF)")
+_NO_NAME = re.compile(rf"(?!(19|20)\d\d$){_FIGURE.pattern}|.*(\w{{4}}| \w+)[.!]")
+_TOTAL = re.compile(
+    r"(?i)((grand|sub)[ -]?)?(totals?|totale|totaal|sum|suma|summe|somme|gesamt(summe)?|razem|итого|всего"
+    r"|[合小総总][計计]|합계|average)\s*(\(.*\)|:.*)?"
+)
 
 
 def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -60,20 +64,17 @@ def _read_cells(all_records: Iterator[Place], problems: Problems, from_sheet: bo
     """The rows below the header, without titles, repeats of the header, and totals."""
     stripped = (record.holding([cell.strip() for cell in record.value]) for record in all_records)
     records = (record for record in stripped if any(record.value))
-    sample = list(islice(records, SAMPLE_LINES))
-    if not sample:
+    if not (sample := list(islice(records, SAMPLE_LINES))):
         return
-    start = _header_index(sample, from_sheet)
-    header = sample[start]
+    header = sample[start := _header_index(sample, from_sheet)]
     if start:
         problems.warn(f"{header}: this is read as the header, and what stands above it as a title.")
-    names = _column_names(header)
-    totals = _ColumnSums()
+    names, above = _column_names(header), _RowsAbove(header)
     for record, following in pairwise(chain(sample[start + 1 :], records, [None])):
         assert record
         cells = record.value + [""] * (len(names) - len(record.value)) * from_sheet
-        if totals.is_total(cells, len(names), last=following is None):
-            problems.warn(f"{record}: this row is read as a total, and gives no task.")
+        if above.is_footer(record, last=following is None):
+            problems.warn(f"{record}: this row is read as a total or a note, and gives no task.")
         elif any(cells[len(names) :]):
             problems.add(
                 record,
@@ -81,51 +82,63 @@ def _read_cells(all_records: Iterator[Place], problems: Problems, from_sheet: bo
                 "Name each column, quote a cell that holds the separator, and put a blank line after a title",
             )
         elif len(cells) < len(names):
-            problems.add(
-                record, f"this row has {len(cells)} of the header's {len(names)} cells. Add the rest"
-            )
+            problems.add(record, f"this row has {len(cells)} of the {len(names)} cells. Add the rest")
         elif record.value != header.value:
             yield record.holding({name: cell for name, cell in zip(names, cells, strict=False) if name})
 
 
 def _header_index(sample: Sequence[Place], from_sheet: bool) -> int:
-    """Where the header is: at the first record that is as wide as the table, if only titles come before."""
+    """The first record that is fullest after the first column, if only titles come before it. Else 0."""
     filled = [[index for index, cell in enumerate(record.value) if cell] for record in sample]
-    start = max(range(len(sample)), key=lambda index: filled[index][-1])
+    start = max(range(len(sample)), key=lambda index: (filled[index][-1], sum(map(bool, filled[index]))))
     if not start or start == len(sample) - 1:
         return 0
     header, body = sample[start], filled[start + 1 :]
-    is_names = not any(_FIGURE.fullmatch(cell) or cell.endswith((".", "!")) for cell in header.value)
+    is_names = not any(map(_NO_NAME.fullmatch, header.value))
     is_table = 2 * sum(len(columns) > 1 for columns in body) > len(body)
-    set_apart = (header.line or 0) > (sample[start - 1].line or 0) + 1 and len(filled[0]) < len(filled[start])
-    lone_cells = all(len(columns) == 1 and columns[0] <= filled[start][0] for columns in filled[:start])
+    set_apart = _is_apart(sample[start - 1], header) and len(filled[0]) < len(filled[start])
+    lone_cells = all(len(columns) == 1 and columns[0] < filled[start][-1] for columns in filled[:start])
     padded = from_sheet or len(sample[0].value) > 1
     return start if is_names and is_table and (set_apart or (lone_cells and padded)) else 0
 
 
-class _ColumnSums:
-    """Sums each column as the rows go by, to tell a row of totals from a row of data."""
+def _is_apart(above: Place, record: Place) -> bool:
+    """Whether a blank line stands between two records."""
+    return (record.line or 0) > (above.line or 0) + 1 + "".join(above.value).count("\n")
 
-    def __init__(self) -> None:
-        self._sums: dict[int, float] = {}
+
+class _RowsAbove:
+    """Sums each column as the rows go by, to tell a total or a note from a row of data."""
+
+    def __init__(self, header: Place) -> None:
+        self._sums: dict[int, float] = defaultdict(float)
         self._terms: Counter[int] = Counter()
+        self._filled: Counter[int] = Counter()
+        self._rows, self._latest = 0, header
 
-    def is_total(self, cells: Sequence[str], width: int, last: bool) -> bool:
-        """A total is a label and figures with two of: a label that says so, a column's sum, a blank cell."""
-        figures = {index: _number(cell) for index, cell in enumerate(cells) if _FIGURE.fullmatch(cell)}
-        words = [cell for index, cell in enumerate(cells) if cell and index not in figures]
+    def is_footer(self, record: Place, last: bool) -> bool:
+        """A total is a label and figures with two of: a label that says so, a column's sum, a rare blank.
+
+        A note is one cell of text, set apart from rows that have more.
+        """
+        cells = {index: cell for index, cell in enumerate(record.value) if cell.strip("-\u2013\u2014")}
+        figures = {index: _number(cell) for index, cell in cells.items() if _FIGURE.fullmatch(cell)}
+        words = [cell for index, cell in cells.items() if index not in figures]
         named = bool(words and _TOTAL.fullmatch(words[0]))
         adds_up = any(
             math.isclose(figure, self._sums.get(index, math.nan))
             and (named or (last and self._terms[index] >= FEWEST_SUMMED))
             for index, figure in figures.items()
         )
-        has_blank = len(words) + len(figures) < width
-        if len(words) <= 1 and named + adds_up + has_blank >= 2:
+        has_blank = any(2 * count > self._rows and at not in cells for at, count in self._filled.items())
+        is_note = has_blank and not figures and _is_apart(self._latest, record)
+        if len(words) <= 1 and (is_note or named + adds_up + has_blank >= 2):
             return True
         for index, figure in figures.items():
-            self._sums[index] = self._sums.get(index, 0) + figure
+            self._sums[index] += figure
             self._terms[index] += figure != 0
+        self._filled.update(cells.keys())
+        self._rows, self._latest = self._rows + 1, record
         return False
 
 
