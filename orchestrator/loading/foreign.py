@@ -28,10 +28,8 @@ def read_agent_file(path: Path, aliases: Collection[str]) -> dict[str, Any]:
     keys = _read_front_matter(front, file)
     if not body:
         raise OrchestratorError(f"{shown(path)} has no prompt below its front matter. Write one")
-    agent: dict[str, Any] = {
-        "use": _model(str(keys.get("model") or "").strip(), aliases, file),
-        "system": body,
-    }
+    model = _model(str(keys.get("model") or "").strip(), aliases, file)
+    agent: dict[str, Any] = {"use": model, "system": body}
     agent |= {ours: keys[theirs] for theirs, ours in _SETTINGS.items() if theirs in keys}
     switches = _switches(keys)
     if not switches.pop("*", True):
@@ -107,11 +105,13 @@ class _Section(Form):
 
 
 class _Tier1(_Section):
-    schema_valid_deduction: Points | None = None
-    required_fields_missing_deduction: Points | None = None
-    writing_order_wrong_deduction: Points | None = None
-    permissions_violated_deduction: Points | None = None
-    blast_radius_high_deduction: Points | None = None
+    schema_valid_deduction: Points | None = Field(default=None, serialization_alias="schema")
+    required_fields_missing_deduction: Points | None = Field(
+        default=None, serialization_alias="required_fields"
+    )
+    writing_order_wrong_deduction: Points | None = Field(default=None, serialization_alias="writing_order")
+    permissions_violated_deduction: Points | None = Field(default=None, serialization_alias="permissions")
+    blast_radius_high_deduction: Points | None = Field(default=None, serialization_alias="blast_radius")
     subtotal_threshold: Points | None = None
 
 
@@ -143,20 +143,10 @@ def is_opencode(path: Path, document: Place) -> bool:
 def translate(document: Place, problems: Problems) -> Place:
     """Turn opencode's `scoring` settings into a workflow that extends `governance`."""
     scoring = fill(_Scoring, document.at("scoring"), problems) or _Scoring()
-    tier1, bands = scoring.tier1, scoring.thresholds
-    deductions = {
-        "schema": tier1.schema_valid_deduction,
-        "required_fields": tier1.required_fields_missing_deduction,
-        "writing_order": tier1.writing_order_wrong_deduction,
-        "permissions": tier1.permissions_violated_deduction,
-        "blast_radius": tier1.blast_radius_high_deduction,
-    }
+    deductions, bands = scoring.tier1.model_dump(by_alias=True, exclude_none=True), scoring.thresholds
     keys: dict[str, Any] = {
         "extends": "governance",
-        "rules": {
-            "deductions": {name: points for name, points in deductions.items() if points is not None},
-            "judge_from": tier1.subtotal_threshold,
-        },
+        "rules": {"judge_from": deductions.pop("subtotal_threshold", None), "deductions": deductions},
         "rubric": {
             "name": "governance",
             "format": "governance",

@@ -271,8 +271,7 @@ def pending(project: Project, run: RunName | None, since: Moment, until: Moment)
 
 
 def exhibit(project: Project, task: TaskName) -> Exhibit:
-    ref = project.index.task(task)
-    ref, history, artifact = audited_work(project.journal, ref)
+    ref, history, artifact = audited_work(project.journal, project.index.task(task))
     return Exhibit(
         ref=str(ref),
         prompt=history.task.prompt,
@@ -297,8 +296,7 @@ def label(
 ) -> Piece:
     if not isinstance(good, bool | None):
         raise OrchestratorError(f"good is {good!r}. Give True, False, or None to skip.")
-    ref = project.index.task(task)
-    ref, _, artifact = audited_work(project.journal, ref)
+    ref, _, artifact = audited_work(project.journal, project.index.task(task))
     label = Labelled(artifact_hash=artifact.hash, good=good, by=by or person(), note=note and mask(note))
 
     def work(commit: Commit) -> Labelled | None:

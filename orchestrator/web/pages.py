@@ -105,14 +105,12 @@ def audit(visit: Visit) -> Context:
     """The piece that the address names, else the first to label, else the list of samples."""
     state, scope = visit.state, visit.query.get("run")
     queue = [piece.ref for piece in visit.total(state.api.pending, scope)]
-    context = {"scope": scope, "queue": queue, "exhibit": None, "last": state.labelled, "most": PAGE}
+    context: Context = {"scope": scope, "queue": queue, "exhibit": None, "last": state.labelled, "most": PAGE}
     name = visit.query.get("task") or next(iter(queue), None)
     if not name or "list" in visit.query:
-        found = {
-            "stats": visit.total(state.api.stats, scope),
-            "samples": visit.total(state.api.audits, scope),
-        }
-        return context | found | {"flagged": paging.flagged(state.project.index, scope)}
+        context |= {"stats": visit.total(state.api.stats, scope)}
+        context |= {"samples": visit.total(state.api.audits, scope)}
+        return context | {"flagged": paging.flagged(state.project.index, scope)}
     visit.query = {**visit.query, "task": name}
     exhibit = state.api.exhibit(name)
     history = state.project.look_up(exhibit.ref)[1]
@@ -134,10 +132,8 @@ def stats(visit: Visit) -> Context:
     ]
     failures.sort(key=lambda each: -each[0])
     latest = paging.latest_runs(visit.state.project.index)
-    choices = {
-        "runs": {run: f"{run} {titled(source)}" for run, source in latest},
-        "workflows": {name: name for name in found.workflows},
-    }
+    choices = {"runs": {run: f"{run} {titled(source)}" for run, source in latest}}
+    choices["workflows"] = {name: name for name in found.workflows}
     return {"scope": scope, "stats": found, "failures": failures, **chosen, **choices}
 
 
