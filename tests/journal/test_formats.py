@@ -11,6 +11,7 @@ from support.mock_api import Answer, MockApi, in_order
 
 from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.journal import migrations, sqlite
+from orchestrator.journal.location import Location
 
 STORES = Path(__file__).parents[1] / "golden" / "stores"
 
@@ -19,12 +20,36 @@ def restore(version):
     shutil.copytree(STORES / str(version), ".", dirs_exist_ok=True)
 
 
+def copy_to_postgres(url, version, monkeypatch):
+    """Make the tables of that format on the server, and fill them with the restored store's rows."""
+    with monkeypatch.context() as then:
+        then.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[:version])
+        server = Location.find(url).open()
+
+    def copy(transaction):
+        others = "('format', 'sqlite_sequence')"
+        tables = f"SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT IN {others}"
+        for (table,) in file.execute(tables).fetchall():
+            for row in file.execute(f"SELECT * FROM {table}"):
+                marks = ", ".join("?" * len(row))
+                transaction.execute(f"INSERT INTO {table} OVERRIDING SYSTEM VALUE VALUES ({marks})", row)
+        for table in ("runs", "tasks", "events"):
+            transaction.execute(
+                f"SELECT setval(pg_get_serial_sequence('{table}', 'key'), max(key)) FROM {table}"
+            )
+
+    with closing(server), closing(sqlite3.connect("store/journal.db")) as file:
+        server.transact(copy)
+
+
 @pytest.mark.parametrize("version", range(1, migrations.FORMAT + 1))
-def test_an_old_store_opens_whole_and_resumes(version, monkeypatch):
+def test_an_old_store_opens_whole_and_resumes(version, store, monkeypatch):
     restore(version)
+    if store.startswith("postgres"):
+        copy_to_postgres(store, version, monkeypatch)
     subprocess.run(["sh", "repo.sh"], check=True)
     mend = Answer(tools=[("edit", {"path": "output.txt", "old": "wrong more", "new": "right"})])
-    with Orchestrator("store") as o, MockApi(in_order(mend, "Done.")) as api:
+    with Orchestrator(store) as o, MockApi(in_order(mend, "Done.")) as api:
         run = o.status()
         states = [*["accepted"] * 4, "handoff", "queued", *["paused"] * 3]
         assert [task.state for task in run.tasks] == states
