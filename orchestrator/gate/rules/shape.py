@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 from orchestrator.gate.checks.protection import is_leftover, is_test
 from orchestrator.gate.syntax import parse_json, parse_python, parse_yaml, scan_yaml
@@ -36,7 +37,7 @@ _MARKED = re.compile(r" {0,3}(#{1,6})\s(.*)")
 _HTML = re.compile(r"<h([1-6])(?:\s[^<>]*)?>([^<]*)</h\1>", re.IGNORECASE)
 _BOLD = re.compile(r"\*\*[^*]+\*\*:?")
 _UNDERLINE = re.compile(r"={2,}|-{2,}")
-_NUMBER = re.compile(r"^\d+(\.\d+)*[.)]?\s+")
+_NUMBER = re.compile(r"^\d+(\.\d+)*([.)]?\s+|[.)、](?=[^\x00-\x7f]))")
 _BOLD_LEVEL = 7
 
 
@@ -181,7 +182,7 @@ def _filled(data: Any, field: str) -> Iterator[bool]:
 
 def title(text: str) -> str:
     """A heading without its case, number, emphasis or closing colon."""
-    return _NUMBER.sub("", " ".join(text.strip("#*_`: \t").split())).casefold()
+    return _NUMBER.sub("", " ".join(normalize("NFKC", text).strip("#*_`: \t").split())).casefold()
 
 
 def sections(text: str) -> dict[str, bool]:

@@ -7,6 +7,7 @@ from support.examining import broken, check, examine, repository, task, workflow
 
 from orchestrator.gate.gate import would_grade
 from orchestrator.gate.requirements import ground_rules
+from orchestrator.gate.rules.shape import sections, title
 from orchestrator.gate.syntax import MAX_DEPTH
 from orchestrator.gate.verdict import needs_judge
 from orchestrator.model.agent import AgentSpec, ToolCall
@@ -263,3 +264,11 @@ def test_the_worker_is_told_every_rule_and_nothing_of_a_hidden_check():
 def test_a_forbidden_pattern_is_found_in_any_encoding(data):
     evidence = examine(task(), {"run.sh": data}, workflow(forbidden=["sudo "]))
     assert broken(evidence) == {"permissions": "run.sh:2: matches the forbidden pattern sudo "}
+
+
+@pytest.mark.parametrize(
+    ("heading", "asked"),
+    [("概要\uff1a", "概要"), ("\uff11\uff0e概要", "概要"), ("Re\u0301sume\u0301", "Résumé")],
+)
+def test_a_heading_matches_however_its_characters_were_typed(heading, asked):
+    assert sections(f"## {heading}\nText.") == {title(asked): True}
