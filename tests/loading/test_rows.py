@@ -123,6 +123,13 @@ def products(content):
         ("", "\nGrand total:,,\n"),
         ("", "Summe,,23\n"),
         ("", ",,23\n"),
+        ("", "Total,-,23\nAverage,,7.67\n"),
+        ("", "合計,,23\nExported by the shop,,\n"),
+        ("", "\nSource: the shop\nPage 1 of 1\n"),
+        ("", "Total: 3 reviews,,\n"),
+        (",Reviews,\n", ""),
+        (",,Reviews\n,,\n", ""),
+        ("Report,,Page 1\n\n", ""),
         ("Reviews,,\n", ",TOTAL,23\n"),
     ],
 )
@@ -131,10 +138,23 @@ def test_titles_and_totals_give_no_rows(above, below, separator):
 
 
 @pytest.mark.parametrize(
-    "last", ["Total Care,Total waste,9", "Total,Fine petrol,23", "Iron,,5", "Iron,Hot,23"]
+    "last", ["Total Care,Total waste,9", "Total,Fine petrol,23", "Iron,,5", "Iron,Hot,23", "Iron,,"]
 )
 def test_a_row_that_only_resembles_a_total_stays(last):
     assert len(products(f"{TABLE}{last}\n")) == 4
+
+
+def test_a_blank_in_a_column_of_blanks_is_no_sign_of_a_total():
+    assert products("product,stars,reply\na,1,\nb,2,\nc,2,\nd,5,\n") == list("abcd")
+
+
+def test_a_cell_of_several_lines_does_not_set_the_next_row_apart():
+    assert products('product,review\na,"Good\nand fast"\nb,\n') == ["a", "b"]
+
+
+@pytest.mark.parametrize("name", ["No.", "2024"])
+def test_a_header_below_a_title_may_hold_a_year_or_a_short_form(name):
+    assert products(f"Sales\n\nproduct,{name}\na,1\nb,2\n") == ["a", "b"]
 
 
 def test_what_is_left_out_is_said():
@@ -168,7 +188,7 @@ def test_a_spreadsheet_gives_the_rows_of_its_csv():
     book = openpyxl.Workbook()
     book.active.append(["Read me"])
     sheet = book.create_sheet("March")
-    rows = [[" Kettle", 12.0, datetime(2026, 3, 1), True], ["Iron", 0.1 + 0.2], ["Total", 12.3]]
+    rows = [[" Kettle", 12.0, datetime(2026, 3, 1), True], ["Iron_x000D_", 0.1 + 0.2], ["Total", 12.3]]
     for cells in (["Reviews"], [], ["product", "votes", "day", "sold"], *rows):
         sheet.append(cells)
     book.save("rows.xlsx")
