@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, partial
+from typing import Any
 
 from orchestrator.bundled import CONFIGS
 from orchestrator.model.agent import PriceSpec, Prompt, Quote, Request, Usage
@@ -32,6 +33,7 @@ Tariff = Callable[[Usage], float]
 FEWEST_USEFUL_TOKENS = 1024
 """With less room than this, a reply would most likely be cut off and the money wasted."""
 RAISE_TASK_LIMIT = "Raise `budget.{}` in the workflow, then run `orchestrator resume --reload`."
+RAISE_RUN_LIMIT = "Run `orchestrator resume --budget USD` with more."
 
 
 def cost(price: PriceSpec, usage: Usage) -> float:
@@ -72,9 +74,8 @@ def _published(model: str, provider: str | None, url: str | None, usage: Usage) 
         cache_write_tokens=usage.cache_write_tokens,
         output_tokens=usage.output_tokens,
     )
-    if url:
-        return float(genai_prices.calc_price(counts, model, provider_api_url=url).total_price)
-    return float(genai_prices.calc_price(counts, model, provider_id=provider).total_price)
+    seller: dict[str, Any] = {"provider_api_url": url} if url else {"provider_id": provider}
+    return float(genai_prices.calc_price(counts, model, **seller).total_price)
 
 
 def vendor_price(model: str) -> Tariff | None:
@@ -154,12 +155,7 @@ def allow(history: History, request: Request, quote: Quote, run_budget: float, r
     if budget.usd - task_spent < run_budget - run_spent:
         whose, limit, spent, fix = "task", budget.usd, task_spent, RAISE_TASK_LIMIT.format("usd")
     else:
-        whose, limit, spent, fix = (
-            "run",
-            run_budget,
-            run_spent,
-            "Run `orchestrator resume --budget USD` with more.",
-        )
+        whose, limit, spent, fix = "run", run_budget, run_spent, RAISE_RUN_LIMIT
     left = limit - spent
     room, shortage = _affordable(quote, left, spent), ""
     if room < request.max_tokens:

@@ -10,6 +10,8 @@ from orchestrator.model.agent import Fault
 BACKOFF_SECONDS = (0.5, 1, 2, 4, 8)
 LONGEST_BACKOFF = 60
 """A server that asks for a longer wait than this is having an outage."""
+LONGEST_UNANNOUNCED = 8
+"""A longer delay is a wait: the user is told of it, and `--wait 0` allows it only for a rate limit."""
 USUAL_WAIT = 300
 """Without `--wait`, for a provider that has answered."""
 POLL_SHARE, SHORTEST_POLL, LONGEST_POLL = 0.25, 2, 60
@@ -40,10 +42,12 @@ class Retries:
         if fault.cause == "outage":
             agent.down_since = agent.down_since or now
         self._since = self._since or agent.down_since or now
-        if fault.transient and (asked or 0) <= LONGEST_BACKOFF and (step := next(self._backoff, None)):
+        longest = LONGEST_UNANNOUNCED if agent.wait == 0 and not fault.rate_limited else LONGEST_BACKOFF
+        step = next(self._backoff, None) if fault.transient and (asked or 0) <= longest else None
+        if step and (asked or 0) <= LONGEST_UNANNOUNCED:
             return Delay(step * random.uniform(0.75, 1) if asked is None else asked)
         deadline = self._since + self._patience(fault)
-        if now + (asked or 0) >= deadline:
+        if not step and now + (asked or 0) >= deadline:
             raise agent.failed(fault, _way_on(fault, now))
         if asked:
             return Delay(asked, f"{fault.message} Waiting until {_clock(now + asked)}.")

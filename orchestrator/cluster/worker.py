@@ -151,7 +151,9 @@ class Worker:
         async with self._opening:
             if key not in self._by_run:
                 stack, wait = AsyncExitStack(), await self._journal.off_loop(self._wait_of, waiting)
-                services = await stack.enter_async_context(open_services(self._project, wait))
+                services = await stack.enter_async_context(
+                    open_services(self._project, waiting.task.run, wait)
+                )
                 self._by_run[key] = RunServices(services, stack)
         shared = self._by_run[key]
         shared.users += 1

@@ -7,8 +7,12 @@ from pathlib import Path
 
 from orchestrator.agents.roster import Roster
 from orchestrator.gate.gate import Gate
+from orchestrator.journal.index import RunRef
 from orchestrator.journal.journal import Journal, SharedCommits
+from orchestrator.model.agent import AgentSpec
 from orchestrator.project import Project
+
+TASKS_RECALLED = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +28,8 @@ class Services:
 
 
 @asynccontextmanager
-async def open_services(project: Project, wait: float | None = None) -> AsyncIterator[Services]:
-    """Become an owner of tasks for the length of the block. `wait` is as for `Roster`."""
+async def open_services(project: Project, run: RunRef, wait: float | None) -> AsyncIterator[Services]:
+    """Become an owner of a run's tasks for the length of the block. `wait` is as for `Roster`."""
     journal = project.journal
     async with AsyncExitStack() as stack:
         lease = ExitStack()
@@ -34,5 +38,16 @@ async def open_services(project: Project, wait: float | None = None) -> AsyncIte
         commits, roster = SharedCommits(journal), Roster(project.root, project.functions, wait)
         stack.push_async_callback(commits.drain)
         stack.push_async_callback(roster.aclose)
+        for agent in await journal.off_loop(_answered, journal, run):
+            roster[agent].answered()
         gate = await stack.enter_async_context(project.gate())
         yield Services(project.root, owner, journal, commits, roster, gate)
+
+
+def _answered(journal: Journal, run: RunRef) -> list[AgentSpec]:
+    """The agents that have answered the run's latest tasks, and so are worth waiting for."""
+    latest = "t.run = ? AND (t.attempts > 0 OR t.spent > 0) ORDER BY t.key DESC LIMIT ?"
+    histories = [journal.history(task) for task in journal.index.refs(latest, (run.key, TASKS_RECALLED))]
+    calls = (call for history in histories for call in history.calls.values())
+    used = {call.started.agent for call in calls if call.replayable}
+    return [agent for history in histories for agent in history.workflow.agents if agent.use in used]

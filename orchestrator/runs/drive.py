@@ -64,7 +64,7 @@ async def drive(
     project.listen()
     try:
         with project.traced(run.id):
-            async with open_services(project, wait) as services:
+            async with open_services(project, run, wait) as services:
                 await services.commits.submit(lambda commit: commit.set_driver(run, services.owner))
                 await journal.off_loop(journal.charge_lost_calls, run)
                 await Scheduler(services, run, jobs, only).drive()

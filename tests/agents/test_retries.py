@@ -5,7 +5,7 @@ import time
 
 import pytest
 from support.calls import set_environment
-from support.cli import PASS, report, start, write_tasks
+from support.cli import PASS, report, start, wait_until, write_tasks
 from support.mock_api import Answer, MockApi, in_order, limited
 from support.scripted import Script, ladder, run_one
 
@@ -49,6 +49,36 @@ def test_a_provider_that_has_answered_is_waited_for_at_no_cost_to_the_task(api):
     api.script, news = in_order("{}", *[DOWN] * 9, "{}"), []
     assert [(task.state, task.attempts) for task in run(2, news, jobs=1)] == [("accepted", 1)] * 2
     assert any("529" in each.message and "Waiting for it until" in each.message for each in news)
+
+
+def test_an_answer_before_a_restart_is_reason_enough_to_wait(api):
+    api.script = in_order("{}", *[DOWN] * 14, "{}")
+    assert [task.cause for task in run(2, jobs=1, wait=0)] == [None, "outage"]
+    with Orchestrator() as o:
+        assert o.resume().accepted
+
+
+def test_wait_0_does_not_sit_out_the_delay_that_a_failing_server_names(api):
+    api.script = in_order(Answer(status=503, headers={"retry-after": "45"}))
+    assert "It is back at" in run(1, wait=0)[0].reason and len(api.requests) == 1
+
+
+def test_a_long_delay_for_a_rate_limit_is_announced(api, monkeypatch):
+    monkeypatch.setattr(retries, "LONGEST_UNANNOUNCED", 0.1)
+    api.script = in_order(Answer(status=429, headers={"retry-after": "0.3"}), "{}")
+    assert run(1, news := [], wait=0)[0].state == "accepted"
+    assert any("Waiting until" in each.message for each in news)
+
+
+def test_status_still_says_until_when_after_a_kill(api):
+    api.script = in_order(usage_limit(3000))
+    process = start("run", write_tasks("a"), "--wait", "1h", env=api.env)
+    api.wait_for()
+    with Orchestrator() as o:
+        wait_until(lambda: o.status().tasks[0].cause == "waiting")
+        process.kill()
+        process.communicate()
+        assert o.status().interrupted and "Waiting until" in o.status().tasks[0].reason
 
 
 def test_waiting_takes_none_of_a_tasks_minutes(api):

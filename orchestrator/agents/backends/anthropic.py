@@ -10,19 +10,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from orchestrator.agents.backend import Json, format_name, outage, schema_in_words
-from orchestrator.agents.backends.http import NO_KEY, STATUS_OF_TYPE, HttpBackend, from_status
+from orchestrator.agents.backends.http import NO_KEY, STATUS_OF_TYPE, HttpBackend, from_status, given
 from orchestrator.agents.budget import Tariff
-from orchestrator.model.agent import (
-    Fault,
-    Image,
-    Prompt,
-    Reply,
-    Request,
-    Stop,
-    ToolCall,
-    Turn,
-    Usage,
-)
+from orchestrator.model.agent import Fault, Image, Prompt, Reply, Request, Stop, ToolCall, Turn, Usage
 from orchestrator.model.errors import MissingExtra
 
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -75,12 +65,7 @@ class AnthropicBackend(HttpBackend):
     image_tokens = 6000  # the server scales a larger picture down to less than this
 
     def access_problem(self) -> str | None:
-        if (
-            self.key
-            or self.self_hosted
-            or not self.gets_vendor_key
-            or any(map(os.environ.get, KEY_VARIABLES))
-        ):
+        if self.key or self.self_hosted or not self.gets_vendor_key or _has_key():
             return None
         import anthropic
 
@@ -98,7 +83,7 @@ class AnthropicBackend(HttpBackend):
     def client(self) -> Any:
         import anthropic
 
-        keyless = self.self_hosted and not any(map(os.environ.get, KEY_VARIABLES))
+        keyless = self.self_hosted and not _has_key()
         key = self.key or (NO_KEY if keyless or not self.gets_vendor_key else None)
         return anthropic.AsyncAnthropic(api_key=key, base_url=self.url, max_retries=0)
 
@@ -143,29 +128,26 @@ class AnthropicBackend(HttpBackend):
         import anthropic
 
         prompt, cached = request.content, CACHED_IN_BATCH if batched else CACHED
-        output: Json = {"effort": self.spec.effort} if self.spec.effort else {}
-        body = prompt.body
+        body, form = prompt.body, None
         if prompt.schema is not None and (format_name(prompt.schema) in self.refused or self.self_hosted):
             body += schema_in_words(prompt.schema)  # llama.cpp takes the format here, and ignores it
         if prompt.schema is not None and format_name(prompt.schema) not in self.refused:
-            output["format"] = {
-                "type": "json_schema",
-                "schema": anthropic.transform_schema({**prompt.schema}),
-            }
-        optional = {
-            "system": [_text(prompt.system) | cached] if prompt.system else None,
-            "output_config": output,
-            "tools": [
+            form = {"type": "json_schema", "schema": anthropic.transform_schema({**prompt.schema})}
+        return given(
+            model=self.model,
+            max_tokens=request.max_tokens,
+            messages=_messages(prompt, body),
+            system=prompt.system and [_text(prompt.system) | cached],
+            output_config=given(effort=self.spec.effort, format=form),
+            tools=[
                 {"name": tool.name, "description": tool.description, "input_schema": dict(tool.parameters)}
                 for tool in prompt.tools
             ],
-        }
-        required = {
-            "model": self.model,
-            "max_tokens": request.max_tokens,
-            "messages": _messages(prompt, body),
-        }
-        return required | {name: value for name, value in optional.items() if value}
+        )
+
+
+def _has_key() -> bool:
+    return any(map(os.environ.get, KEY_VARIABLES))
 
 
 def _messages(prompt: Prompt, body: str) -> list[Json]:

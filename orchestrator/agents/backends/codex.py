@@ -5,14 +5,13 @@ import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import partial
 from pathlib import Path
 
 from orchestrator.agents import budget
 from orchestrator.agents.backend import Json
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
 from orchestrator.agents.backends.launch import StateFolder, home
-from orchestrator.model.agent import PriceSpec, Reply, Request, ToolCall, Usage
+from orchestrator.model.agent import Reply, Request, ToolCall, Usage
 
 STATUS = re.compile(r'\bstatus"?:? ?(\d{3})\b')
 """Codex gives the server's status only inside its message."""
@@ -47,13 +46,8 @@ class CodexBackend(HeadlessBackend):
         """The rates for a short prompt: Codex reports the sum of its requests, which is no long prompt."""
         if (tariff := budget.list_price(model)) is None:
             return None
-        rates = {
-            name.removesuffix("_tokens"): tariff(Usage(**{name: SHORT_PROMPT}))
-            * budget.MILLION
-            / SHORT_PROMPT
-            for name in Usage.model_fields
-        }
-        return partial(budget.cost, PriceSpec(**rates))
+        rates = {kind: tariff(Usage(**{kind: SHORT_PROMPT})) / SHORT_PROMPT for kind in Usage.model_fields}
+        return lambda usage: sum(rates[kind] * tokens for kind, tokens in usage)
 
     def read(self, event: Json, transcript: CliTranscript) -> bool:
         if event["type"] == "item.completed":

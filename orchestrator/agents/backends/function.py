@@ -63,8 +63,12 @@ class FunctionBackend(LocalBackend):
             if limit.expired():
                 return timed_out(request)
             return outage(f"{self.spec.use} raised an exception:\n{_explain(error)}")
-        if request.role == "judge" and isinstance(result, Mapping) and not _is_reply(result):
-            result = json.dumps(dict(result), default=_plain)
+        if (
+            request.role == "judge"
+            and isinstance(result, Mapping)
+            and result.keys() - Reply.model_fields.keys()
+        ):
+            result = json.dumps(dict(result), default=_plain)  # a verdict, and not the fields of a `Reply`
         return self._read(result)
 
     def _read(self, result: object) -> Reply:
@@ -84,11 +88,6 @@ class FunctionBackend(LocalBackend):
             return reply
         fault = reply.fault or outage(f"{self.spec.use} reported a fault. {reply.detail}").fault
         return reply.model_copy(update={"stop": "fault", "fault": fault})
-
-
-def _is_reply(result: Mapping[Any, Any]) -> bool:
-    """Whether a mapping holds the fields of a `Reply`, and not a verdict."""
-    return result.keys() <= Reply.model_fields.keys()
 
 
 def _plain(value: object) -> object:

@@ -22,7 +22,7 @@ from orchestrator.agents.backends.launch import (
     find_program,
     missing_sandbox,
 )
-from orchestrator.model.agent import OUT_OF_MONEY, AgentSpec, Fault, Quote, Reply, Request, ToolCall, Usage
+from orchestrator.model.agent import OUT_OF_MONEY, AgentSpec, Quote, Reply, Request, ToolCall, Usage
 from orchestrator.model.errors import SetupError
 from orchestrator.workspace import process
 from orchestrator.workspace.secrets import expand, mask
@@ -122,10 +122,8 @@ class HeadlessBackend:
         if not (transcript.resets_at or USAGE_LIMIT.search(said)):
             return from_status(self.spec.use, status, said, self.login, headers)
         wait = transcript.resets_at and max(transcript.resets_at - time.time(), 1)
-        message = f"{self.spec.use} is at its usage limit: {tail(said).rstrip('.')}. Resume when it resets."
-        return Reply(
-            stop="fault", fault=Fault(cause="outage", message=message, shared=True, retry_after=wait)
-        )
+        message = f"{self.spec.use} is at its usage limit: {tail(said).rstrip('.')}."
+        return outage(message, shared=True, retry_after=wait)
 
     def problem(self) -> str | None:
         """Report a bad setting or a missing program. Login is left to the first call, which fails free."""

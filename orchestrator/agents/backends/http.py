@@ -23,7 +23,10 @@ LOCAL_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
 SIGN_IN = re.compile(r"credential|ProfileNotFound|botocore\.exceptions\.\w*Token|RefreshError", re.I)
 NO_KEY = "none"
 """The SDKs insist on a key, even for a server that asks for none."""
-OWN_KEY = "An agent's own `base_url` is sent only that agent's key. Give it `api_key: ${VARIABLE}`."
+OWN_KEY = (
+    "An agent with its own `base_url` is not sent {0}. To send it that key, add "
+    '`api_key: "${{{0}}}"` beside `base_url`, or name another variable there.'
+)
 WORD_PIECES = re.compile(r"[^\w\s]?[A-Za-z_]{1,16}|\w{1,4}|[^\w\s]+")
 """A tokenizer makes about one token of each of these at the least."""
 LEAST_SHARE_READ = 0.75
@@ -154,7 +157,7 @@ class HttpBackend:
             where = "`api_key`" if self.key else self.key_variable
             return f"{self.spec.use}: {where} holds a line break or another stray character. Remove it."
         if not (self.key or self.gets_vendor_key or is_private(self.url or "")):
-            return f"{self.spec.use} has no key. {OWN_KEY}"
+            return f"{self.spec.use} has no key. {OWN_KEY.format(self.key_variable)}"
         if self.tariff is None:
             return (
                 f"{self.spec.use} has no known price, so no budget could hold. Check the model's name, or "
@@ -164,13 +167,8 @@ class HttpBackend:
         return None
 
     def quote(self, request: Request) -> Quote:
-        try:
-            tariff = self.tariff
-        except SetupError:
-            tariff = None
-        if tariff is None:
-            return Quote()  # `call` refuses before it spends
-        return budget.worst_case(tariff, budget.most_tokens(request.content, self.image_tokens))
+        assert self.tariff, "an agent with a `problem` is not asked"
+        return budget.worst_case(self.tariff, budget.most_tokens(request.content, self.image_tokens))
 
     async def call(self, request: Request) -> Reply:
         if problem := await self.open():
@@ -221,7 +219,7 @@ class HttpBackend:
     def _shortened(self, usage: Usage | None, request: Request) -> str | None:
         """What to say if the server counted so few tokens that it must have dropped part of the prompt."""
         read = usage.total - usage.output_tokens if usage else 0
-        if read < SMALLEST_CUT or self._is_vendors:
+        if read < SMALLEST_CUT or not self.url or budget.vendor_price(self.model):
             return None
         results = (result.output for turn in request.content.turns for result in turn.results)
         sent = len(WORD_PIECES.findall(" ".join([request.prompt, *results])))
@@ -230,15 +228,11 @@ class HttpBackend:
         cure = "Give it a larger context: for Ollama, set OLLAMA_CONTEXT_LENGTH where the server starts."
         return f"The server read only {read:,} tokens of a prompt of about {sent:,} or more. {cure}"
 
-    @cached_property
-    def _is_vendors(self) -> bool:
-        return not self.url or budget.vendor_price(self.model) is not None
-
     def failure(self, error: Exception) -> Reply:
         use = self.spec.use
         if hasattr(error, "status_code") or getattr(error, "body", None):
             headers = getattr(getattr(error, "response", None), "headers", {})
-            login = self.login if self.gets_vendor_key else OWN_KEY
+            login = self.login if self.key or self.gets_vendor_key else OWN_KEY.format(self.key_variable)
             return from_status(use, _status(error), _said(error), login, headers)
         cause = error.__cause__ or error
         said = tail(f"{type(cause).__name__}: {cause}").rstrip(".: ")
@@ -254,11 +248,10 @@ class HttpBackend:
         if not (whole or usage or received or reply.stop == "timed_out"):
             return reply
         estimated = usage is None or not whole
-        if estimated:
+        if usage is None or not whole:
             likely = budget.likely_usage(request.content, received)
             output = max(usage.output_tokens if usage else 0, min(likely.output_tokens, request.max_tokens))
             usage = (usage or likely).model_copy(update={"output_tokens": output})
-        assert usage is not None
         cost = self.tariff(usage) if self.is_billed(reply, received) else 0
         update: Json = {"usage": usage, "cost_usd": cost, "cost_estimated": estimated and cost > 0}
         if reply.stop not in ("end", "tool_use"):
@@ -269,6 +262,11 @@ class HttpBackend:
         client, self.connection, self._connecting = self.connection, None, asyncio.Lock()
         if client is not None:
             await client.close()
+
+
+def given(**parameters: object) -> Json:
+    """The parameters of a request that have a value."""
+    return {name: value for name, value in parameters.items() if value}
 
 
 def is_private(url: str) -> bool:

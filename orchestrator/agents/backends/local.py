@@ -28,8 +28,6 @@ from orchestrator.model.text import decode
 from orchestrator.workspace import process
 from orchestrator.workspace.sandbox import system_sandbox
 
-FREE = Quote()
-
 REPLY_LIMIT = 16 * 1024 * 1024
 
 PROGRAM = re.compile(r"\s*(\w[\w.+-]*|[./][\w./+-]+)(?:\s+(?![\s(])|$)")
@@ -61,7 +59,7 @@ class LocalBackend:
     def quote(self, request: Request) -> Quote:
         price = self.spec.price
         if price is None:
-            return FREE
+            return Quote()
         usage = Usage(input_tokens=likely_tokens(request.prompt), output_tokens=request.max_tokens)
         # Nothing holds such an agent to `max_tokens`, so only a price for each call is a true bound.
         return Quote(fixed_usd=cost(price, usage), soft=bool(price.input or price.output))

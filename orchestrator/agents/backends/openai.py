@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from orchestrator.agents.backend import Json, format_name, is_closed, schema_in_words
-from orchestrator.agents.backends.http import NO_KEY, HttpBackend, Stream, host_of, is_private
+from orchestrator.agents.backends.http import NO_KEY, HttpBackend, Stream, given, host_of, is_private
 from orchestrator.agents.backends.responses import (
     ResponseStream,
     arguments_of,
@@ -79,28 +79,25 @@ class OpenAIBackend(HttpBackend):
         (body, form), prompt = self._asked(request.content), request.content
         # OpenAI refuses the old name for its newer models; other servers ignore the new one.
         limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
-        optional = {
-            "stream_options": "stream_options" not in self.refused and {"include_usage": True},
-            "reasoning_effort": self.spec.effort,
-            "response_format": form and {"type": "json_schema", "json_schema": form},
-            "tools": [{"type": "function", "function": asdict(tool)} for tool in prompt.tools],
-        }
-        required = {"model": self.model, "messages": _messages(prompt, body), limit: request.max_tokens}
-        return required | {name: value for name, value in optional.items() if value}
+        return given(
+            model=self.model,
+            messages=_messages(prompt, body),
+            stream_options="stream_options" not in self.refused and {"include_usage": True},
+            reasoning_effort=self.spec.effort,
+            response_format=form and {"type": "json_schema", "json_schema": form},
+            tools=[{"type": "function", "function": asdict(tool)} for tool in prompt.tools],
+        ) | {limit: request.max_tokens}
 
     def _response_parameters(self, request: Request) -> Json:
         (body, form), prompt = self._asked(request.content), request.content
-        optional = {
-            "reasoning": self.spec.effort and {"effort": self.spec.effort},
-            "text": form and {"format": {"type": "json_schema", **form}},
-            "tools": [{"type": "function", "strict": False, **asdict(tool)} for tool in prompt.tools],
-        }
-        required = {
-            "model": self.model,
-            "input": response_input(prompt, body),
-            "max_output_tokens": request.max_tokens,
-        }
-        return required | {name: value for name, value in optional.items() if value}
+        return given(
+            model=self.model,
+            input=response_input(prompt, body),
+            max_output_tokens=request.max_tokens,
+            reasoning=self.spec.effort and {"effort": self.spec.effort},
+            text=form and {"format": {"type": "json_schema", **form}},
+            tools=[{"type": "function", "strict": False, **asdict(tool)} for tool in prompt.tools],
+        )
 
     def _asked(self, prompt: Prompt) -> tuple[str, Json | None]:
         """The user's message, and the reply's format if the server takes one."""
@@ -108,11 +105,8 @@ class OpenAIBackend(HttpBackend):
             return prompt.body, None
         if format_name(prompt.schema) in self.refused:
             return prompt.body + schema_in_words(prompt.schema), None
-        return prompt.body, {
-            "name": "reply",
-            "schema": dict(prompt.schema),
-            "strict": is_closed(prompt.schema),
-        }
+        form = {"name": "reply", "schema": dict(prompt.schema), "strict": is_closed(prompt.schema)}
+        return prompt.body, form
 
 
 def _messages(prompt: Prompt, body: str) -> list[Json]:

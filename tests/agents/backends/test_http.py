@@ -176,13 +176,16 @@ def test_a_usage_limit_that_names_its_end_is_an_outage_until_then(api, use):
 
 def test_the_environments_key_goes_only_to_the_environments_server(api, use, monkeypatch):
     monkeypatch.setenv("MINE", "the-agents-own-key")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", KEY)
     with MockApi(in_order("done", "done", Answer(status=401))) as other:
         call(agent(use, base_url=other.url))
         call(agent(use, base_url=other.url, api_key="${MINE}"))
-        assert "`api_key: ${VARIABLE}`" in call(agent(use, base_url=other.url)).fault.message
+        cure = f'`api_key: "${{{use.partition(":")[0].upper()}_API_KEY}}"`'
+        assert cure in call(agent(use, base_url=other.url)).fault.message
+        assert cure not in call(agent(use, base_url=other.url, api_key="${MINE}")).fault.message
     assert KEY not in str([seen.headers for seen in other.requests])
     assert other.requests[1].headers["authorization"] == "Bearer the-agents-own-key"
-    assert "`api_key" in agent(use, base_url="https://models.example.com").problem()
+    assert cure in agent(use, base_url="https://models.example.com").problem()
     assert agent(use, base_url=f"https://api.{use.partition(':')[0]}.com/v1").problem() is None
 
 
