@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from orchestrator.agents.backend import is_enforceable
@@ -22,7 +21,6 @@ from orchestrator.model.history import Attempt, History
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import excerpt, fenced
 from orchestrator.workspace import tools
-from orchestrator.workspace.access import agent_access
 from orchestrator.workspace.workspaces import Workspace
 
 GIVE_UP = "CANNOT_COMPLETE"
@@ -165,8 +163,7 @@ class AttemptMaker:
                 reply.text, reply.files, tuple(toolbox.used) if takes_tools else reply.tool_calls
             )
 
-        access = partial(agent_access, self._services.gate.workspaces.roots, workspace)
-        caller = Caller(self._worker, "worker", self._recorder, lambda: workspace.path, access)
+        caller = Caller(self._worker, "worker", self._recorder, lambda: workspace.path, workspace.access)
         if reply := await caller.converse(prompt, toolbox.answer, keep):
             return _failure(reply)
         try:

@@ -5,9 +5,6 @@ from collections.abc import Hashable, Mapping
 
 from orchestrator.model.grade import Dispute, IndependentRun
 
-PASSED = "passed"
-NOT_RUN = "did not run"
-
 
 def disputes(runs: Mapping[int, IndependentRun], opinions: Mapping[int, Hashable]) -> tuple[Dispute, ...]:
     """Each test that some attempt failed. Both mappings are by attempt.
@@ -33,4 +30,4 @@ def disputes(runs: Mapping[int, IndependentRun], opinions: Mapping[int, Hashable
 
 
 def _result(run: IndependentRun, test: str) -> str:
-    return run.failed.get(test, PASSED if test in run.passed else NOT_RUN)
+    return run.failed.get(test, "passed" if test in run.passed else "did not run")

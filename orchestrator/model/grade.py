@@ -78,6 +78,16 @@ class Expectation(Record):
     """Empty if it was removed."""
 
 
+class Dispute(Record):
+    """An independent test that some attempt failed. It is for people alone."""
+
+    test: str
+    source: Text
+    results: dict[int, Text]
+    """By the number of the attempt: its message, `passed` or `did not run`."""
+    set_aside: bool = False
+
+
 class IndependentRun(Record):
     """What one piece of work gave on the independent tests."""
 
@@ -89,15 +99,10 @@ class IndependentRun(Record):
     binding: bool = False
     """These failures count against this work even where the test is set aside."""
 
-
-class Dispute(Record):
-    """An independent test that some attempt failed. It is for people alone."""
-
-    test: str
-    source: Text
-    results: dict[int, Text]
-    """By the number of the attempt: its message, `passed` or `did not run`."""
-    set_aside: bool = False
+    def objections(self, disputed: tuple[Dispute, ...]) -> int:
+        """How many tests the work fails, but for those that are set aside."""
+        set_aside = {each.test for each in disputed if each.set_aside and not self.binding}
+        return len(self.failed.keys() - set_aside)
 
 
 class Evidence(Record):
@@ -120,10 +125,7 @@ class Evidence(Record):
 
     @property
     def objecting_tests(self) -> int:
-        """How many independent tests the work fails, but for those that are set aside."""
-        run = self.independent or IndependentRun()
-        set_aside = {each.test for each in self.disputed if each.set_aside and not run.binding}
-        return len(run.failed.keys() - set_aside)
+        return self.independent.objections(self.disputed) if self.independent else 0
 
 
 class Finding(Record):

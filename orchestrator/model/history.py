@@ -10,7 +10,7 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.disputes import disputes
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import CallStarted, Failed
-from orchestrator.model.grade import MIN_SCORE, Action, Baseline, Dispute, Evidence, Grade
+from orchestrator.model.grade import MIN_SCORE, Action, Baseline, Dispute, Evidence, Grade, IndependentRun
 from orchestrator.model.status import WORKING, AcceptedBy, State
 from orchestrator.model.text import excerpt
 
@@ -143,6 +143,8 @@ class History:
         self.draft: Artifact | None = None
         self.tests: dict[str, bytes] = {}
         """The files of the independent tests, once they are frozen."""
+        self._tested: dict[int, IndependentRun] = {}
+        """What each attempt gave on those tests, even before a restart."""
         self.regrading: list[Attempt] = []
         self.graded: Attempt | None = None
         self.retry: e.Decided | None = None
@@ -246,20 +248,15 @@ class History:
     def disputes(self) -> tuple[Dispute, ...]:
         """The independent tests that failed. Where there are several rungs, each gives one opinion."""
         by_rung = len(self.workflow.ladder) > 1
-        runs = {
-            a.number: a.evidence.independent for a in self.standing if a.evidence and a.evidence.independent
-        }
-        return disputes(runs, {a.number: (a.rung, a.worker) if by_rung else a.number for a in self.standing})
+        opinions = {a.number: (a.rung, a.worker) if by_rung else a.number for a in self.attempts}
+        return disputes(self._tested, opinions)
 
     def _cleared(self) -> list[Attempt]:
         """The attempts that were stopped only by tests that are now set aside, the later one first."""
-        stopped = [each for each in reversed(self.standing) if each.stopped_by_tester]
-        now = {"disputed": self.disputes()} if stopped else {}
-        return [
-            each
-            for each in stopped
-            if each.evidence and not each.evidence.model_copy(update=now).objecting_tests
-        ]
+        # An external worker edits in place, so its earlier work is gone.
+        at_hand = self.standing[-1:] if self.task.external else self.standing
+        stopped = (each for each in reversed(at_hand) if each.stopped_by_tester)
+        return [each for each in stopped if not self._tested[each.number].objections(self.disputes())]
 
     def worker(self, rung: int) -> AgentSpec:
         """The agent that makes the next attempt on that rung."""
@@ -267,7 +264,7 @@ class History:
         return (self.retry and self.retry.worker) or ladder[min(rung, len(ladder)) - 1].worker
 
     def attempt_with_work(self, number: int | None) -> tuple[int, Artifact]:
-        """That attempt, or the last that left any work, with its artifact."""
+        """That attempt with its artifact. By default the disputed one, or the last that left any work."""
         left = {each.number: each.work for each in self.standing if each.work}
         if not left:
             raise OrchestratorError(
@@ -278,7 +275,8 @@ class History:
             raise OrchestratorError(
                 f"{self.task.id} has no work from attempt {number}. Choose from: {choices}."
             )
-        number = number or max(left)
+        disputed = [a.number for a in self.standing if a.stopped_by_tester and self.cause == "disputed"]
+        number = number or max(disputed or left)
         return number, left[number]
 
     def accepted_work(self) -> Artifact:
@@ -317,12 +315,12 @@ class History:
         asked = [
             each.model_copy(update={"checks": (), "whole_row": None}) for each in (self.given, event.task)
         ]
-        if asked[0] != asked[1] or event.workflow.tester != self.workflow.tester:
-            self.tests = {}
-            for attempt in self.attempts:
-                attempt.forget("tester")
         if event.fingerprint != self.fingerprint:
-            self.task, self.baseline = event.task, None
+            if asked[0] != asked[1] or event.workflow.tester != self.workflow.tester:
+                self.tests = {}
+                for attempt in self.attempts:
+                    attempt.forget("tester")
+            self.task, self.baseline, self._tested = event.task, None, {}
             self.regrading = [attempt for attempt in self.standing if attempt.produced]
             for attempt in self.regrading:
                 attempt.evidence = attempt.grade = None
@@ -408,6 +406,8 @@ class History:
 
     def _on_scored(self, event: e.Scored | e.Tested) -> None:
         self.current.evidence = event.evidence
+        if event.evidence.independent:
+            self._tested[self.current.number] = event.evidence.independent
 
     _on_tested = _on_scored
 
@@ -452,6 +452,8 @@ class History:
 
     def _on_restarted(self, event: e.Restarted) -> None:
         self._take_back()
+        if event.task is None:  # The tests rested on the work that was taken back.
+            self.tests, self._tested = {}, {}
         self.given = self.task = event.task or self.given
         self.restart, self._superseded, self.regrading = event, len(self.attempts), []
         self.baseline = self.draft = self.graded = self.retry = None

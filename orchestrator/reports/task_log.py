@@ -190,7 +190,7 @@ def _next_commands(
         yield "retry", task, "--guidance", "..."
         if work := [attempt.number for attempt in history.standing if attempt.produced]:
             # Named where the last work is only what a failed attempt left behind.
-            which = () if work[-1] == history.attempt_with_work(None)[0] else ("--attempt", str(work[-1]))
+            which = () if history.attempt_with_work(None)[0] in work else ("--attempt", str(work[-1]))
             yield from (("checkout", task, "fix", *which), ("submit", task, "fix"), ("approve", task, *which))
         yield "reject", task
     elif history.state is State.ACCEPTED and status.flagged:

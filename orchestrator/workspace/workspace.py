@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import filterfalse
 from pathlib import Path
 
-from orchestrator.model.agent import ToolCall
+from orchestrator.model.agent import Access, ToolCall
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import scrub
 from orchestrator.model.errors import SetupError, UnusableWork
@@ -179,7 +179,7 @@ class Workspace:
                 cwd=self.path,
                 env=variables,
                 network=network,
-                readable=[*self._readable(), *readable],
+                readable=[*self._folders(), *self._objects(), *readable],
                 writable=[*self.writable(), *writable],
                 hidden=[*sandbox.credentials(installing=installing), *self._hidden()],
             )
@@ -225,6 +225,13 @@ class Workspace:
         """What a sandboxed command may write to, beside the folder itself."""
         beside = (place for place in self.places() if not place.is_relative_to(self.path))
         return [self._slot.caches, *beside] if self._slot else []
+
+    def access(self) -> Access:
+        """What an agent needs here. Whole folders are hidden, for other tasks' hidden checks in them."""
+        roots = self._project
+        sources = (roots.root / source for check in self.task.checks for source in check.sources)
+        hidden = filter(None, (roots.root, roots.store, slots_folder(), roots.checkout(self.task), *sources))
+        return Access(self._objects(), tuple(self.writable()), tuple(hidden), self.environment)
 
     def _own(self, names: Iterable[str]) -> list[str]:
         return sorted(name for name in names if not files.is_under(name, self.made))
@@ -274,9 +281,8 @@ class Workspace:
         root, checkout = self._project.root, self._project.checkout(self.task)
         return [root, root / self.task.dir, *([checkout] if checkout else [])]
 
-    def _readable(self) -> list[Path]:
-        objects = [self.start.clone.folder / "objects"] if self.start else []
-        return [*self._folders(), *objects]
+    def _objects(self) -> tuple[Path, ...]:
+        return (self.start.clone.folder / "objects",) if self.start else ()
 
     def _hidden(self) -> list[Path]:
         settings = {(folder / ".env").resolve() for folder in self._folders() if (folder / ".env").is_file()}

@@ -17,6 +17,7 @@ def test_the_promises_hold_through_random_kills_and_faults(tmp_path):
     met = (
         "calls lost in flight",
         "calls in batches",
+        "repository tasks with tests",
         "outages",
         "garbled verdicts",
         "full disks",

@@ -9,7 +9,7 @@ import pytest
 from support.judging import evaluator
 from support.loading import workflow_faults
 from support.mock_api import Answer, MockApi
-from support.repos import make_repo
+from support.repos import commit, git, make_repo
 from support.scripted import Script
 
 from orchestrator import NoVerdict, Orchestrator, Reply
@@ -110,6 +110,14 @@ def test_failing_a_test_with_different_messages_is_a_dispute_for_a_person():
     with Orchestrator() as o:
         o.approve("t")
         assert o.log("t").accepted_attempt == 2
+
+
+def test_approving_a_dispute_takes_the_disputed_work_and_not_later_work_that_failed_the_checks():
+    log = run(flow(Script(cases(WRONG)), Script(RIGHT), Script(SQUARES)), checks=["grep product calc.py"])
+    assert log.reason.startswith("Attempt 1 is disputed") and "orchestrator approve t" in log.next
+    with Orchestrator() as o:
+        o.approve("t")
+        assert o.log("t").accepted_attempt == 1
 
 
 @pytest.mark.parametrize("how", [QUICK, {}], ids=["unittest", "pytest"])
@@ -291,6 +299,35 @@ def test_in_a_repository_tests_that_no_work_could_run_are_asked_for_again(files)
     make_repo(Path("repo"), {"calc.py": HALF, "test_half.py": OLD})
     tester = Script(Reply(text="Done.", files={name: text.encode() for name, text in files.items()}))
     assert run(flow(tester, editing(RIGHT), how={}), **IN_REPO).cause == "tester"
+
+
+def test_a_test_stays_set_aside_when_the_work_is_mended_for_landing():
+    repo = Path("repo")
+    make_repo(repo, {"calc.py": HALF, "test_half.py": OLD})
+    tester = Script(Reply(text="Done.", files={"test_double.py": cases(WRONG).encode()}))
+    with Orchestrator() as o:
+        o.run(TASK | IN_REPO, workflow=flow(tester, editing(RIGHT), editing(ALSO_RIGHT), how={}))
+        commit(repo, {"calc.py": "def half(n):\n    return n * 0.5\n"})
+        git(repo, "branch", "landed")
+        o.land(branch="landed", mend=True)
+        log = o.log("t")
+    assert (log.accepted_attempt, log.history[2].grade.set_aside, tester.calls) == (3, 1, 2)
+
+
+def test_tests_are_written_again_when_the_work_that_they_rested_on_is_taken_back():
+    def planned(request):
+        return cases({2: 6 if "Triple it" in request.prompt else 4})
+
+    def work(request):
+        return "def double(n):\n    return n * " + ("3" if "Triple it" in request.prompt else "2")
+
+    planning = {"ladder": [Script("Double it.", "Triple it.").agent], "judge": "none"}
+    plan = {"id": "plan", "prompt": "Plan.", "checks": ["grep it output.txt"], "workflow": planning}
+    with Orchestrator() as o:
+        o.run([plan, TASK | {"needs": ["plan"], "workflow": flow(Script(planned), Script(work))}])
+        o.retry("plan")
+        o.resume()
+        assert o.log("t").accepted_attempt == 2
 
 
 def test_grade_runs_the_tester_too():

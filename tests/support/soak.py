@@ -1,8 +1,8 @@
 """Random SIGKILLs, mixed with outages, garbage from the judge and a full disk; then an audit of the promises.
 
 Each runner is a forked process, so that a kill costs no start-up. The `anthropic` agent calls a loopback
-server in a process of its own, which writes down each call as it arrives. Every other run uses batches.
-Further kills hit `land --mend`.
+server in a process of its own, which writes down each call as it arrives. Every other run uses batches,
+and the rest have repository tasks with a tester. Further kills hit `land --mend`.
 """
 
 import json
@@ -36,6 +36,40 @@ SMALL_BUDGET = 60
 AGENT = {"use": "anthropic:soak", "max_tokens": 1000, "price": {"input": 0, "output": 1000}}
 BATCHED = {"batch": True, "price": {"input": 0, "output": 2000}}
 """Twice the price, so that a call in a batch costs the same."""
+SPANS = (0.1, 0.1, 0.5)
+"""Seconds from a first call within which a kill comes. The longer reaches the checks of a repository."""
+REPOSITORY_EVERY = 4
+CHECK = "! grep plainly work.json && for test in tests/*.sh; do sh $test || exit 1; done"
+TEST = "# independent of the work\n! grep 'quietly wron[g]' work.json"
+WRONG_TEST = TEST + " && echo mistaken && false"
+"""Right work fails it with one message. Wrong work fails it with its own, which has its call's number."""
+
+
+def answer(seen, chance):
+    """Only the user's gate sees plain faults, only the judge subtle ones, and only the tester quiet ones."""
+    in_repository, tool = "Fill in work.json" in seen.text, None
+    if seen.is_judge:
+        text = (
+            "Splendid!" if chance.random() < 0.2 else FAIL if '"subtly wrong", "call"' in seen.text else PASS
+        )
+        tool = "read", {"path": "tests/old.sh"}
+    elif is_tester(seen):
+        text, test = "Done.", chance.choice([TEST, TEST, WRONG_TEST])
+        if "tests so far" not in seen.text:
+            tool = "write", {"path": "tests/new.sh", "content": test}
+    else:
+        quality = chance.choice(
+            ["right", "subtly wrong", "plainly wrong", *["quietly wrong"] * in_repository]
+        )
+        text = json.dumps({"quality": quality, "call": seen.number})
+        tool = "write", {"path": "work.json", "content": text}
+    if in_repository and tool and not seen.turn:
+        return Answer(tools=[tool], usage=(0, TOKENS, 0, 0))
+    return Answer("Done." if in_repository and not seen.is_judge else text, usage=(0, TOKENS, 0, 0))
+
+
+def is_tester(seen):
+    return "You write tests" in seen.text
 
 
 def serve(api, seed, record):
@@ -43,19 +77,10 @@ def serve(api, seed, record):
 
     def script(seen):
         time.sleep(chance.uniform(0, 0.01))
-        task, luck = re.search(r"Task (\S+)\.", seen.text)[1], chance.random()
-        if seen.is_judge:
-            text = "Splendid!" if luck < 0.2 else FAIL if '"subtly wrong", "call"' in seen.text else PASS
-        else:
-            quality = chance.choice(["right", "subtly wrong", "plainly wrong"])
-            text = json.dumps({"quality": quality, "call": seen.number})
-        down = luck > 0.9
-        file.write(json.dumps({"task": task, "down": down}) + "\n")
-        return (
-            Answer(status=529, headers={"retry-after-ms": "1"})
-            if down
-            else Answer(text, usage=(0, TOKENS, 0, 0))
-        )
+        task, down = re.search(r"Task (\S+)\.", seen.text)[1], chance.random() > 0.9
+        leak = ('"quality"' if is_tester(seen) else "independent of the work") in seen.text
+        file.write(json.dumps({"task": task, "down": down, "leak": leak}) + "\n")
+        return Answer(status=529, headers={"retry-after-ms": "1"}) if down else answer(seen, chance)
 
     def on_batch(batch):
         batch.end("expired" if chance.random() < 0.1 else None)
@@ -113,6 +138,14 @@ class Soak:
         agent = AGENT | {"base_url": self.api.url} | (BATCHED if number % 2 == 0 else {})
         ladder = [{"worker": agent, "attempts": 2}, {"worker": agent}]
         workflow = {"ladder": ladder, "judge": agent, "budget": {"usd": 1000}}
+        if "batch" not in agent:  # A call in a batch has no tools.
+            repo = self.repository(
+                f"start-{number}", "mkdir tests; touch work.json; echo true > tests/old.sh"
+            )
+            workflow |= {"tester": agent, "sandbox": "off"}
+            for n, task in list(enumerate(tasks))[::REPOSITORY_EVERY]:
+                prompt = f"{task['prompt']} Fill in work.json."
+                tasks[n] = {"id": task["id"], "prompt": prompt, "repo": str(repo), "checks": [CHECK]}
 
         def runner(disk):
             if disk:
@@ -133,13 +166,18 @@ class Soak:
             stops += code not in (0, 4)
         self.audit(store, [task["id"] for task in tasks], budget, stops, "batch" in agent)
 
+    def repository(self, name, fill):
+        repo = (self.folder / name).resolve()
+        repo.mkdir()
+        sh(repo, "git init -qb main; git config user.name soak; git config user.email soak@example.invalid")
+        sh(repo, f"{fill}; git add .; git commit -qm start")
+        return repo
+
     def landing(self, kills):
         """Four tasks, of which two conflict, landed and mended through kills at any moment."""
         number = self.totals["landings"] = self.totals["landings"] + 1
-        repo, ids = (self.folder / f"repo-{number}").resolve(), ["a", "b", "c", "d"]
-        repo.mkdir()
-        sh(repo, "git init -qb main; git config user.name soak; git config user.email soak@example.invalid")
-        sh(repo, "touch ab cd; git add .; git commit -qm start; echo edited > ab")
+        repo, ids = self.repository(f"repo-{number}", "touch ab cd"), ["a", "b", "c", "d"]
+        sh(repo, "echo edited > ab")
         tasks = [
             {"id": name, "prompt": f"Add {name}.", "repo": str(repo), "checks": [f"grep -q {name} ab cd"]}
             for name in ids
@@ -184,7 +222,7 @@ class Soak:
         among_calls = self.chance.random() < 0.8
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
             if kill and (not among_calls or self.record.stat().st_size > before):
-                time.sleep(self.chance.uniform(0, 0.1 if among_calls else 0.3))
+                time.sleep(self.chance.uniform(0, self.chance.choice(SPANS) if among_calls else 0.3))
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
                 return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -196,6 +234,7 @@ class Soak:
             assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             assert database.execute("SELECT reserved FROM runs").fetchall() == [(0,)]
         arrived = [json.loads(line) for line in self.record.read_text().splitlines()]
+        assert not any(call["leak"] for call in arrived), "the tester saw the work, or another its tests"
         with Orchestrator(store) as o:
             run = o.status()
             assert [task.id for task in run.tasks] == ids, "a task was lost"
@@ -215,7 +254,8 @@ class Soak:
         )
 
     def audit_task(self, o, task, arrived):
-        calls = [(attempt, call) for attempt in o.log(task).history for call in attempt.calls]
+        log = o.log(task)
+        calls = [(attempt, call) for attempt in log.history for call in attempt.calls]
         lost = sum(call.stop == "lost" for _, call in calls)
         sent = {
             (e["data"]["call"], bool(e["data"]["batch"])) for e in o.events(task) if e["event"] == "batched"
@@ -231,15 +271,24 @@ class Soak:
         )
         assert arrived <= len(calls), "a call was made that the journal does not know"
         assert sent or len(calls) - lost <= arrived, "a recorded call was never made"
-        valid = [
-            (a.number, call.role) for a, call in calls if call.stop == "end" and call.reply != "Splendid!"
-        ]
-        assert len(valid) == len(set(valid)), "a recorded call was made again"
+        steps = Counter(
+            (0 if call.role == "tester" else attempt.number, call.role, call.stop)
+            for attempt, call in calls
+            if call.stop in ("end", "tool_use") and call.reply != "Splendid!"
+        )
+        for (_, role, stop), times in steps.items():
+            # The tester replies twice, and a judge that is asked again looks again.
+            garbled = sum(call.reply == "Splendid!" for _, call in calls)
+            most = {("tester", "end"): 2, ("judge", "tool_use"): 1 + garbled}.get((role, stop), 1)
+            assert times <= most, "a recorded call was made again"
         assert task.state in ("accepted", "handoff") or task.cause == "budget", task
         assert task.attempts <= 3
-        assert task.state != "accepted" or json.loads(o.output(task))["quality"] == "right", (
-            "bad work was accepted"
-        )
+        assert task.state != "accepted" or '"quality": "right"' in o.output(task), "bad work was accepted"
+        grades = [attempt.grade for attempt in log.history if attempt.grade]
+        self.totals["repository tasks with tests"] += bool(log.independent_tests)
+        self.totals["attempts stopped by the tester"] += sum(each.stopped_by_tester for each in grades)
+        self.totals["tests set aside"] += any(each.set_aside for each in grades)
+        self.totals["tester's calls lost"] += sum(c.role == "tester" and c.stop == "lost" for _, c in calls)
         self.totals.update({"tasks": 1, "calls": arrived, f"ended {task.cause or task.state}": 1})
         self.totals["garbled verdicts"] += sum(call.reply == "Splendid!" for _, call in calls)
         return lost

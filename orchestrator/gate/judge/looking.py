@@ -4,19 +4,16 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import partial
 from itertools import count
 
 from orchestrator.agents.caller import Caller, CallRecorder
-from orchestrator.agents.roster import AgentHandle, Roster
+from orchestrator.agents.roster import Roster
 from orchestrator.agents.toolbox import Toolbox
 from orchestrator.gate.judge.judge import Judge
 from orchestrator.model.agent import Prompt, Reply, Tool, ToolCall, ToolResult
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import Submission
 from orchestrator.model.history import Call
-from orchestrator.model.task import TaskSpec
-from orchestrator.workspace.access import agent_access
 from orchestrator.workspace.tools import tools_for
 from orchestrator.workspace.workspace import WorkspaceRoots
 from orchestrator.workspace.workspaces import Workspaces
@@ -39,21 +36,16 @@ async def open_judge(
     task, spec = submission.task, submission.workflow.judge
     assert spec
     agent = roster[spec]
-    if not (tools := _tools(task, agent)):
+    tools = tools_for(task.model_copy(update={"read_only": True}), spec)
+    if not tools or spec.batch or not (agent.backend.takes_tools or spec.backend == "claude-code"):
         async with workspaces.empty() as folder:
             yield Judge(Caller(agent, "judge", recorder, lambda: folder.path).ask, agent.backend.sees_images)
         return
     agent = roster[spec.model_copy(update={"max_turns": min(spec.max_turns, MOST_TURNS)})]
     work = _without_hidden_checks(workspaces.roots, submission)
     async with workspaces.open(task, work, reading=True) as workspace:
-        access = partial(agent_access, workspaces.roots, workspace)
-        caller = Caller(agent, "judge", recorder, lambda: workspace.path, access)
+        caller = Caller(agent, "judge", recorder, lambda: workspace.path, workspace.access)
         yield Judge(_Looks(caller, Toolbox(workspace, recorder, tools), tools).ask, agent.backend.sees_images)
-
-
-def _tools(task: TaskSpec, agent: AgentHandle) -> tuple[Tool, ...]:
-    can_look = (agent.backend.takes_tools or agent.spec.backend == "claude-code") and not agent.spec.batch
-    return tools_for(task.model_copy(update={"read_only": True}), agent.spec) if can_look else ()
 
 
 def _without_hidden_checks(roots: WorkspaceRoots, submission: Submission) -> Artifact:

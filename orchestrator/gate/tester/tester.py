@@ -1,7 +1,6 @@
 """Has the tester write tests from the task alone, check them against it, and mend those that do not load."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from functools import partial
 
 from orchestrator.agents.caller import Caller, CallRecorder
 from orchestrator.agents.roster import AgentHandle
@@ -14,7 +13,6 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import Pause
 from orchestrator.model.task import DEFAULT_OUTPUT
 from orchestrator.model.text import decode, excerpt, fenced
-from orchestrator.workspace.access import agent_access
 from orchestrator.workspace.artifacts import reply_text
 from orchestrator.workspace.tools import tools_for
 from orchestrator.workspace.workspaces import Workspace, Workspaces
@@ -49,8 +47,7 @@ class Tester:
         offered = tools_for(self._task, agent.spec) if agent.backend.takes_tools else ()
         self._tools = tuple(tool for tool in offered if tool.name != "run_checks")
         self._toolbox = Toolbox(workspace, recorder, self._tools)
-        access = partial(agent_access, workspaces.roots, workspace)
-        self._caller = Caller(agent, "tester", recorder, lambda: workspace.path, access)
+        self._caller = Caller(agent, "tester", recorder, lambda: workspace.path, workspace.access)
         self._files: Files = {}
         self._room = 1
 
