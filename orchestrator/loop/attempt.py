@@ -1,12 +1,13 @@
 """One attempt by one worker: its prompt, its workspace and the work that it leaves."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.agents.backend import is_enforceable
+from orchestrator.agents.backend import is_closed, is_enforceable
 from orchestrator.agents.caller import Caller
 from orchestrator.agents.toolbox import Toolbox
 from orchestrator.gate.requirements import assignment, ground_rules, input_data
@@ -36,6 +37,7 @@ MAY_GIVE_UP = (
     f"\nIf the task is too ambiguous to do, or contradicts its own tests, begin your reply with `{GIVE_UP}:` "
     "and the reason. That is a better result than work that only looks right."
 )
+REASON_FIELD = {"type": "string", "description": "Why, if too ambiguous to do."}
 GAVE_UP = re.compile(rf"[\s*_`#>]*{GIVE_UP}\b[\s*_`:]*")
 REASON_LIMIT = 2000
 MOST_TOKENS = 64_000
@@ -53,9 +55,10 @@ def brief(history: History, rung: int, *, may_write: bool, carries_on: bool) -> 
     """Build the worker's prompt. `may_write`: it can write files. `carries_on`: they hold the draft."""
     task = history.task
     schema = None if may_write else _reply_schema(task)
-    system = SYSTEM if schema else SYSTEM + MAY_GIVE_UP  # Structured output leaves no way to say so.
+    system = SYSTEM if schema else SYSTEM + MAY_GIVE_UP  # Structured output has a field for that.
     rules = ground_rules(task, history.workflow)
-    given = tuple(filter(None, (*assignment(task), _delivery(task, may_write), rules)))
+    delivery = "" if schema and not task.output else _delivery(task, may_write)
+    given = tuple(filter(None, (*assignment(task), delivery, rules)))
     own = tuple(filter(None, (*input_data(task), *_so_far(history, rung, carries_on))))
     if task.row is not None and not task.external:  # An API caches the system prompt, which the rows share.
         return Prompt(own, "\n\n".join([system, *given]), schema=schema)
@@ -85,11 +88,25 @@ def _delivery(task: TaskSpec, may_write: bool) -> str:
 
 
 def _reply_schema(task: TaskSpec) -> Mapping[str, Any] | None:
-    """The task's schema, if structured output can give all that the task asks for."""
+    """The task's schema and a field for giving up, if structured output can give all that is asked."""
     schema = task.json_schema
     if task.repo or not (isinstance(schema, Mapping) and is_enforceable(schema)):
         return None
-    return schema if set(task.required_fields) <= set(schema["properties"]) else None
+    if not set(task.required_fields) <= set(schema["properties"]):
+        return None
+    if is_closed(schema):  # It must stay so, and then every field is required.
+        field, required = REASON_FIELD | {"type": ["string", "null"]}, [*schema["required"], GIVE_UP]
+        return {**schema, "properties": {**schema["properties"], GIVE_UP: field}, "required": required}
+    return {**schema, "properties": {**schema["properties"], GIVE_UP: REASON_FIELD}}
+
+
+def _said(reply: Reply) -> str:
+    """The reply as it would be without the field for giving up: the work alone, or the reason."""
+    with suppress(ValueError, RecursionError):
+        if GIVE_UP in reply.text and isinstance(fields := json.loads(reply.text), dict) and GIVE_UP in fields:
+            reason = fields.pop(GIVE_UP)
+            return f"{GIVE_UP}: {reason}" if reason else json.dumps(fields, ensure_ascii=False)
+    return reply.text
 
 
 def _so_far(history: History, rung: int, carries_on: bool) -> Iterator[str]:
@@ -160,7 +177,7 @@ class AttemptMaker:
 
         async def keep(reply: Reply) -> Artifact:
             return await workspace.snapshot(
-                reply.text, reply.files, tuple(toolbox.used) if takes_tools else reply.tool_calls
+                _said(reply), reply.files, tuple(toolbox.used) if takes_tools else reply.tool_calls
             )
 
         caller = Caller(self._worker, "worker", self._recorder, lambda: workspace.path, workspace.access)
@@ -188,8 +205,8 @@ def _failure(reply: Reply) -> Failed | None:
     if reply.stop in BAD_STOPS:
         reason = BAD_STOPS[reply.stop] + (f" ({reply.detail[:REASON_LIMIT]})" if reply.detail else "")
         return Failed(action="escalate" if reply.stop == "too_large" else "retry", reason=reason)
-    if opening := GAVE_UP.match(reply.text):
-        reason = reply.text[opening.end() :].strip()[:REASON_LIMIT] or "no reason given"
+    if opening := GAVE_UP.match(said := _said(reply)):
+        reason = said[opening.end() :].strip()[:REASON_LIMIT] or "no reason given"
         return Failed(action="escalate", reason=f"the worker gave up: {reason}", gave_up=True)
     return None
 

@@ -28,3 +28,21 @@ def test_a_worker_gets_it_where_it_allows_all_that_is_asked(monkeypatch, keys, s
     assert task.state == "accepted"
     assert (first.is_structured, "CANNOT_COMPLETE" not in first.text) == (structured, structured)
     assert not structured or task.attempts == 2  # The gate validates it all the same.
+
+
+@pytest.mark.parametrize("closed", [{}, {"additionalProperties": False}])
+@pytest.mark.parametrize("worker", ["haiku", "openai:gpt-5"])
+def test_a_worker_can_still_give_up_and_the_field_for_it_is_never_delivered(monkeypatch, worker, closed):
+    replies = (
+        '{"label": "bad", "CANNOT_COMPLETE": "No review."}',
+        '{"label": "good", "CANNOT_COMPLETE": null}',
+    )
+    tasks = [{"id": name, "prompt": f"Label {name}.", "schema": LABEL | closed} for name in "ab"]
+    with MockApi(in_order(*replies)) as api, Orchestrator() as o:
+        set_environment(monkeypatch, api.env)
+        a, b = o.run(tasks, workflow={"ladder": [{"worker": worker}], "judge": "none"}, jobs=1).tasks
+        assert (a.cause, b.state, o.output("b").strip()) == ("gave_up", "accepted", '{"label": "good"}')
+    body = api.requests[0].body
+    form = body["output_config"]["format"] if worker == "haiku" else body["response_format"]["json_schema"]
+    assert "CANNOT_COMPLETE" in form["schema"]["properties"]
+    assert worker == "haiku" or form["strict"] == bool(closed)
