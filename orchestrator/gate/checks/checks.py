@@ -13,6 +13,7 @@ from orchestrator.gate.checks.failures import (
     NO_TEST_PASSED,
     early_exits,
     failures,
+    linters,
     listed,
     messages,
     red_tests,
@@ -101,8 +102,8 @@ def _ran_tests(forms: Forms, run: Execution, proving: Sequence[str]) -> bool:
     """In a repository, a check with no report counts as a test if it acts or sounds like one."""
     if run.report:
         return bool(run.report.tests)
-    task = forms.submission.task
-    return bool((task.repo or task.require_proof) and (proving or runs_tests(forms.check)))
+    task, check = forms.submission.task, forms.check
+    return bool((task.repo or task.require_proof) and ((proving and not linters(check)) or runs_tests(check)))
 
 
 def _still_red(old: Losses, *, as_given: bool) -> Iterator[str]:

@@ -7,24 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.gate.checks.baseline import outcomes
-from orchestrator.gate.checks.execution import Execution
-from orchestrator.gate.checks.failures import Tests, failures, is_known, red_tests, runs_tests
+from orchestrator.gate.checks.execution import SOURCE, Execution
+from orchestrator.gate.checks.failures import Tests, failures, is_known, linters, red_tests, runs_tests
 from orchestrator.gate.checks.forms import Forms
 from orchestrator.gate.checks.protection import is_test
 from orchestrator.gate.checks.startup import asks_for_tests, start_problem
 from orchestrator.model.artifact import FileChange
 
 _SKIPS = re.compile(rb"\.skip|SkipTest|importorskip|Skipped|xfail|`ignore|Assum(e|ptions)\.")
-_BUILD_FILES = (
-    "Cargo.toml",
-    "build.rs",
-    "go.mod",
-    "go.work",
-    "pom.xml",
-    ".gradle",
-    ".gradle.kts",
-    ".versions.toml",
-)
+_BUILD_FILE = re.compile(r"(Cargo\.toml|build\.rs|go\.(mod|work)|pom\.xml|\.gradle(\.kts)?|versions\.toml)$")
 
 
 @dataclass(slots=True)
@@ -43,7 +34,9 @@ class Comparison:
 
     def __init__(self, forms: Forms, main: Execution) -> None:
         self._forms, self._main, self._check = forms, main, forms.check
-        self.work, self._old_form = forms.work(), main
+        self.work, self._old_form = forms.work(main.report), main
+        # Data, or a script that the check calls indirectly, may choose the tests. It has no old form.
+        self._may_steer = not all(SOURCE.search(each.path) for each in self.work.code)
         task, baseline = forms.submission.task, forms.submission.baseline
         self._was_failing = self._check.name in baseline.failing
         self._had_report = self._check.name in baseline.tests
@@ -72,7 +65,7 @@ class Comparison:
         if bound != undone and (old.red or old.changed or self._removed(old.run)):
             old = _allowing(old, await self._losses(bound, trusted=False))
         old.changed = list(dict.fromkeys([*old.changed, *self._removed(old.run)]))
-        if old.run.report and old.run.code and not (old.red or old.changed):
+        if not (old.red or old.changed) and (linters(self._check) or (old.run.report and old.run.code)):
             return await self._other_steps([each for each in bound if each in self.work.settings]) or old
         return old
 
@@ -92,7 +85,7 @@ class Comparison:
         written = any(each.after for each in (*self.work.tests, *(c for c in changes if is_test(c.path))))
         if not (written and self.work.code and (self._main.report or runs_tests(self._check))):
             return []
-        run = await self._forms.run_once([*self._forms.refused, *self.work.code])
+        run = await self._forms.run_once(self.work.code)
         without = outcomes(self._check, run)
         failed = [test for test in passing if without.get(test) == "failed"]
         # The tests inside a new module are not even built without the code that uses the module.
@@ -112,7 +105,7 @@ class Comparison:
             return undone
         # With no test runner, a build file is code, and the check may be for tests that the task asks for.
         asked = [each for each in self.work.tests if each.before is None and asks_for_tests(task)]
-        return [each for each in undone if not (each.path.endswith(_BUILD_FILES) or each in asked)]
+        return [each for each in undone if not (_BUILD_FILE.search(each.path) or each in asked)]
 
     async def _losses(self, undone: Sequence[FileChange], *, trusted: bool = True) -> Losses:
         """`trusted` is false for a form with some of the work's settings or tests: it may drop a file."""
@@ -131,8 +124,10 @@ class Comparison:
         red = [test for test in lost if self._owed[test] == "failed"]
         if self._was_failing:
             red += self._hidden_at_the_start(run, explained=bool(changed))
-        if not trusted:
-            red += [name for name in self._unloaded if not self._now_passes(name, run)]
+        if self._may_steer:
+            changed += sorted({t for t in self._owed if self._owed[t] == "failed"} - {*tests, *red})
+        doubted = [name for name in self._unloaded if not trusted or (self._may_steer and is_test(name))]
+        red += [name for name in doubted if not self._now_passes(name, run)]
         return Losses(run, list(dict.fromkeys(red)), changed)
 
     def _had_no_tests(self, run: Execution, undone: Sequence[FileChange]) -> bool:
@@ -153,7 +148,8 @@ class Comparison:
         report, before = run.report, self._forms.before
         if report is None or not report.finished:
             return [] if explained else [*self._unloaded] or [self._check.name]
-        red = [test for test in red_tests(self._check, report) if test not in before]
+        new = {each.path for each in self._forms.submission.changes if each.before is None}
+        red = [t for t in red_tests(self._check, report) if not (t in before or report.files.get(t) in new)]
         red = [name for name in red if name in report.tests or name in self._unloaded or not explained]
         # Nothing shows whether such a test was always skipped, so the work is blamed only if it may skip.
         if any(_skips(each.after) > _skips(each.before) for each in self.work.code):
@@ -179,10 +175,13 @@ class Comparison:
     async def _other_steps(self, settings: Sequence[FileChange]) -> Losses | None:
         """What fails beside the tests, such as a linter or a coverage floor, under the old settings.
 
-        The new tests stay, since such a step may rightly need them.
+        The new tests stay, since such a step may rightly need them. To a linter, so does their set-up code.
         """
-        run = await self._forms.run(settings)
-        return self._by_status(run) if run.report and not red_tests(self._check, run.report) else None
+        lints = bool(linters(self._check))
+        settings = [each for each in settings if not (lints and each.path.endswith("conftest.py"))]
+        run = await self._forms.run_once(settings, linted=True) if settings else self._main
+        tests_passed = not red_tests(self._check, run.report) if run.report else lints
+        return self._by_status(run) if tests_passed else None
 
 
 def _allowing(old: Losses, freed: Losses) -> Losses:

@@ -28,6 +28,7 @@ _NO_PACKAGE = re.compile(
 _MACHINE_LACKS = re.compile(
     r"^.*(?:module lookup disabled|: Get \"https?://.*/@v/|go\.mod requires go >=|requires rustc \d"
     r"|failed to (?:get `.*` as a dependency|download)|no matching package named"
+    r"|rustup could not choose|toolchain .* is not installed|could not create home directory"
     r"|cannot open shared object file|linker `.*` not found|C compiler .* not found"
     r"|JAVA_HOME .*(?:not|invalid)|invalid (?:source|target) release|release version \d+ not supported"
     r"|Could not resolve (?:dependencies|all \w+) for|dependencies could not be resolved).*",

@@ -11,7 +11,7 @@ import stat
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +29,7 @@ from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspace
 
 _OWN_REPORT = re.compile(r"""\s--junit-?xml[= ]["']?([^\s"';&|]+)["']?""")
-_SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|rb|go|php|rs|java|kt)$")
+SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|rb|go|php|rs|java|kt)$")
 _ReportSource = tuple[str, str, str]
 """A runner, a glob for the JUnit XML that it leaves in the workspace, and what goes before those ids."""
 
@@ -72,7 +72,7 @@ async def execute(
     sources = [("junit", junit, "")] if junit else _report_sources(names)
     for name in [name for _, pattern, _ in sources for name in _reports(workspace, pattern)]:
         workspace.remove(name)
-    watched = [name for name in names if _SOURCE.search(name) and protection.covers(name)]
+    watched = [name for name in names if SOURCE.search(name) and protection.covers(name)]
     stamps = _stamps(workspace.path, watched)
     with tempfile.TemporaryDirectory(prefix="orchestrator-report-", ignore_cleanup_errors=True) as made:
         folder = Path(made).resolve()
@@ -185,10 +185,8 @@ def _stamps(top: Path, names: Sequence[str]) -> set[tuple[str, int]]:
     """The time of the last change, which a program cannot set back."""
     stamps = set()
     for name in names:
-        try:
+        with suppress(OSError):
             stamps.add((name, os.lstat(f"{top}/{name}").st_ctime_ns))
-        except OSError:
-            continue
     return stamps
 
 
@@ -206,16 +204,11 @@ async def machine_lock() -> AsyncIterator[None]:
     except OSError as error:
         raise SetupError(f"Cannot open {path} for an exclusive check: {error.strerror}.") from error
     try:
-        while not _take(descriptor):
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
             await asyncio.sleep(POLL_SECONDS)
         yield
     finally:
         os.close(descriptor)
-
-
-def _take(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

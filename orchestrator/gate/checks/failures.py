@@ -32,6 +32,10 @@ _NO_NETWORK = re.compile(
     r"name resolution|Name or service not known|Network is unreachable|Could not resolve host|"
     r"Connection refused|Couldn't connect|Failed to connect|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED"
 )
+_LINTER = re.compile(
+    r"(ruff|mypy|flake8|pyright|black|isort|prettier|biome|tsc|\w+lint|go vet|cargo (fmt|clippy))( .*)?"
+    r"|(make|npm|yarn|pnpm)( run)?( (lint|format|fmt|type-?check)[\w:-]*)+"
+)
 _READ_ONLY = re.compile(r"Read-only file system|EROFS", re.IGNORECASE)
 
 
@@ -75,9 +79,15 @@ def promises_report(check: CheckSpec) -> bool:
     return plain_pytest or junit_path(check) is not None
 
 
+def linters(check: CheckSpec) -> list[str]:
+    """The steps that only read the source, tests included, and that the command can do without."""
+    plain = [step for step in steps(check.run) if step.text.split()[0] not in ("then", "do", "{")]
+    return [step.text for step in plain if _LINTER.fullmatch(" ".join([step.name, *step.arguments]))]
+
+
 def runs_tests(check: CheckSpec) -> bool:
     """For a check that gives no report: whether its command suggests tests, and not a linter or a build."""
-    own = [step for step in steps(check.run) if step.name not in PYTHON_TOOLS]
+    own = [s for s in steps(check.run) if s.name not in PYTHON_TOOLS and s.text not in linters(check)]
     return any(step.kind == "script" or sounds_like_a_check(step.text) for step in own)
 
 
@@ -88,10 +98,10 @@ def is_known(check: CheckSpec, test: str) -> bool:
     return any(name == each or name.startswith((f"{each}.", f"{each}[")) for each in known)
 
 
-def to_deselect(check: CheckSpec, before: Tests | None) -> list[str]:
+def to_deselect(check: CheckSpec, before: Tests) -> list[str]:
     """Known failures that pytest can leave out, so that they stop neither it nor the steps after it."""
-    wanted = [test for test in before or () if not is_known(check, test)]
-    known = [test for test in before or () if is_known(check, test)]
+    wanted = [test for test in before if not is_known(check, test)]
+    known = [test for test in before if is_known(check, test)]
     # pytest deselects by prefix, so test_a would take test_ab with it.
     return [test for test in known if not any(other.startswith(test) for other in wanted)]
 
@@ -127,12 +137,7 @@ def early_exits(check: CheckSpec, changes: Sequence[FileChange]) -> Iterator[str
         is_program = module == "__main__" or any(
             module in step.program.replace("/", ".").split(".") for step in started
         )
-        if (
-            change.path.endswith(".py")
-            and not is_program
-            and _exits(change.after)
-            and not _exits(change.before)
-        ):
+        if change.path.endswith(".py") and not is_program and _exits(change.after) > _exits(change.before):
             yield f"{change.path} ends the program with success as it is imported, so nothing after that ran."
 
 

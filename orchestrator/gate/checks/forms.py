@@ -1,15 +1,17 @@
 """Sorts the work into tests, settings and code, and runs a check with some of those undone."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.gate.checks.baseline import RERUNS, Baselines, outcomes
 from orchestrator.gate.checks.execution import Execution, execute, put_back
-from orchestrator.gate.checks.failures import Tests, is_known, to_deselect
+from orchestrator.gate.checks.failures import Tests, is_known, linters, to_deselect
 from orchestrator.gate.checks.protection import Protection, is_leftover, is_test
 from orchestrator.gate.checks.runners import with_tests_of
 from orchestrator.gate.checks.runners.junit import dotted
-from orchestrator.gate.shell import steps
+from orchestrator.gate.checks.runners.report import Report
+from orchestrator.gate.shell import sounds_like_a_check, steps
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import Submission
 from orchestrator.model.task import CheckSpec
@@ -17,6 +19,7 @@ from orchestrator.workspace.environment import is_lock_file, manifests
 from orchestrator.workspace.workspaces import Workspaces
 
 _READS_A_FILE = ("grep", "test", "[", "jq")
+_TESTS_IN_CODE = re.compile(rb">>> |import\.meta\.vitest")
 
 
 @dataclass(slots=True)
@@ -28,14 +31,15 @@ class SortedWork:
     code: list[FileChange] = field(default_factory=list)
 
 
-def sort_work(changes: Iterable[FileChange], protection: Protection) -> SortedWork:
-    """A file that holds both code and tests, as Rust's do, may be in two lists."""
+def sort_work(changes: Iterable[FileChange], protection: Protection, ran: Collection[str]) -> SortedWork:
+    """`ran` are the files that tests came from. A file with both code and tests may be in two lists."""
     work = SortedWork()
     for change in changes:
         path, before, after = change.path, change.before, change.after
+        is_mixed = path.endswith(".rs") or _TESTS_IN_CODE.search(before or after or b"")
         if protection.steers(change):
             work.settings.append(change)
-        elif is_test(path):
+        elif is_test(path) or (path in ran and sounds_like_a_check(path) and not is_mixed):
             work.tests.append(change)
         elif after is None or (old_tests := with_tests_of(path, after, before)) in (None, after):
             work.code.append(change)
@@ -66,13 +70,11 @@ class Forms:
         name, baseline = self.check.name, self.submission.baseline
         return baseline.tests.get(name, {name: "failed" if name in baseline.failing else "passed"})
 
-    def work(self) -> SortedWork:
-        """The allowed changes, as this check sees them."""
-        refused = {each.path for each in self.refused}
-        kept = [
-            each for each in self.submission.changes if each.path not in refused and not is_leftover(each)
-        ]
-        work = sort_work(kept, Protection(self.submission.task, [self.check]))
+    def work(self, report: Report | None = None) -> SortedWork:
+        """The allowed changes, as this check sees them. `report` is of its run on the work."""
+        kept = [each for each in self.submission.changes if not (each in self.refused or is_leftover(each))]
+        ran = {*(report.files.values() if report else ()), *(t.split("::")[0] for t in self.before)}
+        work = sort_work(kept, Protection(self.submission.task, [self.check]), ran)
         work.tests = [each for each in work.tests if not self._is_asked_for(each)]
         work.settings = [each for each in work.settings if not self._is_asked_for(each)]
         return work
@@ -86,17 +88,21 @@ class Forms:
         """A form's result. While only tests fail that flake without the work, it is run again."""
         key = frozenset(undone)
         if key not in self._runs:
-            run = await self.run_once([*self.refused, *undone])
+            run = await self.run_once(undone)
             for _ in range(RERUNS):
                 if not await self._only_flakes(run):
                     break
-                run = await self.run_once([*self.refused, *undone])
+                run = await self.run_once(undone)
             self._runs[key] = run
         return self._runs[key]
 
-    async def run_once(self, undone: Sequence[FileChange]) -> Execution:
+    async def run_once(self, undone: Sequence[FileChange], *, linted: bool = False) -> Execution:
         """Manifests are undone after `setup`, which so installs what the new code needs. The rest, before."""
         submission, check = self.submission, self.check
+        # What a linter makes of old tests beside new code says nothing about the work.
+        for step in linters(check) if undone and not (linted or check.expect) else ():
+            check = check.model_copy(update={"run": check.run.replace(step, "true", 1)})
+        undone = list(dict.fromkeys([*self.refused, *undone]))
         late = [each for each in undone if self.is_manifest(each)]
         artifact = _without(submission.artifact, [each for each in undone if not self.is_manifest(each)])
         late += [each for each in submission.changes if is_leftover(each) or _locks(each, late)]

@@ -26,6 +26,7 @@ _EXPECTED_OUTPUT = re.compile(
 )
 _CODE = re.compile(r"\.(pyi?|[cm]?[jt]sx?|vue|rb|go|php|rs|java|kt|cs|swift|[ch](pp)?|cc|sh|sql|md|rst)$")
 _LEFTOVER = re.compile(r"(^|/)(__pycache__|\.pytest_cache|node_modules|[^/]*\.egg-info)/|^\.?venv(/|$)")
+_VERSION = re.compile(rb'\d+\.\d+\.\d[\w.+-]*|= "[\^~]?\d+\.\d+"')
 _SECTIONS = {"scripts", "config", "pytest11", "coverage", "c8", "nyc", "ava", "tap", "babel"}
 """With those named for a runner or a check's program, the parts of a manifest that steer a check."""
 
@@ -81,11 +82,8 @@ class Protection:
             same = any(check.files.get(path) == after for check in self._checks)
             return None if same else f"{path}: {verb} a file of a check"
         is_new_test = before is None and is_test(path) and not runners.is_setting(path)
-        return (
-            f"{path}: {verb} a protected path"
-            if matches(path, self._task.protect) and not is_new_test
-            else None
-        )
+        is_protected = matches(path, self._task.protect) and not is_new_test
+        return f"{path}: {verb} a protected path" if is_protected else None
 
     def steers(self, change: FileChange) -> bool:
         """Whether `change` is to a script that a check runs, or to the settings of a runner or a tool."""
@@ -96,6 +94,9 @@ class Protection:
             return _sections(path, change.before, wanted) != _sections(path, change.after, wanted)
         if change.before is not None and path in self.scripts:
             return True
+        before, after = (_VERSION.sub(b"", text or b"") for text in (change.before, change.after))
+        if before and before == after and not _CODE.search(path):
+            return False  # a new version of a dependency may be the very fix
         # On macOS a runner finds its settings in any case.
         is_setting = runners.is_setting(path) or runners.is_setting(path.lower())
         return is_setting or any(self._is_named_for(path, step) for step in self._steps)

@@ -36,11 +36,7 @@ _SIGNS = tuple(
         ("target", (2,), r"^make: \*\*\* No rule to make target [`']([^']+)'\.\s+Stop"),
         ("target", (1,), r"^Error: no (test) specified$"),
         ("target", (1,), r'^npm (?:error|ERR!) Missing script: "?([^"\n]+)'),
-        (
-            "usage",
-            (2, 4),
-            _PYTEST + r"error: (?:unrecognized arguments: |argument )([^\s:/]+)",
-        ),
+        ("usage", (2, 4), _PYTEST + r"error: (?:unrecognized arguments: |argument )([^\s:/]+)"),
         ("usage", (2, 4), r"^ERROR: Wrong expression passed to '(-[km])'"),
         ("usage", (2,), _SHELL + r"(?:-c: line \d+: )?([Ss]yntax error|unexpected EOF)"),
     )
@@ -57,11 +53,7 @@ class StartProblem:
 
     def error(self, check: CheckSpec, run: Execution) -> SetupError:
         if check.hidden:
-            what = (
-                "its command is misused"
-                if self.kind == "usage"
-                else f"a {self.kind} that it needs is missing"
-            )
+            what = "its command is misused" if self.kind == "usage" else f"a {self.kind} it needs is missing"
             return SetupError(f"The hidden check {check.name} cannot start: {what}. Run it by hand to see.")
         fix = "Mend the command"
         if self.kind != "usage":

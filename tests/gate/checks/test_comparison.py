@@ -386,3 +386,59 @@ def test_a_runner_that_the_sandbox_keeps_from_every_test_pauses_the_task_at_the_
 def test_a_missing_dependency_that_the_task_is_about_is_left_to_the_work():
     repo = repository({"requirements.txt": "far-away\n", "test_a.py": "import far_away"})
     assert baseline(task(PYTEST, repo=repo, prompt="Do without far-away.")).failing
+
+
+def test_a_file_that_tests_ran_from_is_a_test_unless_it_is_code_with_doctests(no_reruns):
+    documented = WRONG.replace("    return", '    """\n    >>> double(2)\n    4\n    """\n    return')
+    files = {"calc.py": WRONG, "checker.py": documented, "check_calc.py": TESTS}
+    spec = task(f"{PYTEST} --doctest-modules checker.py check_calc.py", repo=repository(files))
+    mended = {"checker.py": documented.replace("return x", "return 2 * x")}
+    bent = {"check_calc.py": TESTS.replace("== 4", "== 2")}
+    assert actions(spec, mended | {"calc.py": RIGHT}, mended | bent) == ["pass", "retry"]
+
+
+def test_a_red_case_that_edited_data_replaces_needs_a_sign_off(no_reruns):
+    tests = (
+        "import calc, pytest\n@pytest.mark.parametrize('four', open('rows.txt'))\n"
+        "def test_row(four):\n    assert calc.double(2) == int(four)\n"
+    )
+    spec = task(PYTEST, repo=repository({"calc.py": WRONG, "test_calc.py": tests, "rows.txt": "4"}))
+    assert actions(spec, {"rows.txt": "2"}) == ["sign_off"]
+
+
+def test_an_indirect_script_cannot_leave_out_a_file_that_did_not_load(no_reruns):
+    files = {"test_calc.py": TESTS, "test_a.py": "def test_a(): pass", "go.sh": "sh ci.sh", "ci.sh": PYTEST}
+    works = {"ci.sh": f"{PYTEST} test_a.py"}, {"ci.sh": f"{PYTEST} -q", "calc.py": RIGHT}
+    assert actions(task("sh go.sh", repo=repository(files)), *works) == ["retry", "pass"]
+
+
+@pytest.mark.parametrize(("then", "proved"), [("", None), (f" && {PYTEST}", False)])
+def test_the_work_may_mend_what_a_linter_finds_in_tests_but_not_relax_it(then, proved, no_reruns):
+    tidy = {"test_calc.py": TESTS, "conftest.py": ""}
+    files = {name: f"import os\n{text}" for name, text in tidy.items()}
+    repo = repository(files | {"calc.py": RIGHT, "ruff.toml": "lint.select = ['F']"})
+    spec = task(f"python -m ruff check .{then}", repo=repo)
+    mended, relaxed = grades(spec, tidy, {"ruff.toml": "lint.select = []", "test_a.py": TESTS})
+    assert (mended.action, mended.proved, relaxed.action) == ("pass", proved, "retry")
+
+
+def test_a_new_file_that_the_command_names_may_need_a_new_fixture(no_reruns):
+    work = {
+        "calc.py": RIGHT,
+        "conftest.py": "import pytest\n@pytest.fixture\ndef two():\n    return 2\n",
+        "test_new.py": "from calc import double\ndef test_new(two):\n    assert double(two) == 4\n",
+    }
+    spec = task(f"{PYTEST} test_new.py", repo=repository({"calc.py": WRONG}), prompt="Write test_new.py.")
+    assert actions(spec, work) == ["pass"]
+
+
+@toolchains
+def test_a_new_version_of_a_dependency_may_be_the_fix(no_reruns):
+    sample = Sample("go")
+    manifest = sample.project.files["go.mod"] + "require sums v1.0.0\nreplace sums => ./sums-1.0.0\n"
+    files = {"go.mod": manifest, "calc.go": 'package calc\n\nimport "sums"\n\nvar Add = sums.Add\n'}
+    for version, sign in (("1.0.0", "-"), ("1.0.1", "+")):
+        files[f"sums-{version}/go.mod"] = "module sums\n"
+        files[f"sums-{version}/a.go"] = f"package sums\n\nfunc Add(a, b int) int {{ return a {sign} b }}\n"
+    [grade] = sample.grades({"go.mod": manifest.replace("1.0.0", "1.0.1")}, files=files)
+    assert (grade.action, grade.proved) == ("pass", True), grade.critique

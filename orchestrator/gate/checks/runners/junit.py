@@ -16,15 +16,8 @@ class JUnit(Runner):
 
     name = "junit"
     tests = (
-        *(
-            "/fixtures/",
-            "/spec/fixtures/",
-            "*_spec.rb",
-            "*.bats",
-            "run[_-]test*.sh",
-            "runtests.*",
-            "run[_-]tests.*",
-        ),
+        *("/fixtures/", "/spec/fixtures/", "*_spec.rb", "*.bats"),
+        *("run[_-]test*.sh", "runtests.*", "run[_-]tests.*"),
         *(f"{stem}.{end}" for stem in ("test_*", "test", "tests") for end in ("sh", "rb", "c", "cpp")),
         *(f"*_test.{end}" for end in ("rb", "exs", "c", "cc", "cpp", "dart")),
         *(f"*{stem}.{end}" for stem in ("Test", "Tests") for end in ("java", "kt", "cs", "php", "swift")),
@@ -39,8 +32,9 @@ def read_reports(documents: Iterable[bytes], report: Report | None = None, prefi
     """Add to `report`, with `prefix` before each id. A document that cannot be read leaves it unfinished."""
     report = Report() if report is None else report
     for document in documents:
+        parser = ElementTree.XMLParser(target=_NoEntities())
         try:
-            _walk(ElementTree.fromstring(document.lstrip(), _parser()), (), report, prefix)
+            _walk(ElementTree.fromstring(document.lstrip(), parser), (), report, prefix)
         except (ElementTree.ParseError, ValueError, LookupError, RecursionError):
             report.unfinished.add(_UNREADABLE)
     return report
@@ -55,10 +49,6 @@ def dotted(test: str) -> str:
 class _NoEntities(ElementTree.TreeBuilder):
     def doctype(self, name: str, pubid: str, system: str) -> None:
         raise ValueError("a report needs no document type, and one could define endless entities")
-
-
-def _parser() -> "ElementTree.XMLParser[ElementTree.Element]":
-    return ElementTree.XMLParser(target=_NoEntities())
 
 
 def _walk(element: ElementTree.Element, suites: tuple[str, ...], report: Report, prefix: str) -> None:
@@ -80,10 +70,8 @@ def _add(case: ElementTree.Element, suites: tuple[str, ...], report: Report, pre
     test, file = prefix + _identify(case), case.get("file", "")
     if suites and case.get("classname", "test") == "test":  # Node gives every case this class
         test += f"[{' > '.join(suites)}]"
-    failure, skip = (
-        next(iter(case.findall("{*}failure") + case.findall("{*}error")), None),
-        case.find("{*}skipped"),
-    )
+    failure = next(iter(case.findall("{*}failure") + case.findall("{*}error")), None)
+    skip = case.find("{*}skipped")
     if failure is None or (skip is not None and skip.get("type") == "todo"):
         skipped = skip is not None or case.get("status") in ("notrun", "disabled", "skipped")
         report.add(test, "skipped" if skipped else "passed", file=file)

@@ -7,10 +7,4 @@ from orchestrator.gate.checks.runners.runner import Runner
 class Vitest(Runner):
     name = "vitest"
     tests = ("__snapshots__/", *scripts("*.test", "*.spec", "*.test-d"))
-    settings = (
-        "vitest.config.*",
-        "vitest.*.config.*",
-        "vitest.setup.*",
-        "vitest.workspace.*",
-        "vite.config.*",
-    )
+    settings = ("vite.config.*", "vitest*.config.*", "vitest.setup.*", "vitest.workspace.*")
