@@ -34,6 +34,7 @@ Unpacked = dict[tuple[str, bytes], tuple[files.Edits, files.Edits]]
 """By a commit and a patch to it, the files that the patch touches, before and after."""
 
 _URL = re.compile(r"\w[\w+.-]*://|[^/:]+:|\$\{")
+_CLONE_NAMES = "-".join(["[0-9a-f]" * NAME_LENGTH] * 2)
 
 
 def is_url(source: str, root: Path) -> bool:
@@ -44,20 +45,26 @@ def cache_folder() -> Path:
     """Made if need be. Where the home folder is read-only, it lies in the temporary one."""
     chosen = os.environ.get("XDG_CACHE_HOME", "")
     usual = (Path(chosen) if Path(chosen).is_absolute() else Path.home() / ".cache") / "orchestrator"
-    for folder in (usual, Path(tempfile.gettempdir(), f"orchestrator-{os.getuid()}")):
+    return _private_folder(usual, Path(tempfile.gettempdir(), f"orchestrator-{os.getuid()}"))
+
+
+def slots_folder() -> Path:
+    """By default not in `~/.cache`: tools such as Express refuse files with a dot folder in their path."""
+    home, cache = Path.home(), cache_folder()
+    if cache == (home / ".cache/orchestrator").resolve() and os.access(home, os.W_OK | os.X_OK):
+        return (home / "orchestrator-workspaces").resolve()
+    return cache / "slots"
+
+
+def _private_folder(*choices: Path) -> Path:
+    """The first of `choices` that is or can be made the user's own."""
+    for folder in choices:
         with suppress(OSError):
             folder.mkdir(stat.S_IRWXU, parents=True, exist_ok=True)
             if folder.lstat().st_uid == os.getuid():
                 folder.chmod(stat.S_IRWXU)
                 return folder.resolve()
-    raise SetupError(f"cannot keep workspaces in {usual}. Set XDG_CACHE_HOME to a folder of your own.")
-
-
-def slots_folder() -> Path:
-    """By default not in `~/.cache`: tools such as Express refuse files with a dot folder in their path."""
-    if os.environ.get("XDG_CACHE_HOME") or not os.access(Path.home(), os.W_OK | os.X_OK):
-        return cache_folder() / "slots"
-    return (Path.home() / "orchestrator-workspaces").resolve()
+    raise SetupError(f"cannot keep workspaces in {choices[0]}. Set XDG_CACHE_HOME to a folder of your own.")
 
 
 @dataclass(frozen=True)
@@ -109,8 +116,7 @@ class Cache:
 
     async def slots(self, source: str) -> Path:
         """The folder of the slots for a repository or, if `source` is empty, for tasks that have none."""
-        (folder := slots_folder()).mkdir(stat.S_IRWXU, exist_ok=True)
-        return folder / (await self._use(source)).name
+        return _private_folder(slots_folder()) / (await self._use(source)).name
 
     async def aclose(self) -> None:
         home, sweeper, locks = self._home, self._sweeper, self._locks
@@ -198,13 +204,16 @@ def prune(root: Path, keep: Iterable[str] = ()) -> int:
 
     Gives the bytes freed.
     """
-    cache, kept = cache_folder(), {_clone_name(root, source) for source in keep}
-    freed = _sweep(cache / "work")
-    for folder in [path for path in (cache / "clones").glob("*") if path.is_dir()]:
-        with suppress(FileNotFoundError):
-            abandoned = time.time() - folder.stat().st_mtime > IDLE_CLONE_SECONDS
-            if folder.name not in kept and (folder.name.startswith(_project(root)) or abandoned):
-                freed += _free(folder.with_suffix(".use"), slots_folder() / folder.name, folder)
+    cache, slots, kept = cache_folder(), slots_folder(), {_clone_name(root, source) for source in keep}
+    freed, clones = _sweep(cache / "work"), cache / "clones"
+    # Slots outlive their clone when the user empties `~/.cache`.
+    found = {path.name: path for folder in (slots, clones) for path in folder.glob(_CLONE_NAMES)}
+    for name in found.keys() - kept:
+        with suppress(OSError):
+            abandoned = time.time() - found[name].stat().st_mtime > IDLE_CLONE_SECONDS
+            if name.startswith(_project(root)) or abandoned:
+                clones.mkdir(exist_ok=True)
+                freed += _free(clones / f"{name}.use", slots / name, clones / name)
     return freed
 
 

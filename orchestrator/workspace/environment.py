@@ -30,23 +30,9 @@ SPARES = 16
 VERSION_FILE = "_version.py"
 """Build backends write it from git's tags, not from the code."""
 MANIFESTS = (
-    *(
-        "pyproject.toml",
-        "setup.py",
-        "setup.cfg",
-        "*requirements*.txt",
-        "*requirements*.in",
-        "constraints*.txt",
-    ),
-    *(
-        "requirements/*",
-        "Pipfile",
-        "environment.y*ml",
-        ".python-version",
-        "uv.toml",
-        "pylock*.toml",
-        "*.lock",
-    ),
+    *("pyproject.toml", "setup.py", "setup.cfg", "uv.toml", "pylock*.toml", "*.lock", ".python-version"),
+    *("*requirements*.txt", "*requirements*.in", "requirements/*", "constraints*.txt"),
+    *("Pipfile", "environment.y*ml"),
     *("package.json", "package-lock.json", "npm-shrinkwrap.json", "pnpm-*.yaml", ".npmrc", ".yarnrc*"),
     *("bun.lockb", "patches/*", "*.prisma", "Cargo.toml", "go.mod", "go.sum", "Gemfile", "*.gemspec"),
     *("composer.json", "pom.xml", "*.gradle", "*.gradle.kts", "*.csproj", "mix.exs", "Makefile"),
@@ -98,13 +84,13 @@ class Setups:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._spares: dict[tuple[Path, str], Spare] = {}
-        self._reusable: set[str] = set()
 
     async def prepare(self, workspace: Workspace, slot: Slot, work: Edits) -> None:
         """Set up `workspace`, which holds the task's starting files, and write `work` into it."""
         key = recipe(workspace.task)
         # Where it may, setup goes first: what it makes without meeting the work can serve any other work.
-        first = not work or (key in self._reusable and not manifests(workspace.task, work))
+        reusable = any(made_for == key for _, made_for in self._spares)
+        first = not work or (reusable and not manifests(workspace.task, work))
         try:
             done = first and (
                 await self._reuse(workspace, slot, key) or await self._make(workspace, slot, key)
@@ -128,13 +114,11 @@ class Setups:
         names = await _run(workspace, slot)
         await to_the_end(slot.share_caches)
         if names is None:
-            self._reusable.discard(key)
             return False
         spare = Spare(self._cache.new_folder(), names)
         for name in names:
             await to_the_end(slot.copy_out, workspace.path / name, spare.copy / name)
         self._spares[slot.folder, key] = spare
-        self._reusable.add(key)
         if len(self._spares) > SPARES:
             await self._cache.discard(self._spares.pop(next(iter(self._spares))).copy)
         return True

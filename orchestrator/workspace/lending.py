@@ -62,7 +62,7 @@ class Loans:
             copy_file(source, target)
             if _HOLDS_PATHS.search(source) and old.stat().st_size <= SCRIPT_BYTES:
                 text = os.fsdecode(old.read_bytes())
-                if "\0" not in text and (moved := self._paths.sub(self._moved_match, text)) != text:
+                if "\0" not in text and (moved := self._paths.sub(lambda m: self.moved(m[0]), text)) != text:
                     new.chmod(new.stat().st_mode | 0o200)
                     new.write_bytes(os.fsencode(moved))
 
@@ -91,9 +91,6 @@ class Loans:
                 f"the lent virtual environment holds {record.stem} as an installed copy, so checks would run "
                 "the old code. Install it as editable (`pip install -e .`), or use `setup`."
             )
-
-    def _moved_match(self, found: re.Match[str]) -> str:
-        return self.moved(found[0])
 
     @cached_property
     def _pairs(self) -> list[tuple[Path, Path]]:

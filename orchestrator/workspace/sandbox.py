@@ -37,6 +37,10 @@ CACHE_VARIABLES = ("npm_config_cache", "YARN_CACHE_FOLDER", "PIP_CACHE_DIR", "UV
 PROBE_SECONDS = 30
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 CONTAINER_MARKS = (Path("/.dockerenv"), Path("/run/.containerenv"))
+CONTAINER_CURE = (
+    "A container forbids it unless started with `--security-opt` for each of seccomp=unconfined, "
+    "apparmor=unconfined and systempaths=unconfined, which weakens the container (Docker, Podman)."
+)
 
 Right = Literal["read", "write", "hidden", "temporary"]
 
@@ -96,21 +100,14 @@ class Bubblewrap:
 
     def cure(self, said: str) -> str:
         if any(mark.exists() for mark in CONTAINER_MARKS):
-            return (
-                "A container forbids it unless started with `--security-opt` for each of "
-                "seccomp=unconfined, apparmor=unconfined and systempaths=unconfined, "
-                "which weakens the container (Docker, Podman)."
-            )
+            return CONTAINER_CURE
         if "RTM_NEWADDR" in said or (APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1"):
             return (
                 "AppArmor forbids it, as on Ubuntu 24.04. Put `abi <abi/4.0>, profile bwrap /usr/bin/bwrap "
                 "flags=(unconfined) { userns, }` in /etc/apparmor.d/bwrap, and load that file with "
                 "`sudo apparmor_parser -r`."
             )
-        return (
-            "It needs user namespaces: see `sysctl user.max_user_namespaces`. In Docker, add "
-            "`--security-opt` for each of seccomp=unconfined, apparmor=unconfined and systempaths=unconfined."
-        )
+        return f"It needs user namespaces: see `sysctl user.max_user_namespaces`. {CONTAINER_CURE}"
 
 
 class Seatbelt:

@@ -20,8 +20,6 @@ from orchestrator.workspace.leftovers import LITTER, ignored
 PATCHES_KEPT = 32
 """How many patches are remembered as files."""
 
-_CACHES = [f"--exclude={name}" for name in files.CACHES]
-
 
 @dataclass
 class Start:
@@ -79,14 +77,6 @@ class Start:
         # Stops git from finding a repository further up, should the worker delete its own.
         (folder.parent / ".git").write_text("gitdir: none\n")
 
-    async def names(self, folder: Path) -> set[str]:
-        """The files of a folder that git does not track, but for ignored ones and caches."""
-        listed = ("ls-files", "-z", "--others", "--exclude-standard", *_CACHES)
-        found = git.split(await self.repository.git(*listed, tree=folder))
-        # Git stops at a nested repository, and would record a commit id in place of its files.
-        inner = {top + name for top in found if top.endswith("/") for name in files.names_in(folder / top)}
-        return {*_without_noise(found), *inner - await ignored(self.repository, folder, inner, None)}
-
     async def read_checkout(self, checkout: Path, *, untracked: bool = True) -> str:
         """A commit of the user's checkout as it stands. Their index and objects are not touched."""
         await fetch_commit(self.repository, checkout, "+HEAD:refs/heads/checkout")
@@ -136,6 +126,17 @@ async def uncommitted(checkout: Path, untracked: bool = True) -> list[str]:
     rows = git.split(await git.user_git(checkout, "status", *options, "-uall" if untracked else "-uno"))
     new = [row[3:] for row in rows if row.startswith("??")]
     return sorted({*_without_noise(new), *(row[3:] for row in rows if not row.startswith("??"))})
+
+
+async def untracked_in(repository: git.Repository, folder: Path) -> set[str]:
+    """The files of a folder that `repository` does not track, but for ignored ones and caches."""
+    caches = (f"--exclude={name}" for name in files.CACHES)
+    found = git.split(
+        await repository.git("ls-files", "-z", "-o", "--exclude-standard", *caches, tree=folder)
+    )
+    # Git stops at a nested repository, and would record a commit id in place of its files.
+    inner = {top + name for top in found if top.endswith("/") for name in files.names_in(folder / top)}
+    return {*_without_noise(found), *inner - await ignored(repository, folder, inner, None)}
 
 
 def _without_noise(new: list[str]) -> Iterator[str]:

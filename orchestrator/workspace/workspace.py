@@ -59,8 +59,8 @@ class Workspace:
         slot: Slot | None,
     ) -> None:
         self.task, self.start, self._slot = task, start, slot
-        self.home = slot.home if slot else None
-        """Holds the folder, so that what a command writes to `..` goes with it."""
+        self.home: Path | None = None
+        """Without a slot, it holds the folder, so that what a command writes to `..` goes with it."""
         self.made: set[str] = set()
         """What was lent, submodules, and what `setup` made: never part of the work."""
         self.rewritten: Edits = {}
@@ -71,6 +71,8 @@ class Workspace:
         self.loans: Loans | None = None
         self.ready = 0
         """The file system's time when the workspace was handed over."""
+        self.ran = False
+        """Whether a process was started here."""
         self.reusable = True
         """False while something that cannot be stopped may still write here."""
         self._project, self._mode = project, mode
@@ -135,7 +137,8 @@ class Workspace:
     async def names(self) -> list[str]:
         """The starting files and the work, without what was lent and what `setup` made."""
         if not (self.start and self._slot):
-            return self._own(await asyncio.to_thread(files.names_in, self.path))
+            found = await asyncio.to_thread(files.names_in, self.path)
+            return [name for name in found if not files.is_under(name, self.made)]
         edited = {*self.laid, *self.written, *self.rewritten}
         gone = {name for name in edited if not files.is_file(self.path / name)}
         names = edited.union(self._slot.tracked.listing) - self.made
@@ -191,9 +194,8 @@ class Workspace:
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
         """`given`, changed so that any command here finds the workspace's code, dependencies and caches."""
-        variables = (
-            caches.variables(self._slot.caches, self.task, given, self.path) if self._slot else {**given}
-        )
+        self.ran, slot = True, self._slot
+        variables = caches.variables(slot.caches, self.task, given, self.path) if slot else {**given}
         # Otherwise an installer would put the workspace's dependencies in the user's own environment.
         for name in ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"):
             variables.pop(name, None)
@@ -232,9 +234,6 @@ class Workspace:
         sources = (roots.root / source for check in self.task.checks for source in check.sources)
         hidden = filter(None, (roots.root, roots.store, slots_folder(), roots.checkout(self.task), *sources))
         return Access(self._objects(), tuple(self.writable()), tuple(hidden), self.environment)
-
-    def _own(self, names: Iterable[str]) -> list[str]:
-        return sorted(name for name in names if not files.is_under(name, self.made))
 
     def _venv(self) -> Path | None:
         links = self.task.repo.link if self.task.repo else ()

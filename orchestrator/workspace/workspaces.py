@@ -53,7 +53,7 @@ class Workspaces:
         """A clean folder with the task's start, `artifact` on top and `setup` done, emptied on exit.
 
         Work that breaks `setup` raises UnusableWork, unless it is opened for `mending` by a worker.
-        One for `reading` has only the files of the start and the work, and nothing may change them.
+        One for `reading` has only the files of the start and the work.
         """
         cache = self.roots.cache
         async with AsyncExitStack() as stack:
@@ -105,11 +105,9 @@ class Workspaces:
                     await git.Repository(path / ".git").git("repack", "-a", "-d", "--quiet")
                     (path / ".git/objects/info/alternates").unlink()
                 await to_the_end(files.copy_tree, path, dest)
-                moved = Loans(path, dest.resolve(), {})
+                moved = Loans(path, dest := dest.resolve(), {})
                 for name in workspace.made:
-                    await to_the_end(
-                        refresh, path / name, moved.workspace / name, Path(os.devnull), moved.copy
-                    )
+                    await to_the_end(refresh, path / name, dest / name, Path(os.devnull), moved.copy)
 
     async def capture(self, task: TaskSpec, path: Path) -> Artifact:
         """Make an artifact of a person's version of the work: a file, a folder or a checkout, only read."""
@@ -206,11 +204,11 @@ class Workspaces:
         return None
 
     async def _close(self, workspace: Workspace, slot: Slot | None, reading: bool) -> None:
-        only = workspace.laid if reading and workspace.ready and not workspace.task.files else None
+        untouched = reading and workspace.ready and not (workspace.ran or workspace.task.files)
         if slot is None:
             if workspace.home:
                 await self.roots.cache.discard(workspace.home)
-        elif await to_the_end(slot.clear, only) and workspace.reusable:
+        elif await to_the_end(slot.clear, workspace.laid if untouched else None) and workspace.reusable:
             self._pool.give_back(slot)
 
 

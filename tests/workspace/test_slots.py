@@ -22,8 +22,9 @@ from support.repos import (
 )
 from support.scripted import run_one
 
+from orchestrator.model.errors import SetupError
 from orchestrator.model.task import TaskSpec
-from orchestrator.workspace import git
+from orchestrator.workspace import cache, git
 
 SHOW = """find . ../* -path '*/.git' -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort
 git status --short; git stash list; git log --all --format=%s; git config --get alias.x; ls -A .. $GOCACHE"""
@@ -73,8 +74,23 @@ def test_a_slot_that_changed_between_processes_is_put_right(repo):
     assert check(task, "cat a d/b; ls").stdout == "1\n2\na\nd\n"
 
 
-def test_no_folder_on_the_way_to_a_workspace_starts_with_a_dot(repo):
+@pytest.mark.parametrize("cache_home", ["", "relative", "{}/.cache"])
+def test_no_folder_on_the_way_to_a_workspace_starts_with_a_dot(repo, monkeypatch, cache_home):
+    monkeypatch.setenv("XDG_CACHE_HOME", cache_home.format(Path.home()))
     assert "/." not in check(repo_task(repo), "pwd -P").stdout
+
+
+def test_prune_frees_slots_whose_clone_is_gone_and_nothing_of_the_users(repo):
+    slot = Path(check(repo_task(repo), "pwd").stdout.strip())
+    sh(Path.home(), "rm -r .cache; mkdir orchestrator-workspaces/mine; touch -t 200101010000 */mine")
+    assert cache.prune(Path.cwd()) > 0 and not slot.exists()
+    assert [path.name for path in Path.home().glob("orchestrator-workspaces/*")] == ["mine"]
+
+
+def test_a_file_in_the_place_of_the_slots_is_named_with_the_cure(repo):
+    write(Path.home(), {"orchestrator-workspaces": "mine"})
+    with pytest.raises(SetupError, match=r"in .*orchestrator-workspaces\. Set XDG_CACHE_HOME"):
+        check(repo_task(repo), "true")
 
 
 @needs_sandbox
@@ -104,6 +120,8 @@ def test_work_that_was_only_read_is_gone_afterwards(repo):
         clean = await output(workspaces, task, SHOW)
         async with workspaces.open(task, artifact, reading=True) as workspace:
             assert await workspace.names() == [".gitignore", "a/in", "d", "n/m/o"]
+        assert await output(workspaces, task, SHOW) == clean
+        await output(workspaces, task, "touch judge.log; echo 9 > .gitignore", artifact, reading=True)
         assert await output(workspaces, task, SHOW) == clean
 
     with_workspaces(use)

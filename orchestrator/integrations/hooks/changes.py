@@ -15,10 +15,10 @@ from orchestrator.model.errors import NeedsPerson, SetupError
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace import artifacts, files, git
-from orchestrator.workspace.cache import Cache, Clone
+from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.checkout import pin
 from orchestrator.workspace.files import Edits
-from orchestrator.workspace.start import Start, open_start
+from orchestrator.workspace.start import Start, open_start, untracked_in
 
 PARENT = ""
 SHADOW = "snapshots.git"
@@ -185,6 +185,6 @@ async def _shadow(checkout: Path, folder: Path, base: str) -> str:
     empty = await repository.id("commit-tree", "-m", "Nothing", await repository.id("write-tree"))
     if base == "HEAD":
         return empty
-    found = await Start(repository, Clone(folder, b""), empty).names(checkout)
+    found = await untracked_in(repository, checkout)
     names = {name for name in found if Path(name).name != ".env"}  # No ignore file keeps it from the journal.
     return await repository.commit(empty, await asyncio.to_thread(files.gather, checkout, names))
