@@ -44,13 +44,13 @@ def is_url(source: str, root: Path) -> bool:
 def cache_folder() -> Path:
     """Made if need be. Where the home folder is read-only, it lies in the temporary one."""
     chosen = os.environ.get("XDG_CACHE_HOME", "")
-    usual = (Path(chosen) if Path(chosen).is_absolute() else Path.home() / ".cache") / "orchestrator"
+    usual = (Path(chosen) if Path(chosen).is_absolute() else files.home() / ".cache") / "orchestrator"
     return _private_folder(usual, Path(tempfile.gettempdir(), f"orchestrator-{os.getuid()}"))
 
 
 def slots_folder() -> Path:
     """By default not in `~/.cache`: tools such as Express refuse files with a dot folder in their path."""
-    home, cache = Path.home(), cache_folder()
+    home, cache = files.home(), cache_folder()
     if cache == (home / ".cache/orchestrator").resolve() and os.access(home, os.W_OK | os.X_OK):
         return (home / "orchestrator-workspaces").resolve()
     return cache / "slots"
@@ -119,16 +119,12 @@ class Cache:
         return _private_folder(slots_folder()) / (await self._use(source)).name
 
     async def aclose(self) -> None:
-        home, sweeper, locks = self._home, self._sweeper, self._locks
-        self._home, self._sweeper, self._locks, self._clones = None, None, {}, {}
-        self._used, self.starts = {}, {}
-        self.turns.clear()
         try:
-            if home and sweeper:
-                await self.discard(home)
-                await asyncio.to_thread(sweeper.join)
+            if self._home and self._sweeper:
+                await self.discard(self._home)
+                await asyncio.to_thread(self._sweeper.join)
         finally:
-            for lock in locks.values():
+            for lock in self._locks.values():
                 lock.close()
 
     async def _use(self, source: str) -> Path:

@@ -58,7 +58,7 @@ def variables(caches: Path, task: TaskSpec, given: Mapping[str, str], workspace:
     if "cargo" in _online(task):
         own["CARGO_HOME"] = str(caches / "cargo")
     if {"mvn", "mvnw"} & _online(task):
-        places = f"-Dmaven.repo.local={caches}/maven -Dmaven.repo.local.tail={Path.home()}/.m2/repository"
+        places = f"-Dmaven.repo.local={caches}/maven -Dmaven.repo.local.tail={files.home()}/.m2/repository"
         own["MAVEN_OPTS"] = f"{places} {given.get('MAVEN_OPTS', '')}"
         own["MAVEN_USER_HOME"] = str(caches / "maven-wrapper")
     replaced = {name.lower() for name in (*own, "CARGO_TARGET_DIR")}  # npm reads them in either case
@@ -87,7 +87,7 @@ def _online(task: TaskSpec) -> set[str]:
 
 
 def _user_folder(tool: str) -> Path:
-    return Path(os.environ.get(USER_SETTINGS[tool][0]) or Path.home() / f".{tool}")
+    return Path(os.environ.get(USER_SETTINGS[tool][0]) or files.home() / f".{tool}")
 
 
 @lru_cache

@@ -206,6 +206,13 @@ def is_file(path: Path) -> bool:
         return False
 
 
+def home() -> Path:
+    """The user's home folder or, for an account that has none, a path under which nothing can lie."""
+    with suppress(RuntimeError):
+        return Path.home()
+    return Path(os.devnull)
+
+
 def is_venv(path: Path) -> bool:
     return os.path.lexists(path / VENV_MARK)
 

@@ -60,7 +60,7 @@ async def ignored(repository: git.Repository, top: Path, names: set[str], checko
 
 
 async def _personal_rules(checkout: Path) -> bytes:
-    usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or files.home() / ".config", "git/ignore")
     named = await git.user_git(checkout, "config", "--type=path", f"--default={usual}", "core.excludesFile")
     paths = (checkout / os.fsdecode(named.strip()), await git.common_folder(checkout) / "info/exclude")
     return b"\n".join(path.read_bytes() for path in paths if path.is_file())

@@ -12,6 +12,7 @@ from typing import Literal, Protocol
 
 from orchestrator.model.errors import SetupError
 from orchestrator.model.workflow import SandboxMode
+from orchestrator.workspace import files
 
 CREDENTIALS = (
     *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".config/git/credentials", ".config/gh", ".pgpass"),
@@ -179,7 +180,7 @@ def credentials(*, installing: bool) -> list[Path]:
     """The paths at which this user's credentials may lie."""
     names = CREDENTIALS if installing else CREDENTIALS + INSTALLER_SETTINGS
     moved = [Path(os.environ[name]) for name in CREDENTIAL_VARIABLES if os.environ.get(name)]
-    return [*(Path.home() / name for name in names), *moved]
+    return [*(files.home() / name for name in names), *moved]
 
 
 def confine(
@@ -197,7 +198,7 @@ def confine(
     Of two nested paths, the inner one decides. For one path, `writable` beats `hidden` beats `readable`.
     """
     sandbox = system_sandbox()
-    opened, home = [cwd, *writable], _real(Path.home())
+    opened, home = [cwd, *writable], _real(files.home())
     tools = filter(
         os.path.exists, dict.fromkeys([*_tools(env, sandbox), *(NETWORK_PATHS if network else ())])
     )
@@ -255,7 +256,7 @@ def _temporary_variables(env: Mapping[str, str], rights: Mapping[Path, Right], c
 
 def _tools(env: Mapping[str, str], sandbox: Sandbox) -> Iterator[Path]:
     """The folders of programs and their libraries, which stay readable in a hidden or temporary folder."""
-    yield from (Path.home(), Path(sys.prefix), Path(sys.base_prefix), Path("/run/current-system"))
+    yield from (files.home(), Path(sys.prefix), Path(sys.base_prefix), Path("/run/current-system"))
     for name in ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "PIP_FIND_LINKS"):
         for entry in map(Path, env.get(name, "").split(os.pathsep)):
             if entry.is_absolute():

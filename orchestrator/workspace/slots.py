@@ -124,8 +124,7 @@ class Pool:
         self._free.append(slot)
 
     async def aclose(self) -> None:
-        held, free, self._held, self._free = self._held, self._free, [], []
-        await to_the_end(_let_go, held, free)
+        await to_the_end(self._let_go)
 
     def _claim(self, project: Path) -> Slot:
         project.mkdir(parents=True, exist_ok=True)
@@ -138,11 +137,10 @@ class Pool:
             raise SetupError(f"cannot empty the workspace {slot.home}. Remove it, and resume.")
         return slot
 
-
-def _let_go(held: list[Slot], free: list[Slot]) -> None:
-    for slot in held:
-        with slot.lock, suppress(OSError):
-            if slot in free and slot.number < SLOTS_KEPT:
-                slot.tracked.save()
-            else:
-                files.remove(slot.folder)
+    def _let_go(self) -> None:
+        for slot in self._held:
+            with slot.lock, suppress(OSError):
+                if slot in self._free and slot.number < SLOTS_KEPT:
+                    slot.tracked.save()
+                else:
+                    files.remove(slot.folder)

@@ -61,9 +61,6 @@ class Start:
             del self.unpacked[next(iter(self.unpacked))]
         self.unpacked[self.commit, patch] = changes
 
-    async def listing(self) -> git.Listing:
-        return await self.repository.listing(self.commit)
-
     def make_git(self, folder: Path, index: Path) -> None:
         """Give `folder` a `.git` for the worker, which is never read back."""
         its = folder / ".git"

@@ -94,7 +94,7 @@ class TrackedFiles:
         """After `sweep`, write what `start` has and the folder lacks, but for `replaced` files."""
         if (commit := start.commit if start else "") != self._commit:
             self._commit = None
-            await to_the_end(self._switch, await start.listing() if start else {})
+            await to_the_end(self._switch, await start.repository.listing(commit) if start else {})
             if start:
                 self.index.with_suffix(".lock").unlink(missing_ok=True)
                 await self._git(start, "read-tree", "--reset", commit)

@@ -183,7 +183,7 @@ class Workspace:
                 env=variables,
                 network=network,
                 readable=[*self._folders(), *self._objects(), *readable],
-                writable=[*self.writable(), *writable],
+                writable=[*self._writable(), *writable],
                 hidden=[*sandbox.credentials(installing=installing), *self._hidden()],
             )
         async with on_a_core():
@@ -223,7 +223,7 @@ class Workspace:
         """Where the copies of what was lent lie."""
         return list(self.loans.places.values()) if self.loans else []
 
-    def writable(self) -> list[Path]:
+    def _writable(self) -> list[Path]:
         """What a sandboxed command may write to, beside the folder itself."""
         beside = (place for place in self.places() if not place.is_relative_to(self.path))
         return [self._slot.caches, *beside] if self._slot else []
@@ -233,7 +233,7 @@ class Workspace:
         roots = self._project
         sources = (roots.root / source for check in self.task.checks for source in check.sources)
         hidden = filter(None, (roots.root, roots.store, slots_folder(), roots.checkout(self.task), *sources))
-        return Access(self._objects(), tuple(self.writable()), tuple(hidden), self.environment)
+        return Access(self._objects(), tuple(self._writable()), tuple(hidden), self.environment)
 
     def _venv(self) -> Path | None:
         links = self.task.repo.link if self.task.repo else ()

@@ -121,7 +121,6 @@ class Workspaces:
             return await asyncio.to_thread(_capture_files, task, path)
 
     async def aclose(self) -> None:
-        self._setups, self._submodules = Setups(self.roots.cache), {}
         try:
             await self._pool.aclose()
         finally:
@@ -174,7 +173,9 @@ class Workspaces:
             folder = self.roots.cache.new_folder()
             async with open_start(self.roots.cache, repo) as start:
                 await start.repository.git("read-tree", "--reset", "-u", start.commit, tree=folder)
-                for name, inner in _submodules(Path(repo.source), await start.listing()):
+                for name, inner in _submodules(
+                    Path(repo.source), await start.repository.listing(repo.commit)
+                ):
                     await to_the_end(files.copy_tree, await self._submodule(inner), folder / name)
             self._submodules.setdefault(repo, folder)
         return self._submodules[repo]

@@ -149,6 +149,13 @@ def test_an_unusable_home_falls_back_to_the_temporary_folder(tmp_path, monkeypat
     assert check(TASK, "pwd", sandbox="off").stdout.startswith(f"{tmp_path}/orchestrator-")
 
 
+def test_an_account_without_a_home_folder_can_run_checks(tmp_path, monkeypatch):
+    monkeypatch.delenv("HOME")
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert check(TASK, "pwd").stdout.startswith(f"{tmp_path}/orchestrator-")
+
+
 def test_a_dead_owners_folders_are_swept_by_the_next_one():
     subprocess.run([sys.executable, "-c", DIES], check=True)
     assert cached("work/*/*/work/left")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.model.agent import Access, AgentSpec, Request
-from orchestrator.workspace import sandbox
+from orchestrator.workspace import files, sandbox
 from orchestrator.workspace.cache import cache_folder
 from orchestrator.workspace.secrets import expand
 
@@ -55,7 +55,7 @@ def find_program(spec: AgentSpec, name: str) -> str | None:
 
 
 def home(env: Mapping[str, str]) -> Path:
-    return Path(env.get("HOME") or Path.home())
+    return Path(env.get("HOME") or files.home())
 
 
 def missing_sandbox(spec: AgentSpec) -> str | None:

@@ -128,7 +128,7 @@ class Separation:
         agent = self._agent
         start = replace(now, commit=await now.repository.commit(now.commit, left_out | own))
         patch = await now.repository.patch(repo.commit, start.commit)
-        link = links(agent.workflow, agent.checkout, await now.listing())
+        link = links(agent.workflow, agent.checkout, await now.repository.listing(now.commit))
         repo = repo.model_copy(update={"patches": (patch,) if patch else (), "link": link})
         task = agent.task.model_copy(update={"repo": repo, "setup": agent.workflow.setup})
         if repo.source.endswith(SHADOW):  # A workspace takes its links from the repository's folder.
