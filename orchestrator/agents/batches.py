@@ -4,14 +4,14 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from orchestrator.agents.backend import Json, outage, setup_fault
 from orchestrator.agents.backends.anthropic import AnthropicBackend
 from orchestrator.agents.budget import most_tokens, worst_case
-from orchestrator.model.agent import Fault, Quote, Reply, Request
+from orchestrator.model.agent import AgentSpec, Fault, Quote, Reply, Request
 from orchestrator.model.event import Batched, Event, WaitEnded, WaitStarted
 from orchestrator.model.history import Call, History
 from orchestrator.model.status import WORKING
@@ -29,6 +29,11 @@ CLOCK_SECONDS = 900
 """How far the server's time for a batch may be from ours: the upload, and the difference of the clocks."""
 EXPIRY_SECONDS = 86_400
 KEPT_SECONDS = 29 * 86_400
+FIRST_ROOM = 2000
+"""The tokens for a first try at JSON. Each is reserved, so the usual room would split a table into rounds."""
+NEEDS_ROOM = Fault(
+    cause="outage", message="A reply needs more room, and goes in the next batch.", transient=True
+)
 
 
 class TaskRecorder(Protocol):
@@ -83,7 +88,13 @@ class Batcher:
         if sent and time.time() - sent.at > KEPT_SECONDS:
             return unsettled(call, f"The results of batch {sent.batch} are no longer kept.")
         if sent and (result := await self._collect(call.started.batch_key, sent, recorder)):
-            return self._backend.batch_reply(result, request)
+            reply = self._backend.batch_reply(result, request)
+            if (
+                reply.stop == "cut_off"
+                and call.started.max_tokens == FIRST_ROOM < self._backend.spec.max_tokens
+            ):
+                return reply.model_copy(update={"stop": "fault", "fault": NEEDS_ROOM})
+            return reply
         return failure or outage("The batch never reached the server.", transient=True, retry_after=0)
 
     async def withdraw(self, call: Call) -> None:
@@ -186,9 +197,8 @@ class Batcher:
         began = time.monotonic()
         while (await self._api.retrieve(batch)).processing_status != "ended":
             self._answered()
-            await asyncio.sleep(
-                min(max((time.monotonic() - began) * POLL_SHARE, SHORTEST_POLL), LONGEST_POLL)
-            )
+            waited = time.monotonic() - began
+            await asyncio.sleep(min(max(waited * POLL_SHARE, SHORTEST_POLL), LONGEST_POLL))
         return {each.custom_id: each.result async for each in await self._api.results(batch)}
 
 
@@ -201,6 +211,14 @@ async def _record(members: list[Member], at: float, batch: str | None) -> list[M
         if error:
             member.sent.set_exception(error)
     return [member for member in members if not member.sent.done()]
+
+
+def with_first_room(request: Request, history: History) -> Request:
+    """The request with less room, unless the user has chosen `max_tokens` or the task has needed more."""
+    faults = (call.reply.fault for call in history.calls.values() if call.reply)
+    usual = request.max_tokens == AgentSpec.model_fields["max_tokens"].default
+    short = usual and request.content.schema is not None and NEEDS_ROOM not in faults
+    return replace(request, max_tokens=FIRST_ROOM) if short else request
 
 
 def unsettled(call: Call, why: str) -> Reply:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Protocol
 from uuid import uuid4
 
-from orchestrator.agents.batches import TaskRecorder, Uncollected
+from orchestrator.agents.batches import TaskRecorder, Uncollected, with_first_room
 from orchestrator.agents.budget import Allowance, allow, out_of_time
 from orchestrator.agents.retries import LONGEST_BACKOFF, Delay, Retries
 from orchestrator.agents.roster import AgentHandle
+from orchestrator.model import event as e
 from orchestrator.model.agent import (
     NO_TOOLS_IN_BATCH,
     OUT_OF_MONEY,
@@ -29,16 +30,6 @@ from orchestrator.model.agent import (
 )
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import Pause, SetupError, UnusableWork
-from orchestrator.model.event import (
-    AttemptStarted,
-    CallFinished,
-    CallLost,
-    CallStarted,
-    Created,
-    Event,
-    WaitEnded,
-    WaitStarted,
-)
 from orchestrator.model.history import Call, History
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
@@ -69,7 +60,7 @@ class CallRecorder(TaskRecorder, Protocol):
     async def funds(self) -> tuple[float, float, float]:
         """The run's budget, what it has spent, and what other calls have reserved."""
 
-    async def start_call(self, event: CallStarted) -> bool:
+    async def start_call(self, event: e.CallStarted) -> bool:
         """Record a call durably, unless its reservation does not fit in the run's budget."""
 
     async def wait_for_funds(self) -> None: ...
@@ -81,11 +72,11 @@ class MemoryRecorder:
     aside: Aside | None = None
 
     def __init__(self, task: TaskSpec, workflow: WorkflowSpec) -> None:
-        self.history = History(Created(task=task, workflow=workflow, fingerprint=""))
+        self.history = History(e.Created(task=task, workflow=workflow, fingerprint=""))
         self.starting = asyncio.Lock()
-        self.record(AttemptStarted(number=1, rung=1, worker=""))
+        self.record(e.AttemptStarted(number=1, rung=1, worker=""))
 
-    def record(self, event: Event) -> None:
+    def record(self, event: e.Event) -> None:
         self.history.apply(event)
 
     async def sync(self) -> None:
@@ -97,7 +88,7 @@ class MemoryRecorder:
     async def funds(self) -> tuple[float, float, float]:
         return math.inf, 0, 0
 
-    async def start_call(self, event: CallStarted) -> bool:
+    async def start_call(self, event: e.CallStarted) -> bool:
         self.record(event)
         return True
 
@@ -137,25 +128,21 @@ class Caller:
 
     async def _take_turn(self, prompt: Prompt, keep: Keep | None = None) -> tuple[Call, Reply]:
         self._turn += 1
-        recorded = self._turn <= len(self._recorded)
-        call = (
-            self._recorded[self._turn - 1]
-            if recorded
-            else await self._call_with_backoff(self._request(prompt), keep)
-        )
+        if self._turn <= len(self._recorded):
+            call = self._recorded[self._turn - 1]
+        else:
+            call = await self._call_with_backoff(self._request(prompt), keep)
         assert call.reply
         return call, call.reply
 
     async def _call_with_backoff(self, request: Request, keep: Keep | None) -> Call:
         """Try until there is a reply, or raise Pause."""
-        retries = Retries(self.agent)
+        retries, try_once = Retries(self.agent), self._try_in_batch if self._is_batched else self._try
         while True:
             self._refuse_repeat(request.content)
             self.agent.check()
             try:
-                call = await (
-                    self._try_in_batch(request, keep) if self._is_batched else self._try(request, keep)
-                )
+                call = await try_once(request, keep)
                 fault = call.reply and call.reply.fault
             except Uncollected as error:
                 fault = error.fault
@@ -189,11 +176,11 @@ class Caller:
             await asyncio.sleep(delay.seconds)
             return
         until = time.time() + delay.seconds  # By the wall clock, which goes on while a laptop sleeps.
-        self._recorder.record(WaitStarted(reason=delay.reason, until=until))
+        self._recorder.record(e.WaitStarted(reason=delay.reason, until=until))
         while (left := until - time.time()) > 0:
             await self._recorder.confirm()
             await asyncio.sleep(min(left, CANCEL_POLL_SECONDS))
-        self._recorder.record(WaitEnded())
+        self._recorder.record(e.WaitEnded())
 
     async def _try(self, wanted: Request, keep: Keep | None) -> Call:
         self._set_aside_others(None)
@@ -206,13 +193,10 @@ class Caller:
         try:
             reply = await self.agent.backend.call(request)
         except Exception:  # Other tasks must not wait for its reservation.
-            self._recorder.record(CallLost(call=started.call, cost_usd=started.reserved_usd))
+            self._recorder.record(e.CallLost(call=started.call, cost_usd=started.reserved_usd))
             raise
-        if (
-            reply.fault
-            and reply.fault.rate_limited
-            and (hold := reply.fault.retry_after or 0) <= LONGEST_BACKOFF
-        ):
+        fault = reply.fault
+        if fault and fault.rate_limited and (hold := fault.retry_after or 0) <= LONGEST_BACKOFF:
             self.agent.pace.refused(turn, hold)
         problem = None
         if reply.stop == "cut_off" and reply.detail == OUT_OF_MONEY:
@@ -232,7 +216,7 @@ class Caller:
         call = next((each for each in self._history.uncollected if self._is_for(each, wanted.content)), None)
         self._set_aside_others(call)
         if call is None:
-            started, _ = await self._start(wanted, batcher.quote(wanted))
+            started, _ = await self._start(with_first_room(wanted, self._history), batcher.quote(wanted))
             call = self._history.calls[started.call]
         room = call.started.max_tokens
         async with aside():
@@ -246,10 +230,10 @@ class Caller:
         """Charge the open calls that a reload has outdated, so that none waits for their reservations."""
         for call in self._history.uncollected:
             if call is not wanted and not call.lost and self._role != "tester":
-                self._recorder.record(CallLost(call=call.started.call, cost_usd=call.started.reserved_usd))
+                self._recorder.record(e.CallLost(call=call.started.call, cost_usd=call.started.reserved_usd))
 
     async def _finish(
-        self, started: CallStarted, reply: Reply, began: float, keep: Keep | None, problem: Exception | None
+        self, started: e.CallStarted, reply: Reply, began: float, keep: Keep | None, problem: Exception | None
     ) -> Call:
         """Record a reply with its work. Raises `problem`, which is no fault of the agent's."""
         artifact: Artifact | None = None
@@ -261,7 +245,7 @@ class Caller:
             except Exception as error:
                 problem = error
         seconds = round(time.monotonic() - began, 3)
-        finished = CallFinished(
+        finished = e.CallFinished(
             call=started.call, reply=reply, seconds=seconds, artifact=artifact, spoilt=bool(problem)
         )
         self._recorder.record(finished)
@@ -270,7 +254,7 @@ class Caller:
             raise problem
         return self._history.calls[started.call]
 
-    async def _start(self, request: Request, quote: Quote) -> tuple[CallStarted, Allowance]:
+    async def _start(self, request: Request, quote: Quote) -> tuple[e.CallStarted, Allowance]:
         """Reserve the call's worst case, waiting while only others' reservations are in the way."""
         while True:
             async with self._recorder.starting:
@@ -291,9 +275,9 @@ class Caller:
         )
         return not held or history.cost_usd + held + usd <= history.workflow.budget.usd + 1e-9
 
-    def _started(self, prompt: Prompt, allowance: Allowance) -> CallStarted:
+    def _started(self, prompt: Prompt, allowance: Allowance) -> e.CallStarted:
         earlier = (call.started for call in self._attempt.calls)
-        return CallStarted(
+        return e.CallStarted(
             attempt=self._attempt.number,
             role=self._role,
             turn=self._turn,

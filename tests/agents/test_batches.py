@@ -90,6 +90,19 @@ def test_a_batch_holds_only_what_the_budget_can_reserve(api, o):
     assert (states(run), sizes(api)) == ({"accepted"}, [3, 2])
 
 
+def test_json_first_reserves_little_and_gets_the_full_room_if_it_is_cut_off(api, o):
+    def script(seen):
+        short = "Do 0." in seen.text and seen.body["max_tokens"] < 16_000
+        return Answer('{"a', stop="max_tokens") if short else '{"a": 1}'
+
+    api.script, schema = script, {"type": "object", "properties": {"a": {"type": "integer"}}}
+    worker = {"use": AGENT["use"], "batch": True, "price": {"input": 0, "output": 10}}
+    table = [task | {"schema": schema} for task in tasks(8)]
+    run = o.run(table, workflow=UNJUDGED | {"ladder": [{"worker": worker}]}, budget=0.1)
+    assert (states(run), sizes(api), {task.attempts for task in run.tasks}) == ({"accepted"}, [8, 1], {1})
+    assert run.cost_usd == pytest.approx(9 * 0.0005)
+
+
 def test_after_a_kill_the_batch_is_collected_and_nothing_is_paid_twice(api, o):
     said = killed_while_waiting(api, o, 2, "--budget", 1.2, "--jobs", 1)
     [batch] = api.batches.values()

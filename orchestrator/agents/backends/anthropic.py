@@ -190,6 +190,15 @@ def _image(image: Image) -> Json:
     return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": data}}
 
 
+def message_usage(counts: Json) -> Usage:
+    return Usage(
+        input_tokens=counts.get("input_tokens") or 0,
+        output_tokens=counts.get("output_tokens") or 0,
+        cache_read_tokens=counts.get("cache_read_input_tokens") or 0,
+        cache_write_tokens=counts.get("cache_creation_input_tokens") or 0,
+    )
+
+
 class MessageStream:
     def __init__(self, agent: AnthropicBackend, whole: Any = None) -> None:
         """`whole` is a message that came in a batch, and needs no reading."""
@@ -215,14 +224,7 @@ class MessageStream:
 
     def usage(self) -> Usage | None:
         counts = self._message and self._message.usage
-        if not counts:
-            return None
-        return Usage(
-            input_tokens=counts.input_tokens or 0,
-            output_tokens=counts.output_tokens or 0,
-            cache_read_tokens=counts.cache_read_input_tokens or 0,
-            cache_write_tokens=counts.cache_creation_input_tokens or 0,
-        )
+        return message_usage(dict(counts)) if counts else None
 
     def reply(self) -> Reply | None:
         message = self._message

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from orchestrator.agents.backend import Json, outage
-from orchestrator.agents.backends.anthropic import user_message
+from orchestrator.agents.backends.anthropic import message_usage, user_message
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
 from orchestrator.agents.backends.launch import StateFolder, agent_environment, home
 from orchestrator.model.agent import Reply, Request, Stop, ToolCall, Usage
@@ -199,13 +199,7 @@ def _read_message(event: Json, transcript: CliTranscript) -> None:
             )
     if not event.get("parent_tool_use_id") and message["model"] != "<synthetic>":
         transcript.model = message["model"]
-    counts = message["usage"]  # kept for a run that is ended before it prints its totals
-    transcript.usages[message["id"]] = Usage(
-        input_tokens=counts["input_tokens"],
-        output_tokens=counts["output_tokens"],
-        cache_read_tokens=counts.get("cache_read_input_tokens") or 0,
-        cache_write_tokens=counts.get("cache_creation_input_tokens") or 0,
-    )
+    transcript.usages[message["id"]] = message_usage(message["usage"])  # in case no totals follow
 
 
 def _read_results(blocks: list[Json], transcript: CliTranscript) -> None:
