@@ -63,7 +63,7 @@ def killed_while_waiting(api, o, count, *flags):
 def test_each_round_is_one_batch_whatever_the_jobs_at_half_the_price(api, o):
     def script(seen):
         if seen.is_judge:
-            return FAIL if "Do 0." in seen.text and "again" not in seen.text else PASS
+            return FAIL if "Do 0." in seen.text and '"again"' not in seen.text else PASS
         return '{"again": 1}' if "critique" in seen.text else "{}"
 
     api.script = script
