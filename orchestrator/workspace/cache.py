@@ -196,20 +196,18 @@ async def _cure(checkout: Path | None, commit: str) -> str:
 
 
 def prune(root: Path, keep: Iterable[str] = ()) -> int:
-    """Free dead owners' workspaces, and this project's idle clones and slots but for the sources in `keep`.
-
-    Gives the bytes freed.
-    """
+    """Free idle workspaces, slots and clones, but not the clones of `keep`. Gives the bytes freed."""
     cache, slots, kept = cache_folder(), slots_folder(), {_clone_name(root, source) for source in keep}
     freed, clones = _sweep(cache / "work"), cache / "clones"
     # Slots outlive their clone when the user empties `~/.cache`.
     found = {path.name: path for folder in (slots, clones) for path in folder.glob(_CLONE_NAMES)}
-    for name in found.keys() - kept:
+    for name in found:
         with suppress(OSError):
             abandoned = time.time() - found[name].stat().st_mtime > IDLE_CLONE_SECONDS
             if name.startswith(_project(root)) or abandoned:
                 clones.mkdir(exist_ok=True)
-                freed += _free(clones / f"{name}.use", slots / name, clones / name)
+                doomed = [slots / name] if name in kept else [slots / name, clones / name]
+                freed += _free(clones / f"{name}.use", *doomed)
     return freed
 
 

@@ -249,7 +249,8 @@ def test_a_pinned_commit_outlives_a_rewritten_history_until_it_is_pruned(repo, t
     task = repo_task(repo)
     assert inside(task, lambda workspace: asyncio.to_thread(prune, tmp_path)) == 0
     sh(repo, "git commit -q --amend -m other; git reflog expire --expire=now --all; git gc -q --prune=now")
-    assert prune(tmp_path, keep=[task.repo.source]) == prune(tmp_path / "another project") == 0
+    assert prune(tmp_path / "another project") == 0
+    assert prune(tmp_path, keep=[task.repo.source]) > 0 and not any(Path.home().glob("*-workspaces/*"))
     assert check(task, "git rev-parse HEAD").stdout.strip() == task.repo.commit
     assert prune(tmp_path) > 0
     with pytest.raises(SetupError, match="cannot fetch the commit"):
