@@ -63,6 +63,8 @@ class CallRecorder(TaskRecorder, Protocol):
     async def start_call(self, event: e.CallStarted) -> bool:
         """Record a call durably, unless its reservation does not fit in the run's budget."""
 
+    async def finish_call(self, event: CallFinished) -> None: ...
+
     async def wait_for_funds(self) -> None: ...
 
 
@@ -91,6 +93,9 @@ class MemoryRecorder:
     async def start_call(self, event: e.CallStarted) -> bool:
         self.record(event)
         return True
+
+    async def finish_call(self, event: CallFinished) -> None:
+        self.record(event)
 
     async def wait_for_funds(self) -> None:
         """There is no other call to wait for."""
@@ -248,8 +253,7 @@ class Caller:
         finished = e.CallFinished(
             call=started.call, reply=reply, seconds=seconds, artifact=artifact, spoilt=bool(problem)
         )
-        self._recorder.record(finished)
-        await self._recorder.sync()
+        await self._recorder.finish_call(finished)
         if problem:
             raise problem
         return self._history.calls[started.call]

@@ -75,7 +75,7 @@ class Driver:
         """Apply the rules, run the checks, and then run the independent tests."""
         baseline = await self._prepare()
         task, workflow = self._history.task, self._history.workflow
-        if task.checks or task.repo:
+        if task.checks or task.repo or workflow.rules.custom:
             await self._recorder.sync()
         with self._recorder.timed():
             self._unpacked = submission = await self._unpack(baseline)

@@ -10,11 +10,13 @@ from orchestrator.agents.caller import Aside
 from orchestrator.journal.commit import Claim, Outcome
 from orchestrator.journal.journal import SharedCommits
 from orchestrator.loop.machine import Trigger, advance
-from orchestrator.model.event import CallStarted, Entry, Event, Worked
+from orchestrator.model.event import CallFinished, CallStarted, Entry, Event, Worked
 from orchestrator.workspace.capacity import command_times
 
 NEGLIGIBLE_SECONDS = 0.05
 FUNDS_POLL_SECONDS = 0.1
+SHORT_REPLY = 20_000
+"""A longer reply is synced before it is read, since reading it takes more than an instant."""
 
 
 class Fenced(Exception):
@@ -29,6 +31,8 @@ class Recorder:
         self.aside: Aside | None = aside
         self.starting = asyncio.Lock()
         self._unsynced: list[Entry] = []
+        self._queued: tuple[asyncio.Future[Outcome], CallFinished] | None = None
+        """A reply's write that nobody has waited for yet."""
         self.task, self.history = claim.task, claim.history
 
     def record(self, event: Event, trigger: Trigger | None = None) -> None:
@@ -36,8 +40,18 @@ class Recorder:
 
     async def sync(self, *, release: bool = False) -> None:
         """Make everything so far durable. With `release`, give up the task too."""
-        if self._unsynced or release:
+        if self._unsynced or release or self._queued:
             await self._write(release)
+
+    async def finish_call(self, event: CallFinished) -> None:
+        """Record a reply. A short one is written once this task waits, in one commit with what follows it."""
+        is_short = event.reply.stop not in ("tool_use", "fault") and len(event.reply.text) < SHORT_REPLY
+        must_wait = self._unsynced or self._queued or self._commits.journal.database.remote
+        self.record(event)
+        if is_short and not must_wait:
+            self._queued = self._submit(release=False), event
+        else:
+            await self.sync()
 
     async def confirm(self) -> None:
         """Sync, and raise `Fenced` if the task was cancelled or taken over, even with nothing to write."""
@@ -54,7 +68,12 @@ class Recorder:
         return True
 
     async def funds(self) -> tuple[float, float, float]:
-        return await self._commits.funds(self.task.run)
+        budget, spent, reserved = await self._commits.funds(self.task.run)
+        if self._queued and not self._queued[0].done():
+            finished = self._queued[1]
+            spent += finished.reply.cost_usd or 0
+            reserved -= self.history.calls[finished.call].started.reserved_usd
+        return budget, spent, reserved
 
     async def wait_for_funds(self) -> None:
         """Wait briefly for other calls to free budget, and charge the reservations of dead owners."""
@@ -74,10 +93,13 @@ class Recorder:
                     self.record(Worked(seconds=round(sum(times), 3)))
 
     async def _write(self, release: bool) -> Outcome:
-        entries, self._unsynced = self._unsynced, []
-        outcome = await self._commits.submit(
-            lambda commit: commit.append(self._claim, entries, release=release)
-        )
-        if outcome is Outcome.FENCED:
+        queued, self._queued = self._queued, None
+        if queued and queued[0].done():
+            queued[0].result()  # Nothing may be recorded after a reply that was not.
+        if (outcome := await self._submit(release)) is Outcome.FENCED:
             raise Fenced
         return outcome
+
+    def _submit(self, release: bool) -> "asyncio.Future[Outcome]":
+        entries, self._unsynced = self._unsynced, []
+        return self._commits.submit(lambda commit: commit.append(self._claim, entries, release=release))

@@ -91,7 +91,7 @@ def test_sixteen_tasks_with_the_budget_for_one_call_make_one():
         run = report("run", path, "--jobs", 16, "--budget", 1.5, env=api.env, code=3)
         assert (len(api.requests), run["cost_usd"]) == (1, 1)
         assert sum(task["cause"] == "budget" for task in run["tasks"]) == 15
-        assert "resume --budget" in run["tasks"][-1]["reason"]
+        assert f"resume {run['run']} --budget" in run["tasks"][-1]["reason"]
         assert report("resume", "--budget", 16, "--jobs", 16, env=api.env)["cost_usd"] == 16
 
 
