@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.forked import cli, report
+from support.cli import cli, report
 from support.repos import git, make_repo
 
 from orchestrator.integrations import jsonc

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support.forked import cli, report
+from support.cli import cli, report
 from support.repos import commit, fingerprint, git, make_repo, sh, write
 
 from orchestrator import Orchestrator, OrchestratorError, Task

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import yaml
+from support import forked
 
 from orchestrator.api import Orchestrator
 
@@ -31,11 +32,10 @@ def start(*arguments, env=None, **options):
 
 def cli(*arguments, code=0, env=None, stdin="", cwd=None):
     """Run a command, and require its exit code (unless None) and no traceback of ours."""
-    process = start(*arguments, env=env, stdin=subprocess.PIPE, cwd=cwd)
-    out, err = process.communicate(stdin)
-    assert code is None or process.returncode == code, f"exit {process.returncode}\n{out}\n{err}"
+    ended, out, err = forked.run(arguments, os.environ | (env or {}), stdin, cwd)
+    assert code is None or ended == code, f"exit {ended}\n{out}\n{err}"
     assert "orchestrator/cli/" not in err, err
-    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+    return subprocess.CompletedProcess(arguments, ended, out, err)
 
 
 def report(*arguments, **options):

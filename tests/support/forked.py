@@ -1,43 +1,38 @@
-"""The real command, in a process that is forked from one with the package imported, which starts at once."""
+"""Runs the real command in a process that is forked from one with the package imported, to start at once."""
 
-import json
 import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
-    ["pytest", "orchestrator.cli.app", "orchestrator.cli.watch", "orchestrator.integrations.hooks.subagents"]
+    [
+        *("pytest", "anthropic", "openai", "genai_prices.data", "jsonschema", "orchestrator.cli.app"),
+        *("orchestrator.cli.watch", "orchestrator.runs.queue", "orchestrator.integrations.hooks.subagents"),
+    ]
 )
 
 
-def cli(*arguments, code=0, env=None, stdin=""):
-    """Run a command, and require its exit code and no traceback of ours."""
+def run(arguments, env, stdin, cwd):
+    """The exit code, the output and the errors."""
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, name) for name in ("in", "out", "err")]
         streams[0].write_text(stdin)
-        process = SERVER.Process(target=_main, args=(arguments, os.environ | (env or {}), streams))
+        process = SERVER.Process(target=_main, args=(list(map(str, arguments)), env, streams, cwd or "."))
         process.start()
         process.join()
-        out, err = (path.read_text() for path in streams[1:])
-    assert process.exitcode == code and "orchestrator/cli/" not in err, f"{process.exitcode}\n{out}\n{err}"
-    return subprocess.CompletedProcess(arguments, code, out, err)
+        return process.exitcode, *(path.read_text() for path in streams[1:])
 
 
-def report(*arguments, **options):
-    """A command's JSON."""
-    return json.loads(cli(*arguments, "--json", **options).stdout)
-
-
-def _main(arguments, env, streams):
+def _main(arguments, env, streams, cwd):
     from orchestrator.cli import main
 
+    os.chdir(cwd)
     os.environ.clear()
-    os.environ.update(env)
+    os.environ.update({name: str(value) for name, value in env.items()})
     for number, path in enumerate(streams):
         os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), number)
-    sys.argv, sys.stdin = ["orchestrator", *map(str, arguments)], os.fdopen(0)
+    sys.argv, sys.stdin = ["orchestrator", *arguments], os.fdopen(0)
     main()

@@ -8,8 +8,7 @@ from itertools import count
 from pathlib import Path
 
 import yaml
-from support.cli import FAIL, PASS
-from support.forked import cli
+from support.cli import FAIL, PASS, cli
 from support.repos import write
 
 from orchestrator import Orchestrator
