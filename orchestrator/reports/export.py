@@ -22,7 +22,7 @@ from orchestrator.reports.markup import TEMPLATES, as_text, environment, ordered
 from orchestrator.reports.task_log import task_log
 from orchestrator.reports.wording import FLAGS, counted, dollars, proof, visible
 
-LATER_COLUMNS = ("proved", "delivered", "flagged")
+LATER_COLUMNS = ("proved", "delivered", "flagged", "superseded_by")
 """They come after the input's, so that no column of an earlier release moves."""
 COLUMNS = (*(name for name in TaskStatus.__slots__ if name not in LATER_COLUMNS), "output")
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff\u200b]*[-=+@\uff1d\uff0b\uff0d\uff20]")

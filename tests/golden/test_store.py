@@ -161,7 +161,8 @@ def test_new_events_keep_their_kinds_and_fields():
 def test_a_killed_owner_frees_its_lock_and_its_task_is_recovered():
     script = 'command:cd "$ORCHESTRATOR_TASK_DIR"; [ -e started ] || { touch started; sleep 60; }; echo Hi.'
     flow = {"ladder": [{"worker": {"use": script, "price": {"call": 0.01}}}], "judge": "none"}
-    write("t.yaml", {"id": "t", "prompt": "Greet. " * 40, "checks": ["true"], "workflow": flow})
+    task = {"id": "t", "prompt": "Greet.", "criteria": ["Be kind."] * 30, "checks": ["true"]}
+    write("t.yaml", task | {"workflow": flow})
     with subprocess.Popen([*COMMAND, "run", "t.yaml"]) as process:
         try:
             while process.poll() is None and not Path("started").exists():

@@ -103,7 +103,7 @@ def test_only_an_agent_files_own_keys_may_go_unused():
 def test_a_built_in_workflow_takes_local_agents(name, use):
     write("r.jsonl", "")
     assert workflow(f"extends: {name}\nmodels: {{haiku: '{use}', sonnet: '{use}', opus: '{use}'}}")
-    spec = workflow(f"extends: {name}", overrides={"ladder": use, "judge": use})
+    spec = workflow(f"extends: {name}", overrides={"ladder": use, "judge": use, "tester": use})
     assert {agent.use for agent in spec.agents} == {use}
 
 

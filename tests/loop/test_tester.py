@@ -203,18 +203,18 @@ def test_a_kill_after_any_commit_repeats_no_recorded_call(monkeypatch):
     class Killed(BaseException):
         pass
 
-    write, left = Recorder._write, [0]
+    submit, left = Recorder._submit, [0]
 
-    async def dying(self, release):
+    def dying(self, release):
         if left[0] == 0:
             raise Killed
         left[0] -= 1
-        return await write(self, release)
+        return submit(self, release)
 
     small_only = "def double(n):\n    return 2 * n if n < 100 else 0\n"
     scripts = Script(cases(WRONG)), Script(RIGHT), Script(small_only), Script(PASS)
     workflow = flow(*scripts[:3], judge=scripts[3])
-    monkeypatch.setattr(Recorder, "_write", dying)
+    monkeypatch.setattr(Recorder, "_submit", dying)
     for commits in range(1, 30):  # Each life gets one commit further than the last.
         left[0] = commits
         shutil.rmtree(".orchestrator", ignore_errors=True)
