@@ -118,15 +118,17 @@ def load(
     default: str = STANDARD,
     here: Path | None = None,
     home: Path | None = None,
+    in_repo: bool = False,
 ) -> Batch:
     """Resolve every task, or raise `InputError` with every problem.
 
     `overrides` are the workflow keys applied last. `only` and `limit` keep what the chosen tasks need.
+    `in_repo` says that the caller will give each task a repository, so it gets the `repo_checks`.
     """
     if limit is not None and limit < 1:
         raise OrchestratorError(f"the limit must be at least 1, not {limit}")
     reader = Reader(root, functions, here, home)
-    tasks = TaskLoader(reader, WorkflowLoader(reader, workflow, default, overrides))
+    tasks = TaskLoader(reader, WorkflowLoader(reader, workflow, default, overrides), in_repo)
     batch, unread = Batch(tasks.ids, reader.functions), len(sources)
     for number, source in enumerate(sources, 1):
         try:

@@ -172,6 +172,7 @@ class Workflow(Stage):
     subagents: Many[Line] = ("*",)
     setup: Many[Line] = ()
     link: Many[Name] = ()
+    repo_checks: Many[Check] = ()
     require_proof: bool = False
 
     if TYPE_CHECKING:
@@ -197,6 +198,7 @@ class Workflow(Stage):
             subagents: Sequence[str] = ...,
             setup: Sequence[str] = (),
             link: Sequence[str] = (),
+            repo_checks: ChecksLike = (),
             require_proof: bool = False,
             tester: AgentLike = ...,
         ) -> None: ...

@@ -70,9 +70,9 @@ _OF_THE_WORK = ("output", "reference", "json_schema", "required_fields")
 class TaskLoader:
     """Turns each written task into records, with their workflows."""
 
-    def __init__(self, reader: Reader, workflows: WorkflowLoader) -> None:
+    def __init__(self, reader: Reader, workflows: WorkflowLoader, in_repo: bool) -> None:
         self.ids = Ids(reader.problems)
-        self._reader, self._workflows = reader, workflows
+        self._reader, self._workflows, self._in_repo = reader, workflows, in_repo
         self._repositories = Repositories(reader)
 
     def resolve(self, place: Place) -> Iterator[tuple[TaskSpec, WorkflowSpec, str]]:
@@ -84,6 +84,7 @@ class TaskLoader:
             None if task.workflow is None else place.at("workflow").given(task.workflow),
             None if task.rules is None else (task.rules, place.at("rules")),
             task.type,
+            self._in_repo or task.repo is not None,
         )
         keys, where = _with_defaults(self._keys(task, place), task, route.spec), str(place)
         checks_place = place.at("checks") if task.checks else place

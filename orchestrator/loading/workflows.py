@@ -80,7 +80,7 @@ def load_workflow(
 ) -> WorkflowSpec:
     """The workflow `choice`, else the project's, else `default`. Its checks and phases come with `load`."""
     reader = Reader(root, functions)
-    route = WorkflowLoader(reader, choice, default, overrides).route(None, None, "custom")
+    route = WorkflowLoader(reader, choice, default, overrides).route(None, None, "custom", False)
     reader.problems.raise_any()
     return route.spec
 
@@ -108,13 +108,14 @@ class WorkflowLoader:
         self._routes: dict[Any, Route] = {}
         self._specs: dict[bytes, WorkflowSpec] = {}
 
-    def route(self, written: Place | None, own: rubrics.Layer | None, kind: ArtifactType) -> Route:
+    def route(
+        self, written: Place | None, own: rubrics.Layer | None, kind: ArtifactType, in_repo: bool
+    ) -> Route:
         """Resolve the workflow for a task of that type, which names `written` and has its `own` rules."""
         place = self._chosen or written or self._project or self._default
-        key = (place.folder, _frozen(place.value), own and (own[1].folder, _frozen(own[0])), kind)
+        key = (place.folder, _frozen(place.value), own and (own[1].folder, _frozen(own[0])), kind, in_repo)
         if key not in self._routes:
-            name, chain = self._chain(place)
-            self._routes[key] = self._build(name, chain, own, kind)
+            self._routes[key] = self._build(*self._chain(place), own, kind, in_repo)
         return self._routes[key]
 
     def _form(self, place: Place) -> Workflow:
@@ -165,7 +166,9 @@ class WorkflowLoader:
         layers: list[Layer] = [(self._form(models), models)]
         return [*layers, *self._chain(self._project)[1]] if self._project else layers
 
-    def _build(self, name: str, chain: list[Layer], own: rubrics.Layer | None, kind: ArtifactType) -> Route:
+    def _build(
+        self, name: str, chain: list[Layer], own: rubrics.Layer | None, kind: ArtifactType, in_repo: bool
+    ) -> Route:
         layers = [*chain, *self._overrides]
         aliases = {
             alias: (agent, place.at("models", alias))
@@ -174,6 +177,8 @@ class WorkflowLoader:
             for alias, agent in form.models.items()
         }
         checks = resolve_checks(*_last(layers, "checks", ()), self._reader)
+        repo_checks = resolve_checks(*_last(layers, "repo_checks", ()), self._reader, checks)
+        checks = repo_checks if in_repo else checks
         phases, place = _last(layers, "phases", ())
         _check_phases(phases, place, self._reader)
         routes = []

@@ -75,7 +75,7 @@ async def grade(
         loaded = _load(project, asked, workflow, gate, start)
         if task is not None:
             source = task if isinstance(task, Task) else Path(named(Path(task)))
-            loaded = _overlaid(_load(project, source, workflow, gate, start), loaded, keys)
+            loaded = _overlaid(_load(project, source, workflow, gate, start, "repo" in asked), loaded, keys)
         if start is None:
             return await grade_once(project, loaded, path, text)
         loaded = replace(loaded, task=start.rebased(loaded.task))
@@ -127,12 +127,16 @@ def load_bar(
 
 
 def _load(
-    project: Project, source: Source, workflow: WorkflowChoice, gate: dict[str, Any], base: MergeBase | None
+    project: Project,
+    source: Source,
+    workflow: WorkflowChoice,
+    gate: dict[str, Any],
+    base: MergeBase | None,
+    in_repo: bool = False,
 ) -> Loaded:
-    overrides: dict[str, Any] = gate | {"phases": []}
     here, home = base.folders(project.root) if base else (None, None)
     read = partial(load, root=project.root, functions=project.functions, here=here, home=home)
-    batch = read([source], workflow=workflow, overrides=overrides)
+    batch = read([source], workflow=workflow, overrides=gate | {"phases": []}, in_repo=in_repo)
     if len(batch) != 1:
         raise OrchestratorError(f"{source} holds {len(batch)} tasks. `grade` takes a file with one.")
     return next(iter(batch))

@@ -87,7 +87,7 @@ def _keys(chains: list[Toolchain]) -> str:
     keys: dict[str, list[object]] = {
         "setup:   # runs in each workspace, with the network": [c for each in chains for c in each.setup],
         "link:   # copied from your checkout": [*_links(chains)],
-        "checks:   # every task under this workflow must pass them": [
+        "repo_checks:   # every task with a `repo` must pass them": [
             {"run": each.test, "network": True} if each.network else each.test for each in chains
         ],
     }

@@ -9,6 +9,7 @@ from support.projects import PROJECTS, runners
 from support.repos import fingerprint, make_repo, needs_sandbox, write
 
 from orchestrator import Orchestrator, OrchestratorError
+from orchestrator.loading.batch import load
 from orchestrator.runs.toolchains import GO_SETUP, detect
 
 PYTEST, VENV, TEST = "python -m pytest -q", "python3 -m venv .venv", {"tests/test_a.py": ""}
@@ -97,10 +98,33 @@ def test_what_the_user_installed_is_lent_if_setup_fails_and_workers_are_confined
     said = init(NODE | {".gitignore": "node_modules", "node_modules/a": ""})
     assert "no index" in said and "It passes" in said
     written = yaml.safe_load(Path("orchestrator.yaml").read_text())
-    assert (written["link"], written["checks"], "setup" in written) == (["node_modules"], ["npm test"], False)
+    assert (written["link"], written["repo_checks"]) == (["node_modules"], ["npm test"])
+    assert "setup" not in written
     assert [rung["worker"]["sandbox"] for rung in written["ladder"]] == [True, True]
     with Orchestrator() as o:
         assert o.validate(["orchestrator.yaml", "tasks.yaml"]) == 1
+
+
+def test_only_tasks_with_a_repository_get_its_test_command(monkeypatch):
+    failing_npm(monkeypatch)
+    init(NODE)
+    Path("strict.yaml").write_text("{extends: orchestrator.yaml, checks: [make lint]}")
+    tasks = [{"prompt": "a"}, {"prompt": "b", "repo": ".", "checks": "own"}]
+
+    def checks(**options):
+        return [[check.run for check in each.task.checks] for each in load(tasks, root=Path.cwd(), **options)]
+
+    assert checks() == [[], ["npm test", "own"]]
+    assert checks(workflow="strict.yaml") == [["make lint"], ["make lint", "npm test", "own"]]
+
+
+def test_a_task_file_that_is_graded_on_a_checkout_gets_its_workflows_repo_checks():
+    make_repo(
+        Path.cwd(), {"a": "1", "task.yaml": "{prompt: x, workflow: {judge: none, repo_checks: grep 1 a}}"}
+    )
+    write(Path.cwd(), {"a": "2"})
+    with Orchestrator(Path.home() / "store") as o:
+        assert [check.passed for check in o.grade(Path(), task="task.yaml").checks] == [False]
 
 
 def test_files_that_exist_are_left_alone(monkeypatch):

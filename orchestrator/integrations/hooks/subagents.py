@@ -295,7 +295,7 @@ def _gate(workflow: Path, checkout: Path, root: Path) -> Loaded:
     paths = (checkout / name for name in CONVENTIONS)
     context = {path.name: {"from": str(path)} for path in paths if path.is_file() and not path.is_symlink()}
     task = {"prompt": UNKNOWN_PROMPT, "type": "code", "context": context}
-    return next(iter(load([task], root=root, workflow=workflow, overrides={"phases": []})))
+    return next(iter(load([task], root=root, workflow=workflow, overrides={"phases": []}, in_repo=True)))
 
 
 def _checkout(folder: Path, project: Path) -> Path:

@@ -82,6 +82,11 @@ def test_the_workflows_setup_and_link_prepare_the_checks():
     assert [log.state for log in logs()] == ["accepted"]
 
 
+def test_a_subagents_change_must_pass_the_repo_checks():
+    project(checks=[], repo_checks=["python check.py"])
+    assert "gave -1" in Conversation().delegate().write("calc.py", WRONG).stop()["reason"]
+
+
 def test_the_next_step_can_be_pasted_where_the_hook_has_a_store_of_its_own(monkeypatch):
     project(ladder=SHORT[:1])
     monkeypatch.setenv("ORCHESTRATOR_STORE", str(Path.home() / "team store"))
