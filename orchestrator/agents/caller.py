@@ -63,7 +63,7 @@ class CallRecorder(TaskRecorder, Protocol):
     async def start_call(self, event: e.CallStarted) -> bool:
         """Record a call durably, unless its reservation does not fit in the run's budget."""
 
-    async def finish_call(self, event: CallFinished) -> None: ...
+    async def finish_call(self, event: e.CallFinished) -> None: ...
 
     async def wait_for_funds(self) -> None: ...
 
@@ -94,7 +94,7 @@ class MemoryRecorder:
         self.record(event)
         return True
 
-    async def finish_call(self, event: CallFinished) -> None:
+    async def finish_call(self, event: e.CallFinished) -> None:
         self.record(event)
 
     async def wait_for_funds(self) -> None:

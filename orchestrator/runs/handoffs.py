@@ -1,12 +1,17 @@
 """A person's decisions: `approve`, `reject`, `cancel`, `retry` and `submit`."""
 
+import asyncio
 import getpass
 import os
+import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.journal.index import TaskRef
+from orchestrator.agents.roster import Roster
+from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.loop.decisions import answered, decide
 from orchestrator.model.agent import AgentSpec
@@ -32,7 +37,20 @@ def settle(
     attempt: int | None = None,
 ) -> list[TaskStatus]:
     """Approve, reject or cancel tasks."""
-    return list(map(project.index.task_status, _decide(project, action, tasks, note, handoff, attempt)))
+    refs = _decide(project, action, tasks, note, handoff, attempt)
+    if action == "cancel" and any(project.journal.history(ref).uncollected for ref in refs):
+        with ThreadPoolExecutor(1) as pool:  # This thread may be running a loop.
+            pool.submit(asyncio.run, _cancel_batches(project, {ref.run for ref in refs})).result()
+    return list(map(project.index.task_status, refs))
+
+
+async def _cancel_batches(project: Project, runs: set[RunRef]) -> None:
+    """Stop the batches that hold only cancelled tasks, even if no process is driving them."""
+    async with aclosing(Roster(project.root, project.functions)) as roster:
+        for run in runs:
+            for history in map(project.journal.history, project.index.ready(run, limit=sys.maxsize)):
+                for call in history.uncollected if history.state is State.CANCELLED else ():
+                    await roster.batcher_of(call, history.workflow).withdraw(call)
 
 
 async def retry(

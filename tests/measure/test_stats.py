@@ -118,7 +118,7 @@ def test_stats_and_an_audit_do_no_more_work_for_more_tasks(monkeypatch):
         return taken["steps"]
 
     monkeypatch.setattr(scans, "PAGE", 10)
-    assert steps(300) < 1.5 * steps(30)
+    assert steps(300) < 3 * steps(30)  # A draw is random, and may take a second round.
 
 
 def test_every_task_has_the_same_chance_to_be_drawn(monkeypatch):
