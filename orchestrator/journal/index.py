@@ -145,6 +145,11 @@ class Index:
         owners = self.query(f"SELECT DISTINCT owner FROM tasks t WHERE run = ? AND {IS_UNDER_WAY}", (run,))
         return any(self._database.alive(owner) for (owner,) in [(driver,), *owners] if owner)
 
+    def latest_tried(self, run: RunRef, limit: int) -> list[TaskRef]:
+        """The run's last tasks that have made an attempt or spent money."""
+        tried = "t.run = ? AND (t.attempts > 0 OR t.spent > 0) ORDER BY t.key DESC LIMIT ?"
+        return self.refs(tried, (run.key, limit))
+
     def doomed(self, run: RunRef) -> list[tuple[TaskRef, str]]:
         """The queued tasks that need a rejected or cancelled task, each with a reason that says so."""
         # CROSS JOIN holds SQLite to this order, which starts from the few and not from all that wait.

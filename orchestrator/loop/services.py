@@ -46,8 +46,7 @@ async def open_services(project: Project, run: RunRef, wait: float | None) -> As
 
 def _answered(journal: Journal, run: RunRef) -> list[AgentSpec]:
     """The agents that have answered the run's latest tasks, and so are worth waiting for."""
-    latest = "t.run = ? AND (t.attempts > 0 OR t.spent > 0) ORDER BY t.key DESC LIMIT ?"
-    histories = [journal.history(task) for task in journal.index.refs(latest, (run.key, TASKS_RECALLED))]
+    histories = list(map(journal.history, journal.index.latest_tried(run, TASKS_RECALLED)))
     calls = (call for history in histories for call in history.calls.values())
     used = {call.started.agent for call in calls if call.replayable}
     return [agent for history in histories for agent in history.workflow.agents if agent.use in used]
