@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -17,6 +17,7 @@ from orchestrator.model.history import Call, History
 from orchestrator.model.status import WORKING
 
 T = TypeVar("T")
+Job = Callable[[], Coroutine[Any, Any, T]]
 GATHER_SECONDS = 1.5
 """A batch is sent once no call has joined it for this long."""
 MOST_BYTES = 150_000_000
@@ -89,10 +90,8 @@ class Batcher:
             return unsettled(call, f"The results of batch {sent.batch} are no longer kept.")
         if sent and (result := await self._collect(call.started.batch_key, sent, recorder)):
             reply = self._backend.batch_reply(result, request)
-            if (
-                reply.stop == "cut_off"
-                and call.started.max_tokens == FIRST_ROOM < self._backend.spec.max_tokens
-            ):
+            had_less_room = call.started.max_tokens == FIRST_ROOM < self._backend.spec.max_tokens
+            if reply.stop == "cut_off" and had_less_room:
                 return reply.model_copy(update={"stop": "fault", "fault": NEEDS_ROOM})
             return reply
         return failure or outage("The batch never reached the server.", transient=True, retry_after=0)
@@ -149,30 +148,25 @@ class Batcher:
         if sent.batch:
             batches = [sent.batch]
         else:
-            batches = await self._shared((sent.at, sent.size), lambda: self._find(sent), recorder.confirm)
+            batches = await self._shared((sent.at, sent.size), lambda: self._find(sent), recorder)
         for batch in batches:
             if recorder.history.state in WORKING:
                 reason = f"Batch {batch} of {sent.size} is with {self._backend.spec.use}, for up to a day."
                 recorder.record(WaitStarted(reason=reason, until=sent.at + EXPIRY_SECONDS))
-            results = await self._shared(batch, partial(self._results, batch), recorder.confirm)
+            results = await self._shared(batch, partial(self._results, batch), recorder)
             if recorder.history.state in WORKING:
                 recorder.record(WaitEnded())
             if key in results:
                 return results.pop(key)
         return None
 
-    async def _shared(
-        self,
-        name: Hashable,
-        work: Callable[[], Coroutine[Any, Any, T]],
-        confirm: Callable[[], Awaitable[None]],
-    ) -> T:
+    async def _shared(self, name: Hashable, work: Job[T], recorder: TaskRecorder) -> T:
         """Do `work` once for all the calls that need it, and meanwhile notice if the task is cancelled."""
         if name not in self._jobs:
             self._jobs[name] = asyncio.create_task(work())
         job: asyncio.Task[T] = self._jobs[name]
         while not job.done():
-            await confirm()
+            await recorder.confirm()
             # All wake at the same moment, to share one commit.
             await asyncio.wait([job], timeout=POLL_SECONDS - time.time() % POLL_SECONDS)
         if not isinstance(error := job.exception(), Exception):

@@ -112,7 +112,7 @@ def most_tokens(prompt: Prompt, image_tokens: int) -> int:
 
 
 def likely_tokens(text: str) -> int:
-    return -(-_size(text) // BYTES_PER_TOKEN)
+    return math.ceil(_size(text) / BYTES_PER_TOKEN)
 
 
 def likely_usage(prompt: Prompt, answer: str) -> Usage:

@@ -162,19 +162,18 @@ class Caller:
 
     def _refuse_repeat(self, prompt: Prompt) -> None:
         """Raise Pause for a request that was refused for good, since each refusal is billed."""
-        for last in [call for call in self._attempt.calls if call.started.role == self._role][-1:]:
-            fault = last.reply and last.reply.fault
-            if fault and fault.final and self._is_for(last, prompt):
-                raise Pause(fault.cause, fault.message)
+        calls = [call for call in self._attempt.calls if call.started.role == self._role]
+        fault = calls[-1].reply.fault if calls and calls[-1].reply else None
+        if fault and fault.final and self._is_for(calls[-1], prompt):
+            raise Pause(fault.cause, fault.message)
 
     def _is_for(self, call: Call, prompt: Prompt) -> bool:
         """Whether that call was a try at this turn, with this agent and prompt."""
         then = call.started
         now = self._attempt.number, self._role, self._turn, self.agent.spec.use
         same_turn = (then.attempt, then.role, then.turn, then.agent) == now
-        return same_turn and (
-            bool(prompt.turns) or (then.system, then.prompt) == (prompt.system, prompt.parts)
-        )
+        same_prompt = bool(prompt.turns) or (then.system, then.prompt) == (prompt.system, prompt.parts)
+        return same_turn and same_prompt
 
     async def _wait(self, delay: Delay) -> None:
         if not delay.reason:
@@ -188,8 +187,8 @@ class Caller:
         self._recorder.record(e.WaitEnded())
 
     async def _try(self, wanted: Request, keep: Keep | None) -> Call:
-        self._set_aside_others(None)
-        turn = await self.agent.turn()
+        self._charge_outdated(None)
+        paced_at = await self.agent.wait_to_call()
         started, allowance = await self._start(wanted, self.agent.backend.quote(wanted))
         request = replace(
             wanted, max_tokens=allowance.max_tokens, timeout=allowance.timeout, usd_left=allowance.usd_left
@@ -202,7 +201,7 @@ class Caller:
             raise
         fault = reply.fault
         if fault and fault.rate_limited and (hold := fault.retry_after or 0) <= LONGEST_BACKOFF:
-            self.agent.pace.refused(turn, hold)
+            self.agent.pace.refused(paced_at, hold)
         problem = None
         if reply.stop == "cut_off" and reply.detail == OUT_OF_MONEY:
             problem = Pause("budget", allowance.used_up)
@@ -219,19 +218,18 @@ class Caller:
         if wanted.content.tools:
             raise SetupError(NO_TOOLS_IN_BATCH)
         call = next((each for each in self._history.uncollected if self._is_for(each, wanted.content)), None)
-        self._set_aside_others(call)
+        self._charge_outdated(call)
         if call is None:
             started, _ = await self._start(with_first_room(wanted, self._history), batcher.quote(wanted))
             call = self._history.calls[started.call]
         room = call.started.max_tokens
         async with aside():
             reply = await batcher.answer(call, replace(wanted, max_tokens=room), self._recorder)
-            problem = (
-                Pause("budget", CUT_SHORT) if reply.stop == "cut_off" and room < wanted.max_tokens else None
-            )
+            cut_short = reply.stop == "cut_off" and room < wanted.max_tokens
+            problem = Pause("budget", CUT_SHORT) if cut_short else None
             return await self._finish(call.started, masked(reply), time.monotonic(), keep, problem)
 
-    def _set_aside_others(self, wanted: Call | None) -> None:
+    def _charge_outdated(self, wanted: Call | None) -> None:
         """Charge the open calls that a reload has outdated, so that none waits for their reservations."""
         for call in self._history.uncollected:
             if call is not wanted and not call.lost and self._role != "tester":
@@ -313,11 +311,6 @@ class Caller:
 
 def masked(reply: Reply) -> Reply:
     """Mask the secrets in a reply. This comes before grading, so what is delivered is what was graded."""
-    changes: dict[str, object] = {
-        name: masked
-        for name in ("text", "raw", "detail")
-        if (text := getattr(reply, name)) and (masked := mask(text, work=True)) != text
-    }
-    if reply.fault:
-        changes["fault"] = reply.fault.model_copy(update={"message": mask(reply.fault.message)})
-    return reply.model_copy(update=changes) if changes else reply
+    texts = {name: mask(getattr(reply, name), work=True) for name in ("text", "raw", "detail")}
+    fault = reply.fault and reply.fault.model_copy(update={"message": mask(reply.fault.message)})
+    return reply.model_copy(update={**texts, "fault": fault})

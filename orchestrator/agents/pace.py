@@ -29,7 +29,7 @@ class Pace:
         self._last = self._held_until = -math.inf
         self._queue = asyncio.Lock()
 
-    async def turn(self) -> float:
+    async def wait_to_call(self) -> float:
         """Wait until the next call may begin, and give that moment."""
         async with self._queue:
             while (left := max(self._last + self._gap(), self._held_until) - time.monotonic()) > 0:

@@ -42,8 +42,9 @@ _LOCAL: dict[str, Callable[[AgentSpec, Path], Backend]] = {
 }
 BACKENDS = (*_MODELS, *_LOCAL)
 
-BREAKER_SECONDS = 60
-OUTAGES_THAT_TRIP = 3
+REST_SECONDS = 60
+"""How long an agent that keeps failing is not called."""
+OUTAGES_BEFORE_REST = 3
 """One task's outage may be its own. This many in a row, with no reply between them, are the service's."""
 
 
@@ -67,7 +68,7 @@ class AgentHandle:
         """When it began to fail, if it has not answered since."""
         self.batcher = Batcher(backend, self.answered) if isinstance(backend, AnthropicBackend) else None
         self._outages = 0
-        self._tripped: tuple[Pause, float] | None = None
+        self._resting: tuple[Pause, float] | None = None
 
     @cached_property
     def problem(self) -> str | None:
@@ -93,14 +94,14 @@ class AgentHandle:
         """Raise SetupError if the agent is set up wrongly, or Pause if it has just been failing."""
         if self.problem:
             raise SetupError(self.problem)
-        if self._tripped and time.monotonic() < self._tripped[1]:
-            raise Pause(self._tripped[0].cause, self._tripped[0].reason)
+        if self._resting and time.monotonic() < self._resting[1]:
+            raise Pause(self._resting[0].cause, self._resting[0].reason)
 
-    async def turn(self) -> float:
+    async def wait_to_call(self) -> float:
         """Wait until the provider's rate limit allows a call, and give that moment."""
         if isinstance(self.backend, HttpBackend):
             await self.backend.open()  # Or the calls that were spaced out would gather behind this.
-        return await self.pace.turn()
+        return await self.pace.wait_to_call()
 
     def answered(self) -> None:
         self._outages, self.down_since = 0, None
@@ -110,8 +111,8 @@ class AgentHandle:
         """Count a fault that retries cannot cure, and return the Pause to raise for it."""
         pause = Pause(fault.cause, fault.message + way_on)
         self._outages += fault.transient
-        if fault.shared or self._outages >= OUTAGES_THAT_TRIP:
-            self._tripped = pause, time.monotonic() + BREAKER_SECONDS
+        if fault.shared or self._outages >= OUTAGES_BEFORE_REST:
+            self._resting = pause, time.monotonic() + REST_SECONDS
         return pause
 
 
@@ -125,18 +126,15 @@ class Roster:
         self._root, self._functions, self._wait = root, functions, wait
         self._paces: dict[tuple[str | None, ...], Pace] = {}
         self._agents: dict[str, AgentHandle] = {}
-        self._by_identity: dict[int, AgentHandle] = {}
 
     def __getitem__(self, spec: AgentSpec) -> AgentHandle:
-        if agent := self._by_identity.get(id(spec)):
-            return agent
         key = spec.model_dump_json()
         if key not in self._agents:
             backend = create(spec, self._root, self._functions)
             provider = spec.backend if spec.backend in _MODELS else spec.use, spec.base_url, spec.api_key
-            pace = Pace(FIRST_RATE if isinstance(backend, HttpBackend) else math.inf)
-            agent = AgentHandle(spec, backend, self._root, self._paces.setdefault(provider, pace), self._wait)
-            self._agents[key] = self._by_identity[id(agent.spec)] = agent
+            first_rate = FIRST_RATE if isinstance(backend, HttpBackend) else math.inf
+            pace = self._paces.setdefault(provider, Pace(first_rate))
+            self._agents[key] = AgentHandle(spec, backend, self._root, pace, self._wait)
         return self._agents[key]
 
     def batcher_of(self, call: Call, workflow: WorkflowSpec) -> Batcher:

@@ -37,6 +37,8 @@ MAY_GIVE_UP = (
     f"\nIf the task is too ambiguous to do, or contradicts its own tests, begin your reply with `{GIVE_UP}:` "
     "and the reason. That is a better result than work that only looks right."
 )
+IN_FOLDER = "It is already in your working folder."
+GIVE_AGAIN = "Start from it, and give all of it again."
 REASON_FIELD = {"type": "string", "description": "Why, if too ambiguous to do."}
 GAVE_UP = re.compile(rf"[\s*_`#>]*{GIVE_UP}\b[\s*_`:]*")
 REASON_LIMIT = 2000
@@ -117,11 +119,7 @@ def _so_far(history: History, rung: int, carries_on: bool) -> Iterator[str]:
             yield "Earlier attempts at this task failed as follows."
             yield from fenced("earlier failures", digest)
     if (draft := latest_draft(history)) and not draft.empty:
-        where = (
-            "It is already in your working folder."
-            if carries_on
-            else "Start from it, and give all of it again."
-        )
+        where = IN_FOLDER if carries_on else GIVE_AGAIN
         yield f"This is the latest draft. {where}"
         yield from fenced("latest draft", excerpt(draft.content().decode(errors="replace"), DRAFT_LIMIT))
     if draft and draft.left_out:

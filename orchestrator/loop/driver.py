@@ -181,12 +181,10 @@ def _accepted(journal: Journal, ref: TaskRef, name: str) -> tuple[TaskSpec, Arti
     needed = journal.index.task_in(ref.run, name)
     assert needed
     history = journal.history(needed)
-    assert history.accepted and history.accepted.artifact
-    task, work = history.task, history.accepted.artifact
+    task, work = history.task, history.accepted_work()
     if history.in_start and task.repo:  # The starting commit has its change, and those that it built on.
-        return task.model_copy(
-            update={"repo": task.repo.model_copy(update={"patches": ()})}
-        ), work.model_copy(update={"patch": b""})
+        task = task.model_copy(update={"repo": task.repo.model_copy(update={"patches": ()})})
+        work = work.model_copy(update={"patch": b""})
     return task, work
 
 

@@ -52,10 +52,7 @@ class Guards:
 
     def attempts_left(self) -> bool:
         """The last attempt may be followed by another on the same rung."""
-        history = self.history
-        if history.retry:
-            return True
-        return self._on_ladder("retry") and self._rung_has_room()
+        return self.sent_back() or (self._on_ladder("retry") and self._rung_has_room())
 
     def second_opinion_left(self) -> bool:
         """Independent tests alone stopped the last attempt, and its rung can make another."""

@@ -1,8 +1,11 @@
-"""The base of every record, and the field types whose large values the journal stores once, by hash."""
+"""The base of every record, and the field types whose large values the journal stores once, by hash.
+
+The journal passes its store as pydantic's `context`, with `put(data) -> hash` and `get(hash) -> data`.
+"""
 
 import base64
 import hashlib
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 from pydantic import (
     BaseModel,
@@ -25,14 +28,6 @@ class Record(BaseModel):
     )
 
 
-class BlobStore(Protocol):
-    """Stores each large value once, under its SHA-256. Records use it through pydantic's `context`."""
-
-    def put(self, data: bytes) -> str: ...
-
-    def get(self, digest: str) -> bytes: ...
-
-
 def digest(data: bytes | str) -> str:
     """The SHA-256 of `data`, in hexadecimal."""
     return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()
@@ -50,8 +45,6 @@ def scrub(value: Any) -> Any:
 
 
 def _read_text(value: Any, info: ValidationInfo) -> Any:
-    if type(value) is str and value.isascii():
-        return value
     if info.context is not None and isinstance(value, dict):
         return info.context.get(value["hash"]).decode()
     return scrub(value)

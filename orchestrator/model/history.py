@@ -9,7 +9,6 @@ from orchestrator.model.agent import AgentSpec, Reply, Role, ToolResult
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.disputes import disputes
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.event import CallStarted, Failed
 from orchestrator.model.grade import MIN_SCORE, Action, Baseline, Dispute, Evidence, Grade, IndependentRun
 from orchestrator.model.status import WORKING, AcceptedBy, State
 from orchestrator.model.text import excerpt
@@ -23,7 +22,7 @@ PERSON = "human"
 class Call:
     """One try at one turn of an agent. With no reply it is still running, or was lost."""
 
-    started: CallStarted
+    started: e.CallStarted
     reply: Reply | None = None
     results: tuple[ToolResult, ...] | None = None
     seconds: float = 0
@@ -57,7 +56,7 @@ class Attempt:
     calls: list[Call] = field(default_factory=list)
     artifact: Artifact | None = None
     produced: bool = False
-    failure: Failed | None = None
+    failure: e.Failed | None = None
     evidence: Evidence | None = None
     grade: Grade | None = None
 
@@ -68,12 +67,8 @@ class Attempt:
     @property
     def work(self) -> Artifact | None:
         """Its artifact, unless that is only the text of a refusal or of a reply that was cut off."""
-        artifact = self.artifact
-        return (
-            artifact
-            if artifact and (self.produced or (artifact.kind != "text" and not artifact.empty))
-            else None
-        )
+        left_files = self.artifact and self.artifact.kind != "text" and not self.artifact.empty
+        return self.artifact if self.produced or left_files else None
 
     @property
     def action(self) -> Action | None:
@@ -306,12 +301,8 @@ class History:
 
     def _on_reloaded(self, event: e.Reloaded) -> None:
         workers = [[rung.worker for rung in each.ladder] for each in (self.workflow, event.workflow)]
-        if (
-            self.attempts
-            and not self.attempts[-1].artifact
-            and (event.task != self.given or workers[0] != workers[1])
-        ):
-            self.attempts[-1].forget("worker")
+        if event.task != self.given or workers[0] != workers[1]:
+            self._forget_unfinished_turns()
         asked = [
             each.model_copy(update={"checks": (), "whole_row": None}) for each in (self.given, event.task)
         ]
@@ -326,6 +317,11 @@ class History:
                 attempt.evidence = attempt.grade = None
                 attempt.forget("judge")
         self.given, self.workflow, self.fingerprint = event.task, event.workflow, event.fingerprint
+
+    def _forget_unfinished_turns(self) -> None:
+        """Have a worker that has left no artifact yet start afresh: its turns answered another prompt."""
+        if self.attempts and not self.attempts[-1].artifact:
+            self.attempts[-1].forget("worker")
 
     def _on_carried(self, event: e.Carried) -> None:
         attempt = Attempt(
@@ -438,17 +434,14 @@ class History:
         self._take_back()
         if event.action == "retry":
             self.retry = event
-            if self.attempts and not self.attempts[-1].artifact:  # Its turns answered another prompt.
-                self.attempts[-1].forget("worker")
+            self._forget_unfinished_turns()
         elif event.action == "approve":
             assert event.attempt
             self.accepted, self.accepted_by = self.attempts[event.attempt - 1], "human"
         else:
             done = "Rejected" if event.action == "reject" else "Cancelled"
-            self.cause, self.reason = (
-                None,
-                f"{done} by {event.by}" + (f": {event.note}" if event.note else ""),
-            )
+            self.cause = None
+            self.reason = f"{done} by {event.by}" + (f": {event.note}" if event.note else "")
 
     def _on_restarted(self, event: e.Restarted) -> None:
         self._take_back()

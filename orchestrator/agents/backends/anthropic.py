@@ -29,7 +29,6 @@ CACHED_IN_BATCH = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 HOUR_PREMIUM = 0.75
 """What a write for an hour costs beyond an ordinary one, as a share of the price of input."""
 BATCH_SHARE = 0.5
-ABOUT_FORMAT = re.compile(r"output_config\.format|output_config: |structured.output|schema|grammar", re.I)
 STOPS: dict[str, Stop] = {
     "end_turn": "end",
     "stop_sequence": "end",
@@ -63,6 +62,7 @@ class AnthropicBackend(HttpBackend):
     home = "api.anthropic.com"
     login = "Check ANTHROPIC_API_KEY or the agent's `api_key`, and that the account may use this model."
     image_tokens = 6000  # the server scales a larger picture down to less than this
+    about_format = re.compile(r"output_config\.format|output_config: |structured.output|schema|grammar", re.I)
 
     def access_problem(self) -> str | None:
         if self.key or self.self_hosted or not self.gets_vendor_key or _has_key():
@@ -92,10 +92,6 @@ class AnthropicBackend(HttpBackend):
 
     def is_billed(self, reply: Reply, received: str) -> bool:
         return reply.stop != "refused" or bool(received) or reply.detail.startswith(BILLED_REFUSALS)
-
-    def refusal(self, said: str, request: Request) -> str | None:
-        schema = request.content.schema
-        return format_name(schema) if schema is not None and ABOUT_FORMAT.search(said) else None
 
     def batch_price(self, usage: Usage) -> float:
         assert self.tariff

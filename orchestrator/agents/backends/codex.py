@@ -11,6 +11,7 @@ from orchestrator.agents import budget
 from orchestrator.agents.backend import Json
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
 from orchestrator.agents.backends.launch import StateFolder, home
+from orchestrator.agents.backends.responses import usage_of
 from orchestrator.model.agent import Reply, Request, ToolCall, Usage
 
 STATUS = re.compile(r'\bstatus"?:? ?(\d{3})\b')
@@ -106,10 +107,6 @@ def _unwrap(command: str) -> str:
 
 
 def _usage(counts: Json) -> Usage:
-    read, written = counts.get("cached_input_tokens", 0), counts.get("cache_write_input_tokens", 0)
-    return Usage(
-        input_tokens=max(counts["input_tokens"] - read - written, 0),
-        output_tokens=counts["output_tokens"],
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-    )
+    read, written = counts.get("cached_input_tokens"), counts.get("cache_write_input_tokens")
+    cache = {"cached_tokens": read, "cache_write_tokens": written}
+    return usage_of(counts["input_tokens"], counts["output_tokens"], cache)

@@ -63,12 +63,9 @@ class FunctionBackend(LocalBackend):
             if limit.expired():
                 return timed_out(request)
             return outage(f"{self.spec.use} raised an exception:\n{_explain(error)}")
-        if (
-            request.role == "judge"
-            and isinstance(result, Mapping)
-            and result.keys() - Reply.model_fields.keys()
-        ):
-            result = json.dumps(dict(result), default=_plain)  # a verdict, and not the fields of a `Reply`
+        is_verdict = isinstance(result, Mapping) and result.keys() - Reply.model_fields.keys()
+        if request.role == "judge" and is_verdict:
+            result = json.dumps(dict(result), default=_plain)
         return self._read(result)
 
     def _read(self, result: object) -> Reply:

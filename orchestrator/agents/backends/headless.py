@@ -157,16 +157,16 @@ class HeadlessBackend:
         reply = self._outcome(request, transcript, done)
         cost, estimated = await asyncio.to_thread(self._cost, transcript, reply)  # it may load the price list
         facts = {
+            "cost_usd": cost,
+            "cost_estimated": estimated,
             "usage": transcript.usage,
             "model": transcript.model or self.model or None,
+            "tool_calls": tuple(transcript.calls.values()),
             "raw": mask(done.stdout),
         }
         if reply.stop == "cut_off" and request.usd_left is not None and cost >= request.usd_left:
             facts["detail"] = OUT_OF_MONEY
-        calls = tuple(transcript.calls.values())
-        return reply.model_copy(
-            update=facts | {"cost_usd": cost, "cost_estimated": estimated, "tool_calls": calls}
-        )
+        return reply.model_copy(update=facts)
 
     async def _run(self, request: Request, transcript: CliTranscript) -> process.Completed:
         over = False

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Protocol
 from urllib.parse import urlsplit
 
 from orchestrator.agents import budget
-from orchestrator.agents.backend import Json, outage, setup_fault, tail, timed_out
+from orchestrator.agents.backend import Json, format_name, outage, setup_fault, tail, timed_out
 from orchestrator.model.agent import AgentSpec, PriceSpec, Quote, Reply, Request, Usage
 from orchestrator.model.errors import SetupError
 from orchestrator.workspace.secrets import expand
@@ -84,6 +84,8 @@ class HttpBackend:
     login: ClassVar[str]
     """What to do when the server refuses the credentials."""
     image_tokens: ClassVar[int]
+    about_format: ClassVar[re.Pattern[str]]
+    """Matches an error that refuses structured output."""
 
     def __init__(self, spec: AgentSpec) -> None:
         self.spec = spec
@@ -105,7 +107,8 @@ class HttpBackend:
 
     def refusal(self, said: str, request: Request) -> str | None:
         """The optional parameter that this error complains of, if there is one."""
-        raise NotImplementedError
+        schema = request.content.schema
+        return format_name(schema) if schema is not None and self.about_format.search(said) else None
 
     def is_billed(self, reply: Reply, received: str) -> bool:
         return True

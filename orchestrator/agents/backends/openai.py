@@ -26,7 +26,6 @@ COMPLAINTS = {
     "stream_options": re.compile(r"stream_options|include_usage"),
 }
 """The parameters that not every server takes, and how it says so."""
-ABOUT_FORMAT = re.compile(r"response.format|schema|grammar|structured output", re.I)
 STOPS: dict[str, Stop] = {
     "length": "cut_off",
     "content_filter": "refused",
@@ -44,6 +43,7 @@ class OpenAIBackend(HttpBackend):
     home = "api.openai.com"
     login = "Check OPENAI_API_KEY or the agent's `api_key`, and that the account may use this model."
     image_tokens = 50_000  # gpt-4o-mini counts this many for a large picture; other models, far fewer
+    about_format = re.compile(r"response.format|schema|grammar|structured output", re.I)
 
     def access_problem(self) -> str | None:
         if find_spec("openai") is None:
@@ -70,10 +70,8 @@ class OpenAIBackend(HttpBackend):
         return ChatStream(self._chat_parameters(request))
 
     def refusal(self, said: str, request: Request) -> str | None:
-        if name := next((name for name, complaint in COMPLAINTS.items() if complaint.search(said)), None):
-            return name
-        schema = request.content.schema
-        return format_name(schema) if schema is not None and ABOUT_FORMAT.search(said) else None
+        named = (name for name, complaint in COMPLAINTS.items() if complaint.search(said))
+        return next(named, None) or super().refusal(said, request)
 
     def _chat_parameters(self, request: Request) -> Json:
         (body, form), prompt = self._asked(request.content), request.content
@@ -169,13 +167,8 @@ class ChatStream:
         )
         call = next(same, None)
         if call is None:
-            made_up = f"call_{self._turn}_{len(self._calls)}"
-            call = {
-                "index": piece.get("index"),
-                "id": piece.get("id") or made_up,
-                "name": "",
-                "arguments": "",
-            }
+            call_id = piece.get("id") or f"call_{self._turn}_{len(self._calls)}"
+            call = {"index": piece.get("index"), "id": call_id, "name": "", "arguments": ""}
             self._calls.append(call)
         call |= _extra(piece)
         function = piece.get("function") or {}
