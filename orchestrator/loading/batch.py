@@ -26,9 +26,8 @@ from orchestrator.loading.reader import Reader
 from orchestrator.loading.rows import SPREADSHEETS
 from orchestrator.loading.sources import MEGABYTE, shown
 from orchestrator.loading.tasks import Ids, TaskLoader
-from orchestrator.loading.workflows import STANDARD, WorkflowLoader
-from orchestrator.model.agent import NO_TOOLS_IN_BATCH
-from orchestrator.model.errors import InputError, OrchestratorError
+from orchestrator.loading.workflows import WorkflowLoader
+from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 
@@ -115,7 +114,6 @@ def load(
     limit: int | None = None,
     overrides: Mapping[str, Any] = {},
     functions: dict[str, Callable[..., Any]] | None = None,
-    default: str = STANDARD,
     here: Path | None = None,
     home: Path | None = None,
     in_repo: bool = False,
@@ -128,7 +126,7 @@ def load(
     if limit is not None and limit < 1:
         raise OrchestratorError(f"the limit must be at least 1, not {limit}")
     reader = Reader(root, functions, here, home)
-    tasks = TaskLoader(reader, WorkflowLoader(reader, workflow, default, overrides), in_repo)
+    tasks = TaskLoader(reader, WorkflowLoader(reader, workflow, overrides), in_repo)
     batch, unread = Batch(tasks.ids, reader.functions), len(sources)
     for number, source in enumerate(sources, 1):
         try:
@@ -142,19 +140,10 @@ def load(
         tasks.ids.ask(name, "only")
     tasks.ids.check(complete=not unread)
     reader.problems.raise_any()
-    _refuse_batched_tools(batch)
     if only or limit is not None:
         batch.keep(tasks.ids.select(only, limit))
     batch.warnings += reader.problems.warnings
     return batch
-
-
-def _refuse_batched_tools(batch: Batch) -> None:
-    batched = {id(each) for each in batch.workflows if any(rung.worker.batch for rung in each.ladder)}
-    for each in batch if batched else ():
-        if each.task.repo and id(each.workflow) in batched:
-            fix = "Remove `batch` from the workers of `repo` tasks. Their judge may keep it."
-            raise InputError([f"{each.where}: {NO_TOOLS_IN_BATCH} {fix}"])
 
 
 def _places(source: Source, number: int, reader: Reader) -> Iterator[Place]:
@@ -162,13 +151,13 @@ def _places(source: Source, number: int, reader: Reader) -> Iterator[Place]:
         yield Place(f"task {number}", reader.here, source)
     else:
         path, place = reader.here / source, None
-        for place in read_tasks(path, reader.problems):
+        for place in _read_tasks(path, reader.problems):
             yield place
         if place is None and not reader.problems:
             raise OrchestratorError(f"{shown(path)} holds no task. A task needs at least a `prompt`")
 
 
-def read_tasks(path: Path, problems: Problems) -> Iterator[Place]:
+def _read_tasks(path: Path, problems: Problems) -> Iterator[Place]:
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv", *SPREADSHEETS):
         raise OrchestratorError(f"{shown(path)} is a table. Write a task that names it under `each`")

@@ -233,10 +233,8 @@ def _explain_yaml(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     elif ":\xa0" in text:
         hint = "A no-break space follows a colon; type a plain space there"
     begun = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-    return (
-        error.problem_mark.line + 1 if error.problem_mark else 1,
-        f"not valid YAML: {problem}{begun}. {hint}",
-    )
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    return line, f"not valid YAML: {problem}{begun}. {hint}"
 
 
 def parse_json(text: str, file: Place, problems: Problems) -> list[Place]:

@@ -1,7 +1,6 @@
 """The forms inside a task or a workflow: contents, agents, rules, rubrics and budgets."""
 
 import os
-import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -37,9 +36,8 @@ from orchestrator.loading.fields import (
 from orchestrator.loading.problems import fold, quote
 from orchestrator.model.agent import Effort
 from orchestrator.model.workflow import Level
-from orchestrator.workspace.secrets import is_literal_secret
+from orchestrator.workspace.secrets import REFERENCE, is_literal_secret
 
-_VARIABLE = re.compile(r"\$\{[A-Za-z_]\w*\}")
 _NEVER_STORED = "secrets are never stored. Put it in an environment variable, and write ${ITS_NAME} here"
 
 
@@ -90,7 +88,7 @@ Use = Annotated[str | Callable[..., Any], PlainValidator(_use, json_schema_input
 
 
 def _named_secret(text: str) -> str:
-    if not _VARIABLE.fullmatch(text):
+    if not REFERENCE.fullmatch(text):
         raise ValueError(_NEVER_STORED)
     return text
 
@@ -163,12 +161,8 @@ class Rung(Form):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
-        return {
-            "anyOf": [
-                super().__get_pydantic_json_schema__(core, handler),
-                {"type": "object", "required": ["use"]},
-            ]
-        }
+        with_worker = super().__get_pydantic_json_schema__(core, handler)
+        return {"anyOf": [with_worker, {"type": "object", "required": ["use"]}]}
 
 
 class Budget(Form):

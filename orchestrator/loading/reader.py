@@ -11,20 +11,11 @@ from orchestrator.loading.documents import read_document
 from orchestrator.loading.fields import confined
 from orchestrator.loading.parts import Content
 from orchestrator.loading.problems import Place, Problems, quote
-from orchestrator.loading.sources import (
-    MAX_BYTES,
-    MAX_FILES,
-    TOO_LARGE,
-    read_bytes,
-    read_text,
-    shown,
-)
+from orchestrator.loading.sources import MAX_BYTES, MAX_FILES, TOO_LARGE, read_bytes, read_text, shown
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.text import decode
 
 CACHED_FILES = 32
-
-
 _IGNORED = frozenset({".git", "__pycache__", ".pytest_cache", ".DS_Store"})
 
 

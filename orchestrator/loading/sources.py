@@ -1,4 +1,4 @@
-"""Reading the files and folders that tasks name, within the limits on input."""
+"""Reads the files that tasks name, within the limits on input."""
 
 import io
 import re
@@ -57,12 +57,9 @@ def _check_decoded(line: str, where: str) -> None:
     # A legacy code page is not guessed: the same bytes are different letters in each.
     if bad := _UNDECODED.search(line):
         byte = bad[0].encode(errors="surrogateescape")[0]
-        raise InputError(
-            [
-                f"{where}: the byte 0x{byte:02x} is not UTF-8, so the file is binary or in an encoding such "
-                'as Windows-1252. Save it as UTF-8 (in Excel, "CSV UTF-8")'
-            ]
-        )
+        why = "so the file is binary or in an encoding such as Windows-1252"
+        fix = 'Save it as UTF-8 (in Excel, "CSV UTF-8")'
+        raise InputError([f"{where}: the byte 0x{byte:02x} is not UTF-8, {why}. {fix}"])
 
 
 def read_lines(path: Path) -> Iterator[str]:

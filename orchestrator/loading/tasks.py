@@ -21,29 +21,18 @@ from orchestrator.loading.reader import Reader, is_file, locate
 from orchestrator.loading.rows import read_table
 from orchestrator.loading.sources import read_bytes, read_text, shown
 from orchestrator.loading.workflows import WorkflowLoader, resolve_checks
+from orchestrator.model.agent import NO_TOOLS_IN_BATCH
 from orchestrator.model.base import digest, scrub
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import CheckSpec, RepoSpec, TaskSpec
+from orchestrator.model.text import image_type
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace.cache import is_url
 from orchestrator.workspace.checkout import pin
 
 _NO_COLUMN = object()
-_AS_WRITTEN = frozenset(
-    {
-        "prompt",
-        "criteria",
-        "type",
-        "output",
-        "required_fields",
-        "setup",
-        "protect",
-        "unprotect",
-        "read_only",
-        "needs",
-        "require_proof",
-    }
-)
+_RESOLVED = {"id", "files", "checks", "context", "reference", "json_schema", "repo"}
+_AS_WRITTEN = (Task.model_fields.keys() & TaskSpec.model_fields.keys()) - _RESOLVED
 NO_TESTER = (
     "{}: nothing could run the tester's tests, so this task gets none. Give it a Python `output`, or a "
     "`repo` with a visible check, or give the tester `file` and `run`."
@@ -98,12 +87,14 @@ class TaskLoader:
         if route.spec.tester and not (spec.read_only or checks_for(spec, route.spec)):
             reader.problems.warn(NO_TESTER.format(where))
         workflows = [own.spec for _, own in route.phases] or [route.spec]
+        if spec.repo and any(rung.worker.batch for each in workflows for rung in each.ladder):
+            fix = "Remove `batch` from the workers of `repo` tasks. Their judge may keep it."
+            reader.problems.add(place, f"{NO_TOOLS_IN_BATCH} {fix}")
         self.ids.claim(spec.id, where)
         for whole, at in [(spec, where)] if task.each is None else self._rows(task, spec, place.at("each")):
             self.ids.deliverables.append(whole.id)
-            for part, workflow in zip(
-                in_phases(whole, phases) if phases else [whole], workflows, strict=True
-            ):
+            parts = in_phases(whole, phases) if phases else [whole]
+            for part, workflow in zip(parts, workflows, strict=True):
                 if part.id != whole.id:
                     self.ids.claim(part.id, at)
                 if part.needs:
@@ -206,10 +197,8 @@ class Ids:
 
     def claim(self, name: str, where: str) -> None:
         if name in self._where:
-            first = self._where[name]
-            self._problems.extend(
-                [f"{where}: the id {quote(name)} is used twice (first at {first}). Rename one"]
-            )
+            problem = f"the id {quote(name)} is used twice (first at {self._where[name]}). Rename one"
+            self._problems.extend([f"{where}: {problem}"])
         self._where.setdefault(name, where)
 
     def unused(self, name: str) -> str:
@@ -323,14 +312,9 @@ def read_reference(given: Any, place: Place, reader: Reader) -> bytes | None:
     content = fill(Content, place.given(given), reader.problems)
     if content is not None and content.path is not None:
         with reader.problems.catching(place):
-            return _text_or_image(locate(content.path, place.folder))
+            data = read_bytes(path := locate(content.path, place.folder))
+            return data if image_type(data) else read_text(path).encode()
     return content.text if content else None
-
-
-def _text_or_image(path: Path) -> bytes:
-    data = read_bytes(path)
-    is_image = data.startswith((b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF"))
-    return data if is_image else read_text(path).encode()
 
 
 def read_schema(given: Any, place: Place, reader: Reader) -> dict[str, Any] | bool | None:

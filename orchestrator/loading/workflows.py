@@ -36,6 +36,7 @@ ONLY_WORKERS = ("opencode", "codex")
 Layer = tuple[Stage, Place]
 UNRESOLVED = AgentSpec.model_construct(use="")
 """A placeholder for an invalid agent, so that loading can go on to find other problems."""
+_AS_WRITTEN = {"min_score", "sandbox", "subagents", "setup", "link", "require_proof"}
 _LOCAL = ("command", "python", "replay")
 """The backends that find things beside the file that names them."""
 _ANY = ("timeout", "system", "price")
@@ -74,13 +75,12 @@ def load_workflow(
     choice: WorkflowChoice,
     *,
     root: Path,
-    default: str = STANDARD,
     overrides: Mapping[str, Any] = {},
     functions: dict[str, Callable[..., Any]] | None = None,
 ) -> WorkflowSpec:
-    """The workflow `choice`, else the project's, else `default`. Its checks and phases come with `load`."""
+    """The workflow `choice`, else the project's, else `standard`. Its checks and phases come with `load`."""
     reader = Reader(root, functions)
-    route = WorkflowLoader(reader, choice, default, overrides).route(None, None, "custom", False)
+    route = WorkflowLoader(reader, choice, overrides).route(None, None, "custom", False)
     reader.problems.raise_any()
     return route.spec
 
@@ -95,14 +95,12 @@ def project_file(root: Path, here: Path | None = None) -> Path | None:
 class WorkflowLoader:
     """Resolves each distinct workflow of a load once."""
 
-    def __init__(
-        self, reader: Reader, choice: WorkflowChoice, default: str, overrides: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, reader: Reader, choice: WorkflowChoice, overrides: Mapping[str, Any]) -> None:
         self._reader = reader
         self._chosen = None if choice is None else Place("workflow", reader.here, choice)
         project = project_file(reader.home, reader.here)
         self._project = project and Place("workflow", reader.here, project)
-        self._default = Place("workflow", reader.here, default)
+        self._default = Place("workflow", reader.here, STANDARD)
         options = Place("options", reader.here, overrides)
         self._overrides: list[Layer] = [(self._form(options), options)] if overrides else []
         self._routes: dict[Any, Route] = {}
@@ -134,9 +132,9 @@ class WorkflowLoader:
         document = read_document(path, self._reader.problems)
         if document.value == {}:
             self._reader.problems.warn(f"{shown(path)} is empty, so it is the same as `{STANDARD}`.")
-        return path.resolve(), translate(document, self._reader.problems) if is_opencode(
-            path, document
-        ) else document
+        if is_opencode(path, document):
+            document = translate(document, self._reader.problems)
+        return path.resolve(), document
 
     def _chain(self, place: Place) -> tuple[str, list[Layer]]:
         """The workflow's name, and its layers from `standard` on."""
@@ -185,14 +183,13 @@ class WorkflowLoader:
         for index, phase in enumerate(phases):
             with_phase = [*chain, (phase, place.at(index)), *self._overrides]
             spec = self._spec(name, with_phase, own, aliases, "document" if phase.read_only else kind)
-            shared = () if phase.read_only else checks
+            spec, shared = (_for_read_only(spec), ()) if phase.read_only else (spec, checks)
             phase_checks = resolve_checks(phase.checks, place.at(index, "checks"), self._reader, shared)
-            routes.append(
-                (phase, Route(self._one(_for_read_only(spec) if phase.read_only else spec), phase_checks))
-            )
-        return Route(self._one(self._spec(name, layers, own, aliases, kind)), checks, tuple(routes))
+            routes.append((phase, Route(self._shared(spec), phase_checks)))
+        return Route(self._shared(self._spec(name, layers, own, aliases, kind)), checks, tuple(routes))
 
-    def _one(self, spec: WorkflowSpec) -> WorkflowSpec:
+    def _shared(self, spec: WorkflowSpec) -> WorkflowSpec:
+        """The one object that stands for all workflows equal to `spec`."""
         return self._specs.setdefault(spec.encoded, spec)
 
     def _spec(
@@ -213,15 +210,10 @@ class WorkflowLoader:
             rules=rubrics.resolve_rules(
                 [(form.rules, place.at("rules")) for form, place in layers], own, reader
             ),
-            min_score=_last(layers, "min_score")[0],
-            sandbox=_last(layers, "sandbox", "auto")[0],
             budget=BudgetSpec(**budget),
             on_handoff=None if str(target).lower() == NONE else notifier,
-            subagents=_last(layers, "subagents", ("*",))[0],
-            setup=_last(layers, "setup", ())[0],
-            link=_last(layers, "link", ())[0],
-            require_proof=_last(layers, "require_proof", False)[0],
             tester=_tester(layers, aliases, reader),
+            **{key: getattr(form, key) for form, _ in layers for key in form.model_fields_set & _AS_WRITTEN},
         )
 
 
@@ -326,7 +318,7 @@ def resolve_agent(agent: Agent, place: Place, aliases: Aliases, reader: Reader) 
             use = agent.use if isinstance(agent.use, str) else reader.name_function(agent.use)
             backend, colon, target = (part.strip() for part in use.partition(":"))
             if colon and backend.lower() != "agent":
-                spec = _finish(backend.lower(), target, settings, place.at("use"), reader)
+                spec = _on_backend(backend.lower(), target, settings, place.at("use"), reader)
                 _refuse_unused(written, spec.backend, reader)
                 if spec.batch and spec.tools:
                     reader.problems.add(
@@ -369,7 +361,9 @@ def _from_file(written: str, place: Place, aliases: Aliases, reader: Reader) -> 
     return agent, file
 
 
-def _finish(backend: str, target: str, settings: dict[str, Any], place: Place, reader: Reader) -> AgentSpec:
+def _on_backend(
+    backend: str, target: str, settings: dict[str, Any], place: Place, reader: Reader
+) -> AgentSpec:
     problem = None
     if backend not in BACKENDS:
         problem = f"unknown backend {quote(backend)}. {suggest(backend, [*BACKENDS, 'agent'])}"

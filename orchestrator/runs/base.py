@@ -29,7 +29,7 @@ class MergeBase:
     repo: RepoSpec
     copy: Path
 
-    def then(self, path: Path) -> Path:
+    def at_base(self, path: Path) -> Path:
         """`path` as it was at the base. A path that the base does not have is given back."""
         path = Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would follow a link that the work made
         top = next((each for each in (*path.parents[::-1], path) if each.resolve() == self.checkout), None)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Collection, Sequence
+from contextlib import aclosing
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -110,26 +111,19 @@ async def require_agents(project: Project, agents: Collection[AgentSpec]) -> Non
 
 async def require_for(project: Project, tasks: Sequence[TaskName], agent: AgentSpec) -> None:
     """Refuse an agent that these tasks could not call, whether they run here or on cluster workers."""
-
-    def is_dispatched(task: TaskName) -> bool:
-        run = project.index.task(task).run
-        return Backlog(project.journal).holds(run)
-
-    if await project.ask(lambda: any(map(is_dispatched, tasks))):
+    runs = (project.index.task(task).run for task in tasks)
+    if await project.ask(lambda: any(map(Backlog(project.journal).holds, runs))):
         Portability(project.root, project.functions).check_agents([agent])
     else:
         await require_agents(project, [agent])
 
 
 async def agent_problems(project: Project, agents: Collection[AgentSpec]) -> list[str]:
-    roster = Roster(project.root, project.functions)
-    try:
+    async with aclosing(Roster(project.root, project.functions)) as roster:
         problems = list(dict.fromkeys(problem for agent in agents if (problem := roster[agent].problem)))
         for use in () if problems else sorted({agent.use for agent in agents if roster[agent].taken_as_free}):
             project.report("", "warning", f"{use} is taken to be free. If it is not, give it a `price`.")
         return problems
-    finally:
-        await roster.aclose()
 
 
 async def drive_tasks(project: Project, refs: Sequence[TaskRef]) -> RunStatus:

@@ -73,10 +73,8 @@ class Estimator:
         if workflow.tester and checks_for(task, workflow):
             cost += TESTER_CALLS * self._call(workflow.tester.agent, run, "", usage)
         if workflow.judge:
-            system, own = (
-                system_prompt(workflow, format_of(workflow.rubric)),
-                "".join(task_parts(task, workflow)),
-            )
+            system = system_prompt(workflow, format_of(workflow.rubric))
+            own = "".join(task_parts(task, workflow))
             if task.row is not None:
                 system, own = system + own, "".join(row_parts(task))
             usage = Usage(

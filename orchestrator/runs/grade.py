@@ -145,7 +145,7 @@ def _load(
 def _named(base: MergeBase | None, value: Any) -> Any:
     """An argument that may name a file. With a base, the work's version of that file is not used."""
     if base and (isinstance(value, os.PathLike) or (isinstance(value, str) and Path(value).suffix)):
-        value = base.then(Path(value))
+        value = base.at_base(Path(value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

@@ -30,7 +30,7 @@ async def checkout(
 async def apply(project: Project, task: TaskName) -> Landed:
     ref, history = project.look_up(task)
     work, needed = history.accepted_work(), with_needs(project, [ref])
-    if reason := flag(project, needed):
+    if reason := why_withheld(project, needed):
         raise OrchestratorError(f"Cannot apply {ref.id}: {reason}")
     start, given = history.task.repo, history.given.repo
     earlier = [patch for patch in start.patches if patch not in given.patches] if start and given else []
@@ -42,7 +42,7 @@ async def apply(project: Project, task: TaskName) -> Landed:
         made = theirs.accepted and theirs.accepted.artifact
         if made and (each == ref or made.patch in earlier):
             event = Delivered(artifact_hash=made.hash, path=project.location.stored(landed.path))
-            record(project, each, theirs, event)
+            record_delivery(project, each, theirs, event)
     return landed
 
 
@@ -79,7 +79,7 @@ def first_start(history: History) -> RepoSpec:
     return created.task.repo
 
 
-def flag(project: Project, refs: Iterable[TaskRef]) -> str | None:
+def why_withheld(project: Project, refs: Iterable[TaskRef]) -> str | None:
     """Why the work of one of these tasks must not be delivered."""
     for status in map(project.index.task_status, refs):
         if status.flagged:
@@ -90,7 +90,7 @@ def flag(project: Project, refs: Iterable[TaskRef]) -> str | None:
     return None
 
 
-def record(project: Project, ref: TaskRef, history: History, event: Delivered) -> None:
+def record_delivery(project: Project, ref: TaskRef, history: History, event: Delivered) -> None:
     """Note a delivery, unless it only repeats one."""
     if event not in history.deliveries:
         project.journal.note(ref, event)

@@ -23,13 +23,15 @@ GREETING = Prompt(("Reply with the one word: ready",))
 TOOL_USE = Prompt(("Call the tool `list` once, with no arguments.",), tools=(TOOLS["list"],))
 WORK = ("# Task", "Write the word ready.", "# Work", "ready", "Now give your verdict, as one JSON object.")
 
+Status = Literal["ok", "warning", "problem"]
+
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
     """One line of `doctor`. A `warning` is something that only some tasks need."""
 
     name: str
-    status: Literal["ok", "warning", "problem"]
+    status: Status
     detail: str
 
 
@@ -46,7 +48,9 @@ async def call_agents(project: Project, workflow: WorkflowSpec) -> list[Diagnosi
             if not agent.problem and agent.spec.backend != "replay":
                 async with gate.workspaces.empty() as folder:
                     reply = await _call(agent, role, _prompt(agent, role, workflow), folder.path)
-                found.append(_diagnose(agent, role, workflow, reply))
+                status, detail = _diagnose(agent, role, workflow, reply)
+                cost = dollars(reply.cost_usd or 0, reply.cost_estimated)
+                found.append(Diagnosis(role, status, mask(f"{detail} It cost {cost}.")))
     return found
 
 
@@ -64,26 +68,20 @@ async def _call(agent: AgentHandle, role: Role, prompt: Prompt, folder: Path) ->
     )
 
 
-def _diagnose(agent: AgentHandle, role: Role, workflow: WorkflowSpec, reply: Reply) -> Diagnosis:
-    use, cost = agent.spec.use, f"It cost {dollars(reply.cost_usd or 0, reply.cost_estimated)}."
+def _diagnose(agent: AgentHandle, role: Role, workflow: WorkflowSpec, reply: Reply) -> tuple[Status, str]:
+    use = agent.spec.use
     if reply.fault:
-        return Diagnosis(role, "problem", mask(f"{reply.fault.message} {cost}"))
+        return "problem", reply.fault.message
     if reply.stop not in ("end", "tool_use"):
         cure = "Check its `max_tokens`, `effort` and `timeout`, or name another model."
-        return Diagnosis(
-            role, "problem", mask(f"{use} gave no answer ({reply.stop}: {reply.detail}). {cure} {cost}")
-        )
+        return "problem", f"{use} gave no answer ({reply.stop}: {reply.detail}). {cure}"
     if role == "judge":
         try:
             format_of(workflow.rubric).read(reply.text)
         except InvalidReply as why:
-            return Diagnosis(
-                role, "problem", f"{use} gave no valid verdict: {why}. Name another judge. {cost}"
-            )
-        return Diagnosis(role, "ok", f"{use} gave a valid verdict. {cost}")
+            return "problem", f"{use} gave no valid verdict: {why}. Name another judge."
+        return "ok", f"{use} gave a valid verdict."
     if agent.backend.takes_tools and not reply.tool_calls:
         cure = "For `repo` tasks, name a model that can, or turn on its server's tool calling."
-        return Diagnosis(role, "warning", f"{use} answered, but did not call a tool. {cure} {cost}")
-    return Diagnosis(
-        role, "ok", f"{use} {'called a tool' if agent.backend.takes_tools else 'answered'}. {cost}"
-    )
+        return "warning", f"{use} answered, but did not call a tool. {cure}"
+    return "ok", f"{use} {'called a tool' if agent.backend.takes_tools else 'answered'}."

@@ -20,7 +20,7 @@ from orchestrator.project import Project
 from orchestrator.reports.export import markdown
 from orchestrator.reports.wording import counted, proof, visible
 from orchestrator.runs.drive import drive_tasks, require_for
-from orchestrator.runs.land import Histories, first_start, flag, latest, record, with_needs
+from orchestrator.runs.land import Histories, first_start, latest, record_delivery, why_withheld, with_needs
 from orchestrator.workspace.apply import checkout_of
 from orchestrator.workspace.branch import TASK_TRAILER, WORK_TRAILER, Branch, Merged
 from orchestrator.workspace.workspaces import as_usage_error
@@ -124,7 +124,9 @@ async def _take_turns(
     reasons: dict[TaskRef, str] = {}
     for ref, history in histories.items():
         unmet = [each.id for each in reasons if each.run == ref.run and each.id in history.given.needs]
-        reason = flag(project, [ref]) or (f"it needs {unmet[0]}, but that was left out" if unmet else None)
+        reason = why_withheld(project, [ref])
+        if unmet and not reason:
+            reason = f"it needs {unmet[0]}, but that was left out"
         for queue in queues:
             if not reason and ref in queue.histories and ref not in queue.commits:
                 reason = await queue.take(ref, mend)
@@ -198,7 +200,7 @@ class MergeQueue:
         self.commits[ref] = commit
         self._before.append(history)
         event = e.Delivered(artifact_hash=work.hash, path=branch.source, branch=branch.name, commit=commit)
-        record(self._project, ref, history, event)
+        record_delivery(self._project, ref, history, event)
         return None
 
     async def _check(self, ref: TaskRef, history: History, merged: Merged) -> Misfit | None:

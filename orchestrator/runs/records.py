@@ -18,6 +18,7 @@ from orchestrator.model.history import History
 from orchestrator.model.status import SETTLED, State
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.reports.wording import counted
 
 NO_INPUT = ""
 """The input hash of a run that no `run` command may continue."""
@@ -151,19 +152,15 @@ def reload_run(journal: Journal, run: RunRef, batch: Batch, key: str, source: e.
     if found != sum(journal.index.states(run).values()):
         key = NO_INPUT
     journal.commit(lambda commit: commit.change_run(run, e.RunChanged(source=source), key))
-    yield f"Reloaded: {adopted} unsettled task{'' if adopted == 1 else 's'} changed."
+    yield f"Reloaded: {counted(adopted, 'unsettled task')} changed."
 
 
 def _reloaded(history: History, edited: Loaded) -> e.Reloaded:
     """The reload event for an edited task. It keeps its start and needs, as stored work builds on them."""
-    given, repo = history.given, edited.task.repo
-    if given.repo and repo:
-        repo = given.repo.model_copy(update={"link": repo.link})
-    kept = {
-        "repo": repo if given.repo and repo else given.repo,
-        "needs": given.needs,
-        "continues": given.continues,
-    }
+    given, repo = history.given, history.given.repo
+    if repo and edited.task.repo:
+        repo = repo.model_copy(update={"link": edited.task.repo.link})
+    kept = {"repo": repo, "needs": given.needs, "continues": given.continues}
     task = edited.task.model_copy(update=kept)
     return e.Reloaded(task=task, workflow=edited.workflow, fingerprint=fingerprint(task, edited.workflow))
 

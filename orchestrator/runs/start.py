@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 
 
 TaskInput = Task | Mapping[str, Any] | str | os.PathLike[str]
-
-
 Tasks = TaskInput | Iterable[TaskInput]
 """Tasks, mappings with the keys of a task file, or paths of task files; one or many."""
 
@@ -60,9 +58,7 @@ async def start(
         await require_agents(project, agents_of(batch))
     if run:
         project.report(
-            run.id,
-            "continued",
-            f"The same input as run {run.id}, so that continues. --fresh starts anew.",
+            run.id, "continued", f"The same input as run {run.id}, so that continues. --fresh starts anew."
         )
     else:
         source = _source(project, given, workflow, only, limit)

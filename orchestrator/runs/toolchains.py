@@ -85,11 +85,8 @@ def _python(top: Path, names: Collection[str], tests: list[str]) -> Toolchain:
     if "project" in settings or "build-system" in settings or "setup.py" in names:
         wanted += ["-e", f".[{','.join(extras or _in_setup_files(top))}]".removesuffix("[]")]
     ends = ("", "*dev*", "*test*", "/base")
-    for glob in (
-        *(f"requirements{end}.txt" for end in ends),
-        "dev?requirements.txt",
-        "test*requirements.txt",
-    ):
+    globs = (*(f"requirements{end}.txt" for end in ends), "dev?requirements.txt", "test*requirements.txt")
+    for glob in globs:
         wanted += [word for name in sorted(matching(names, glob)) for word in ("-r", name)]
     words = [each for each in wanted if isinstance(each, str)]  # not a group's `include-group`
     install = [f"python -m pip install {shlex.join(words)}"] if words else []
@@ -103,9 +100,8 @@ def _python_test(top: Path, names: Collection[str], tests: list[str], has_pytest
         folder, *more = {str(Path(name).parent) for name in tests}
         if not more and all("unittest" in _text(top / name) for name in tests):
             is_package = f"{folder}/__init__.py" in names and "/" not in folder
-            return "python -m unittest" + f" discover -s {shlex.quote(folder)}" * (
-                folder != "." and not is_package
-            )
+            where = "" if folder == "." or is_package else f" discover -s {shlex.quote(folder)}"
+            return f"python -m unittest{where}"
     return "python -m pytest -q"
 
 

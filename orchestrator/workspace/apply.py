@@ -46,18 +46,18 @@ async def apply_work(
 
     The user's own edits are merged with it. On a conflict nothing is written.
     """
-    project = workspaces.roots
+    roots = workspaces.roots
     with as_usage_error(f"cannot apply {task.id}"):
         if task.repo and artifact.kind == "patch":
             checkout = await checkout_of(workspaces, task)
-            return await _apply_patch(project.cache, task.repo, checkout, [*earlier, artifact.patch])
-        folder = (project.root / task.dir).resolve()
+            return await _apply_patch(roots.cache, task.repo, checkout, [*earlier, artifact.patch])
+        folder = (roots.root / task.dir).resolve()
         work = {posixpath.normpath(n): entry for n, entry in artifacts.edits_of(task, artifact).items()}
         given = artifacts.given(task)
         found = {name: files.load(folder, name) for name in work}
         # A task file may exist only in the task, and then there is nothing here to merge with.
         stages = [{name: found[name] and given.get(name) for name in work}, work]
-        merger = Merger(project.cache.new_folder(), None)
+        merger = Merger(roots.cache.new_folder(), None)
         result = await merger.merge(found, stages)
         _refuse_conflicts(merger.conflicts, folder, found, result)
         return Landed(folder, tuple(sorted(work)), result == work, already=not _write(folder, found, result))

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -46,18 +46,19 @@ def variables(caches: Path, task: TaskSpec, given: Mapping[str, str], workspace:
 
     Go, Cargo and Maven need their downloads when a check runs, so those move only if the task can fill them.
     """
+    online = _words([*task.setup, *(check.run for check in task.checks if check.network)])
     own = {name: str(caches / folder) for name, folder in FOLDERS.items()} | SETTINGS
-    if not (workspace / "pnpm-lock.yaml").exists() and "pnpm" not in _online(task):
+    if not (workspace / "pnpm-lock.yaml").exists() and "pnpm" not in online:
         del own["npm_config_store_dir"], own["npm_config_cache_dir"]  # npm warns of settings that it lacks
     if (workspace / ".yarnrc.yml").exists():
         del own["YARN_CACHE_FOLDER"]  # from Yarn 2 on, that folder may be part of the repository
     if (gradle := _user_folder("gradle") / "caches").is_dir():
         own["GRADLE_RO_DEP_CACHE"] = str(gradle)
-    if "go" in _online(task):
+    if "go" in online:
         own |= {"GOMODCACHE": str(caches / "go"), **_go_proxy(given.get("PATH"), given.get("GOPROXY"))}
-    if "cargo" in _online(task):
+    if "cargo" in online:
         own["CARGO_HOME"] = str(caches / "cargo")
-    if {"mvn", "mvnw"} & _online(task):
+    if {"mvn", "mvnw"} & online:
         places = f"-Dmaven.repo.local={caches}/maven -Dmaven.repo.local.tail={files.home()}/.m2/repository"
         own["MAVEN_OPTS"] = f"{places} {given.get('MAVEN_OPTS', '')}"
         own["MAVEN_USER_HOME"] = str(caches / "maven-wrapper")
@@ -77,12 +78,10 @@ def copy_settings(caches: Path) -> None:
 
 def keeps_downloads(task: TaskSpec) -> bool:
     """Whether `setup` installs into the caches."""
-    return not DOWNLOADERS.isdisjoint(re.findall(r"\w+", " ".join(task.setup)))
+    return not DOWNLOADERS.isdisjoint(_words(task.setup))
 
 
-def _online(task: TaskSpec) -> set[str]:
-    """The words of the commands that have the network."""
-    commands = (*task.setup, *(check.run for check in task.checks if check.network))
+def _words(commands: Iterable[str]) -> set[str]:
     return set(re.findall(r"\w+", " ".join(commands)))
 
 

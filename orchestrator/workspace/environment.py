@@ -170,10 +170,8 @@ def _only_dependencies(workspace: Workspace, made: tuple[str, ...], sources: Ite
     path = workspace.path
     venvs = [name for name in made if files.is_venv(path / name)]
     installed = [*venvs, *(name for name in made if Path(name).name == "node_modules")]
-    harmless = {
-        *installed,
-        *(name for name in made if files.is_cache(name) or Path(name).name == VERSION_FILE),
-    }
+    incidental = (name for name in made if files.is_cache(name) or Path(name).name == VERSION_FILE)
+    harmless = {*installed, *incidental}
     installs = installed or caches.keeps_downloads(workspace.task)
     if not installs or not all(is_lock_file(name) for name in made if name not in harmless):
         return False

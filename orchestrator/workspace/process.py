@@ -42,7 +42,6 @@ class Completed:
     stdout: str
     stderr: str
     timed_out: bool
-    truncated: bool
     endless: bool = False
     """It printed more than `most`."""
 
@@ -102,7 +101,7 @@ async def run(
         argv, cwd, env, timeout, stdin, out, None if merge_stderr else err, on_line, strays=True
     )
     stdout, stderr = (bytes(each).decode(errors="replace") for each in (out, err))
-    return Completed(code, stdout, stderr, timed_out, bool(out.cut or err.cut), out.endless or err.endless)
+    return Completed(code, stdout, stderr, timed_out, out.endless or err.endless)
 
 
 async def execute(

@@ -199,9 +199,8 @@ def confine(
     """
     sandbox = system_sandbox()
     opened, home = [cwd, *writable], _real(files.home())
-    tools = filter(
-        os.path.exists, dict.fromkeys([*_tools(env, sandbox), *(NETWORK_PATHS if network else ())])
-    )
+    needed = [*_tools(env, sandbox), *(NETWORK_PATHS if network else ())]
+    tools = filter(os.path.exists, dict.fromkeys(needed))
     inside = tuple(f"{path}/" for path in opened)
     shown = [*readable, *(path for path in tools if not f"{os.path.realpath(path)}/".startswith(inside))]
     present = (path for path in hidden if os.access(path, os.F_OK))
@@ -246,10 +245,8 @@ def _temporary_variables(env: Mapping[str, str], rights: Mapping[Path, Right], c
     """Point TMPDIR and the caches at a temporary folder, unless they name a writable one."""
     # A task file kept in /tmp itself makes that folder read-only.
     temp = next((path for path in system_sandbox().temporary if rights.get(_real(path)) == "temporary"), cwd)
-    for name, folder in {
-        "TMPDIR": temp,
-        **{name: temp / ".cache" / name for name in CACHE_VARIABLES},
-    }.items():
+    folders = {"TMPDIR": temp} | {name: temp / ".cache" / name for name in CACHE_VARIABLES}
+    for name, folder in folders.items():
         if not env.get(name) or _right(_real(Path(env[name])), rights) != "write":
             yield f"{name}={folder}"
 

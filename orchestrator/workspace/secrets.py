@@ -12,7 +12,7 @@ SHORTEST_SECRET = 6
 SHORTEST_IN_WORK = 16
 """In work, a shorter value may well be an ordinary word, and masking it would change the code."""
 
-_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
+REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 _CREDENTIAL = re.compile(
     r"(?P<certain>(API_?KEY|_TOKEN|SECRET|SECRET_\w*KEY|PASSWORD)$)"
     r"|(?:^|(?<=_))(KEYS?|PASS|PWD(?<!^PWD)|PAT|AUTH|AUTHORIZATION|COOKIE|DSN|JWT|WEBHOOK|HEADERS)(?=_|$)"
@@ -41,7 +41,7 @@ def expand(text: str) -> str:
         remember([match[1]])
         return os.environ[match[1]]
 
-    return _REFERENCE.sub(value, text)
+    return REFERENCE.sub(value, text)
 
 
 def remember(names: Iterable[str]) -> None:
@@ -74,7 +74,7 @@ def clean_environment(passed: Iterable[str] = ()) -> dict[str, str]:
 
 def is_literal_secret(name: str, value: str) -> bool:
     """Whether `value` spells out a credential. A short word, as in `SORT_KEY: name`, or a path does not."""
-    if not value or _REFERENCE.search(value):
+    if not value or REFERENCE.search(value):
         return False
     if any(found["certain"] for found in _CREDENTIAL.finditer(name)):
         return True

@@ -5,7 +5,6 @@ Each slot has its own copy of the caches. Only a workspace that has met no work 
 """
 
 import fcntl
-import itertools
 import os
 import time
 from collections.abc import Collection, Iterator
@@ -128,11 +127,10 @@ class Pool:
 
     def _claim(self, project: Path) -> Slot:
         project.mkdir(parents=True, exist_ok=True)
-        locks = (
-            (project / str(n), try_lock(project / f"{n}.lock", fcntl.LOCK_EX)) for n in itertools.count()
-        )
-        folder, lock = next((folder, lock) for folder, lock in locks if lock)
-        self._held.append(slot := Slot(folder, lock))
+        number = 0
+        while not (lock := try_lock(project / f"{number}.lock", fcntl.LOCK_EX)):
+            number += 1
+        self._held.append(slot := Slot(project / str(number), lock))
         if not slot.clear():
             raise SetupError(f"cannot empty the workspace {slot.home}. Remove it, and resume.")
         return slot

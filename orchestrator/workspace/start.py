@@ -14,8 +14,8 @@ from orchestrator.model.task import RepoSpec
 from orchestrator.workspace import files, git
 from orchestrator.workspace.cache import Cache, Clone, Unpacked, fetch_commit
 from orchestrator.workspace.files import Edits, FileEntry
-from orchestrator.workspace.git import Conflict, merge_patch
 from orchestrator.workspace.leftovers import LITTER, ignored
+from orchestrator.workspace.merging import Conflict, merge_patch, setting
 
 PATCHES_KEPT = 32
 """How many patches are remembered as files."""
@@ -159,8 +159,7 @@ async def converted(checkout: Path, edits: Edits) -> set[str]:
     names = {name for name, entry in edits.items() if entry and b"\r\n" in entry.data}
     if not names:
         return names
-    setting = await git.user_git(checkout, "config", "--default=false", "--get", "core.autocrlf")
-    automatic = setting.strip().lower() in (b"true", b"input", b"yes", b"on", b"1")
+    automatic = (await setting(checkout, "core.autocrlf")).lower() in ("true", "input", "yes", "on", "1")
     listed = await git.user_git(checkout, "ls-files", "-z", "--eol", "-co", "--exclude-standard")
     rows = (row.split("\t", 1) for row in git.split(listed))
     return {name for about, name in rows if name in names and _converts(about, automatic)}

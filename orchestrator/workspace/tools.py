@@ -139,8 +139,8 @@ def _arguments(call: ToolCall) -> dict[str, Any]:
 
 async def _list(workspace: Workspace, path: str = ".") -> str:
     where = _scope(path)
-    names = await workspace.names()
-    found = [n for n in names if where == "." or files.is_under(n, {where}) or _matches(n, where)]
+    names, glob = await workspace.names(), where.replace("**/", "*")
+    found = [n for n in names if where == "." or files.is_under(n, {where}) or fnmatchcase(n, glob)]
     return _bounded(found, "Name a folder or a glob to see the rest.") or f"No files at {path!r}."
 
 
@@ -208,10 +208,6 @@ def _scope(path: str) -> str:
     if where != "." and (not files.is_safe(where) or len(where) > LINE_CHARACTERS):
         raise Mistake(f"{path!r} is outside the repository. Give a path relative to its top.")
     return where
-
-
-def _matches(name: str, glob: str) -> bool:
-    return fnmatchcase(name, glob.replace("**/", "*"))
 
 
 def _text(workspace: Workspace, path: str) -> str:

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import filterfalse
 from pathlib import Path
@@ -51,12 +52,7 @@ class Workspace:
     """A folder for a task, from `Workspaces.open`. Without a slot, it is made when `path` is first read."""
 
     def __init__(
-        self,
-        project: WorkspaceRoots,
-        task: TaskSpec,
-        mode: SandboxMode,
-        start: Start | None,
-        slot: Slot | None,
+        self, roots: WorkspaceRoots, task: TaskSpec, mode: SandboxMode, start: Start | None, slot: Slot | None
     ) -> None:
         self.task, self.start, self._slot = task, start, slot
         self.home: Path | None = None
@@ -75,7 +71,7 @@ class Workspace:
         """Whether a process was started here."""
         self.reusable = True
         """False while something that cannot be stopped may still write here."""
-        self._project, self._mode = project, mode
+        self._roots, self.mode = roots, mode
         self._path = slot.home / "work" if slot else None
         self._making = threading.Lock()
 
@@ -84,7 +80,7 @@ class Workspace:
         with self._making:
             if self._path is None:
                 try:
-                    self.home = self._project.cache.new_folder()
+                    self.home = self._roots.cache.new_folder()
                     (self.home / "work").mkdir()
                     files.lay(self.home / "work", self.laid)
                 except (OSError, UnusableWork) as error:
@@ -95,7 +91,7 @@ class Workspace:
     @property
     def sandboxed(self) -> bool:
         """Whether `run` uses the sandbox."""
-        return self._mode != "off" and sandbox.sandbox_problem() is None
+        return self.mode != "off" and sandbox.sandbox_problem() is None
 
     def lay(self, edits: Edits) -> None:
         """Put files in place: now, or when the folder is made."""
@@ -121,11 +117,9 @@ class Workspace:
     def read(self, name: str) -> bytes | None:
         """A file's content, or None if there is no such file inside the workspace."""
         real = files.resolve(self.path, name, follow=True)
-        try:
+        with suppress(OSError):
             if real and (path := self.path / real).is_file() and path.stat().st_size <= READ_BYTES:
                 return path.read_bytes()
-        except OSError:
-            pass
         return None
 
     def remove(self, name: str) -> None:
@@ -172,11 +166,11 @@ class Workspace:
         """Run a shell line with no credentials but `passed` and, if `installing`, the installers' own."""
         variables = self.environment({**clean_environment(passed), **env})
         line: str | list[str] = command
-        if sandbox.is_on(self._mode):
+        if sandbox.is_on(self.mode):
             if not network:  # `uv run` would ask the index whether its cache, or a lent `.venv`, is current
-                variables |= {"UV_OFFLINE": "1"} | (
-                    {"UV_NO_SYNC": "1"} if self._venv() in self.places() else {}
-                )
+                variables["UV_OFFLINE"] = "1"
+                if self._venv() in self.places():
+                    variables["UV_NO_SYNC"] = "1"
             line = sandbox.confine(
                 command,
                 cwd=self.path,
@@ -205,7 +199,7 @@ class Workspace:
             "PATH": os.pathsep.join(str(folder) for folder in search if folder),
             "PWD": str(self.path),
             "ORCHESTRATOR_TASK": self.task.id.replace("\0", ""),
-            "ORCHESTRATOR_TASK_DIR": str((self._project.root / self.task.dir).resolve()),
+            "ORCHESTRATOR_TASK_DIR": str((self._roots.root / self.task.dir).resolve()),
         }
         if self.loans:
             variables |= {
@@ -230,7 +224,7 @@ class Workspace:
 
     def access(self) -> Access:
         """What an agent needs here. Whole folders are hidden, for other tasks' hidden checks in them."""
-        roots = self._project
+        roots = self._roots
         sources = (roots.root / source for check in self.task.checks for source in check.sources)
         hidden = filter(None, (roots.root, roots.store, slots_folder(), roots.checkout(self.task), *sources))
         return Access(self._objects(), tuple(self._writable()), tuple(hidden), self.environment)
@@ -243,7 +237,7 @@ class Workspace:
 
     async def _edited(self, start: Start, slot: Slot) -> tuple[set[str], set[str]]:
         """The files of a repository that the worker changed: those that a patch can carry, and the rest."""
-        tracked, checkout = slot.tracked, self._project.checkout(self.task)
+        tracked, checkout = slot.tracked, self._roots.checkout(self.task)
         same, others = await to_the_end(tracked.scan)
         changed = await to_the_end(tracked.changed, same)
         given = self.made | {name for name in others if tracked.listing.get(name, " ")[0] == git.SUBMODULE}
@@ -277,7 +271,7 @@ class Workspace:
         return artifacts.of_files(self.task, files.without_links(path, edits))
 
     def _folders(self) -> list[Path]:
-        root, checkout = self._project.root, self._project.checkout(self.task)
+        root, checkout = self._roots.root, self._roots.checkout(self.task)
         return [root, root / self.task.dir, *([checkout] if checkout else [])]
 
     def _objects(self) -> tuple[Path, ...]:
@@ -285,5 +279,5 @@ class Workspace:
 
     def _hidden(self) -> list[Path]:
         settings = {(folder / ".env").resolve() for folder in self._folders() if (folder / ".env").is_file()}
-        store = [self._project.store] if self._project.store else []
+        store = [self._roots.store] if self._roots.store else []
         return [cache_folder(), slots_folder(), *store, *settings]

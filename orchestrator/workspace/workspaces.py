@@ -4,13 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import (
-    AbstractAsyncContextManager,
-    AsyncExitStack,
-    asynccontextmanager,
-    contextmanager,
-    suppress,
-)
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from orchestrator.model.artifact import Artifact, FileChange
@@ -28,8 +22,6 @@ from orchestrator.workspace.start import Start, open_start
 from orchestrator.workspace.workspace import Workspace, WorkspaceRoots
 
 __all__ = ["Workspace", "Workspaces", "as_usage_error"]
-
-_NO_TASK = TaskSpec(id="", prompt="")
 
 
 class Workspaces:
@@ -65,7 +57,7 @@ class Workspaces:
                     slot = await self._pool.take(await cache.slots(task.repo.source if task.repo else ""))
                 workspace = Workspace(self.roots, task, sandbox, start, slot)
                 stack.push_async_callback(self._close, workspace, slot, reading)
-                broken = await self._fill(workspace, slot, work, sandbox, reading)
+                broken = await self._fill(workspace, slot, work, reading)
                 if broken and not mending:
                     raise UnusableWork(broken)
             except OSError as error:
@@ -76,19 +68,19 @@ class Workspaces:
                 with suppress(OSError):
                     await to_the_end(slot.share_caches)
 
-    def empty(self) -> AbstractAsyncContextManager[Workspace]:
+    @asynccontextmanager
+    async def empty(self) -> AsyncIterator[Workspace]:
         """A folder with nothing in it, for a judge."""
-        return self.open(_NO_TASK)
+        async with self.open(TaskSpec(id="", prompt="")) as workspace:
+            yield workspace
 
     async def changes(self, task: TaskSpec, artifact: Artifact) -> list[FileChange]:
         """The work, file by file. A text is one new file."""
         if artifact.kind == "text":
             return [FileChange(artifacts.output_name(task), None, artifact.text.encode())]
-        if task.repo and artifact.kind == "patch":
-            async with open_start(self.roots.cache, task.repo) as start:
-                before, after = await _unpack(task, artifact, start)
-        else:
-            before, after = await _unpack(task, artifact, None)
+        repo = task.repo if artifact.kind == "patch" else None
+        async with open_start(self.roots.cache, repo) if repo else nullcontext() as start:
+            before, after = await _unpack(task, artifact, start)
         return [
             FileChange(name, old.data if (old := before.get(name)) else None, new.data if new else None)
             for name, new in sorted(after.items())
@@ -126,9 +118,7 @@ class Workspaces:
         finally:
             await self.roots.cache.aclose()
 
-    async def _fill(
-        self, workspace: Workspace, slot: Slot | None, work: Edits, sandbox: SandboxMode, reading: bool
-    ) -> str | None:
+    async def _fill(self, workspace: Workspace, slot: Slot | None, work: Edits, reading: bool) -> str | None:
         """Write the start and the work, and run `setup`. Returns how the work broke that, if it did."""
         task, start, broken = workspace.task, workspace.start, None
         if slot:
@@ -141,7 +131,7 @@ class Workspaces:
         if slot and not reading:
             await self._equip(workspace, slot)
         if slot and task.setup and not reading:
-            broken = await self._set_up(workspace, slot, work, sandbox)
+            broken = await self._set_up(workspace, slot, work)
         else:
             workspace.lay(work)
         if slot:
@@ -173,18 +163,15 @@ class Workspaces:
             folder = self.roots.cache.new_folder()
             async with open_start(self.roots.cache, repo) as start:
                 await start.repository.git("read-tree", "--reset", "-u", start.commit, tree=folder)
-                for name, inner in _submodules(
-                    Path(repo.source), await start.repository.listing(repo.commit)
-                ):
+                listing = await start.repository.listing(repo.commit)
+                for name, inner in _submodules(Path(repo.source), listing):
                     await to_the_end(files.copy_tree, await self._submodule(inner), folder / name)
             self._submodules.setdefault(repo, folder)
         return self._submodules[repo]
 
-    async def _set_up(
-        self, workspace: Workspace, slot: Slot, work: Edits, sandbox: SandboxMode
-    ) -> str | None:
+    async def _set_up(self, workspace: Workspace, slot: Slot, work: Edits) -> str | None:
         """Run `setup` and write the work. Returns how the work broke `setup`, if it did."""
-        task = workspace.task
+        task, sandbox = workspace.task, workspace.mode
         try:
             await self._setups.prepare(workspace, slot, work)
         except SetupFailed as failure:

@@ -49,9 +49,9 @@ def test_the_nearest_choice_wins():
         return [each.workflow.name for each in loaded(text, **options)]
 
     text = "workflow: qa\ntasks: [{prompt: a}, {prompt: b, workflow: frugal}]"
-    assert names("prompt: a", default="claude-code") == ["claude-code"]
+    assert names("prompt: a") == ["standard"]
     write("orchestrator.yaml", "name: ours")
-    assert names("prompt: a", default="claude-code") == ["ours"]
+    assert names("prompt: a") == ["ours"]
     assert names(text) == ["qa", "frugal"]
     assert names(text, workflow="governance") == ["governance"] * 2
 
@@ -278,3 +278,12 @@ def test_a_plan_is_a_document_and_the_review_is_gated_as_the_work():
 def test_a_limit_counts_whole_tasks_and_phases_can_be_overridden_away():
     assert ids(PHASED, limit=2) == ["first", "fix/plan", "fix/execute", "fix"]
     assert ids(PHASED, overrides={"phases": []}) == ["first", "fix", "after"]
+
+
+def test_a_batched_worker_is_refused_for_each_task_with_a_repository():
+    change = {"prompt": "x", "repo": "https://example.com/r.git", "base": "0" * 40}
+    batched = {"ladder": {"use": "sonnet", "batch": True}}
+    problems = faults([change, {"prompt": "y"}, change], workflow=batched)
+    assert [each.partition(":")[0] for each in problems] == ["task 1", "task 3"]
+    assert "Remove `batch` from the workers" in problems[0]
+    assert loaded([change], workflow={"judge": batched["ladder"]})

@@ -56,7 +56,7 @@ def gone(name):
 
 def test_gives_the_exit_code_and_each_stream():
     done = run("cat; echo oops >&2; exit 3", stdin=b"x" * 300_000)
-    assert done == process.Completed(3, "x" * 300_000, "oops\n", timed_out=False, truncated=False)
+    assert done == process.Completed(3, "x" * 300_000, "oops\n", timed_out=False)
 
 
 def test_merged_streams_keep_their_order():
@@ -78,13 +78,13 @@ def test_500_mb_of_output_takes_little_memory_and_the_cut_is_marked():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20 * process.OUTPUT_LIMIT
-    assert done.truncated and "[... 499,000,011 bytes cut ...]" in done.stdout
+    assert "[... 499,000,011 bytes cut ...]" in done.stdout
     assert done.stdout.startswith("first\n") and done.stdout.endswith("last\n")
 
 
 @pytest.mark.parametrize(("size", "truncated"), [(100, False), (101, True)])
 def test_output_is_whole_up_to_the_limit(size, truncated):
-    assert run("cat", stdin=b"x" * size, limit=100).truncated is truncated
+    assert ("bytes cut" in run("cat", stdin=b"x" * size, limit=100).stdout) is truncated
 
 
 def test_the_time_limit_covers_a_command_that_never_reads_its_input():
