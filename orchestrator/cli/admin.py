@@ -9,7 +9,7 @@ from typer import Argument, Option
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
 from orchestrator.cli.options import Temporal
-from orchestrator.cli.output import emit_json, join, plain, say, send, styled, warn
+from orchestrator.cli.output import emit_json, join, plain, say, send, styled, warn, with_store
 from orchestrator.model.errors import MissingExtra
 from orchestrator.model.status import JOBS
 from orchestrator.reports.wording import counted
@@ -78,7 +78,7 @@ def doctor(
             join(
                 styled(f"{each.status:<9}", colour),
                 f"{each.name:<10}",
-                each.detail.replace("\n", f"\n{'':<19}"),
+                with_store(each.detail).replace("\n", f"\n{'':<19}"),
             )
         )
 

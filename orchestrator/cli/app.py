@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import admin, decide, grade, hosts, land, measure, run, setup, status
-from orchestrator.cli.output import Code, emit_json, warn
+from orchestrator.cli.output import Code, emit_json, warn, with_store
 from orchestrator.model.errors import NoVerdict, OrchestratorError, StoreError
 
 YOUNG_OBJECTS = 50_000
@@ -62,7 +62,7 @@ def execute(arguments: list[str]) -> int:
         message, code = str(error), Code.PAUSED
     except (OrchestratorError, OSError, UnicodeError) as error:
         message, code = str(error), Code.USAGE
-    warn(f"error: {message}{hint}" if "\n" not in message else f"error:\n{message}")
+    warn(with_store(f"error: {message}{hint}" if "\n" not in message else f"error:\n{message}"))
     if "--json" in arguments:
         emit_json({"error": message})
     return code

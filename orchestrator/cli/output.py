@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from orchestrator.journal.location import Location
-from orchestrator.model.status import State
+from orchestrator.model.status import State, TaskStatus
 from orchestrator.reports.wording import visible
 
 COLOURS = {
@@ -43,8 +43,8 @@ class Styled(str):
 
 
 def plain(text: str) -> str:
-    """`text` made safe for a terminal, unless it is so already. A command in it gets any `--store`."""
-    return text if isinstance(text, Styled) else _NEXT_STEP.sub(lambda _: f"`{command()} ", visible(text))
+    """`text` made safe for a terminal, unless it is so already."""
+    return text if isinstance(text, Styled) else visible(text)
 
 
 def one_line(text: str, width: int | None = None) -> str:
@@ -58,8 +58,8 @@ def styled(text: str, colour: str | None = None, *, bold: bool = False, dim: boo
     return Styled(typer.style(plain(text), fg=colour, bold=bold or None, dim=dim or None))
 
 
-def join(*pieces: str, separator: str = "") -> Styled:
-    return Styled(separator.join(map(plain, pieces)))
+def join(*pieces: str) -> Styled:
+    return Styled("".join(map(plain, pieces)))
 
 
 def say(*lines: str) -> None:
@@ -120,3 +120,14 @@ def remember_store(store: str | None) -> str | None:
 def command(*words: str) -> str:
     """That `orchestrator` command, as the user can paste it."""
     return Location.find(_STORE.get()).command(*words)
+
+
+def with_store(message: str) -> str:
+    """Add any `--store` to the commands that a message suggests. It is for our messages, never for work."""
+    return _NEXT_STEP.sub(lambda _: f"`{command()} ", message)
+
+
+def reason_of(task: TaskStatus) -> str:
+    """Why a task stands where it does. Only a pause or a wait is in our words: the rest may be a worker's."""
+    ours = task.state is State.PAUSED or task.cause == "waiting"
+    return with_store(task.reason or "") if ours else task.reason or ""

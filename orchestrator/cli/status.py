@@ -20,6 +20,7 @@ from orchestrator.cli.output import (
     emit_json,
     join,
     one_line,
+    reason_of,
     say,
     send,
     styled,
@@ -179,7 +180,7 @@ def _by_reason(tasks: Iterable[TaskStatus]) -> list[tuple[str, list[TaskStatus]]
         groups[_NUMBER.sub("0", task.reason or "")].append(task)
     return [
         (
-            ("For example: " if len({task.reason for task in alike}) > 1 else "") + (alike[0].reason or ""),
+            ("For example: " if len({task.reason for task in alike}) > 1 else "") + reason_of(alike[0]),
             alike,
         )
         for alike in sorted(groups.values(), key=len, reverse=True)
@@ -189,7 +190,7 @@ def _by_reason(tasks: Iterable[TaskStatus]) -> list[tuple[str, list[TaskStatus]]
 def _remark(task: TaskStatus) -> str:
     if task.state is not State.ACCEPTED:
         superseded = f"Superseded by run {task.superseded_by}. " if task.superseded_by else ""
-        return one_line(superseded + (task.reason or ""), REASON_WIDTH)
+        return one_line(superseded + reason_of(task), REASON_WIDTH)
     how = "approved by a person" if task.accepted_by == "human" else f"score {task.score:g}"
     return "; ".join([how, *standing(task)])
 

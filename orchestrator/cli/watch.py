@@ -17,7 +17,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from orchestrator.api import Orchestrator
-from orchestrator.cli.output import COLOURS, emit_json, one_line, plain, warn
+from orchestrator.cli.output import COLOURS, emit_json, one_line, plain, warn, with_store
 from orchestrator.cli.status import tally
 from orchestrator.model.status import WORKING, Progress, State, naming_run
 from orchestrator.reports.wording import dollars
@@ -29,7 +29,10 @@ INTERRUPTED = "Interrupted. Nothing recorded is lost: `orchestrator resume` cont
 
 
 def news(event: Progress) -> str:
-    return event.message if event.task is None else f"{one_line(event.task)}: {event.message}"
+    if event.task is None:
+        return with_store(event.message)
+    message = with_store(event.message) if event.state is State.PAUSED else event.message
+    return f"{one_line(event.task)}: {message}"
 
 
 class Board:
@@ -104,7 +107,7 @@ def watch(
         except asyncio.CancelledError:
             pass
     interrupted = naming_run(interrupted, board.run) if board.run else interrupted
-    warn(interrupted)
+    warn(with_store(interrupted))
     if as_json:
         emit_json({"error": interrupted})
     raise typer.Exit(KILLED_BY + received[0])

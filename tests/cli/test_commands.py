@@ -12,6 +12,8 @@ import pytest
 from support.cli import COMMAND, PASS, cli, report, start, wait_for_state, write_tasks
 from support.mock_api import MockApi
 
+from orchestrator import Orchestrator, Reply
+
 HOSTILE = "{{ x }} [red] $(touch pwned) <script> \x1b[2J\x1b]0;title\x07 %s {0}"
 PLAIN = {"ladder": [{"worker": "command:echo work"}], "judge": "none", "checks": ["true"]}
 
@@ -230,3 +232,19 @@ def test_help_and_status_import_nothing_heavy():
         names = {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
         assert "typer" in names
         assert not names & {"orchestrator.model.base", "anthropic", "rich", "asyncio", "yaml", "structlog"}
+
+
+def test_the_store_is_added_to_our_advice_and_never_to_work():
+    words, store = "Then `orchestrator resume` goes on.", ("--store", "elsewhere")
+    Path("answer").write_text(words)
+    ladder = [{"worker": f"command:cat {Path('answer').resolve()}"}]
+    cli("run", write_tasks({"id": "a", "prompt": words}, **PLAIN | {"ladder": ladder}), *store)
+    for view in (("output", "a"), ("export", "--format", "csv"), ("log", "a")):
+        assert words in in_terminal(*view, *store)
+    assert cli("audit", *store).stdout.count(words) == 2
+
+    dear = {"ladder": [{"worker": lambda _: Reply(text="work", cost_usd=1), "attempts": 2}]}
+    with Orchestrator("elsewhere") as o:
+        o.run({"id": "b", "prompt": "Do b."}, workflow=PLAIN | dear | {"checks": ["false"]}, budget=0.5)
+    for view in (("status",), ("inbox",), ("log", "b")):
+        assert f"`orchestrator --store {Path('elsewhere').resolve()} resume" in cli(*view, *store).stdout
