@@ -24,10 +24,10 @@ from orchestrator.model.status import (
     TaskName,
     TaskStatus,
 )
-from orchestrator.project import Project
+from orchestrator.project import Project, run_to_end
 
 if TYPE_CHECKING:
-    from orchestrator.journal.scans import Moment
+    from orchestrator.journal.scans import Moment, Scan
     from orchestrator.loading.forms import Check, Task, WorkflowChoice
     from orchestrator.measure.audits import Audit, Exhibit, Piece
     from orchestrator.measure.calibration import Calibration
@@ -47,31 +47,15 @@ T = TypeVar("T")
 
 
 def _blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    """The blocking form of an async method. It also works where a loop is running, as in a notebook."""
+    """The blocking form of an async method."""
 
     @wraps(method)
     def block(*arguments: P.args, **options: P.kwargs) -> T:
-        import asyncio
-        from concurrent.futures import ThreadPoolExecutor
-
-        if not _loop_is_running():
-            return asyncio.run(method(*arguments, **options))
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(asyncio.run, method(*arguments, **options)).result()
+        return run_to_end(method(*arguments, **options))
 
     block.__name__ = method.__name__.removeprefix("a")
     block.__qualname__ = method.__qualname__.removesuffix(method.__name__) + block.__name__
     return block
-
-
-def _loop_is_running() -> bool:
-    import asyncio
-
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 class Orchestrator:
@@ -196,7 +180,7 @@ class Orchestrator:
         """Return the task's failure log: why it stopped, each attempt, and what to do next."""
         from orchestrator.reports.task_log import task_log
 
-        ref = self._project.index.task(task)
+        ref = self._project.index.task(task)  # First, since the journal would create a missing store.
         return task_log(self._project.journal, ref)
 
     def events(self, task: TaskName) -> Iterator[dict[str, Any]]:
@@ -408,7 +392,7 @@ class Orchestrator:
         """
         from orchestrator.measure.stats import stats
 
-        return stats(self._project, run, since, until, max_wrong, workflow)
+        return stats(self._project, self._scan(run, since, until), max_wrong, workflow)
 
     def audit(
         self,
@@ -421,23 +405,25 @@ class Orchestrator:
         """Return the unfinished audit sample, or draw and record one. `label` each of its `pending`."""
         from orchestrator.measure.audits import audit
 
-        return audit(self._project, run, since, until, sample)
+        return audit(self._project, self._scan(run, since, until), sample)
 
     def audits(
         self, run: RunName | None = None, *, since: Moment = None, until: Moment = None
     ) -> list[Audit]:
         """Every sample that was drawn, the latest first, with its labels."""
-        from orchestrator.measure.audits import samples
+        from orchestrator.measure.audits import Audits
 
-        return samples(self._project, run, since, until)
+        audits = Audits(self._scan(run, since, until))
+        return [audits.audit(name) for name in reversed(audits.samples)]
 
     def pending(
         self, run: RunName | None = None, *, since: Moment = None, until: Moment = None
     ) -> tuple[Piece, ...]:
         """The work in the unfinished audit sample that still needs a label. This draws no new sample."""
-        from orchestrator.measure.audits import pending
+        from orchestrator.measure.audits import Audits
 
-        return pending(self._project, run, since, until)
+        unfinished = Audits(self._scan(run, since, until)).unfinished(None)
+        return unfinished.pending if unfinished else ()
 
     def exhibit(self, task: TaskName) -> Exhibit:
         """Return a task and its gate-accepted work, for a person to read before labelling it."""
@@ -479,7 +465,7 @@ class Orchestrator:
         """
         from orchestrator.measure.audit_command import audit_with
 
-        return await self._run(audit_with, command, run, since, until, sample, timeout, jobs)
+        return await self._run(audit_with, command, self._scan(run, since, until), sample, timeout, jobs)
 
     async def acalibrate(
         self,
@@ -521,7 +507,7 @@ class Orchestrator:
         """Write a task file to start from and, in a repository, a tried `orchestrator.yaml`."""
         from orchestrator.runs.init import init
 
-        _blocking(init)(Path(path), on_line)
+        run_to_end(init(Path(path), on_line))
 
     @staticmethod
     def schema(kind: Literal["task", "workflow", "rubric"] = "task") -> dict[str, Any]:
@@ -536,6 +522,11 @@ class Orchestrator:
         from orchestrator.loop.machine import mermaid
 
         return mermaid()
+
+    def _scan(self, run: RunName | None, since: Moment, until: Moment) -> Scan:
+        from orchestrator.journal.scans import Scan
+
+        return Scan(self._project.index, run, since, until)
 
     async def _run(
         self,

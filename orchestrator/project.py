@@ -49,7 +49,7 @@ class Project:
         self.temporal = os.environ.get("ORCHESTRATOR_TEMPORAL", "") if temporal is None else temporal
         self.functions: dict[str, Callable[..., Any]] = {}
         self._on_progress = on_progress
-        self._await_in_turn: Callable[[Awaitable[object]], object] = _await_now
+        self._await_in_turn: Callable[[Awaitable[object]], object] = run_to_end
 
     @cached_property
     def _database(self) -> Database:
@@ -133,7 +133,7 @@ class Project:
             await asyncio.gather(*map(asyncio.wrap_future, waiting.copy()))
         finally:
             if self._await_in_turn is queue:
-                self._await_in_turn = _await_now
+                self._await_in_turn = run_to_end
 
     def _tell(self, progress: Progress) -> None:
         if self._on_progress and isinstance(answer := self._on_progress(progress), Awaitable):
@@ -158,10 +158,17 @@ class Project:
         return None
 
 
-def _await_now(answer: Awaitable[object]) -> None:
-    """For news from a method that is not async. It has a thread, since this one may be running a loop."""
+def run_to_end(work: Awaitable[T]) -> T:
+    """Await `work` from code that is not async: in a thread, if a loop is running, as in a notebook."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
+    try:
+        in_loop = bool(asyncio.get_running_loop())
+    except RuntimeError:
+        in_loop = False
+    coroutine = asyncio.wait_for(work, None)
+    if not in_loop:
+        return asyncio.run(coroutine)
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: asyncio.run(asyncio.wait_for(answer, None))).result()
+        return pool.submit(asyncio.run, coroutine).result()

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
-from orchestrator.cli.options import Temporal
 from orchestrator.cli.output import emit_json, join, plain, say, send, styled, warn, with_store
+from orchestrator.cli.watch import watch
 from orchestrator.model.errors import MissingExtra
 from orchestrator.model.status import JOBS
 from orchestrator.reports.wording import counted
@@ -19,8 +19,6 @@ Port = Annotated[int, Option("--port", metavar="N", min=0, max=65535, help="0 ta
 Format = Annotated[str, Option("--format", metavar="F", help="html, markdown, junit, jsonl or csv.")]
 
 MEGABYTE = 1e6
-
-
 STOPPED = "Stopped. Other workers take over the tasks that this one had."
 
 
@@ -46,7 +44,6 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Print a run as a page, a pull request's summary, a report for CI, or data."""
-
     terminal = sys.stdout.isatty()
     with Orchestrator(store) as o:
         pieces = o.export(run, format=form)
@@ -104,12 +101,10 @@ def prune(
 
 @commands.command()
 def worker(
-    temporal: Temporal = None,
+    temporal: options.Temporal = None,
     jobs: options.Jobs = JOBS,
     wait: options.Wait = None,
     store: options.Store = None,
 ) -> None:
     """Drive the tasks that Temporal dispatches, until stopped. Needs a PostgreSQL store."""
-    from orchestrator.cli.watch import watch
-
     watch(store, lambda o: o.aserve(jobs=jobs, wait=wait), temporal=temporal, interrupted=STOPPED)

@@ -12,6 +12,7 @@ from orchestrator.api import Orchestrator
 from orchestrator.cli import options
 from orchestrator.cli.output import command, emit_json, one_line, say
 from orchestrator.cli.run import finish
+from orchestrator.cli.watch import watch
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import State, TaskStatus
 
@@ -83,8 +84,6 @@ def retry(
     as_json: options.Json = False,
 ) -> None:
     """Give handed-off or accepted tasks one more attempt, at once."""
-    from orchestrator.cli.watch import watch
-
     status = watch(store, lambda o: o.aretry(*tasks, guidance=guidance, worker=worker, note=note), as_json)
     finish(status, as_json, _released(status.tasks, store))
 
@@ -98,13 +97,9 @@ def checkout(
     as_json: options.Json = False,
 ) -> None:
     """Open an attempt in a folder, for you to mend."""
-    from orchestrator.cli.watch import watch
-
     watch(store, lambda o: o.acheckout(task, folder, attempt=attempt), as_json)
-    following = command("submit", task, str(folder))
-    emit_json({"path": str(folder)}) if as_json else say(
-        f"The work is in {folder}. Mend it, then: {following}"
-    )
+    said = f"The work is in {folder}. Mend it, then: {command('submit', task, str(folder))}"
+    emit_json({"path": str(folder)}) if as_json else say(said)
 
 
 @commands.command()
@@ -116,8 +111,6 @@ def submit(
     as_json: options.Json = False,
 ) -> None:
     """Grade your version of the work, as a new attempt."""
-    from orchestrator.cli.watch import watch
-
     where, text = (None, standard_input()) if path == "-" else (path, None)
     status = watch(store, lambda o: o.asubmit(task, where, text=text, note=note), as_json)
     finish(status, as_json, _released(status.tasks, store))

@@ -12,6 +12,7 @@ from typer import Argument, Option
 from orchestrator.cli import options
 from orchestrator.cli.decide import standard_input
 from orchestrator.cli.output import Code, emit_json, say
+from orchestrator.cli.watch import watch
 from orchestrator.model.errors import OrchestratorError
 
 if TYPE_CHECKING:
@@ -61,7 +62,6 @@ def grade(
 ) -> None:
     """Put work through the gate alone. Exits 0 only for a pass."""
     from orchestrator.cli.log_view import grade_lines
-    from orchestrator.cli.watch import watch
     from orchestrator.gate.verdict import EMPTY
 
     if as_json and form == "github":

@@ -8,6 +8,7 @@ import typer
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
 from orchestrator.cli.output import Code, command, emit_json, one_line, say, table, warn, with_store
+from orchestrator.cli.watch import watch
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.reports.wording import counted
 
@@ -29,8 +30,6 @@ def apply(
     as_json: options.Json = False,
 ) -> None:
     """Write accepted work to your checkout, task by task. A conflict changes nothing of that task."""
-    from orchestrator.cli.watch import watch
-
     if every == bool(tasks):
         raise OrchestratorError("Name the tasks to apply, or give --all, but not both.")
     applied: list[dict[str, Any]] = []
@@ -79,8 +78,6 @@ def land(
     as_json: options.Json = False,
 ) -> None:
     """Commit accepted work to a branch, a commit for each task, and check it again wherever it is merged."""
-    from orchestrator.cli.watch import watch
-
     stopped = "Interrupted. The same command continues, and lands nothing twice."
     named = tasks or []
     landing = watch(

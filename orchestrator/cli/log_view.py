@@ -19,6 +19,7 @@ PROOFS_SHOWN = 5
 DIFFABLE_LINES = 5000
 PROMPT_WIDTH = 200
 INDENT = "  "
+EVIDENCE = {"executed": "checks ran", "judged": "judged, with no check", "rules": "by rules alone"}
 
 
 def log_lines(log: TaskLog) -> Iterator[str]:
@@ -75,13 +76,9 @@ def _attempt_lines(attempt: AttemptLog, before: AttemptLog | None) -> Iterator[s
 
 
 def grade_lines(grade: Grade) -> Iterator[str]:
-    basis = {"executed": "checks ran", "judged": "judged, with no check", "rules": "by rules alone"}[
-        grade.evidence
-    ]
+    basis = filter(None, (EVIDENCE[grade.evidence], proof(grade.proved, len(grade.proving_tests))))
     verdict = styled(f"{grade.verdict}, score {grade.score:g}", "green" if grade.passed else "red", bold=True)
-    yield join(
-        verdict, f" ({'; '.join(filter(None, (basis, proof(grade.proved, len(grade.proving_tests)))))})"
-    )
+    yield join(verdict, f" ({'; '.join(basis)})")
     yield from (f"     proved by {one_line(test)}" for test in grade.proving_tests[:PROOFS_SHOWN])
     yield from _sign_off_lines(grade)
     yield from _dispute_lines(grade)

@@ -12,6 +12,7 @@ from orchestrator.api import Orchestrator
 from orchestrator.cli import options
 from orchestrator.cli.output import Code, command, emit_json, one_line, say, styled, table, warn, with_store
 from orchestrator.cli.status import REASON_WIDTH, tally
+from orchestrator.cli.watch import watch
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import CONFIDENCE, JOBS, MAX_WRONG
 from orchestrator.reports.wording import counted, dollars
@@ -77,8 +78,6 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Label a random sample of gate-accepted work, to measure how often a pass is wrong."""
-    from orchestrator.cli.watch import watch
-
     if task is not None or good or bad or note:
         if task is None or good == bad or any((check, timeout, sample, listing, run, since, until)):
             raise OrchestratorError(
@@ -186,8 +185,6 @@ def calibrate(
     as_json: options.Json = False,
 ) -> None:
     """Find the lowest min_score that keeps wrong accepts under a limit, or say why there is none."""
-    from orchestrator.cli.watch import watch
-
     found = watch(
         store,
         lambda o: o.acalibrate(

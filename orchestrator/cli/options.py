@@ -40,8 +40,6 @@ Task = Annotated[str, Argument(metavar="TASK", help="An id, in the latest run th
 Tasks = Annotated[
     list[str], Argument(metavar="TASK...", help="Ids, in the latest run that has them, or RUN/ID.")
 ]
-
-
 Temporal = Annotated[
     str | None,
     Option(
@@ -50,6 +48,4 @@ Temporal = Annotated[
         help="The Temporal server that gives tasks to workers. [default: $ORCHESTRATOR_TEMPORAL]",
     ),
 ]
-
-
 Detach = Annotated[bool, Option("--detach", help="With Temporal: submit, and do not wait.")]

@@ -11,9 +11,9 @@ from typer import Argument, Option
 
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.cli import options
-from orchestrator.cli.options import Detach, Temporal
 from orchestrator.cli.output import command, emit_json, join, say, styled, table, warn, with_store
 from orchestrator.cli.status import exit_code, run_lines
+from orchestrator.cli.watch import watch
 from orchestrator.journal.database import without_password
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import JOBS, RunStatus, State
@@ -40,8 +40,6 @@ Then run with a real model:
 @commands.command()
 def demo(store: options.Store = None, as_json: options.Json = False) -> None:
     """Run four example tasks with scripted model replies. Needs no key."""
-    from orchestrator.cli.watch import watch
-
     (warn if as_json else say)(styled(SCRIPTED, bold=True), "")
     status = watch(
         store, lambda o: o.arun(WORKFLOWS / "demo" / "tasks.yaml", fresh=True), as_json, temporal=""
@@ -86,14 +84,12 @@ def run(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the plan, its likely cost and the most that it can cost.")
     ] = False,
-    temporal: Temporal = None,
-    detach: Detach = False,
+    temporal: options.Temporal = None,
+    detach: options.Detach = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Run tasks, without paying again for what is done."""
-    from orchestrator.cli.watch import watch
-
     tasks = _tasks(files, prompt, checks=check, repo=repo, output=output)
     chosen: dict[str, Any] = {
         "workflow": workflow,
@@ -120,14 +116,12 @@ def resume(
         bool, Option("--reload", help="Adopt edited agents, checks and limits, and grade stored work again.")
     ] = False,
     workflow: options.Workflow = None,
-    temporal: Temporal = None,
-    detach: Detach = False,
+    temporal: options.Temporal = None,
+    detach: options.Detach = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Continue a run, or the latest unfinished one."""
-    from orchestrator.cli.watch import watch
-
     chosen: dict[str, Any] = {"jobs": jobs, "budget": budget, "reload": reload, "workflow": workflow}
     status = watch(
         store, lambda o: o.aresume(run, detach=detach, wait=wait, **chosen), as_json, temporal=temporal
@@ -145,14 +139,10 @@ def finish(status: RunStatus, as_json: bool, advice: Iterable[str] = ()) -> NoRe
     if as_json:
         emit_json(status)
     else:
-        tasks = status.tasks
-        shown = (
-            tasks
-            if len(tasks) <= LONGEST_TABLE
-            else [task for task in tasks if task.state is not State.ACCEPTED]
-        )
+        many = len(status.tasks) > LONGEST_TABLE
+        shown = [task for task in status.tasks if not (many and task.state is State.ACCEPTED)]
         say("", *run_lines(status, shown[:LONGEST_TABLE]), *advice)
-        if len(tasks) > LONGEST_TABLE:
+        if many:
             say(f"For every task: {command('status', status.run)}")
     raise typer.Exit(exit_code(status))
 

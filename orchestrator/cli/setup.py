@@ -30,9 +30,9 @@ def validate(
     as_json: options.Json = False,
 ) -> None:
     """Check files, and report every problem with its line."""
-    from orchestrator.cli.watch import Board
+    from orchestrator.cli.board import Board
 
-    with Orchestrator(store, on_progress=Board(None).hear) as o:
+    with Orchestrator(store, on_progress=Board().hear) as o:
         count = o.validate(files, workflow=workflow)
     emit_json({"valid": True, "tasks": count}) if as_json else say(f"No problems. {counted(count, 'task')}.")
 

@@ -143,27 +143,15 @@ def tally(states: Mapping[str, int]) -> str:
 def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
     """Yield a table of the tasks in `shown`, the whole run's totals, and the commands to type next."""
     if shown:
-        rows = [
-            (
-                task.id,
-                task.state,
-                str(task.attempts),
-                dollars(task.cost_usd, task.cost_estimated),
-                _remark(task),
-            )
-            for task in shown
-        ]
-        yield from table(("task", "state", "attempts", "cost", ""), rows)
+        yield from table(("task", "state", "attempts", "cost", ""), list(map(_row, shown)))
         yield ""
     states = Counter[str](task.state for task in run.tasks)
     cost = dollars(run.cost_usd, run.cost_estimated)
     yield styled(f"Run {run.run}: {tally(states)}. {cost} of ${run.budget_usd:g}.", bold=True)
     if run.interrupted:
         yield styled(INTERRUPTED, "yellow")
-    for reason, alike in _by_reason(task for task in run.tasks if task.cause == "waiting")[:PAUSES_SHOWN]:
-        yield join(styled(f"Waiting ({len(alike)}): ", "yellow"), reason)
-    for reason, alike in _by_reason(task for task in run.tasks if task.state is State.PAUSED)[:PAUSES_SHOWN]:
-        yield join(styled(f"Paused ({len(alike)}): ", "yellow"), reason)
+    yield from _delays("Waiting", (task for task in run.tasks if task.cause == "waiting"))
+    yield from _delays("Paused", (task for task in run.tasks if task.state is State.PAUSED))
     if stopped := [
         task for task in run.tasks if task.state in (*WORKING, State.PAUSED) and task.cause != "needs"
     ]:
@@ -173,18 +161,23 @@ def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
         yield f"To see why, and decide: {command('log', first.ref)}   (or: {command('inbox')})"
 
 
-def _by_reason(tasks: Iterable[TaskStatus]) -> list[tuple[str, list[TaskStatus]]]:
+def _delays(heading: str, tasks: Iterable[TaskStatus]) -> Iterator[str]:
+    for reason, alike in islice(_by_reason(tasks), PAUSES_SHOWN):
+        yield join(styled(f"{heading} ({len(alike)}): ", "yellow"), reason)
+
+
+def _by_reason(tasks: Iterable[TaskStatus]) -> Iterator[tuple[str, list[TaskStatus]]]:
     """Group tasks by reason, largest group first. Reasons that differ only in numbers count as one."""
     groups: dict[str, list[TaskStatus]] = defaultdict(list)
     for task in tasks:
         groups[_NUMBER.sub("0", task.reason or "")].append(task)
-    return [
-        (
-            ("For example: " if len({task.reason for task in alike}) > 1 else "") + reason_of(alike[0]),
-            alike,
-        )
-        for alike in sorted(groups.values(), key=len, reverse=True)
-    ]
+    for alike in sorted(groups.values(), key=len, reverse=True):
+        varies = len({task.reason for task in alike}) > 1
+        yield ("For example: " if varies else "") + reason_of(alike[0]), alike
+
+
+def _row(task: TaskStatus) -> tuple[str, ...]:
+    return task.id, task.state, str(task.attempts), dollars(task.cost_usd, task.cost_estimated), _remark(task)
 
 
 def _remark(task: TaskStatus) -> str:

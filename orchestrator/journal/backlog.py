@@ -169,7 +169,7 @@ class Follower:
         new, self._seen = list(keys - self._seen), keys
         self._floors.append(max(keys, default=floor))
         rows = self._query(_EVENTS.format("e.key = ANY(?)"), (run, new, len(new))) if new else []
-        blobs = RunBlobs(run, self._query, set())
+        blobs = RunBlobs(run, self._query)
         return [(row[1], blobs.decode(row[2:])) for row in rows if row[2] in KINDS]
 
     def copy_log(self, log: EventLog) -> None:

@@ -14,7 +14,7 @@ Row = tuple[Any, ...]
 PASSWORD = re.compile(r"(?<=://)(?P<user>[^:/]*):(?!\d+/[^?@]*\?)(?P<password>.*)@", re.DOTALL)
 """Up to the last `@`, unless what follows the colon is a port, a database and a query."""
 _PASSWORD_PARAMETER = re.compile(r"(?<=password=)[^&]*")
-
+VERSION = "SELECT max(version) FROM format"
 NANO = 10**9
 """Money is stored in billionths of a dollar, so that sums do not drift."""
 

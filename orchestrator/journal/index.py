@@ -67,13 +67,11 @@ class Index:
 
     def unfinished_run(self, *, handoffs: bool = False) -> RunRef | None:
         """The latest run with a task that is ready to drive or, with `handoffs`, waits for a person."""
-        sql = "SELECT key, id FROM runs WHERE key IN (SELECT run FROM tasks WHERE {}) ORDER BY key DESC"
-        due = (RunRef(*row) for row in self.query(sql.format("due = 1")))
+        sql = "SELECT key, id FROM runs WHERE key IN (SELECT run FROM tasks WHERE due = 1) ORDER BY key DESC"
+        due = (RunRef(*row) for row in self.query(sql))
         found = [*islice((run for run in due if self.ready(run, limit=1)), 1)]
-        if handoffs:
-            found += (
-                RunRef(*row) for row in self.query(sql.format("state IN ('paused', 'handoff')") + " LIMIT 1")
-            )
+        if handoffs and (waiting := self._latest(f"key IN (SELECT run FROM tasks t WHERE {WAITING})")):
+            found.append(waiting)
         return max(found, key=lambda run: run.key, default=None)
 
     def run_with_input(self, input_hash: str) -> RunRef | None:

@@ -37,7 +37,7 @@ class Journal:
             run, rows = stream.run, self.database.query(STREAM.format("= ?"), (stream.run.key, stream.key))
         else:
             run, rows = stream, self.database.query(STREAM.format("IS NULL"), (stream.key,))
-        return list(map(RunBlobs(run.key, self.database.query, self._stored).decode, rows))
+        return list(map(RunBlobs(run.key, self.database.query).decode, rows))
 
     def history(self, task: TaskRef) -> History:
         return History.of(self.entries(task))

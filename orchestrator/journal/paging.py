@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.journal.index import IN_INBOX, Index, RunRef, TaskRef
@@ -76,12 +76,9 @@ def _patterns(word: str) -> set[str]:
 
 def waiting(index: Index, around: int) -> list[Listed]:
     """A page of the inbox before the task key `around`, and a page from it on."""
-    before = _listed(
-        index, f"tasks t WHERE {IN_INBOX} AND t.key < ? ORDER BY t.key DESC LIMIT ?", around, PAGE
-    )
-    return before + _listed(
-        index, f"tasks t WHERE {IN_INBOX} AND t.key >= ? ORDER BY t.key LIMIT ?", around, PAGE
-    )
+    inbox = f"tasks t WHERE {IN_INBOX}"
+    before = _listed(index, f"{inbox} AND t.key < ? ORDER BY t.key DESC LIMIT ?", around, PAGE)
+    return before + _listed(index, f"{inbox} AND t.key >= ? ORDER BY t.key LIMIT ?", around, PAGE)
 
 
 def flagged(index: Index, run: str | None) -> list[Listed]:
@@ -97,11 +94,7 @@ def _listed(index: Index, source: str, *values: object) -> list[Listed]:
     titles: dict[int, str] = dict(index.query(f"SELECT t.key, t.title FROM {source}", values))
     keys = sorted(titles)
     statuses = index.statuses(f"t.key IN ({', '.join(map(str, keys))}) ORDER BY t.key") if keys else []
-    names = [field.name for field in fields(TaskStatus)]
-    return [
-        Listed(**{name: getattr(status, name) for name in names}, title=titles[key])
-        for key, status in zip(keys, statuses, strict=False)
-    ]
+    return [Listed(**each.to_json(), title=titles[key]) for key, each in zip(keys, statuses, strict=False)]
 
 
 def walk(index: Index, run: RunRef, state: str | None = None) -> Iterator[TaskRef]:

@@ -17,7 +17,16 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 
-from orchestrator.journal.database import PASSWORD, Result, Row, T, Transaction, expanded, without_password
+from orchestrator.journal.database import (
+    PASSWORD,
+    VERSION,
+    Result,
+    Row,
+    T,
+    Transaction,
+    expanded,
+    without_password,
+)
 from orchestrator.journal.migrations import FORMAT, migrate
 from orchestrator.model.errors import OrchestratorError, StoreError
 
@@ -181,9 +190,7 @@ class Postgres:
             raise
 
     def _is_current(self) -> bool:
-        return _has_table(self._reader, "store") and self._reader.fetch(
-            "SELECT max(version) FROM format"
-        ) == [(FORMAT,)]
+        return _has_table(self._reader, "store") and self._reader.fetch(VERSION) == [(FORMAT,)]
 
     def _migrate(self) -> None:
         link = self._writer

@@ -37,6 +37,5 @@ def remove_runs(journal: Journal, runs: Sequence[RunRef]) -> None:
 def _delete_some(table: str, run: int, transaction: Transaction) -> int:
     column = LARGE_TABLES[table]
     some = f"SELECT {column} FROM {table} WHERE run = ? LIMIT {ROWS_AT_ONCE}"
-    return transaction.execute(
-        f"DELETE FROM {table} WHERE run = ? AND {column} IN ({some})", (run, run)
-    ).rowcount
+    sql = f"DELETE FROM {table} WHERE run = ? AND {column} IN ({some})"
+    return transaction.execute(sql, (run, run)).rowcount

@@ -139,7 +139,7 @@ class Scan:
             self._values,
         )
         for key, run, task, data in rows:
-            yield key, run, task, kind.model_validate_json(data, context=RunBlobs(run, self._query, set()))
+            yield key, run, task, kind.model_validate_json(data, context=RunBlobs(run, self._query))
 
     def workflow_of(self, task: TaskRef) -> WorkflowSpec:
         """The workflow that a task has now."""

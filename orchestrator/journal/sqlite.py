@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.journal.database import Row, T, Transaction
+from orchestrator.journal.database import VERSION, Row, T, Transaction
 from orchestrator.journal.migrations import FORMAT, migrate
 from orchestrator.model.errors import StoreError
 
@@ -94,16 +94,11 @@ class Sqlite:
 
     def _is_current(self) -> bool:
         made = self._connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'format'").fetchall()
-        return bool(made) and self._connection.execute("SELECT max(version) FROM format").fetchone() == (
-            FORMAT,
-        )
+        return bool(made) and self._connection.execute(VERSION).fetchall() == [(FORMAT,)]
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        try:
-            with self._lock:
-                return self._connection.execute(sql, parameters).fetchall()
-        except sqlite3.Error as error:
-            raise self._failure(error) from error
+        with self._lock, self._failures():
+            return self._connection.execute(sql, parameters).fetchall()
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         with self._lock, self._failures():

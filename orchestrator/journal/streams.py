@@ -1,7 +1,7 @@
 """Turns events into the rows that store them, and back."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import zstandard
@@ -21,7 +21,7 @@ STREAM = "SELECT kind, state, at, attempt, data FROM events WHERE run = ? AND ta
 class RunBlobs:
     """Encodes and decodes one run's events, storing each large value once under its SHA-256."""
 
-    def __init__(self, run: int, query: Query, stored: set[tuple[int, str]]) -> None:
+    def __init__(self, run: int, query: Query, stored: Container[tuple[int, str]] = ()) -> None:
         self._run, self._query, self._stored = run, query, stored
         self._values: dict[str, bytes] = {}
 
@@ -58,4 +58,4 @@ class RunBlobs:
 
 
 def read_history(query: Query, run: int, task: int) -> History:
-    return History.of(map(RunBlobs(run, query, set()).decode, query(STREAM.format("= ?"), (run, task))))
+    return History.of(map(RunBlobs(run, query).decode, query(STREAM.format("= ?"), (run, task))))

@@ -20,13 +20,12 @@ from orchestrator.gate.shell import sounds_like_a_check
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
-from orchestrator.journal.scans import Moment, Scan
+from orchestrator.journal.scans import Scan
 from orchestrator.measure.audits import Audit, Audits, Draw, audited_work, draw
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.model.event import Labelled
 from orchestrator.model.grade import Baseline
-from orchestrator.model.status import RunName
 from orchestrator.model.text import excerpt
 from orchestrator.project import Project
 from orchestrator.runs.drive import check_limits
@@ -198,14 +197,7 @@ def _bring(
 
 
 async def audit_with(
-    project: Project,
-    command: str,
-    run: RunName | None,
-    since: Moment,
-    until: Moment,
-    sample: int | None,
-    timeout: float | None,
-    jobs: int,
+    project: Project, command: str, scan: Scan, sample: int | None, timeout: float | None, jobs: int
 ) -> Audit:
     check_limits(jobs, None)
     if not command.strip():
@@ -213,11 +205,9 @@ async def audit_with(
     timeout = TIMEOUT if timeout is None else timeout
     if not 0 < timeout < math.inf:
         raise OrchestratorError(f"timeout is {timeout:g}. It must be a number of seconds above 0.")
-    index = project.index
-    scan = Scan(index, run, since, until)
     audits, drawn = Audits(scan), None
     if unfinished := audits.unfinished(mask(command)):
-        name, tasks = unfinished.id, [index.task(piece.ref) for piece in unfinished.pending]
+        name, tasks = unfinished.id, [project.index.task(piece.ref) for piece in unfinished.pending]
     else:
         drawn = draw(scan, audits, sample, person(), mask(command))
         name, tasks = drawn.id, drawn.tasks

@@ -12,16 +12,16 @@ from pydantic import computed_field
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
-from orchestrator.journal.scans import Accepted, Moment, Scan
+from orchestrator.journal.scans import Accepted, Scan
 from orchestrator.measure.intervals import interval
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import Record
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import Labelled, Sampled
 from orchestrator.model.history import History
-from orchestrator.model.status import RunName, TaskName
+from orchestrator.model.status import TaskName
 from orchestrator.project import Project
-from orchestrator.reports.diffs import as_text, plain_names
+from orchestrator.reports.diffs import file_text, plain_names
 from orchestrator.runs.handoffs import person
 from orchestrator.workspace.secrets import mask
 
@@ -250,24 +250,13 @@ class Exhibit(Record):
     """How many it has had. `label` takes this as `seen`."""
 
 
-def audit(project: Project, run: RunName | None, since: Moment, until: Moment, sample: int | None) -> Audit:
-    scan = Scan(project.index, run, since, until)
+def audit(project: Project, scan: Scan, sample: int | None) -> Audit:
     audits = Audits(scan)
     if unfinished := audits.unfinished(None):
         return unfinished
     drawn = draw(scan, audits, SAMPLE_SIZE if sample is None else sample, person())
     project.journal.commit(drawn.record)
     return Audits(scan).audit(drawn.id)
-
-
-def samples(project: Project, run: RunName | None, since: Moment, until: Moment) -> list[Audit]:
-    audits = Audits(Scan(project.index, run, since, until))
-    return [audits.audit(name) for name in reversed(audits.samples)]
-
-
-def pending(project: Project, run: RunName | None, since: Moment, until: Moment) -> tuple[Piece, ...]:
-    unfinished = Audits(Scan(project.index, run, since, until)).unfinished(None)
-    return unfinished.pending if unfinished else ()
 
 
 def exhibit(project: Project, task: TaskName) -> Exhibit:
@@ -280,7 +269,7 @@ def exhibit(project: Project, task: TaskName) -> Exhibit:
         context=history.task.context,
         work=plain_names(artifact.content().decode(errors="replace")),
         artifact_hash=artifact.hash,
-        files={name: as_text(data) for name, data in history.task.files.items()},
+        files={name: file_text(data) for name, data in history.task.files.items()},
         labels=len(labels_of(history)),
     )
 

@@ -1,6 +1,5 @@
 """`calibrate`: finds the lowest `min_score` that limits wrong accepts, from audits or a file of labels."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +21,7 @@ from orchestrator.model.grade import Grade
 from orchestrator.model.status import CONFIDENCE, MAX_WRONG, RunName
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
+from orchestrator.reports.markup import as_text
 from orchestrator.runs.drive import check_limits
 from orchestrator.runs.grade import StrPath, grade_once, load_bar
 
@@ -174,17 +174,12 @@ def read_labels(path: Path, *, regrade: bool) -> tuple[list[tuple[float, bool]],
 
 def _needs_grading(rows: list[Place], regrade: bool) -> bool:
     columns = dict.fromkeys(name for row in rows for name in row.value)
-    gradable = {"artifact", "bar", "good"} <= columns.keys()
     if {"score", "good"} <= columns.keys() and not regrade:
         return False
-    if gradable:
+    if {"artifact", "bar", "good"} <= columns.keys():
         return True
-    wanted = "`artifact`, `bar` and `good`"
-    wanted = (
-        f"--judge, --rubric and --workflow need {wanted}"
-        if regrade
-        else f"Give `score` and `good`, or {wanted}"
-    )
+    lead = "--judge, --rubric and --workflow need" if regrade else "Give `score` and `good`, or"
+    wanted = f"{lead} `artifact`, `bar` and `good`"
     found = ", ".join(map(quote, columns))
     raise InputError([f"{rows[0].source}: the columns are {found}. {wanted}, with no title above them"])
 
@@ -213,7 +208,7 @@ def _example(place: Place) -> Example:
         raise OrchestratorError("`artifact` is missing. Give the work, or the path of a file that holds it")
     if not isinstance(bar, str) or not bar.strip():
         raise OrchestratorError(f"`bar` is {_seen(bar)}. Say in words what good work is")
-    text = work if isinstance(work, str) else json.dumps(work, ensure_ascii=False)
+    text = as_text(work)
     is_file = os.path.isfile(place.folder / text)  # noqa: PTH113 - Path raises on a text too long for a name
     return Example(place.folder / text if is_file else text, bar, _good(place.value.get("good")), str(place))
 

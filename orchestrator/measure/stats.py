@@ -6,14 +6,14 @@ from statistics import median
 from typing import Any
 
 from orchestrator.journal.database import NANO
-from orchestrator.journal.scans import Moment, Scan
+from orchestrator.journal.scans import Scan
 from orchestrator.journal.totals import SEPARATOR, Counts
 from orchestrator.measure.audits import Audits, WrongAccepts, check_share, wrong_accepts
 from orchestrator.measure.intervals import labels_needed
 from orchestrator.measure.savings import Saving, savings
 from orchestrator.model.base import Record
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.status import MAX_WRONG, RunName
+from orchestrator.model.status import MAX_WRONG
 from orchestrator.project import Project
 
 COMMONEST = 10
@@ -118,16 +118,8 @@ class Stats(Record):
     """All that the run or the period has, whichever one was chosen."""
 
 
-def stats(
-    project: Project,
-    run: RunName | None,
-    since: Moment,
-    until: Moment,
-    max_wrong: float,
-    workflow: str | None,
-) -> Stats:
+def stats(project: Project, scan: Scan, max_wrong: float, workflow: str | None) -> Stats:
     check_share("max_wrong", max_wrong, MAX_WRONG)
-    scan = Scan(project.index, run, since, until)
     amounts = scan.totals()
     workflows = sorted({key[0] for key in amounts})
     if workflow is not None:

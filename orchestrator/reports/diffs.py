@@ -141,7 +141,7 @@ def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
     if artifact.kind == "text":
         return {task.output or DEFAULT_OUTPUT: lines_of(artifact.text)}
     if artifact.kind == "files":
-        files = {name: lines_of(as_text(data)) for name, data in artifact.files.items()}
+        files = {name: lines_of(file_text(data)) for name, data in artifact.files.items()}
         return files | {name: ["(deleted)"] for name in artifact.deleted}
     files = {}
     for part in re.split("(?m)^diff --git ", plain_names(artifact.patch.decode(errors="replace")))[1:]:
@@ -182,7 +182,7 @@ def described(data: bytes) -> str:
     return f"({binary_note(data)}, SHA-256 {digest(data)[:HASH_SHOWN]})"
 
 
-def as_text(data: bytes) -> str:
+def file_text(data: bytes) -> str:
     """A file's text, or a description if it is binary."""
     text = readable(data)
     return described(data) if text is None else text

@@ -1,7 +1,7 @@
 """The failure log: everything that happened to one task, as data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -99,7 +99,7 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
     budget = journal.index.funds(task.run)[0]
     stopped = [INTERRUPTED] * bool(status.state in WORKING and journal.index.interrupted(task.run))
     return TaskLog(
-        **{each.name: getattr(status, each.name) for each in fields(status)},
+        **status.to_json(),
         prompt=history.task.prompt,
         row=history.task.row,
         path=tuple(state for state, before in zip(states, [None, *states], strict=False) if state != before),
@@ -114,10 +114,8 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
 
 
 def _attempt(attempt: Attempt) -> AttemptLog:
-    artifact, calls = (
-        attempt.work or (None if attempt.failure else attempt.artifact),
-        tuple(map(_call, attempt.calls)),
-    )
+    artifact = attempt.work or (None if attempt.failure else attempt.artifact)
+    calls = tuple(map(_call, attempt.calls))
     prompts = [call.prompt for call in calls if call.role == "worker" and call.prompt]
     return AttemptLog(
         number=attempt.number,
@@ -156,13 +154,13 @@ def _call(call: Call) -> CallLog:
 
 
 def _decision(entry: e.Entry) -> DecisionLog | None:
-    event, at = entry.event, entry.at
+    event, at = entry.event, timestamp(entry.at)
     if isinstance(event, e.Decided):
         return DecisionLog(
-            event.action, event.by, timestamp(at), event.handoff, event.note, event.attempt, event.guidance
+            event.action, event.by, at, event.handoff, event.note, event.attempt, event.guidance
         )
     if isinstance(event, e.Submitted) and event.handoff:
-        return DecisionLog("submit", event.by, timestamp(at), event.handoff, event.note, entry.attempt)
+        return DecisionLog("submit", event.by, at, event.handoff, event.note, entry.attempt)
     return None
 
 

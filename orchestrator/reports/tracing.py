@@ -46,12 +46,10 @@ class Tracing:
     """A listener on the event log. Its provider is private, so the application's own is left alone."""
 
     def __init__(self) -> None:
-        named = "OTEL_SERVICE_NAME" in os.environ or "service.name" in os.getenv(
-            "OTEL_RESOURCE_ATTRIBUTES", ""
-        )
-        self._provider = TracerProvider(
-            resource=Resource.create({} if named else {"service.name": "orchestrator"})
-        )
+        resource = Resource.create()
+        if str(resource.attributes["service.name"]).startswith("unknown_service"):
+            resource = resource.merge(Resource({"service.name": "orchestrator"}))
+        self._provider = TracerProvider(resource=resource)
         for name in os.getenv("OTEL_TRACES_EXPORTER", "otlp").split(","):
             self._provider.add_span_processor(BatchSpanProcessor(_exporter(name.strip())()))
         self._tracer = self._provider.get_tracer("orchestrator")

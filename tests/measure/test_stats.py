@@ -112,8 +112,8 @@ def test_stats_and_an_audit_do_no_more_work_for_more_tasks(monkeypatch):
         name, taken = run(*many(count), fresh=True), Counter()
         project = Project()
         project.journal.database._connection.set_progress_handler(lambda: taken.update(["steps"]), 1)
-        draw_sample(project, name, None, None, 5)
-        measure(project, name, None, None, 0.05, None)
+        draw_sample(project, scans.Scan(project.index, name), 5)
+        measure(project, scans.Scan(project.index, name), 0.05, None)
         project.close()
         return taken["steps"]
 

@@ -6,7 +6,7 @@ from orchestrator.integrations.hooks.changes import Subagent
 from orchestrator.journal.location import Location
 from orchestrator.model.status import State
 from orchestrator.reports.task_log import TaskLog
-from orchestrator.reports.wording import proof
+from orchestrator.reports.wording import counted, proof
 
 MODELS = ("opus", "fable", "sonnet", "haiku")
 """What Claude Code takes for a subagent's model. The first serves a rung that names none of them."""
@@ -67,7 +67,7 @@ def handed_off(agent: Subagent, log: TaskLog, store: Location) -> tuple[str, str
 
 def escalation(agent: Subagent, log: TaskLog) -> tuple[str, str]:
     """For the parent, and for the user."""
-    news = f"task {log.id} did NOT pass in {log.attempts} attempt{'s' * (log.attempts > 1)}"
+    news = f"task {log.id} did NOT pass in {counted(log.attempts, 'attempt')}"
     return (
         f"{news}, whatever subagent {agent.id} reported. Delegate it again now: start a new subagent with "
         f"the Agent tool, with this token as its whole prompt:\n{_marked(agent)}\n"

@@ -267,7 +267,7 @@ def _transcript(payload: Json) -> Path:
     return parent.with_suffix("") / "subagents" / f"agent-{payload['agent_id']}.jsonl"
 
 
-def _new_subagent(payload: dict[str, Any], project: Path, root: Path) -> Subagent:
+def _new_subagent(payload: Json, project: Path, root: Path) -> Subagent:
     """Build the record of a new subagent in the folder `project`. Stored paths are relative to `root`."""
     name, kind = str(payload["agent_id"]), str(payload["agent_type"])
     checkout = _checkout(Path(payload.get("cwd") or project), project)
