@@ -10,7 +10,7 @@ SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
     [
         *("pytest", "anthropic", "openai", "genai_prices.data", "jsonschema", "orchestrator.cli.app"),
-        *("orchestrator.cli.watch", "orchestrator.runs.queue", "orchestrator.integrations.hooks.subagents"),
+        *("orchestrator.cli.board", "orchestrator.runs.queue", "orchestrator.integrations.hooks.subagents"),
     ]
 )
 
