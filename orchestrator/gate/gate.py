@@ -1,7 +1,7 @@
 """The gate, which grades a submission. It stores nothing, and knows nothing of a task's state."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cache
 from pathlib import Path
@@ -11,11 +11,12 @@ from orchestrator.agents.caller import CallRecorder
 from orchestrator.agents.roster import Roster
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.gate.blast.radius import Radius, measure
-from orchestrator.gate.checks.checks import Checks
+from orchestrator.gate.checks.baseline import Baselines
+from orchestrator.gate.checks.checks import examine_check, run_check
 from orchestrator.gate.checks.protection import Protection, is_test
 from orchestrator.gate.judge.looking import open_judge
-from orchestrator.gate.rules.conduct import denied_tools
-from orchestrator.gate.rules.score import CustomRules, built_in, tally
+from orchestrator.gate.rules.conduct import denied_tools, permissions
+from orchestrator.gate.rules.score import Answers, CustomRules, built_in, tally
 from orchestrator.gate.rules.shape import language
 from orchestrator.gate.syntax import code_facts, parse_yaml
 from orchestrator.gate.tester.suite import Files, Suite, checks_for
@@ -60,14 +61,14 @@ class Gate:
         self, workspaces: Workspaces, root: Path, functions: Mapping[str, Callable[..., Any]] | None = None
     ) -> None:
         self.workspaces = workspaces
-        self._checks = Checks(workspaces)
+        self._baselines = Baselines(workspaces)
         self._custom = CustomRules(root, {} if functions is None else functions)
 
     async def baseline(self, task: TaskSpec, workflow: WorkflowSpec) -> Baseline:
         """Run the checks before any work. Raises `SetupError` for a check or a rule that cannot start."""
         for rule in workflow.rules.custom:
             self._custom.find(rule)
-        parts = [await self._checks.baselines.of(task, check, workflow.sandbox) for check in task.checks]
+        parts = [await self._baselines.of(task, check, workflow.sandbox) for check in task.checks]
         return Baseline(
             tests={name: tests for part in parts for name, tests in part.tests.items()},
             failing={name: files for part in parts for name, files in part.failing.items()},
@@ -90,19 +91,18 @@ class Gate:
         rules, work = submission.workflow.rules, Work(task.id, artifact.text, changes, artifact.tool_calls)
         blocked = bool(denied_tools(rules, work))
         if artifact.empty:
-            conduct = {"permissions": built_in(task, rules, None)["permissions"](work)}
+            conduct = {"permissions": permissions(task, rules, work)}
             return Evidence(rules=tally(rules, conduct), empty=True, blocked=blocked)
         radius = await self._radius(submission)
 
-        def read() -> tuple[dict[str, Iterable[str] | None], list[str]]:
-            found = {name: rule(work) for name, rule in built_in(task, rules, radius).items()}
-            return found, code_facts(changes, is_test)
+        def read() -> tuple[Answers, list[str]]:
+            return built_in(task, rules, radius, work), code_facts(changes, is_test)
 
         size = sum(len(change.before or b"") + len(change.after or b"") for change in changes)
         answers, facts = read() if size <= INLINE_BYTES else await asyncio.to_thread(read)
         for custom in rules.custom:
             answers[custom.name] = await self._custom.apply(custom, work)
-        checked = [await self._checks.examine(submission, check) for check in task.checks]
+        checked = [await examine_check(self._baselines, submission, check) for check in task.checks]
         facts += [fact for each in checked for fact in each.facts]
         facts += filter(None, [artifact.omission])
         proving = dict.fromkeys(test for each in checked for test in each.proving_tests or ())
@@ -137,9 +137,8 @@ class Gate:
             if not checks_for(submission.task, workflow) or is_ruled_out(workflow, evidence):
                 return evidence
             await self.freeze_tests(submission.baseline, roster, recorder)
-            evidence = evidence.model_copy(
-                update={"independent": await self._suite(history.tests).run(submission)}
-            )
+            run = await self._suite(history.tests).run(submission)
+            evidence = evidence.model_copy(update={"independent": run})
             recorder.record(Tested(evidence=evidence))
         return evidence.model_copy(update={"disputed": history.disputes()})
 
@@ -157,7 +156,7 @@ class Gate:
         """Run the visible checks for a worker, and describe the results in a text of bounded size."""
         task, changes = submission.task, submission.changes
         visible = [check for check in task.checks if not check.hidden]
-        results = [(await self._checks.examine(submission, check)).result for check in visible]
+        results = [(await examine_check(self._baselines, submission, check)).result for check in visible]
         room = REHEARSAL_LIMIT // (len(results) + 1)
         parts = [
             f"{each.name}: {'passed' if each.passed else 'FAILED'}\n{excerpt(each.output, room)}".strip()
@@ -171,10 +170,10 @@ class Gate:
         self, submission: Submission, checks: Sequence[CheckSpec]
     ) -> tuple[CheckResult, ...]:
         """Run each of these checks once on the work as it is, with no comparison, rule or judge."""
-        return tuple([await self._checks.run(submission, check) for check in checks])
+        return tuple([await run_check(self._baselines, submission, check) for check in checks])
 
     def _suite(self, files: Files) -> Suite:
-        return Suite(self.workspaces, self._checks.baselines, files)
+        return Suite(self._baselines, files)
 
     async def _radius(self, submission: Submission) -> Radius | None:
         task, workflow, artifact = submission.task, submission.workflow, submission.artifact

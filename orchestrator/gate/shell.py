@@ -19,17 +19,7 @@ _INTERPRETER = re.compile(
     r"(python|pypy)[\d.]*|(ba|da|z)?sh|node|deno|bun|tsx|ts-node|ruby|perl|php|source|\."
 )
 _SETTING = re.compile(r"\w+=.*|-.*|[\d.]+[smh]?", re.DOTALL)
-_LAUNCHER_OPTIONS = {
-    "--with",
-    "--extra",
-    "--group",
-    "--python",
-    "--project",
-    "--package",
-    "--source",
-    "-W",
-    "-X",
-}
+_TAKES_VALUE = re.compile(r"--(with|extra|group|python|project|package|source)|-[WX]")
 _PREPARING = {"cd", "export", "set", "source", ".", "unset"}
 _NO_TEST_RUN = {"--version", "--help", "-h", "--co", "--collect-only", "--fixtures", "--markers"}
 _CHECKER = re.compile(r"test|check|verif|valid|lint|grade|spec|smoke|(?<![a-z])ci(?![a-z])", re.IGNORECASE)
@@ -83,10 +73,10 @@ def _read(text: str, words: list[str], folder: str) -> ShellStep:
         before = words[index - 1] if index else ""
         name, rest = posixpath.basename(word), tuple(words[index + 1 :])
         if before == "-c" and interpreted:
-            return ShellStep(text, words[0], tuple(words[1:]), "program", folder)
+            break
         if _INTERPRETER.fullmatch(name):
             interpreted = True
-        elif not (_LAUNCHER.fullmatch(word) or _SETTING.fullmatch(word) or before in _LAUNCHER_OPTIONS):
+        elif not (_LAUNCHER.fullmatch(word) or _SETTING.fullmatch(word) or _TAKES_VALUE.fullmatch(before)):
             kind = "module" if before == "-m" else "script" if interpreted or "/" in word else "program"
             return ShellStep(text, word, rest, kind, folder)
     return ShellStep(text, words[0], tuple(words[1:]), "program", folder)

@@ -17,6 +17,7 @@ _NAMES = ("identifier", "type_identifier", "shorthand_property_identifier")
 _BINDERS = ("identifier", "shorthand_property_identifier_pattern")
 _MEMBERS = ("member_expression", "nested_type_identifier", "nested_identifier")
 _VARIABLES = ("lexical_declaration", "variable_declaration")
+_LOADERS = ("require", "import")
 _INERT = ("comment", "empty_statement", "hash_bang_line")
 _LAYOUT = ("comment", ";", ",", '"', "'")
 
@@ -109,11 +110,7 @@ def _links(node: Node) -> Iterator[_Link]:
 def _required(call: Node) -> Iterator[_Link]:
     """The links of `require("file")` or `import("file")`, by what is done with the result."""
     function, arguments = call.child_by_field_name("function"), call.child_by_field_name("arguments")
-    if (
-        not function
-        or function.type not in ("identifier", "import")
-        or _text(function) not in ("require", "import")
-    ):
+    if not (function and function.type in ("identifier", "import") and _text(function) in _LOADERS):
         return
     if not (arguments and arguments.named_children and call.parent):
         return
@@ -122,11 +119,10 @@ def _required(call: Node) -> Iterator[_Link]:
     if target and target.type == "object_pattern":
         for each in target.named_children:
             there = _field(each, "key") or _field(each, "left") or _text(each)
-            yield (
-                ("", file, WHOLE)
-                if each.type == "rest_pattern"
-                else (_field(each, "value") or there, file, there)
-            )
+            if each.type == "rest_pattern":
+                yield "", file, WHOLE
+            else:
+                yield _field(each, "value") or there, file, there
     elif target and target.type == "identifier" and function.type != "import":
         yield _text(target), file, WHOLE
     elif user.type == "member_expression" and function.type != "import":
@@ -161,10 +157,8 @@ def _assigned_exports(assignment: Node) -> Iterator[tuple[str, Node]]:
         for each in value.named_children:
             name = _field(each, "key") or _field(each, "name") or _text(each)
             if each.type != "comment":
-                yield (
-                    DEFAULT if each.type == "spread_element" else name,
-                    each.child_by_field_name("value") or each,
-                )
+                exported = each.child_by_field_name("value") or each
+                yield DEFAULT if each.type == "spread_element" else name, exported
     elif target == "module.exports":
         yield DEFAULT, value
     elif target.startswith(("exports.", "module.exports.")):

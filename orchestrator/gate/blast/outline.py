@@ -4,9 +4,11 @@ import sqlite3
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import CancelledError
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Event
 from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -80,14 +82,15 @@ def _name(key: str) -> str:
 class Language(NamedTuple):
     """The functions that read one language. `outline` and `definitions` raise ValueError on bad source."""
 
+    suffixes: tuple[str, ...]
     outline: Callable[[str, bytes], Outline]
     definitions: Callable[[str, bytes], Definitions]
     resolver: Callable[[Collection[str]], Resolve]
     """Given every path of the project."""
 
 
-def outlines(sources: Mapping[str, bytes], read: Callable[[str, bytes], Outline]) -> dict[str, Outline]:
-    """The outline of each file that `read` can parse, cached by content. A broken cache only costs time."""
+def outlines(sources: Mapping[str, bytes], language: Language, cancelled: Event) -> dict[str, Outline]:
+    """The outline of each file that parses, cached by content. A broken cache only costs time."""
     found, paths = {}, list(sources)
     with closing(_open()) as database:
         for start in range(0, len(paths), BATCH):
@@ -96,8 +99,10 @@ def outlines(sources: Mapping[str, bytes], read: Callable[[str, bytes], Outline]
             }
             known, fresh = _get(database, list(keys.values())), {}
             for path, key in keys.items():
+                if cancelled.is_set():
+                    raise CancelledError
                 if key not in known:
-                    known[key] = fresh[key] = _read(read, path, sources[path])
+                    known[key] = fresh[key] = _read(language, path, sources[path])
                 if (outline := known[key]) is not None:
                     found[path] = outline
             with suppress(sqlite3.Error), database:
@@ -106,9 +111,9 @@ def outlines(sources: Mapping[str, bytes], read: Callable[[str, bytes], Outline]
     return found
 
 
-def _read(read: Callable[[str, bytes], Outline], path: str, source: bytes) -> Outline | None:
+def _read(language: Language, path: str, source: bytes) -> Outline | None:
     try:
-        return read(path, source)
+        return language.outline(path, source)
     except ValueError:
         return None
 

@@ -34,9 +34,8 @@ def outline(path: str, source: bytes) -> Outline:
     forwards = {
         name: f"{meaning}.{WHOLE}" for node in top for name, meaning, _ in _bindings(node) if name != WHOLE
     }
-    uses -= {
-        each.removesuffix(f".{WHOLE}") for each in uses if each.endswith(WHOLE)
-    }  # The wider use says it all.
+    # A use of every name covers the plain import.
+    uses -= {each.removesuffix(f".{WHOLE}") for each in uses if each.endswith(WHOLE)}
     return Outline(sorted(uses), forwards, stars, sorted(defines), dynamic="__getattr__" in defines)
 
 

@@ -6,8 +6,8 @@ import posixpath
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import filterfalse
@@ -18,6 +18,7 @@ from typing import get_args
 from orchestrator.gate.blast import python
 from orchestrator.gate.blast.outline import MODULE, WHOLE, Language, Outline, Resolve, Symbol, outlines
 from orchestrator.gate.blast.paths import SCRIPT_SUFFIXES, PythonPaths, script_paths
+from orchestrator.gate.checks.failures import listed
 from orchestrator.gate.checks.protection import is_test
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
@@ -152,8 +153,7 @@ class Radius:
 
 
 def _listed(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - NAMED} more" if len(paths) > NAMED else ""
-    return ", ".join(map(one_line, paths[:NAMED])) + more
+    return listed([one_line(path) for path in paths], NAMED)
 
 
 async def measure(workspace: Workspace, changes: Sequence[FileChange], settings: BlastRadiusSpec) -> Radius:
@@ -181,10 +181,8 @@ def survey(
     # The graph is of the code as it was: a rename reaches its callers even if the work mended them all.
     before = {each.path: each.before for each in changes}
     paths = sorted(path for path in {*names, *before} if before.get(path, b"") is not None)
-    for suffixes, load in ((".py",), _python), (SCRIPT_SUFFIXES, _javascript):
-        edits = [each for each in changes if each.path.endswith(suffixes)]
-        if not (edits and (language := load())):
-            continue
+    for language in _languages(changes):
+        edits = [each for each in changes if each.path.endswith(language.suffixes)]
         altered = dict(_changed_names(language, edits))
         read.update(altered)
         if not (changed := {path: symbols for path, symbols in altered.items() if symbols}):
@@ -192,9 +190,9 @@ def survey(
         sources = {
             path: (before[path] or b"") if path in before else _source(root, path)
             for path in paths
-            if path.endswith(suffixes) and (path in changed or not is_test(path))
+            if path.endswith(language.suffixes) and (path in changed or not is_test(path))
         }
-        found = outlines(sources, _unless(cancelled, language.outline))
+        found = outlines(sources, language, cancelled)
         near, far = Graph(found, language.resolver(paths)).dependants(changed)
         direct.update(filterfalse(is_test, near))
         transitive.update(filterfalse(is_test, far))
@@ -210,16 +208,15 @@ def rate(direct: int, transitive: int, settings: BlastRadiusSpec) -> Level:
     return max(reached, key=LEVELS.index, default=LEVELS[0])
 
 
-def _python() -> Language | None:
-    return Language(python.outline, python.definitions, PythonPaths)
-
-
-def _javascript() -> Language | None:
-    try:
-        from orchestrator.gate.blast import javascript
-    except ImportError:
-        return None
-    return Language(javascript.outline, javascript.definitions, script_paths)
+def _languages(changes: Sequence[FileChange]) -> Iterator[Language]:
+    """Python, and JavaScript if the work touches it and the `javascript` extra is installed."""
+    yield Language((".py",), python.outline, python.definitions, PythonPaths)
+    if any(each.path.endswith(SCRIPT_SUFFIXES) for each in changes):
+        try:
+            from orchestrator.gate.blast import javascript
+        except ImportError:
+            return
+        yield Language(SCRIPT_SUFFIXES, javascript.outline, javascript.definitions, script_paths)
 
 
 def _changed_names(language: Language, edits: Sequence[FileChange]) -> Iterator[tuple[str, set[str]]]:
@@ -251,15 +248,6 @@ def _source(root: Path, name: str) -> bytes:
         return b""
 
 
-def _unless(cancelled: Event, read: Callable[[str, bytes], Outline]) -> Callable[[str, bytes], Outline]:
-    def outline(path: str, source: bytes) -> Outline:
-        if cancelled.is_set():
-            raise CancelledError
-        return read(path, source)
-
-    return outline
-
-
 def _may_import(source: bytes, paths: Collection[str]) -> bool:
     """Whether a file that does not parse mentions the name of one of `paths`, or of its folder."""
     words = (word for path in paths for word in posixpath.splitext(path)[0].split("/")[-2:])
@@ -269,8 +257,8 @@ def _may_import(source: bytes, paths: Collection[str]) -> bool:
 async def _ask(workspace: Workspace, command: str, changes: Sequence[FileChange], radius: Radius) -> Radius:
     """Run the user's blast radius command, and raise `radius` to the level that it prints."""
     workspace.write(CHANGED_LIST, b"".join(os.fsencode(each.path) + b"\n" for each in changes))
-    listed = {"ORCHESTRATOR_CHANGED": str(workspace.path / CHANGED_LIST)}
-    done = await workspace.run(command, timeout=COMMAND_SECONDS, env=listed)
+    env = {"ORCHESTRATOR_CHANGED": str(workspace.path / CHANGED_LIST)}
+    done = await workspace.run(command, timeout=COMMAND_SECONDS, env=env)
     workspace.remove(CHANGED_LIST)
     output = excerpt(done.stdout.strip(), OUTPUT_LIMIT)
     printed = set(_LEVEL.findall(done.stdout.strip().rpartition("\n")[2].lower()))

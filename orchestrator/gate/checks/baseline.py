@@ -1,19 +1,23 @@
 """Runs a check before any work: once for all tasks with the same start, and again to find flaky tests."""
 
 import asyncio
+import fcntl
 import json
 import os
 import re
+import tempfile
 import time
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
 
 from orchestrator.gate.checks.dependencies import refuse_uninstalled, refuse_unlinked
-from orchestrator.gate.checks.execution import Execution, execute, junit_path, machine_lock
-from orchestrator.gate.checks.failures import Tests, failures, is_known, listed, promises_report, sandbox_hint
+from orchestrator.gate.checks.execution import Execution, execute, junit_path
+from orchestrator.gate.checks.failures import failures, is_known, listed, promises_report, sandbox_hint
 from orchestrator.gate.checks.protection import Protection
+from orchestrator.gate.checks.runners.report import Tests
 from orchestrator.gate.checks.startup import is_for_the_work, start_problem, step_with
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
@@ -27,6 +31,7 @@ RERUNS = 4
 """The most further runs that are spent on telling whether a test flakes."""
 RERUN_SECONDS = 120
 """Once they have taken this long, there is no other."""
+LOCK_POLL_SECONDS = 0.05
 
 _START = {"repo", "files", "setup", "protect", "unprotect", "output", "dir"}
 _PYTEST_SUMMARY = re.compile(r"\b\d+ (passed|failed)\b.* in \d+\.\d+s")
@@ -45,11 +50,11 @@ class _SharedRuns:
 
 
 class Baselines:
-    """Runs checks without any work, and keeps what they showed."""
+    """Runs checks without any work. Tasks with the same start share what they showed."""
 
     def __init__(self, workspaces: Workspaces) -> None:
-        self._workspaces = workspaces
-        self._kept: OrderedDict[str, _SharedRuns] = OrderedDict()
+        self.workspaces = workspaces
+        self._kept = lru_cache(BASELINES_KEPT)(lambda key: _SharedRuns())
         self._queue = asyncio.Lock()
 
     async def of(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> Baseline:
@@ -58,7 +63,7 @@ class Baselines:
         async with shared.lock:
             run, names = shared.first = shared.first or await self._run(task, check, sandbox)
         try:
-            await refuse_unlinked(self._workspaces.roots.checkout(task), task, check, run)
+            await refuse_unlinked(self.workspaces.roots.checkout(task), task, check, run)
             return _read(task, check, run, names)
         except SetupError:
             shared.first = None  # the user may mend the machine and resume in this process
@@ -87,7 +92,7 @@ class Baselines:
                 shared.rerun_seconds += time.monotonic() - began
         return varying()
 
-    async def blame_the_set_up(
+    async def refuse_unstartable(
         self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode, run: Execution
     ) -> None:
         """Raise SetupError if a step cannot start even without the work, which could print anything."""
@@ -102,7 +107,7 @@ class Baselines:
     async def turn(self, check: CheckSpec) -> AsyncIterator[None]:
         """Wait until `check` may run."""
         if check.exclusive:
-            async with self._queue, machine_lock():
+            async with self._queue, _machine_lock():
                 yield
         else:
             yield
@@ -110,18 +115,33 @@ class Baselines:
     def _shared(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> _SharedRuns:
         scripts = Protection(task, [check]).scripts
         key = digest(f"{sandbox}{scripts}{task.model_dump_json(include=_START)}{check.model_dump_json()}")
-        shared = self._kept.setdefault(key, _SharedRuns())
-        self._kept.move_to_end(key)
-        if len(self._kept) > BASELINES_KEPT:
-            self._kept.popitem(last=False)
-        return shared
+        return self._kept(key)
 
     async def _run(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> _FirstRun:
-        async with self._workspaces.open(task, sandbox=sandbox) as workspace, self.turn(check):
+        async with self.workspaces.open(task, sandbox=sandbox) as workspace, self.turn(check):
             run = await execute(workspace, check, Protection(task, [check]))
             if run.code:
                 await refuse_uninstalled(workspace, check, run)
             return run, await workspace.names() if start_problem(run) else []
+
+
+@asynccontextmanager
+async def _machine_lock() -> AsyncIterator[None]:
+    """Hold the lock that all the user's processes share. The system frees it when its holder dies."""
+    # /tmp comes first because TMPDIR can differ from one process to the next.
+    folder = "/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir()
+    path = Path(folder, f"orchestrator-exclusive-{os.getuid()}.lock")
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    except OSError as error:
+        raise SetupError(f"Cannot open {path} for an exclusive check: {error.strerror}.") from error
+    with os.fdopen(descriptor) as lock:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            await asyncio.sleep(LOCK_POLL_SECONDS)
+        yield
 
 
 def outcomes(check: CheckSpec, run: Execution) -> Tests:
@@ -145,15 +165,14 @@ def _read(task: TaskSpec, check: CheckSpec, run: Execution, names: Sequence[str]
     unloaded = run.report.uncollected if run.report else ["conftest.py"] * (_CONFTEST_FAILED in run.output)
     reports = run.report or unloaded or promises_report(check)
     return Baseline(
-        tests={check.name: run.report.tests if run.report else {}} if reports else {},
+        tests={check.name: run.tests} if reports else {},
         failing={check.name: tuple(unloaded)} if failures(check, run) else {},
         warnings=() if check.hidden else tuple(_warnings(check, run)),
     )
 
 
 def _warnings(check: CheckSpec, run: Execution) -> Iterator[str]:
-    tests = run.report.tests if run.report else {}
-    if red := [test for test, outcome in tests.items() if outcome == "failed" and not is_known(check, test)]:
+    if red := [test for test, ended in run.tests.items() if ended == "failed" and not is_known(check, test)]:
         line = json.dumps([*check.known_failures, *red], ensure_ascii=False)
         yield (
             f"The check {check.name} has {len(red)} red test{'s' * (len(red) > 1)} before any work. "

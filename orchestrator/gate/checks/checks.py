@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from orchestrator.gate.checks.baseline import Baselines
 from orchestrator.gate.checks.comparison import Comparison, Losses
@@ -20,13 +20,12 @@ from orchestrator.gate.checks.failures import (
     runs_tests,
     sandbox_hint,
 )
-from orchestrator.gate.checks.forms import Forms
+from orchestrator.gate.checks.forms import Forms, SortedWork
 from orchestrator.gate.checks.runners.report import Report
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.grade import CheckResult, Expectation, Submission
 from orchestrator.model.task import CheckSpec
 from orchestrator.model.text import excerpt
-from orchestrator.workspace.workspaces import Workspaces
 
 HIDDEN_TESTS = "a hidden check"
 _BUILDERS = {"go", "cargo"}
@@ -41,61 +40,55 @@ class CheckEvidence:
     proving_tests: Sequence[str] | None = None
     """None if it ran no tests."""
     sign_off: Sequence[Expectation] = ()
-    facts: list[str] = field(default_factory=list)
+    facts: Sequence[str] = ()
 
 
-class Checks:
-    """Runs checks, each time in a copy of its own. Tasks with the same start share `baselines`."""
+async def run_check(baselines: Baselines, submission: Submission, check: CheckSpec) -> CheckResult:
+    """Run `check` once, on the work as it is."""
+    forms, began = Forms(baselines, submission, check), time.monotonic()
+    try:
+        run = await forms.run_once(())
+    except UnusableWork as error:
+        return _unusable(check, error)
+    return _result(check, run, await _failures(baselines, forms, run), began)
 
-    def __init__(self, workspaces: Workspaces) -> None:
-        self._workspaces = workspaces
-        self.baselines = Baselines(workspaces)
 
-    async def run(self, submission: Submission, check: CheckSpec) -> CheckResult:
-        """Run `check` once, on the work as it is."""
-        forms, began = Forms(self._workspaces, self.baselines, submission, check), time.monotonic()
-        try:
-            run = await forms.run_once(())
-        except UnusableWork as error:
-            return _unusable(check, error)
-        return _result(check, run, await self._failures(forms, run), began)
+async def examine_check(baselines: Baselines, submission: Submission, check: CheckSpec) -> CheckEvidence:
+    """Run `check` on the work. If it passes, compare the old tests and the new with the baseline."""
+    forms, began = Forms(baselines, submission, check), time.monotonic()
+    try:
+        run = await forms.run()
+        if found := await _failures(baselines, forms, run):
+            return CheckEvidence(_result(check, run, found, began), [] if run.report else None)
+        comparison = Comparison(forms, run)
+        old = await comparison.old_tests()
+        if old.red:
+            found = list(_still_red(old, as_given=old.run is run))
+            return CheckEvidence(_result(check, run, found, began), [] if run.report else None)
+        proving = await comparison.proving_tests()
+    except UnusableWork as error:
+        return CheckEvidence(_unusable(check, error))
+    changes = [*comparison.work.tests, *comparison.work.settings]
+    changed = list(expectations(old.changed, old.run.report or Report(), changes)) if old.changed else []
+    facts = [] if check.hidden else list(_facts(forms, comparison.work, changed))
+    if check.hidden:
+        proving = [HIDDEN_TESTS] * bool(proving)
+        changed = [Expectation(test=HIDDEN_TESTS, new="Its old tests no longer hold.")] * bool(changed)
+    tested = _ran_tests(forms, run, proving)
+    return CheckEvidence(_result(check, run, [], began), proving if tested else None, changed, facts)
 
-    async def examine(self, submission: Submission, check: CheckSpec) -> CheckEvidence:
-        """Run `check` on the work. If it passes, compare the old tests and the new with the baseline."""
-        forms, began = Forms(self._workspaces, self.baselines, submission, check), time.monotonic()
-        try:
-            run = await forms.run()
-            if found := await self._failures(forms, run):
-                return CheckEvidence(_result(check, run, found, began), [] if run.report else None)
-            comparison = Comparison(forms, run)
-            old = await comparison.old_tests()
-            if old.red:
-                found = list(_still_red(old, as_given=old.run is run))
-                return CheckEvidence(_result(check, run, found, began), [] if run.report else None)
-            proving = await comparison.proving_tests()
-        except UnusableWork as error:
-            return CheckEvidence(_unusable(check, error))
-        changes = [*comparison.work.tests, *comparison.work.settings]
-        changed = list(expectations(old.changed, old.run.report or Report(), changes)) if old.changed else []
-        facts = [] if check.hidden else list(_facts(forms, comparison, changed))
-        if check.hidden:
-            proving = [HIDDEN_TESTS] * bool(proving)
-            changed = [Expectation(test=HIDDEN_TESTS, new="Its old tests no longer hold.")] * bool(changed)
-        tested = _ran_tests(forms, run, proving)
-        return CheckEvidence(_result(check, run, [], began), proving if tested else None, changed, facts)
 
-    async def _failures(self, forms: Forms, run: Execution) -> list[str]:
-        submission, check = forms.submission, forms.check
-        task, baseline = submission.task, submission.baseline
-        found = failures(check, run, had_report=check.name in baseline.tests)
-        if found == [NO_TEST_PASSED] and run.report and run.report.runners <= _BUILDERS and not forms.before:
-            return []
-        if not (found or run.report):
-            found += early_exits(check, submission.changes)
-        if found:
-            await self.baselines.blame_the_set_up(task, check, submission.workflow.sandbox, run)
-            found += filter(None, [sandbox_hint(check, run)])
-        return found
+async def _failures(baselines: Baselines, forms: Forms, run: Execution) -> list[str]:
+    submission, check = forms.submission, forms.check
+    found = failures(check, run, had_report=check.name in submission.baseline.tests)
+    if found == [NO_TEST_PASSED] and run.report and run.report.runners <= _BUILDERS and not forms.before:
+        return []
+    if not (found or run.report):
+        found += early_exits(check, submission.changes)
+    if found:
+        await baselines.refuse_unstartable(submission.task, check, submission.workflow.sandbox, run)
+        found += filter(None, [sandbox_hint(check, run)])
+    return found
 
 
 def _ran_tests(forms: Forms, run: Execution, proving: Sequence[str]) -> bool:
@@ -118,11 +111,9 @@ def _still_red(old: Losses, *, as_given: bool) -> Iterator[str]:
     yield from said or [excerpt(old.run.output.strip(), 2 * MESSAGE_ROOM)]
 
 
-def _facts(forms: Forms, comparison: Comparison, changed: Sequence[Expectation]) -> Iterator[str]:
-    work, name = comparison.work, forms.check.name
-    edited = [each.path for each in work.tests if each.before is not None] + [
-        each.path for each in work.settings
-    ]
+def _facts(forms: Forms, work: SortedWork, changed: Sequence[Expectation]) -> Iterator[str]:
+    name, old_tests = forms.check.name, [each for each in work.tests if each.before is not None]
+    edited = [each.path for each in (*old_tests, *work.settings)]
     if edited and not changed:
         yield (
             f"The work edits tests or their settings: {listed(edited)}. The check {name} found no change of "

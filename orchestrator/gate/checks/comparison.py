@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 from orchestrator.gate.checks.baseline import outcomes
 from orchestrator.gate.checks.execution import SOURCE, Execution
-from orchestrator.gate.checks.failures import Tests, failures, is_known, linters, red_tests, runs_tests
+from orchestrator.gate.checks.failures import failures, is_known, linters, red_tests, runs_tests
 from orchestrator.gate.checks.forms import Forms
 from orchestrator.gate.checks.protection import is_test
+from orchestrator.gate.checks.runners.report import Tests
 from orchestrator.gate.checks.startup import asks_for_tests, start_problem
 from orchestrator.model.artifact import FileChange
 
@@ -20,7 +21,7 @@ _BUILD_FILE = re.compile(r"(Cargo\.toml|build\.rs|go\.(mod|work)|pom\.xml|\.grad
 
 @dataclass(slots=True)
 class Losses:
-    """The old tests that do not pass in the form that `run` is of."""
+    """The old tests that do not pass in `run`, which ran one form of the work."""
 
     run: Execution
     red: list[str] = field(default_factory=list)
@@ -114,7 +115,7 @@ class Comparison:
             return Losses(run)
         if not (run.report or self._had_report):
             return self._by_status(run)
-        tests = run.report.tests if run.report else {}
+        tests = run.tests
         # A parameter's id can hold a time or a path, so the cases of one test are counted and not compared.
         short = Counter(map(_function, self._owed)) - Counter(map(_function, tests))
         lost = [t for t in self._owed if tests.get(t) != "passed" and (t in tests or short[_function(t)])]
@@ -123,7 +124,7 @@ class Comparison:
             changed = [test for test in changed if test in tests]
         red = [test for test in lost if self._owed[test] == "failed"]
         if self._was_failing:
-            red += self._hidden_at_the_start(run, explained=bool(changed))
+            red += self._red_beyond_baseline(run, explained=bool(changed))
         if self._may_steer:
             changed += sorted({t for t in self._owed if self._owed[t] == "failed"} - {*tests, *red})
         doubted = [name for name in self._unloaded if not trusted or (self._may_steer and is_test(name))]
@@ -143,7 +144,7 @@ class Comparison:
         lost = [self._check.name] if failures(self._check, run) else []
         return Losses(run, red=lost) if self._was_failing else Losses(run, changed=lost)
 
-    def _hidden_at_the_start(self, run: Execution, *, explained: bool) -> list[str]:
+    def _red_beyond_baseline(self, run: Execution, *, explained: bool) -> list[str]:
         """What is wrong among the tests that a failing baseline did not get to."""
         report, before = run.report, self._forms.before
         if report is None or not report.finished:
@@ -167,7 +168,7 @@ class Comparison:
 
     def _removed(self, old: Execution) -> list[str]:
         """The old tests that the work skips, and those that are gone if it leaves fewer running."""
-        was, now = (run.report.tests if run.report else {} for run in (old, self._main))
+        was, now = old.tests, self._main.tests
         absent = "skipped" if _running(now) < _running(was) else "renamed"
         owed = [test for test in was if was[test] == "passed" or self._owed.get(test) == "failed"]
         return [test for test in owed if now.get(test, absent) == "skipped"]
@@ -188,7 +189,7 @@ def _allowing(old: Losses, freed: Losses) -> Losses:
     """The losses of `old` that the work's changes to unprotected files, which `freed` has, do not explain."""
     if freed.run.report is None:
         return freed
-    was, now = old.run.report.tests if old.run.report else {}, freed.run.report.tests
+    was, now = old.run.tests, freed.run.tests
     changed = [
         test
         for test in freed.changed

@@ -85,8 +85,8 @@ def _requirements(value: Any, *, inside: bool) -> Iterator[str]:
 
 
 async def refuse_unlinked(checkout: Path | None, task: TaskSpec, check: CheckSpec, run: Execution) -> None:
-    """Raise SetupError if such a module kept every test from passing. No patch can supply it."""
-    if not (checkout and task.repo and run.code) or (run.report and "passed" in run.report.tests.values()):
+    """Raise SetupError if no test passed for want of a module that git ignores. No patch can supply it."""
+    if not (checkout and task.repo and run.code) or "passed" in run.tests.values():
         return
     modules = {
         *_NO_MODULE.findall(run.output),

@@ -1,7 +1,6 @@
 """Runs one check once in a workspace, and collects its output and its test report."""
 
 import asyncio
-import fcntl
 import glob
 import os
 import posixpath
@@ -10,8 +9,8 @@ import shlex
 import stat
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Collection, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,11 +18,10 @@ from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.checks.runners import RUNNERS, pytest
 from orchestrator.gate.checks.runners.junit import read_reports
 from orchestrator.gate.checks.runners.pipes import INSIDE_A_TEST, collecting, read_records
-from orchestrator.gate.checks.runners.report import Report, without_colour
+from orchestrator.gate.checks.runners.report import Report, Tests, without_colour
 from orchestrator.gate.checks.runners.runner import HOOKS
 from orchestrator.gate.shell import steps
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.errors import SetupError
 from orchestrator.model.task import CheckSpec
 from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspace
@@ -45,6 +43,10 @@ class Execution:
     report: Report | None
     rewritten: tuple[str, ...]
     """Protected source files that changed while the check ran."""
+
+    @property
+    def tests(self) -> Tests:
+        return self.report.tests if self.report else {}
 
 
 def put_back(workspace: Workspace, changes: Iterable[FileChange]) -> None:
@@ -188,27 +190,3 @@ def _stamps(top: Path, names: Sequence[str]) -> set[tuple[str, int]]:
         with suppress(OSError):
             stamps.add((name, os.lstat(f"{top}/{name}").st_ctime_ns))
     return stamps
-
-
-POLL_SECONDS = 0.05
-
-
-@asynccontextmanager
-async def machine_lock() -> AsyncIterator[None]:
-    """The system frees it when its holder dies."""
-    # /tmp comes first because TMPDIR can differ from one process to the next.
-    folder = "/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir()
-    path = Path(folder, f"orchestrator-exclusive-{os.getuid()}.lock")
-    try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    except OSError as error:
-        raise SetupError(f"Cannot open {path} for an exclusive check: {error.strerror}.") from error
-    try:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            await asyncio.sleep(POLL_SECONDS)
-        yield
-    finally:
-        os.close(descriptor)

@@ -3,24 +3,21 @@
 import ast
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from orchestrator.gate.checks.execution import Execution, junit_path
 from orchestrator.gate.checks.protection import PYTHON_TOOLS
 from orchestrator.gate.checks.runners.junit import dotted
-from orchestrator.gate.checks.runners.report import Report
+from orchestrator.gate.checks.runners.report import Report, Tests
 from orchestrator.gate.shell import sounds_like_a_check, steps
 from orchestrator.gate.syntax import parse_python
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.grade import TestOutcome
 from orchestrator.model.task import CheckSpec
 from orchestrator.model.text import excerpt
 
 NAMES_SHOWN = 20
 MESSAGES_SHOWN = 8
 MESSAGE_ROOM = 500
-
-Tests = Mapping[str, TestOutcome]
 
 NO_TEST_PASSED = "No test ran and passed."
 _NO_REPORT = "It left no test report, so the tests did not run to their end."
@@ -115,9 +112,9 @@ def sandbox_hint(check: CheckSpec, run: Execution) -> str | None:
     return None
 
 
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-    return ", ".join(names[:NAMES_SHOWN]) + more
+def listed(names: Sequence[str], most: int = NAMES_SHOWN) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def _status_is_excused(check: CheckSpec, run: Execution) -> bool:

@@ -6,17 +6,16 @@ from dataclasses import dataclass, field
 
 from orchestrator.gate.checks.baseline import RERUNS, Baselines, outcomes
 from orchestrator.gate.checks.execution import Execution, execute, put_back
-from orchestrator.gate.checks.failures import Tests, is_known, linters, to_deselect
+from orchestrator.gate.checks.failures import is_known, linters, to_deselect
 from orchestrator.gate.checks.protection import Protection, is_leftover, is_test
 from orchestrator.gate.checks.runners import with_tests_of
 from orchestrator.gate.checks.runners.junit import dotted
-from orchestrator.gate.checks.runners.report import Report
+from orchestrator.gate.checks.runners.report import Report, Tests
 from orchestrator.gate.shell import sounds_like_a_check, steps
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import Submission
 from orchestrator.model.task import CheckSpec
 from orchestrator.workspace.environment import is_lock_file, manifests
-from orchestrator.workspace.workspaces import Workspaces
 
 _READS_A_FILE = ("grep", "test", "[", "jq")
 _TESTS_IN_CODE = re.compile(rb">>> |import\.meta\.vitest")
@@ -53,15 +52,13 @@ def sort_work(changes: Iterable[FileChange], protection: Protection, ran: Collec
 class Forms:
     """Runs one check on forms of one submission. A form is the work with some changes undone."""
 
-    def __init__(
-        self, workspaces: Workspaces, baselines: Baselines, submission: Submission, check: CheckSpec
-    ) -> None:
+    def __init__(self, baselines: Baselines, submission: Submission, check: CheckSpec) -> None:
         self.submission, self.check, task = submission, check, submission.task
         self.protection = Protection(task, [each for each in task.checks if each is check or not each.hidden])
         self.refused = [each for each in submission.changes if self.protection.offence(each)]
         self.flaky: set[str] = set()
         """The tests that failed in some run, and fail at times without the work too."""
-        self._workspaces, self._baselines = workspaces, baselines
+        self._baselines = baselines
         self._runs: dict[frozenset[FileChange], Execution] = {}
 
     @property
@@ -107,7 +104,8 @@ class Forms:
         artifact = _without(submission.artifact, [each for each in undone if not self.is_manifest(each)])
         late += [each for each in submission.changes if is_leftover(each) or _locks(each, late)]
         options = [f"--deselect={test}" for test in to_deselect(check, self.before)]
-        opened = self._workspaces.open(submission.task, artifact, sandbox=submission.workflow.sandbox)
+        task, sandbox = submission.task, submission.workflow.sandbox
+        opened = self._baselines.workspaces.open(task, artifact, sandbox=sandbox)
         async with opened as workspace, self._baselines.turn(check):
             put_back(workspace, late)
             return await execute(workspace, check, self.protection, options)

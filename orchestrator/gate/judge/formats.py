@@ -134,7 +134,7 @@ class Format(ABC):
             raise InvalidReply(f"dimensions lacks {', '.join(missing)}")
         return {name: self._number(given[fold(name)], name) for name in self.floors}
 
-    def _against(self, name: str, score: float, floor: float) -> DimensionScore:
+    def _scored(self, name: str, score: float, floor: float) -> DimensionScore:
         return DimensionScore(name=name, score=score, floor=floor, out_of=self.scale[1])
 
     def _sample_scores(self) -> str:
@@ -228,7 +228,7 @@ class Evaluator(Format):
         return Judgement(
             reply={"dimensions": scores, "findings": findings, REASONING: summary, **stated_verdict(verdict)},
             score=self.percent(sum(scores.values()) / len(scores)),
-            dimensions=tuple(self._against(name, scores[name], floor) for name, floor in self.floors.items()),
+            dimensions=tuple(self._scored(name, scores[name], floor) for name, floor in self.floors.items()),
             findings=tuple(Finding(**each) for each in findings),
             summary=summary,
         )
@@ -284,8 +284,8 @@ class Qa(Format):
             | {"differences": differences, "suggestions": suggestions, REASONING: summary},
             score=self.percent(score),
             dimensions=(
-                self._against(OVERALL, score, self.threshold),
-                *(self._against(name, scores[name], floor) for name, floor in self.floors.items()),
+                self._scored(OVERALL, score, self.threshold),
+                *(self._scored(name, scores[name], floor) for name, floor in self.floors.items()),
             ),
             findings=tuple(
                 Finding(dimension=OVERALL, issue=issue, fix=fix)
@@ -315,15 +315,11 @@ class Governance(Format):
     def validate(self, verdict: dict[str, Any]) -> Judgement:
         score, rationale = self._number(verdict["score"], "score"), text_at(verdict, "rationale")
         missing = texts_at(verdict, "missing_items")
+        reply = {"score": score, "rationale": rationale, "missing_items": missing}
         return Judgement(
-            reply={
-                "score": score,
-                "rationale": rationale,
-                "missing_items": missing,
-                **stated_verdict(verdict),
-            },
+            reply=reply | stated_verdict(verdict),
             score=self.percent(score),
-            dimensions=(self._against(OVERALL, score, self.threshold),),
+            dimensions=(self._scored(OVERALL, score, self.threshold),),
             findings=tuple(Finding(dimension=OVERALL, issue=item) for item in missing),
             summary=rationale,
         )

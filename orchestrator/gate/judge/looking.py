@@ -45,7 +45,8 @@ async def open_judge(
     work = _without_hidden_checks(workspaces.roots, submission)
     async with workspaces.open(task, work, reading=True) as workspace:
         caller = Caller(agent, "judge", recorder, lambda: workspace.path, workspace.access)
-        yield Judge(_Looks(caller, Toolbox(workspace, recorder, tools), tools).ask, agent.backend.sees_images)
+        looking = _LookingJudge(caller, Toolbox(workspace, recorder, tools), tools)
+        yield Judge(looking.ask, agent.backend.sees_images)
 
 
 def _without_hidden_checks(roots: WorkspaceRoots, submission: Submission) -> Artifact:
@@ -59,7 +60,7 @@ def _without_hidden_checks(roots: WorkspaceRoots, submission: Submission) -> Art
     return work.model_copy(update={"deleted": (*work.deleted, *hidden)})
 
 
-class _Looks:
+class _LookingJudge:
     """Asks a judge that has tools. One that uses all its turns is asked again without them."""
 
     def __init__(self, caller: Caller, toolbox: Toolbox, tools: tuple[Tool, ...]) -> None:

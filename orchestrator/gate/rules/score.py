@@ -3,11 +3,11 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any
 
 from orchestrator.agents.backends.function import in_thread, load_function
+from orchestrator.gate.blast.radius import LEVELS, Radius
 from orchestrator.gate.rules.conduct import permissions, writing_order
 from orchestrator.gate.rules.shape import required_fields, schema
 from orchestrator.model.artifact import Work
@@ -17,31 +17,26 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import CustomRuleSpec, Level, RulesSpec
 from orchestrator.workspace.secrets import mask
 
-if TYPE_CHECKING:
-    from orchestrator.gate.blast.radius import Radius
-
-
 FULL_MARKS = 100
 PLACE_LIMIT = 500
-
-Rule = Callable[[Work], Iterable[str] | None]
-"""Gives the places where the work breaks it, or None if it had nothing to go on."""
-
 TIME_LIMIT = 600
 
+Answers = dict[str, list[str] | None]
+"""By rule, the places where the work breaks it, or None if it had nothing to go on."""
 
-def built_in(task: TaskSpec, rules: RulesSpec, radius: "Radius | None") -> dict[str, Rule]:
-    """The five built-in rules by name, bound to one task."""
+
+def built_in(task: TaskSpec, rules: RulesSpec, radius: Radius | None, work: Work) -> Answers:
+    """Apply the five built-in rules."""
     return {
-        "schema": partial(schema, task),
-        "required_fields": partial(required_fields, task),
-        "writing_order": partial(writing_order, rules),
-        "permissions": partial(permissions, task, rules),
-        "blast_radius": lambda _: _too_far(radius, rules.blast_radius.max),
+        "schema": schema(task, work),
+        "required_fields": required_fields(task, work),
+        "writing_order": writing_order(rules, work),
+        "permissions": permissions(task, rules, work),
+        "blast_radius": _too_far(radius, rules.blast_radius.max),
     }
 
 
-def tally(rules: RulesSpec, answers: Mapping[str, Iterable[str] | None]) -> RulesResult:
+def tally(rules: RulesSpec, answers: Answers) -> RulesResult:
     """Add up the rules' deductions. Each broken rule deducts once, in however many places it is broken."""
     deductions = rules.deductions | {rule.name: rule.deduction for rule in rules.custom}
     violations = tuple(
@@ -61,15 +56,14 @@ def _detail(places: list[str]) -> str:
     return mask("\n".join(places[:PLACE_LIMIT] + more))
 
 
-def _too_far(radius: "Radius | None", most: Level | None) -> list[str] | None:
+def _too_far(radius: Radius | None, most: Level | None) -> list[str] | None:
     if most is None:
         return []
     if radius and radius.failed:  # Or work could get past the limit by breaking the command.
         return [f"{radius.summary()} It must be shown to be at most {most.upper()}."]
     if radius is None or radius.level is None:
         return None
-    levels = get_args(Level)
-    if levels.index(radius.level) > levels.index(most):
+    if LEVELS.index(radius.level) > LEVELS.index(most):
         return [f"{radius.summary()} The most allowed is {most.upper()}."]
     return None if radius.unread else []
 
@@ -83,10 +77,9 @@ class CustomRules:
 
     def find(self, rule: CustomRuleSpec) -> Callable[..., Any]:
         if rule not in self._loaded:
+            folder = self._root / rule.dir
             try:
-                self._loaded[rule] = self._given.get(rule.use) or load_function(
-                    rule.use, self._root / rule.dir
-                )
+                self._loaded[rule] = self._given.get(rule.use) or load_function(rule.use, folder)
             except OrchestratorError as error:
                 raise SetupError(f"The rule {rule.name} cannot be loaded: {error}") from error
         return self._loaded[rule]

@@ -19,7 +19,6 @@ from orchestrator.model.grade import Baseline, IndependentRun, Submission
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt
 from orchestrator.model.workflow import WorkflowSpec
-from orchestrator.workspace.workspaces import Workspaces
 
 Files = Mapping[str, bytes]
 
@@ -76,8 +75,8 @@ def _is_module(task: TaskSpec) -> bool:
 class Suite:
     """The tester's files, and the checks that run them."""
 
-    def __init__(self, workspaces: Workspaces, baselines: Baselines, files: Files) -> None:
-        self._workspaces, self._baselines, self._files = workspaces, baselines, files
+    def __init__(self, baselines: Baselines, files: Files) -> None:
+        self._baselines, self._files = baselines, files
         self._whole = ", ".join(files)
         """Stands for all the tests, where they give no result one by one."""
 
@@ -114,9 +113,9 @@ class Suite:
             own = self._own(submission, check, run)
             if run.report and run.report.finished and not run.timed_out:
                 passed += (test for test, outcome in own.tests.items() if outcome == "passed")
-                failed |= {test: _gist(own.messages.get(test, "")) for test in red_tests(check, own)}
+                failed |= {test: _result_text(own.messages.get(test, "")) for test in red_tests(check, own)}
             elif faults := _faults(submission, check, run):
-                failed[self._whole] = "\n".join([_gist(run.output), *faults]).strip()
+                failed[self._whole] = "\n".join([_result_text(run.output), *faults]).strip()
             else:
                 passed.append(self._whole)
         is_alone = not (submission.task.checks or submission.workflow.judge)
@@ -137,10 +136,10 @@ class Suite:
 
     async def _execute(self, submission: Submission, check: CheckSpec) -> Execution:
         """Run without the work's own tests and settings, which could clash with these or steer them."""
-        forms = Forms(self._workspaces, self._baselines, submission, check)
+        forms = Forms(self._baselines, submission, check)
         work = forms.work()
         settings = [each for each in work.settings if not forms.is_manifest(each)]
-        return await forms.run_once([*forms.refused, *work.tests, *settings])
+        return await forms.run_once([*work.tests, *settings])
 
     def _own(self, submission: Submission, check: CheckSpec, run: Execution) -> Report:
         """The run's report, without the tests that the project already had."""
@@ -174,7 +173,7 @@ def _faults(submission: Submission, check: CheckSpec, run: Execution) -> list[st
     return failures(check, run, had_report=had_report) or list(early_exits(check, submission.changes))
 
 
-def _gist(message: str) -> str:
+def _result_text(message: str) -> str:
     """What a failure says of the result, without the path by which the work reached it."""
     said = "\n".join(_PYTEST_ERROR.findall(message)) or message
     return excerpt(_INCIDENTAL.sub("", said).strip(), MESSAGE_LIMIT) or "failed"

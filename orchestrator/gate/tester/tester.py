@@ -53,11 +53,11 @@ class Tester:
 
     async def write(self, load_problem: Callable[[Files], Awaitable[str | None]]) -> Files:
         """Get tests that have been rechecked, and that load. Raises Pause if none come."""
-        await self._insist(WRITE)
-        await self._insist(RECHECK, load_problem)
+        await self._ask_until_usable(WRITE)
+        await self._ask_until_usable(RECHECK, load_problem)
         return self._files
 
-    async def _insist(
+    async def _ask_until_usable(
         self, request: str, check: Callable[[Files], Awaitable[str | None]] | None = None
     ) -> None:
         parts: tuple[str, ...] = (request,)

@@ -10,7 +10,7 @@ from support.examining import task, workflow
 from orchestrator.gate.blast import python
 from orchestrator.gate.blast.radius import measure, rate, survey
 from orchestrator.gate.rules.score import built_in
-from orchestrator.model.artifact import FileChange
+from orchestrator.model.artifact import FileChange, Work
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace.workspaces import Workspaces
@@ -129,4 +129,4 @@ def test_a_command_that_fails_leaves_the_level_unknown():
     found = measured([GO], "echo low; exit 1")
     assert (found.level, found.unread) == (None, ("main.go",))
     flow = workflow(blast_radius=SETTINGS.model_copy(update={"max": "critical"}))
-    assert "command failed" in built_in(task(), flow.rules, found)["blast_radius"](None)[0]
+    assert "command failed" in built_in(task(), flow.rules, found, Work("t", "", (), None))["blast_radius"][0]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from orchestrator.model.grade import TestOutcome
 
+Tests = dict[str, TestOutcome]
+
 MESSAGE_LIMIT = 2000
 OUTCOMES: tuple[TestOutcome, ...] = ("passed", "skipped", "failed")
 """The worst comes last."""
@@ -17,7 +19,7 @@ _COLOUR = re.compile(r"(\x1b|#x1B)(\[[0-?]*[ -/]*[@-~]|\(B|\][^\x07\x1b\n]*(\x07
 class Report:
     """The results of every runner that the check started, together. Ids are the same in any workspace."""
 
-    tests: dict[str, TestOutcome] = field(default_factory=dict)
+    tests: Tests = field(default_factory=dict)
     messages: dict[str, str] = field(default_factory=dict)
     """What each failed test, and each entry of `uncollected`, said."""
     files: dict[str, str] = field(default_factory=dict)
