@@ -5,13 +5,22 @@ PIP := bin/python -m pip install --quiet --disable-pip-version-check -c constrai
 # Tests and benchmarks start thousands of interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-toolchains test-integration test-cluster bench soak
+.PHONY: demo test quick lint test-toolchains test-integration test-cluster bench soak
 
 demo: .venv/.core
 	$(BIN)/orchestrator demo
 
 test: lint
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+# The files that start many checks, agents or kills take three quarters of the time of `test`.
+SLOW := gate/checks/test_{comparison,checks,cheating,real_projects} loop/test_{tester,scheduler,soak,repositories} \
+	runs/test_{queue,base,start} integrations/hooks/test_{subagents,changes} agents/test_{batches,caller,retries} \
+	golden/test_commands test_docs
+
+quick: SHELL := bash
+quick: .venv/.dev
+	$(BIN)/pytest -q -n auto --dist worksteal $(SLOW:%=--ignore=tests/%.py)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -21,11 +30,11 @@ lint: .venv/.dev
 
 test-toolchains: .venv/.dev
 	tests/toolchains/install.sh
-	$(BIN)/pytest -q -n 2 -m toolchains
+	$(BIN)/pytest -q -n 2 --dist worksteal -m toolchains
 
 test-integration: .venv/.dev
 	tests/integration/install.sh
-	tests/integration/isolated.sh $(BIN)/pytest -q -n 2 -m integration
+	tests/integration/isolated.sh $(BIN)/pytest -q -n 3 --dist worksteal -m integration
 	$(BIN)/pytest -q -n 2 -m packaging
 
 test-cluster: .venv/.dev

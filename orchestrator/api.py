@@ -295,19 +295,19 @@ class Orchestrator:
         self, task: TaskName, folder: str | os.PathLike[str], *, attempt: int | None = None
     ) -> None:
         """Put that attempt, or the last, into a new or empty folder for a person to mend."""
-        from orchestrator.runs.land import checkout
+        from orchestrator.runs.delivery import checkout
 
         await self._run(checkout, task, folder, attempt)
 
     async def aapply(self, task: TaskName) -> Landed:
         """Apply accepted work to the checkout, after that of the tasks it needs; or change nothing."""
-        from orchestrator.runs.land import apply
+        from orchestrator.runs.delivery import apply
 
         return await self._run(apply, task)
 
     def applicable(self) -> list[TaskStatus]:
         """What `apply --all` takes, in order: the latest run's accepted changes and files."""
-        from orchestrator.runs.land import to_apply
+        from orchestrator.runs.delivery import to_apply
 
         return to_apply(self._project)
 

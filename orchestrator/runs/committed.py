@@ -11,7 +11,7 @@ from orchestrator.model.history import History
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
-from orchestrator.runs.land import first_start
+from orchestrator.runs.delivery import first_start
 from orchestrator.runs.records import carry_over, fingerprint, is_fresh
 from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.merging import Lines, changed_lines, lacking, read_stages

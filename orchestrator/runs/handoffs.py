@@ -1,11 +1,9 @@
 """A person's decisions: `approve`, `reject`, `cancel`, `retry` and `submit`."""
 
-import asyncio
 import getpass
 import os
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from pathlib import Path
 from typing import Literal
@@ -21,7 +19,7 @@ from orchestrator.model.event import Decided, Submitted
 from orchestrator.model.history import History
 from orchestrator.model.status import RunStatus, State, TaskName, TaskStatus
 from orchestrator.model.task import TaskSpec
-from orchestrator.project import Project
+from orchestrator.project import Project, run_to_end
 from orchestrator.runs.drive import drive_tasks, require_for
 from orchestrator.workspace.workspaces import Workspaces, as_usage_error
 
@@ -39,8 +37,7 @@ def settle(
     """Approve, reject or cancel tasks."""
     refs = _decide(project, action, tasks, note, handoff, attempt)
     if action == "cancel" and any(project.journal.history(ref).uncollected for ref in refs):
-        with ThreadPoolExecutor(1) as pool:  # This thread may be running a loop.
-            pool.submit(asyncio.run, _cancel_batches(project, {ref.run for ref in refs})).result()
+        run_to_end(_cancel_batches(project, {ref.run for ref in refs}))
     return list(map(project.index.task_status, refs))
 
 

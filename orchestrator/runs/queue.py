@@ -19,8 +19,15 @@ from orchestrator.model.text import excerpt
 from orchestrator.project import Project
 from orchestrator.reports.export import markdown
 from orchestrator.reports.wording import counted, proof, visible
+from orchestrator.runs.delivery import (
+    Histories,
+    first_start,
+    latest,
+    record_delivery,
+    why_withheld,
+    with_needs,
+)
 from orchestrator.runs.drive import drive_tasks, require_for
-from orchestrator.runs.land import Histories, first_start, latest, record_delivery, why_withheld, with_needs
 from orchestrator.workspace.apply import checkout_of
 from orchestrator.workspace.branch import TASK_TRAILER, WORK_TRAILER, Branch, Merged
 from orchestrator.workspace.workspaces import as_usage_error

@@ -151,6 +151,8 @@ POM = """<project>
   </dependencies>
 </project>
 """
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+"""It halves the processor time of a short build."""
 BUILD_GRADLE = """plugins { id 'java' }
 dependencies { testImplementation files('/usr/share/java/junit4.jar', '/usr/share/java/hamcrest.jar') }
 """
@@ -203,8 +205,13 @@ PROJECTS = {
         {"Cargo.toml": '[package]\nname = "calc"\nversion = "0.1.0"\nedition = "2021"\n', "src/lib.rs": RUST},
         *("src/lib.rs", "src/lib.rs", "src/lib.rs::tests::{}", "std::process::exit(0)"),
     ),
-    "maven": _java(f"mvn -B -o -Dmaven.repo.local={DEBIAN_JARS} test", {"pom.xml": POM}),
-    "gradle": _java("gradle -g .gradle/home --offline test", {"build.gradle": BUILD_GRADLE}),
+    "maven": _java(
+        f"mvn -B -o -Dmaven.repo.local={DEBIAN_JARS} test", {"pom.xml": POM, ".mvn/jvm.config": QUICK_JVM}
+    ),
+    "gradle": _java(
+        f"JAVA_TOOL_OPTIONS='{QUICK_JVM}' gradle -g .gradle/home --offline test",
+        {"build.gradle": BUILD_GRADLE},
+    ),
 }
 
 
