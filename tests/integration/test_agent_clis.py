@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.agent_clis import WORKERS, environment, shell, write
-from support.judging import evaluator
+from support.cli import PASS, verdict
 from support.mock_api import Answer, MockApi
 from support.repos import needs_sandbox
 
@@ -133,11 +133,7 @@ def test_claude_code_that_reaches_the_budget_pauses_and_goes_on_with_more(orches
 def test_the_claude_code_workflow_works_and_judges_through_that_program(orchestrator):
     def script(seen):
         if seen.is_judge:
-            return (
-                "Graded."
-                if seen.turn
-                else json.dumps(evaluator() if "Sums" in seen.text else evaluator(correctness=4))
-            )
+            return "Graded." if seen.turn else PASS if "Sums" in seen.text else verdict(4, "Normalise first.")
         if seen.turn:
             return "It is written."
         if "Normalise first." in seen.text:
@@ -149,5 +145,5 @@ def test_the_claude_code_workflow_works_and_judges_through_that_program(orchestr
         [task] = orchestrator(api, "run", "tasks.json", "--json")["tasks"]
     assert (task["state"], task["attempts"]) == ("accepted", 2)
     judged = [seen for seen in api.requests if seen.is_judge and not seen.turn]
-    assert [seen.tools for seen in judged] == [["StructuredOutput"]] * 2
+    assert [seen.tools for seen in judged] == [["Glob", "Grep", "Read", "StructuredOutput"]] * 2
     assert "return a + b" in judged[0].text

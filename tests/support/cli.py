@@ -19,7 +19,7 @@ def verdict(score=9, issue="It is wrong"):
     """A valid `evaluator` reply. It passes from a correctness of 7."""
     finding = {"dimension": "correctness", "issue": issue, "location": "output.txt:1", "fix": "Mend it"}
     dimensions = {"completeness": 9, "correctness": score, "code_quality": 9, "format_compliance": 9}
-    return json.dumps({"dimensions": dimensions, "findings": [finding] * (score < 7), "reasoning": "Read."})
+    return json.dumps({"dimensions": dimensions, "findings": [finding] * (score < 7), "explanation": "Read."})
 
 
 PASS, FAIL = verdict(9), verdict(3)

@@ -152,7 +152,7 @@ POM = """<project>
 </project>
 """
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-"""It halves the processor time of a short build."""
+"""A short build gains nothing from the optimising compiler."""
 BUILD_GRADLE = """plugins { id 'java' }
 dependencies { testImplementation files('/usr/share/java/junit4.jar', '/usr/share/java/hamcrest.jar') }
 """
