@@ -136,7 +136,7 @@ def test_the_claude_code_workflow_works_and_judges_through_that_program(orchestr
             return "Graded." if seen.turn else PASS if "Sums" in seen.text else verdict(4, "Normalise first.")
         if seen.turn:
             return "It is written."
-        if "Normalise first." in seen.text:
+        if "Normalise first" in seen.text:
             return Answer(tools=[shell("claude-code", "echo '# Sums two numbers.' >> calc.py")])
         return Answer(tools=[write("claude-code", "calc.py", RIGHT)])
 
