@@ -178,7 +178,9 @@ class Scheduler:
             try:
                 yield
             finally:
-                await self._slots.acquire()
+                # When the run is stopping, a place may never come: a task that has not begun gives none back.
+                if not ((task := asyncio.current_task()) and task.cancelling()):
+                    await self._slots.acquire()
 
     async def _ready(self) -> AsyncIterator[TaskRef]:
         after = 0

@@ -1,5 +1,6 @@
 """Message Batches, through the real SDK against a loopback server."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -186,3 +187,22 @@ def test_an_agent_that_cannot_use_batches_refuses_the_key(o, worker, task, reaso
     make_repo(Path.cwd(), {"a.py": ""})
     with pytest.raises(OrchestratorError, match=f"(?s)batch.*{reason}|{reason}.*batch"):
         o.validate({"prompt": "Do it.", **task}, workflow={"ladder": [{"worker": worker}]})
+
+
+def test_a_run_stops_while_some_tasks_wait_for_a_batch_and_others_are_about_to_start(api, monkeypatch):
+    join, waiting = batches.Batcher._join, []
+
+    async def joining(self, *arguments):
+        waiting.append(arguments)
+        if len(waiting) == 2:  # The next two tasks have just been given these ones' places.
+            asyncio.get_running_loop().call_soon(running[0].cancel)
+        return await join(self, *arguments)
+
+    async def stopped():
+        with Orchestrator() as o:
+            running.append(asyncio.create_task(o.arun(tasks(8), workflow=UNJUDGED, jobs=2)))
+            return (await asyncio.wait(running, timeout=30))[0]
+
+    running = []
+    monkeypatch.setattr(batches.Batcher, "_join", joining)
+    assert [each.cancelled() for each in asyncio.run(stopped())] == [True]

@@ -1,4 +1,4 @@
-"""How `store/` was made, in a copy of this folder, by the release of this format."""
+"""How each format's `store/` was made, in a copy of this folder, by the release of that format."""
 
 import subprocess
 from pathlib import Path
