@@ -1,6 +1,5 @@
 """Message Batches, through the real SDK against a loopback server."""
 
-import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,8 +9,9 @@ from support.cli import FAIL, PASS, start, wait_until, write_tasks
 from support.mock_api import Answer, MockApi, in_order
 from support.repos import make_repo
 
-from orchestrator import Orchestrator, OrchestratorError
+from orchestrator import Orchestrator, OrchestratorError, StoreError
 from orchestrator.agents import batches
+from orchestrator.journal.commit import Commit
 
 PRICE = {"input": 0, "output": 1000}
 AGENT = {"use": "anthropic:claude-sonnet-5-6", "batch": True, "price": PRICE, "max_tokens": 1000}
@@ -189,20 +189,14 @@ def test_an_agent_that_cannot_use_batches_refuses_the_key(o, worker, task, reaso
         o.validate({"prompt": "Do it.", **task}, workflow={"ladder": [{"worker": worker}]})
 
 
-def test_a_run_stops_while_some_tasks_wait_for_a_batch_and_others_are_about_to_start(api, monkeypatch):
-    join, waiting = batches.Batcher._join, []
+def test_a_store_that_fails_stops_a_run_in_which_some_tasks_wait_for_a_batch(api, o, monkeypatch):
+    claim = Commit.claim
 
-    async def joining(self, *arguments):
-        waiting.append(arguments)
-        if len(waiting) == 2:  # The next two tasks have just been given these ones' places.
-            asyncio.get_running_loop().call_soon(running[0].cancel)
-        return await join(self, *arguments)
+    def failing(self, task, owner):
+        if task.key > 8:
+            raise StoreError("The disk is full.")
+        return claim(self, task, owner)
 
-    async def stopped():
-        with Orchestrator() as o:
-            running.append(asyncio.create_task(o.arun(tasks(8), workflow=UNJUDGED, jobs=2)))
-            return (await asyncio.wait(running, timeout=30))[0]
-
-    running = []
-    monkeypatch.setattr(batches.Batcher, "_join", joining)
-    assert [each.cancelled() for each in asyncio.run(stopped())] == [True]
+    monkeypatch.setattr(Commit, "claim", failing)
+    with pytest.raises(StoreError):
+        o.run(tasks(24), workflow=UNJUDGED, jobs=4)
