@@ -60,7 +60,7 @@ def without_reasoning(reply: str) -> str:
     """A reply without the reasoning before it, whose opening tag a chat template may have written."""
     if reasoning := _REASONING.match(reply):
         return reply[reasoning.end() :]
-    end = _END_OF_REASONING.search(reply)
+    end = _END_OF_REASONING.search(reply) if "</think" in reply else None  # The search is slow.
     before = reply[: end.start()] if end else ""
     is_quoted = "<think" in before or before.count("```") % 2
     return reply[end.end() :] if end and not is_quoted else reply
