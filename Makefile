@@ -32,9 +32,10 @@ test-toolchains: .venv/.dev
 	tests/toolchains/install.sh
 	$(BIN)/pytest -q -n 2 --dist worksteal -m toolchains
 
+# A /tmp/.git that comes and goes while agent CLIs run would look like the root of another test's project.
 test-integration: .venv/.dev
 	tests/integration/install.sh
-	tests/integration/isolated.sh $(BIN)/pytest -q -n 3 --dist worksteal -m integration
+	tests/integration/isolated.sh $(BIN)/pytest -q -n 3 --dist worksteal -m integration --basetemp /var/tmp/orchestrator-tests-$$(id -u)
 	$(BIN)/pytest -q -n 2 -m packaging
 
 test-cluster: .venv/.dev
