@@ -137,7 +137,8 @@ def test_a_write_waits_for_a_server_that_restarts(postgres, journal, connect):
         with postgres.down():
             writing = pool.submit(begin_call, journal, held, 0.5)
         assert writing.result() is Outcome.RECORDED
-        assert connect().database.alive(owner)
+        other = connect().database  # A slow crash recovery can outlast the lease, which is then renewed.
+        until(lambda: other.alive(owner), "the lease to be renewed")
     assert kinds(journal, task) == ["created", "attempt_started", "call_started"]
 
 
