@@ -127,6 +127,10 @@ class HttpBackend:
         return expand(self.spec.api_key or "") or None
 
     @cached_property
+    def _vendor_price(self) -> budget.Tariff | None:
+        return budget.vendor_price(self.model)
+
+    @cached_property
     def gets_vendor_key(self) -> bool:
         """Whether the environment's key is meant for this server: the vendor's, or the one that it names."""
         own = expand(self.spec.base_url or "").rstrip("/")
@@ -136,14 +140,14 @@ class HttpBackend:
     @cached_property
     def self_hosted(self) -> bool:
         """Whether the model runs on a private server for free. A proxy to a priced model does not count."""
-        return is_private(self.url or "") and not budget.vendor_price(self.model)
+        return is_private(self.url or "") and not self._vendor_price
 
     @cached_property
     def tariff(self) -> budget.Tariff | None:
         if self.spec.price or self.self_hosted:
             return partial(budget.cost, self.spec.price or PriceSpec())
         by_host = budget.list_price(self.model, url=self.url) if self.url else None
-        return by_host or budget.list_price(self.model, self.provider) or budget.vendor_price(self.model)
+        return by_host or budget.list_price(self.model, self.provider) or self._vendor_price
 
     def problem(self) -> str | None:
         try:
@@ -222,7 +226,7 @@ class HttpBackend:
     def _shortened(self, usage: Usage | None, request: Request) -> str | None:
         """What to say if the server counted so few tokens that it must have dropped part of the prompt."""
         read = usage.total - usage.output_tokens if usage else 0
-        if read < SMALLEST_CUT or not self.url or budget.vendor_price(self.model):
+        if read < SMALLEST_CUT or not self.url or self._vendor_price:
             return None
         results = (result.output for turn in request.content.turns for result in turn.results)
         sent = len(WORD_PIECES.findall(" ".join([request.prompt, *results])))
