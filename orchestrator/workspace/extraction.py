@@ -73,17 +73,17 @@ def _blocks(reply: str) -> Iterator[Block]:
 
 def _rank(task: TaskSpec, block: Block, wants_json: bool) -> tuple[int, ...]:
     """How well a block fits as the task's output, by the surest sign first."""
+    if wants_json:
+        required = task.json_schema.get("required", ()) if isinstance(task.json_schema, dict) else ()
+        fields = [*required, *(path.partition(".")[0] for path in task.required_fields)]
+        size = 0 if fields else len(block.text)  # Of two with the fields, the first is a draft or a pattern.
+        return _is_json(block.text), all(f'"{name}"' in block.text for name in fields), size
     from pygments.lexers import find_lexer_class_for_filename
 
     output = PurePosixPath(task.output or "")
     lexer = find_lexer_class_for_filename(output.name)
     language = re.split(r"[^\w+#-]", block.info.lower())[0]
     fits = language in (output.suffix[1:], *(lexer.aliases if lexer else ())) or not language
-    if wants_json:
-        required = task.json_schema.get("required", ()) if isinstance(task.json_schema, dict) else ()
-        fields = [*required, *(path.partition(".")[0] for path in task.required_fields)]
-        size = 0 if fields else len(block.text)  # Of two with the fields, the first is a draft or a pattern.
-        return _is_json(block.text), all(f'"{name}"' in block.text for name in fields), size
     stem = re.escape(output.stem or "\0")
     shows_use = re.search(
         rf"""\A\s*(\$|>>>) |^(from|import) {stem}\b|["']\./{stem}(\.\w+)?["']""", block.text, re.M
