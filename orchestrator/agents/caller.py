@@ -311,6 +311,9 @@ class Caller:
 
 def masked(reply: Reply) -> Reply:
     """Mask the secrets in a reply. This comes before grading, so what is delivered is what was graded."""
-    texts = {name: mask(getattr(reply, name), work=True) for name in ("text", "raw", "detail")}
+    said = reply.text, reply.raw, reply.detail
+    text, raw, detail = (mask(each, work=True) for each in said)
+    if (text, raw, detail) == said and not reply.fault:
+        return reply
     fault = reply.fault and reply.fault.model_copy(update={"message": mask(reply.fault.message)})
-    return reply.model_copy(update={**texts, "fault": fault})
+    return reply.model_copy(update={"text": text, "raw": raw, "detail": detail, "fault": fault})

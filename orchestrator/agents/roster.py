@@ -125,17 +125,16 @@ class Roster:
         """`wait` is how many seconds a call waits for a provider that is down. None is a run's default."""
         self._root, self._functions, self._wait = root, functions, wait
         self._paces: dict[tuple[str | None, ...], Pace] = {}
-        self._agents: dict[str, AgentHandle] = {}
+        self._agents: dict[AgentSpec, AgentHandle] = {}
 
     def __getitem__(self, spec: AgentSpec) -> AgentHandle:
-        key = spec.model_dump_json()
-        if key not in self._agents:
+        if spec not in self._agents:
             backend = create(spec, self._root, self._functions)
             provider = spec.backend if spec.backend in _MODELS else spec.use, spec.base_url, spec.api_key
             first_rate = FIRST_RATE if isinstance(backend, HttpBackend) else math.inf
             pace = self._paces.setdefault(provider, Pace(first_rate))
-            self._agents[key] = AgentHandle(spec, backend, self._root, pace, self._wait)
-        return self._agents[key]
+            self._agents[spec] = AgentHandle(spec, backend, self._root, pace, self._wait)
+        return self._agents[spec]
 
     def batcher_of(self, call: Call, workflow: WorkflowSpec) -> Batcher:
         """What can collect that call, though its agent may have left the workflow."""

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.judge.descriptions import described, kind_of
 from orchestrator.gate.judge.formats import format_of
 from orchestrator.gate.tool_policy import listing
-from orchestrator.model.task import TaskSpec
+from orchestrator.model.task import ArtifactType, TaskSpec
 from orchestrator.model.text import excerpt, fenced, readable
 from orchestrator.model.workflow import RulesSpec, WorkflowSpec
 
@@ -43,16 +44,17 @@ def input_data(task: TaskSpec) -> Iterator[str]:
 def ground_rules(task: TaskSpec, workflow: WorkflowSpec) -> str:
     """The paragraphs for the worker's prompt. Empty if there is nothing to tell."""
     rules = [*_checks(task), *_protected(task), *_shape(task), *_conduct(task, workflow.rules)]
-    return "\n\n".join([*rules, *(_rubric(task, workflow) if workflow.judge else ())])
+    return "\n\n".join([*rules, _rubric(workflow, kind_of(task))] if workflow.judge else rules)
 
 
 def _bullets(heading: str, items: Iterable[str]) -> str:
     return "\n- ".join([heading, *items])
 
 
-def _rubric(task: TaskSpec, workflow: WorkflowSpec) -> Iterator[str]:
+@lru_cache(maxsize=64)
+def _rubric(workflow: WorkflowSpec, kind: ArtifactType) -> str:
     """What the judge scores. Its `instructions` are withheld, since they may give the answer away."""
-    rubric, form = described(workflow.rubric, kind_of(task)), format_of(workflow.rubric)
+    rubric, form = described(workflow.rubric, kind), format_of(workflow.rubric)
     overall = f" It needs {form.threshold} overall." if form.threshold else ""
     least = f" A final score under {workflow.min_score:g} of 100 fails." if workflow.min_score else ""
     dimensions = (
@@ -60,7 +62,7 @@ def _rubric(task: TaskSpec, workflow: WorkflowSpec) -> Iterator[str]:
         for name, each in rubric.dimensions.items()
     )
     low, high = form.scale
-    yield _bullets(f"A judge scores the work from {low} to {high}.{overall}{least}", dimensions)
+    return _bullets(f"A judge scores the work from {low} to {high}.{overall}{least}", dimensions)
 
 
 def _checks(task: TaskSpec) -> Iterator[str]:

@@ -190,15 +190,14 @@ class Commit:
     def append(self, claim: Claim, entries: Sequence[Entry], *, release: bool = False) -> Outcome:
         """Record an owner's entries. `claim.history` already holds them, but for a last `CallStarted`."""
         task, outcome = claim.task, Outcome.RECORDED
-        only_replies = entries and not release and all(type(entry.event) is CallFinished for entry in entries)
-        if not (self._hold(claim) if only_replies else self._update_index(claim, release)):
+        if not self._update_index(claim, release):
             self.note(task, [entry.event for entry in entries if entry.event.always_kept])
             return Outcome.FENCED
-        last = entries[-1].event if entries else None
-        paid = isinstance(last, CallStarted) and last.reserved_usd > 0 and last
-        holder = None if paid and paid.batch_key else claim.owner  # A batch outlives its owner.
-        if paid and not reserve(self._transaction, task, paid.call, paid.reserved_usd, holder):
-            entries, outcome = entries[:-1], Outcome.NO_FUNDS
+        if entries and isinstance(last := entries[-1].event, CallStarted) and last.reserved_usd > 0:
+            self._insert(task.run, task, entries[:-1])  # A reply among them frees its own reservation.
+            holder = None if last.batch_key else claim.owner  # A batch outlives its owner.
+            fits = reserve(self._transaction, task, last.call, last.reserved_usd, holder)
+            entries, outcome = (entries[-1:], outcome) if fits else ((), Outcome.NO_FUNDS)
         self._insert(task.run, task, entries)
         if claim.history.state not in UNDER_WAY:
             self.totals.recount(task.run.key, task.key, claim.history)
@@ -225,11 +224,6 @@ class Commit:
     def _history(self, task: TaskRef) -> History:
         return read_history(self.query, task.run.key, task.key)
 
-    def _hold(self, claim: Claim) -> bool:
-        """Lock the task's row. False if the claim has ended."""
-        sql = "UPDATE tasks SET epoch = epoch WHERE key = ? AND epoch = ?"
-        return bool(self.execute(sql, (claim.task.key, claim.epoch)).rowcount)
-
     def _update_index(self, claim: Claim, release: bool) -> bool:
         history, owner = claim.history, None if release else claim.owner
         shown = history.accepted or history.graded
@@ -240,7 +234,7 @@ class Commit:
         columns = {
             "owner": owner,
             "due": int(history.due),
-            "state": history.state.value,
+            "state": str(history.state),
             "attempts": sum(attempt.spent for attempt in history.attempts),
             "accepted_by": history.accepted_by,
             "artifact": history.accepted_work().hash if history.accepted else None,
@@ -267,7 +261,7 @@ class Commit:
 
     def _change_in_acceptance(self, claim: Claim) -> int:
         """1 if the task is accepted and the index does not say so yet, -1 if it was taken back, else 0."""
-        if not any(entry.state is State.ACCEPTED for entry in claim.history.entries):
+        if not claim.history.was_accepted:
             return 0
         rows = self.query("SELECT 1 FROM tasks WHERE key = ? AND state = 'accepted'", (claim.task.key,))
         return (claim.history.state is State.ACCEPTED) - len(rows)
@@ -277,7 +271,7 @@ class Commit:
         rows = []
         for entry in entries:
             event, data = entry.event, blobs.encode(entry.event)
-            state = entry.state and entry.state.value
+            state = entry.state and str(entry.state)
             rows.append((run.key, task and task.key, entry.at, event.kind, state, entry.attempt, data))
             self.lines.append(LogLine(run, task.id if task else None, entry, data))
             if task:

@@ -1,12 +1,14 @@
 """Turns events into the rows that store them, and back."""
 
-import hashlib
+import threading
 from collections.abc import Callable, Container, Sequence
+from functools import lru_cache
 from typing import Any
 
 import zstandard
 
 from orchestrator.journal.database import Row, Transaction
+from orchestrator.model.base import digest
 from orchestrator.model.errors import StoreError
 from orchestrator.model.event import KINDS, Entry, Event
 from orchestrator.model.history import History
@@ -25,19 +27,19 @@ class RunBlobs:
         self._run, self._query, self._stored = run, query, stored
         self._values: dict[str, bytes] = {}
 
-    def put(self, data: bytes) -> str:
-        name = hashlib.sha256(data).hexdigest()
+    def put(self, data: bytes | str) -> str:
+        name = digest(data)
         if (self._run, name) not in self._stored:
-            self._values[name] = data
+            self._values[name] = data.encode() if isinstance(data, str) else data
         return name
 
-    def get(self, digest: str) -> bytes:
-        if digest not in self._values:
-            rows = self._query("SELECT data FROM blobs WHERE run = ? AND hash = ?", (self._run, digest))
+    def get(self, name: str) -> bytes:
+        if name not in self._values:
+            rows = self._query("SELECT data FROM blobs WHERE run = ? AND hash = ?", (self._run, name))
             if not rows:
-                raise StoreError(f"The store has lost the text {digest}. Was its run pruned just now?")
-            self._values[digest] = zstandard.decompress(rows[0][0])
-        return self._values[digest]
+                raise StoreError(f"The store has lost the text {name}. Was its run pruned just now?")
+            self._values[name] = zstandard.decompress(rows[0][0])
+        return self._values[name]
 
     def encode(self, event: Event) -> str:
         return event.model_dump_json(context=self, exclude_defaults=True)
@@ -49,13 +51,16 @@ class RunBlobs:
     def save(self, transaction: Transaction) -> list[tuple[int, str]]:
         """Write the large values that `encode` collected, and return the run and hash of each."""
         if self._values:
-            rows = [
-                (self._run, name, zstandard.compress(data, FAST_COMPRESSION))
-                for name, data in self._values.items()
-            ]
+            compress = _compressor(threading.get_ident()).compress
+            rows = [(self._run, name, compress(data)) for name, data in self._values.items()]
             transaction.executemany("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
         return [(self._run, name) for name in self._values]
 
 
 def read_history(query: Query, run: int, task: int) -> History:
     return History.of(map(RunBlobs(run, query).decode, query(STREAM.format("= ?"), (run, task))))
+
+
+@lru_cache
+def _compressor(_thread: int) -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(FAST_COMPRESSION)

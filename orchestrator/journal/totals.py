@@ -6,7 +6,8 @@ adds only the difference. Money is in billionths of a dollar.
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 from orchestrator.journal.database import NANO, Row, Transaction
@@ -20,7 +21,7 @@ SEPARATOR = "\t"
 _TIMED = (e.CallFinished, e.ToolsUsed, e.Worked)
 Amounts = Counter[tuple[str, str, str]]
 """By workflow, subject and name. A subject is a word, with what it is about after `SEPARATOR`s."""
-Counts = dict[str, Counter[str]]
+Counts = dict[str, dict[str, int]]
 
 
 class RunningTotals:
@@ -28,7 +29,7 @@ class RunningTotals:
 
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
-        self._changes = Counter[tuple[int, str, str, str]]()
+        self._changes = defaultdict[tuple[int, str, str, str], int](int)
 
     def add(self, run: int, counted: str | None, sign: int = 1) -> None:
         for key, amount in amounts(counted).items():
@@ -64,23 +65,23 @@ class RunningTotals:
 
 def count(history: History) -> str:
     """A task's part of the totals, as JSON for `amounts` to read."""
-    counts: Counts = defaultdict(Counter)
+    counts: Counts = defaultdict(partial(defaultdict, int))
     if history.carried_from:
         counts["tasks"]["carried"] = 1
     else:
         _count_task(counts, history)
         _count_attempts(counts, history)
-    kept = {subject: +names for subject, names in counts.items()}
+    kept = {subject: {name: n for name, n in names.items() if n} for subject, names in counts.items()}
     return json.dumps([short(history.workflow.name), kept], separators=(",", ":"))
 
 
-def amounts(counted: str | None) -> Amounts:
+@lru_cache(maxsize=64)
+def amounts(counted: str | None) -> Mapping[tuple[str, str, str], int]:
     workflow, counts = json.loads(counted) if counted else ("", {})
-    return Counter(
-        {(workflow, subject, name): n for subject in counts for name, n in counts[subject].items()}
-    )
+    return {(workflow, subject, name): n for subject in counts for name, n in counts[subject].items()}
 
 
+@lru_cache(maxsize=256)
 def short(name: str) -> str:
     """A name of the user's as the totals keep it."""
     return " ".join(name[:LONGEST_NAME].replace("\0", " ").split())
@@ -121,20 +122,21 @@ def _count_attempts(counts: Counts, history: History) -> None:
         replies = [call.reply for call in attempt.calls if call.reply and call.started.role == "worker"]
         # The tester is paid once, whichever rung comes first.
         cost = sum(call.cost_usd for call in attempt.calls if call.started.role != "tester")
+        ended = attempt.action is not None
         for step in (rung, counts[f"attempt{SEPARATOR}{attempt.number}"]):
-            step["tasks"] |= attempt.action is not None
-            step["attempts"] += attempt.action is not None
+            step["tasks"] |= ended
+            step["attempts"] += ended
             step["accepted"] += attempt is history.first_pass
             step["worker_calls"] += len(replies)
             step["cost"] += round(cost * NANO)
         if attempt is history.first_pass:
             counts["tasks"]["saved"] += max(each.rung for each in made) < len(ladder)
-            for usage in filter(None, (reply.usage for reply in replies)):
-                rung.update(dict(usage))
+            for kind, tokens in (pair for reply in replies for pair in reply.usage or ()):
+                rung[kind] += tokens
         elif attempt is history.accepted and not history.first_pass:
             counts["tasks"]["overruled"] += attempt.grade is not None
-    for attempt in history.attempts:
-        counts["failures"].update(map(short, _failures(attempt)))
+    for name in (name for attempt in history.attempts for name in _failures(attempt)):
+        counts["failures"][short(name)] += 1
 
 
 def _failures(attempt: Attempt) -> Iterator[str]:

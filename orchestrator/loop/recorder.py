@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
 
 from orchestrator.agents.caller import Aside
-from orchestrator.journal.commit import Claim, Outcome
+from orchestrator.journal.commit import Claim, Commit, Outcome
 from orchestrator.journal.journal import SharedCommits
 from orchestrator.loop.machine import Trigger, advance
 from orchestrator.model.event import CallFinished, CallStarted, Entry, Event, Worked
@@ -23,6 +24,18 @@ class Fenced(Exception):
     """The task was cancelled or taken over, so this owner must let go of it."""
 
 
+@dataclass(slots=True)
+class _Write:
+    """Entries on their way to one commit. Until that begins, more may join them."""
+
+    claim: Claim
+    entries: list[Entry] = field(default_factory=list)
+    release: bool = False
+
+    def __call__(self, commit: Commit) -> Outcome:
+        return commit.append(self.claim, self.entries, release=self.release)
+
+
 class Recorder:
     """Records the events of one claimed task. It is the loop's `CallRecorder`."""
 
@@ -30,26 +43,26 @@ class Recorder:
         self._commits, self._claim = commits, claim
         self.aside: Aside | None = aside
         self.starting = asyncio.Lock()
-        self._unsynced: list[Entry] = []
+        self._next = _Write(claim)
         self._queued: tuple[asyncio.Future[Outcome], CallFinished] | None = None
-        """A reply's write that nobody has waited for yet."""
+        """The outcome of `_next` where a reply has queued it, and nobody has waited for it yet."""
         self.task, self.history = claim.task, claim.history
 
     def record(self, event: Event, trigger: Trigger | None = None) -> None:
-        self._unsynced.append(advance(self.history, event, trigger))
+        self._open().entries.append(advance(self.history, event, trigger))
 
     async def sync(self, *, release: bool = False) -> None:
         """Make everything so far durable. With `release`, give up the task too."""
-        if self._unsynced or release or self._queued:
+        if self._next.entries or release:
             await self._write(release)
 
     async def finish_call(self, event: CallFinished) -> None:
         """Record a reply. A short one is written once this task waits, in one commit with what follows it."""
         is_short = event.reply.stop not in ("tool_use", "fault") and len(event.reply.text) < SHORT_REPLY
-        must_wait = self._unsynced or self._queued or self._commits.journal.database.remote
+        must_wait = self._next.entries or self._commits.journal.database.remote
         self.record(event)
         if is_short and not must_wait:
-            self._queued = self._submit(release=False), event
+            self._queued = self._commits.submit(self._next), event
         else:
             await self.sync()
 
@@ -60,7 +73,7 @@ class Recorder:
     async def start_call(self, event: CallStarted) -> bool:
         """Durably start a call, unless its reservation does not fit in the run's budget."""
         entry = Entry(event, self.history.state, time.time(), event.attempt)
-        self._unsynced.append(entry)
+        self._open().entries.append(entry)
         if await self._write(release=False) is Outcome.NO_FUNDS:
             return False
         self.history.apply(event)
@@ -92,14 +105,17 @@ class Recorder:
                 if sum(times) > NEGLIGIBLE_SECONDS:
                     self.record(Worked(seconds=round(sum(times), 3)))
 
+    def _open(self) -> _Write:
+        """The write that a new entry can join."""
+        if self._queued and self._queued[0].done():
+            written, self._queued, self._next = self._queued[0], None, _Write(self._claim)
+            written.result()  # Nothing may be recorded after a reply that was not.
+        return self._next
+
     async def _write(self, release: bool) -> Outcome:
-        queued, self._queued = self._queued, None
-        if queued and queued[0].done():
-            queued[0].result()  # Nothing may be recorded after a reply that was not.
-        if (outcome := await self._submit(release)) is Outcome.FENCED:
+        self._open().release = release
+        written = self._queued[0] if self._queued else self._commits.submit(self._next)
+        self._queued, self._next = None, _Write(self._claim)
+        if (outcome := await written) is Outcome.FENCED:
             raise Fenced
         return outcome
-
-    def _submit(self, release: bool) -> "asyncio.Future[Outcome]":
-        entries, self._unsynced = self._unsynced, []
-        return self._commits.submit(lambda commit: commit.append(self._claim, entries, release=release))

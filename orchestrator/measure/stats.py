@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.journal.database import NANO
 from orchestrator.journal.scans import Scan
-from orchestrator.journal.totals import SEPARATOR, Counts
+from orchestrator.journal.totals import SEPARATOR
 from orchestrator.measure.audits import Audits, WrongAccepts, check_share, wrong_accepts
 from orchestrator.measure.intervals import labels_needed
 from orchestrator.measure.savings import Saving, savings
@@ -17,6 +17,7 @@ from orchestrator.model.status import MAX_WRONG
 from orchestrator.project import Project
 
 COMMONEST = 10
+Counts = dict[str, Counter[str]]
 
 
 class Step(Record):

@@ -55,6 +55,9 @@ class AgentSpec(Record):
     batch: bool = False
     """Its calls go through Message Batches, at half the price."""
 
+    def __hash__(self) -> int:
+        return hash(self.use)
+
     @property
     def backend(self) -> str:
         return self.use.partition(":")[0]

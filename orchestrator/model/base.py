@@ -5,6 +5,7 @@ The journal passes its store as pydantic's `context`, with `put(data) -> hash` a
 
 import base64
 import hashlib
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import (
@@ -18,6 +19,8 @@ from pydantic import (
 
 INLINE_LIMIT = 200
 """Texts shorter than this cost less in place than as a reference."""
+REMEMBERED_SIZE = 20_000
+"""The hash of a shorter text is remembered, since each prompt repeats parts of the last."""
 
 
 class Record(BaseModel):
@@ -30,7 +33,14 @@ class Record(BaseModel):
 
 def digest(data: bytes | str) -> str:
     """The SHA-256 of `data`, in hexadecimal."""
+    return (_recent_digest if len(data) < REMEMBERED_SIZE else _digest)(data)
+
+
+def _digest(data: bytes | str) -> str:
     return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()
+
+
+_recent_digest = lru_cache(maxsize=512)(_digest)
 
 
 def scrub(value: Any) -> Any:
@@ -45,6 +55,8 @@ def scrub(value: Any) -> Any:
 
 
 def _read_text(value: Any, info: ValidationInfo) -> Any:
+    if type(value) is str and value.isascii():
+        return value
     if info.context is not None and isinstance(value, dict):
         return info.context.get(value["hash"]).decode()
     return scrub(value)
@@ -53,7 +65,7 @@ def _read_text(value: Any, info: ValidationInfo) -> Any:
 def _write_text(value: str, info: SerializationInfo) -> Any:
     if info.context is None or len(value) < INLINE_LIMIT:
         return value
-    return {"hash": info.context.put(value.encode())}
+    return {"hash": info.context.put(value)}
 
 
 def _read_blob(value: Any, info: ValidationInfo) -> Any:

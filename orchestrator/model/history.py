@@ -147,7 +147,7 @@ class History:
         self.accepted: Attempt | None = None
         self.accepted_by: AcceptedBy | None = None
         self.carried_from: str | None = None
-        self.in_start = False
+        self.in_start = self.was_accepted = False
         self.restart: e.Restarted | None = None
         self._superseded = 0
         """How many attempts were made before the last restart."""
@@ -191,6 +191,7 @@ class History:
                 self._explain_handoff()
         elif self.state not in (State.REJECTED, State.CANCELLED):
             self.cause = self.reason = None
+        self.was_accepted |= self.state is State.ACCEPTED
         if self.state is State.ACCEPTED and self.accepted is None:
             self.accepted, self.accepted_by = self.graded, "gate"
             self.first_pass = self.first_pass or self.graded

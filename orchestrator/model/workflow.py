@@ -90,6 +90,9 @@ class RubricSpec(Record):
     """For `qa` and `governance`: the score under which another try on this rung is not worth it."""
     probes: bool = False
 
+    def __hash__(self) -> int:
+        return hash(tuple(self.dimensions))
+
 
 class Probe(Record):
     """A kind of defect that the judge looks for where it applies. Probes ship in `configs/probes.yaml`."""
@@ -149,6 +152,9 @@ class WorkflowSpec(Record):
     """Like `setup`, for each repository task that has none of its own."""
     require_proof: bool = False
     tester: TesterSpec | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.encoded)
 
     @property
     def agents(self) -> list[AgentSpec]:

@@ -4,7 +4,14 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
 
 from orchestrator.model.artifact import Artifact, FileChange
@@ -22,6 +29,8 @@ from orchestrator.workspace.start import Start, open_start
 from orchestrator.workspace.workspace import Workspace, WorkspaceRoots
 
 __all__ = ["Workspace", "Workspaces", "as_usage_error"]
+
+NO_TASK = TaskSpec(id="", prompt="")
 
 
 class Workspaces:
@@ -68,11 +77,9 @@ class Workspaces:
                 with suppress(OSError):
                     await to_the_end(slot.share_caches)
 
-    @asynccontextmanager
-    async def empty(self) -> AsyncIterator[Workspace]:
+    def empty(self) -> AbstractAsyncContextManager[Workspace]:
         """A folder with nothing in it, for a judge."""
-        async with self.open(TaskSpec(id="", prompt="")) as workspace:
-            yield workspace
+        return self.open(NO_TASK)
 
     async def changes(self, task: TaskSpec, artifact: Artifact) -> list[FileChange]:
         """The work, file by file. A text is one new file."""

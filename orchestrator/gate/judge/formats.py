@@ -9,7 +9,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 from orchestrator.gate.judge.replies import InvalidReply, fold, is_copied, quote, verdict_objects
@@ -328,6 +328,7 @@ class Governance(Format):
 FORMATS: dict[str, type[Format]] = {"evaluator": Evaluator, "qa": Qa, "governance": Governance}
 
 
+@lru_cache(maxsize=64)
 def format_of(rubric: RubricSpec) -> Format:
     """The format that `rubric` names, with its numbers."""
     return FORMATS[rubric.format](rubric)

@@ -57,7 +57,7 @@ class Judge:
     async def review(self, submission: Submission, evidence: Evidence) -> Judgement:
         """Get a valid judgement. Raises Pause if none comes, and NeedsPerson if none is possible."""
         task, workflow, changes = submission.task, submission.workflow, submission.changes
-        form, system = _format_and_system(workflow.encoded, kind_of(task))
+        form, system = _format_and_system(workflow, kind_of(task))
         small = sum(len(each.after or b"") for each in changes) <= INLINE_BYTES
         if small and not any(each.before for each in changes):
             texts, listings = _read(changes)
@@ -81,8 +81,7 @@ class Judge:
 
 
 @lru_cache(maxsize=64)
-def _format_and_system(encoded_workflow: bytes, kind: ArtifactType) -> tuple[Format, str]:
-    workflow = WorkflowSpec.model_validate_json(encoded_workflow)
+def _format_and_system(workflow: WorkflowSpec, kind: ArtifactType) -> tuple[Format, str]:
     if workflow.rubric.format == "evaluator" and not workflow.rubric.dimensions:
         raise SetupError(f"The rubric {workflow.rubric.name} has nothing to score. Give it `dimensions`.")
     form = format_of(workflow.rubric)

@@ -36,7 +36,7 @@ async def open_judge(
     task, spec = submission.task, submission.workflow.judge
     assert spec
     agent = roster[spec]
-    tools = tools_for(task.model_copy(update={"read_only": True}), spec)
+    tools = tools_for(task.model_copy(update={"read_only": True}), spec) if task.repo else ()
     if not tools or spec.batch or not (agent.backend.takes_tools or spec.backend == "claude-code"):
         async with workspaces.empty() as folder:
             yield Judge(Caller(agent, "judge", recorder, lambda: folder.path).ask, agent.backend.sees_images)
