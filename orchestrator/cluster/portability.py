@@ -42,7 +42,7 @@ class Portability:
     def _task(self, task: TaskSpec, workflow: WorkflowSpec) -> Iterator[str]:
         if task.repo and not is_url(task.repo.source, self._root):
             yield f"`repo: {task.repo.source}` is a path on this machine. Push it, and give its URL."
-        if task.repo and task.repo.link:
+        if task.links:
             yield "`link` lends folders of this machine. Build them with `setup`."
         commands = (*task.setup, *(check.run for check in task.checks), workflow.rules.blast_radius.command)
         if any(TASK_DIR in line for line in commands if line):

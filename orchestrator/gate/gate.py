@@ -26,7 +26,7 @@ from orchestrator.model.artifact import Artifact, Work
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.event import Frozen, Tested
 from orchestrator.model.grade import Baseline, CheckResult, Evidence, Grade, Submission
-from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec
+from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace.workspaces import Workspace, Workspaces
@@ -39,7 +39,7 @@ INLINE_BYTES = 32_000
 def would_grade(task: TaskSpec, workflow: WorkflowSpec) -> bool:
     """Whether any judge, check, tester or rule could fail the work itself. Rules on conduct do not count."""
     rules = workflow.rules
-    parsed = task.json_schema is not None or language(task, task.output or DEFAULT_OUTPUT)
+    parsed = task.json_schema is not None or language(task, task.output_name)
     own = task.checks or task.required_fields or task.protect or parsed or checks_for(task, workflow)
     ruled = rules.custom or (task.repo and rules.blast_radius.max)
     return bool(workflow.judge or own or ruled or set(rules.forbidden) - _inherited_patterns())

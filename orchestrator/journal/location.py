@@ -9,6 +9,7 @@ from typing import Self
 from orchestrator.journal.database import Database, expanded, without_password
 from orchestrator.journal.sqlite import FILE_NAME, Sqlite
 from orchestrator.model.errors import MissingExtra, OrchestratorError
+from orchestrator.workspace.files import stored
 
 FOLDER_NAME = ".orchestrator"
 SCHEMES = ("postgresql://", "postgres://")
@@ -50,9 +51,7 @@ class Location:
         return self.url is not None or (self.folder / FILE_NAME).exists()
 
     def stored(self, path: Path) -> str:
-        """A path as the journal keeps it."""
-        path = path.resolve()
-        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
+        return stored(path, self.root)
 
     def command(self, *words: str) -> str:
         """That `orchestrator` command ready to paste: quoted, and with `--store` if it needs one."""

@@ -21,7 +21,7 @@ from orchestrator.loading.fields import fill
 from orchestrator.loading.foreign import is_opencode
 from orchestrator.loading.forms import Task, TaskFile, Workflow, WorkflowChoice
 from orchestrator.loading.parts import Rubric
-from orchestrator.loading.problems import LinedDict, Place, Problems, fold
+from orchestrator.loading.problems import LinedDict, Place, Problems
 from orchestrator.loading.reader import Reader
 from orchestrator.loading.rows import SPREADSHEETS
 from orchestrator.loading.sources import MEGABYTE, shown
@@ -29,6 +29,7 @@ from orchestrator.loading.tasks import Ids, TaskLoader
 from orchestrator.loading.workflows import WorkflowLoader
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import TaskSpec
+from orchestrator.model.text import fold
 from orchestrator.model.workflow import WorkflowSpec
 
 CHUNK = 500

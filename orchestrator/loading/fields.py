@@ -24,8 +24,9 @@ from pydantic import (
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, ErrorDetails, PydanticUseDefault
 
-from orchestrator.loading.problems import Place, Problems, fold, quote, suggest
+from orchestrator.loading.problems import Place, Problems, quote, suggest
 from orchestrator.model.base import scrub
+from orchestrator.model.text import fold
 
 SALVAGE = "salvage"
 """A validation context that drops invalid keys, so that the rest can still be checked."""

@@ -9,9 +9,10 @@ from pydantic import ConfigDict, Field
 
 from orchestrator.loading.documents import parse_yaml, split_front_matter
 from orchestrator.loading.fields import AnyText, Count, Form, Points, Score, fill
-from orchestrator.loading.problems import Place, Problems, fold, quote
+from orchestrator.loading.problems import Place, Problems, quote
 from orchestrator.loading.sources import read_text, shown
 from orchestrator.model.errors import InputError, OrchestratorError
+from orchestrator.model.text import fold
 
 DEFAULT_MODEL = "sonnet"
 FAMILIES = ("haiku", "sonnet", "opus")

@@ -33,8 +33,9 @@ from orchestrator.loading.fields import (
     as_text,
     listed,
 )
-from orchestrator.loading.problems import fold, quote
+from orchestrator.loading.problems import quote
 from orchestrator.model.agent import Effort
+from orchestrator.model.text import fold
 from orchestrator.model.workflow import Level
 from orchestrator.workspace.secrets import REFERENCE, is_literal_secret
 

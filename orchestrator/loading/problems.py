@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.model.errors import InputError, OrchestratorError
+from orchestrator.model.text import fold
 
 MAX_PROBLEMS = 1_000
 """The most problems that are listed; the rest are counted."""
@@ -27,11 +28,6 @@ class LinedList(list[Any]):
 
     def __init__(self) -> None:
         self.lines: list[int] = []
-
-
-def fold(key: object) -> str:
-    """A key in the spelling of the docs: `On-Handoff` is `on_handoff`."""
-    return str(key).strip().lower().replace("-", "_").replace(" ", "_")
 
 
 @dataclass(slots=True)

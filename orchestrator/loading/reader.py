@@ -3,7 +3,7 @@
 import glob
 import os
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from orchestrator.loading.problems import Place, Problems, quote
 from orchestrator.loading.sources import MAX_BYTES, MAX_FILES, TOO_LARGE, read_bytes, read_text, shown
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.text import decode
+from orchestrator.workspace.files import stored
 
 CACHED_FILES = 32
 _IGNORED = frozenset({".git", "__pycache__", ".pytest_cache", ".DS_Store"})
@@ -34,14 +35,9 @@ class Reader:
         self.here, self.home = here or Path.cwd(), home or self.root
         self.functions = {} if functions is None else functions
         self.problems = Problems()
-        self.stored = cache(self._stored)
+        self.stored = cache(partial(stored, root=self.root))
         self._bytes = lru_cache(CACHED_FILES)(read_bytes)
         self._text = lru_cache(CACHED_FILES)(read_text)
-
-    def _stored(self, path: Path) -> str:
-        """A path as records hold it: relative to the root, where it lies under it."""
-        real = path.resolve()
-        return (real.relative_to(self.root) if real.is_relative_to(self.root) else real).as_posix()
 
     def name_function(self, function: Callable[..., Any]) -> str:
         """A name for `function` that is the same in the next process."""

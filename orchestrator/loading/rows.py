@@ -10,9 +10,10 @@ from typing import Any
 
 from orchestrator.loading.cells import SAMPLE_LINES, csv_records, sheet_records
 from orchestrator.loading.documents import JSON_LINES, read_documents, read_json_lines, typed
-from orchestrator.loading.problems import Place, Problems, fold, quote
+from orchestrator.loading.problems import Place, Problems, quote
 from orchestrator.loading.sources import shown
 from orchestrator.model.errors import InputError, OrchestratorError
+from orchestrator.model.text import fold
 
 WORKBOOKS = (".xlsx", ".xlsm")
 SPREADSHEETS = (*WORKBOOKS, ".xls", ".ods", ".numbers")

@@ -11,10 +11,11 @@ from orchestrator.gate.judge.formats import FORMATS
 from orchestrator.loading import parts
 from orchestrator.loading.documents import read_document
 from orchestrator.loading.fields import NONE, fill
-from orchestrator.loading.problems import Place, fold, quote, suggest
+from orchestrator.loading.problems import Place, quote, suggest
 from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import ArtifactType
+from orchestrator.model.text import fold
 from orchestrator.model.workflow import (
     BUILT_IN_RULES,
     CustomRuleSpec,

@@ -16,7 +16,7 @@ from orchestrator.loading.documents import parse_json, read_document, typed
 from orchestrator.loading.fields import as_text, fill
 from orchestrator.loading.forms import Phase, Task
 from orchestrator.loading.parts import Content, Table
-from orchestrator.loading.problems import Place, Problems, fold, quote, suggest
+from orchestrator.loading.problems import Place, Problems, quote, suggest
 from orchestrator.loading.reader import Reader, is_file, locate
 from orchestrator.loading.rows import read_table
 from orchestrator.loading.sources import read_bytes, read_text, shown
@@ -25,7 +25,7 @@ from orchestrator.model.agent import NO_TOOLS_IN_BATCH
 from orchestrator.model.base import digest, scrub
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import CheckSpec, RepoSpec, TaskSpec
-from orchestrator.model.text import image_type
+from orchestrator.model.text import fold, image_type
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace.cache import is_url
 from orchestrator.workspace.checkout import pin
@@ -45,6 +45,8 @@ SHOWN_IN_CYCLE = 8
 MAX_SUGGESTIONS = 20
 _WORD = re.compile(r"[^\W_]+")
 
+AFTER_INSTRUCTIONS = "\n\nThe task:\n"
+"""In the prompt of a phase, parts its instructions from the task."""
 CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 PATH_LIMIT = 255
 MESSAGE_LIMIT = 200
@@ -357,7 +359,7 @@ def in_phases(task: TaskSpec, phases: Sequence[tuple[Phase, tuple[CheckSpec, ...
     needs, draft = task.needs, None
     for number, (phase, checks) in enumerate(phases, 1):
         name = task.id if number == len(phases) else f"{task.id}/{phase.name}"
-        prompt = f"{phase.instructions.strip()}\n\nThe task:\n{task.prompt}"
+        prompt = phase.instructions.strip() + AFTER_INSTRUCTIONS + task.prompt
         keys: dict[str, object] = {"id": name, "needs": needs, "checks": checks}
         if phase.read_only:
             if task.criteria:

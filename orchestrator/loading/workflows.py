@@ -16,13 +16,14 @@ from orchestrator.loading.fields import NONE, Form, fill
 from orchestrator.loading.foreign import is_opencode, read_agent_file, translate
 from orchestrator.loading.forms import Check, Phase, Stage, Workflow, WorkflowChoice
 from orchestrator.loading.parts import Agent
-from orchestrator.loading.problems import Place, fold, quote, suggest
+from orchestrator.loading.problems import Place, quote, suggest
 from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
 from orchestrator.loading.rubrics import check_probe, resolve_probes, resolve_rubrics, with_threshold
 from orchestrator.loading.sources import shown
-from orchestrator.model.agent import NO_TOOLS_IN_BATCH, AgentSpec
+from orchestrator.model.agent import LOCAL_BACKENDS, NO_TOOLS_IN_BATCH, AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import ArtifactType, CheckSpec
+from orchestrator.model.text import fold
 from orchestrator.model.workflow import BudgetSpec, Notifier, RubricSpec, RungSpec, TesterSpec, WorkflowSpec
 from orchestrator.workspace.git import git_root
 
@@ -37,8 +38,6 @@ Layer = tuple[Stage, Place]
 UNRESOLVED = AgentSpec.model_construct(use="")
 """A placeholder for an invalid agent, so that loading can go on to find other problems."""
 _AS_WRITTEN = {"min_score", "sandbox", "subagents", "setup", "link", "require_proof"}
-_LOCAL = ("command", "python", "replay")
-"""The backends that find things beside the file that names them."""
 _ANY = ("timeout", "system", "price")
 _MODEL = ("effort", "max_turns", "base_url", "api_key")
 _TOOLS = ("tools", "deny_tools")
@@ -375,7 +374,7 @@ def _on_backend(
         problem = f"{shown(path)} does not exist. Check the path"
     if problem:
         raise InputError([place.say(problem)])
-    folder = reader.stored(place.folder) if backend in _LOCAL else "."
+    folder = reader.stored(place.folder) if backend in LOCAL_BACKENDS else "."
     return AgentSpec(use=f"{backend}:{target}", dir=folder, **settings)
 
 

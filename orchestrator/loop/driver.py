@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterable
 
-from orchestrator.gate.checks.failures import listed
 from orchestrator.gate.verdict import decide, needs_judge
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
@@ -18,6 +17,7 @@ from orchestrator.model.errors import NeedsPerson, Pause, SetupError
 from orchestrator.model.grade import Baseline, Evidence, Grade, Submission
 from orchestrator.model.status import WORKING, State
 from orchestrator.model.task import TaskSpec
+from orchestrator.model.text import listed
 
 NO_BASELINE = Baseline()
 TAKEN_BACK = "This is the same work as attempt {}, which a person sent back."

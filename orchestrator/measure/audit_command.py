@@ -30,6 +30,7 @@ from orchestrator.model.text import excerpt
 from orchestrator.project import Project
 from orchestrator.runs.drive import check_limits
 from orchestrator.runs.handoffs import person
+from orchestrator.workspace.process import CANNOT_START
 from orchestrator.workspace.sandbox import credentials
 from orchestrator.workspace.secrets import mask
 
@@ -40,7 +41,6 @@ FALSE_STARTS = 8
 HERE = ".audit-here"
 """A link to the user's folder, through which `../` finds that folder's parent."""
 _UPWARDS = re.compile(r"""(?<![^\s"'=<:])(?=\.\./)""")
-NOT_STARTED = (126, 127)
 _UNPARSED_SCRIPT = re.compile(
     r'  File "(?:\./)?(.+)", line \d+\n(?:    .*\n)*(?:Syntax|Indentation|Tab)Error'
 )
@@ -140,7 +140,7 @@ async def together(work: Callable[[], Coroutine[Any, Any, None]], jobs: int) -> 
 def _did_not_start(code: int, output: str, changed: Collection[str]) -> bool:
     unparsed = _UNPARSED_SCRIPT.match(output)
     return code != 0 and bool(
-        code in NOT_STARTED
+        code in CANNOT_START.values()
         or output.startswith("bwrap: ")
         or (unparsed and unparsed[1] not in changed)
         or start_problem(Execution(code, output, timed_out=False, sandboxed=False, report=None, rewritten=()))

@@ -78,3 +78,12 @@ class TaskSpec(Record):
     """The work fails unless some test fails without it and passes with it."""
     whole_row: Data | None = None
     """All the columns, for exports, where `row` holds only some."""
+
+    @property
+    def output_name(self) -> str:
+        """The file that a reply is saved as."""
+        return self.output or DEFAULT_OUTPUT
+
+    @property
+    def links(self) -> tuple[str, ...]:
+        return self.repo.link if self.repo else ()

@@ -13,6 +13,7 @@ FAILING_SHARE = 0.45
 FAILING_SPAN = 400
 """How much is kept from a failing line on, since the explanation follows it."""
 TAG_LENGTH = 16
+NAMES_SHOWN = 20
 
 _FAILING = re.compile(r"FAIL|ERROR|Error\b|Exception\b|Traceback|\berror\b|panic|\nE  |not ok|[✕✗●]")
 BINARY_SHARE = 0.02
@@ -112,6 +113,15 @@ def shares(texts: Sequence[str], limit: int) -> list[str]:
         kept[index] = excerpt(kept[index], limit // (len(kept) - done))
         limit -= len(kept[index])
     return kept
+
+
+def listed(names: Sequence[str], most: int = NAMES_SHOWN) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def fold(key: object) -> str:
+    """One spelling for `Code Quality`, `code-quality` and `code_quality`."""
+    return str(key).strip().lower().replace("-", "_").replace(" ", "_")
 
 
 def one_line(name: str) -> str:

@@ -11,7 +11,7 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import digest
 from orchestrator.model.grade import Finding
 from orchestrator.model.history import Attempt
-from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
+from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import binary_note, image_type, lines_of, readable
 
 MOST_LINES = 3000
@@ -139,7 +139,7 @@ def _shared(old: list[Row], new: list[Row]) -> int:
 
 def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
     if artifact.kind == "text":
-        return {task.output or DEFAULT_OUTPUT: lines_of(artifact.text)}
+        return {task.output_name: lines_of(artifact.text)}
     if artifact.kind == "files":
         files = {name: lines_of(file_text(data)) for name, data in artifact.files.items()}
         return files | {name: ["(deleted)"] for name in artifact.deleted}

@@ -46,8 +46,7 @@ class MergeBase:
 
     def rebased(self, task: TaskSpec) -> TaskSpec:
         """`task`, starting from the base whatever repository and base it names."""
-        link = task.repo.link if task.repo else ()
-        return task.model_copy(update={"repo": self.repo.model_copy(update={"link": link})})
+        return task.model_copy(update={"repo": self.repo.model_copy(update={"link": task.links})})
 
     async def work(self, workspaces: Workspaces, task: TaskSpec, staged: bool) -> Artifact:
         """All that changed since the base, or its staged part. The commit messages are its report."""

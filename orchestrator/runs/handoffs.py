@@ -105,13 +105,13 @@ def _decide(
 
 async def _require_for_retry(project: Project, tasks: Sequence[TaskName], worker: AgentSpec | None) -> None:
     """Check a retry's agents first, so that one that cannot start leaves its tasks handed off."""
-    users: dict[str, tuple[AgentSpec, list[TaskName]]] = {}
+    users: dict[AgentSpec, list[TaskName]] = {}
     for task in tasks:
         history = project.look_up(task)[1]
         needed = (worker or history.workflow.ladder[-1].worker, history.workflow.judge)
         for agent in filter(None, needed if history.state in (State.HANDOFF, State.ACCEPTED) else ()):
-            users.setdefault(agent.model_dump_json(), (agent, []))[1].append(task)
-    for agent, its_tasks in users.values():
+            users.setdefault(agent, []).append(task)
+    for agent, its_tasks in users.items():
         await require_for(project, its_tasks, agent)
 
 

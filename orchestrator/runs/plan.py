@@ -8,6 +8,7 @@ from orchestrator.agents.roster import Roster
 from orchestrator.journal.index import Index, RunRef
 from orchestrator.loading.batch import Batch, Loaded
 from orchestrator.loading.forms import WorkflowChoice
+from orchestrator.model.agent import LOCAL_BACKENDS
 from orchestrator.model.status import BUDGET_USD, JOBS, WORKING, State
 from orchestrator.project import Project
 from orchestrator.runs.committed import committed
@@ -15,8 +16,6 @@ from orchestrator.runs.drive import agent_problems, check_limits
 from orchestrator.runs.estimate import Estimator
 from orchestrator.runs.records import fingerprint
 from orchestrator.runs.start import Tasks, agents_of, as_ids, as_list, check_portable, load_tasks
-
-FREE_BACKENDS = ("command", "python", "replay")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +79,7 @@ def _done(index: Index, run: RunRef | None, each: Loaded) -> bool:
 
 def _planned(each: Loaded, done: bool) -> PlannedTask:
     task, workflow = each.task, each.workflow
-    free = all(agent.backend in FREE_BACKENDS and not agent.price for agent in workflow.agents)
+    free = all(agent.backend in LOCAL_BACKENDS and not agent.price for agent in workflow.agents)
     return PlannedTask(
         id=task.id,
         done=done,

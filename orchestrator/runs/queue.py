@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.gate.gate import Gate
 from orchestrator.journal.index import TaskRef
+from orchestrator.loading.tasks import AFTER_INSTRUCTIONS
 from orchestrator.loop.decisions import restart
 from orchestrator.model import event as e
 from orchestrator.model.artifact import Artifact
@@ -251,8 +252,8 @@ class MergeQueue:
         await drive_tasks(self._project, [ref])
 
     def _on_tip(self, task: TaskSpec, patch: bytes) -> TaskSpec:
-        link, patches = task.repo.link if task.repo else (), (patch,) if patch else ()
-        repo = RepoSpec(source=self.branch.source, commit=self.branch.tip, patches=patches, link=link)
+        patches = (patch,) if patch else ()
+        repo = RepoSpec(source=self.branch.source, commit=self.branch.tip, patches=patches, link=task.links)
         return task.model_copy(update={"repo": repo})
 
 
@@ -300,7 +301,7 @@ def _failure(merged: Merged, history: History, red: list[tuple[History, CheckSpe
 
 def _subject(task: TaskSpec) -> str:
     """The first sentence of the prompt, after the task's id if its prompt is shared by the rows of `each`."""
-    prompt = task.prompt.partition("\n\nThe task:\n")[2] or task.prompt  # A phase's instructions come first.
+    prompt = task.prompt.partition(AFTER_INSTRUCTIONS)[2] or task.prompt
     line = next((line for line in prompt.splitlines() if line.strip("# \t")), task.id)
     words = visible(" ".join(line.lstrip("# \t").split())).partition(". ")[0].removesuffix(".")
     subject = f"{visible(task.id)}: {words}" if task.row else words

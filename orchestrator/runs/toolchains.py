@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.text import decode
 
 USUAL_GROUPS = ("test", "tests", "testing", "dev")
 GO_SETUP = ("go mod download", "go list -e -export -test ./... > /dev/null")
@@ -120,7 +121,7 @@ def _in_setup_files(top: Path) -> list[str]:
 
 
 def _text(path: Path) -> str:
-    return path.read_bytes().decode("utf-8-sig", errors="replace") if path.is_file() else ""
+    return decode(path.read_bytes(), "replace") if path.is_file() else ""
 
 
 def _parsed(path: Path) -> dict[str, Any]:

@@ -7,15 +7,11 @@ from contextlib import suppress
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import digest, scrub
 from orchestrator.model.errors import UnusableWork
-from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
+from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import without_reasoning
 from orchestrator.workspace.extraction import extract
 from orchestrator.workspace.files import FILE, PROGRAM, WORK_BYTES, Edits, FileEntry
 from orchestrator.workspace.start import Start
-
-
-def output_name(task: TaskSpec) -> str:
-    return task.output or DEFAULT_OUTPUT
 
 
 def given(task: TaskSpec) -> Edits:
@@ -26,7 +22,7 @@ def given(task: TaskSpec) -> Edits:
 def edits_of(task: TaskSpec, artifact: Artifact) -> Edits:
     """The files that `artifact` writes or deletes, apart from those in its patch."""
     if artifact.kind == "text":
-        return {output_name(task): FileEntry.of(artifact.text.encode())}
+        return {task.output_name: FileEntry.of(artifact.text.encode())}
     modes = dict.fromkeys(artifact.executable, PROGRAM)
     written = {name: FileEntry(modes.get(name, FILE), data) for name, data in artifact.files.items()}
     return {**dict.fromkeys(artifact.deleted), **written}
@@ -59,7 +55,7 @@ def of_files(task: TaskSpec, edits: Edits) -> Artifact | None:
 def as_text(task: TaskSpec, artifact: Artifact) -> Artifact:
     """Turn `artifact` into a text artifact, if it is only a text saved under the task's output name."""
     with suppress(KeyError, UnicodeDecodeError):
-        text = Artifact.of_text(artifact.files[output_name(task)].decode())
+        text = Artifact.of_text(artifact.files[task.output_name].decode())
         if edits_of(task, text) == edits_of(task, artifact):
             return text
     return artifact

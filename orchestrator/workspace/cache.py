@@ -23,11 +23,11 @@ from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
 from orchestrator.workspace import files, git
+from orchestrator.workspace.locks import try_lock, wait_for_lock
 from orchestrator.workspace.secrets import expand
 
 IDLE_CLONE_SECONDS = 30 * 24 * 3600
 """After this long unused, another project's clone is pruned too."""
-LOCK_POLL_SECONDS = 0.05
 NAME_LENGTH = 12
 
 Unpacked = dict[tuple[str, bytes], tuple[files.Edits, files.Edits]]
@@ -110,7 +110,7 @@ class Cache:
         async with self.turns[repo.source]:
             if (repo.source, repo.commit) not in self._clones:
                 folder = await self._use(repo.source)
-                with await _wait_for_lock(folder.with_suffix(".fetch"), fcntl.LOCK_EX):
+                with await wait_for_lock(folder.with_suffix(".fetch"), fcntl.LOCK_EX):
                     self._clones[repo.source, repo.commit] = await self._fetch(folder, repo)
             return self._clones[repo.source, repo.commit]
 
@@ -131,7 +131,7 @@ class Cache:
         if source not in self._used:
             folder = cache_folder() / "clones" / _clone_name(self._root, source)
             folder.parent.mkdir(exist_ok=True)
-            lock = await _wait_for_lock(folder.with_suffix(".use"), fcntl.LOCK_SH)
+            lock = await wait_for_lock(folder.with_suffix(".use"), fcntl.LOCK_SH)
             if self._locks.setdefault(folder, lock) is not lock:
                 lock.close()
             folder.mkdir(exist_ok=True)
@@ -233,19 +233,3 @@ def _free(lock_file: Path, *folders: Path) -> int:
                     files.remove(folder)
                 return size
     return 0
-
-
-def try_lock(path: Path, kind: int) -> BinaryIO | None:
-    file = path.open("ab+")
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file
-
-
-async def _wait_for_lock(path: Path, kind: int) -> BinaryIO:
-    while (lock := try_lock(path, kind)) is None:
-        await asyncio.sleep(LOCK_POLL_SECONDS)
-    return lock

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import RepoSpec
+from orchestrator.model.text import listed
 from orchestrator.workspace.cache import Cache, is_url
+from orchestrator.workspace.files import stored
 from orchestrator.workspace.git import GitError, git_root, user_git
 from orchestrator.workspace.secrets import expand
 from orchestrator.workspace.start import open_start, uncommitted
@@ -50,8 +52,7 @@ async def _pin_path(source: str, base: str, root: Path) -> tuple[RepoSpec, list[
     top = path if bare else git_root(path)
     if top is None or not path.is_dir():
         raise OrchestratorError(f"{path} is not a git repository. Mend `repo`, or run `git init` and commit.")
-    stored = top.relative_to(root) if top.is_relative_to(root) else top
-    repo = RepoSpec(source=stored.as_posix(), commit=await _commit(top, base))
+    repo = RepoSpec(source=stored(top, root), commit=await _commit(top, base))
     warnings = [] if top == path else [f"{path} lies inside {top}: the work and the checks start from there."]
     warnings += [] if bare else await _lacking(top)
     edited = await uncommitted(top) if base in ("HEAD", "worktree") and not bare else []
@@ -60,9 +61,8 @@ async def _pin_path(source: str, base: str, root: Path) -> tuple[RepoSpec, list[
             patch = await start.repository.patch(repo.commit, await start.read_checkout(top))
         repo = repo.model_copy(update={"patches": (patch,) if patch else ()})
     elif edited:
-        more = f" and {len(edited) - NAMES_SHOWN} more" if len(edited) > NAMES_SHOWN else ""
         warnings.append(
-            f"{top} has uncommitted edits ({', '.join(edited[:NAMES_SHOWN])}{more}). The work starts from "
+            f"{top} has uncommitted edits ({listed(edited, NAMES_SHOWN)}). The work starts from "
             "HEAD, without them; `base: worktree` includes them."
         )
     return repo, warnings

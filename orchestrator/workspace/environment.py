@@ -13,7 +13,7 @@ from pathlib import Path
 
 from orchestrator.model.base import digest
 from orchestrator.model.task import TaskSpec
-from orchestrator.workspace import caches, files
+from orchestrator.workspace import files, tool_caches
 from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.copies import to_the_end
 from orchestrator.workspace.files import Edits
@@ -172,7 +172,7 @@ def _only_dependencies(workspace: Workspace, made: tuple[str, ...], sources: Ite
     installed = [*venvs, *(name for name in made if Path(name).name == "node_modules")]
     incidental = (name for name in made if files.is_cache(name) or Path(name).name == VERSION_FILE)
     harmless = {*installed, *incidental}
-    installs = installed or caches.keeps_downloads(workspace.task)
+    installs = installed or tool_caches.keeps_downloads(workspace.task)
     if not installs or not all(is_lock_file(name) for name in made if name not in harmless):
         return False
     origins = (file for venv in venvs for file in (path / venv).glob("lib/*/*/*.dist-info/direct_url.json"))

@@ -69,6 +69,12 @@ def is_safe(name: str) -> bool:
     return first not in ("", ".", "..") and "\0" not in name and not _GIT_FOLDER.search(name)
 
 
+def stored(path: Path, root: Path) -> str:
+    """A path as records hold it: relative to `root`, where it lies under it."""
+    path = path.resolve()
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
 def parents(name: str) -> Iterator[str]:
     while name := name.rpartition("/")[0]:
         yield name

@@ -108,9 +108,9 @@ class Loans:
 
 async def lend(checkout: Path, task: TaskSpec, slot: Slot) -> Loans:
     """Copy in what the task links, what `.worktreeinclude` names, and environments that are on the PATH."""
-    top, links = slot.home / "work", task.repo.link if task.repo else ()
+    top = slot.home / "work"
     asked = (name for name in await _included(checkout) if not os.path.lexists(top / name))
-    places = {name: _place(checkout, top, name) for name in (*links, *asked)}
+    places = {name: _place(checkout, top, name) for name in (*task.links, *asked)}
     places = {
         name: path for name, path in places.items() if not any(p in places for p in files.parents(name))
     }

@@ -16,7 +16,7 @@ from orchestrator.model.base import scrub
 from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
-from orchestrator.workspace import artifacts, caches, files, git, leftovers, process, sandbox
+from orchestrator.workspace import artifacts, files, git, leftovers, process, sandbox, tool_caches
 from orchestrator.workspace.cache import Cache, cache_folder, is_url, slots_folder
 from orchestrator.workspace.capacity import blame_a_full_disk, on_a_core
 from orchestrator.workspace.copies import to_the_end
@@ -189,7 +189,7 @@ class Workspace:
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
         """`given`, changed so that any command here finds the workspace's code, dependencies and caches."""
         self.ran, slot = True, self._slot
-        variables = caches.variables(slot.caches, self.task, given, self.path) if slot else {**given}
+        variables = tool_caches.variables(slot.caches, self.task, given, self.path) if slot else {**given}
         # Otherwise an installer would put the workspace's dependencies in the user's own environment.
         for name in ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"):
             variables.pop(name, None)
@@ -230,9 +230,10 @@ class Workspace:
         return Access(self._objects(), tuple(self._writable()), tuple(hidden), self.environment)
 
     def _venv(self) -> Path | None:
-        links = self.task.repo.link if self.task.repo else ()
         # One that came with the work could hold any `python` at all.
-        trusted = (name for name in (*links, *VENVS) if f"{name}/{files.VENV_MARK}" not in self.laid)
+        trusted = (
+            name for name in (*self.task.links, *VENVS) if f"{name}/{files.VENV_MARK}" not in self.laid
+        )
         return next((self.path / name for name in trusted if files.is_venv(self.path / name)), None)
 
     async def _edited(self, start: Start, slot: Slot) -> tuple[set[str], set[str]]:

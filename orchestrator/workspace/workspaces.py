@@ -18,7 +18,7 @@ from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.model.workflow import SandboxMode
-from orchestrator.workspace import artifacts, caches, files, git
+from orchestrator.workspace import artifacts, files, git, tool_caches
 from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.copies import refresh, to_the_end
 from orchestrator.workspace.environment import SetupFailed, Setups, is_lock_file, manifests
@@ -84,7 +84,7 @@ class Workspaces:
     async def changes(self, task: TaskSpec, artifact: Artifact) -> list[FileChange]:
         """The work, file by file. A text is one new file."""
         if artifact.kind == "text":
-            return [FileChange(artifacts.output_name(task), None, artifact.text.encode())]
+            return [FileChange(task.output_name, None, artifact.text.encode())]
         repo = task.repo if artifact.kind == "patch" else None
         async with open_start(self.roots.cache, repo) if repo else nullcontext() as start:
             before, after = await _unpack(task, artifact, start)
@@ -113,7 +113,7 @@ class Workspaces:
         with as_usage_error(f"cannot take {path} as the work"):
             path = path.resolve(strict=True)
             if task.read_only and path.is_dir():
-                path /= artifacts.output_name(task)
+                path /= task.output_name
             if task.repo and not task.read_only:
                 async with open_start(self.roots.cache, task.repo) as start:
                     return await _capture_checkout(task, start, path)
@@ -149,11 +149,11 @@ class Workspaces:
         """Add what commands need: git, the caches, what the user lends, and submodules."""
         task, top, checkout = workspace.task, workspace.path, self.roots.checkout(workspace.task)
         await to_the_end(slot.take_caches)
-        caches.copy_settings(slot.caches)
+        tool_caches.copy_settings(slot.caches)
         if workspace.start:
             workspace.start.make_git(top, slot.tracked.index)
         if checkout is None:
-            if task.repo and task.repo.link:
+            if task.links:
                 raise SetupError("`link` names what is not in a local checkout. Use `setup`.")
             return
         workspace.loans = await lend(checkout, task, slot)
@@ -234,8 +234,7 @@ async def _capture_checkout(task: TaskSpec, start: Start, path: Path) -> Artifac
     if checkout is None:
         raise UnusableWork("this task changes a repository, so name a git checkout, such as `checkout` makes")
     _, edits = await start.repository.diff(start.commit, await start.read_checkout(checkout))
-    links = task.repo.link if task.repo else ()
-    edits = {name: entry for name, entry in edits.items() if not files.is_under(name, links)}
+    edits = {name: entry for name, entry in edits.items() if not files.is_under(name, task.links)}
     files.vet(checkout, edits)
     return await artifacts.of_patch(task, start, edits)
 

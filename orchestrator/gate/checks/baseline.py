@@ -8,14 +8,15 @@ import re
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO
 
 from orchestrator.gate.checks.dependencies import refuse_uninstalled, refuse_unlinked
 from orchestrator.gate.checks.execution import Execution, execute, junit_path
-from orchestrator.gate.checks.failures import failures, is_known, listed, promises_report, sandbox_hint
+from orchestrator.gate.checks.failures import failures, is_known, promises_report, sandbox_hint
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.checks.runners.report import Tests
 from orchestrator.gate.checks.startup import is_for_the_work, start_problem, step_with
@@ -23,7 +24,9 @@ from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, TaskSpec
+from orchestrator.model.text import listed
 from orchestrator.model.workflow import SandboxMode
+from orchestrator.workspace.locks import wait_for_lock
 from orchestrator.workspace.workspaces import Workspaces
 
 BASELINES_KEPT = 128
@@ -31,7 +34,6 @@ RERUNS = 4
 """The most further runs that are spent on telling whether a test flakes."""
 RERUN_SECONDS = 120
 """Once they have taken this long, there is no other."""
-LOCK_POLL_SECONDS = 0.05
 
 _START = {"repo", "files", "setup", "protect", "unprotect", "output", "dir"}
 _PYTEST_SUMMARY = re.compile(r"\b\d+ (passed|failed)\b.* in \d+\.\d+s")
@@ -107,8 +109,9 @@ class Baselines:
     async def turn(self, check: CheckSpec) -> AsyncIterator[None]:
         """Wait until `check` may run."""
         if check.exclusive:
-            async with self._queue, _machine_lock():
-                yield
+            async with self._queue:
+                with await _machine_lock():
+                    yield
         else:
             yield
 
@@ -125,23 +128,15 @@ class Baselines:
             return run, await workspace.names() if start_problem(run) else []
 
 
-@asynccontextmanager
-async def _machine_lock() -> AsyncIterator[None]:
-    """Hold the lock that all the user's processes share. The system frees it when its holder dies."""
+async def _machine_lock() -> BinaryIO:
+    """Wait for the lock that all the user's processes share."""
     # /tmp comes first because TMPDIR can differ from one process to the next.
     folder = "/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir()
     path = Path(folder, f"orchestrator-exclusive-{os.getuid()}.lock")
     try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        return await wait_for_lock(path, fcntl.LOCK_EX)
     except OSError as error:
         raise SetupError(f"Cannot open {path} for an exclusive check: {error.strerror}.") from error
-    with os.fdopen(descriptor) as lock:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            await asyncio.sleep(LOCK_POLL_SECONDS)
-        yield
 
 
 def outcomes(check: CheckSpec, run: Execution) -> Tests:

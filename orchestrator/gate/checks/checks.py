@@ -14,7 +14,6 @@ from orchestrator.gate.checks.failures import (
     early_exits,
     failures,
     linters,
-    listed,
     messages,
     red_tests,
     runs_tests,
@@ -25,7 +24,7 @@ from orchestrator.gate.checks.runners.report import Report
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.grade import CheckResult, Expectation, Submission
 from orchestrator.model.task import CheckSpec
-from orchestrator.model.text import excerpt
+from orchestrator.model.text import excerpt, listed
 
 HIDDEN_TESTS = "a hidden check"
 _BUILDERS = {"go", "cargo"}

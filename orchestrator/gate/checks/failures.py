@@ -13,9 +13,8 @@ from orchestrator.gate.shell import sounds_like_a_check, steps
 from orchestrator.gate.syntax import parse_python
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.task import CheckSpec
-from orchestrator.model.text import excerpt
+from orchestrator.model.text import excerpt, listed
 
-NAMES_SHOWN = 20
 MESSAGES_SHOWN = 8
 MESSAGE_ROOM = 500
 
@@ -110,11 +109,6 @@ def sandbox_hint(check: CheckSpec, run: Execution) -> str | None:
     if run.sandboxed and _READ_ONLY.search(run.output):
         return "The sandbox probably caused this: a check may write only to its workspace and /tmp."
     return None
-
-
-def listed(names: Sequence[str], most: int = NAMES_SHOWN) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def _status_is_excused(check: CheckSpec, run: Execution) -> bool:

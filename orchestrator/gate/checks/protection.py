@@ -12,7 +12,7 @@ from orchestrator.gate.checks import runners
 from orchestrator.gate.shell import ShellStep, mentions, sounds_like_a_check, steps
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
-from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec
+from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import decode
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Protection:
 
     def is_free(self, path: str) -> bool:
         """Whether the task itself hands this path to the worker."""
-        return path == (self._task.output or DEFAULT_OUTPUT) or matches(path, self._task.unprotect)
+        return path == self._task.output_name or matches(path, self._task.unprotect)
 
     def covers(self, path: str) -> bool:
         """Whether an existing file must stay as it is while a check runs."""

@@ -10,7 +10,7 @@ from orchestrator.gate.checks.execution import Execution
 from orchestrator.gate.checks.protection import PYTHON_TOOLS, is_test
 from orchestrator.gate.shell import mentions, sounds_like_a_check, steps
 from orchestrator.model.errors import SetupError
-from orchestrator.model.task import DEFAULT_OUTPUT, CheckSpec, TaskSpec
+from orchestrator.model.task import CheckSpec, TaskSpec
 
 TYPO_LIKENESS = 0.85
 TAIL = 4000
@@ -75,7 +75,7 @@ def start_problem(run: Execution) -> StartProblem | None:
 
 def is_for_the_work(task: TaskSpec, check: CheckSpec, missing: StartProblem, names: Sequence[str]) -> bool:
     """Whether the worker is expected to supply what is missing. `names` are the files at the start."""
-    name, output = posixpath.normpath(missing.name), task.output or DEFAULT_OUTPUT
+    name, output = posixpath.normpath(missing.name), task.output_name
     if missing.kind == "usage" or name in PYTHON_TOOLS or name.startswith("/"):
         return False
     if missing.kind == "program":  # only a changed manifest can bring one

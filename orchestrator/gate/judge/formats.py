@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
-from orchestrator.gate.judge.replies import InvalidReply, fold, is_copied, quote, verdict_objects
+from orchestrator.gate.judge.replies import InvalidReply, is_copied, quote, verdict_objects
 from orchestrator.model.base import scrub
 from orchestrator.model.grade import Action, DimensionScore, Finding
+from orchestrator.model.text import fold
 from orchestrator.model.workflow import RubricSpec
 
 VERDICTS = ("pass", "revise", "retry", "fail", "blocked")

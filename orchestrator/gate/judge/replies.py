@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from orchestrator.model.text import fold
+
 MAX_BRACKETS = 20_000
 """No verdict comes near this many. The limit keeps the time that a hostile reply can take short."""
 QUOTE_LIMIT = 40
@@ -41,11 +43,6 @@ class InvalidReply(Exception):
 
 class CutOff(InvalidReply):
     """The reply was cut off, so a higher token limit may help."""
-
-
-def fold(key: str) -> str:
-    """One spelling for `Code Quality`, `code-quality` and `code_quality`."""
-    return key.strip().lower().replace(" ", "_").replace("-", "_")
 
 
 def quote(value: Any) -> str:

@@ -13,7 +13,7 @@ from orchestrator.gate.checks.protection import is_leftover, is_test
 from orchestrator.gate.syntax import parse_json, parse_python, parse_yaml, scan_yaml
 from orchestrator.model.artifact import FileChange, Work
 from orchestrator.model.errors import SetupError
-from orchestrator.model.task import DEFAULT_OUTPUT, TaskSpec
+from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import decode
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ _BOLD_LEVEL = 7
 def language(task: TaskSpec, path: str) -> str | None:
     """What a file must parse as, by its extension or else by the task."""
     suffix = posixpath.splitext(path)[1].lower()
-    if suffix in _LANGUAGES or path != (task.output or DEFAULT_OUTPUT):
+    if suffix in _LANGUAGES or path != task.output_name:
         return _LANGUAGES.get(suffix)
     typed = task.type == "api_response" and suffix in ("", ".txt")
     return "JSON" if typed or task.json_schema is not None else None
@@ -82,7 +82,7 @@ def _syntax_problem(task: TaskSpec, change: FileChange) -> str | None:
     if name is None or change.after is None or is_leftover(change):
         return None
     problem = _parse_problem(name, change.after)
-    if problem and change.path != (task.output or DEFAULT_OUTPUT):
+    if problem and change.path != task.output_name:
         sample = is_test(change.path) and (name in _DATA or re.search("fixtures|data/", change.path))
         never_parsed = change.before is not None and _parse_problem(name, change.before)
         if sample or never_parsed or _DIALECT.search(change.path):
@@ -101,7 +101,7 @@ def _parse_problem(name: str, content: bytes) -> str | None:
 def _documents(task: TaskSpec, work: Work, *, data: bool) -> dict[str, bytes]:
     """The task's output; if it names none, the files of the work."""
     files = {change.path: change.after for change in work.changes if change.after is not None}
-    output = task.output or DEFAULT_OUTPUT
+    output = task.output_name
     if task.output or output in files:
         return {output: files[output]} if output in files else {}
     return {path: content for path, content in files.items() if not data or language(task, path) in _DATA}

@@ -11,7 +11,6 @@ from orchestrator.gate.tester.suite import Files, checks_for, file_for
 from orchestrator.model.agent import Prompt, Reply
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import Pause
-from orchestrator.model.task import DEFAULT_OUTPUT
 from orchestrator.model.text import decode, excerpt, fenced
 from orchestrator.workspace.artifacts import reply_text
 from orchestrator.workspace.tools import tools_for
@@ -96,7 +95,7 @@ class Tester:
     def _brief(self) -> Iterator[str]:
         yield from ("# The task", *assignment(self._task), *input_data(self._task), "# Your part")
         if not self._task.repo:
-            yield f"The work will be the file `{self._task.output or DEFAULT_OUTPUT}`."
+            yield f"The work will be the file `{self._task.output_name}`."
         commands = (check.run for check in checks_for(self._task, self._history.workflow))
         yield "Your tests will be run from the top folder, by:\n" + "\n".join(commands)
         for name, content in self._files.items():

@@ -18,6 +18,7 @@ from orchestrator.workspace import artifacts, files, git
 from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.checkout import pin
 from orchestrator.workspace.files import Edits
+from orchestrator.workspace.locks import wait_for_lock
 from orchestrator.workspace.start import Start, open_start, untracked_in
 
 PARENT = ""
@@ -173,8 +174,7 @@ async def snapshot(checkout: Path, store: Path, base: str = "worktree") -> RepoS
     if git.git_root(checkout) == checkout and await git.user_git(checkout, *head):
         return (await asyncio.to_thread(pin, str(checkout), base, store.parent))[0]
     make_store_folder(store)
-    with (store / f"{SHADOW}.lock").open("w") as lock:
-        await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
+    with await wait_for_lock(store / f"{SHADOW}.lock", fcntl.LOCK_EX):
         return RepoSpec(source=f"{store.name}/{SHADOW}", commit=await _shadow(checkout, store / SHADOW, base))
 
 
