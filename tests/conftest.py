@@ -1,11 +1,13 @@
 """Every test runs in a scratch folder, with a scratch HOME and none of the machine's own settings."""
 
+import gc
 import os
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support import forked
 from support.servers import Postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -34,9 +36,21 @@ def clean_environment(request, tmp_path, tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     for name, value in {"PATH": path, "HOME": str(home), "LANG": "C.UTF-8", **GIT_IDENTITY}.items():
         monkeypatch.setenv(name, value)
+    # The pytest that a check starts would spend a third of its time loading this suite's plugins.
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     if toolchains:  # rustup finds its compilers through the real HOME.
         monkeypatch.setenv("RUSTUP_HOME", RUSTUP_HOME)
     monkeypatch.chdir(tmp_path)
+    yield
+    for process in list(forked.running):
+        process.kill()
+        process.communicate()
+
+
+def pytest_collection_finish():
+    """Spare the collector from walking through every imported module again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

@@ -38,8 +38,9 @@ def test_the_demo_runs_in_an_empty_folder(form, tmp_path, installer_environment)
     else:
         shell("sh", "-c", "git init -q && git add . && git commit -qm source", cwd=source)
         target = f"git+{source.as_uri()}"
-    shell(sys.executable, "-m", "venv", "venv")
-    shell("venv/bin/pip", "install", "--no-compile", "-c", PROJECT / "constraints.txt", target)
+    shell(sys.executable, "-m", "venv", "--without-pip", "venv")
+    pip = (sys.executable, "-m", "pip", "--python", "venv/bin/python")
+    shell(*pip, "install", "--no-compile", "-c", PROJECT / "constraints.txt", target)
     shutil.rmtree(source)
     assert "3 accepted, 1 handoff" in shell(tmp_path / "venv/bin/orchestrator", "demo", cwd=empty)
     missing = subprocess.run([tmp_path / "venv/bin/orchestrator", "ui"], capture_output=True, text=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.calls import set_environment
-from support.cli import FAIL, PASS, start, wait_until, write_tasks
+from support.cli import FAIL, PASS, fork, wait_until, write_tasks
 from support.mock_api import Answer, MockApi, in_order
 from support.repos import make_repo
 
@@ -54,7 +54,7 @@ def all_wait(o, count):
 def killed_while_waiting(api, o, count, *flags):
     """Run in a process of its own, and kill that once `count` tasks wait for a batch that does not end."""
     api.on_batch = lambda batch: None
-    process = start("run", write_tasks(*tasks(4), **UNJUDGED), *flags)
+    process = fork("run", write_tasks(*tasks(4), **UNJUDGED), *flags)
     all_wait(o, count)
     process.kill()
     api.on_batch = lambda batch: batch.end()
@@ -117,7 +117,7 @@ def test_after_a_kill_the_batch_is_collected_and_nothing_is_paid_twice(api, o):
 @pytest.mark.parametrize("arrived", [True, False])
 def test_a_kill_between_sending_a_batch_and_recording_its_id_costs_nothing(api, o, arrived):
     api.on_batch = lambda batch: api.hang()
-    process = start("run", write_tasks(*tasks(3), **UNJUDGED))
+    process = fork("run", write_tasks(*tasks(3), **UNJUDGED))
     [batch] = wait_until(lambda: [*api.batches.values()])
     process.kill()
     process.communicate()

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support.cli import PASS, cli, report, start, wait_for_state, write_tasks
+from support.cli import PASS, cli, fork, report, wait_for_state, write_tasks
 from support.mock_api import Answer, MockApi, in_order
 from support.scripted import Script, ladder, run_one
 
@@ -76,7 +76,7 @@ def test_what_was_spent_before_a_kill_still_counts():
     first = {"id": "a", "prompt": "Do a.", "checks": [waits]}
     write_tasks(first, second, ladder=[{"worker": worker}], judge="none")
     with MockApi(script) as api:
-        process = start("run", "tasks.yaml", "--budget", 1.05, "--jobs", 1, env=api.env)
+        process = fork("run", "tasks.yaml", "--budget", 1.05, "--jobs", 1, env=api.env)
         wait_for_state("a", "scoring")
         process.kill()
         process.communicate()

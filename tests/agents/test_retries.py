@@ -5,7 +5,7 @@ import time
 
 import pytest
 from support.calls import set_environment
-from support.cli import PASS, report, start, wait_until, write_tasks
+from support.cli import PASS, fork, report, wait_until, write_tasks
 from support.mock_api import Answer, MockApi, in_order, limited
 from support.scripted import Script, ladder, run_one
 
@@ -72,7 +72,7 @@ def test_a_long_delay_for_a_rate_limit_is_announced(api, monkeypatch):
 
 def test_status_still_says_until_when_after_a_kill(api):
     api.script = in_order(usage_limit(3000))
-    process = start("run", write_tasks("a"), "--wait", "1h", env=api.env)
+    process = fork("run", write_tasks("a"), "--wait", "1h", env=api.env)
     api.wait_for()
     with Orchestrator() as o:
         wait_until(lambda: o.status().tasks[0].cause == "waiting")
@@ -116,7 +116,7 @@ def test_a_command_that_fails_is_waited_for_only_on_request(api):
 
 def test_status_says_what_a_task_waits_for_and_cancel_ends_the_wait(api):
     api.script = in_order(usage_limit(3000))
-    process = start("run", write_tasks("a"), "--wait", "1h", env=api.env)
+    process = fork("run", write_tasks("a"), "--wait", "1h", env=api.env)
     api.wait_for()
     with Orchestrator() as o:
         while (task := o.status().tasks[0]).cause != "waiting":

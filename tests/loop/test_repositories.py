@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support.cli import PASS, cli, report, start, write_tasks
+from support.cli import PASS, cli, fork, report, write_tasks
 from support.mock_api import Answer, MockApi
 from support.repos import cached, commit, fingerprint, git, make_repo, sh, write
 from support.scripted import Script, run_one
@@ -66,7 +66,7 @@ def test_16_tasks_through_a_kill_leave_an_edited_checkout_as_it_was(repo):
 
     tasks = [{"id": str(n), "prompt": f"Do job-{n}.", "repo": "repo"} for n in range(16)]
     with MockApi(script) as api:
-        process = start("run", write_tasks(*tasks, checks=["test -s job.txt"]), "--jobs", 16, env=api.env)
+        process = fork("run", write_tasks(*tasks, checks=["test -s job.txt"]), "--jobs", 16, env=api.env)
         api.wait_for(in_flight, 16, timeout=200)
         process.kill()
         assert "uncommitted edits" in process.communicate()[1]
@@ -112,7 +112,7 @@ def test_a_kill_between_turns_repeats_no_turn_and_loses_no_edit(repo, worker):
 
     write_tasks({"id": "t", "prompt": "Mend add.", "repo": "repo", "checks": [ADDS]}, **alone(worker))
     with MockApi(script) as api:
-        process = start("run", "tasks.yaml", env=api.env)
+        process = fork("run", "tasks.yaml", env=api.env)
         api.wait_for(lambda seen: seen.turn == 2)
         process.kill()
         process.communicate()

@@ -4,12 +4,12 @@ import os
 import resource
 import signal
 import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from support.cli import FAIL, PASS, cli, report, start, wait_for_state, wait_until, write_tasks
+from support import forked
+from support.cli import FAIL, PASS, cli, fork, report, start, wait_for_state, wait_until, write_tasks
 from support.mock_api import MockApi
 
 KILLER = """
@@ -34,8 +34,9 @@ def climbing(seen):
 
 
 def kill_in(state, env):
-    done = subprocess.run([sys.executable, "-c", KILLER, state], env=os.environ | env, capture_output=True)
-    assert done.returncode == -signal.SIGKILL, done.stderr
+    process = forked.Process([state], os.environ | env, code=KILLER)
+    errors = process.communicate()[1]
+    assert process.returncode == -signal.SIGKILL, errors
 
 
 def calls():
@@ -77,7 +78,7 @@ def test_only_the_call_in_flight_repeats_even_when_the_resume_is_killed_too(judg
 
     with MockApi(script) as api:
         for count, command in enumerate((["run", write_tasks("t")], ["resume"]), 1):
-            process = start(*command, env=api.env)
+            process = fork(*command, env=api.env)
             api.wait_for(lambda seen: seen.is_judge == judging, count)
             process.kill()
             process.communicate()
@@ -140,7 +141,7 @@ def test_a_task_that_kills_its_runner_is_handed_off_and_its_neighbours_are_not()
 
 def test_a_cancel_holds_and_the_call_in_flight_is_still_paid_for():
     with MockApi(lambda seen: api.hang() or "the late reply") as api:
-        process = start("run", write_tasks("t"), env=api.env)
+        process = fork("run", write_tasks("t"), env=api.env)
         api.wait_for()
         cli("cancel", "t", "--note", "not needed")
         api.release()

@@ -198,23 +198,23 @@ def test_the_tester_runs_beside_the_first_attempt_unless_the_budget_cannot_cover
 
 
 def test_a_kill_after_any_commit_repeats_no_recorded_call(monkeypatch):
-    from orchestrator.loop.recorder import Recorder
+    from orchestrator.journal.journal import SharedCommits
 
     class Killed(BaseException):
         pass
 
-    submit, left = Recorder._submit, [0]
+    submit, left = SharedCommits.submit, [0]
 
-    def dying(self, release):
+    def dying(self, write):
         if left[0] == 0:
             raise Killed
         left[0] -= 1
-        return submit(self, release)
+        return submit(self, write)
 
     small_only = "def double(n):\n    return 2 * n if n < 100 else 0\n"
     scripts = Script(cases(WRONG)), Script(RIGHT), Script(small_only), Script(PASS)
     workflow = flow(*scripts[:3], judge=scripts[3])
-    monkeypatch.setattr(Recorder, "_submit", dying)
+    monkeypatch.setattr(SharedCommits, "submit", dying)
     for commits in range(1, 30):  # Each life gets one commit further than the last.
         left[0] = commits
         shutil.rmtree(".orchestrator", ignore_errors=True)
@@ -231,7 +231,7 @@ def test_a_kill_after_any_commit_repeats_no_recorded_call(monkeypatch):
         calls = [call for attempt in log.history for call in attempt.calls]
         assert log.accepted_attempt == 1 and sum(call.stop == "end" for call in calls) == 5
         assert sum(script.calls for script in scripts) <= len(calls)
-    assert 10 < commits < 29
+    assert len(calls) < commits < 29  # Each call has a commit before it.
 
 
 def test_a_reload_keeps_the_tests_unless_the_task_or_the_tester_changed():

@@ -30,9 +30,16 @@ def start(*arguments, env=None, **options):
     return subprocess.Popen([*COMMAND, *map(str, arguments)], env=os.environ | (env or {}), **pipes | options)
 
 
+def fork(*arguments, env=None):
+    """Like `start`, without the seconds that a vendor's SDK takes to import, and without pipes."""
+    return forked.Process(arguments, os.environ | (env or {}))
+
+
 def cli(*arguments, code=0, env=None, stdin="", cwd=None):
     """Run a command, and require its exit code (unless None) and no traceback of ours."""
-    ended, out, err = forked.run(arguments, os.environ | (env or {}), stdin, cwd)
+    process = forked.Process(arguments, os.environ | (env or {}), stdin, cwd)
+    out, err = process.communicate()
+    ended = process.returncode
     assert code is None or ended == code, f"exit {ended}\n{out}\n{err}"
     assert "orchestrator/cli/" not in err, err
     return subprocess.CompletedProcess(arguments, ended, out, err)

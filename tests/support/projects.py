@@ -209,7 +209,7 @@ PROJECTS = {
         f"mvn -B -o -Dmaven.repo.local={DEBIAN_JARS} test", {"pom.xml": POM, ".mvn/jvm.config": QUICK_JVM}
     ),
     "gradle": _java(
-        f"JAVA_TOOL_OPTIONS='{QUICK_JVM}' gradle -g .gradle/home --offline test",
+        f"JAVA_TOOL_OPTIONS='{QUICK_JVM}' gradle --offline test",
         {"build.gradle": BUILD_GRADLE},
     ),
 }

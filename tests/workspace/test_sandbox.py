@@ -200,7 +200,9 @@ def test_tests_import_the_workspace_and_not_an_editable_install(tmp_path, mode, 
         "pth": {"pkg.pth": f"{repo}/{layout}"},
         "finder": {"pkg.pth": "import __editable___pkg_finder", "__editable___pkg_finder.py": finder},
     }
-    write(site, {**installed[kind], "sitecustomize.py": "print('site')"})
+    # Debian's standard library has a sitecustomize too, which would be found first.
+    ahead = f"import os, sys; sys.path.insert(sys.path.index(os.path.dirname(os.__file__)), {str(site)!r})"
+    write(site, {**installed[kind], "ahead.pth": ahead, "sitecustomize.py": "print('site')"})
     task, before = repo_task(repo, link=[".venv"]), fingerprint(repo)
     artifact = work(task, f"echo \"print('new')\" > {layout}pkg/a.py; rm {layout}pkg/b.py")
     output = check(task, "python tests/t.py", artifact, sandbox=mode).stdout
