@@ -12,11 +12,11 @@ CASES = {"one at a time": (700, 1, 0), "64 at once": (1500, 64, 0), "1,000 at on
 INNERMOST = {"Idle": "(selectors.py", "SQLite's commits": "transact (orchestrator/journal/sqlite.py"}
 ANYWHERE = {
     "The JSON Lines log": "journal/log.py",
-    "Encoding, hashing and compressing events": "journal/codec.py",
+    "Encoding, hashing and compressing events": "journal/streams.py",
     "Other SQL": "journal/sqlite.py",
     "The state machine and the history": "loop/machine.py",
-    "The agents": "agents/local.py",
-    "Preparing calls, budgets, masking": "loop/calls.py",
+    "The agents": "agents/backends/",
+    "Preparing calls, budgets, masking": "agents/caller.py",
     "The gate": "orchestrator/gate/",
     "Workers' prompts, the event loop, the rest": "",
 }
@@ -37,7 +37,7 @@ def sample(case: tuple[int, int, int]) -> Counter[str]:
         for stack, _, count in (line.rpartition(" ") for line in Path(file.name).read_text().splitlines()):
             if "run_ours" in stack and "_run_once" in stack:
                 samples[part_of(stack)] += int(count)
-    assert samples, done.stdout + done.stderr
+    assert samples.keys() >= ANYWHERE.keys(), f"Found only {list(samples)}.\n{done.stdout}{done.stderr}"
     return samples
 
 
