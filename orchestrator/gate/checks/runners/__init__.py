@@ -16,16 +16,18 @@ from orchestrator.gate.checks.runners.vitest import Vitest
 RUNNERS: tuple[Runner, ...] = tuple(
     kind() for kind in (Pytest, Unittest, Jest, Vitest, Mocha, NodeTest, GoTest, Cargo, Maven, Gradle, JUnit)
 )
+_TESTS = tuple(glob for runner in RUNNERS for glob in runner.tests)
+_SETTINGS = tuple(glob for runner in RUNNERS for glob in runner.settings)
 
 
 def is_test(path: str) -> bool:
     """Whether `path` is a test, its data or a snapshot, by the customs of any runner."""
-    return any(matches(path, runner.tests) for runner in RUNNERS)
+    return matches(path, _TESTS)
 
 
 def is_setting(path: str) -> bool:
     """Whether `path` can steer a runner. Manifests can."""
-    return any(matches(path, runner.settings) for runner in RUNNERS)
+    return matches(path, _SETTINGS)
 
 
 def with_tests_of(path: str, code: bytes | None, tests: bytes | None) -> bytes | None:

@@ -1,8 +1,10 @@
 """The interface of a test runner: which files are its own, and how it is asked for results."""
 
 import posixpath
+import re
 from collections.abc import Collection, Iterable
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import lru_cache
 from pathlib import Path
 
 from orchestrator.gate.checks.runners.report import Report
@@ -33,15 +35,18 @@ class Runner:
         return None
 
 
-def matches(path: str, globs: Iterable[str]) -> bool:
+def matches(path: str, globs: tuple[str, ...]) -> bool:
     """A folder's glob that starts with `/` holds only at the top."""
-    name = posixpath.basename(path)
-    return any(
-        fnmatchcase(f"/{path}", f"{glob}*" if glob[0] == "/" else f"*/{glob}*")
-        if glob[-1] == "/"
-        else fnmatchcase(name, glob)
-        for glob in globs
-    )
+    names, folders = _patterns(globs)
+    return bool(names.match(posixpath.basename(path)) or folders.match(f"/{path}"))
+
+
+@lru_cache
+def _patterns(globs: tuple[str, ...]) -> tuple[re.Pattern[str], ...]:
+    """One pattern for all the names and one for the folders, since a repository's every file is tried."""
+    names = [glob for glob in globs if glob[-1] != "/"]
+    folders = [f"{glob}*" if glob[0] == "/" else f"*/{glob}*" for glob in globs if glob[-1] == "/"]
+    return tuple(re.compile("|".join(map(translate, each)) or "(?!)") for each in (names, folders))
 
 
 def shim(program: str) -> str:
