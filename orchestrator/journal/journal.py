@@ -14,6 +14,7 @@ from orchestrator.journal.streams import STREAM, RunBlobs
 from orchestrator.model.errors import StoreError
 from orchestrator.model.event import CallLost, Entry, Event
 from orchestrator.model.history import History
+from orchestrator.model.text import listed
 
 Arguments = TypeVarTuple("Arguments")
 REMEMBERED_BLOBS = 50_000
@@ -41,6 +42,18 @@ class Journal:
 
     def history(self, task: TaskRef) -> History:
         return History.of(self.entries(task))
+
+    def verify(self) -> None:
+        """Read the whole embedded store, and raise if it is damaged. A server checks its own pages."""
+        self.database.verify()
+        damaged: dict[str, StoreError] = {}
+        for task in () if self.database.remote else self.index.refs("1 = 1"):
+            try:
+                self.entries(task)
+            except StoreError as error:
+                damaged[str(task)] = error
+        if damaged:
+            raise StoreError(f"Cannot read {listed([*damaged])}. {next(iter(damaged.values()))}")
 
     def commit(self, work: Callable[[Commit], T]) -> T:
         """Do `work` in one durable transaction, then log what it recorded."""

@@ -134,12 +134,15 @@ class Scan:
     def _events(self, kind: type[E], condition: str) -> Iterator[tuple[int, int, int, E]]:
         """Each event of that kind in order, as (event key, run key, task key, event)."""
         rows = self._query(
-            "SELECT e.key, e.run, e.task, e.data FROM runs r CROSS JOIN events e "
+            "SELECT e.key, e.run, e.task, e.kind, e.state, e.at, e.attempt, e.data "
+            "FROM runs r CROSS JOIN events e "
             f"WHERE e.run = r.key AND {self._runs} AND {condition} ORDER BY e.key",
             self._values,
         )
-        for key, run, task, data in rows:
-            yield key, run, task, kind.model_validate_json(data, context=RunBlobs(run, self._query))
+        for row in rows:
+            event = RunBlobs(row[1], self._query).decode(row[3:]).event
+            assert isinstance(event, kind)
+            yield row[0], row[1], row[2], event
 
     def workflow_of(self, task: TaskRef) -> WorkflowSpec:
         """The workflow that a task has now."""

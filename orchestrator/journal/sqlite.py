@@ -48,8 +48,9 @@ class Sqlite:
     def __init__(self, folder: Path | None) -> None:
         self._folder, self._file = folder, (folder or Path()) / FILE_NAME
         self._lock = threading.RLock()
-        self._inode: int | None = None
-        """Of the file that is open for writing."""
+        self._log = Path(f"{self._file}-wal")
+        self._inodes: tuple[int, int] | None = None
+        """Of the file that is open for writing, and of its write-ahead log."""
         with self._failures():
             try:
                 self._open_to_write() if folder else self._connect(":memory:")
@@ -68,12 +69,12 @@ class Sqlite:
             elif not self._file.stat().st_size and any(folder.glob("logs/*")):
                 raise sqlite3.DatabaseError("its file is empty")
             self._connect(self._file.as_uri())
-            self._inode = self._file.stat().st_ino
+            self._inodes = _inode(self._file), _inode(self._log)
 
     def _open_to_read(self) -> None:
         """Open a store on a disk that is full or read-only. An older format is migrated in a copy."""
         # Without `immutable`, SQLite would make the files of a write-ahead log that is not there.
-        has_log = (log := Path(f"{self._file}-wal")).exists() and log.stat().st_size
+        has_log = self._log.exists() and self._log.stat().st_size
         self._connection = _connection(f"{self._file.as_uri()}?mode=ro&immutable={int(not has_log)}")
         if not self._is_current():
             with closing(self._connection) as stored:
@@ -102,7 +103,7 @@ class Sqlite:
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         with self._lock, self._failures():
-            if self._folder and self._inode is None:
+            if self._folder and self._inodes is None:
                 self._open_to_write()
             with self._connection as connection:
                 connection.execute("BEGIN IMMEDIATE")
@@ -113,10 +114,11 @@ class Sqlite:
 
     def _require_file(self) -> None:
         """Stop if the file was removed, as by `git clean`. It is still open here, so it can be put back."""
-        try:
-            if self._file.stat().st_ino == self._inode:
-                return
-        except FileNotFoundError:
+        if (_inode(self._file), _inode(self._log)) == self._inodes:
+            return
+        if self._file.exists():  # What only a removed log holds goes into the file.
+            self._connection.execute("PRAGMA wal_checkpoint(FULL)")
+        else:
             self._file.parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
             make_store_folder(self._file.parent)
             self._file.touch(PRIVATE_FILE)
@@ -194,6 +196,14 @@ class Sqlite:
             f"Cannot use the store at {self._folder}: {error}. Nothing that was recorded is lost. Check the "
             "folder's permissions and the disk's free space (see `prune`), then run `orchestrator resume`."
         )
+
+
+def _inode(path: Path) -> int:
+    """0 for a file that is not there."""
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return 0
 
 
 def _connection(target: str) -> sqlite3.Connection:

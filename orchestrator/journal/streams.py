@@ -38,7 +38,10 @@ class RunBlobs:
             rows = self._query("SELECT data FROM blobs WHERE run = ? AND hash = ?", (self._run, name))
             if not rows:
                 raise StoreError(f"The store has lost the text {name}. Was its run pruned just now?")
-            self._values[name] = zstandard.decompress(rows[0][0])
+            data = zstandard.decompress(rows[0][0])
+            if digest(data) != name:
+                raise ValueError(f"the text {name} does not match its hash")
+            self._values[name] = data
         return self._values[name]
 
     def encode(self, event: Event) -> str:
@@ -46,7 +49,14 @@ class RunBlobs:
 
     def decode(self, row: Row) -> Entry:
         kind, state, at, attempt, data = row
-        return Entry(KINDS[kind].model_validate_json(data, context=self), state and State(state), at, attempt)
+        try:
+            event = KINDS[kind].model_validate_json(data, context=self)
+            return Entry(event, state and State(state), at, attempt)
+        except (ValueError, KeyError, zstandard.ZstdError) as error:
+            raise StoreError(
+                f"The store is damaged: a task's {kind!r} event is not as it was written. The tasks that "
+                "`doctor` does not name can still be read. Restore a backup, or run this one with `--fresh`."
+            ) from error
 
     def save(self, transaction: Transaction) -> list[tuple[int, str]]:
         """Write the large values that `encode` collected, and return the run and hash of each."""

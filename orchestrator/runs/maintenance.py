@@ -80,7 +80,7 @@ def _diagnose_store(project: Project) -> Diagnosis:
     try:
         count = project.index.count_runs()
         if project.location.exists:
-            project.journal.database.verify()
+            project.journal.verify()
     except OrchestratorError as error:
         return Diagnosis("store", "problem", str(error))
     return Diagnosis("store", "ok", f"{project.location}, with {counted(count, 'run')}.")

@@ -4,10 +4,13 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+import zstandard
 from support.mounts import mounted, needs_mounts
 
 from orchestrator import Orchestrator, StoreError
@@ -25,13 +28,16 @@ def run(count, worker=noise, name="t"):
         return store.run(tasks, workflow={"ladder": [worker], "judge": "none"}, jobs=1)
 
 
-def test_a_removed_store_stops_the_run_and_is_put_back():
+@pytest.mark.parametrize(
+    "removed", ["store", "store/journal.db", "store/journal.db-wal", "store/journal.db-*"]
+)
+def test_a_removed_store_stops_the_run_and_is_put_back(removed):
     calls = []
 
     def worker(request):
         calls.append(request.task_id)
         if len(calls) == 3:
-            shutil.rmtree("store")
+            subprocess.run(f"rm -r {removed}", shell=True, check=True)
         return noise(request)
 
     with pytest.raises(StoreError, match="was removed"):
@@ -59,6 +65,27 @@ def test_doctor_finds_damage_and_its_advice_saves_the_rest():
     subprocess.run(re.search("`(mkdir .*?)`", found.detail)[1], shell=True, check=True)
     with Orchestrator("saved") as saved:
         assert json.loads(saved.output("t0"))["a"]
+
+
+@pytest.mark.parametrize("where", ["header", "content", "event"])
+def test_a_changed_byte_is_damage_to_that_task_alone(where):
+    run(2)
+    table, column = ("events", "key") if where == "event" else ("blobs", "rowid")
+    with closing(sqlite3.connect(FILE)) as database, database:
+        [(key, data)] = database.execute(f"SELECT max({column}), data FROM {table}")
+        if where == "event":
+            data = f"[{data[1:]}"
+        elif where == "header":
+            data = b"?" + data[1:]
+        else:
+            data = zstandard.compress(zstandard.decompress(data).replace(b"1", b"2", 1))
+        database.execute(f"UPDATE {table} SET data = ? WHERE {column} = ?", (data, key))
+    with Orchestrator("store") as store:
+        with pytest.raises(StoreError, match="is damaged"):
+            store.output("t1")
+        found = store.doctor()[0]
+        assert found.status == "problem" and "/t1." in found.detail and "/t0" not in found.detail
+        assert json.loads(store.output("t0"))["a"]
 
 
 @needs_mounts
