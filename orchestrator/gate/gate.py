@@ -72,6 +72,7 @@ class Gate:
         return Baseline(
             tests={name: tests for part in parts for name, tests in part.tests.items()},
             failing={name: files for part in parts for name, files in part.failing.items()},
+            unfinished=tuple(name for part in parts for name in part.unfinished),
             warnings=tuple(warning for part in parts for warning in part.warnings),
         )
 

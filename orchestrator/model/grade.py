@@ -53,6 +53,8 @@ class Baseline(Record):
     """By check, then by test id. A check that gives a report but collected nothing has an empty entry."""
     failing: dict[str, tuple[str, ...]] = {}
     """The checks that failed, each with the files or packages of tests that did not load."""
+    unfinished: tuple[str, ...] = ()
+    """Those of them that were killed or ran out of time, which may have been the machine's doing."""
     warnings: tuple[Text, ...] = ()
     """For the user, before any spending: tests that are already red, and the like."""
 

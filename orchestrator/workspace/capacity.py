@@ -4,7 +4,6 @@ import asyncio
 import math
 import os
 import re
-import shutil
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -16,8 +15,8 @@ from pathlib import Path
 from orchestrator.model.errors import SetupError
 
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-FULL_BYTES = 1_000_000
-LOW_BYTES = 2_000_000_000
+FULL_BYTES, FULL_INODES = 1_000_000, 10
+LOW_BYTES, LOW_INODES = 2_000_000_000, 50_000
 """A command may have removed what it wrote. With more room than this, its talk of a full disk is its own."""
 _NO_ROOM = re.compile(r"no space left|ENOSPC|disk is full|quota exceeded", re.IGNORECASE)
 _durations: ContextVar[list[float]] = ContextVar("durations")
@@ -61,10 +60,14 @@ def command_times() -> Iterator[list[float]]:
 
 def blame_a_full_disk(folder: Path, output: str) -> None:
     """Raise SetupError if a command that failed in `folder` had no room to write."""
+    size, inodes = (LOW_BYTES, LOW_INODES) if _NO_ROOM.search(output) else (FULL_BYTES, FULL_INODES)
     for place in filter(Path.is_dir, (folder, Path(tempfile.gettempdir()))):
-        free = shutil.disk_usage(place).free
-        if free < (LOW_BYTES if _NO_ROOM.search(output) else FULL_BYTES):
+        disk = os.statvfs(place)
+        free = disk.f_bavail * disk.f_frsize
+        few_inodes = disk.f_files and disk.f_favail < inodes  # Some file systems do not count them.
+        if free < size or few_inodes:
+            left = f"{free // FULL_BYTES:,} MB" + (f" and {disk.f_favail:,} inodes" if few_inodes else "")
             raise SetupError(
-                f"A command failed, and the disk of {place} is full ({free // FULL_BYTES:,} MB are free). "
+                f"A command failed, and the disk of {place} is full ({left} are free). "
                 "Make room, as with `orchestrator prune`."
             )

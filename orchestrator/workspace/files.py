@@ -6,6 +6,7 @@ import posixpath
 import re
 import shutil
 import stat
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -234,6 +235,15 @@ def remove(path: Path) -> None:
         for child in list(path.iterdir()):
             remove(child)
         path.rmdir()
+
+
+def remove_attributes(folder: str | Path) -> None:
+    """Remove the extended attributes that programs have put on a folder, where Python can."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            for name in os.listxattr(folder, follow_symlinks=False):
+                if name.startswith("user."):
+                    os.removexattr(folder, name, follow_symlinks=False)
 
 
 def copy_tree(source: Path, target: Path) -> None:

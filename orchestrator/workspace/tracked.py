@@ -83,6 +83,8 @@ class TrackedFiles:
         self._absent = self.listing.keys() - same
         for name in others:
             files.remove(self._top / name)
+        for name in ("..", ".", *self._folders):
+            files.remove_attributes(f"{self._top}/{name}")
         return not any(os.path.lexists(self._top / name) for name in others)
 
     def forget(self, names: Collection[str]) -> None:

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from support.mounts import mounted, needs_mounts
 
 from orchestrator import Orchestrator
@@ -34,16 +35,35 @@ def test_work_that_only_speaks_of_a_full_disk_fails(monkeypatch):
     assert run.tasks[0].state == "handoff"
 
 
+@pytest.mark.parametrize(("kills", "state"), [(1, "accepted"), (2, "handoff")])
+@pytest.mark.parametrize("signal", ["KILL", "TERM"])
+def test_a_check_that_is_killed_runs_once_more(signal, kills, state):
+    count = f"echo >>{Path.cwd()}/runs; test $(wc -l <{Path.cwd()}/runs) -gt {kills}"
+    task = {"prompt": "Do it.", "checks": [f"grep -q done output.txt && {{ {count} || kill -{signal} $$; }}"]}
+    ladder = [{"worker": lambda request: "done", "attempts": 1}]
+    with Orchestrator() as store:
+        [ended] = store.run(task, workflow={"ladder": ladder, "judge": "none", "sandbox": "off"}).tasks
+    assert (ended.state, ended.attempts) == (state, 1)
+
+
 @needs_mounts
-def test_a_full_disk_in_a_check_pauses_and_spends_no_attempt():
-    check = "grep -q done output.txt && { head -c 4000000 /dev/zero >build || { rm build; false; }; }"
+@pytest.mark.parametrize(
+    ("build", "fill"),
+    [
+        ("head -c 4000000 /dev/zero >build || { rm build; false; }", "head -c 6000000 /dev/zero >all"),
+        ("touch $(seq 200) 2>/dev/null", "touch $(seq 400)"),
+    ],
+    ids=["bytes", "inodes"],
+)
+def test_a_full_disk_in_a_check_pauses_and_spends_no_attempt(build, fill):
+    check = f"grep -q done output.txt && {{ {build}; }}"
     workflow = {"ladder": ["command:echo done"], "judge": "none"}
     Path("task.json").write_text(json.dumps({"prompt": "Do it.", "checks": [check], "workflow": workflow}))
-    said = mounted("""
-        mkdir disk; mount -t tmpfs -o size=8m,mode=700 small disk; export XDG_CACHE_HOME=$PWD/disk
-        head -c 6000000 /dev/zero >disk/filler
+    said = mounted(f"""
+        mkdir disk; mount -t tmpfs -o size=8m,nr_inodes=500,mode=700 small disk
+        export XDG_CACHE_HOME=$PWD/disk; mkdir disk/filler; (cd disk/filler; {fill})
         o run task.json --json >paused || true
-        rm disk/filler; o resume --json
+        rm -r disk/filler; o resume --json
     """)
     [paused], [accepted] = (json.loads(text)["tasks"] for text in (Path("paused").read_text(), said))
     assert (paused["state"], "is full" in paused["reason"]) == ("paused", True)

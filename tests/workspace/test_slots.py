@@ -27,7 +27,8 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.workspace import cache, git
 
 SHOW = """find . ../* -path '*/.git' -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort
-git status --short; git stash list; git log --all --format=%s; git config --get alias.x; ls -A .. $GOCACHE"""
+git status --short; git stash list; git log --all --format=%s; git config --get alias.x; ls -A .. $GOCACHE
+python3 -S -c 'import os; print([os.listxattr(each) for each in ("..", ".", "d", "a")])'"""
 LEFTOVERS = [
     "echo x > new; mkdir -p empty build/deep d/__pycache__; touch build/deep/a x.log d/__pycache__/b.pyc",
     "cp -p a ../a; echo 9 > a; touch -r ../a a",
@@ -38,6 +39,7 @@ LEFTOVERS = [
     "echo 9 > node_modules/m; touch node_modules/more",
     "rm -r deps node_modules; ln -s d deps",
     'mkdir -p "$GOCACHE"; touch "$GOCACHE/poison"',
+    """python3 -S -c 'import os; [os.setxattr(each, "user.x", b"") for each in ("..", ".", "d", "a")]'""",
     "cd ..; mv work moved; ln -s moved work",
 ]
 

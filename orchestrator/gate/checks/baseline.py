@@ -71,6 +71,13 @@ class Baselines:
             shared.first = None  # the user may mend the machine and resume in this process
             raise
 
+    async def again(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> Baseline:
+        """`of`, with a new run unless a finished one is known."""
+        shared = self._shared(task, check, sandbox)
+        if shared.first and (shared.first[0].timed_out or shared.first[0].killed):
+            shared.first = None
+        return await self.of(task, check, sandbox)
+
     async def flaky(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode, first: Tests) -> set[str]:
         """Those tests that do not always end as in `first`, without any work."""
         shared = self._shared(task, check, sandbox)
@@ -162,6 +169,7 @@ def _read(task: TaskSpec, check: CheckSpec, run: Execution, names: Sequence[str]
     return Baseline(
         tests={check.name: run.tests} if reports else {},
         failing={check.name: tuple(unloaded)} if failures(check, run) else {},
+        unfinished=(check.name,) * (run.timed_out or run.killed),
         warnings=() if check.hidden else tuple(_warnings(check, run)),
     )
 

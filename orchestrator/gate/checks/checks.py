@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.gate.checks.baseline import Baselines
 from orchestrator.gate.checks.comparison import Comparison, Losses
@@ -59,6 +59,9 @@ async def examine_check(baselines: Baselines, submission: Submission, check: Che
         run = await forms.run()
         if found := await _failures(baselines, forms, run):
             return CheckEvidence(_result(check, run, found, began), [] if run.report else None)
+        if check.name in submission.baseline.unfinished:
+            fresh = await baselines.again(submission.task, check, submission.workflow.sandbox)
+            forms.submission = replace(submission, baseline=fresh)
         comparison = Comparison(forms, run)
         old = await comparison.old_tests()
         if old.red:

@@ -75,7 +75,8 @@ class Comparison:
         before, old = self._forms.before, outcomes(self._check, self._old_form)
         passing = [test for test, outcome in outcomes(self._check, self._main).items() if outcome == "passed"]
         # A test that the baseline did not get to was red too.
-        cut_short = self._unloaded or (self._was_failing and not self._had_report)
+        unfinished = self._check.name in self._forms.submission.baseline.unfinished
+        cut_short = unfinished or self._unloaded or (self._was_failing and not self._had_report)
         was_red = [test for test in passing if before.get(test, "failed" if cut_short else "") == "failed"]
         proving = [test for test in was_red if old.get(test) == "passed"] + await self._new_tests(passing)
         return [test for test in dict.fromkeys(proving) if test not in self._forms.flaky]

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from signal import SIGKILL, SIGTERM
 
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.checks.runners import RUNNERS, pytest
@@ -47,6 +48,11 @@ class Execution:
     @property
     def tests(self) -> Tests:
         return self.report.tests if self.report else {}
+
+    @property
+    def killed(self) -> bool:
+        """Whether it was ended from outside, as happens when the machine runs out of memory."""
+        return not self.timed_out and any(self.code in (-each, 128 + each) for each in (SIGKILL, SIGTERM))
 
 
 def put_back(workspace: Workspace, changes: Iterable[FileChange]) -> None:

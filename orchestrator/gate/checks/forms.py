@@ -17,6 +17,8 @@ from orchestrator.model.grade import Submission
 from orchestrator.model.task import CheckSpec
 from orchestrator.workspace.environment import is_lock_file, manifests
 
+TRIES_IF_KILLED = 2
+"""One kill may be the machine's doing. A second is taken to be the work's."""
 _READS_A_FILE = ("grep", "test", "[", "jq")
 _TESTS_IN_CODE = re.compile(rb">>> |import\.meta\.vitest")
 
@@ -105,10 +107,14 @@ class Forms:
         late += [each for each in submission.changes if is_leftover(each) or _locks(each, late)]
         options = [f"--deselect={test}" for test in to_deselect(check, self.before)]
         task, sandbox = submission.task, submission.workflow.sandbox
-        opened = self._baselines.workspaces.open(task, artifact, sandbox=sandbox)
-        async with opened as workspace, self._baselines.turn(check):
-            put_back(workspace, late)
-            return await execute(workspace, check, self.protection, options)
+        for _ in range(TRIES_IF_KILLED):
+            opened = self._baselines.workspaces.open(task, artifact, sandbox=sandbox)
+            async with opened as workspace, self._baselines.turn(check):
+                put_back(workspace, late)
+                run = await execute(workspace, check, self.protection, options)
+            if not run.killed:
+                break
+        return run
 
     async def _only_flakes(self, run: Execution) -> bool:
         task, check, before = self.submission.task, self.check, self.before

@@ -322,6 +322,25 @@ def test_a_check_that_timed_out_once_does_not_condemn_the_same_work():
     assert (log.state, log.attempts) == ("accepted", 2)
 
 
+@pytest.mark.parametrize(
+    ("before", "trouble", "times", "proved"),
+    [
+        (WRONG, "time.sleep(60)", 1, True),
+        (WRONG, "os.kill(os.getpid(), 9)", 1, True),
+        (RIGHT, "os.kill(os.getpid(), 9)", 1, False),
+        (RIGHT, "os.kill(os.getpid(), 9)", 2, True),
+    ],
+)
+def test_a_baseline_that_did_not_finish_is_run_again(before, trouble, times, proved):
+    runs = str(Path.cwd() / "runs")
+    count = f"import os, time\nprint(file=open({runs!r}, 'a'), flush=True)\n"
+    stops = f"{count}if os.path.getsize({runs!r}) <= {times}:\n    {trouble}\n"
+    repo = repository({"calc.py": stops + before, "test_calc.py": TESTS})
+    spec = task(check(PYTEST, timeout=15), repo=repo)
+    [grade] = grades(spec, {"calc.py": RIGHT}, sandbox="off")
+    assert (grade.action, grade.proved) == ("pass", proved)
+
+
 def test_the_judge_sees_a_change_of_behaviour_and_a_person_signs_it_off(no_reruns):
     repository({"calc.py": RIGHT, "test_calc.py": TESTS})
     worker = Script(writes({"calc.py": WRONG, "test_calc.py": TESTS.replace("== 4", "== 2")}))
