@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
 from pathlib import PurePosixPath
 
 from orchestrator.model.task import TaskSpec
@@ -11,6 +13,8 @@ from orchestrator.model.task import TaskSpec
 PROSE_SUFFIXES = ("", ".md", ".markdown", ".mdx", ".rst", ".adoc", ".txt")
 LEAD_IN = 200
 """How far above a block its file's name may stand."""
+MOST_FENCES = 2000
+"""A reply with more is not searched for its work."""
 
 _FENCE = re.compile(r"^([ \t>]*(?:(?:[-*+]|\d+[.)]) +)?)(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
 _GLUED_FENCE = re.compile(r"(?<=[^\s`]) ?(```\w*)(?=\s*?$)", re.MULTILINE)
@@ -52,8 +56,8 @@ def extract(task: TaskSpec, reply: str) -> str:
 
 def _blocks(reply: str) -> Iterator[Block]:
     """The outermost fenced blocks, without their indentation. A reply that is itself code has none."""
-    fences = list(_FENCE.finditer(reply))
-    if not fences or _CODE_LINE.search(reply[: fences[0].start()]):
+    fences = list(islice(_FENCE.finditer(reply), MOST_FENCES + 1))
+    if not 0 < len(fences) <= MOST_FENCES or _CODE_LINE.search(reply[: fences[0].start()]):
         return
     opened: list[re.Match[str]] = []
     for fence in fences:
@@ -78,12 +82,9 @@ def _rank(task: TaskSpec, block: Block, wants_json: bool) -> tuple[int, ...]:
         fields = [*required, *(path.partition(".")[0] for path in task.required_fields)]
         size = 0 if fields else len(block.text)  # Of two with the fields, the first is a draft or a pattern.
         return _is_json(block.text), all(f'"{name}"' in block.text for name in fields), size
-    from pygments.lexers import find_lexer_class_for_filename
-
     output = PurePosixPath(task.output or "")
-    lexer = find_lexer_class_for_filename(output.name)
     language = re.split(r"[^\w+#-]", block.info.lower())[0]
-    fits = language in (output.suffix[1:], *(lexer.aliases if lexer else ())) or not language
+    fits = language in (output.suffix[1:], *_languages(output.name)) or not language
     stem = re.escape(output.stem or "\0")
     shows_use = re.search(
         rf"""\A\s*(\$|>>>) |^(from|import) {stem}\b|["']\./{stem}(\.\w+)?["']""", block.text, re.M
@@ -91,6 +92,15 @@ def _rank(task: TaskSpec, block: Block, wants_json: bool) -> tuple[int, ...]:
     names = re.findall(rf"[\w.-]+{re.escape(output.suffix)}\b", f"{block.lead_in} {block.info}", re.ASCII)
     named = bool(output.suffix and names) * (1 if output.name in names else -1)
     return fits, not shows_use, bool(language), named, bool(_DEFINITION.search(block.text)), len(block.text)
+
+
+@lru_cache
+def _languages(file_name: str) -> list[str]:
+    """What a fence may call the language of that file."""
+    from pygments.lexers import find_lexer_class_for_filename
+
+    lexer = find_lexer_class_for_filename(file_name)
+    return list(lexer.aliases) if lexer else []
 
 
 def _is_json(text: str) -> bool:

@@ -18,6 +18,8 @@ WORK_BYTES = 50_000_000
 """The most that the changed files of one artifact may hold together."""
 WORK_FILES = 10_000
 """The most files that one artifact may change."""
+DEEPEST = 200
+"""The most folders that a file of the work may lie under."""
 CACHES = (
     *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"),
     *("*.pyc", ".coverage", "*.egg-info", ".venv", "node_modules", ".DS_Store"),
@@ -67,7 +69,8 @@ def is_in_cache(name: str) -> bool:
 def is_safe(name: str) -> bool:
     """Whether `name` spells a path inside its folder, and outside any `.git`."""
     first = posixpath.normpath(name).partition("/")[0]
-    return first not in ("", ".", "..") and "\0" not in name and not _GIT_FOLDER.search(name)
+    is_plain = "\0" not in name and name.count("/") <= DEEPEST
+    return first not in ("", ".", "..") and is_plain and not _GIT_FOLDER.search(name)
 
 
 def stored(path: Path, root: Path) -> str:
@@ -127,6 +130,8 @@ def gather(root: Path, names: Iterable[str]) -> Edits:
 def vet(root: Path, edits: Edits) -> None:
     """Refuse a name that cannot be stored, and a link that would mean something else in another copy."""
     for name, entry in edits.items():
+        if name.count("/") > DEEPEST:
+            raise UnusableWork(f"{name.partition('/')[0]!r} holds folders that are over {DEEPEST} deep")
         if not is_safe(name) or name != name.encode(errors="replace").decode():
             raise UnusableWork(f"the file name {name!r} is not UTF-8, or is reserved by git")
         if entry and entry.mode == SYMLINK:
@@ -226,15 +231,27 @@ def is_venv(path: Path) -> bool:
 
 def remove(path: Path) -> None:
     """Delete a file or a tree, read-only folders included. Links are not followed."""
-    with suppress(OSError, RecursionError):
-        if path.is_symlink() or not path.is_dir():
+    with suppress(OSError):
+        if not _is_folder(path):
             path.unlink()
             return
-        shutil.rmtree(path, ignore_errors=True)
+        with suppress(RecursionError):
+            shutil.rmtree(path, ignore_errors=True)
         path.chmod(stat.S_IRWXU)
-        for child in list(path.iterdir()):
-            remove(child)
-        path.rmdir()
+        waiting = [path]
+        for folder in waiting:  # Each is moved to the top first, so that no path grows too long.
+            for child in list(folder.iterdir()):
+                if _is_folder(child):
+                    child.chmod(stat.S_IRWXU)
+                    waiting.append(child.rename(path / os.urandom(8).hex()))
+                else:
+                    child.unlink()
+        for folder in reversed(waiting):
+            folder.rmdir()
+
+
+def _is_folder(path: Path) -> bool:
+    return stat.S_ISDIR(path.lstat().st_mode)
 
 
 def remove_attributes(folder: str | Path) -> None:

@@ -53,6 +53,7 @@ def test_a_check_finds_the_reply_and_the_task_files():
         ('```py\ns = """\n```sh\nls\n```\n"""\n```', 's = """\n```sh\nls\n```\n"""\n'),
         ('HELP = """\n```\nls\n```\n"""\n', None),
         ("```python\nnever closed", "never closed\n"),
+        pytest.param("```py\nx = 1\n```\n" * 1001, None, id="too many"),
     ],
 )
 def test_a_fence_around_code_is_removed(text, kept):

@@ -22,7 +22,7 @@ from support.repos import (
 )
 from support.scripted import run_one
 
-from orchestrator.model.errors import SetupError
+from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace import cache, git
 
@@ -40,6 +40,7 @@ LEFTOVERS = [
     "rm -r deps node_modules; ln -s d deps",
     'mkdir -p "$GOCACHE"; touch "$GOCACHE/poison"',
     """python3 -S -c 'import os; [os.setxattr(each, "user.x", b"") for each in ("..", ".", "d", "a")]'""",
+    """python3 -S -c 'import os; [(os.mkdir("deep"), os.chdir("deep")) for _ in range(1500)]'""",
     "cd ..; mv work moved; ln -s moved work",
 ]
 
@@ -68,6 +69,14 @@ def test_no_attempt_sees_anything_that_another_left(repo):
         return clean
 
     assert with_workspaces(use) == check(task, SHOW, sandbox="off").stdout
+
+
+@pytest.mark.parametrize("in_repository", [True, False])
+def test_work_in_folders_past_the_limit_is_unusable(repo, in_repository):
+    task = repo_task(repo) if in_repository else TaskSpec(id="t", prompt="Do it.")
+    assert work(task, f"mkdir -p {'e/' * 200}; echo 1 > {'e/' * 200}f").kind != "text"
+    with pytest.raises(UnusableWork, match="over 200 deep"):
+        work(task, f"mkdir -p {'e/' * 1500}; echo 1 > {'e/' * 1500}f")
 
 
 def test_a_slot_that_changed_between_processes_is_put_right(repo):
