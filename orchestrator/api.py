@@ -6,7 +6,8 @@ The work is done in `runs/` and `measure/`. Each method imports it on use, so th
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar
@@ -301,9 +302,16 @@ class Orchestrator:
 
     async def aapply(self, task: TaskName) -> Landed:
         """Apply accepted work to the checkout, after that of the tasks it needs; or change nothing."""
-        from orchestrator.runs.delivery import apply
+        async with self.applying() as apply:
+            return await apply(task)
 
-        return await self._run(apply, task)
+    @asynccontextmanager
+    async def applying(self) -> AsyncIterator[Callable[[TaskName], Awaitable[Landed]]]:
+        """Gives an `aapply` for many tasks, which writes the work that they build on only once."""
+        from orchestrator.runs.delivery import Applier
+
+        async with self._project.awaiting_progress(), self._project.gate() as gate:
+            yield Applier(self._project, gate.workspaces).apply
 
     def applicable(self) -> list[TaskStatus]:
         """What `apply --all` takes, in order: the latest run's accepted changes and files."""

@@ -38,18 +38,19 @@ def apply(
     async def apply_each(orchestrator: Orchestrator) -> None:
         for task in tasks or ():
             orchestrator.output(task)  # Refuses, before anything is written, a task that was not accepted.
-        for task in tasks or [each.id for each in orchestrator.applicable()]:
-            try:
-                landed = await orchestrator.aapply(task)
-            except OrchestratorError as error:
-                if not every:
-                    raise
-                left_out.append({"id": task, "reason": str(error)})
-                warn(f"{one_line(task)} is left out: {with_store(str(error))}")
-                continue
-            applied.append({"id": task, **asdict(landed), "path": str(landed.path)})
-            if not as_json:
-                say(*_landing_lines(task, landed))
+        async with orchestrator.applying() as apply_one:
+            for task in tasks or [each.id for each in orchestrator.applicable()]:
+                try:
+                    landed = await apply_one(task)
+                except OrchestratorError as error:
+                    if not every:
+                        raise
+                    left_out.append({"id": task, "reason": str(error)})
+                    warn(f"{one_line(task)} is left out: {with_store(str(error))}")
+                    continue
+                applied.append({"id": task, **asdict(landed), "path": str(landed.path)})
+                if not as_json:
+                    say(*_landing_lines(task, landed))
 
     watch(store, apply_each, as_json)
     if as_json:

@@ -172,6 +172,7 @@ def with_inputs(journal: Journal, ref: TaskRef, task: TaskSpec) -> tuple[TaskSpe
                 about, result = f"report of task {name}, whose change is already in the repository", work.text
         if name != task.continues:
             context[about] = result
+    chains[1:] = sorted(chains[1:], key=len, reverse=True)  # Most of the longest has been merged before.
     repo = task.repo and task.repo.model_copy(update={"patches": _joined(chains)})
     draft = needed[task.continues][1] if task.continues else None
     return task.model_copy(update={"context": context, "repo": repo}), draft

@@ -1,7 +1,8 @@
 """`checkout` and `apply`, which copy work out of the store, and the choice of the work to deliver."""
 
 import os
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Container, Iterable
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from orchestrator.model.task import RepoSpec
 from orchestrator.project import Project
 from orchestrator.reports.wording import FLAGS
 from orchestrator.workspace.apply import Landed, apply_work
+from orchestrator.workspace.workspaces import Workspaces
 
 Histories = dict[TaskRef, History]
 
@@ -27,23 +29,36 @@ async def checkout(
         await gate.workspaces.export(history.task, history.attempt_with_work(attempt)[1], Path(folder))
 
 
-async def apply(project: Project, task: TaskName) -> Landed:
-    ref, history = project.look_up(task)
-    work, needed = history.accepted_work(), with_needs(project, [ref])
-    if reason := why_withheld(project, needed):
-        raise OrchestratorError(f"Cannot apply {ref.id}: {reason}")
-    start, given = history.task.repo, history.given.repo
-    earlier = [patch for patch in start.patches if patch not in given.patches] if start and given else []
-    async with project.gate() as gate:
-        landed = await apply_work(gate.workspaces, history.task, work, earlier)
-    if work.left_out:
-        project.report(ref.run.id, "warning", f"{ref.id}: {work.omission}")
-    for each, theirs in needed.items():
-        made = theirs.accepted and theirs.accepted.artifact
-        if made and (each == ref or made.patch in earlier):
-            event = Delivered(artifact_hash=made.hash, path=project.location.stored(landed.path))
-            record_delivery(project, each, theirs, event)
-    return landed
+class Applier:
+    """Applies tasks one after another. What it has written is not read or merged again for a later one."""
+
+    def __init__(self, project: Project, workspaces: Workspaces) -> None:
+        self._project, self._workspaces = project, workspaces
+        self._applied: set[TaskRef] = set()
+        self._patches: defaultdict[str, set[bytes]] = defaultdict(set)
+        """By repository."""
+
+    async def apply(self, task: TaskName) -> Landed:
+        project = self._project
+        ref, history = project.look_up(task)
+        work, needed = history.accepted_work(), with_needs(project, [ref], without=self._applied)
+        if reason := why_withheld(project, needed):
+            raise OrchestratorError(f"Cannot apply {ref.id}: {reason}")
+        start, given = history.task.repo, history.given.repo
+        written = self._patches[start.source if start else ""]
+        earlier = [patch for patch in start.patches if patch not in given.patches] if start and given else []
+        earlier = [patch for patch in earlier if patch not in written]
+        landed = await apply_work(self._workspaces, history.task, work, earlier)
+        written.update([*earlier, work.patch])
+        if work.left_out:
+            project.report(ref.run.id, "warning", f"{ref.id}: {work.omission}")
+        for each, theirs in needed.items():
+            made = theirs.accepted and theirs.accepted.artifact
+            if made and (each == ref or made.patch in earlier):
+                event = Delivered(artifact_hash=made.hash, path=project.location.stored(landed.path))
+                record_delivery(project, each, theirs, event)
+                self._applied.add(each)
+        return landed
 
 
 def to_apply(project: Project) -> list[TaskStatus]:
@@ -60,14 +75,15 @@ def latest(project: Project) -> Histories:
     return {ref: history for ref, history in tasks.items() if ref.id not in drafts}
 
 
-def with_needs(project: Project, refs: Iterable[TaskRef]) -> Histories:
+def with_needs(project: Project, refs: Iterable[TaskRef], without: Container[TaskRef] = ()) -> Histories:
     """These tasks and all that they need, directly or not. Each comes after its needs."""
     found: Histories = {}
     waiting, needs = list(refs), {}
     for ref in waiting:
         if ref not in found:
             found[ref] = project.journal.history(ref)
-            needs[ref] = [project.index.task(f"{ref.run.id}/{name}") for name in found[ref].task.needs]
+            named = (project.index.task(f"{ref.run.id}/{name}") for name in found[ref].task.needs)
+            needs[ref] = [each for each in named if each not in without]
             waiting += needs[ref]
     return {ref: found[ref] for ref in TopologicalSorter(dict.fromkeys(found, ()) | needs).static_order()}
 

@@ -1,5 +1,6 @@
 """`land`, `apply --all`, and runs that start from committed work."""
 
+import asyncio
 import os
 import re
 import shlex
@@ -11,6 +12,7 @@ from support.cli import cli, report
 from support.repos import commit, fingerprint, git, make_repo, sh, write
 
 from orchestrator import Orchestrator, OrchestratorError, Task
+from orchestrator.workspace import git as git_module
 
 BRANCH = "landed"
 WITHIN = "test $(cat *.size | wc -l) -le 3"
@@ -233,6 +235,29 @@ def test_work_that_an_audit_called_bad_is_neither_landed_nor_applied_nor_is_what
     result = report("apply", "--all", code=1)
     assert [task["id"] for task in result["left_out"]] == ["a", "b"]
     assert git(shop.repo, "status", "--short") == "?? c"
+
+
+def test_each_link_of_a_chain_with_side_tasks_takes_as_many_gits_to_run_and_to_apply(monkeypatch):
+    started, execute = [], git_module.execute
+    monkeypatch.setattr(git_module, "execute", lambda *given: started.append(given) or execute(*given))
+    shop, running, applying = Shop().add("t0", "echo 0 > limit"), {}, {}
+    for n in range(1, 5):
+        shop.add(f"s{n}", f"echo > s{n}").add(f"t{n}", f"echo {n}0 > limit", needs=[f"s{n}", f"t{n - 1}"])
+    [rung] = shop.workflow["ladder"]
+    worker = rung["worker"]
+    rung["worker"] = lambda request: running.update({request.task_id: len(started)}) or worker(request)
+    shop.run(jobs=1)
+
+    async def apply_all():
+        async with shop.o.applying() as apply:
+            for name in shop.tasks:
+                applying[name] = len(started)
+                await apply(name)
+
+    asyncio.run(apply_all())
+    assert (shop.repo / "limit").read_text() == "40\n"
+    for so_far in (running, applying):
+        assert so_far["t4"] - so_far["t3"] == so_far["t3"] - so_far["t2"]
 
 
 def test_work_that_was_done_again_replaces_what_had_landed():
