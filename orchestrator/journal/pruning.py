@@ -1,12 +1,14 @@
 """Removes runs from the store, in steps that are small enough for a full disk."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.database import Transaction
 from orchestrator.journal.index import RunRef
 from orchestrator.journal.journal import Journal
+from orchestrator.journal.sqlite import RESERVE_NAME
 
 ROWS_AT_ONCE = 50
 LARGE_TABLES = {"blobs": "hash", "events": "key"}
@@ -15,7 +17,9 @@ LARGE_TABLES = {"blobs": "hash", "events": "key"}
 
 def remove_runs(journal: Journal, runs: Sequence[RunRef]) -> None:
     """Remove whole runs, and give the space back. It also finishes a removal that was cut short."""
-    for run in runs:  # The logs go first, to make room for the deletions.
+    with suppress(OSError):  # This and the logs go first, to make room for the deletions.
+        (journal.location.folder / RESERVE_NAME).unlink()
+    for run in runs:
         journal.log.remove(run.id)
     database = journal.database
 

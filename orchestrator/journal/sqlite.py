@@ -15,6 +15,8 @@ from orchestrator.journal.migrations import FORMAT, migrate
 from orchestrator.model.errors import StoreError
 
 FILE_NAME = "journal.db"
+RESERVE_NAME, RESERVE_BYTES = "reserve", 256 * 1024
+"""A file that `prune` removes first, since on a full disk even a deletion needs room."""
 BUSY_SECONDS = 120
 PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
 TYPES = {
@@ -137,6 +139,8 @@ class Sqlite:
         with self._failures():
             path.parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
             path.touch(PRIVATE_FILE)
+        with suppress(OSError), self._file.with_name(RESERVE_NAME).open("xb") as reserve:
+            reserve.write(os.urandom(RESERVE_BYTES))
         with _locked(path, fcntl.LOCK_EX):
             try:
                 yield owner

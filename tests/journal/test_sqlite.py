@@ -108,3 +108,15 @@ def test_prune_gives_space_back_on_a_disk_with_none():
         o prune {old} >&2; o output kept0 >&2; df -k --output=avail disk
     """)
     assert int(said.split()[-1]) > 900
+
+
+@needs_mounts
+@pytest.mark.parametrize("fill", ["cat /dev/zero >filler", "touch $(seq 50)"])
+def test_prune_needs_neither_free_bytes_nor_inodes_nor_a_long_log(fill):
+    old = run(1).run
+    said = mounted(f"""
+        mkdir disk; mount -t tmpfs -o size=2m,nr_inodes=50 small disk; cp -r store disk
+        (cd disk; {fill}) 2>/dev/null || true
+        o prune {old} --store disk/store
+    """)
+    assert "removed 1 run" in said
