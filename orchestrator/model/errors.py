@@ -40,6 +40,10 @@ class SetupError(Exception):
     """A program, variable, folder or setting is missing or wrong. The work is not to blame."""
 
 
+class DiskFull(SetupError):
+    """A command failed for lack of room."""
+
+
 class Pause(Exception):
     """A step cannot go on, and the work is not to blame. The task pauses and spends no attempt."""
 

@@ -11,7 +11,7 @@ from orchestrator.loading.tasks import AFTER_INSTRUCTIONS
 from orchestrator.loop.decisions import restart
 from orchestrator.model import event as e
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.errors import OrchestratorError, SetupError
+from orchestrator.model.errors import DiskFull, OrchestratorError, SetupError
 from orchestrator.model.grade import Baseline, CheckResult, Submission
 from orchestrator.model.history import History
 from orchestrator.model.status import TaskName
@@ -234,7 +234,13 @@ class MergeQueue:
         tree = Submission(task, owner.workflow, nothing, owner.baseline or Baseline(), ())
         try:
             return (await self._gate.run_checks(tree, [check]))[0]
+        except DiskFull:
+            raise
         except SetupError as error:  # Two changes that each install may not do so together.
+            if owner.accepted:  # If the machine is at fault, it cannot run on the accepted work either.
+                work = owner.accepted_work()
+                graded = await self._gate.unpack(owner.task, owner.workflow, work, tree.baseline)
+                await self._gate.run_checks(graded, [check])
             return CheckResult(name=check.name, passed=False, output=str(error))
 
     async def _mend(self, ref: TaskRef, history: History, misfit: Misfit) -> None:

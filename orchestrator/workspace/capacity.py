@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 
-from orchestrator.model.errors import SetupError
+from orchestrator.model.errors import DiskFull
 
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 FULL_BYTES, FULL_INODES = 1_000_000, 10
@@ -59,7 +59,7 @@ def command_times() -> Iterator[list[float]]:
 
 
 def blame_a_full_disk(folder: Path, output: str) -> None:
-    """Raise SetupError if a command that failed in `folder` had no room to write."""
+    """Raise DiskFull if a command that failed in `folder` had no room to write."""
     size, inodes = (LOW_BYTES, LOW_INODES) if _NO_ROOM.search(output) else (FULL_BYTES, FULL_INODES)
     for place in filter(Path.is_dir, (folder, Path(tempfile.gettempdir()))):
         disk = os.statvfs(place)
@@ -67,7 +67,7 @@ def blame_a_full_disk(folder: Path, output: str) -> None:
         few_inodes = disk.f_files and disk.f_favail < inodes  # Some file systems do not count them.
         if free < size or few_inodes:
             left = f"{free // FULL_BYTES:,} MB" + (f" and {disk.f_favail:,} inodes" if few_inodes else "")
-            raise SetupError(
+            raise DiskFull(
                 f"A command failed, and the disk of {place} is full ({left} are free). "
                 "Make room, as with `orchestrator prune`."
             )

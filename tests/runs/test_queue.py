@@ -260,6 +260,30 @@ def test_each_link_of_a_chain_with_side_tasks_takes_as_many_gits_to_run_and_to_a
         assert so_far["t4"] - so_far["t3"] == so_far["t3"] - so_far["t2"]
 
 
+def test_a_check_that_the_machine_cannot_run_stops_the_landing():
+    tool = Path("tool").resolve()
+    tool.write_text("#!/bin/sh\n")
+    tool.chmod(0o755)
+    shop = Shop().add("a", "echo > a", check=str(tool)).add("b", "echo > b").run()
+    tool.rename("away")
+    with pytest.raises(OrchestratorError, match="cannot start"):
+        shop.land()
+    Path("away").rename(tool)
+    assert shop.land() == {} and len(shop.subjects()) == 2
+
+
+def test_a_full_disk_stops_the_landing_and_blames_no_task(monkeypatch):
+    shop = Shop().add("a", "echo > a").add("b", "echo > b", check="test ! -e a").run()
+    monkeypatch.setattr("orchestrator.workspace.capacity.FULL_BYTES", 2**62)
+    with pytest.raises(OrchestratorError, match="is full"):
+        shop.land()
+
+
+def test_a_check_whose_script_another_task_removed_leaves_the_task_out():
+    shop = Shop({"tool": "true\n"}).add("a", "rm tool").add("b", "echo > b", check="sh tool").run()
+    assert "fails" in shop.land()["b"]
+
+
 def test_work_that_was_done_again_replaces_what_had_landed():
     shop = Shop().add("a", "echo 2 > limit; echo > wrong", "echo 3 > limit; rm wrong").run()
     shop.land()
