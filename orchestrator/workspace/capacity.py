@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
@@ -56,6 +56,16 @@ def command_times() -> Iterator[list[float]]:
         yield durations
     finally:
         _durations.reset(token)
+
+
+def wait_for_a_core(processes: Iterable[str]) -> float:
+    """The most seconds that a thread of these processes was ready to run, but had no core. Linux only."""
+    waits = [0]
+    for pid in processes:
+        with suppress(OSError):
+            threads = Path("/proc", pid, "task").glob("*/schedstat")
+            waits += [int(each.read_text().split()[1]) for each in threads]
+    return max(waits) / 1e9
 
 
 def blame_a_full_disk(folder: Path, output: str) -> None:

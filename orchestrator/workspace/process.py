@@ -18,6 +18,7 @@ from typing import IO, Any
 
 from orchestrator.model.errors import SetupError
 from orchestrator.workspace import reaper
+from orchestrator.workspace.capacity import wait_for_a_core
 
 OUTPUT_LIMIT = 1_000_000
 """The bytes kept of each stream: the first half and the last."""
@@ -29,6 +30,9 @@ RESULT_GRACE = 2.0
 """The seconds that a command may take to exit once its result is in."""
 OUTPUT_GRACE = 0.5
 """The seconds that what a finished command left behind may go on writing."""
+MOST_DELAY = 4
+"""The time that a command waits for a core is added to its limit, up to this many times that limit."""
+LEAST_DELAY = 0.05
 CHUNK = 1 << 16
 CANNOT_START = {errno.ENOENT: 127, errno.ENOTDIR: 127, errno.EACCES: 126, errno.ENOEXEC: 126}
 """The shell's exit codes for a program that is missing, or is no program."""
@@ -126,7 +130,7 @@ async def execute(
             raise SetupError(f"could not start {argv[0]}: {error}") from None
         (err or out).add(f"{error.filename}: {error.strerror}\n".encode(errors="replace"))
         return CANNOT_START[error.errno], False
-    watch = _Watch(out, on_line, timeout)
+    watch = _Watch(out, on_line, timeout, child.delay)
     try:
         child.connect(stdin, watch.add, partial(watch.collect, err or out))
         endings: list[asyncio.Future[Any]] = [child.exited, watch.expired]
@@ -145,12 +149,15 @@ async def execute(
 class _Watch:
     """Follows standard output, and says when to stop waiting for the command."""
 
-    def __init__(self, out: Output, on_line: Callable[[str], bool] | None, timeout: float) -> None:
+    def __init__(
+        self, out: Output, on_line: Callable[[str], bool] | None, timeout: float, delay: Callable[[], float]
+    ) -> None:
         self._out, self._on_line, self._line = out, on_line, bytearray()
         self._loop = asyncio.get_running_loop()
         self._deadline = self._loop.time() + timeout
+        self._delay, self._most_delay = delay, MOST_DELAY * timeout
         self.expired: asyncio.Future[None] = self._loop.create_future()
-        self._timer = self._loop.call_at(self._deadline, self.stop)
+        self._timer = self._loop.call_at(self._deadline, self._at_deadline)
         self._error: Exception | None = None
         self.has_result = self.interrupted = False
 
@@ -179,6 +186,13 @@ class _Watch:
         if self._error and not isinstance(self._error, StopCommand):
             raise self._error
 
+    def _at_deadline(self) -> None:
+        later = self._deadline + min(self._delay(), self._most_delay)
+        if self.has_result or later < self._loop.time() + LEAST_DELAY:
+            self.stop()
+        else:
+            self._timer = self._loop.call_at(later, self._at_deadline)
+
     def _interrupt(self) -> None:
         self.interrupted = True
         self.stop()
@@ -196,7 +210,7 @@ class _Watch:
         if has_result != self.has_result and not self.expired.done():
             self._timer.cancel()
             when = min(self._deadline, self._loop.time() + RESULT_GRACE) if has_result else self._deadline
-            self._timer = self._loop.call_at(when, self.stop)
+            self._timer = self._loop.call_at(when, self._at_deadline)
         self.has_result = has_result
 
 
@@ -231,6 +245,10 @@ class _Child:
         if pipe := self._process.stdin:
             os.set_blocking(pipe.fileno(), False)
             self._write(pipe, memoryview(stdin))
+
+    def delay(self) -> float:
+        """How long other work on this machine has held the command up, as far as can be seen."""
+        return 0 if self._older is None else wait_for_a_core(reaper.marked(self._mark, self._older))
 
     async def drain(self) -> None:
         if waiting := [ended for ended in self._reading.values() if not ended.done()]:

@@ -30,12 +30,16 @@ def end_group(group: int) -> None:
         os.killpg(group, signal.SIGKILL)
 
 
-def end_strays(mark: str, older: frozenset[str] = frozenset()) -> None:
-    """Kill each process whose mark starts with `mark`. Those in `older` cannot have it."""
+def marked(mark: str, older: frozenset[str]) -> list[str]:
+    """The id of each process whose mark starts with `mark`. Those in `older` cannot have it."""
     needle = f"{MARK}={mark}".encode()
+    return [pid for pid, environment in _environments(older) if needle in environment]
+
+
+def end_strays(mark: str, older: frozenset[str] = frozenset()) -> None:
+    """Kill each process that `marked` finds."""
     for _ in range(SWEEPS):
-        strays = [pid for pid, environment in _environments(older) if needle in environment]
-        if not strays:
+        if not (strays := marked(mark, older)):
             return
         for pid in strays:
             with suppress(OSError):

@@ -1,13 +1,16 @@
 """The machine's trouble is never the worker's fault."""
 
+import asyncio
 import json
+import os
+import sys
 from pathlib import Path
 
 import pytest
 from support.mounts import mounted, needs_mounts
 
 from orchestrator import Orchestrator
-from orchestrator.workspace import capacity
+from orchestrator.workspace import capacity, process
 
 
 def test_checks_take_turns_and_waiting_counts_against_no_limit(monkeypatch):
@@ -17,6 +20,19 @@ def test_checks_take_turns_and_waiting_counts_against_no_limit(monkeypatch):
     workflow = {"ladder": [lambda request: "done"], "judge": "none", "sandbox": "off"}
     with Orchestrator() as store:
         assert store.run(tasks, workflow=workflow, jobs=6).accepted
+
+
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs Linux's scheduler statistics")
+@pytest.mark.parametrize(("needed", "timed_out"), [(0.4, False), (60, True)])
+def test_waiting_for_a_core_that_others_hold_counts_against_no_limit(needed, timed_out):
+    pinned = f"import os, time; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])"
+    busy = [sys.executable, "-S", "-c", f"{pinned}\nwhile time.process_time() < {needed}: pass"]
+
+    async def crowd():
+        runs = (process.run(busy, cwd=Path.cwd(), env={}, timeout=1.5) for _ in range(2 if timed_out else 5))
+        return {done.timed_out for done in await asyncio.gather(*runs)}
+
+    assert asyncio.run(crowd()) == {timed_out}
 
 
 def test_a_quota_lowers_the_count_of_cores(monkeypatch):
