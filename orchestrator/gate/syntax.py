@@ -18,6 +18,8 @@ from orchestrator.model.text import one_line
 MAX_DEPTH = 200
 MAX_YAML_NODES = 1_000_000
 """Counted with aliases expanded, so a small file cannot stand for an endless one."""
+MAX_PYTHON_BYTES = 4_000_000
+"""The parser takes up to 450 bytes of memory for each."""
 
 _SOURCE_NAME = "<work>"
 _PARSING = threading.Lock()
@@ -42,6 +44,8 @@ _Fact = tuple[str, range, str]
 
 
 def parse_python(source: bytes) -> ast.Module:
+    if len(source) > MAX_PYTHON_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_PYTHON_BYTES:,} bytes")
     try:
         with _PARSING, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=_SOURCE_NAME)

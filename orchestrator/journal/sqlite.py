@@ -77,7 +77,12 @@ class Sqlite:
         """Open a store on a disk that is full or read-only. An older format is migrated in a copy."""
         # Without `immutable`, SQLite would make the files of a write-ahead log that is not there.
         has_log = self._log.exists() and self._log.stat().st_size
-        self._connection = _connection(f"{self._file.as_uri()}?mode=ro&immutable={int(not has_log)}")
+        options = f"mode=ro&immutable={int(not has_log)}"
+        # A copy may have the log without its index. Nobody is writing then, so the index can be in memory.
+        alone = has_log and not Path(f"{self._file}-shm").exists()
+        self._connection = _connection(f"{self._file.as_uri()}?{options}{'&vfs=unix-none' * bool(alone)}")
+        if alone:
+            self._connection.execute("PRAGMA locking_mode=EXCLUSIVE")
         if not self._is_current():
             with closing(self._connection) as stored:
                 stored.backup(copy := _connection(""))
@@ -189,7 +194,7 @@ class Sqlite:
             raise self._failure(error) from error
 
     def _failure(self, error: Exception) -> StoreError:
-        if type(error) is sqlite3.DatabaseError:  # Other causes have subclasses.
+        if type(error) is sqlite3.DatabaseError or "no such table" in str(error):  # Others have subclasses.
             copy = f"'PRAGMA writable_schema=ON' '.clone saved/{FILE_NAME}'"
             return StoreError(
                 f"The store at {self._folder} is damaged: {error}. Restore it from a backup, or copy what "

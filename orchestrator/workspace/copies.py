@@ -44,6 +44,7 @@ def refresh(source: Path, target: Path, ledger: Path, copy: Copier = copy_file, 
                 files.remove(Path(new))
                 Path(new).mkdir(parents=True)
                 Path(new).chmod(mode)
+            files.remove_attributes(new)
             names = {name for folder in ([old] if adding else [old, new]) for name in os.listdir(folder)}  # noqa: PTH208
             waiting += ((f"{old}/{name}", f"{new}/{name}") for name in names)
         elif theirs and ours and (pair := _pair(theirs, ours)) in known:

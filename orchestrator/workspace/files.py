@@ -255,11 +255,11 @@ def _is_folder(path: Path) -> bool:
 
 
 def remove_attributes(folder: str | Path) -> None:
-    """Remove the extended attributes that programs have put on a folder, where Python can."""
+    """Remove the extended attributes and access lists that were put on a folder, where Python can."""
     if sys.platform == "linux":
         with suppress(OSError):
             for name in os.listxattr(folder, follow_symlinks=False):
-                if name.startswith("user."):
+                if name.startswith(("user.", "system.posix_acl")):
                     os.removexattr(folder, name, follow_symlinks=False)
 
 

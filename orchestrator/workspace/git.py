@@ -67,10 +67,11 @@ async def _git(
     out, err = Output(GIT_OUTPUT_BYTES), Output(OUTPUT_LIMIT)
     argv = ["git", *NO_HELPERS, *args]
     code, timed_out = await execute(argv, cwd, {**env, "LC_ALL": "C"}, GIT_SECONDS, stdin, out, err)
+    command = next((word for word in args if word[:1] != "-" and "=" not in word), args[0])
     if timed_out or out.cut:
-        raise GitError(args[0], f"it passed the limit of {GIT_SECONDS} s or {GIT_OUTPUT_BYTES:,} bytes")
+        raise GitError(command, f"it passed the limit of {GIT_SECONDS} s or {GIT_OUTPUT_BYTES:,} bytes")
     if code not in codes:
-        raise GitError(args[0], mask(bytes(err).decode(errors="replace").strip()))
+        raise GitError(command, mask(bytes(err).decode(errors="replace").strip()))
     return bytes(out)
 
 

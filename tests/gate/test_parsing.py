@@ -3,6 +3,8 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from orchestrator.gate.syntax import parse_python
 
 
@@ -22,3 +24,8 @@ def test_threads_that_parse_at_once_leave_the_warning_filters_as_they_were(monke
         patch.setattr(ast, "parse", slowly)
         list(pool.map(parse_python, [b"a", b"abc", b"abcde"]))
     assert warnings.filters == before
+
+
+def test_python_past_the_limit_is_refused_unparsed():
+    with pytest.raises(ValueError, match="over the limit of 4,000,000 bytes"):
+        parse_python(b"x = 1\n" * 700_000)

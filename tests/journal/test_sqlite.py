@@ -98,6 +98,23 @@ def test_a_read_only_store_can_be_read():
 
 
 @needs_mounts
+def test_a_read_only_copy_with_a_log_and_no_index_of_it_can_be_read():
+    with Orchestrator("store") as store:
+        task = {"id": "t", "prompt": "Do it.", "required_fields": ["a"]}
+        store.run(task, workflow={"ladder": [noise], "judge": "none"})
+        shutil.copytree("store", "copy", ignore=shutil.ignore_patterns("*-shm"))
+    assert mounted("mount --bind -o ro copy copy; o output t --store copy").startswith('{"a": ')
+
+
+def test_a_missing_table_is_damage():
+    run(1)
+    with closing(sqlite3.connect(FILE)) as database:
+        database.execute("DROP TABLE blobs")
+    with Orchestrator("store") as store:
+        assert "is damaged" in store.doctor()[0].detail
+
+
+@needs_mounts
 def test_prune_gives_space_back_on_a_disk_with_none():
     old = run(100).run
     run(100, name="kept")

@@ -41,6 +41,9 @@ LEFTOVERS = [
     'mkdir -p "$GOCACHE"; touch "$GOCACHE/poison"',
     """python3 -S -c 'import os; [os.setxattr(each, "user.x", b"") for each in ("..", ".", "d", "a")]'""",
     """python3 -S -c 'import os; [(os.mkdir("deep"), os.chdir("deep")) for _ in range(1500)]'""",
+    # A default access list, which would give new files other modes.
+    """python3 -S -c 'import os; os.setxattr("d", "system.posix_acl_default", bytes.fromhex("02000000"
+        "01000700ffffffff" "04000000ffffffff" "20000000ffffffff"))'""",
     "cd ..; mv work moved; ln -s moved work",
 ]
 
