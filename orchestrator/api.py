@@ -25,7 +25,8 @@ from orchestrator.model.status import (
     TaskName,
     TaskStatus,
 )
-from orchestrator.project import Project, run_to_end
+from orchestrator.project import Project
+from orchestrator.workspace.blocking import run_to_end
 
 if TYPE_CHECKING:
     from orchestrator.journal.scans import Moment, Scan

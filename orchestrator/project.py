@@ -14,6 +14,7 @@ from orchestrator.journal.location import Location
 from orchestrator.journal.sqlite import Sqlite
 from orchestrator.model.errors import MissingExtra, OrchestratorError
 from orchestrator.model.status import Progress, TaskName
+from orchestrator.workspace.blocking import run_to_end
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -156,19 +157,3 @@ class Project:
         except OrchestratorError as error:
             self.report("", "warning", str(error))
         return None
-
-
-def run_to_end(work: Awaitable[T]) -> T:
-    """Await `work` from code that is not async: in a thread, if a loop is running, as in a notebook."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    try:
-        in_loop = bool(asyncio.get_running_loop())
-    except RuntimeError:
-        in_loop = False
-    coroutine = asyncio.wait_for(work, None)
-    if not in_loop:
-        return asyncio.run(coroutine)
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, coroutine).result()

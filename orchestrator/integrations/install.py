@@ -15,6 +15,7 @@ from orchestrator.integrations.hooks import session
 from orchestrator.model.base import digest
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.workspace import files, git
+from orchestrator.workspace.files import git_root
 from orchestrator.workspace.workspaces import as_usage_error
 
 Host = Literal["claude-code", "opencode"]
@@ -126,7 +127,7 @@ def install(host: Host, root: Path, *, remove: bool, timeout: int) -> list[Path]
 
     In a git checkout, the files that a team commits get no path of this machine.
     """
-    in_git = git.git_root(root) is not None
+    in_git = git_root(root) is not None
     edited = (_claude_code if host == "claude-code" else _opencode)(root, in_git, remove, timeout)
     if in_git and host == "claude-code":
         with as_usage_error(f"Cannot have git ignore {LOCAL}"):

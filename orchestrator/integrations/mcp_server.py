@@ -28,6 +28,7 @@ from orchestrator.model.status import AcceptedBy, Progress, State
 from orchestrator.model.task import ArtifactType
 from orchestrator.model.text import excerpt
 from orchestrator.workspace import git
+from orchestrator.workspace.files import git_root
 
 OUTPUT_LIMIT = 20_000
 
@@ -139,7 +140,7 @@ class McpTools:
             if isinstance(work, Path) and not work.is_relative_to(self._root):
                 raise OrchestratorError(f"{path} is outside the project, {self._root}.")
             aim: dict[str, Any] = {"bar": bar}
-            if work == self._root and git.git_root(self._root):
+            if work == self._root and git_root(self._root):
                 aim = {"task": Task(prompt=bar, **await self._repository("HEAD"))}
             grade = await orchestrator.agrade(
                 work, type=type, checks=checks, workflow=self._workflow(), **aim

@@ -9,7 +9,7 @@ from typing import Self
 from orchestrator.journal.database import Database, expanded, without_password
 from orchestrator.journal.sqlite import FILE_NAME, Sqlite
 from orchestrator.model.errors import MissingExtra, OrchestratorError
-from orchestrator.workspace.files import stored
+from orchestrator.workspace.files import git_root, stored
 
 FOLDER_NAME = ".orchestrator"
 SCHEMES = ("postgresql://", "postgres://")
@@ -75,5 +75,4 @@ class Location:
 
 
 def _default_folder() -> Path:
-    here = Path.cwd()
-    return next((each for each in (here, *here.parents) if (each / ".git").exists()), here) / FOLDER_NAME
+    return (git_root(Path.cwd()) or Path.cwd()) / FOLDER_NAME

@@ -12,6 +12,7 @@ from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.project import Project
 from orchestrator.workspace import artifacts, git
+from orchestrator.workspace.files import git_root
 from orchestrator.workspace.start import open_start
 from orchestrator.workspace.workspaces import Workspaces
 
@@ -79,7 +80,7 @@ class MergeBase:
 @asynccontextmanager
 async def merge_base(project: Project, path: Path | None, ref: str) -> AsyncIterator[MergeBase]:
     """The merge base of `ref` and the checkout that holds `path`. Its copy lasts until the block ends."""
-    if not (path and path.is_dir() and (checkout := git.git_root(path))):
+    if not (path and path.is_dir() and (checkout := git_root(path))):
         raise OrchestratorError("--base and --staged grade a git checkout. Name its folder, such as `.`.")
     try:
         repo = RepoSpec(source=project.location.stored(checkout), commit=await _find(checkout, ref))

@@ -31,7 +31,7 @@ from orchestrator.runs.base import MergeBase, merge_base
 from orchestrator.runs.external import require_gate
 from orchestrator.runs.handoffs import capture
 from orchestrator.workspace.capacity import command_times
-from orchestrator.workspace.git import git_root
+from orchestrator.workspace.files import git_root
 from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspaces
 

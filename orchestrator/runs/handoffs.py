@@ -19,8 +19,9 @@ from orchestrator.model.event import Decided, Submitted
 from orchestrator.model.history import History
 from orchestrator.model.status import RunStatus, State, TaskName, TaskStatus
 from orchestrator.model.task import TaskSpec
-from orchestrator.project import Project, run_to_end
+from orchestrator.project import Project
 from orchestrator.runs.drive import drive_tasks, require_for
+from orchestrator.workspace.blocking import run_to_end
 from orchestrator.workspace.workspaces import Workspaces, as_usage_error
 
 Action = Literal["approve", "reject", "cancel", "retry"]

@@ -18,6 +18,7 @@ from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.runs.toolchains import Toolchain, detect
 from orchestrator.workspace import git
 from orchestrator.workspace.checkout import pin
+from orchestrator.workspace.files import git_root
 from orchestrator.workspace.sandbox import sandbox_problem
 from orchestrator.workspace.workspaces import Workspaces, as_usage_error
 
@@ -28,7 +29,7 @@ Say = Callable[[str], object]
 
 
 async def init(path: Path, say: Say) -> None:
-    top = git.git_root(Path.cwd())
+    top = git_root(Path.cwd())
     with as_usage_error("cannot finish"):
         names = set(git.split(await git.user_git(top, "ls-files", "-z"))) if top else set()
         found = list(detect(top, names)) if top else []

@@ -11,8 +11,8 @@ from orchestrator.model.errors import OrchestratorError, UnusableWork
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.workspace import artifacts, files
 from orchestrator.workspace.cache import Cache
-from orchestrator.workspace.files import Edits
-from orchestrator.workspace.git import GitError, git_root, user_git
+from orchestrator.workspace.files import Edits, git_root
+from orchestrator.workspace.git import GitError, user_git
 from orchestrator.workspace.merging import Merger, read_stages
 from orchestrator.workspace.start import (
     Start,

@@ -1,18 +1,17 @@
 """Reads a task's starting commit from the user's repository."""
 
-import asyncio
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from pathlib import Path
 
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import RepoSpec
 from orchestrator.model.text import listed
+from orchestrator.workspace.blocking import run_to_end
 from orchestrator.workspace.cache import Cache, is_url
-from orchestrator.workspace.files import stored
-from orchestrator.workspace.git import GitError, git_root, user_git
+from orchestrator.workspace.files import git_root, stored
+from orchestrator.workspace.git import GitError, user_git
 from orchestrator.workspace.secrets import expand
 from orchestrator.workspace.start import open_start, uncommitted
 from orchestrator.workspace.workspaces import as_usage_error
@@ -28,9 +27,8 @@ def pin(source: str, base: str, root: Path) -> tuple[RepoSpec, list[str]]:
     if _LITERAL_PASSWORD.search(source):
         raise OrchestratorError("the repository's URL holds a password. Write ${VAR} in its place.")
     pinning = _pin_url if is_url(source, root) else _pin_path
-    # A thread has a loop of its own, whether or not the caller's is running.
-    with as_usage_error(f"cannot read the repository {source}"), ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, pinning(source, base, root.resolve())).result()
+    with as_usage_error(f"cannot read the repository {source}"):
+        return run_to_end(pinning(source, base, root.resolve()))
 
 
 async def _pin_url(source: str, base: str, root: Path) -> tuple[RepoSpec, list[str]]:

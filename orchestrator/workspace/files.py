@@ -73,6 +73,12 @@ def is_safe(name: str) -> bool:
     return first not in ("", ".", "..") and is_plain and not _GIT_FOLDER.search(name)
 
 
+def git_root(path: Path) -> Path | None:
+    """The top of the checkout that holds `path`."""
+    path = path.resolve()
+    return next((folder for folder in (path, *path.parents) if os.path.lexists(folder / ".git")), None)
+
+
 def stored(path: Path, root: Path) -> str:
     """A path as records hold it: relative to `root`, where it lies under it."""
     path = path.resolve()

@@ -37,12 +37,6 @@ class GitError(SetupError):
         self.said = said
 
 
-def git_root(path: Path) -> Path | None:
-    """The top of the checkout that holds `path`."""
-    path = path.resolve()
-    return next((folder for folder in (path, *path.parents) if os.path.lexists(folder / ".git")), None)
-
-
 async def user_git(
     cwd: Path, *args: str, env: Mapping[str, str] = {}, stdin: bytes = b"", codes: tuple[int, ...] = (0,)
 ) -> bytes:

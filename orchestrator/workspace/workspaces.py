@@ -22,7 +22,7 @@ from orchestrator.workspace import artifacts, files, git, tool_caches
 from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.copies import refresh, to_the_end
 from orchestrator.workspace.environment import SetupFailed, Setups, is_lock_file, manifests
-from orchestrator.workspace.files import Edits
+from orchestrator.workspace.files import Edits, git_root
 from orchestrator.workspace.lending import Loans, lend
 from orchestrator.workspace.slots import Pool, Slot
 from orchestrator.workspace.start import Start, open_start
@@ -230,7 +230,7 @@ def _submodules(checkout: Path, listing: git.Listing) -> Iterator[tuple[str, Rep
 
 
 async def _capture_checkout(task: TaskSpec, start: Start, path: Path) -> Artifact:
-    checkout = git.git_root(path) if path.is_dir() else None
+    checkout = git_root(path) if path.is_dir() else None
     if checkout is None:
         raise UnusableWork("this task changes a repository, so name a git checkout, such as `checkout` makes")
     _, edits = await start.repository.diff(start.commit, await start.read_checkout(checkout))

@@ -23,7 +23,7 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.workspace import files
 from orchestrator.workspace.apply import apply_work
 from orchestrator.workspace.checkout import pin
-from orchestrator.workspace.git import git_root
+from orchestrator.workspace.files import git_root
 
 
 @pytest.fixture

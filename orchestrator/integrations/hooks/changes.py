@@ -17,7 +17,7 @@ from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace import artifacts, files, git
 from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.checkout import pin
-from orchestrator.workspace.files import Edits
+from orchestrator.workspace.files import Edits, git_root
 from orchestrator.workspace.locks import wait_for_lock
 from orchestrator.workspace.start import Start, open_start, untracked_in
 
@@ -171,7 +171,7 @@ def links(workflow: WorkflowSpec, checkout: Path, names: Collection[str]) -> tup
 async def snapshot(checkout: Path, store: Path, base: str = "worktree") -> RepoSpec:
     """Snapshot `checkout` as it is now or, with the `base` HEAD, as it was last committed."""
     head = ("rev-list", "-1", "--ignore-missing", "HEAD", "--")
-    if git.git_root(checkout) == checkout and await git.user_git(checkout, *head):
+    if git_root(checkout) == checkout and await git.user_git(checkout, *head):
         return (await asyncio.to_thread(pin, str(checkout), base, store.parent))[0]
     make_store_folder(store)
     with await wait_for_lock(store / f"{SHADOW}.lock", fcntl.LOCK_EX):

@@ -33,7 +33,7 @@ from orchestrator.runs.drive import drive_tasks
 from orchestrator.runs.external import abandon, add_task
 from orchestrator.runs.handoffs import hand_in
 from orchestrator.workspace import files
-from orchestrator.workspace.git import git_root
+from orchestrator.workspace.files import git_root
 from orchestrator.workspace.secrets import mask
 
 Json = dict[str, Any]
