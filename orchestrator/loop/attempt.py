@@ -129,6 +129,8 @@ def _so_far(history: History, rung: int, carries_on: bool) -> Iterator[str]:
         yield from fenced("why it cannot land", history.restart.reason)
     if spent and spent[-1].action == "pass":
         yield f"Attempt {spent[-1].number} passed the gate, but a person has sent it back. Change it."
+    elif spent and not spent[-1].action:
+        yield f"Attempt {spent[-1].number} could not be graded."
     elif spent:
         yield f"Attempt {spent[-1].number} did not pass. Mend everything in its critique:"
         yield from fenced("critique", spent[-1].critique)

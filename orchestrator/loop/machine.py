@@ -38,6 +38,10 @@ class Guards:
         """A person has asked for another attempt, which has not been made yet."""
         return self.history.retry is not None
 
+    def checks_cannot_run(self) -> bool:
+        """A set-up problem paused the scoring. The work may be its cause, as when it fills the disk."""
+        return self.history.checks_cannot_run
+
     def external(self) -> bool:
         """Someone else runs the worker."""
         return self.history.task.external
@@ -105,6 +109,8 @@ TABLE = [
     _row("approve", [PAUSED], ACCEPTED, "sent_back"),
     _row("reject", [PAUSED], State.REJECTED, "sent_back"),
     _row("retry", [PAUSED], RETRYING, "sent_back"),
+    _row("reject", [PAUSED], State.REJECTED, "checks_cannot_run"),
+    _row("retry", [PAUSED], RETRYING, "checks_cannot_run"),
     _row("submit", [HANDOFF], SCORING),
     _row("submit", [GENERATING], SCORING, "awaits_submission"),
     _row("restart", [*WORKING, PAUSED, HANDOFF, ACCEPTED], QUEUED),

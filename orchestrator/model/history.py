@@ -131,6 +131,7 @@ class History:
         """`given` is the task as loaded; `task` also holds the results of those that it needs."""
         self.workflow, self.fingerprint = created.workflow, created.fingerprint
         self.state = self.paused_in = State.QUEUED
+        self._paused_for: str | None = None
         self.entries: list[e.Entry] = []
         self.attempts: list[Attempt] = []
         self.calls: dict[str, Call] = {}
@@ -223,6 +224,11 @@ class History:
     def awaits_submission(self) -> bool:
         """Whether the task waits for an external worker, so that no owner has anything to do."""
         return self.task.external and self.state is State.GENERATING and self.retry is None
+
+    @property
+    def checks_cannot_run(self) -> bool:
+        """Whether the latest pause was for a set-up problem in scoring."""
+        return self.paused_in is State.SCORING and self._paused_for == "setup"
 
     @property
     def owes_notice(self) -> bool:
@@ -420,7 +426,7 @@ class History:
         self.seconds += event.seconds
 
     def _on_paused(self, event: e.Paused) -> None:
-        self.cause, self.reason = event.cause, event.reason
+        self.cause, self._paused_for, self.reason = event.cause, event.cause, event.reason
         if event.cause in ("judge", "tester"):
             self.current.forget(event.cause)
 
@@ -431,7 +437,7 @@ class History:
         self.cause, self.reason, self.retry = event.cause, event.reason, None
 
     def _on_decided(self, event: e.Decided) -> None:
-        self.crashes = 0
+        self.crashes, self.regrading = 0, []
         self._take_back()
         if event.action == "retry":
             self.retry = event

@@ -202,14 +202,21 @@ def _next_commands(
     elif history.awaits_submission:
         yield from (("submit", task, "PATH"), ("cancel", task))
     elif history.state is State.PAUSED:
-        options = resume_options(status, budget)
-        yield "resume", run, *options
-        if history.retry:
-            yield "retry", task, "--worker", "AGENT"
-            yield from [("approve", task)] * any(attempt.work for attempt in history.standing)
-            yield "reject", task
-        if not options:
-            yield "resume", run, "--reload"
-        yield "cancel", task
+        yield from _after_pause(history, task, run, resume_options(status, budget))
     elif history.state in WORKING:
         yield from (("log", task, "--follow"), ("resume", run), ("cancel", task))
+
+
+def _after_pause(
+    history: History, task: str, run: str, options: tuple[str, ...]
+) -> Iterator[tuple[str, ...]]:
+    yield "resume", run, *options
+    if history.retry:
+        yield "retry", task, "--worker", "AGENT"
+        yield from [("approve", task)] * any(attempt.work for attempt in history.standing)
+        yield "reject", task
+    if not options:
+        yield "resume", run, "--reload"
+    if history.checks_cannot_run and not history.retry:
+        yield from (("retry", task, "--guidance", "..."), ("reject", task))
+    yield "cancel", task

@@ -12,6 +12,7 @@ from orchestrator.agents.roster import Roster
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.loop.decisions import answered, decide
+from orchestrator.loop.machine import allows
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import OrchestratorError
@@ -105,12 +106,12 @@ def _decide(
 
 
 async def _require_for_retry(project: Project, tasks: Sequence[TaskName], worker: AgentSpec | None) -> None:
-    """Check a retry's agents first, so that one that cannot start leaves its tasks handed off."""
+    """Check a retry's agents first, so that one that cannot start leaves its tasks as they are."""
     users: dict[AgentSpec, list[TaskName]] = {}
     for task in tasks:
         history = project.look_up(task)[1]
         needed = (worker or history.workflow.ladder[-1].worker, history.workflow.judge)
-        for agent in filter(None, needed if history.state in (State.HANDOFF, State.ACCEPTED) else ()):
+        for agent in filter(None, needed if allows(history, "retry") else ()):
             users.setdefault(agent, []).append(task)
     for agent, its_tasks in users.items():
         await require_for(project, its_tasks, agent)

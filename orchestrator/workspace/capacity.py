@@ -15,6 +15,11 @@ from pathlib import Path
 from orchestrator.model.errors import DiskFull
 
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+CPU_PRESSURE = Path("/proc/pressure/cpu")
+MOST_SHARERS = 20
+"""No more processes than this are taken to share a core, so that a command that sleeps gains little time."""
+_OF_CHILDREN = slice(13, 15)
+"""The user and system time of a process's ended children, among the fields after its name in `stat`."""
 FULL_BYTES, FULL_INODES = 1_000_000, 10
 LOW_BYTES, LOW_INODES = 2_000_000_000, 50_000
 """A command may have removed what it wrote. With more room than this, its talk of a full disk is its own."""
@@ -58,14 +63,26 @@ def command_times() -> Iterator[list[float]]:
         _durations.reset(token)
 
 
-def wait_for_a_core(processes: Iterable[str]) -> float:
-    """The most seconds that a thread of these processes was ready to run, but had no core. Linux only."""
-    waits = [0]
-    for pid in processes:
+def stalled() -> float:
+    """The seconds so far in which some process of this machine had no core. Linux only."""
+    with suppress(OSError):
+        return int(CPU_PRESSURE.read_text().split("total=")[1].split()[0]) / 1e6
+    return 0
+
+
+def wait_for_a_core(processes: Iterable[str], stalled_before: float) -> float:
+    """The seconds that a command with these processes was ready to run, but had no core. Linux only.
+
+    A process takes its own count with it when it ends. So the machine's stalls stand in for those of the
+    children that have ended, as far as the work that they did makes that likely.
+    """
+    waits, ticks = [0], 0
+    for folder in (Path("/proc", pid) for pid in processes):
         with suppress(OSError):
-            threads = Path("/proc", pid, "task").glob("*/schedstat")
-            waits += [int(each.read_text().split()[1]) for each in threads]
-    return max(waits) / 1e9
+            waits += [int(each.read_text().split()[1]) for each in folder.glob("task/*/schedstat")]
+            ticks += sum(map(int, (folder / "stat").read_bytes().rpartition(b")")[2].split()[_OF_CHILDREN]))
+    likely = MOST_SHARERS * ticks / os.sysconf("SC_CLK_TCK")
+    return max(max(waits) / 1e9, min(stalled() - stalled_before, likely))
 
 
 def blame_a_full_disk(folder: Path, output: str) -> None:
@@ -78,6 +95,6 @@ def blame_a_full_disk(folder: Path, output: str) -> None:
         if free < size or few_inodes:
             left = f"{free // FULL_BYTES:,} MB" + (f" and {disk.f_favail:,} inodes" if few_inodes else "")
             raise DiskFull(
-                f"A command failed, and the disk of {place} is full ({left} are free). "
+                f"A command failed, and the disk of {place} is full or nearly so ({left} are free). "
                 "Make room, as with `orchestrator prune`."
             )

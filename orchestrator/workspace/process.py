@@ -18,7 +18,7 @@ from typing import IO, Any
 
 from orchestrator.model.errors import SetupError
 from orchestrator.workspace import reaper
-from orchestrator.workspace.capacity import wait_for_a_core
+from orchestrator.workspace.capacity import stalled, wait_for_a_core
 
 OUTPUT_LIMIT = 1_000_000
 """The bytes kept of each stream: the first half and the last."""
@@ -222,6 +222,7 @@ class _Child:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._mark, self._older = _reaper_pipe.new_mark(), reaper.process_ids() if strays else None
+        self._stalled = stalled() if strays else 0
         self._process = subprocess.Popen(
             argv,
             cwd=cwd,
@@ -248,7 +249,9 @@ class _Child:
 
     def delay(self) -> float:
         """How long other work on this machine has held the command up, as far as can be seen."""
-        return 0 if self._older is None else wait_for_a_core(reaper.marked(self._mark, self._older))
+        if self._older is None:
+            return 0
+        return wait_for_a_core(reaper.marked(self._mark, self._older), self._stalled)
 
     async def drain(self) -> None:
         if waiting := [ended for ended in self._reading.values() if not ended.done()]:

@@ -35,6 +35,41 @@ def test_waiting_for_a_core_that_others_hold_counts_against_no_limit(needed, tim
     assert asyncio.run(crowd()) == {timed_out}
 
 
+@pytest.mark.skipif(not capacity.CPU_PRESSURE.exists(), reason="needs Linux's pressure statistics")
+@pytest.mark.parametrize(("then", "timed_out"), [("true", False), ("sleep 60", True)])
+def test_the_wait_of_processes_that_have_ended_counts_against_no_limit(then, timed_out):
+    burn = "import time\nwhile time.process_time() < 0.06: pass"
+    steps = f"for _ in $(seq 8); do {sys.executable} -S -c '{burn}'; done; {then}"
+    crowded = range(4 * capacity.cores())
+
+    async def crowd():
+        runs = (process.run(steps, cwd=Path.cwd(), env=os.environ, timeout=1.5) for _ in crowded)
+        return {done.timed_out for done in await asyncio.gather(*runs)}
+
+    assert asyncio.run(crowd()) == {timed_out}
+
+
+@pytest.mark.parametrize(
+    ("decision", "state", "attempts"), [("retry", "accepted", 2), ("reject", "rejected", 1)]
+)
+def test_work_that_passes_for_a_full_disk_can_be_decided(monkeypatch, decision, state, attempts):
+    monkeypatch.setattr(capacity, "LOW_BYTES", 10**18)
+    prompts = []
+
+    def worker(request):
+        prompts.append(request.prompt)
+        return "done" if request.attempt > 1 else "No space left on device"
+
+    task = {"id": "a", "prompt": "Do it.", "checks": ["cat output.txt; grep -q done output.txt"]}
+    with Orchestrator() as store:
+        assert store.run(task, workflow={"ladder": [worker], "judge": "none"}).tasks[0].state == "paused"
+        assert any(f" {decision} " in command for command in store.log("a").next)
+        getattr(store, decision)("a")
+        ended = store.log("a")
+    assert (ended.state, ended.attempts) == (state, attempts)
+    assert all("could not be graded" in prompt for prompt in prompts[1:])
+
+
 def test_a_quota_lowers_the_count_of_cores(monkeypatch):
     monkeypatch.setattr(capacity, "CPU_QUOTA", Path("cpu.max"))
     Path("cpu.max").write_text("50000 100000\n")
