@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.base import Data, Record, Text
 from orchestrator.model.task import TaskSpec
@@ -44,6 +46,8 @@ class CheckResult(Record):
     """How long it took, in all its forms."""
     failed_tests: tuple[str, ...] = ()
     """The tests that failed on the work as it stands. Empty for a hidden check."""
+    finished: bool = Field(default=True, exclude=True)
+    """False if it timed out or was killed. It is not stored."""
 
 
 class Baseline(Record):

@@ -223,10 +223,14 @@ class MergeQueue:
                 continue
             self._project.report(ref.run.id, "checking", f"{ref.id}: checking {_named(owner, check)}")
             result = await self._run(owner, check, merged.patch)
-            # Another task's check may have been red before this one came, which is not its fault.
-            if not result.passed and (key in own or (await self._run(owner, check, b"")).passed):
+            if not result.passed and (key in own or not await self._was_red(owner, check)):
                 red.append((owner, check, result))
         return _failure(merged, history, red) if red else None
+
+    async def _was_red(self, owner: History, check: CheckSpec) -> bool:
+        """Whether a check fails on the branch as it stands. A run that did not finish does not show that."""
+        result = await self._run(owner, check, b"")
+        return result.finished and not result.passed
 
     async def _run(self, owner: History, check: CheckSpec, patch: bytes) -> CheckResult:
         # The tree is the start and not the work, since each change in it has passed its own task's rules.

@@ -272,6 +272,16 @@ def test_a_check_that_the_machine_cannot_run_stops_the_landing():
     assert shop.land() == {} and len(shop.subjects()) == 2
 
 
+@pytest.mark.parametrize("trouble", ["sleep 60", "kill -KILL $$"])
+def test_a_check_that_does_not_finish_on_the_branch_excuses_no_task(trouble):
+    troubled = Path("troubled").resolve()
+    check = {"run": f"if test -e {troubled}; then {trouble}; fi; grep -q 1 limit", "timeout": 1}
+    shop = Shop().add("a", "echo > a", check=check).add("b", "echo 2 > limit").run()
+    assert shop.land("a") == {}
+    troubled.touch()
+    assert "fails" in shop.land("b")["b"]
+
+
 def test_a_full_disk_stops_the_landing_and_blames_no_task(monkeypatch):
     shop = Shop().add("a", "echo > a").add("b", "echo > b", check="test ! -e a").run()
     monkeypatch.setattr("orchestrator.workspace.capacity.FULL_BYTES", 2**62)

@@ -97,6 +97,22 @@ def test_a_check_that_is_killed_runs_once_more(signal, kills, state):
     assert (ended.state, ended.attempts) == (state, 1)
 
 
+@pytest.mark.parametrize(
+    "wrapper",
+    ["make -f {0}/Makefile", "sh {0}/dies || exit 1", "bash -c 'sh {0}/dies; test -e done'"],
+    ids=["make", "or", "later step"],
+)
+def test_a_program_that_is_killed_inside_a_check_runs_once_more(wrapper):
+    here = Path.cwd()
+    Path("dies").write_text(f"test -e {here}/died || {{ touch {here}/died; kill -KILL $$; }}; touch done")
+    Path("Makefile").write_text(f"all:\n\t@sh {here}/dies\n")
+    task = {"prompt": "Do it.", "checks": [f"grep -q done output.txt && {{ {wrapper.format(here)}; }}"]}
+    ladder = [{"worker": lambda request: "done", "attempts": 1}]
+    with Orchestrator() as store:
+        assert store.run(task, workflow={"ladder": ladder, "judge": "none", "sandbox": "off"}).accepted
+    assert Path("died").exists()
+
+
 @needs_mounts
 @pytest.mark.parametrize(
     ("build", "fill"),

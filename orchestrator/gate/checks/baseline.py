@@ -74,7 +74,7 @@ class Baselines:
     async def again(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> Baseline:
         """`of`, with a new run unless a finished one is known."""
         shared = self._shared(task, check, sandbox)
-        if shared.first and (shared.first[0].timed_out or shared.first[0].killed):
+        if shared.first and not shared.first[0].finished:
             shared.first = None
         return await self.of(task, check, sandbox)
 
@@ -169,7 +169,7 @@ def _read(task: TaskSpec, check: CheckSpec, run: Execution, names: Sequence[str]
     return Baseline(
         tests={check.name: run.tests} if reports else {},
         failing={check.name: tuple(unloaded)} if failures(check, run) else {},
-        unfinished=(check.name,) * (run.timed_out or run.killed),
+        unfinished=(check.name,) * (not run.finished),
         warnings=() if check.hidden else tuple(_warnings(check, run)),
     )
 

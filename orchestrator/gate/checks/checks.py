@@ -141,4 +141,5 @@ def _result(check: CheckSpec, run: Execution, found: Sequence[str], began: float
         probe=check.probe,
         seconds=round(time.monotonic() - began, 3),
         failed_tests=tuple(red),
+        finished=run.finished,
     )

@@ -28,6 +28,12 @@ from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspace
 
 _OWN_REPORT = re.compile(r"""\s--junit-?xml[= ]["']?([^\s"';&|]+)["']?""")
+_CHILD_KILLED = re.compile(
+    r"(^|\] )(Killed|Terminated)$|\d Killed  |signal(: (killed|terminated)|[:=' \d,]+SIG(KILL|TERM))\b"
+    r"|(Error|[Ee]xit(ed with)? ([Cc]ode|status|value):?) (137|143)\b|worker 'gw\d+' crashed",
+    re.MULTILINE,
+)
+"""How shells, build tools and runners report that. Their own exit status does not show it."""
 SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|rb|go|php|rs|java|kt)$")
 _ReportSource = tuple[str, str, str]
 """A runner, a glob for the JUnit XML that it leaves in the workspace, and what goes before those ids."""
@@ -51,8 +57,13 @@ class Execution:
 
     @property
     def killed(self) -> bool:
-        """Whether it was ended from outside, as happens when the machine runs out of memory."""
-        return not self.timed_out and any(self.code in (-each, 128 + each) for each in (SIGKILL, SIGTERM))
+        """Whether it or a program that it ran was ended from outside, as when memory runs out."""
+        itself = any(self.code in (-each, 128 + each) for each in (SIGKILL, SIGTERM))
+        return not self.timed_out and (itself or bool(self.code and _CHILD_KILLED.search(self.output)))
+
+    @property
+    def finished(self) -> bool:
+        return not (self.timed_out or self.killed)
 
 
 def put_back(workspace: Workspace, changes: Iterable[FileChange]) -> None:

@@ -17,8 +17,8 @@ from orchestrator.model.grade import Submission
 from orchestrator.model.task import CheckSpec
 from orchestrator.workspace.environment import is_lock_file, manifests
 
-TRIES_IF_KILLED = 2
-"""One kill may be the machine's doing. A second is taken to be the work's."""
+TRIES_TO_FINISH = 2
+"""One kill may be the machine's doing, and so may one timeout in a form that is not the work itself."""
 _READS_A_FILE = ("grep", "test", "[", "jq")
 _TESTS_IN_CODE = re.compile(rb">>> |import\.meta\.vitest")
 
@@ -97,7 +97,7 @@ class Forms:
 
     async def run_once(self, undone: Sequence[FileChange], *, linted: bool = False) -> Execution:
         """Manifests are undone after `setup`, which so installs what the new code needs. The rest, before."""
-        submission, check = self.submission, self.check
+        submission, check, is_the_work = self.submission, self.check, not undone
         # What a linter makes of old tests beside new code says nothing about the work.
         for step in linters(check) if undone and not (linted or check.expect) else ():
             check = check.model_copy(update={"run": check.run.replace(step, "true", 1)})
@@ -107,12 +107,12 @@ class Forms:
         late += [each for each in submission.changes if is_leftover(each) or _locks(each, late)]
         options = [f"--deselect={test}" for test in to_deselect(check, self.before)]
         task, sandbox = submission.task, submission.workflow.sandbox
-        for _ in range(TRIES_IF_KILLED):
+        for _ in range(TRIES_TO_FINISH):
             opened = self._baselines.workspaces.open(task, artifact, sandbox=sandbox)
             async with opened as workspace, self._baselines.turn(check):
                 put_back(workspace, late)
                 run = await execute(workspace, check, self.protection, options)
-            if not run.killed:
+            if run.finished or (run.timed_out and is_the_work):
                 break
         return run
 

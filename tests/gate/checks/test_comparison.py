@@ -322,6 +322,16 @@ def test_a_check_that_timed_out_once_does_not_condemn_the_same_work():
     assert (log.state, log.attempts) == ("accepted", 2)
 
 
+@pytest.mark.parametrize("stalled_run", [3, 4], ids=["old tests", "old code"])
+def test_one_timeout_in_another_form_gives_neither_a_sign_off_nor_a_proof(stalled_run):
+    runs = Path.cwd() / "runs"
+    script = f"echo >>{runs}; test $(wc -l <{runs}) != {stalled_run} || sleep 60; sh test_calc.sh"
+    repo = repository({"calc.txt": "1", "test_calc.sh": "true\n", "run_tests.sh": script})
+    work = {"calc.txt": "2", "test_calc.sh": "true; true\n"}
+    [grade] = grades(task(check("sh run_tests.sh", timeout=2), repo=repo), work, sandbox="off")
+    assert (grade.action, grade.proved, runs.read_text().count("\n")) == ("pass", False, 5)
+
+
 @pytest.mark.parametrize(
     ("before", "trouble", "times", "proved"),
     [
