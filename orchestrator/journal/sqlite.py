@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shlex
 import sqlite3
 import threading
@@ -25,6 +26,7 @@ TYPES = {
     "bytes": "BLOB",
 }
 """A lasting key is never given out again, even after its row is pruned."""
+_DAMAGE = re.compile("no such (table|column)|unsupported file format|Could not decode")
 INCREMENTAL = 2
 SETTINGS = (
     "journal_mode=WAL",
@@ -53,6 +55,7 @@ class Sqlite:
         self._log = Path(f"{self._file}-wal")
         self._inodes: tuple[int, int] | None = None
         """Of the file that is open for writing, and of its write-ahead log."""
+        self._saved: Path | None = None
         with self._failures():
             try:
                 self._open_to_write() if folder else self._connect(":memory:")
@@ -120,22 +123,32 @@ class Sqlite:
             return result
 
     def _require_file(self) -> None:
-        """Stop if the file was removed, as by `git clean`. It is still open here, so it can be put back."""
-        if (_inode(self._file), _inode(self._log)) == self._inodes:
+        """Stop if the file was removed, as by `git clean`. It is still open here, so it can be saved."""
+        if (found := (_inode(self._file), _inode(self._log))) == self._inodes:
             return
-        if self._file.exists():  # What only a removed log holds goes into the file.
+        if self._inodes and found[0] == self._inodes[0]:  # What only a removed log holds goes into the file.
             self._connection.execute("PRAGMA wal_checkpoint(FULL)")
-        else:
-            self._file.parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
-            make_store_folder(self._file.parent)
-            self._file.touch(PRIVATE_FILE)
-            with closing(_connection(self._file.as_uri())) as restored:
-                self._connection.backup(restored)
+        elif not self._saved:
+            self._saved = self._save()
+        elsewhere = self._saved not in (None, self._folder)
+        option = f" --store {shlex.quote(str(self._saved))}" * elsewhere
         raise StoreError(
-            f"The store at {self._folder} was removed or replaced while in use, as `git clean -x` does. "
-            "If it was removed, its journal has been put back, and `orchestrator resume` goes on. "
+            f"The store at {self._folder} was removed while in use, as `git clean -x` does. Its journal has "
+            f"been saved, and `orchestrator resume{option}` goes on. "
             "To keep a store out of the checkout, set ORCHESTRATOR_STORE."
         )
+
+    def _save(self) -> Path:
+        """Write the open journal to its folder or, if a new store has been made there, to one beside it."""
+        folder = self._file.parent
+        if self._file.exists():
+            folder = folder.with_name(f"{folder.name}-{os.urandom(4).hex()}")
+        folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
+        make_store_folder(folder)
+        (folder / FILE_NAME).touch(PRIVATE_FILE)
+        with closing(_connection((folder / FILE_NAME).as_uri())) as saved:
+            self._connection.backup(saved)
+        return folder
 
     @contextmanager
     def ownership(self) -> Iterator[str]:
@@ -144,8 +157,7 @@ class Sqlite:
         with self._failures():
             path.parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
             path.touch(PRIVATE_FILE)
-        with suppress(OSError), self._file.with_name(RESERVE_NAME).open("xb") as reserve:
-            reserve.write(os.urandom(RESERVE_BYTES))
+        self._set_room_aside()
         with _locked(path, fcntl.LOCK_EX):
             try:
                 yield owner
@@ -177,6 +189,11 @@ class Sqlite:
                 freed += (pages := 1 + freed // 4)
                 step = f"PRAGMA incremental_vacuum({pages}); PRAGMA wal_checkpoint(TRUNCATE)"
                 self._connection.executescript(step)
+        self._set_room_aside()
+
+    def _set_room_aside(self) -> None:
+        with suppress(OSError), self._file.with_name(RESERVE_NAME).open("ab") as reserve:
+            reserve.write(os.urandom(max(0, RESERVE_BYTES - reserve.tell())))
 
     def close(self) -> None:
         with self._lock:
@@ -194,7 +211,7 @@ class Sqlite:
             raise self._failure(error) from error
 
     def _failure(self, error: Exception) -> StoreError:
-        if type(error) is sqlite3.DatabaseError or "no such table" in str(error):  # Others have subclasses.
+        if type(error) is sqlite3.DatabaseError or _DAMAGE.search(str(error)):  # Others have subclasses.
             copy = f"'PRAGMA writable_schema=ON' '.clone saved/{FILE_NAME}'"
             return StoreError(
                 f"The store at {self._folder} is damaged: {error}. Restore it from a backup, or copy what "

@@ -83,6 +83,11 @@ def _diagnose_store(project: Project) -> Diagnosis:
             project.journal.verify()
     except OrchestratorError as error:
         return Diagnosis("store", "problem", str(error))
+    if not project.location.exists and any(project.location.folder.glob("logs/*")):
+        gone = f"{project.location} has the logs of runs, but its journal is gone."
+        return Diagnosis(
+            "store", "problem", f"{gone} Restore a backup, or remove the folder to start afresh."
+        )
     return Diagnosis("store", "ok", f"{project.location}, with {counted(count, 'run')}.")
 
 

@@ -106,12 +106,61 @@ def test_a_read_only_copy_with_a_log_and_no_index_of_it_can_be_read():
     assert mounted("mount --bind -o ro copy copy; o output t --store copy").startswith('{"a": ')
 
 
-def test_a_missing_table_is_damage():
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data.replace(b"TABLE blobs", b"TABLE blobz").replace(b"blobs", b"blobz"),
+        lambda data: data.replace(b"attempt INTEGER, data", b"attempt INTEGER, datx"),
+        lambda data: data[:47] + b"\xff" + data[48:],
+        lambda data: data.replace(b"accepted", b"acc\xffpted"),
+    ],
+    ids=["table", "column", "header", "text"],
+)
+def test_damage_that_sqlite_reports_as_a_plain_error_is_damage(damage):
     run(1)
-    with closing(sqlite3.connect(FILE)) as database:
-        database.execute("DROP TABLE blobs")
+    FILE.write_bytes(damage(FILE.read_bytes()))
     with Orchestrator("store") as store:
         assert "is damaged" in store.doctor()[0].detail
+
+
+def test_doctor_reports_a_missing_journal_whose_logs_are_left():
+    run(1)
+    FILE.unlink()
+    with Orchestrator("store") as store:
+        assert "journal is gone" in store.doctor()[0].detail
+
+
+def test_a_store_that_was_removed_and_made_anew_is_saved_beside_it():
+    calls = []
+
+    def worker(request):
+        calls.append(request.task_id)
+        if len(calls) == 2:
+            shutil.rmtree("store")
+            run(1, name="other")
+        return noise(request)
+
+    with pytest.raises(StoreError, match="was removed") as caught:
+        run(3, worker)
+    [saved] = Path().glob("store-*")
+    assert f"resume --store {saved.resolve()}`" in str(caught.value)
+    with Orchestrator(saved) as first, Orchestrator("store") as second:
+        assert json.loads(first.output("t0"))["a"] and json.loads(second.output("other0"))["a"]
+
+
+@needs_mounts
+def test_prune_works_each_time_that_the_disk_is_full():
+    def long(request):
+        return json.dumps({"a": os.urandom(400_000).hex()})
+
+    runs = " ".join(run(1, long, name).run for name in "abc")
+    said = mounted(f"""
+        mkdir disk; mount -t tmpfs -o size=8m small disk; cp -r store disk
+        for run in {runs}; do
+            cat /dev/zero >>disk/filler 2>/dev/null || true; o prune $run --store disk/store
+        done
+    """)
+    assert said.count("removed 1 run") == 3
 
 
 @needs_mounts
