@@ -34,6 +34,7 @@ from orchestrator.workspace.branch import TASK_TRAILER, WORK_TRAILER, Branch, Me
 from orchestrator.workspace.workspaces import as_usage_error
 
 SUBJECT_WIDTH = 72
+OUTPUT_SHOWN = 2000
 CRITIQUE_LIMIT = 20_000
 MOST_MENDS = 3
 """Mended work may turn another task's check red, and then goes back once more with that check."""
@@ -224,6 +225,7 @@ class MergeQueue:
             self._project.report(ref.run.id, "checking", f"{ref.id}: checking {_named(owner, check)}")
             result = await self._run(owner, check, merged.patch)
             if not result.passed and (key in own or not await self._was_red(owner, check)):
+                await self._require_working(owner, check)
                 red.append((owner, check, result))
         return _failure(merged, history, red) if red else None
 
@@ -241,11 +243,23 @@ class MergeQueue:
         except DiskFull:
             raise
         except SetupError as error:  # Two changes that each install may not do so together.
-            if owner.accepted:  # If the machine is at fault, it cannot run on the accepted work either.
-                work = owner.accepted_work()
-                graded = await self._gate.unpack(owner.task, owner.workflow, work, tree.baseline)
-                await self._gate.run_checks(graded, [check])
+            await self._require_working(owner, check)
             return CheckResult(name=check.name, passed=False, output=str(error))
+
+    async def _require_working(self, owner: History, check: CheckSpec) -> None:
+        """Raise SetupError if a check now fails the work that it passed, since no merge is to blame."""
+        if not owner.accepted:
+            return
+        work, baseline = owner.accepted_work(), owner.baseline or Baseline()
+        graded = await self._gate.unpack(owner.task, owner.workflow, work, baseline)
+        [result] = await self._gate.run_checks(graded, [check])
+        grade = owner.accepted.grade
+        if not result.passed and grade and any(each.name == check.name for each in grade.checks):
+            output = "" if check.hidden else f"\n{excerpt(result.output, OUTPUT_SHOWN)}"
+            raise SetupError(
+                f"Cannot go on: {_named(owner, check)} now fails on the very work that it passed. "
+                f"The machine has changed, or the check is flaky. Mend that, and land again.{output}"
+            )
 
     async def _mend(self, ref: TaskRef, history: History, misfit: Misfit) -> None:
         """Send the task back to its worker, on the tip, with the checks that it turned red as its own."""

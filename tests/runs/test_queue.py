@@ -273,13 +273,26 @@ def test_a_check_that_the_machine_cannot_run_stops_the_landing():
 
 
 @pytest.mark.parametrize("trouble", ["sleep 60", "kill -KILL $$"])
-def test_a_check_that_does_not_finish_on_the_branch_excuses_no_task(trouble):
+def test_a_check_that_cannot_finish_stops_the_landing(trouble):
     troubled = Path("troubled").resolve()
     check = {"run": f"if test -e {troubled}; then {trouble}; fi; grep -q 1 limit", "timeout": 1}
     shop = Shop().add("a", "echo > a", check=check).add("b", "echo 2 > limit").run()
     assert shop.land("a") == {}
     troubled.touch()
-    assert "fails" in shop.land("b")["b"]
+    with pytest.raises(OrchestratorError, match="fails on the very work that it passed"):
+        shop.land("b")
+    assert len(shop.subjects()) == 1
+
+
+def test_a_dependency_that_is_gone_sends_no_task_back():
+    needed = Path("needed").resolve()
+    needed.touch()
+    shop = Shop().add("a", "echo > a").add("b", "echo > b", check=f"test -e {needed}").run()
+    needed.unlink()
+    with pytest.raises(OrchestratorError, match="fails on the very work that it passed"):
+        shop.land(mend=True)
+    needed.touch()
+    assert (shop.land(), shop.calls()) == ({}, {"a": 1, "b": 1})
 
 
 def test_a_full_disk_stops_the_landing_and_blames_no_task(monkeypatch):
