@@ -20,6 +20,8 @@ WORK_FILES = 10_000
 """The most files that one artifact may change."""
 DEEPEST = 200
 """The most folders that a file of the work may lie under."""
+LONGEST_PATH = 3000
+"""In bytes. With the workspace's own path and one more name, it stays within what Linux can open."""
 CACHES = (
     *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"),
     *("*.pyc", ".coverage", "*.egg-info", ".venv", "node_modules", ".DS_Store"),
@@ -66,10 +68,14 @@ def is_in_cache(name: str) -> bool:
     return is_cache(posixpath.dirname(name))
 
 
+def is_too_deep(name: str) -> bool:
+    return name.count("/") > DEEPEST or len(name.encode(errors="replace")) > LONGEST_PATH
+
+
 def is_safe(name: str) -> bool:
     """Whether `name` spells a path inside its folder, and outside any `.git`."""
     first = posixpath.normpath(name).partition("/")[0]
-    is_plain = "\0" not in name and name.count("/") <= DEEPEST
+    is_plain = "\0" not in name and not is_too_deep(name)
     return first not in ("", ".", "..") and is_plain and not _GIT_FOLDER.search(name)
 
 
@@ -136,8 +142,9 @@ def gather(root: Path, names: Iterable[str]) -> Edits:
 def vet(root: Path, edits: Edits) -> None:
     """Refuse a name that cannot be stored, and a link that would mean something else in another copy."""
     for name, entry in edits.items():
-        if name.count("/") > DEEPEST:
-            raise UnusableWork(f"{name.partition('/')[0]!r} holds folders that are over {DEEPEST} deep")
+        if is_too_deep(name):
+            limits = f"over {DEEPEST} deep, or a path of over {LONGEST_PATH:,} bytes"
+            raise UnusableWork(f"{name.partition('/')[0]!r} holds folders that are {limits}")
         if not is_safe(name) or name != name.encode(errors="replace").decode():
             raise UnusableWork(f"the file name {name!r} is not UTF-8, or is reserved by git")
         if entry and entry.mode == SYMLINK:
@@ -204,7 +211,8 @@ def walk(root: Path) -> dict[str, os.stat_result]:
         with suppress(OSError), os.scandir(root / folder) as entries:
             for entry in (each for each in entries if each.name != ".git"):
                 name = folder + entry.name
-                if entry.is_dir(follow_symlinks=False) and not (is_cache(name) or is_venv(root / name)):
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if is_folder and not (is_cache(name) or is_venv(root / name) or is_too_deep(name)):
                     waiting.append(f"{name}/")
                 else:
                     found[name] = entry.stat(follow_symlinks=False)
@@ -212,8 +220,10 @@ def walk(root: Path) -> dict[str, os.stat_result]:
 
 
 def names_in(root: Path) -> list[str]:
-    """The files and links under `root`, without caches."""
-    return sorted(name for name in walk(root) if not is_cache(name) and is_file(root / name))
+    """The files and links under `root`, without caches, and the folders that are too deep to enter."""
+    return sorted(
+        name for name in walk(root) if not is_cache(name) and (is_file(root / name) or is_too_deep(name))
+    )
 
 
 def is_file(path: Path) -> bool:

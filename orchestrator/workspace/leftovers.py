@@ -32,7 +32,7 @@ def written_since(top: Path, names: Iterable[str], since: int, given: Collection
                 continue
             if not stat.S_ISDIR(status.st_mode):
                 yield from [name] * (status.st_ctime_ns >= since and files.is_file(Path(path)))
-            elif name.count("/") > files.DEEPEST:
+            elif files.is_too_deep(name):
                 yield name
             elif ours or not files.is_venv(Path(path)):
                 inside = [f"{name}/{child}" for child in os.listdir(path)]  # noqa: PTH208 - a hot loop

@@ -80,6 +80,10 @@ def test_work_in_folders_past_the_limit_is_unusable(repo, in_repository):
     assert work(task, f"mkdir -p {'e/' * 200}; echo 1 > {'e/' * 200}f").kind != "text"
     with pytest.raises(UnusableWork, match="over 200 deep"):
         work(task, f"mkdir -p {'e/' * 1500}; echo 1 > {'e/' * 1500}f")
+    for name, depth in (("n" * 200, 30), ("e", 3000)):
+        steps = f'[(os.mkdir("{name}"), os.chdir("{name}")) for _ in range({depth})]; open("f", "w")'
+        with pytest.raises(UnusableWork, match="over 3,000 bytes"):
+            work(task, f"python3 -S -c 'import os; {steps}'")
 
 
 def test_a_slot_that_changed_between_processes_is_put_right(repo):
