@@ -1,4 +1,4 @@
-"""Shares this machine's cores among commands, counts their time, and notices a full disk."""
+"""Shares this machine's cores among commands, counts their time, and notices a kill or a full disk."""
 
 import asyncio
 import math
@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
+from signal import SIGKILL, SIGTERM
 
 from orchestrator.model.errors import DiskFull
 
@@ -18,12 +19,20 @@ CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 CPU_PRESSURE = Path("/proc/pressure/cpu")
 MOST_SHARERS = 20
 """No more processes than this are taken to share a core, so that a command that sleeps gains little time."""
-_OF_CHILDREN = slice(13, 15)
-"""The user and system time of a process's ended children, among the fields after its name in `stat`."""
+_OWN_TIME, _CHILDREN_TIME = slice(11, 13), slice(13, 15)
+"""User and system time, among the fields that follow a process's name in its `stat`."""
 FULL_BYTES, FULL_INODES = 1_000_000, 10
 LOW_BYTES, LOW_INODES = 2_000_000_000, 50_000
 """A command may have removed what it wrote. With more room than this, its talk of a full disk is its own."""
 _NO_ROOM = re.compile(r"no space left|ENOSPC|disk is full|quota exceeded", re.IGNORECASE)
+_CHILD_KILLED = re.compile(
+    r"(^|\] )(Killed|Terminated)$|\d Killed  |signal(: (killed|terminated)|[:=' \d,]+SIG(KILL|TERM))\b"
+    r"|(Error|[Ee]xit(ed with)? ([Cc]ode|status|value):?) (137|143)\b|worker 'gw\d+' crashed",
+    re.MULTILINE,
+)
+"""How shells, build tools and runners report a kill. Their own exit status does not show it."""
+TRIES_TO_FINISH = 2
+"""One kill may be the machine's doing. A second is taken to be the work's."""
 _durations: ContextVar[list[float]] = ContextVar("durations")
 
 
@@ -70,19 +79,27 @@ def stalled() -> float:
     return 0
 
 
-def wait_for_a_core(processes: Iterable[str], stalled_before: float) -> float:
-    """The seconds that a command with these processes was ready to run, but had no core. Linux only.
+def wait_for_a_core(processes: Iterable[str], began: float, stalled_before: float) -> float:
+    """The seconds that a command with these processes was ready to run while others had the cores.
 
     A process takes its own count with it when it ends. So the machine's stalls stand in for those of the
-    children that have ended, as far as the work that they did makes that likely.
+    children that have ended, as far as the work that they did makes that likely. Linux only.
     """
-    waits, ticks = [0], 0
+    waits, living, ended, tick = [0], 0.0, 0.0, os.sysconf("SC_CLK_TCK")
     for folder in (Path("/proc", pid) for pid in processes):
         with suppress(OSError):
             waits += [int(each.read_text().split()[1]) for each in folder.glob("task/*/schedstat")]
-            ticks += sum(map(int, (folder / "stat").read_bytes().rpartition(b")")[2].split()[_OF_CHILDREN]))
-    likely = MOST_SHARERS * ticks / os.sysconf("SC_CLK_TCK")
-    return max(max(waits) / 1e9, min(stalled() - stalled_before, likely))
+            fields = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            living += sum(map(int, fields[_OWN_TIME])) / tick
+            ended += sum(map(int, fields[_CHILDREN_TIME])) / tick
+    waited = max(max(waits) / 1e9, min(stalled() - stalled_before, MOST_SHARERS * ended))
+    return min(waited, time.monotonic() - began - (living + ended) / cores())
+
+
+def was_killed(code: int, output: str) -> bool:
+    """Whether a command, or a program that it ran, was ended from outside, as when memory runs out."""
+    itself = any(code in (-each, 128 + each) for each in (SIGKILL, SIGTERM))
+    return itself or bool(code and _CHILD_KILLED.search(output))
 
 
 def blame_a_full_disk(folder: Path, output: str) -> None:

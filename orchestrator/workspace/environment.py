@@ -15,6 +15,7 @@ from orchestrator.model.base import digest
 from orchestrator.model.task import TaskSpec
 from orchestrator.workspace import files, tool_caches
 from orchestrator.workspace.cache import Cache
+from orchestrator.workspace.capacity import TRIES_TO_FINISH, was_killed
 from orchestrator.workspace.copies import to_the_end
 from orchestrator.workspace.files import Edits
 from orchestrator.workspace.leftovers import written_since
@@ -149,7 +150,10 @@ async def _run(workspace: Workspace, slot: Slot) -> tuple[str, ...] | None:
 
 async def _run_command(workspace: Workspace, command: str) -> None:
     passed = {name: value for name, value in os.environ.items() if _INSTALLER_VARIABLE.match(name)}
-    done = await workspace.run(command, timeout=SETUP_SECONDS, env=passed, network=True, installing=True)
+    for _ in range(TRIES_TO_FINISH):
+        done = await workspace.run(command, timeout=SETUP_SECONDS, env=passed, network=True, installing=True)
+        if done.timed_out or not was_killed(done.code, done.stdout):
+            break
     if done.code == 0:
         return
     how = f"took over {SETUP_SECONDS} s" if done.timed_out else f"exited with {done.code}"

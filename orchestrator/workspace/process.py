@@ -222,7 +222,7 @@ class _Child:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._mark, self._older = _reaper_pipe.new_mark(), reaper.process_ids() if strays else None
-        self._stalled = stalled() if strays else 0
+        self._began, self._stalled = self._loop.time(), stalled() if strays else 0
         self._process = subprocess.Popen(
             argv,
             cwd=cwd,
@@ -251,7 +251,7 @@ class _Child:
         """How long other work on this machine has held the command up, as far as can be seen."""
         if self._older is None:
             return 0
-        return wait_for_a_core(reaper.marked(self._mark, self._older), self._stalled)
+        return wait_for_a_core(reaper.marked(self._mark, self._older), self._began, self._stalled)
 
     async def drain(self) -> None:
         if waiting := [ended for ended in self._reading.values() if not ended.done()]:

@@ -70,6 +70,12 @@ def test_work_that_passes_for_a_full_disk_can_be_decided(monkeypatch, decision, 
     assert all("could not be graded" in prompt for prompt in prompts[1:])
 
 
+def test_a_command_gains_no_time_by_waiting_for_its_own_processes():
+    burn = f"{sys.executable} -S -c 'import time\nwhile time.process_time() < 0.4: pass'"
+    steps = f"for _ in $(seq {6 * capacity.cores()}); do {burn} & done; wait"
+    assert asyncio.run(process.run(steps, cwd=Path.cwd(), env=os.environ, timeout=1)).timed_out
+
+
 def test_a_quota_lowers_the_count_of_cores(monkeypatch):
     monkeypatch.setattr(capacity, "CPU_QUOTA", Path("cpu.max"))
     Path("cpu.max").write_text("50000 100000\n")

@@ -142,6 +142,11 @@ def test_a_setup_that_fails_by_itself_pauses_with_its_output(repo):
             check(task, "true", given)
 
 
+def test_a_setup_that_is_killed_runs_once_more(repo, tmp_path):
+    command = f"test -e {tmp_path}/died || {{ touch {tmp_path}/died; kill -KILL $$; }}; touch installed"
+    assert check(repo_task(repo, setup=[command]), "test -e installed", sandbox="off").code == 0
+
+
 @pytest.mark.parametrize("broken", ["requirements.txt", "src/code.txt"])
 def test_work_that_breaks_setup_is_unusable_but_can_be_mended(repo, broken):
     task = repo_task(repo, setup=["! grep -h typo *.txt */*.txt"])

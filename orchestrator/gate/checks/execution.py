@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from signal import SIGKILL, SIGTERM
 
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.checks.runners import RUNNERS, pytest
@@ -24,16 +23,11 @@ from orchestrator.gate.checks.runners.runner import HOOKS
 from orchestrator.gate.shell import steps
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.task import CheckSpec
+from orchestrator.workspace.capacity import was_killed
 from orchestrator.workspace.secrets import mask
 from orchestrator.workspace.workspaces import Workspace
 
 _OWN_REPORT = re.compile(r"""\s--junit-?xml[= ]["']?([^\s"';&|]+)["']?""")
-_CHILD_KILLED = re.compile(
-    r"(^|\] )(Killed|Terminated)$|\d Killed  |signal(: (killed|terminated)|[:=' \d,]+SIG(KILL|TERM))\b"
-    r"|(Error|[Ee]xit(ed with)? ([Cc]ode|status|value):?) (137|143)\b|worker 'gw\d+' crashed",
-    re.MULTILINE,
-)
-"""How shells, build tools and runners report that. Their own exit status does not show it."""
 SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|rb|go|php|rs|java|kt)$")
 _ReportSource = tuple[str, str, str]
 """A runner, a glob for the JUnit XML that it leaves in the workspace, and what goes before those ids."""
@@ -56,14 +50,8 @@ class Execution:
         return self.report.tests if self.report else {}
 
     @property
-    def killed(self) -> bool:
-        """Whether it or a program that it ran was ended from outside, as when memory runs out."""
-        itself = any(self.code in (-each, 128 + each) for each in (SIGKILL, SIGTERM))
-        return not self.timed_out and (itself or bool(self.code and _CHILD_KILLED.search(self.output)))
-
-    @property
     def finished(self) -> bool:
-        return not (self.timed_out or self.killed)
+        return not (self.timed_out or was_killed(self.code, self.output))
 
 
 def put_back(workspace: Workspace, changes: Iterable[FileChange]) -> None:

@@ -15,10 +15,9 @@ from orchestrator.gate.shell import sounds_like_a_check, steps
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import Submission
 from orchestrator.model.task import CheckSpec
+from orchestrator.workspace.capacity import TRIES_TO_FINISH
 from orchestrator.workspace.environment import is_lock_file, manifests
 
-TRIES_TO_FINISH = 2
-"""One kill may be the machine's doing, and so may one timeout in a form that is not the work itself."""
 _READS_A_FILE = ("grep", "test", "[", "jq")
 _TESTS_IN_CODE = re.compile(rb">>> |import\.meta\.vitest")
 
@@ -112,6 +111,7 @@ class Forms:
             async with opened as workspace, self._baselines.turn(check):
                 put_back(workspace, late)
                 run = await execute(workspace, check, self.protection, options)
+            # The work ended in time, so one timeout in another form may be the machine's doing too.
             if run.finished or (run.timed_out and is_the_work):
                 break
         return run
