@@ -24,7 +24,7 @@ _OWN_TIME, _CHILDREN_TIME = slice(11, 13), slice(13, 15)
 FULL_BYTES, FULL_INODES = 1_000_000, 10
 LOW_BYTES, LOW_INODES = 2_000_000_000, 50_000
 """A command may have removed what it wrote. With more room than this, its talk of a full disk is its own."""
-_NO_ROOM = re.compile(r"no space left|ENOSPC|disk is full|quota exceeded", re.IGNORECASE)
+_NO_ROOM = re.compile(rb"no space left|ENOSPC|disk is full|quota exceeded", re.IGNORECASE)
 _CHILD_KILLED = re.compile(
     r"(^|\] )(Killed|Terminated)$|\d Killed  |signal(: (killed|terminated)|[:=' \d,]+SIG(KILL|TERM))\b"
     r"|(Error|[Ee]xit(ed with)? ([Cc]ode|status|value):?) (137|143)\b|worker 'gw\d+' crashed",
@@ -102,9 +102,13 @@ def was_killed(code: int, output: str) -> bool:
     return itself or bool(code and _CHILD_KILLED.search(output))
 
 
-def blame_a_full_disk(folder: Path, output: str) -> None:
-    """Raise DiskFull if a command that failed in `folder` had no room to write."""
-    size, inodes = (LOW_BYTES, LOW_INODES) if _NO_ROOM.search(output) else (FULL_BYTES, FULL_INODES)
+def blame_a_full_disk(folder: Path, output: str, work: Iterable[bytes]) -> None:
+    """Raise DiskFull if a command that failed in `folder` had no room to write.
+
+    Its output is not believed where the files of the `work` speak of a full disk themselves.
+    """
+    believed = _NO_ROOM.search(output.encode()) and not any(map(_NO_ROOM.search, work))
+    size, inodes = (LOW_BYTES, LOW_INODES) if believed else (FULL_BYTES, FULL_INODES)
     for place in filter(Path.is_dir, (folder, Path(tempfile.gettempdir()))):
         disk = os.statvfs(place)
         free = disk.f_bavail * disk.f_frsize

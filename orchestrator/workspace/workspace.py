@@ -183,7 +183,7 @@ class Workspace:
         async with on_a_core():
             done = await process.run(line, cwd=self.path, env=variables, timeout=timeout, merge_stderr=True)
         if done.code:
-            blame_a_full_disk(self.path, done.stdout)
+            blame_a_full_disk(self.path, done.stdout, (each.data for each in self.laid.values() if each))
         return replace(done, stdout=mask(done.stdout))
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:

@@ -52,15 +52,16 @@ def test_the_wait_of_processes_that_have_ended_counts_against_no_limit(then, tim
 @pytest.mark.parametrize(
     ("decision", "state", "attempts"), [("retry", "accepted", 2), ("reject", "rejected", 1)]
 )
-def test_work_that_passes_for_a_full_disk_can_be_decided(monkeypatch, decision, state, attempts):
+def test_work_that_seems_to_fill_the_disk_can_be_decided(monkeypatch, decision, state, attempts):
     monkeypatch.setattr(capacity, "LOW_BYTES", 10**18)
     prompts = []
 
     def worker(request):
         prompts.append(request.prompt)
-        return "done" if request.attempt > 1 else "No space left on device"
+        return "done" if request.attempt > 1 else "fill"
 
-    task = {"id": "a", "prompt": "Do it.", "checks": ["cat output.txt; grep -q done output.txt"]}
+    check = "! grep -q fill output.txt || echo No space left on device; grep -q done output.txt"
+    task = {"id": "a", "prompt": "Do it.", "checks": [check]}
     with Orchestrator() as store:
         assert store.run(task, workflow={"ladder": [worker], "judge": "none"}).tasks[0].state == "paused"
         assert any(f" {decision} " in command for command in store.log("a").next)
@@ -83,7 +84,7 @@ def test_a_quota_lowers_the_count_of_cores(monkeypatch):
 
 
 def test_work_that_only_speaks_of_a_full_disk_fails(monkeypatch):
-    monkeypatch.setattr(capacity, "LOW_BYTES", capacity.FULL_BYTES)
+    monkeypatch.setattr(capacity, "LOW_BYTES", 10**18)
     task = {"prompt": "Do it.", "checks": ["cat output.txt; false"]}
     with Orchestrator() as store:
         run = store.run(
