@@ -15,12 +15,13 @@ test: lint
 
 # The files that start many checks, agents or kills take three quarters of the time of `test`.
 SLOW := gate/checks/test_{comparison,checks,cheating,real_projects} loop/test_{tester,scheduler,soak,repositories} \
-	runs/test_{queue,base,start} integrations/hooks/test_{subagents,changes} agents/test_{batches,caller,retries} \
-	golden/test_commands test_docs
+	runs/test_{queue,base,start} integrations/hooks/test_{subagents,changes,breakage,independent_review} \
+	agents/test_{batches,caller,retries} golden/test_{commands,integrations} workspace/test_capacity test_docs
 
+# One process more than there are cores uses the time in which another waits.
 quick: SHELL := bash
 quick: .venv/.dev
-	$(BIN)/pytest -q -n auto --dist worksteal $(SLOW:%=--ignore=tests/%.py)
+	$(BIN)/pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal $(SLOW:%=--ignore=tests/%.py)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
