@@ -112,6 +112,7 @@ class Attempt:
         reasons = [
             *(f"broke the rule {violation.rule}" for violation in grade.rules.violations),
             *(f"failed the check {check.name}" for check in grade.checks if not check.passed),
+            *("is proved by no test" for each in grade.findings if each.dimension == "proof"),
             *(
                 f"scored {each.score:g}/{each.out_of} for {each.name} (floor {each.floor:g})"
                 for each in grade.dimensions

@@ -172,6 +172,13 @@ def test_an_agent_cli_that_cannot_judge_is_refused_before_any_call(repo, judge):
     assert worker.calls == 0
 
 
+def test_a_handoff_for_lack_of_proof_says_so(repo):
+    task = Task(prompt="Mend it.", repo=str(repo), checks=["true"], require_proof=True)
+    with Orchestrator() as store:
+        [ended] = store.run(task, workflow=alone(mend)).tasks
+    assert ended.reason == "The only attempt failed: the work is proved by no test"
+
+
 def test_output_is_the_patch_and_apply_lands_it_or_changes_nothing(repo, tmp_path):
     run_one(alone(Script(mend).agent), repo="repo", checks=[ADDS])
     git(tmp_path, "clone", "-q", "repo", "clone")
