@@ -109,7 +109,7 @@ def test_a_read_only_copy_with_a_log_and_no_index_of_it_can_be_read():
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda data: data.replace(b"TABLE blobs", b"TABLE blobz").replace(b"blobs", b"blobz"),
+        lambda data: data.replace(b"blobs", b"blobz"),
         lambda data: data.replace(b"attempt INTEGER, data", b"attempt INTEGER, datx"),
         lambda data: data[:47] + b"\xff" + data[48:],
         lambda data: data.replace(b"accepted", b"acc\xffpted"),

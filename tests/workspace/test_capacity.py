@@ -83,13 +83,16 @@ def test_a_quota_lowers_the_count_of_cores(monkeypatch):
     assert capacity.cores() == 1
 
 
-def test_work_that_only_speaks_of_a_full_disk_fails(monkeypatch):
-    monkeypatch.setattr(capacity, "LOW_BYTES", 10**18)
-    task = {"prompt": "Do it.", "checks": ["cat output.txt; false"]}
+@pytest.mark.parametrize(
+    ("low_bytes", "work"),
+    [(capacity.FULL_BYTES, "Nothing."), (10**18, "No space left on device")],
+    ids=["ample room", "the work's own words"],
+)
+def test_work_that_only_speaks_of_a_full_disk_fails(monkeypatch, low_bytes, work):
+    monkeypatch.setattr(capacity, "LOW_BYTES", low_bytes)
+    task = {"prompt": "Do it.", "checks": ["grep -q No output.txt && echo No space left on device; false"]}
     with Orchestrator() as store:
-        run = store.run(
-            task, workflow={"ladder": [lambda request: "No space left on device"], "judge": "none"}
-        )
+        run = store.run(task, workflow={"ladder": [lambda request: work], "judge": "none"})
     assert run.tasks[0].state == "handoff"
 
 
