@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.gate.judge.formats import Format, Judgement, format_of
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.grade import MIN_SCORE, Action, Evidence, Finding, Grade
+from orchestrator.model.grade import MIN_SCORE, UNPROVED, Action, Evidence, Finding, Grade
 from orchestrator.model.text import excerpt, shares
 from orchestrator.model.workflow import WorkflowSpec
 
@@ -19,10 +19,6 @@ MAX_POINTS = 60
 ISSUE_LIMIT = 600
 
 EMPTY = "The work is empty."
-UNPROVED = (
-    "No test tells this change from no change, and the task requires one. "
-    "Add a test that fails without the change and passes with it."
-)
 TESTED = "The work failed independent testing, whose details are withheld. Check it against the task again."
 HIDDEN = "A hidden check failed. Its details are withheld: look for what the task asks and the work misses."
 

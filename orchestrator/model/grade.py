@@ -14,6 +14,10 @@ Action = Literal["pass", "retry", "escalate", "block", "sign_off"]
 TestOutcome = Literal["passed", "failed", "skipped"]
 MIN_SCORE = "min_score"
 """The `dimension` of the first finding, where the work fails on its score alone."""
+UNPROVED = (
+    "No test tells this change from no change, and the task requires one. "
+    "Add a test that fails without the change and passes with it."
+)
 
 
 class Violation(Record):

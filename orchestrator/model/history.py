@@ -9,7 +9,16 @@ from orchestrator.model.agent import AgentSpec, Reply, Role, ToolResult
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.disputes import disputes
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.grade import MIN_SCORE, Action, Baseline, Dispute, Evidence, Grade, IndependentRun
+from orchestrator.model.grade import (
+    MIN_SCORE,
+    UNPROVED,
+    Action,
+    Baseline,
+    Dispute,
+    Evidence,
+    Grade,
+    IndependentRun,
+)
 from orchestrator.model.status import WORKING, AcceptedBy, State
 from orchestrator.model.text import excerpt
 
@@ -112,7 +121,7 @@ class Attempt:
         reasons = [
             *(f"broke the rule {violation.rule}" for violation in grade.rules.violations),
             *(f"failed the check {check.name}" for check in grade.checks if not check.passed),
-            *("is proved by no test" for each in grade.findings if each.dimension == "proof"),
+            *("is proved by no test" for each in grade.findings if each.issue == UNPROVED),
             *(
                 f"scored {each.score:g}/{each.out_of} for {each.name} (floor {each.floor:g})"
                 for each in grade.dimensions

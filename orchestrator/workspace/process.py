@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -222,7 +223,7 @@ class _Child:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._mark, self._older = _reaper_pipe.new_mark(), reaper.process_ids() if strays else None
-        self._began, self._stalled = self._loop.time(), stalled() if strays else 0
+        self._began, self._stalled = time.monotonic(), stalled() if strays else 0
         self._process = subprocess.Popen(
             argv,
             cwd=cwd,
