@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -56,6 +56,24 @@ def refresh(source: Path, target: Path, ledger: Path, copy: Copier = copy_file, 
                 copy(old, new)
                 equal.extend([_pair(theirs, ours)] if (ours := _status(new)) else [])
     ledger.write_bytes(equal.tobytes())
+
+
+def written_since(top: Path, names: Iterable[str], since: int) -> Iterator[str]:
+    """What was written in the copies `names` since then, caches aside. So was a folder that lost a file."""
+    for name in names:
+        with suppress(OSError):
+            status = os.lstat(f"{top}/{name}")
+            is_newer = status.st_ctime_ns >= since
+            if not stat.S_ISDIR(status.st_mode) or files.is_too_deep(name):
+                if is_newer:
+                    yield name
+                continue
+            inside = {child: f"{name}/{child}" for child in os.listdir(f"{top}/{name}")}  # noqa: PTH208
+            yield from written_since(
+                top, [inside[each] for each in inside if not files.is_cache(each)], since
+            )
+            if is_newer and all((top / each).lstat().st_ctime_ns < since for each in inside.values()):
+                yield f"{name}/"
 
 
 async def to_the_end(function: Callable[..., T], *args: object) -> T:

@@ -16,9 +16,8 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.workspace import files, tool_caches
 from orchestrator.workspace.cache import Cache
 from orchestrator.workspace.capacity import TRIES_TO_FINISH, was_killed
-from orchestrator.workspace.copies import to_the_end
+from orchestrator.workspace.copies import to_the_end, written_since
 from orchestrator.workspace.files import Edits
-from orchestrator.workspace.leftovers import written_since
 from orchestrator.workspace.slots import Slot
 from orchestrator.workspace.workspace import Workspace
 
@@ -138,11 +137,11 @@ async def _run(workspace: Workspace, slot: Slot) -> tuple[str, ...] | None:
         rewritten = [name for name, stamp in before.items() if after.get(name) != stamp]
         workspace.made |= made
         # A repository may track a cache, as one made from an sdist does its `.egg-info`.
-        touched = await to_the_end(lambda: slot.tracked.changed(slot.tracked.scan()[0]))
+        touched = await slot.tracked.changed(workspace.start) if workspace.start else ()
         refreshed = filter(files.is_in_cache, touched)
         workspace.rewritten |= await to_the_end(files.gather, path, [*rewritten, *refreshed])
     names = tuple(sorted(name for name in made if not name.endswith("__pycache__")))
-    changed_a_loan = await to_the_end(any, written_since(slot.home, lent, since, lent))
+    changed_a_loan = await to_the_end(any, written_since(slot.home, lent, since))
     if rewritten or changed_a_loan:
         return None
     return names if await to_the_end(_only_dependencies, workspace, names, before) else None

@@ -1,6 +1,5 @@
 """Runs git in private repositories and, read-only, in the user's."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -56,15 +55,21 @@ def own_environment() -> dict[str, str]:
 
 
 async def _git(
-    cwd: Path, args: tuple[str, ...], env: Mapping[str, str], stdin: bytes, codes: tuple[int, ...]
+    cwd: Path,
+    args: tuple[str, ...],
+    env: Mapping[str, str],
+    stdin: bytes,
+    codes: tuple[int, ...],
+    strict: bool = False,
 ) -> bytes:
+    """With `strict`, a warning is an error: git only warns of a folder that it leaves out."""
     out, err = Output(GIT_OUTPUT_BYTES), Output(OUTPUT_LIMIT)
     argv = ["git", *NO_HELPERS, *args]
     code, timed_out = await execute(argv, cwd, {**env, "LC_ALL": "C"}, GIT_SECONDS, stdin, out, err)
     command = next((word for word in args if word[:1] != "-" and "=" not in word), args[0])
     if timed_out or out.cut:
         raise GitError(command, f"it passed the limit of {GIT_SECONDS} s or {GIT_OUTPUT_BYTES:,} bytes")
-    if code not in codes:
+    if code not in codes or (strict and bytes(err)):
         raise GitError(command, mask(bytes(err).decode(errors="replace").strip()))
     return bytes(out)
 
@@ -77,13 +82,6 @@ def split(output: bytes) -> list[str]:
 def join(names: Iterable[str]) -> bytes:
     """What git reads with `-z`."""
     return b"".join(os.fsencode(name) + b"\0" for name in names)
-
-
-def is_blob(entry: FileEntry, mode: str, blob: str) -> bool:
-    """Whether `entry` is the file with this mode and id."""
-    stored = b"blob %d\0%s" % (len(entry.data), entry.data)
-    kind = "sha256" if len(blob) == SHA256_LENGTH else "sha1"
-    return entry.mode == mode and hashlib.new(kind, stored, usedforsecurity=False).hexdigest() == blob
 
 
 def create(folder: Path, commit: str, lender: Path | None = None, *, bare: bool = True) -> None:
@@ -119,11 +117,12 @@ class Repository:
         tree: Path | None = None,
         index: str = "index",
         codes: tuple[int, ...] = (0,),
+        strict: bool = False,
     ) -> bytes:
         env = {"GIT_DIR": str(self.folder), "GIT_INDEX_FILE": str(self.folder / index), **own_environment()}
         if tree:
             env["GIT_WORK_TREE"] = str(tree)
-        return await _git(tree or self.folder, args, env, stdin, codes)
+        return await _git(tree or self.folder, args, env, stdin, codes, strict)
 
     async def id(self, *args: str, index: str = "index") -> str:
         return (await self.git(*args, index=index)).decode().strip()

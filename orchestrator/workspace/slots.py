@@ -7,7 +7,7 @@ Each slot has its own copy of the caches. Only a workspace that has met no work 
 import fcntl
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -36,12 +36,9 @@ class Slot:
         self.tracked = TrackedFiles(self.home / "work", self._kept)
         self._copies: set[Path] = set()
 
-    def clear(self, only: Collection[str] | None = None) -> bool:
-        """Remove what a workspace left, or `only` those files. False if the slot cannot be used again."""
+    def clear(self) -> bool:
+        """Remove what a workspace left. False if the slot cannot be used again."""
         try:
-            if only is not None:
-                self.tracked.forget(only)
-                return True
             while self._copies:
                 if (path := self._copies.pop()).is_dir() and path.resolve() == path:
                     files.remove(self._keep(path))
@@ -60,7 +57,6 @@ class Slot:
 
     def share_caches(self) -> None:
         """Add this slot's caches to the shared ones. If that is cut short, those start again from nothing."""
-        self.tracked.note_build()
         with self._shared_caches(fcntl.LOCK_EX) as shared:
             files.remove(draft := shared.with_suffix(".draft"))
             with suppress(FileNotFoundError):
@@ -139,7 +135,5 @@ class Pool:
     def _let_go(self) -> None:
         for slot in self._held:
             with slot.lock, suppress(OSError):
-                if slot in self._free and slot.number < SLOTS_KEPT:
-                    slot.tracked.save()
-                else:
+                if slot not in self._free or slot.number >= SLOTS_KEPT:
                     files.remove(slot.folder)

@@ -2,7 +2,7 @@
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -14,7 +14,7 @@ from orchestrator.model.task import RepoSpec
 from orchestrator.workspace import files, git
 from orchestrator.workspace.cache import Cache, Clone, Unpacked, fetch_commit
 from orchestrator.workspace.files import Edits, FileEntry
-from orchestrator.workspace.leftovers import LITTER, ignored
+from orchestrator.workspace.ignoring import ignored, with_nested, without_noise
 from orchestrator.workspace.merging import Conflict, merge_patch, setting
 
 PATCHES_KEPT = 32
@@ -61,8 +61,8 @@ class Start:
             del self.unpacked[next(iter(self.unpacked))]
         self.unpacked[self.commit, patch] = changes
 
-    def make_git(self, folder: Path, index: Path) -> None:
-        """Give `folder` a `.git` for the worker, which is never read back."""
+    async def make_git(self, folder: Path, index: Path, in_lfs: Collection[str]) -> None:
+        """Give `folder` a `.git` for the worker, whose settings are never read back."""
         its = folder / ".git"
         git.create(its, self.commit, self.clone.folder, bare=False)
         if self.packed:
@@ -73,6 +73,9 @@ class Start:
         (its / "info/exclude").write_text("\n".join(files.CACHES) + "\n")
         # Stops git from finding a repository further up, should the worker delete its own.
         (folder.parent / ".git").write_text("gitdir: none\n")
+        if in_lfs:  # or the worker's git would call them modified
+            asked = ("update-index", "--assume-unchanged", "-z", "--stdin")
+            await self.repository.git(*asked, stdin=git.join(in_lfs), tree=folder, index=str(its / "index"))
 
     async def read_checkout(self, checkout: Path, *, untracked: bool = True) -> str:
         """A commit of the user's checkout as it stands. Their index and objects are not touched."""
@@ -121,8 +124,8 @@ async def uncommitted(checkout: Path, untracked: bool = True) -> list[str]:
     """The files in which the user's checkout differs from its HEAD."""
     options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all")
     rows = git.split(await git.user_git(checkout, "status", *options, "-uall" if untracked else "-uno"))
-    new = [row[3:] for row in rows if row.startswith("??")]
-    return sorted({*_without_noise(new), *(row[3:] for row in rows if not row.startswith("??"))})
+    new = [row[3:] for row in rows if row.startswith("??") and not row.endswith("/")]
+    return sorted({*without_noise(new), *(row[3:] for row in rows if not row.startswith("??"))})
 
 
 async def untracked_in(repository: git.Repository, folder: Path) -> set[str]:
@@ -131,16 +134,8 @@ async def untracked_in(repository: git.Repository, folder: Path) -> set[str]:
     found = git.split(
         await repository.git("ls-files", "-z", "-o", "--exclude-standard", *caches, tree=folder)
     )
-    # Git stops at a nested repository, and would record a commit id in place of its files.
-    inner = {top + name for top in found if top.endswith("/") for name in files.names_in(folder / top)}
-    return {*_without_noise(found), *inner - await ignored(repository, folder, inner, None)}
-
-
-def _without_noise(new: list[str]) -> Iterator[str]:
-    venvs = {name.rpartition("/")[0] for name in new if name.endswith(f"/{files.VENV_MARK}")}
-    for name in new:
-        if not (name.endswith("/") or files.is_cache(name) or LITTER(name) or files.is_under(name, venvs)):
-            yield name
+    new = without_noise(with_nested(folder, found))
+    return new - await ignored(repository, folder, new.difference(found), None)
 
 
 async def outside_cone(checkout: Path, absent: Collection[str]) -> Edits:

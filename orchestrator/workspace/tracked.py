@@ -1,15 +1,11 @@
-"""Keeps a commit's files in a slot, and puts back only those that a workspace changed.
+"""Keeps a commit's files in a slot, through a private git index that lies outside the workspace."""
 
-Each file has a stamp that holds its time of last change, which no program can set back.
-"""
-
-import hashlib
-import marshal
+import filecmp
 import os
 import re
 import shutil
 import stat
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,143 +14,102 @@ from orchestrator.workspace.copies import to_the_end
 from orchestrator.workspace.start import Start
 
 POINTER_BYTES = range(120, 200)
-POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
 
-_POINTER = re.compile(POINTER.format(r"(([0-9a-f]{2})([0-9a-f]{2})[0-9a-f]+)", r"\d+").encode())
-_Stamp = tuple[int, int, int, int]
+_POINTER = re.compile(rb"version https://git-lfs.github.com/spec/v1\noid sha256:((\w\w)(\w\w)\w+)\n")
 
 
 class TrackedFiles:
-    """The starting files in the folder `top`. `kept` holds their stamps between processes, and an index."""
+    """The starting files in the folder `top`. The folder `kept` holds their index between processes."""
 
     def __init__(self, top: Path, kept: Path) -> None:
-        self._top, self._ledger, self.index = top, kept / "files.ledger", kept / "index"
+        self._top, self.index = top, kept / "index"
         self._commit: str | None = None
         self.listing: git.Listing = {}
-        self.in_lfs: set[str] = set()
-        """The files that hold their content from Git LFS in place of the pointer."""
-        self._stamps: dict[str, _Stamp] = {}
-        self._absent: set[str] = set()
-        self._anew: set[str] = set()
-        """To be written as new files: LFS pointers, and those that a build may have seen altered."""
-        with suppress(OSError, EOFError, ValueError, TypeError):
-            self.listing, self.in_lfs, self._stamps = marshal.loads(self._ledger.read_bytes())
-        self._ledger.unlink(missing_ok=True)  # After a crash, its times could make an old build look current.
-        self._folders = _folders(self.listing)
+        self.in_lfs: dict[str, Path] = {}
+        """The files that hold their content in place of a Git LFS pointer, each with its source."""
+        self._folders: set[str] = set()
         self._folder_mode = kept.stat().st_mode
+        allowed = stat.S_IMODE(self._folder_mode) & 0o777
+        self._file_modes = (stat.S_IFREG | allowed, stat.S_IFREG | allowed & 0o666)
 
-    def save(self) -> None:
-        for name in self._anew:
-            self._stamps.pop(name, None)
-        self._ledger.write_bytes(marshal.dumps((self.listing, self.in_lfs, self._stamps)))
+    @property
+    def submodules(self) -> set[str]:
+        return {name for name, (mode, _) in self.listing.items() if mode == git.SUBMODULE}
 
-    def scan(self) -> tuple[set[str], list[str]]:
-        """The files that are as they were written, and all else. A new folder is not entered."""
-        same, others, waiting = set(), [], [""]
-        while waiting:
-            folder = waiting.pop()
-            with suppress(OSError), os.scandir(f"{self._top}/{folder}") as entries:
-                for entry in entries:
-                    name, status = folder + entry.name, entry.stat(follow_symlinks=False)
-                    if self._stamps.get(name) == _stamp(status):
-                        same.add(name)
-                    elif name in self._folders and stat.S_ISDIR(status.st_mode):
-                        if status.st_mode != self._folder_mode:
-                            (self._top / name).chmod(self._folder_mode)
-                        waiting.append(f"{name}/")
-                    else:
-                        others.append(name)
-        return same, others
-
-    def changed(self, same: set[str]) -> set[str]:
-        """The files that are gone or have other content, given those that `scan` found untouched."""
-        return {name for name in self._stamps.keys() - same if self._differs(name)}
-
-    def note_build(self) -> None:
-        """Call this when the caches are kept, since they may hold a build of the files as they now are."""
-        self._anew |= self.listing.keys() - self.scan()[0]
+    async def restore(self, start: Start | None) -> bool:
+        """Make the folder hold exactly the files of `start`. False if something else would not go."""
+        if (commit := start.commit if start else "") != self._commit:
+            self.listing = await start.repository.listing(commit) if start else {}
+            self._commit, self._folders = (
+                commit,
+                {top for name in self.listing for top in files.parents(name)},
+            )
+            if not await to_the_end(self.sweep):
+                return False
+        self.in_lfs = {}
+        if start:
+            self.index.with_suffix(".lock").unlink(missing_ok=True)
+            await self._git(start, "read-tree", "--reset", "-u", commit)
+            if start.clone.lfs:
+                await to_the_end(self._follow_pointers, start.clone.lfs)
+        return True
 
     def sweep(self) -> bool:
-        """Remove all but the untouched files. False if something would not go."""
+        """Remove what git would not: other files, permissions and attributes. False if a file stays."""
         if not (self._top.exists() and self._top.lstat().st_mode == self._folder_mode):
             files.remove(self._top)
             self._top.mkdir()
-        same, others = self.scan()
-        self._absent = self.listing.keys() - same
-        for name in others:
-            files.remove(self._top / name)
-        for name in ("..", ".", *self._folders):
-            files.remove_attributes(f"{self._top}/{name}")
-        return not any(os.path.lexists(self._top / name) for name in others)
+        if self._commit is None:  # What an earlier process left is swept once the start is known.
+            return True
+        files.remove_attributes(self._top.parent)
+        strays, waiting = [], [""]
+        for folder in waiting:
+            files.remove_attributes(f"{self._top}/{folder}")
+            with os.scandir(f"{self._top}/{folder}") as entries:
+                for entry in entries:
+                    name, mode = folder + entry.name, entry.stat(follow_symlinks=False).st_mode
+                    if name in self._folders and stat.S_ISDIR(mode):
+                        (self._top / name).chmod(self._folder_mode)
+                        waiting.append(f"{name}/")
+                    elif name in self.listing and (mode in self._file_modes or stat.S_ISLNK(mode)):
+                        files.remove_attributes(entry.path)
+                    else:
+                        strays.append(self._top / name)
+        for path in strays:
+            files.remove(path)
+        return not any(map(os.path.lexists, strays))
 
-    def forget(self, names: Collection[str]) -> None:
-        """`sweep`, where only `names` can have changed."""
-        files.lay(self._top, dict.fromkeys(names))
-        self._absent |= self.listing.keys() & names
+    async def changed(self, start: Start) -> set[str]:
+        """The starting files that are gone, or have other content or another mode."""
+        await self._git(start, "update-index", "-q", "--refresh")
+        names = set(
+            git.split(await self._git(start, "diff-files", "-z", "--name-only", "--ignore-submodules"))
+        )
+        return names - await to_the_end(self._unedited_in_lfs)
 
-    async def restore(self, start: Start | None, replaced: Collection[str]) -> None:
-        """After `sweep`, write what `start` has and the folder lacks, but for `replaced` files."""
-        if (commit := start.commit if start else "") != self._commit:
-            self._commit = None
-            await to_the_end(self._switch, await start.repository.listing(commit) if start else {})
-            if start:
-                self.index.with_suffix(".lock").unlink(missing_ok=True)
-                await self._git(start, "read-tree", "--reset", commit)
-            self._commit = commit
-        if start and (wanted := self._absent.difference(replaced)):
-            await self._git(start, "checkout-index", "-fu", "-z", "--stdin", names=wanted)
-            await to_the_end(self._record, wanted, start.clone.lfs)
-            if fetched := wanted & self.in_lfs:  # or the worker's git would call them modified
-                await self._git(start, "update-index", "--assume-unchanged", "-z", "--stdin", names=fetched)
+    async def untracked(self, start: Start, excluded: Iterable[str]) -> list[str]:
+        """Every other file, but for those that the globs exclude. A nested repository ends in a slash."""
+        options = (f"--exclude={glob}" for glob in excluded)
+        return git.split(await self._git(start, "ls-files", "-z", "--others", *options, strict=True))
 
-    async def _git(self, start: Start, *args: str, names: Iterable[str] = ()) -> None:
-        await start.repository.git(*args, stdin=git.join(names), tree=self._top, index=str(self.index))
+    async def _git(self, start: Start, *args: str, strict: bool = False) -> bytes:
+        return await start.repository.git(*args, tree=self._top, index=str(self.index), strict=strict)
 
-    def _switch(self, listing: git.Listing) -> None:
-        stale = {name for name, row in self.listing.items() if listing.get(name) != row}
-        folders = _folders(listing)
-        for name in (*stale, *self._folders - folders):
-            files.remove(self._top / name)
-            self._stamps.pop(name, None)
-        self.listing, self._folders, self.in_lfs = listing, folders, self.in_lfs - stale
-        self._absent = (listing.keys() & self._absent) | (listing.keys() - self._stamps.keys())
+    def _follow_pointers(self, lfs: Path) -> None:
+        """Replace each Git LFS pointer with its content, if the store `lfs` has that."""
+        for name, (mode, _) in self.listing.items():
+            path = self._top / name
+            if mode in (files.FILE, files.PROGRAM) and path.stat().st_size in POINTER_BYTES:
+                found = _POINTER.match(path.read_bytes())
+                if found and (content := lfs.joinpath(*map(bytes.decode, found.group(2, 3, 1)))).is_file():
+                    shutil.copyfile(content, path)
+                    self.in_lfs[name] = content
 
-    def _record(self, names: set[str], lfs: Path | None) -> None:
-        for name in (name for name in names if self.listing[name][0] != git.SUBMODULE):
-            path = f"{self._top}/{name}"
-            earlier = None if name in self._anew else self._stamps.get(name)
-            self._anew.discard(name)
-            if os.lstat(path).st_size in POINTER_BYTES and self.listing[name][0] != files.SYMLINK:
-                self._follow_pointer(name, lfs)
-            if earlier:  # Cargo goes by this time, and has built this very file
-                os.utime(path, ns=(earlier[1], earlier[1]), follow_symlinks=False)
-            self._stamps[name] = _stamp(os.lstat(path))
-        self._absent -= names
-
-    def _follow_pointer(self, name: str, lfs: Path | None) -> None:
-        """Replace a Git LFS pointer with its content, if the store `lfs` has that."""
-        if found := _POINTER.match((self._top / name).read_bytes()):
-            if lfs and (content := lfs.joinpath(*map(bytes.decode, found.group(2, 3, 1)))).is_file():
-                shutil.copyfile(content, self._top / name)
-                self.in_lfs.add(name)
-            else:
-                self._anew.add(name)
-
-    def _differs(self, name: str) -> bool:
-        with suppress(OSError):
-            size = (self._top / name).lstat().st_size
-            if size == self._stamps[name][0] and (entry := files.load(self._top, name)):
-                if name in self.in_lfs:
-                    pointer = POINTER.format(hashlib.sha256(entry.data).hexdigest(), size)
-                    entry = files.FileEntry(entry.mode, pointer.encode())
-                return not git.is_blob(entry, *self.listing[name])
-        return True
-
-
-def _stamp(status: os.stat_result) -> _Stamp:
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-
-
-def _folders(names: Iterable[str]) -> set[str]:
-    holders = {name.rpartition("/")[0] for name in names}
-    return {folder for holder in holders for folder in files.parents(f"{holder}/")}
+    def _unedited_in_lfs(self) -> set[str]:
+        same = set()
+        for name, content in self.in_lfs.items():
+            with suppress(OSError):
+                if filecmp.cmp(content, self._top / name, shallow=False):
+                    same.add(name)
+        filecmp.clear_cache()
+        return same

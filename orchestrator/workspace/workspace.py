@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import filterfalse
 from pathlib import Path
 
 from orchestrator.model.agent import Access, ToolCall
@@ -16,11 +15,12 @@ from orchestrator.model.base import scrub
 from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
-from orchestrator.workspace import artifacts, files, git, leftovers, process, sandbox, tool_caches
+from orchestrator.workspace import artifacts, files, process, sandbox, snapshots, tool_caches
 from orchestrator.workspace.cache import Cache, cache_folder, is_url, slots_folder
 from orchestrator.workspace.capacity import blame_a_full_disk, on_a_core
-from orchestrator.workspace.copies import to_the_end
+from orchestrator.workspace.copies import to_the_end, written_since
 from orchestrator.workspace.files import Edits, FileEntry
+from orchestrator.workspace.ignoring import without_noise
 from orchestrator.workspace.lending import Loans
 from orchestrator.workspace.secrets import clean_environment, mask
 from orchestrator.workspace.slots import Slot
@@ -66,9 +66,7 @@ class Workspace:
         """The names given to `write` and `remove`."""
         self.loans: Loans | None = None
         self.ready = 0
-        """The file system's time when the workspace was handed over."""
-        self.ran = False
-        """Whether a process was started here."""
+        """The file system's time when the workspace was handed over, to name edits to what was `made`."""
         self.reusable = True
         """False while something that cannot be stopped may still write here."""
         self._roots, self.mode = roots, mode
@@ -188,7 +186,7 @@ class Workspace:
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
         """`given`, changed so that any command here finds the workspace's code, dependencies and caches."""
-        self.ran, slot = True, self._slot
+        slot = self._slot
         variables = tool_caches.variables(slot.caches, self.task, given, self.path) if slot else {**given}
         # Otherwise an installer would put the workspace's dependencies in the user's own environment.
         for name in ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"):
@@ -238,18 +236,10 @@ class Workspace:
 
     async def _edited(self, start: Start, slot: Slot) -> tuple[set[str], set[str]]:
         """The files of a repository that the worker changed: those that a patch can carry, and the rest."""
-        tracked, checkout = slot.tracked, self._roots.checkout(self.task)
-        same, others = await to_the_end(tracked.scan)
-        changed = await to_the_end(tracked.changed, same)
-        given = self.made | {name for name in others if tracked.listing.get(name, " ")[0] == git.SUBMODULE}
-        written: set[str] = await to_the_end(
-            set, leftovers.written_since(self.path, others, self.ready, given)
-        )
-        new = written - tracked.listing.keys() - self.laid.keys()
-        left_out = {name for name in new if files.is_under(name, given)}
-        left_out |= await leftovers.ignored(start.repository, self.path, new - left_out, checkout)
-        left_out |= {name for name in changed & tracked.in_lfs if files.is_file(self.path / name)}
-        return (changed | new) - left_out, left_out
+        given, checkout = self.made | slot.tracked.submodules, self._roots.checkout(self.task)
+        found, left_out = await snapshots.edited(start, slot.tracked, self.path, given, checkout)
+        in_given: set[str] = await to_the_end(set, written_since(self.path, given, self.ready))
+        return found, (left_out | in_given) - self.laid.keys()
 
     async def _changes(self) -> Artifact | None:
         path, left_out = self.path, set[str]()
@@ -258,7 +248,7 @@ class Workspace:
         if self.start and self._slot:
             found, left_out = await self._edited(self.start, self._slot)
         else:
-            found = set(filterfalse(leftovers.LITTER, await self.names()))
+            found = without_noise(await self.names())
         edits = await to_the_end(files.gather, path, {*found, *self.laid})
         for name in [name for name, entry in self.rewritten.items() if edits.get(name, False) == entry]:
             if name in self.laid:
@@ -268,7 +258,7 @@ class Workspace:
         files.vet(path, edits)
         if self.start:
             artifact = await artifacts.of_patch(self.task, self.start, edits)
-            return artifact.model_copy(update={"left_out": leftovers.worth_telling(left_out)})
+            return artifact.model_copy(update={"left_out": snapshots.worth_telling(left_out)})
         return artifacts.of_files(self.task, files.without_links(path, edits))
 
     def _folders(self) -> list[Path]:

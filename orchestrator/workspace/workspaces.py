@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
@@ -65,7 +64,7 @@ class Workspaces:
                 if task.repo or task.setup:
                     slot = await self._pool.take(await cache.slots(task.repo.source if task.repo else ""))
                 workspace = Workspace(self.roots, task, sandbox, start, slot)
-                stack.push_async_callback(self._close, workspace, slot, reading)
+                stack.push_async_callback(self._close, workspace, slot)
                 broken = await self._fill(workspace, slot, work, reading)
                 if broken and not mending:
                     raise UnusableWork(broken)
@@ -128,9 +127,8 @@ class Workspaces:
     async def _fill(self, workspace: Workspace, slot: Slot | None, work: Edits, reading: bool) -> str | None:
         """Write the start and the work, and run `setup`. Returns how the work broke that, if it did."""
         task, start, broken = workspace.task, workspace.start, None
-        if slot:
-            replaced = [] if task.setup else [name for name, entry in work.items() if entry]
-            await slot.tracked.restore(start, replaced)
+        if slot and not await slot.tracked.restore(start):
+            raise SetupError(f"cannot empty the workspace {slot.home}. Remove it, and resume.")
         try:
             workspace.lay(artifacts.given(task))
         except UnusableWork as error:
@@ -141,8 +139,8 @@ class Workspaces:
             broken = await self._set_up(workspace, slot, work)
         else:
             workspace.lay(work)
-        if slot:
-            workspace.ready = time.time_ns() if reading else await to_the_end(slot.next_tick)
+        if slot and (workspace.made or workspace.places() or slot.tracked.submodules):
+            workspace.ready = await to_the_end(slot.next_tick)
         return broken
 
     async def _equip(self, workspace: Workspace, slot: Slot) -> None:
@@ -151,7 +149,7 @@ class Workspaces:
         await to_the_end(slot.take_caches)
         tool_caches.copy_settings(slot.caches)
         if workspace.start:
-            workspace.start.make_git(top, slot.tracked.index)
+            await workspace.start.make_git(top, slot.tracked.index, slot.tracked.in_lfs)
         if checkout is None:
             if task.links:
                 raise SetupError("`link` names what is not in a local checkout. Use `setup`.")
@@ -198,12 +196,11 @@ class Workspaces:
                     return f"with this work, setup rewrites {', '.join(sorted(swapped))}, which it must not"
         return None
 
-    async def _close(self, workspace: Workspace, slot: Slot | None, reading: bool) -> None:
-        untouched = reading and workspace.ready and not (workspace.ran or workspace.task.files)
+    async def _close(self, workspace: Workspace, slot: Slot | None) -> None:
         if slot is None:
             if workspace.home:
                 await self.roots.cache.discard(workspace.home)
-        elif await to_the_end(slot.clear, workspace.laid if untouched else None) and workspace.reusable:
+        elif await to_the_end(slot.clear) and workspace.reusable:
             self._pool.give_back(slot)
 
 

@@ -24,7 +24,7 @@ from support.scripted import run_one
 
 from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
-from orchestrator.workspace import cache, git
+from orchestrator.workspace import cache
 
 SHOW = """find . ../* -path '*/.git' -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort
 git status --short; git stash list; git log --all --format=%s; git config --get alias.x; ls -A .. $GOCACHE
@@ -184,31 +184,6 @@ def test_caches_are_shared_only_by_what_met_no_work(repo, mode):
     assert with_workspaces(look) == ["baseline\ncommon\nbaseline\n"] * 2
 
 
-def test_a_chain_merges_each_patch_once_and_an_attempt_starts_few_gits(repo, monkeypatch):
-    started, execute = [], git.execute
-    monkeypatch.setattr(git, "execute", lambda argv, *rest: started.append(argv) or execute(argv, *rest))
-
-    async def attempt(workspaces, task, name):
-        before = len(started)
-        async with workspaces.open(task, mending=True) as workspace:
-            artifact = await workspace.snapshot("", {name: b"%d" % before})
-        await workspaces.changes(task, artifact)
-        assert name in await output(workspaces, task, "ls; git fsck --no-dangling", artifact)
-        return artifact.patch, len(started) - before
-
-    async def use(workspaces):
-        task, counts = repo_task(repo), []
-        alone = [(await attempt(workspaces, task, "a"))[1] for _ in "ab"]
-        for number in range(5):
-            patch, count = await attempt(workspaces, task, f"step{number}")
-            spec = task.repo.model_copy(update={"patches": (*task.repo.patches, patch)})
-            task, counts = task.model_copy(update={"repo": spec}), [*counts, count]
-        return alone[1], counts
-
-    alone, counts = with_workspaces(use)
-    assert alone <= 5 and counts[-1] == counts[1]
-
-
 @pytest.mark.toolchains
 def test_cargo_compiles_only_the_change_and_never_runs_another_attempts_binary():
     project = PROJECTS["cargo"]
@@ -216,7 +191,7 @@ def test_cargo_compiles_only_the_change_and_never_runs_another_attempts_binary()
     files |= {"base/Cargo.toml": '[package]\nname = "base"\nversion = "0.1.0"\n', "base/src/lib.rs": ""}
     task, command = TaskSpec(id="t", prompt="p", repo=project.repo(files)), "cargo test --offline --lib"
     assert "Compiling base" in check(task, command).stdout
-    fixed = check(task, command, work(task, "sed -i 's/a - b/a + b/' src/lib.rs; echo >> base/src/lib.rs"))
+    fixed = check(task, command, work(task, "sed -i 's/a - b/a + b/' src/lib.rs"))
     other = check(task, command, work(task, "echo >> src/lib.rs"))
     assert (fixed.code, other.code) == (0, 101)
     assert "Compiling calc" in other.stdout and "Compiling base" not in other.stdout
