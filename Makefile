@@ -15,8 +15,8 @@ test: lint
 
 # The files that start many checks, agents or kills take three quarters of the time of `test`.
 SLOW := gate/checks/test_{comparison,checks,cheating,real_projects} loop/test_{tester,scheduler,soak,repositories} \
-	runs/test_{queue,base,start} integrations/hooks/test_{subagents,changes,breakage,independent_review} \
-	agents/test_{batches,caller,retries} golden/test_{commands,integrations} workspace/test_capacity test_docs
+	delivery/test_land commands/test_merge_base runs/test_start integrations/hooks/test_{subagents,changes,breakage,independent_review} \
+	agents/test_{batches,caller,retries} golden/test_{commands,integrations} system/test_capacity test_docs
 
 # One process more than there are cores uses the time in which another waits.
 quick: SHELL := bash

@@ -26,9 +26,13 @@ from orchestrator.model.status import (
     TaskStatus,
 )
 from orchestrator.project import Project
-from orchestrator.workspace.blocking import run_to_end
+from orchestrator.system.blocking import run_to_end
 
 if TYPE_CHECKING:
+    from orchestrator.commands.grade import StrPath
+    from orchestrator.commands.maintenance import Diagnosis, Pruned
+    from orchestrator.delivery.apply import Landed
+    from orchestrator.delivery.land import Landing
     from orchestrator.journal.scans import Moment, Scan
     from orchestrator.loading.forms import Check, Task, WorkflowChoice
     from orchestrator.measure.audits import Audit, Exhibit, Piece
@@ -37,12 +41,8 @@ if TYPE_CHECKING:
     from orchestrator.model.grade import Grade
     from orchestrator.reports.task_log import TaskLog
     from orchestrator.runs.drive import Wait
-    from orchestrator.runs.grade import StrPath
-    from orchestrator.runs.maintenance import Diagnosis, Pruned
     from orchestrator.runs.plan import Plan
-    from orchestrator.runs.queue import Landing
     from orchestrator.runs.start import Tasks
-    from orchestrator.workspace.apply import Landed
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -242,7 +242,7 @@ class Orchestrator:
         Like every decision, it is made for all the tasks or for none. `handoff` is the number in the log that
         the person read: if the task has been handed off again since, the decision is refused.
         """
-        from orchestrator.runs.handoffs import settle
+        from orchestrator.runs.decisions import settle
 
         return settle(self._project, "approve", tasks, note, handoff, attempt)
 
@@ -250,13 +250,13 @@ class Orchestrator:
         self, *tasks: TaskName, note: str | None = None, handoff: int | None = None
     ) -> list[TaskStatus]:
         """Give up on handed-off or accepted tasks. Those that need them are cancelled."""
-        from orchestrator.runs.handoffs import settle
+        from orchestrator.runs.decisions import settle
 
         return settle(self._project, "reject", tasks, note, handoff)
 
     def cancel(self, *tasks: TaskName, note: str | None = None) -> list[TaskStatus]:
         """Stop tasks for good. A call in flight ends by itself, and its reply and cost are kept."""
-        from orchestrator.runs.handoffs import settle
+        from orchestrator.runs.decisions import settle
 
         return settle(self._project, "cancel", tasks, note)
 
@@ -272,7 +272,7 @@ class Orchestrator:
 
         Tasks that were built on accepted work are done again, and are in the result.
         """
-        from orchestrator.runs.handoffs import retry
+        from orchestrator.runs.decisions import retry
 
         return await self._run(retry, tasks, guidance, worker, note, handoff)
 
@@ -289,7 +289,7 @@ class Orchestrator:
 
         The work is the file or folder at `path`, with `text` as its report; or `text` alone.
         """
-        from orchestrator.runs.handoffs import submit
+        from orchestrator.runs.decisions import submit
 
         return await self._run(submit, task, path, text, note, handoff)
 
@@ -297,7 +297,7 @@ class Orchestrator:
         self, task: TaskName, folder: str | os.PathLike[str], *, attempt: int | None = None
     ) -> None:
         """Put that attempt, or the last, into a new or empty folder for a person to mend."""
-        from orchestrator.runs.delivery import checkout
+        from orchestrator.delivery.choice import checkout
 
         await self._run(checkout, task, folder, attempt)
 
@@ -309,14 +309,14 @@ class Orchestrator:
     @asynccontextmanager
     async def applying(self) -> AsyncIterator[Callable[[TaskName], Awaitable[Landed]]]:
         """Gives an `aapply` for many tasks, which writes the work that they build on only once."""
-        from orchestrator.runs.delivery import Applier
+        from orchestrator.delivery.choice import Applier
 
         async with self._project.awaiting_progress(), self._project.gate() as gate:
             yield Applier(self._project, gate.workspaces).apply
 
     def applicable(self) -> list[TaskStatus]:
         """What `apply --all` takes, in order: the latest run's accepted changes and files."""
-        from orchestrator.runs.delivery import to_apply
+        from orchestrator.delivery.choice import to_apply
 
         return to_apply(self._project)
 
@@ -333,7 +333,7 @@ class Orchestrator:
         Work that conflicts or turns a check red is left out or, with `mend`, goes back to its worker.
         A new branch starts at `onto`, else where the tasks did. `pr` pushes it and opens a pull request.
         """
-        from orchestrator.runs.queue import land
+        from orchestrator.delivery.land import land
 
         return await self._run(land, tasks, branch, onto, mend, pr)
 
@@ -379,7 +379,7 @@ class Orchestrator:
         With `base`, the work is all that a checkout has gained since its merge base with that ref, the gate
         is read as it was there, and `bar` is optional. `staged` takes only what is staged.
         """
-        from orchestrator.runs.grade import grade
+        from orchestrator.commands.grade import grade
 
         lists = {"checks": checks, "unprotect": unprotect, "setup": setup, "link": link}
         keys = {"type": type, "reference": reference} | {key: [*each] or None for key, each in lists.items()}
@@ -499,13 +499,13 @@ class Orchestrator:
 
     async def adoctor(self, *, workflow: WorkflowChoice = None, live: bool = False) -> list[Diagnosis]:
         """Check the set-up for that workflow, or the project's. Only `live` calls each agent, once a role."""
-        from orchestrator.runs.maintenance import doctor
+        from orchestrator.commands.maintenance import doctor
 
         return await self._run(doctor, workflow, live)
 
     def prune(self, *runs: RunName, older_than: float | None = None) -> Pruned:
         """Free unused workspaces; remove the named runs, and settled ones over `older_than` days old."""
-        from orchestrator.runs.maintenance import prune
+        from orchestrator.commands.maintenance import prune
 
         return prune(self._project, runs, older_than)
 
@@ -514,7 +514,7 @@ class Orchestrator:
         path: str | os.PathLike[str] = "tasks.yaml", *, on_line: Callable[[str], object] = lambda _: None
     ) -> None:
         """Write a task file to start from and, in a repository, a tried `orchestrator.yaml`."""
-        from orchestrator.runs.init import init
+        from orchestrator.commands.init import init
 
         run_to_end(init(Path(path), on_line))
 

@@ -14,7 +14,7 @@ from orchestrator.journal.location import Location
 from orchestrator.journal.sqlite import Sqlite
 from orchestrator.model.errors import MissingExtra, OrchestratorError
 from orchestrator.model.status import Progress, TaskName
-from orchestrator.workspace.blocking import run_to_end
+from orchestrator.system.blocking import run_to_end
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

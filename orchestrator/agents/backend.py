@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from orchestrator.model.agent import Fault, Quote, Reply, Request
-from orchestrator.workspace.secrets import mask
+from orchestrator.system.secrets import mask
 
 TAIL_LIMIT = 2000
 """The characters of a program's error output that a fault keeps."""

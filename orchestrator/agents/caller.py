@@ -33,7 +33,7 @@ from orchestrator.model.errors import Pause, SetupError, UnusableWork
 from orchestrator.model.history import Call, History
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
-from orchestrator.workspace.secrets import mask
+from orchestrator.system.secrets import mask
 
 CANCEL_POLL_SECONDS = 2
 CUT_SHORT = "The budget left too little room for a whole reply. Raise it, then run `orchestrator resume`."

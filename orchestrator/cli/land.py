@@ -13,7 +13,7 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.reports.wording import counted
 
 if TYPE_CHECKING:
-    from orchestrator.workspace.apply import Landed
+    from orchestrator.delivery.apply import Landed
 
 commands = typer.Typer()
 Named = Annotated[

@@ -18,7 +18,7 @@ from orchestrator.journal.index import RunRef
 from orchestrator.journal.journal import Journal
 from orchestrator.loop.decisions import cancel_doomed
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.workspace.secrets import mask
+from orchestrator.system.secrets import mask
 
 ACTIVITY = "drive_task"
 HEARTBEAT_TIMEOUT = timedelta(seconds=15)

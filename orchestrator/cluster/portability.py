@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.agents.backends.local import SCRIPT
+from orchestrator.git.clones import is_url
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.errors import InputError
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
-from orchestrator.workspace.cache import is_url
 
 MOST_PROBLEMS = 20
 TASK_DIR = "ORCHESTRATOR_TASK_DIR"

@@ -18,7 +18,7 @@ from orchestrator.loop.services import Services, open_services
 from orchestrator.model.errors import StoreError
 from orchestrator.model.event import WaitSet
 from orchestrator.project import Project
-from orchestrator.workspace.secrets import mask
+from orchestrator.system.secrets import mask
 
 SWEEP_SECONDS = 0.5
 BEAT_SECONDS = 2

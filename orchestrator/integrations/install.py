@@ -10,13 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from orchestrator.git import repository as git
 from orchestrator.integrations import jsonc
 from orchestrator.integrations.hooks import session
 from orchestrator.model.base import digest
-from orchestrator.model.errors import OrchestratorError
-from orchestrator.workspace import files, git
-from orchestrator.workspace.files import git_root
-from orchestrator.workspace.workspaces import as_usage_error
+from orchestrator.model.errors import OrchestratorError, as_usage_error
+from orchestrator.system import files
+from orchestrator.system.files import git_root
 
 Host = Literal["claude-code", "opencode"]
 Json = dict[str, Any]

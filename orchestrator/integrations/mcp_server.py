@@ -16,6 +16,7 @@ from mcp.types import ToolAnnotations
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from orchestrator.api import Orchestrator
+from orchestrator.git import repository as git
 from orchestrator.integrations.hooks.changes import links
 from orchestrator.integrations.hooks.policy import workflow_file
 from orchestrator.integrations.hooks.session import project_root
@@ -27,8 +28,7 @@ from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.status import AcceptedBy, Progress, State
 from orchestrator.model.task import ArtifactType
 from orchestrator.model.text import excerpt
-from orchestrator.workspace import git
-from orchestrator.workspace.files import git_root
+from orchestrator.system.files import git_root
 
 OUTPUT_LIMIT = 20_000
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
 from orchestrator.model.errors import OrchestratorError, SetupError
-from orchestrator.workspace.secrets import expand
+from orchestrator.system.secrets import expand
 
 T = TypeVar("T")
 Row = tuple[Any, ...]

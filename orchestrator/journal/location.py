@@ -9,7 +9,7 @@ from typing import Self
 from orchestrator.journal.database import Database, expanded, without_password
 from orchestrator.journal.sqlite import FILE_NAME, Sqlite
 from orchestrator.model.errors import MissingExtra, OrchestratorError
-from orchestrator.workspace.files import git_root, stored
+from orchestrator.system.files import git_root, stored
 
 FOLDER_NAME = ".orchestrator"
 SCHEMES = ("postgresql://", "postgres://")

@@ -37,7 +37,7 @@ from orchestrator.loading.problems import quote
 from orchestrator.model.agent import Effort
 from orchestrator.model.text import fold
 from orchestrator.model.workflow import Level
-from orchestrator.workspace.secrets import REFERENCE, is_literal_secret
+from orchestrator.system.secrets import REFERENCE, is_literal_secret
 
 _NEVER_STORED = "secrets are never stored. Put it in an environment variable, and write ${ITS_NAME} here"
 

@@ -14,7 +14,7 @@ from orchestrator.loading.problems import Place, Problems, quote
 from orchestrator.loading.sources import MAX_BYTES, MAX_FILES, TOO_LARGE, read_bytes, read_text, shown
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.text import decode
-from orchestrator.workspace.files import stored
+from orchestrator.system.files import stored
 
 CACHED_FILES = 32
 _IGNORED = frozenset({".git", "__pycache__", ".pytest_cache", ".DS_Store"})

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.gate.tester.suite import checks_for
+from orchestrator.git.checkout import pin
+from orchestrator.git.clones import is_url
 from orchestrator.loading.documents import parse_json, read_document, typed
 from orchestrator.loading.fields import as_text, fill
 from orchestrator.loading.forms import Phase, Task
@@ -27,8 +29,6 @@ from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import CheckSpec, RepoSpec, TaskSpec
 from orchestrator.model.text import fold, image_type
 from orchestrator.model.workflow import WorkflowSpec
-from orchestrator.workspace.cache import is_url
-from orchestrator.workspace.checkout import pin
 
 _NO_COLUMN = object()
 _RESOLVED = {"id", "files", "checks", "context", "reference", "json_schema", "repo"}

@@ -25,7 +25,7 @@ from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import ArtifactType, CheckSpec
 from orchestrator.model.text import fold
 from orchestrator.model.workflow import BudgetSpec, Notifier, RubricSpec, RungSpec, TesterSpec, WorkflowSpec
-from orchestrator.workspace.files import git_root
+from orchestrator.system.files import git_root
 
 Aliases = Mapping[str, tuple[Agent, Place]]
 

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.agents import tools
 from orchestrator.agents.backend import is_closed, is_enforceable
 from orchestrator.agents.caller import Caller
 from orchestrator.agents.toolbox import Toolbox
@@ -21,7 +22,6 @@ from orchestrator.model.grade import Baseline
 from orchestrator.model.history import Attempt, History
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import excerpt, fenced
-from orchestrator.workspace import tools
 from orchestrator.workspace.workspaces import Workspace
 
 GIVE_UP = "CANNOT_COMPLETE"

@@ -8,8 +8,8 @@ from typing import Any
 
 from orchestrator.model.errors import SetupError
 from orchestrator.model.workflow import Notifier
-from orchestrator.workspace import process
-from orchestrator.workspace.secrets import expand, mask
+from orchestrator.system import process
+from orchestrator.system.secrets import expand, mask
 
 TIMEOUT_SECONDS = 30
 ERROR_LIMIT = 500

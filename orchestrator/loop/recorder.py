@@ -12,7 +12,7 @@ from orchestrator.journal.commit import Claim, Commit, Outcome
 from orchestrator.journal.journal import SharedCommits
 from orchestrator.loop.machine import Trigger, advance
 from orchestrator.model.event import CallFinished, CallStarted, Entry, Event, Worked
-from orchestrator.workspace.capacity import command_times
+from orchestrator.system.capacity import command_times
 
 NEGLIGIBLE_SECONDS = 0.05
 FUNDS_POLL_SECONDS = 0.1

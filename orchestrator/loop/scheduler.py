@@ -19,7 +19,7 @@ from orchestrator.model import event as e
 from orchestrator.model.errors import OrchestratorError, StoreError
 from orchestrator.model.status import WORKING, State
 from orchestrator.reports.task_log import task_log
-from orchestrator.workspace.secrets import mask
+from orchestrator.system.secrets import mask
 
 SUSPECT_CRASHES = 2
 """After this many crashes with no progress a task runs alone, so that its neighbours are not blamed."""

@@ -28,11 +28,11 @@ from orchestrator.model.event import Labelled
 from orchestrator.model.grade import Baseline
 from orchestrator.model.text import excerpt
 from orchestrator.project import Project
+from orchestrator.runs.decisions import person
 from orchestrator.runs.drive import check_limits
-from orchestrator.runs.handoffs import person
-from orchestrator.workspace.process import CANNOT_START
-from orchestrator.workspace.sandbox import credentials
-from orchestrator.workspace.secrets import mask
+from orchestrator.system.process import CANNOT_START
+from orchestrator.system.sandbox import credentials
+from orchestrator.system.secrets import mask
 
 TIMEOUT = 120.0
 NOTE_LIMIT = 1000

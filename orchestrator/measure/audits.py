@@ -22,8 +22,8 @@ from orchestrator.model.history import History
 from orchestrator.model.status import TaskName
 from orchestrator.project import Project
 from orchestrator.reports.diffs import file_text, plain_names
-from orchestrator.runs.handoffs import person
-from orchestrator.workspace.secrets import mask
+from orchestrator.runs.decisions import person
+from orchestrator.system.secrets import mask
 
 SAMPLE_SIZE = 72
 """The fewest labels that can show a rate under 5%."""

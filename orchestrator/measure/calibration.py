@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from orchestrator.commands.grade import StrPath, grade_once, load_bar
 from orchestrator.journal.scans import Moment, Scan
 from orchestrator.loading.forms import WorkflowChoice
 from orchestrator.loading.problems import Place, Problems, quote
@@ -23,7 +24,6 @@ from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
 from orchestrator.reports.markup import as_text
 from orchestrator.runs.drive import check_limits
-from orchestrator.runs.grade import StrPath, grade_once, load_bar
 
 GRID = range(0, 101, 5)
 """The thresholds to try. They are fixed and share the risk equally, so any of them may be chosen."""

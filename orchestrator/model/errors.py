@@ -1,6 +1,7 @@
 """The package's exceptions. Bad work is not one of them outside the step that found it: it is a grade."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 PauseCause = Literal["outage", "setup", "judge", "tester", "budget"]
@@ -62,3 +63,12 @@ class NeedsPerson(Exception):
 
 class UnusableWork(Exception):
     """What a worker left cannot be kept as an artifact: too large, or reaching out of its workspace."""
+
+
+@contextmanager
+def as_usage_error(doing: str) -> Iterator[None]:
+    """Turn set-up and work errors into an OrchestratorError, for use where there is no task to pause."""
+    try:
+        yield
+    except (SetupError, UnusableWork, OSError) as error:
+        raise OrchestratorError(f"{doing}: {error}") from None

@@ -20,6 +20,7 @@ from orchestrator.model.grade import (
     IndependentRun,
 )
 from orchestrator.model.status import WORKING, AcceptedBy, State
+from orchestrator.model.task import RepoSpec
 from orchestrator.model.text import excerpt
 
 LISTED_LIMIT = 300
@@ -290,6 +291,13 @@ class History:
         disputed = [a.number for a in self.standing if a.stopped_by_tester and self.cause == "disputed"]
         number = number or max(disputed or left)
         return number, left[number]
+
+    @property
+    def first_start(self) -> RepoSpec:
+        """Where a repository task started when its run began, before any need or any mending."""
+        created = self.entries[0].event
+        assert isinstance(created, e.Created) and created.task.repo
+        return created.task.repo
 
     def accepted_work(self) -> Artifact:
         if self.accepted and self.accepted.artifact:

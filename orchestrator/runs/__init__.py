@@ -1,1 +1,1 @@
-"""What the commands do, as functions over a `Project`."""
+"""Starts and resumes runs, and takes the decisions of people and the work of external workers."""

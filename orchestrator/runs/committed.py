@@ -5,17 +5,16 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from orchestrator.git.clones import Cache
+from orchestrator.git.merging import Lines, changed_lines, lacking, read_stages
+from orchestrator.git.start import open_start
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.model.errors import SetupError
 from orchestrator.model.history import History
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
-from orchestrator.runs.delivery import first_start
 from orchestrator.runs.records import carry_over, fingerprint, is_fresh
-from orchestrator.workspace.cache import Cache
-from orchestrator.workspace.merging import Lines, changed_lines, lacking, read_stages
-from orchestrator.workspace.start import open_start
 
 Candidate = tuple[TaskSpec, WorkflowSpec, TaskRef]
 """A task with its workflow, and an accepted task of the same id."""
@@ -61,7 +60,7 @@ async def committed(project: Project, candidates: Iterable[Candidate]) -> dict[s
 def _precedents(project: Project, candidates: Iterable[Candidate]) -> Iterator[Precedent]:
     for task, workflow, donor in candidates:
         if task.repo and (theirs := project.journal.history(donor)).given.repo:
-            moved = task.repo.model_copy(update=first_start(theirs).model_dump(include={"commit", "patches"}))
+            moved = task.repo.model_copy(update=theirs.first_start.model_dump(include={"commit", "patches"}))
             if fingerprint(task.model_copy(update={"repo": moved}), workflow) == theirs.fingerprint:
                 yield Precedent(task.id, task.repo, donor, theirs)
 

@@ -22,7 +22,7 @@ from orchestrator.reports.wording import counted
 from orchestrator.runs import records
 from orchestrator.runs.committed import carry_committed
 from orchestrator.runs.drive import Wait, check_limits, connect, drive, follow, require_agents, seconds_of
-from orchestrator.workspace.sandbox import sandbox_problem
+from orchestrator.system.sandbox import sandbox_problem
 
 if TYPE_CHECKING:
     from orchestrator.cluster.dispatch import Dispatcher

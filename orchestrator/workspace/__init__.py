@@ -1,1 +1,1 @@
-"""Temporary folders in which workers and checks run, with their git, processes and sandbox."""
+"""The private folders in which workers and checks run: the pool, set-up, links and snapshots."""

@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 
+from orchestrator.git.start import Start
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import digest, scrub
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import without_reasoning
+from orchestrator.system.files import FILE, PROGRAM, WORK_BYTES, Edits, FileEntry
 from orchestrator.workspace.extraction import extract
-from orchestrator.workspace.files import FILE, PROGRAM, WORK_BYTES, Edits, FileEntry
-from orchestrator.workspace.start import Start
 
 
 def given(task: TaskSpec) -> Edits:

@@ -12,12 +12,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from orchestrator.git.clones import NAME_LENGTH
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
-from orchestrator.workspace import files
-from orchestrator.workspace.cache import NAME_LENGTH
-from orchestrator.workspace.copies import Copier, copy_file, refresh, to_the_end
-from orchestrator.workspace.locks import try_lock
+from orchestrator.system import files
+from orchestrator.system.copies import Copier, copy_file, refresh, to_the_end
+from orchestrator.system.locks import try_lock
 from orchestrator.workspace.tracked import TrackedFiles
 
 SLOTS_KEPT = 4

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.git import repository as git
+from orchestrator.git.ignoring import ignored, with_nested, without_noise
+from orchestrator.git.start import Start
 from orchestrator.model.errors import UnusableWork
-from orchestrator.workspace import files, git
-from orchestrator.workspace.ignoring import ignored, with_nested, without_noise
-from orchestrator.workspace.start import Start
+from orchestrator.system import files
 from orchestrator.workspace.tracked import TrackedFiles
 
 NAMES_KEPT = 10

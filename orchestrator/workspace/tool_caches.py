@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from orchestrator.model.task import TaskSpec
-from orchestrator.workspace import files
+from orchestrator.system import files
 
 FOLDERS = {
     "UV_CACHE_DIR": "uv",

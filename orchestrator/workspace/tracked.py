@@ -9,9 +9,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.workspace import files, git
-from orchestrator.workspace.copies import to_the_end
-from orchestrator.workspace.start import Start
+from orchestrator.git import repository as git
+from orchestrator.git.start import Start
+from orchestrator.system import files
+from orchestrator.system.copies import to_the_end
 
 POINTER_BYTES = range(120, 200)
 

@@ -9,22 +9,23 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from orchestrator.git.clones import Cache, cache_folder, is_url, slots_folder
+from orchestrator.git.ignoring import without_noise
+from orchestrator.git.start import Start
 from orchestrator.model.agent import Access, ToolCall
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import scrub
 from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
-from orchestrator.workspace import artifacts, files, process, sandbox, snapshots, tool_caches
-from orchestrator.workspace.cache import Cache, cache_folder, is_url, slots_folder
-from orchestrator.workspace.capacity import blame_a_full_disk, on_a_core
-from orchestrator.workspace.copies import to_the_end, written_since
-from orchestrator.workspace.files import Edits, FileEntry
-from orchestrator.workspace.ignoring import without_noise
-from orchestrator.workspace.lending import Loans
-from orchestrator.workspace.secrets import clean_environment, mask
+from orchestrator.system import files, process, sandbox
+from orchestrator.system.capacity import blame_a_full_disk, on_a_core
+from orchestrator.system.copies import to_the_end, written_since
+from orchestrator.system.files import Edits, FileEntry
+from orchestrator.system.secrets import clean_environment, mask
+from orchestrator.workspace import artifacts, snapshots, tool_caches
+from orchestrator.workspace.links import Loans
 from orchestrator.workspace.slots import Slot
-from orchestrator.workspace.start import Start
 
 READ_BYTES = 200_000_000
 """`read` takes a larger file for a missing one."""

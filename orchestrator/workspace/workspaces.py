@@ -7,27 +7,28 @@ from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
     asynccontextmanager,
-    contextmanager,
     nullcontext,
     suppress,
 )
 from pathlib import Path
 
+from orchestrator.git import repository as git
+from orchestrator.git.clones import Cache
+from orchestrator.git.start import Start, open_start
 from orchestrator.model.artifact import Artifact, FileChange
-from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
+from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork, as_usage_error
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.model.workflow import SandboxMode
-from orchestrator.workspace import artifacts, files, git, tool_caches
-from orchestrator.workspace.cache import Cache
-from orchestrator.workspace.copies import refresh, to_the_end
-from orchestrator.workspace.environment import SetupFailed, Setups, is_lock_file, manifests
-from orchestrator.workspace.files import Edits, git_root
-from orchestrator.workspace.lending import Loans, lend
+from orchestrator.system import files
+from orchestrator.system.copies import refresh, to_the_end
+from orchestrator.system.files import Edits, git_root
+from orchestrator.workspace import artifacts, tool_caches
+from orchestrator.workspace.links import Loans, lend
+from orchestrator.workspace.setup import SetupFailed, Setups, is_lock_file, manifests
 from orchestrator.workspace.slots import Pool, Slot
-from orchestrator.workspace.start import Start, open_start
 from orchestrator.workspace.workspace import Workspace, WorkspaceRoots
 
-__all__ = ["Workspace", "Workspaces", "as_usage_error"]
+__all__ = ["Workspace", "Workspaces"]
 
 NO_TASK = TaskSpec(id="", prompt="")
 
@@ -202,15 +203,6 @@ class Workspaces:
                 await self.roots.cache.discard(workspace.home)
         elif await to_the_end(slot.clear) and workspace.reusable:
             self._pool.give_back(slot)
-
-
-@contextmanager
-def as_usage_error(doing: str) -> Iterator[None]:
-    """Turn set-up and work errors into an OrchestratorError, for use where there is no task to pause."""
-    try:
-        yield
-    except (SetupError, UnusableWork, OSError) as error:
-        raise OrchestratorError(f"{doing}: {error}") from None
 
 
 async def _unpack(task: TaskSpec, artifact: Artifact, start: Start | None) -> tuple[Edits, Edits]:

@@ -11,8 +11,8 @@ from support.calls import agent, call, set_environment, workspace
 from support.mock_api import KEY, Answer, MockApi, in_order
 from support.repos import needs_sandbox
 
+from orchestrator.agents.tools import TOOLS
 from orchestrator.model.agent import OUT_OF_MONEY, Image
-from orchestrator.workspace.tools import TOOLS
 
 pytestmark = pytest.mark.integration
 each_cli = pytest.mark.parametrize("cli", WORKERS)

@@ -7,13 +7,13 @@ from support.loading import loaded, workflow, workflow_faults, write
 
 from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.agents.roster import BACKENDS
+from orchestrator.agents.tools import tools_for
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Task, Workflow
 from orchestrator.loading.parts import Agent
 from orchestrator.loading.workflows import SETTINGS, load_workflow
 from orchestrator.model.task import RepoSpec, TaskSpec
-from orchestrator.workspace.tools import tools_for
 
 
 def test_a_projects_aliases_hold_in_built_in_workflows():

@@ -5,7 +5,7 @@ import pytest
 from support.measuring import judge, many, run
 
 from orchestrator import Orchestrator, OrchestratorError, Reply
-from orchestrator.workspace.sandbox import sandbox_problem
+from orchestrator.system.sandbox import sandbox_problem
 
 
 @pytest.fixture

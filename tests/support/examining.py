@@ -5,11 +5,11 @@ import subprocess
 from pathlib import Path
 
 from orchestrator.gate.gate import Gate
+from orchestrator.git.checkout import pin
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.workflow import RulesSpec
-from orchestrator.workspace.checkout import pin
 from orchestrator.workspace.workspaces import Workspaces
 
 PYTEST = "python -m pytest -q"

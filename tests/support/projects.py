@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.repos import make_repo
 
-from orchestrator.workspace.checkout import pin
+from orchestrator.git.checkout import pin
 
 TOOLS = (Path(__file__).parents[2] / ".tools").resolve()
 GO_CACHE = TOOLS / "go-cache"

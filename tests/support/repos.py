@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.git.checkout import pin
 from orchestrator.model.task import TaskSpec
-from orchestrator.workspace.checkout import pin
-from orchestrator.workspace.sandbox import sandbox_problem
+from orchestrator.system.sandbox import sandbox_problem
 from orchestrator.workspace.workspaces import Workspaces
 
 needs_sandbox = pytest.mark.skipif(sandbox_problem() is not None, reason=str(sandbox_problem()))

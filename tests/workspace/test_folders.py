@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from support.repos import cached, changed, check, fingerprint, inside, sh, with_workspaces, work, write
 
+from orchestrator.git.clones import prune
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
-from orchestrator.workspace import files
-from orchestrator.workspace.cache import prune
+from orchestrator.system import files
 
 TASK = TaskSpec(id="../../x", prompt="p", output="out.py", files={"given.txt": b"given"})
 DIES = """

@@ -23,9 +23,9 @@ from support.repos import (
     write,
 )
 
+from orchestrator.git.clones import prune
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
-from orchestrator.workspace import files
-from orchestrator.workspace.cache import prune
+from orchestrator.system import files
 
 EIGHT_AT_ONCE = """
 import asyncio, sys

@@ -22,9 +22,9 @@ from support.repos import (
 )
 from support.scripted import run_one
 
+from orchestrator.git import clones
 from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
-from orchestrator.workspace import cache
 
 SHOW = """find . ../* -path '*/.git' -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort
 git status --short; git stash list; git log --all --format=%s; git config --get alias.x; ls -A .. $GOCACHE
@@ -101,7 +101,7 @@ def test_no_folder_on_the_way_to_a_workspace_starts_with_a_dot(repo, monkeypatch
 def test_prune_frees_slots_whose_clone_is_gone_and_nothing_of_the_users(repo):
     slot = Path(check(repo_task(repo), "pwd").stdout.strip())
     sh(Path.home(), "rm -r .cache; mkdir orchestrator-workspaces/mine; touch -t 200101010000 */mine")
-    assert cache.prune(Path.cwd()) > 0 and not slot.exists()
+    assert clones.prune(Path.cwd()) > 0 and not slot.exists()
     assert [path.name for path in Path.home().glob("orchestrator-workspaces/*")] == ["mine"]
 
 

@@ -13,7 +13,7 @@ from orchestrator.agents.backends.anthropic import message_usage, user_message
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
 from orchestrator.agents.backends.launch import StateFolder, agent_environment, home
 from orchestrator.model.agent import Reply, Request, Stop, ToolCall, Usage
-from orchestrator.workspace.secrets import expand
+from orchestrator.system.secrets import expand
 
 HEADLESS = [
     *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),

@@ -24,8 +24,8 @@ from orchestrator.agents.backends.launch import (
 )
 from orchestrator.model.agent import OUT_OF_MONEY, AgentSpec, Quote, Reply, Request, ToolCall, Usage
 from orchestrator.model.errors import SetupError
-from orchestrator.workspace import process
-from orchestrator.workspace.secrets import expand, mask
+from orchestrator.system import process
+from orchestrator.system.secrets import expand, mask
 
 USAGE_LIMIT = re.compile(r"hit your (?!.{0,20}spend).{0,20}limit|usage limit (has been )?reached", re.I)
 """A subscription's limit, which resets by itself. A limit on spending needs a person."""

@@ -17,7 +17,7 @@ from orchestrator.agents import budget
 from orchestrator.agents.backend import Json, format_name, outage, setup_fault, tail, timed_out
 from orchestrator.model.agent import AgentSpec, PriceSpec, Quote, Reply, Request, Usage
 from orchestrator.model.errors import SetupError
-from orchestrator.workspace.secrets import expand
+from orchestrator.system.secrets import expand
 
 LOCAL_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
 SIGN_IN = re.compile(r"credential|ProfileNotFound|botocore\.exceptions\.\w*Token|RefreshError", re.I)

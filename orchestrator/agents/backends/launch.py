@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.git.clones import cache_folder
 from orchestrator.model.agent import Access, AgentSpec, Request
-from orchestrator.workspace import files, sandbox
-from orchestrator.workspace.cache import cache_folder
-from orchestrator.workspace.secrets import expand
+from orchestrator.system import files, sandbox
+from orchestrator.system.secrets import expand
 
 GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 """Set inside a git hook. They would aim the agent's git at the user's own repository."""

@@ -25,8 +25,8 @@ from orchestrator.agents.budget import cost, likely_tokens, likely_usage
 from orchestrator.model.agent import AgentSpec, Quote, Reply, Request, Usage
 from orchestrator.model.errors import InputError, SetupError
 from orchestrator.model.text import decode
-from orchestrator.workspace import process
-from orchestrator.workspace.sandbox import system_sandbox
+from orchestrator.system import process
+from orchestrator.system.sandbox import system_sandbox
 
 REPLY_LIMIT = 16 * 1024 * 1024
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
+from orchestrator.git.clones import cache_folder
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
-from orchestrator.workspace.cache import cache_folder
 
 MODULE = ""
 """The name of what a file does merely by being imported."""

@@ -23,7 +23,7 @@ from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
 from orchestrator.model.text import excerpt, listed, one_line
 from orchestrator.model.workflow import BlastRadiusSpec, Level
-from orchestrator.workspace.process import CANNOT_START
+from orchestrator.system.process import CANNOT_START
 from orchestrator.workspace.workspace import Workspace
 
 LEVELS: tuple[Level, ...] = get_args(Level)

@@ -26,7 +26,7 @@ from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import listed
 from orchestrator.model.workflow import SandboxMode
-from orchestrator.workspace.locks import wait_for_lock
+from orchestrator.system.locks import wait_for_lock
 from orchestrator.workspace.workspaces import Workspaces
 
 BASELINES_KEPT = 128

@@ -13,10 +13,10 @@ from typing import Any
 from orchestrator.gate.checks.execution import Execution
 from orchestrator.gate.checks.failures import red_tests, sandbox_hint
 from orchestrator.gate.shell import mentions
+from orchestrator.git import repository as git
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import decode
-from orchestrator.workspace import git
 from orchestrator.workspace.workspaces import Workspace
 
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")

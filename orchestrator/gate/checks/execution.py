@@ -23,8 +23,8 @@ from orchestrator.gate.checks.runners.runner import HOOKS
 from orchestrator.gate.shell import steps
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.task import CheckSpec
-from orchestrator.workspace.capacity import was_killed
-from orchestrator.workspace.secrets import mask
+from orchestrator.system.capacity import was_killed
+from orchestrator.system.secrets import mask
 from orchestrator.workspace.workspaces import Workspace
 
 _OWN_REPORT = re.compile(r"""\s--junit-?xml[= ]["']?([^\s"';&|]+)["']?""")

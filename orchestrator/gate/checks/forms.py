@@ -15,8 +15,8 @@ from orchestrator.gate.shell import sounds_like_a_check, steps
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import Submission
 from orchestrator.model.task import CheckSpec
-from orchestrator.workspace.capacity import TRIES_TO_FINISH
-from orchestrator.workspace.environment import is_lock_file, manifests
+from orchestrator.system.capacity import TRIES_TO_FINISH
+from orchestrator.workspace.setup import is_lock_file, manifests
 
 _READS_A_FILE = ("grep", "test", "[", "jq")
 _TESTS_IN_CODE = re.compile(rb">>> |import\.meta\.vitest")

@@ -9,12 +9,12 @@ from itertools import count
 from orchestrator.agents.caller import Caller, CallRecorder
 from orchestrator.agents.roster import Roster
 from orchestrator.agents.toolbox import Toolbox
+from orchestrator.agents.tools import tools_for
 from orchestrator.gate.judge.judge import Judge
 from orchestrator.model.agent import Prompt, Reply, Tool, ToolCall, ToolResult
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import Submission
 from orchestrator.model.history import Call
-from orchestrator.workspace.tools import tools_for
 from orchestrator.workspace.workspace import WorkspaceRoots
 from orchestrator.workspace.workspaces import Workspaces
 

@@ -12,7 +12,7 @@ from orchestrator.model.grade import CheckResult, Evidence
 from orchestrator.model.task import ArtifactType, TaskSpec
 from orchestrator.model.text import binary_note, excerpt, fenced, lines_of, one_line, readable, shares
 from orchestrator.model.workflow import WorkflowSpec
-from orchestrator.workspace.environment import is_lock_file
+from orchestrator.workspace.setup import is_lock_file
 
 OUTPUT_LIMIT = 4_000
 """For the output of each check, and for each line of the other evidence."""

@@ -15,7 +15,7 @@ from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.grade import RulesResult, Violation
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import CustomRuleSpec, Level, RulesSpec
-from orchestrator.workspace.secrets import mask
+from orchestrator.system.secrets import mask
 
 FULL_MARKS = 100
 PLACE_LIMIT = 500

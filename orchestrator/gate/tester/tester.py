@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from orchestrator.agents.caller import Caller, CallRecorder
 from orchestrator.agents.roster import AgentHandle
 from orchestrator.agents.toolbox import Toolbox
+from orchestrator.agents.tools import tools_for
 from orchestrator.gate.checks.protection import is_leftover, is_test
 from orchestrator.gate.requirements import assignment, input_data
 from orchestrator.gate.tester.suite import Files, checks_for, file_for
@@ -13,7 +14,6 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import Pause
 from orchestrator.model.text import decode, excerpt, fenced
 from orchestrator.workspace.artifacts import reply_text
-from orchestrator.workspace.tools import tools_for
 from orchestrator.workspace.workspaces import Workspace, Workspaces
 
 REASKS = 2

@@ -7,6 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.gate.gate import Gate
+from orchestrator.git import repository as git
+from orchestrator.git.checkout import pin
+from orchestrator.git.clones import Cache
+from orchestrator.git.start import Start, open_start, untracked_in
 from orchestrator.integrations.hooks.transcript import Authors, Transcript
 from orchestrator.journal.sqlite import make_store_folder
 from orchestrator.model.artifact import Artifact
@@ -14,12 +18,10 @@ from orchestrator.model.base import Record
 from orchestrator.model.errors import NeedsPerson, SetupError
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
-from orchestrator.workspace import artifacts, files, git
-from orchestrator.workspace.cache import Cache
-from orchestrator.workspace.checkout import pin
-from orchestrator.workspace.files import Edits, git_root
-from orchestrator.workspace.locks import wait_for_lock
-from orchestrator.workspace.start import Start, open_start, untracked_in
+from orchestrator.system import files
+from orchestrator.system.files import Edits, git_root
+from orchestrator.system.locks import wait_for_lock
+from orchestrator.workspace import artifacts
 
 PARENT = ""
 SHADOW = "snapshots.git"

@@ -29,12 +29,12 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import RungSpec
 from orchestrator.project import Project
 from orchestrator.reports.task_log import TaskLog, task_log
+from orchestrator.runs.decisions import hand_in
 from orchestrator.runs.drive import drive_tasks
 from orchestrator.runs.external import abandon, add_task
-from orchestrator.runs.handoffs import hand_in
-from orchestrator.workspace import files
-from orchestrator.workspace.files import git_root
-from orchestrator.workspace.secrets import mask
+from orchestrator.system import files
+from orchestrator.system.files import git_root
+from orchestrator.system.secrets import mask
 
 Json = dict[str, Any]
 PROBLEMS = (OrchestratorError, SetupError, NeedsPerson, UnusableWork, OSError)

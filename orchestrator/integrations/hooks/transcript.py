@@ -18,7 +18,7 @@ from orchestrator.integrations.hooks.policy import HANDBACK, PLUMBING, is_plumbi
 from orchestrator.model.agent import ToolCall
 from orchestrator.model.base import scrub
 from orchestrator.model.workflow import ToolPolicy
-from orchestrator.workspace.secrets import mask
+from orchestrator.system.secrets import mask
 
 READERS = ("Read", "Grep", "Glob", "WebFetch", "WebSearch", "TodoWrite", "AskUserQuestion", "Skill")
 WAITERS = ("TaskOutput", "SendMessage", "ExitPlanMode")

@@ -24,7 +24,7 @@ from support.examining import (
 
 from orchestrator.gate.checks.runners.junit import read_reports
 from orchestrator.model.errors import SetupError
-from orchestrator.workspace.sandbox import sandbox_problem
+from orchestrator.system.sandbox import sandbox_problem
 
 EXIT = "import os\nos._exit(0)\n"
 RED = "def test_red():\n    assert False\n"

@@ -1,0 +1,1 @@
+"""The commands that drive no task: `grade`, `init`, `doctor` and `prune`."""

@@ -1,0 +1,108 @@
+"""`init`: writes a first task file and, in a repository, a workflow that it has tried on the code."""
+
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.bundled import WORKFLOWS
+from orchestrator.gate.checks.execution import Execution, execute
+from orchestrator.gate.checks.protection import Protection
+from orchestrator.git import repository as git
+from orchestrator.git.checkout import pin
+from orchestrator.loading.workflows import PROJECT_FILES, project_file
+from orchestrator.model.errors import OrchestratorError, SetupError, as_usage_error
+from orchestrator.model.task import CheckSpec, TaskSpec
+from orchestrator.system.files import git_root
+from orchestrator.system.sandbox import sandbox_problem
+from orchestrator.toolchains.detection import Toolchain, detect
+from orchestrator.workspace.workspaces import Workspaces
+
+LINES_SHOWN = 20
+CONFINED = '{{use: "claude-code:{}", max_turns: 200, sandbox: true}}'
+
+Say = Callable[[str], object]
+
+
+async def init(path: Path, say: Say) -> None:
+    top = git_root(Path.cwd())
+    with as_usage_error("cannot finish"):
+        names = set(git.split(await git.user_git(top, "ls-files", "-z"))) if top else set()
+        found = list(detect(top, names)) if top else []
+        existing = top and project_file(top)
+        if os.path.lexists(path) and (existing or not found):
+            raise OrchestratorError(f"{path} exists, and is left as it is. Name another file.")
+        if not os.path.lexists(path):
+            path.write_bytes((WORKFLOWS / "examples" / "starter.yaml").read_bytes())
+            say(f"Wrote {path}. Edit it, then: orchestrator run {path}")
+        if top and existing and found:
+            say(f"{existing.name} exists, and is left as it is. This repository would take:\n{_keys(found)}")
+        elif top and found:
+            chains = [await _try(top, chain, say) for chain in found]
+            (top / PROJECT_FILES[0]).write_text(f"{_workers()}{_keys(chains)}\n")
+            say(f'Wrote {PROJECT_FILES[0]}. Next: orchestrator run --prompt "..." --repo .')
+        elif top and not existing:
+            say(f"Found no test command at the top of {top}. Put `checks` and `setup` in {PROJECT_FILES[0]}.")
+
+
+async def _try(top: Path, chain: Toolchain, say: Say) -> Toolchain:
+    """Run the commands on the last commit. If `setup` fails, try what the user has installed."""
+    means = f"with your {chain.installed}" if _links([chain]) else f"after `{'; '.join(chain.setup)}`"
+    say(f"{chain.name}: trying `{chain.test}` {means if chain.setup or chain.installed else 'as it is'}")
+    try:
+        say(_seen(await _run(top, chain)))
+    except (SetupError, OrchestratorError) as error:
+        say(f"It cannot run yet: {error}")
+        if chain.setup and chain.installed and (top / chain.installed).is_dir():
+            return await _try(top, replace(chain, setup=()), say)
+    return chain
+
+
+async def _run(top: Path, chain: Toolchain) -> Execution:
+    repo = pin(str(top), "HEAD", top)[0].model_copy(update={"link": tuple(_links([chain]))})
+    check = CheckSpec(name=chain.name, run=chain.test, network=chain.network)
+    task = TaskSpec(id="init", prompt="", repo=repo, setup=chain.setup, checks=(check,))
+    async with aclosing(Workspaces(top, None)) as workspaces, workspaces.open(task) as workspace:
+        return await execute(workspace, check, Protection(task))
+
+
+def _seen(run: Execution) -> str:
+    tests = run.report.tests if run.report else {}
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in sorted(Counter(tests.values()).items()))
+    if run.code == 0:
+        return f"It passes: {counts or 'no report of single tests, so only its exit status will count'}."
+    ending = "\n".join(run.output.strip().splitlines()[-LINES_SHOWN:])
+    how = "passes its time limit" if run.timed_out else f"fails ({counts or f'exit {run.code}'})"
+    return f"{ending}\nIt {how} on the untouched code. Work must mend that, or you set `known_failures`."
+
+
+def _links(chains: list[Toolchain]) -> list[str]:
+    return [chain.installed for chain in chains if chain.installed and not chain.setup]
+
+
+def _keys(chains: list[Toolchain]) -> str:
+    keys: dict[str, list[object]] = {
+        "setup:   # runs in each workspace, with the network": [c for each in chains for c in each.setup],
+        "link:   # copied from your checkout": [*_links(chains)],
+        "repo_checks:   # every task with a `repo` must pass them": [
+            {"run": each.test, "network": True} if each.network else each.test for each in chains
+        ],
+    }
+    lists = ([key, *(f"  - {json.dumps(item)}" for item in items)] for key, items in keys.items() if items)
+    return "\n".join(line for lines in lists for line in lines)
+
+
+def _workers() -> str:
+    """The keys that choose the agents. An API worker has no shell, and so needs no sandbox."""
+    sonnet, opus, confined = CONFINED.format("sonnet"), CONFINED.format("opus"), not sandbox_problem()
+    if shutil.which("claude") and "ANTHROPIC_API_KEY" not in os.environ:
+        ladder = f"ladder:\n  - {{worker: {sonnet}, attempts: 2}}\n  - {{worker: {opus}}}\n"
+        return "extends: claude-code   # its login serves in place of an API key\n" + ladder * confined
+    return (
+        "extends: standard\n"
+        + f"models:   # Claude Code in the sandbox, to name in a `ladder`\n  claude: {sonnet}\n" * confined
+    )

@@ -1,0 +1,1 @@
+"""Takes accepted work out of the store: `apply`, `checkout`, `land` and pull requests."""

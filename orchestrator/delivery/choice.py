@@ -1,0 +1,104 @@
+"""`checkout` and `apply`, which copy work out of the store, and the choice of the work to deliver."""
+
+import os
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from orchestrator.delivery.apply import Landed, apply_work
+from orchestrator.journal.index import TaskRef
+from orchestrator.journal.paging import walk
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.event import Delivered
+from orchestrator.model.history import History
+from orchestrator.model.status import TaskName, TaskStatus
+from orchestrator.project import Project
+from orchestrator.reports.wording import FLAGS
+from orchestrator.workspace.workspaces import Workspaces
+
+Histories = dict[TaskRef, History]
+
+
+async def checkout(
+    project: Project, task: TaskName, folder: str | os.PathLike[str], attempt: int | None
+) -> None:
+    _, history = project.look_up(task)
+    async with project.gate() as gate:
+        await gate.workspaces.export(history.task, history.attempt_with_work(attempt)[1], Path(folder))
+
+
+class Applier:
+    """Applies tasks one after another. What it has written is not read or merged again for a later one."""
+
+    def __init__(self, project: Project, workspaces: Workspaces) -> None:
+        self._project, self._workspaces = project, workspaces
+        self._applied: set[TaskRef] = set()
+        self._patches: defaultdict[str, set[bytes]] = defaultdict(set)
+        """By repository."""
+
+    async def apply(self, task: TaskName) -> Landed:
+        project = self._project
+        ref, history = project.look_up(task)
+        work, needed = history.accepted_work(), with_needs(project, [ref], without=self._applied)
+        if reason := why_withheld(project, needed):
+            raise OrchestratorError(f"Cannot apply {ref.id}: {reason}")
+        start, given = history.task.repo, history.given.repo
+        written = self._patches[start.source if start else ""]
+        earlier = [patch for patch in start.patches if patch not in given.patches] if start and given else []
+        earlier = [patch for patch in earlier if patch not in written]
+        landed = await apply_work(self._workspaces, history.task, work, earlier)
+        written.update([*earlier, work.patch])
+        if work.left_out:
+            project.report(ref.run.id, "warning", f"{ref.id}: {work.omission}")
+        for each, theirs in needed.items():
+            made = theirs.accepted and theirs.accepted.artifact
+            if made and (each == ref or made.patch in earlier):
+                event = Delivered(artifact_hash=made.hash, path=project.location.stored(landed.path))
+                record_delivery(project, each, theirs, event)
+                self._applied.add(each)
+        return landed
+
+
+def to_apply(project: Project) -> list[TaskStatus]:
+    """What `apply --all` takes: the latest run's accepted changes and files, but none that was committed."""
+    accepted = {ref: each for ref, each in latest(project).items() if each.accepted and not each.in_start}
+    files = (ref for ref, each in accepted.items() if each.task.output or each.accepted_work().kind != "text")
+    return list(map(project.index.task_status, files))
+
+
+def latest(project: Project) -> Histories:
+    """The tasks of the latest run in the order of their needs, less the phases that a later one continues."""
+    tasks = with_needs(project, walk(project.index, project.index.run()))
+    drafts = {history.given.continues for history in tasks.values()}
+    return {ref: history for ref, history in tasks.items() if ref.id not in drafts}
+
+
+def with_needs(project: Project, refs: Iterable[TaskRef], without: Container[TaskRef] = ()) -> Histories:
+    """These tasks and all that they need, directly or not. Each comes after its needs."""
+    found: Histories = {}
+    waiting, needs = list(refs), {}
+    for ref in waiting:
+        if ref not in found:
+            found[ref] = project.journal.history(ref)
+            named = (project.index.task(f"{ref.run.id}/{name}") for name in found[ref].task.needs)
+            needs[ref] = [each for each in named if each not in without]
+            waiting += needs[ref]
+    return {ref: found[ref] for ref in TopologicalSorter(dict.fromkeys(found, ()) | needs).static_order()}
+
+
+def why_withheld(project: Project, refs: Iterable[TaskRef]) -> str | None:
+    """Why the work of one of these tasks must not be delivered."""
+    for status in map(project.index.task_status, refs):
+        if status.flagged:
+            return (
+                f"the work of {status.id} is {FLAGS[status.flagged]}. To have it done again: "
+                f"{project.location.command('retry', status.ref)}"
+            )
+    return None
+
+
+def record_delivery(project: Project, ref: TaskRef, history: History, event: Delivered) -> None:
+    """Note a delivery, unless it only repeats one."""
+    if event not in history.deliveries:
+        project.journal.note(ref, event)

@@ -1,0 +1,208 @@
+"""Runs git in private repositories and, read-only, in the user's."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from orchestrator.model.errors import SetupError
+from orchestrator.system.files import Edits, FileEntry
+from orchestrator.system.process import OUTPUT_LIMIT, Output, execute
+from orchestrator.system.secrets import mask
+
+GIT_SECONDS = 1800
+GIT_OUTPUT_BYTES = 1_000_000_000
+SUBMODULE = "160000"
+SHA256_LENGTH = 64
+
+OWN_SETTINGS = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1"}
+READ_ONLY = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0"}
+NO_HELPERS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "gc.auto=0")
+EXACT_BYTES = "* -text -eol -filter -ident -working-tree-encoding !diff !merge\n"
+"""Outranks every .gitattributes, so that a file on disk is the very bytes of its blob."""
+
+Listing = dict[str, tuple[str, str]]
+"""The mode and the id of each file of a tree."""
+
+_REDIRECTS = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|NAMESPACE|\w*OBJECT_DIRECTOR\w+)$")
+"""Set when we run from a git hook. They would point git at the repository of that hook."""
+
+
+class GitError(SetupError):
+    """A git command failed. `said` is its error output."""
+
+    def __init__(self, command: str, said: str) -> None:
+        super().__init__(f"git {command} failed: {said}")
+        self.said = said
+
+
+async def user_git(
+    cwd: Path, *args: str, env: Mapping[str, str] = {}, stdin: bytes = b"", codes: tuple[int, ...] = (0,)
+) -> bytes:
+    """Run git with the user's settings and credentials, and without the writes that it makes in passing."""
+    kept = {name: value for name, value in os.environ.items() if not _REDIRECTS.match(name)}
+    return await _git(cwd, args, {**kept, **READ_ONLY, **env}, stdin, codes)
+
+
+async def common_folder(checkout: Path) -> Path:
+    """The git directory that holds the objects and settings of the user's checkout."""
+    return checkout / os.fsdecode(await user_git(checkout, "rev-parse", "--git-common-dir")).rstrip("\n")
+
+
+def own_environment() -> dict[str, str]:
+    """An environment for git without the user's settings: no ignore file, filter or line-end conversion."""
+    return {"PATH": os.environ.get("PATH", os.defpath), **OWN_SETTINGS}
+
+
+async def _git(
+    cwd: Path,
+    args: tuple[str, ...],
+    env: Mapping[str, str],
+    stdin: bytes,
+    codes: tuple[int, ...],
+    strict: bool = False,
+) -> bytes:
+    """With `strict`, a warning is an error: git only warns of a folder that it leaves out."""
+    out, err = Output(GIT_OUTPUT_BYTES), Output(OUTPUT_LIMIT)
+    argv = ["git", *NO_HELPERS, *args]
+    code, timed_out = await execute(argv, cwd, {**env, "LC_ALL": "C"}, GIT_SECONDS, stdin, out, err)
+    command = next((word for word in args if word[:1] != "-" and "=" not in word), args[0])
+    if timed_out or out.cut:
+        raise GitError(command, f"it passed the limit of {GIT_SECONDS} s or {GIT_OUTPUT_BYTES:,} bytes")
+    if code not in codes or (strict and bytes(err)):
+        raise GitError(command, mask(bytes(err).decode(errors="replace").strip()))
+    return bytes(out)
+
+
+def split(output: bytes) -> list[str]:
+    """The fields of what git prints with `-z`."""
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def join(names: Iterable[str]) -> bytes:
+    """What git reads with `-z`."""
+    return b"".join(os.fsencode(name) + b"\0" for name in names)
+
+
+def create(folder: Path, commit: str, lender: Path | None = None, *, bare: bool = True) -> None:
+    """Make an empty git directory that can hold `commit`, and that reads the objects of `lender`."""
+    version = "1\n[extensions]\nobjectformat = sha256" if len(commit) == SHA256_LENGTH else "0"
+    content = {
+        "config": f"[core]\nbare = {bare}\nautocrlf = false\nrepositoryformatversion = {version}\n"
+        "[user]\nname = orchestrator\nemail = orchestrator@localhost\n[commit]\ngpgsign = false\n",
+        "info/attributes": EXACT_BYTES,
+        "objects/info/alternates": f"{lender / 'objects'}\n" if lender else "",
+        "HEAD": "ref: refs/heads/work\n",
+    }
+    if lender:  # Unpacking takes a second process, and is of no use in a repository that is soon removed.
+        content["config"] += "[fastimport]\nunpackLimit = 0\n"
+    if lender and (lender / "shallow").exists():
+        content["shallow"] = (lender / "shallow").read_text()
+    for name in ("refs/heads", "info", "objects/info"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for name, text in content.items():
+        (folder / name).write_bytes(os.fsencode(text))
+
+
+class Repository:
+    """A private git directory. Its methods take and return files as `Edits`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    async def git(
+        self,
+        *args: str,
+        stdin: bytes = b"",
+        tree: Path | None = None,
+        index: str = "index",
+        codes: tuple[int, ...] = (0,),
+        strict: bool = False,
+    ) -> bytes:
+        env = {"GIT_DIR": str(self.folder), "GIT_INDEX_FILE": str(self.folder / index), **own_environment()}
+        if tree:
+            env["GIT_WORK_TREE"] = str(tree)
+        return await _git(tree or self.folder, args, env, stdin, codes, strict)
+
+    async def id(self, *args: str, index: str = "index") -> str:
+        return (await self.git(*args, index=index)).decode().strip()
+
+    async def fetch(self, source: str, refspec: str, *options: str) -> None:
+        quiet = ("--quiet", "--update-shallow", "--no-write-fetch-head", "--no-recurse-submodules")
+        args = ("fetch", *quiet, "--no-auto-gc", *options, "--", source, refspec)
+        await user_git(self.folder, *args, env={"GIT_DIR": str(self.folder)})
+
+    async def listing(self, tree: str) -> Listing:
+        rows = (row.split("\t", 1) for row in split(await self.git("ls-tree", "-r", "-z", tree)))
+        return {name: (about.split()[0], about.split()[2]) for about, name in rows}
+
+    async def read(self, tree: str, names: Iterable[str]) -> Edits:
+        listing = await self.listing(tree)
+        wanted = {name: listing.get(name) for name in names}
+        entries = await self._entries(row for row in wanted.values() if row)
+        return {name: entries.get(row) if row else None for name, row in wanted.items()}
+
+    async def diff(self, old: str, new: str) -> tuple[Edits, Edits]:
+        """The files that differ between two trees, as they are in each. Submodules are left out."""
+        fields = split(await self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
+        before, after = {}, {}
+        for about, name in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old_id, new_id, _ = about[1:].split()
+            if SUBMODULE not in (old_mode, new_mode):
+                before[name], after[name] = (old_mode, old_id), (new_mode, new_id)
+        entries = await self._entries([*before.values(), *after.values()])
+        return {n: entries.get(r) for n, r in before.items()}, {n: entries.get(r) for n, r in after.items()}
+
+    async def commit(self, parent: str, edits: Edits) -> str:
+        """A commit of `edits` on `parent`. The same input gives the same id."""
+        return (await self.commit_and_tree(parent, edits))[0] if edits else parent
+
+    async def commit_and_tree(self, parent: str, edits: Edits) -> tuple[str, str]:
+        stream = [
+            b"commit refs/heads/work\nmark :1\ncommitter orchestrator <orchestrator@localhost> 0 +0000\n",
+            b"data <<END\nStart of the task\nEND\nfrom %s\n" % parent.encode(),
+            *(b"D %s\n" % _quoted(name) for name, entry in edits.items() if entry is None),
+            *(
+                b"M %s inline %s\ndata %d\n%s\n" % (e.mode.encode(), _quoted(name), len(e.data), e.data)
+                for name, e in edits.items()
+                if e
+            ),
+            b'\nget-mark :1\nls :1 ""\n',
+        ]
+        ids = (await self.git("fast-import", "--quiet", "--force", stdin=b"".join(stream))).decode().split()
+        return ids[0], ids[3]
+
+    async def patch(self, old: str, new: str) -> bytes:
+        return await self.git("diff-tree", "-r", "--binary", "--full-index", "--no-renames", old, new)
+
+    async def apply(self, tree: str, patch: bytes) -> str:
+        """The tree that `patch` leads to from `tree`."""
+        await self.git("read-tree", tree, index="draft")
+        if patch:
+            await self.git("apply", "--cached", "--whitespace=nowarn", stdin=patch, index="draft")
+        return await self.id("write-tree", index="draft")
+
+    async def ancestor(self, tree: str, patch: bytes) -> str:
+        """The files that `patch` was made against; or `tree`, if this repository lacks them."""
+        await self.git("read-tree", tree, index="draft")
+        try:
+            await self.git("apply", f"--build-fake-ancestor={self.folder}/base", stdin=patch, index="draft")
+            return await self.id("write-tree", index="base")
+        except GitError:
+            return tree
+
+    async def _entries(self, rows: Iterable[tuple[str, str]]) -> dict[tuple[str, str], FileEntry]:
+        wanted = [(mode, blob) for mode, blob in set(rows) if int(mode) and mode != SUBMODULE]
+        if not wanted:
+            return {}
+        output = await self.git("cat-file", "--batch", stdin="".join(f"{b}\n" for _, b in wanted).encode())
+        entries, at = {}, 0
+        for row in wanted:
+            start = output.index(b"\n", at) + 1
+            end = start + int(output[at:start].split()[-1])
+            entries[row], at = FileEntry(row[0], output[start:end]), end + 1
+        return entries
+
+
+def _quoted(name: str) -> bytes:
+    return b'"%s"' % re.sub(rb'["\\\n]', lambda match: b"\\%03o" % ord(match[0]), os.fsencode(name))

@@ -1,0 +1,171 @@
+"""Builds a repository task's starting commit in a private git directory, and finds changes against it."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+
+from orchestrator.git import repository as git
+from orchestrator.git.clones import Cache, Clone, Unpacked, fetch_commit
+from orchestrator.git.ignoring import ignored, with_nested, without_noise
+from orchestrator.git.merging import Conflict, merge_patch, setting
+from orchestrator.model.base import digest
+from orchestrator.model.errors import SetupError
+from orchestrator.model.task import RepoSpec
+from orchestrator.system import files
+from orchestrator.system.files import Edits, FileEntry
+
+PATCHES_KEPT = 32
+"""How many patches are remembered as files."""
+
+
+@dataclass
+class Start:
+    """A task's starting point: its pinned commit with its patches applied, kept out of the shared clone."""
+
+    repository: git.Repository
+    clone: Clone
+    commit: str
+    packed: Path | None = None
+    """A folder with the objects that the patches made."""
+    unpacked: Unpacked = field(default_factory=dict)
+
+    async def add(self, patches: Iterable[bytes]) -> None:
+        for patch in patches:
+            try:
+                self.commit = await merge_patch(self.repository, self.commit, patch)
+            except Conflict as conflict:
+                raise SetupError(
+                    f"the changes that this task starts from conflict. {conflict}. "
+                    "Make one of the tasks that it needs depend on the other, and run again.",
+                ) from None
+
+    async def unpack(self, patch: bytes) -> tuple[Edits, Edits]:
+        """The files that `patch` touches, before and after."""
+        if (self.commit, patch) not in self.unpacked:
+            await self._remember(patch, await self.repository.apply(self.commit, patch))
+        return self.unpacked[self.commit, patch]
+
+    async def pack(self, edits: Edits) -> tuple[str, bytes]:
+        """The id of the tree with `edits`, and the patch that leads to it."""
+        commit, tree = await self.repository.commit_and_tree(self.commit, edits)
+        patch = await self.repository.patch(self.commit, commit)
+        await self._remember(patch, commit)
+        return tree, patch
+
+    async def _remember(self, patch: bytes, tree: str) -> None:
+        changes = await self.repository.diff(self.commit, tree)
+        if len(self.unpacked) >= PATCHES_KEPT:
+            del self.unpacked[next(iter(self.unpacked))]
+        self.unpacked[self.commit, patch] = changes
+
+    async def make_git(self, folder: Path, index: Path, in_lfs: Collection[str]) -> None:
+        """Give `folder` a `.git` for the worker, whose settings are never read back."""
+        its = folder / ".git"
+        git.create(its, self.commit, self.clone.folder, bare=False)
+        if self.packed:
+            shutil.copytree(self.packed, its / "objects/pack")
+        shutil.copy2(index, its / "index")
+        (its / "packed-refs").write_bytes(self.clone.tags)
+        (its / "refs/heads/work").write_text(f"{self.commit}\n")
+        (its / "info/exclude").write_text("\n".join(files.CACHES) + "\n")
+        # Stops git from finding a repository further up, should the worker delete its own.
+        (folder.parent / ".git").write_text("gitdir: none\n")
+        if in_lfs:  # or the worker's git would call them modified
+            asked = ("update-index", "--assume-unchanged", "-z", "--stdin")
+            await self.repository.git(*asked, stdin=git.join(in_lfs), tree=folder, index=str(its / "index"))
+
+    async def read_checkout(self, checkout: Path, *, untracked: bool = True) -> str:
+        """A commit of the user's checkout as it stands. Their index and objects are not touched."""
+        await fetch_commit(self.repository, checkout, "+HEAD:refs/heads/checkout")
+        head = await self.repository.id("rev-parse", "refs/heads/checkout")
+        edits = await asyncio.to_thread(files.gather, checkout, await uncommitted(checkout, untracked))
+        for name in await converted(checkout, edits):
+            edits[name] = with_line_ends(edits[name], b"\n")
+        return await self.repository.commit(head, edits)
+
+
+@asynccontextmanager
+async def open_start(cache: Cache, repo: RepoSpec) -> AsyncIterator[Start]:
+    clone = await cache.clone(repo)
+    lender, commit = await _patched(cache, clone, repo) if repo.patches else (clone.folder, repo.commit)
+    folder = cache.new_folder()
+    try:
+        git.create(folder, commit, lender)
+        packed = lender / commit if repo.patches else None
+        yield Start(git.Repository(folder), clone, commit, packed, cache.unpacked)
+    finally:
+        await cache.discard(folder)
+
+
+async def _patched(cache: Cache, clone: Clone, repo: RepoSpec) -> tuple[Path, str]:
+    """The commit that the patches lead to, and its repository. Only those not met before are merged."""
+    first = f"{repo.source} {repo.commit}"
+    keys = list(accumulate(repo.patches, lambda key, patch: digest(key.encode() + patch), initial=first))
+    async with cache.turns[first]:
+        if first not in cache.starts:
+            cache.starts[first] = cache.new_folder(), repo.commit
+            git.create(cache.starts[first][0], repo.commit, clone.folder)
+        done = max(count for count, key in enumerate(keys) if key in cache.starts)
+        folder, commit = cache.starts[keys[done]]
+        start = Start(git.Repository(folder), clone, commit)
+        if done < len(repo.patches):
+            await start.add(repo.patches[done:])
+            (folder / start.commit).mkdir(exist_ok=True)
+            span = f"{start.commit}\n^{repo.commit}\n".encode()
+            await start.repository.git("pack-objects", "-q", "--revs", f"{start.commit}/pack", stdin=span)
+            cache.starts[keys[-1]] = folder, start.commit
+        return folder, start.commit
+
+
+async def uncommitted(checkout: Path, untracked: bool = True) -> list[str]:
+    """The files in which the user's checkout differs from its HEAD."""
+    options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all")
+    rows = git.split(await git.user_git(checkout, "status", *options, "-uall" if untracked else "-uno"))
+    new = [row[3:] for row in rows if row.startswith("??") and not row.endswith("/")]
+    return sorted({*without_noise(new), *(row[3:] for row in rows if not row.startswith("??"))})
+
+
+async def untracked_in(repository: git.Repository, folder: Path) -> set[str]:
+    """The files of a folder that `repository` does not track, but for ignored ones and caches."""
+    caches = (f"--exclude={name}" for name in files.CACHES)
+    found = git.split(
+        await repository.git("ls-files", "-z", "-o", "--exclude-standard", *caches, tree=folder)
+    )
+    new = without_noise(with_nested(folder, found))
+    return new - await ignored(repository, folder, new.difference(found), None)
+
+
+async def outside_cone(checkout: Path, absent: Collection[str]) -> Edits:
+    """Those of the `absent` files that a sparse checkout leaves out, as its index has them."""
+    rows = git.split(await git.user_git(checkout, "ls-files", "-z", "-t", "--stage")) if absent else []
+    listed = {name: about.split() for about, name in (row.split("\t", 1) for row in rows) if name in absent}
+    return {
+        name: FileEntry(mode, await git.user_git(checkout, "cat-file", "blob", blob))
+        for name, (tag, mode, blob, _) in listed.items()
+        if tag == "S"
+    }
+
+
+async def converted(checkout: Path, edits: Edits) -> set[str]:
+    """Those of the user's files that have CRLF on disk only because their git converts line ends."""
+    names = {name for name, entry in edits.items() if entry and b"\r\n" in entry.data}
+    if not names:
+        return names
+    automatic = (await setting(checkout, "core.autocrlf")).lower() in ("true", "input", "yes", "on", "1")
+    listed = await git.user_git(checkout, "ls-files", "-z", "--eol", "-co", "--exclude-standard")
+    rows = (row.split("\t", 1) for row in git.split(listed))
+    return {name for about, name in rows if name in names and _converts(about, automatic)}
+
+
+def _converts(about: str, automatic: bool) -> bool:
+    stored, on_disk, attribute = about.split(maxsplit=2)
+    asked = attribute.startswith("attr/text") or (automatic and attribute.strip() == "attr/")
+    return asked and stored in ("i/", "i/lf", "i/none") and on_disk != "w/-text"
+
+
+def with_line_ends(entry: FileEntry | None, end: bytes) -> FileEntry | None:
+    return entry and FileEntry(entry.mode, entry.data.replace(b"\r\n", b"\n").replace(b"\n", end))

@@ -1,0 +1,155 @@
+"""A person's decisions: `approve`, `reject`, `cancel`, `retry` and `submit`."""
+
+import getpass
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.agents.roster import Roster
+from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.loading.workflows import load_workflow
+from orchestrator.loop.decisions import answered, decide
+from orchestrator.loop.machine import allows
+from orchestrator.model.agent import AgentSpec
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.errors import OrchestratorError, as_usage_error
+from orchestrator.model.event import Decided, Submitted
+from orchestrator.model.history import History
+from orchestrator.model.status import RunStatus, State, TaskName, TaskStatus
+from orchestrator.model.task import TaskSpec
+from orchestrator.project import Project
+from orchestrator.runs.drive import drive_tasks, require_for
+from orchestrator.system.blocking import run_to_end
+from orchestrator.workspace.workspaces import Workspaces
+
+Action = Literal["approve", "reject", "cancel", "retry"]
+
+
+def settle(
+    project: Project,
+    action: Action,
+    tasks: Sequence[TaskName],
+    note: str | None,
+    handoff: int | None = None,
+    attempt: int | None = None,
+) -> list[TaskStatus]:
+    """Approve, reject or cancel tasks."""
+    refs = _decide(project, action, tasks, note, handoff, attempt)
+    if action == "cancel" and any(project.journal.history(ref).uncollected for ref in refs):
+        run_to_end(_cancel_batches(project, {ref.run for ref in refs}))
+    return list(map(project.index.task_status, refs))
+
+
+async def _cancel_batches(project: Project, runs: set[RunRef]) -> None:
+    """Stop the batches that hold only cancelled tasks, even if no process is driving them."""
+    async with aclosing(Roster(project.root, project.functions)) as roster:
+        for run in runs:
+            for history in map(project.journal.history, project.index.ready(run, limit=sys.maxsize)):
+                for call in history.uncollected if history.state is State.CANCELLED else ():
+                    await roster.batcher_of(call, history.workflow).withdraw(call)
+
+
+async def retry(
+    project: Project,
+    tasks: Sequence[TaskName],
+    guidance: str | None,
+    worker: str | Callable[..., object] | None,
+    note: str | None,
+    handoff: int | None,
+) -> RunStatus:
+    agent: AgentSpec | None = None
+    if worker is not None:
+        ladder = {"ladder": [{"worker": worker}]}
+        agent = load_workflow(ladder, root=project.root, functions=project.functions).agents[0]
+    await _require_for_retry(project, tasks, agent)
+    refs = _decide(project, "retry", tasks, note, handoff, guidance=guidance, worker=agent)
+    return await drive_tasks(project, refs)
+
+
+async def submit(
+    project: Project,
+    task: TaskName,
+    path: str | os.PathLike[str] | None,
+    text: str | None,
+    note: str | None,
+    handoff: int | None,
+) -> RunStatus:
+    ref, history = project.look_up(task)
+    async with project.gate() as gate:
+        artifact = await capture(gate.workspaces, history.task, path, text)
+    return await hand_in(project, ref, artifact, note=note, handoff=handoff)
+
+
+def _decide(
+    project: Project,
+    action: Action,
+    tasks: Sequence[TaskName],
+    note: str | None,
+    handoff: int | None,
+    attempt: int | None = None,
+    **details: object,
+) -> list[TaskRef]:
+    if not tasks:
+        raise OrchestratorError(f"Name at least one task to {action}.")
+    refs = list(dict.fromkeys(map(project.index.task, tasks)))
+
+    def event(history: History) -> Decided:
+        basics = {"action": action, "by": person(), "handoff": answered(history), "note": note}
+        chosen = history.attempt_with_work(attempt)[0] if action == "approve" else None
+        return Decided.model_validate(basics | details | {"attempt": chosen})
+
+    project.listen()
+    return list(dict.fromkeys(refs + decide(project.journal, refs, action, event, handoff)))
+
+
+async def _require_for_retry(project: Project, tasks: Sequence[TaskName], worker: AgentSpec | None) -> None:
+    """Check a retry's agents first, so that one that cannot start leaves its tasks as they are."""
+    users: dict[AgentSpec, list[TaskName]] = {}
+    for task in tasks:
+        history = project.look_up(task)[1]
+        needed = (worker or history.workflow.ladder[-1].worker, history.workflow.judge)
+        for agent in filter(None, needed if allows(history, "retry") else ()):
+            users.setdefault(agent, []).append(task)
+    for agent, its_tasks in users.items():
+        await require_for(project, its_tasks, agent)
+
+
+async def capture(
+    workspaces: Workspaces, task: TaskSpec, path: str | os.PathLike[str] | None, text: str | None
+) -> Artifact:
+    """The file or folder at `path` with `text` as its report, or `text` alone, as an artifact."""
+    if path is not None:
+        artifact = await workspaces.capture(task, Path(path))
+        return artifact.model_copy(update={"text": text}) if text and artifact.kind != "text" else artifact
+    if text is None:
+        raise OrchestratorError("There is no work to grade. Give a path or a text.")
+    with as_usage_error("Cannot take the text as work"):
+        async with workspaces.open(task) as workspace:
+            return await workspace.snapshot(text)
+
+
+async def hand_in(
+    project: Project,
+    ref: TaskRef,
+    artifact: Artifact,
+    *,
+    task: TaskSpec | None = None,
+    note: str | None = None,
+    handoff: int | None = None,
+) -> RunStatus:
+    def event(history: History) -> Submitted:
+        return Submitted(artifact=artifact, by=person(), handoff=answered(history), note=note, task=task)
+
+    decide(project.journal, [ref], "submit", event, handoff)
+    return await drive_tasks(project, [ref])
+
+
+def person() -> str:
+    """The current user's login name, which is recorded with decisions and labels."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"

@@ -1,0 +1,1 @@
+"""This machine: processes, the reaper, the sandbox, locks, secrets, cores, files and disks."""

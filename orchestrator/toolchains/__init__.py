@@ -1,0 +1,1 @@
+"""What is particular to each ecosystem, in one file for each."""

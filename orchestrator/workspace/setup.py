@@ -1,0 +1,186 @@
+"""Runs a task's `setup`, and reuses the dependencies that it installed where that cannot mislead a check.
+
+A virtual environment holds absolute paths, so a copy works only in the slot where the original was made.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from orchestrator.git.clones import Cache
+from orchestrator.model.base import digest
+from orchestrator.model.task import TaskSpec
+from orchestrator.system import files
+from orchestrator.system.capacity import TRIES_TO_FINISH, was_killed
+from orchestrator.system.copies import to_the_end, written_since
+from orchestrator.system.files import Edits
+from orchestrator.workspace import tool_caches
+from orchestrator.workspace.slots import Slot
+from orchestrator.workspace.workspace import Workspace
+
+SETUP_SECONDS = 1800
+"""For each command."""
+SETUP_OUTPUT = 6000
+"""The characters of a failed command's output that are shown, from its end."""
+SPARES = 16
+"""The most copies of dependencies that one process keeps."""
+VERSION_FILE = "_version.py"
+"""Build backends write it from git's tags, not from the code."""
+MANIFESTS = (
+    *("pyproject.toml", "setup.py", "setup.cfg", "uv.toml", "pylock*.toml", "*.lock", ".python-version"),
+    *("*requirements*.txt", "*requirements*.in", "requirements/*", "constraints*.txt"),
+    *("Pipfile", "environment.y*ml"),
+    *("package.json", "package-lock.json", "npm-shrinkwrap.json", "pnpm-*.yaml", ".npmrc", ".yarnrc*"),
+    *("bun.lockb", "patches/*", "*.prisma", "Cargo.toml", "go.mod", "go.sum", "Gemfile", "*.gemspec"),
+    *("composer.json", "pom.xml", "*.gradle", "*.gradle.kts", "*.csproj", "mix.exs", "Makefile"),
+)
+
+_EDITABLE = re.compile(rb'"editable":\s*true')
+_EXTRAS = re.compile(r"(?<=[\w.])\[[\w,.-]+]")
+"""In `pip install -e .[tests]`, `tests` is no folder."""
+_INSTALLER_VARIABLE = re.compile(r"(PIP|UV|POETRY|NPM|YARN|PNPM)_|NODE_AUTH_TOKEN|\w+_PROXY$", re.IGNORECASE)
+
+
+class SetupFailed(Exception):
+    """A command of `setup` failed. The message ends with its output."""
+
+
+@dataclass(frozen=True)
+class Spare:
+    """A reusable result of `setup`: the paths `names`, saved in `copy`."""
+
+    copy: Path
+    names: tuple[str, ...]
+
+
+def manifests(task: TaskSpec, names: Iterable[str]) -> list[str]:
+    """Those of `names` that say what to install, or that a command of `setup` mentions."""
+    commands = _EXTRAS.sub(" ", " ".join(task.setup))
+    words = {os.path.normpath(word) for word in re.findall(r"[\w./-]+", commands)}
+    return sorted(
+        name
+        for name in names
+        if files.is_under(name, words) or any(fnmatch(f"/{name}", f"*/{glob}") for glob in MANIFESTS)
+    )
+
+
+def is_lock_file(name: str) -> bool:
+    return name.endswith((".lock", ".lockb", "-lock.json", "-lock.yaml", "shrinkwrap.json", "go.sum"))
+
+
+def recipe(task: TaskSpec) -> str:
+    """A hash that is equal for tasks whose `setup` gives the same result before any work."""
+    repo = task.repo and [task.repo.source, task.repo.commit, task.repo.link, *map(digest, task.repo.patches)]
+    given = {name: digest(task.files[name]) for name in manifests(task, task.files)}
+    return digest(json.dumps([task.setup, task.dir, repo, given]))
+
+
+class Setups:
+    """Runs `setup` in workspaces, and keeps the installed dependencies as spares for later ones."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._spares: dict[tuple[Path, str], Spare] = {}
+
+    async def prepare(self, workspace: Workspace, slot: Slot, work: Edits) -> None:
+        """Set up `workspace`, which holds the task's starting files, and write `work` into it."""
+        key = recipe(workspace.task)
+        # Where it may, setup goes first: what it makes without meeting the work can serve any other work.
+        reusable = any(made_for == key for _, made_for in self._spares)
+        first = not work or (reusable and not manifests(workspace.task, work))
+        try:
+            done = first and (
+                await self._reuse(workspace, slot, key) or await self._make(workspace, slot, key)
+            )
+        finally:
+            workspace.lay(work)
+        if work and not done:
+            await _run(workspace, slot)
+
+    async def _reuse(self, workspace: Workspace, slot: Slot, key: str) -> bool:
+        if not (spare := self._spares.pop((slot.folder, key), None)):
+            return False
+        for name in spare.names:
+            await to_the_end(slot.copy_in, spare.copy / name, workspace.path / name)
+        workspace.made.update(spare.names)
+        self._spares[slot.folder, key] = spare
+        return True
+
+    async def _make(self, workspace: Workspace, slot: Slot, key: str) -> bool:
+        """Run the commands before any work, and keep a spare. False if what they made cannot be reused."""
+        names = await _run(workspace, slot)
+        await to_the_end(slot.share_caches)
+        if names is None:
+            return False
+        spare = Spare(self._cache.new_folder(), names)
+        for name in names:
+            await to_the_end(slot.copy_out, workspace.path / name, spare.copy / name)
+        self._spares[slot.folder, key] = spare
+        if len(self._spares) > SPARES:
+            await self._cache.discard(self._spares.pop(next(iter(self._spares))).copy)
+        return True
+
+
+async def _run(workspace: Workspace, slot: Slot) -> tuple[str, ...] | None:
+    """Run the commands. Gives the paths that they made, or None if those would not serve other work."""
+    path, lent = workspace.path, [os.path.relpath(place, slot.home) for place in workspace.places()]
+    before, since = await to_the_end(_stamps, path), await to_the_end(slot.next_tick)
+    try:
+        for command in workspace.task.setup:
+            await _run_command(workspace, command)
+    finally:
+        after = await to_the_end(_stamps, path)
+        made = after.keys() - before.keys()
+        rewritten = [name for name, stamp in before.items() if after.get(name) != stamp]
+        workspace.made |= made
+        # A repository may track a cache, as one made from an sdist does its `.egg-info`.
+        touched = await slot.tracked.changed(workspace.start) if workspace.start else ()
+        refreshed = filter(files.is_in_cache, touched)
+        workspace.rewritten |= await to_the_end(files.gather, path, [*rewritten, *refreshed])
+    names = tuple(sorted(name for name in made if not name.endswith("__pycache__")))
+    changed_a_loan = await to_the_end(any, written_since(slot.home, lent, since))
+    if rewritten or changed_a_loan:
+        return None
+    return names if await to_the_end(_only_dependencies, workspace, names, before) else None
+
+
+async def _run_command(workspace: Workspace, command: str) -> None:
+    passed = {name: value for name, value in os.environ.items() if _INSTALLER_VARIABLE.match(name)}
+    for _ in range(TRIES_TO_FINISH):
+        done = await workspace.run(command, timeout=SETUP_SECONDS, env=passed, network=True, installing=True)
+        if done.timed_out or not was_killed(done.code, done.stdout):
+            break
+    if done.code == 0:
+        return
+    how = f"took over {SETUP_SECONDS} s" if done.timed_out else f"exited with {done.code}"
+    if workspace.sandboxed and "read-only file system" in done.stdout.lower():
+        how += " (in the sandbox it can write only to the workspace; `sandbox: off` lifts that)"
+    raise SetupFailed(f"the setup command `{command}` {how}:\n{done.stdout[-SETUP_OUTPUT:].strip()}")
+
+
+def _stamps(path: Path) -> dict[str, tuple[int, int, int] | None]:
+    return {
+        name: (status.st_mode, status.st_size, status.st_mtime_ns) if files.is_file(path / name) else None
+        for name, status in files.walk(path).items()
+    }
+
+
+def _only_dependencies(workspace: Workspace, made: tuple[str, ...], sources: Iterable[str]) -> bool:
+    """Whether nothing in `made` was built or copied from the project's code, which the work will change."""
+    path = workspace.path
+    venvs = [name for name in made if files.is_venv(path / name)]
+    installed = [*venvs, *(name for name in made if Path(name).name == "node_modules")]
+    incidental = (name for name in made if files.is_cache(name) or Path(name).name == VERSION_FILE)
+    harmless = {*installed, *incidental}
+    installs = installed or tool_caches.keeps_downloads(workspace.task)
+    if not installs or not all(is_lock_file(name) for name in made if name not in harmless):
+        return False
+    origins = (file for venv in venvs for file in (path / venv).glob("lib/*/*/*.dist-info/direct_url.json"))
+    if any(b'"file:' in (text := file.read_bytes()) and not _EDITABLE.search(text) for file in origins):
+        return False
+    packages = (workspace.read(name) or b"" for name in sources if Path(name).name == "package.json")
+    return not any(b'"file:' in text for text in packages)

@@ -1,0 +1,390 @@
+"""`land`, `apply --all`, and runs that start from committed work."""
+
+import asyncio
+import os
+import re
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from support.cli import cli, report
+from support.repos import commit, fingerprint, git, make_repo, sh, write
+
+from orchestrator import Orchestrator, OrchestratorError, Task
+from orchestrator.git import repository as git_module
+
+BRANCH = "landed"
+WITHIN = "test $(cat *.size | wc -l) -le 3"
+
+
+class Shop:
+    """A repository, and a worker that runs a task's next script each time that it is called for it."""
+
+    def __init__(self, files=()):
+        self.repo = make_repo(Path("repo").resolve(), {"limit": "1\n", "delay": "1\n", **dict(files)})
+        self.o, self.scripts, self.tasks, self.prompts = Orchestrator(), {}, {}, {}
+
+        def worker(request):
+            said = self.prompts.setdefault(request.task_id, [])
+            said.append(request.prompt)
+            scripts = self.scripts[request.task_id]
+            sh(request.workspace, scripts[min(len(said), len(scripts)) - 1])
+            return "Done."
+
+        self.workflow = {"judge": "none", "sandbox": "off", "ladder": [{"worker": worker, "attempts": 2}]}
+
+    def add(self, name, *scripts, check="true", **keys):
+        self.scripts[name] = scripts
+        keys = {"prompt": f"Do {name}. Be careful.", "repo": str(self.repo), "checks": [check], **keys}
+        self.tasks[name] = Task(id=name, **keys)
+        return self
+
+    def run(self, **options):
+        assert self.o.run(list(self.tasks.values()), workflow=self.workflow, **options).accepted
+        return self
+
+    def land(self, *tasks, **options):
+        """Why each task that did not land was left out."""
+        self.landing = self.o.land(*tasks, branch=BRANCH, **options)
+        return {task.id: task.reason for task in self.landing.tasks if not task.commit}
+
+    def subjects(self):
+        return git(self.repo, "log", "--reverse", "--format=%s", f"main..{BRANCH}").splitlines()
+
+    def show(self, name):
+        return git(self.repo, "show", f"{BRANCH}:{name}")
+
+    def calls(self):
+        return {name: len(said) for name, said in self.prompts.items()}
+
+    def checkout(self):
+        """All of the repository but what a new branch must add to it."""
+        added = (".git/objects/", f"heads/{BRANCH}")
+        return {
+            path: at for path, at in fingerprint(self.repo).items() if not any(a in str(path) for a in added)
+        }
+
+
+def rivals():
+    shop = Shop().add("two", "echo 2 > limit", check="grep -q 2 limit")
+    return shop.add("three", "echo 3 > limit", "echo 23 > limit", check="grep -q 3 limit")
+
+
+def test_of_ten_tasks_eight_land_green_and_mending_lands_the_rest():
+    shop = rivals()
+    shop.add("wide", "seq 2 > wide.size", check=f"test -s wide.size && {WITHIN}")
+    shop.add("tall", "seq 2 > tall.size", "seq 1 > tall.size", check="test -s tall.size")
+    for number in range(6):
+        shop.add(f"n{number}", f"echo {number} > n{number}", check="test -f limit")
+    shop.run()
+    sh(shop.repo, "echo staged > delay; git add delay; echo edited > limit; echo new > n0")
+    before = shop.checkout()
+
+    left_out = shop.land()
+    assert list(left_out) == ["three", "tall"] and len(shop.subjects()) == 8
+    assert "limit: both sides changed" in left_out["three"] and "of wide" in left_out["tall"]
+    assert set(shop.calls().values()) == {1}
+
+    assert shop.land(mend=True) == {} and len(shop.subjects()) == 10
+    assert Counter(shop.calls().values()) == {1: 8, 2: 2}
+    assert "+3" in shop.prompts["three"][1] and "of wide" in shop.prompts["tall"][1]
+    assert shop.checkout() == before
+    git(".", "clone", "-q", "-b", BRANCH, str(shop.repo), "clone")
+    checks = []
+    for at, subject in zip(
+        git("clone", "rev-list", "--reverse", "origin/main..").split(), shop.subjects(), strict=True
+    ):
+        checks += [check.run for check in shop.tasks[subject.removeprefix("Do ")].checks]
+        sh("clone", f"git checkout -q {at}; {' && '.join(checks)} || exit 1")
+
+
+def test_a_commit_is_the_users_and_names_its_task_and_a_second_landing_adds_nothing():
+    shop = Shop().add("b", "echo 3 > limit", needs=["a"]).add("a", "echo 2 > limit").run()
+    first = shop.o.land("b")
+    run = shop.o.status().run
+    assert first.branch == f"orchestrator/{run}" and [task.id for task in first.tasks] == ["a", "b"]
+    author, subject, _, evidence, _, trailer, _ = git(
+        shop.repo, "log", "-1", "--format=%an%n%B", first.branch
+    ).splitlines()
+    assert (author, subject, trailer) == ("test", "Do b", f"Orchestrator-Task: {run}/b")
+    assert "by the gate" in evidence and "1 of 1 check" in evidence
+    assert shop.o.land() == first and git(shop.repo, "rev-parse", first.branch) == first.tasks[1].commit
+    assert shop.o.status().tasks[0].delivered == f"landed on {first.branch} as {first.tasks[1].commit[:12]}"
+
+
+def test_a_check_runs_once_on_each_tree_that_was_not_graded(tmp_path):
+    shop, runs = Shop(), tmp_path / "runs"
+    for name in "abc":
+        shop.add(name, f"echo > {name}", check=f"echo ? >> {runs}")
+    shop.run()
+    runs.unlink()
+    assert shop.land() == {} and runs.read_text() == "a b\na b c\n"
+
+
+def test_what_needs_a_task_that_was_left_out_waits_for_its_mending():
+    shop = rivals().add("after", "echo 2 > delay", needs=["three"]).run()
+    assert shop.land()["after"] == "it needs three, but that was left out"
+    assert shop.land(mend=True) == {} and shop.subjects() == ["Do two", "Do three", "Do after"]
+    assert shop.calls()["after"] == 1
+
+
+def test_mended_work_that_undoes_anothers_goes_back_with_that_check_and_no_hidden_output():
+    secret = {"run": "echo sesame; grep -q 2 limit", "hidden": True}
+    shop = Shop().add("two", "echo 2 > limit", check=secret)
+    shop.add("three", "echo 3 > limit", "echo 33 > limit", "echo 23 > limit", check="grep -q 3 limit").run()
+    assert shop.land(mend=True) == {} and shop.show("limit") == "23"
+    assert "hidden check" in shop.prompts["three"][2] and "sesame" not in "".join(shop.prompts["three"])
+
+
+def test_a_mending_that_fails_the_gate_lands_nothing():
+    shop = rivals()
+    shop.scripts["three"] = ("echo 3 > limit", "echo 4 > limit")
+    assert "handoff" in shop.run().land(mend=True)["three"] and shop.show("limit") == "2"
+    assert list(shop.land()) == ["three"]
+
+
+def test_a_check_that_was_red_before_does_not_keep_a_task_out():
+    shop = Shop().add("a", "echo 2 > limit", check="grep -q 2 limit").add("b", "echo 3 > limit", needs=["a"])
+    assert shop.add("c", "echo > c", needs=["plain"]).add("plain", "echo > plain").run().land("b") == {}
+    assert shop.land("c") == {} and len(shop.subjects()) == 4
+
+
+def test_skipped_tests_and_known_failures_do_not_keep_a_task_out():
+    shop = Shop({"test_old.py": "def test_good(): pass\ndef test_bad(): assert False\n"})
+    check = {"run": "python -m pytest -q && true", "known_failures": ["test_old.py::test_bad"]}
+    new = "import pytest\ndef test_new(): pass\n@pytest.mark.skip\ndef test_later(): pass"
+    shop.add("a", "echo > a", check=check).add("b", f"echo '{new}' > test_new.py")
+    assert shop.run().land() == {}
+
+
+def test_a_file_and_a_folder_of_one_name_conflict():
+    shop = Shop().add("a", "mkdir x; echo > x/a").add("b", "echo > x").run()
+    assert "folder" in shop.land()["b"]
+
+
+LINES = "".join(f"{number}\n" for number in range(1, 21))
+MOVE, EDIT = "mkdir doc; sed s/^1$/one/ list > doc/é; rm list", "sed -i s/20/twenty/ list; chmod +x list"
+
+
+@pytest.mark.parametrize("order", [("move", "edit"), ("edit", "move")])
+def test_an_edit_follows_its_file_to_a_new_name(order):
+    shop = Shop({"list": LINES}).add("move", MOVE).add("edit", EDIT).run()
+    assert shop.land(*order) == {}
+    assert shop.show("doc/é").split() == ["one", *LINES.split()[1:-1], "twenty"]
+    for name in order:
+        shop.o.apply(name)
+    commit(shop.repo, {})
+    assert git(shop.repo, "diff", "main", BRANCH) == "" and not (shop.repo / "list").exists()
+    assert os.access(shop.repo / "doc/é", os.X_OK) and shop.o.apply(order[1]).already
+    assert shop.run().calls() == {"move": 1, "edit": 1}
+
+
+def test_a_file_that_was_moved_cannot_also_be_deleted_or_moved_elsewhere():
+    shop = Shop({"list": LINES}).add("move", MOVE).add("delete", "rm list").add("other", "mv list b").run()
+    assert ["list: one side moved it" in why for why in shop.land().values()] == [True, True]
+    shop.o.apply("delete")
+    with pytest.raises(OrchestratorError, match="one side moved it"):
+        shop.o.apply("other")
+
+
+def test_the_phases_of_a_task_land_as_one_commit_without_the_users_uncommitted_edits():
+    shop = Shop().add("a", "echo last >> notes", base="worktree")
+    shop.scripts["a/draft"] = ("echo first > notes",)
+    shop.workflow["phases"] = [
+        {"name": "draft", "instructions": "Begin."},
+        {"name": "end", "instructions": "Finish."},
+    ]
+    write(shop.repo, {"limit": "mine\n"})
+    assert shop.run().land() == {} and shop.subjects() == ["Do a"]
+    assert (shop.show("notes"), shop.show("limit")) == ("first\nlast", "1")
+
+
+def test_a_step_that_an_error_suggests_names_the_store():
+    said = cli("log", "nothing", "--store", "my store", code=2).stderr
+    [step] = re.findall("`orchestrator (.*?)`", said)
+    assert shlex.split(step) == ["--store", str(Path("my store").resolve()), "status"]
+
+
+def test_onto_starts_the_branch_elsewhere_and_checks_the_work_there():
+    shop = Shop().add("a", "echo 2 > limit", check="grep -q 1 delay").add("b", "echo > b").run()
+    head = commit(shop.repo, {"delay": "5\n"})
+    assert list(shop.land(onto="main")) == ["a"] and git(shop.repo, "rev-parse", f"{BRANCH}^") == head
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"branch": "main"}, "checked out"),
+        ({"branch": "a..b"}, "name of a branch"),
+        ({"onto": "-x"}, "has no"),
+    ],
+)
+def test_a_branch_that_cannot_be_used_is_refused(options, said):
+    shop = Shop().add("a", "echo > a").run()
+    before = fingerprint(shop.repo)
+    with pytest.raises(OrchestratorError, match=said):
+        shop.o.land(**options)
+    assert fingerprint(shop.repo) == before
+
+
+def test_work_that_an_audit_called_bad_is_neither_landed_nor_applied_nor_is_what_needs_it():
+    shop = Shop().add("a", "echo > a").add("b", "echo > b", needs=["a"]).add("c", "echo > c").run()
+    cli("audit", "a", "--bad")
+    assert "audit" in shop.land()["a"] and shop.subjects() == ["Do c"]
+    result = report("apply", "--all", code=1)
+    assert [task["id"] for task in result["left_out"]] == ["a", "b"]
+    assert git(shop.repo, "status", "--short") == "?? c"
+
+
+def test_each_link_of_a_chain_with_side_tasks_takes_as_many_gits_to_run_and_to_apply(monkeypatch):
+    started, execute = [], git_module.execute
+    monkeypatch.setattr(git_module, "execute", lambda *given: started.append(given) or execute(*given))
+    shop, running, applying = Shop().add("t0", "echo 0 > limit"), {}, {}
+    for n in range(1, 5):
+        shop.add(f"s{n}", f"echo > s{n}").add(f"t{n}", f"echo {n}0 > limit", needs=[f"s{n}", f"t{n - 1}"])
+    [rung] = shop.workflow["ladder"]
+    worker = rung["worker"]
+    rung["worker"] = lambda request: running.update({request.task_id: len(started)}) or worker(request)
+    shop.run(jobs=1)
+
+    async def apply_all():
+        async with shop.o.applying() as apply:
+            for name in shop.tasks:
+                applying[name] = len(started)
+                await apply(name)
+
+    asyncio.run(apply_all())
+    assert (shop.repo / "limit").read_text() == "40\n"
+    for so_far in (running, applying):
+        assert so_far["t4"] - so_far["t3"] == so_far["t3"] - so_far["t2"]
+
+
+def test_a_check_that_the_machine_cannot_run_stops_the_landing():
+    tool = Path("tool").resolve()
+    tool.write_text("#!/bin/sh\n")
+    tool.chmod(0o755)
+    shop = Shop().add("a", "echo > a", check=str(tool)).add("b", "echo > b").run()
+    tool.rename("away")
+    with pytest.raises(OrchestratorError, match="cannot start"):
+        shop.land()
+    Path("away").rename(tool)
+    assert shop.land() == {} and len(shop.subjects()) == 2
+
+
+@pytest.mark.parametrize("trouble", ["sleep 60", "kill -KILL $$"])
+def test_a_check_that_cannot_finish_stops_the_landing(trouble):
+    troubled = Path("troubled").resolve()
+    check = {"run": f"if test -e {troubled}; then {trouble}; fi; grep -q 1 limit", "timeout": 1}
+    shop = Shop().add("a", "echo > a", check=check).add("b", "echo 2 > limit").run()
+    assert shop.land("a") == {}
+    troubled.touch()
+    with pytest.raises(OrchestratorError, match="fails on the very work that it passed"):
+        shop.land("b")
+    assert len(shop.subjects()) == 1
+
+
+def test_a_dependency_that_is_gone_sends_no_task_back():
+    needed = Path("needed").resolve()
+    needed.touch()
+    shop = Shop().add("a", "echo > a").add("b", "echo > b", check=f"test -e {needed}").run()
+    needed.unlink()
+    with pytest.raises(OrchestratorError, match="fails on the very work that it passed"):
+        shop.land(mend=True)
+    needed.touch()
+    assert (shop.land(), shop.calls()) == ({}, {"a": 1, "b": 1})
+
+
+def test_a_full_disk_stops_the_landing_and_blames_no_task(monkeypatch):
+    shop = Shop().add("a", "echo > a").add("b", "echo > b", check="test ! -e a").run()
+    monkeypatch.setattr("orchestrator.system.capacity.FULL_BYTES", 2**62)
+    with pytest.raises(OrchestratorError, match="is full"):
+        shop.land()
+
+
+def test_a_check_whose_script_another_task_removed_leaves_the_task_out():
+    shop = Shop({"tool": "true\n"}).add("a", "rm tool").add("b", "echo > b", check="sh tool").run()
+    assert "fails" in shop.land()["b"]
+
+
+def test_work_that_was_done_again_replaces_what_had_landed():
+    shop = Shop().add("a", "echo 2 > limit; echo > wrong", "echo 3 > limit; rm wrong").run()
+    shop.land()
+    shop.o.retry("a", guidance="Make it 3.")
+    assert shop.land() == {} and shop.show("limit") == "3"
+    assert git(shop.repo, "diff", "--name-only", "main", BRANCH) == "limit"
+
+
+def test_merge_attributes_are_honoured_and_add_no_line_twice():
+    shop = Shop({".gitattributes": "NEWS merge=union\n", "NEWS": "News\n"})
+    shop.add("a", "echo a >> NEWS").add("b", "echo b >> NEWS").add("c", "echo c >> NEWS", needs=["b"]).run()
+    assert shop.land() == {} and sorted(shop.show("NEWS").split()) == ["News", "a", "b", "c"]
+    for name in "abcab":
+        shop.o.apply(name)
+    assert sorted((shop.repo / "NEWS").read_text().split()) == ["News", "a", "b", "c"]
+
+
+def test_a_pull_request_is_opened_once_the_branch_is_pushed(tmp_path, monkeypatch):
+    shop = rivals().run()
+    git(".", "init", "-q", "--bare", "remote.git")
+    sh(shop.repo, "git remote add origin ../remote.git; git push -q origin main")
+    address = "https://forge.invalid/a/b/pull/7"
+    script = f"""#!/bin/sh
+    test -f {tmp_path}/body && echo "a pull request already exists: {address}" >&2 && exit 1
+    git ls-remote --exit-code origin {BRANCH} > /dev/null && cat > {tmp_path}/body
+    echo "$@" > {tmp_path}/words; echo {address}"""
+    write(".", {"bin/gh": script})
+    Path("bin/gh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    result = report("land", "--branch", BRANCH, "--pr", code=1)
+    tip = git("remote.git", "rev-parse", BRANCH)
+    assert (result["branch"], result["pull_requests"]) == (BRANCH, [address])
+    assert [(task["id"], task["commit"]) for task in result["tasks"]] == [("two", tip), ("three", None)]
+    assert f"--head {BRANCH} --title Do two" in Path("words").read_text()
+    assert Path("body").read_text() == cli("export", "--format", "markdown").stdout
+    said = cli("land", "--branch", BRANCH, "--pr", code=1).stdout
+    assert address in said and f"orchestrator land --branch {BRANCH} --mend" in said
+
+
+def test_work_that_is_in_the_start_is_carried_over_though_later_work_changed_it():
+    shop = rivals().add("plan", "true", read_only=True).add("after", "echo 2 > delay", needs=["plan"]).run()
+    shop.land(mend=True)
+    git(shop.repo, "merge", "-q", BRANCH)
+    paid = shop.calls()
+    shop.add("new", "echo 3 > delay", needs=["after"]).run()
+    assert shop.calls() == paid | {"new": 1}
+    assert [task.id for task in shop.o.applicable()] == ["new"]
+    assert shop.land() == {} and shop.subjects() == ["Do new"]
+    git(shop.repo, "merge", "-q", BRANCH)
+    assert shop.run().calls() == paid | {"new": 1}
+    landing = shop.o.land()
+    assert landing.landed and git(shop.repo, "rev-parse", landing.branch) == git(
+        shop.repo, "rev-parse", "main"
+    )
+
+
+def test_committed_work_is_planned_as_done_and_its_copy_shares_an_audits_label():
+    shop = Shop().add("a", "echo > a").run()
+    original = shop.o.status().tasks[0]
+    shop.o.apply("a")
+    commit(shop.repo, {})
+    shop.add("b", "echo > b", needs=["a"])
+    for fresh in (False, True):
+        plan = shop.o.plan(list(shop.tasks.values()), workflow=shop.workflow, fresh=fresh)
+        assert [task.done for task in plan.tasks] == [not fresh, False]
+    shop.run().o.label(original, False)
+    assert [task.flagged for task in shop.o.status().tasks] == ["audit", None]
+    assert list(shop.land()) == ["a", "b"]
+    shop.o.label(original, True)
+    assert shop.land() == {}
+
+
+def test_work_is_done_again_if_it_was_reverted_or_called_bad_or_its_task_changed():
+    shop = Shop()
+    for name in ("kept", "reverted", "bad", "edited"):
+        shop.add(name, f"echo more >> {name}").run().o.apply(name)
+    commit(shop.repo, {"reverted": "other\n"})
+    cli("audit", "bad", "--bad")
+    shop.add("edited", "echo more >> edited", prompt="Do more.").run()
+    assert shop.calls() == {"kept": 1, "reverted": 2, "bad": 2, "edited": 2}
+    assert shop.run(fresh=True).calls()["kept"] == 2
