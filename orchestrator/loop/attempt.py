@@ -10,6 +10,7 @@ from typing import Any
 from orchestrator.agents import tools
 from orchestrator.agents.backend import is_closed, is_enforceable
 from orchestrator.agents.caller import Caller
+from orchestrator.agents.replies import artifact_of
 from orchestrator.agents.toolbox import Toolbox
 from orchestrator.gate.requirements import assignment, ground_rules, input_data
 from orchestrator.loop.recorder import Recorder
@@ -176,8 +177,8 @@ class AttemptMaker:
         toolbox = Toolbox(workspace, self._recorder, prompt.tools, lambda: self._rehearse(workspace))
 
         async def keep(reply: Reply) -> Artifact:
-            return await workspace.snapshot(
-                _said(reply), reply.files, tuple(toolbox.used) if takes_tools else reply.tool_calls
+            return await artifact_of(
+                workspace, _said(reply), reply.files, tuple(toolbox.used) if takes_tools else reply.tool_calls
             )
 
         caller = Caller(self._worker, "worker", self._recorder, lambda: workspace.path, workspace.access)

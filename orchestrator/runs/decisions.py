@@ -8,6 +8,7 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Literal
 
+from orchestrator.agents.replies import artifact_of
 from orchestrator.agents.roster import Roster
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.loading.workflows import load_workflow
@@ -128,7 +129,7 @@ async def capture(
         raise OrchestratorError("There is no work to grade. Give a path or a text.")
     with as_usage_error("Cannot take the text as work"):
         async with workspaces.open(task) as workspace:
-            return await workspace.snapshot(text)
+            return await artifact_of(workspace, text)
 
 
 async def hand_in(

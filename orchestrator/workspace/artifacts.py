@@ -6,12 +6,9 @@ from contextlib import suppress
 
 from orchestrator.git.start import Start
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.base import digest, scrub
-from orchestrator.model.errors import UnusableWork
+from orchestrator.model.base import digest
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.text import without_reasoning
-from orchestrator.system.files import FILE, PROGRAM, WORK_BYTES, Edits, FileEntry
-from orchestrator.workspace.extraction import extract
+from orchestrator.system.files import FILE, PROGRAM, Edits, FileEntry
 
 
 def given(task: TaskSpec) -> Edits:
@@ -26,13 +23,6 @@ def edits_of(task: TaskSpec, artifact: Artifact) -> Edits:
     modes = dict.fromkeys(artifact.executable, PROGRAM)
     written = {name: FileEntry(modes.get(name, FILE), data) for name, data in artifact.files.items()}
     return {**dict.fromkeys(artifact.deleted), **written}
-
-
-def reply_text(task: TaskSpec, text: str) -> str:
-    """The work that a reply holds. Code and JSON are taken out of what surrounds them."""
-    if len(text) > WORK_BYTES:
-        raise UnusableWork(f"the reply has {len(text):,} characters, and the limit is {WORK_BYTES:,}")
-    return str(scrub(extract(task, without_reasoning(text))))
 
 
 def of_files(task: TaskSpec, edits: Edits) -> Artifact | None:

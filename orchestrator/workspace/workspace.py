@@ -148,7 +148,7 @@ class Workspace:
                 self.write(name, data)
             if self._path and (artifact := await self._changes()):
                 return artifact.model_copy(update={"text": scrub(text), "tool_calls": tool_calls})
-        return Artifact.of_text(artifacts.reply_text(self.task, text), tool_calls)
+        return Artifact.of_text(scrub(text), tool_calls)
 
     async def run(
         self,

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support.repos import cached, changed, check, fingerprint, inside, sh, with_workspaces, work, write
 
+from orchestrator.agents.replies import artifact_of
 from orchestrator.git.clones import prune
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
@@ -30,7 +31,7 @@ asyncio.run(main())
 
 
 def reply(text, task=TASK, **options):
-    return inside(task, lambda workspace: workspace.snapshot(text, **options))
+    return inside(task, lambda workspace: artifact_of(workspace, text, **options))
 
 
 def test_a_text_task_touches_no_disk():

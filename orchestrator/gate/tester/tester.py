@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 
 from orchestrator.agents.caller import Caller, CallRecorder
+from orchestrator.agents.replies import reply_text
 from orchestrator.agents.roster import AgentHandle
 from orchestrator.agents.toolbox import Toolbox
 from orchestrator.agents.tools import tools_for
@@ -13,7 +14,6 @@ from orchestrator.model.agent import Prompt, Reply
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import Pause
 from orchestrator.model.text import decode, excerpt, fenced
-from orchestrator.workspace.artifacts import reply_text
 from orchestrator.workspace.workspaces import Workspace, Workspaces
 
 REASKS = 2

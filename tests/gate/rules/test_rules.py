@@ -7,7 +7,7 @@ from support.examining import broken, check, examine, repository, task, workflow
 
 from orchestrator.gate.gate import would_grade
 from orchestrator.gate.requirements import ground_rules
-from orchestrator.gate.rules.shape import sections, title
+from orchestrator.gate.rules.headings import sections, title
 from orchestrator.gate.syntax import MAX_DEPTH
 from orchestrator.gate.verdict import needs_judge
 from orchestrator.model.agent import AgentSpec, ToolCall

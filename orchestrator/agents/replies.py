@@ -2,13 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import PurePosixPath
 
+from orchestrator.model.agent import ToolCall
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.base import scrub
+from orchestrator.model.errors import UnusableWork
 from orchestrator.model.task import TaskSpec
+from orchestrator.model.text import without_reasoning
+from orchestrator.system.files import WORK_BYTES
+from orchestrator.workspace.workspace import Workspace
 
 PROSE_SUFFIXES = ("", ".md", ".markdown", ".mdx", ".rst", ".adoc", ".txt")
 LEAD_IN = 200
@@ -36,7 +43,27 @@ class Block:
     lead_in: str
 
 
-def extract(task: TaskSpec, reply: str) -> str:
+async def artifact_of(
+    workspace: Workspace,
+    text: str,
+    files: Mapping[str, bytes] = {},
+    tool_calls: tuple[ToolCall, ...] | None = None,
+) -> Artifact:
+    """What a worker left in its workspace, or else the work in its reply. Raises UnusableWork."""
+    artifact = await workspace.snapshot(text, files, tool_calls)
+    if artifact.kind != "text":
+        return artifact
+    return Artifact.of_text(reply_text(workspace.task, text), tool_calls)
+
+
+def reply_text(task: TaskSpec, text: str) -> str:
+    """The work that a reply holds. Code and JSON are taken out of what surrounds them."""
+    if len(text) > WORK_BYTES:
+        raise UnusableWork(f"the reply has {len(text):,} characters, and the limit is {WORK_BYTES:,}")
+    return str(scrub(_extract(task, without_reasoning(text))))
+
+
+def _extract(task: TaskSpec, reply: str) -> str:
     """The work in a reply. Prose stays whole, and so does a reply that is itself the code or the JSON."""
     suffix = PurePosixPath(task.output or "").suffix.lower()
     has_fields = task.json_schema is not None or (bool(task.required_fields) and task.type != "document")

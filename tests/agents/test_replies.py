@@ -1,7 +1,7 @@
 import pytest
 
+from orchestrator.agents.replies import reply_text
 from orchestrator.model.task import TaskSpec
-from orchestrator.workspace.artifacts import reply_text
 
 CODE = "def double(x):\n    return x + x\n"
 LONG = "# " + "long " * 20 + "\n"
