@@ -113,6 +113,8 @@ class Caller:
         access: Callable[[], Access] = Access,
     ) -> None:
         self.agent = agent
+        self.kept: Artifact | None = None
+        """The artifact that was recorded with the latest reply."""
         self._role, self._recorder, self._workspace, self._access = role, recorder, workspace, access
         self._history, self._attempt = recorder.history, recorder.history.current
         self._recorded = self._attempt.replayable(role)
@@ -138,6 +140,7 @@ class Caller:
         else:
             call = await self._call_with_backoff(self._request(prompt), keep)
         assert call.reply
+        self.kept = call.artifact
         return call, call.reply
 
     async def _call_with_backoff(self, request: Request, keep: Keep | None) -> Call:

@@ -12,11 +12,13 @@ from typing import Any
 from orchestrator.agents.caller import MemoryRecorder
 from orchestrator.agents.roster import Roster
 from orchestrator.commands.merge_base import MergeBase, merge_base
+from orchestrator.gate.gate import needs_tests
 from orchestrator.gate.judge.judge import ON_RESUMING
 from orchestrator.gate.verdict import needs_judge
 from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.model.artifact import Artifact
+from orchestrator.model.disputes import disputes
 from orchestrator.model.errors import (
     NeedsPerson,
     NoVerdict,
@@ -100,7 +102,13 @@ async def _grade(project: Project, loaded: Loaded, take: Take) -> Grade:
         with _errors_as(NoVerdict):
             recorder = MemoryRecorder(task, workflow)
             recorder.record(Worked(seconds=sum(times)))
-            evidence = await gate.test(submission, evidence, roster, recorder)
+            if needs_tests(submission, evidence):
+                tests = await gate.write_tests(task, workflow, baseline, roster, recorder)
+                evidence = await gate.test(submission, evidence, tests)
+                assert evidence.independent
+                evidence = evidence.model_copy(
+                    update={"disputed": disputes({1: evidence.independent}, {1: 1})}
+                )
             if needs_judge(workflow, evidence):
                 project.report("", "scored", "")
             result = await gate.grade(submission, evidence, roster, recorder)

@@ -24,7 +24,6 @@ from orchestrator.gate.tester.tester import Tester
 from orchestrator.gate.verdict import decide, is_ruled_out, needs_judge
 from orchestrator.model.artifact import Artifact, Work
 from orchestrator.model.errors import UnusableWork
-from orchestrator.model.event import Frozen, Tested
 from orchestrator.model.grade import Baseline, CheckResult, Evidence, Grade, Submission
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt
@@ -43,6 +42,12 @@ def would_grade(task: TaskSpec, workflow: WorkflowSpec) -> bool:
     own = task.checks or task.required_fields or task.protect or parsed or checks_for(task, workflow)
     ruled = rules.custom or (task.repo and rules.blast_radius.max)
     return bool(workflow.judge or own or ruled or set(rules.forbidden) - _inherited_patterns())
+
+
+def needs_tests(submission: Submission, evidence: Evidence) -> bool:
+    """Whether independent tests are to run on the work: the task has a tester, and nothing has failed yet."""
+    has_tester = bool(checks_for(submission.task, submission.workflow))
+    return has_tester and not is_ruled_out(submission.workflow, evidence)
 
 
 @cache
@@ -119,29 +124,23 @@ class Gate:
             lacks_proof=task.require_proof and not proving and all(each.result.passed for each in checked),
         )
 
-    async def freeze_tests(self, baseline: Baseline, roster: Roster, recorder: CallRecorder) -> None:
-        """Have the independent tests written and recorded, if the task has a tester and no such tests yet."""
-        task, workflow = recorder.history.task, recorder.history.workflow
-        if recorder.history.tests or not (workflow.tester and checks_for(task, workflow)):
-            return
+    async def write_tests(
+        self,
+        task: TaskSpec,
+        workflow: WorkflowSpec,
+        baseline: Baseline,
+        roster: Roster,
+        recorder: CallRecorder,
+    ) -> Files:
+        """Have the tester write the independent tests. Raises `Pause` if it gives none that load."""
+        assert workflow.tester
         async with self.workspaces.open(task, sandbox=workflow.sandbox, mending=True) as workspace:
-            tester = Tester(self.workspaces, workspace, roster[workflow.tester.agent], recorder)
-            files = await tester.write(lambda each: self._suite(each).load_problem(task, workflow, baseline))
-        recorder.record(Frozen(files=dict(files)))
+            tester = Tester(self.workspaces, workspace, workflow, roster[workflow.tester.agent], recorder)
+            return await tester.write(lambda each: self._suite(each).load_problem(task, workflow, baseline))
 
-    async def test(
-        self, submission: Submission, evidence: Evidence, roster: Roster, recorder: CallRecorder
-    ) -> Evidence:
-        """Add the results of the independent tests, unless the work has already failed."""
-        history, workflow = recorder.history, submission.workflow
-        if not evidence.independent:
-            if not checks_for(submission.task, workflow) or is_ruled_out(workflow, evidence):
-                return evidence
-            await self.freeze_tests(submission.baseline, roster, recorder)
-            run = await self._suite(history.tests).run(submission)
-            evidence = evidence.model_copy(update={"independent": run})
-            recorder.record(Tested(evidence=evidence))
-        return evidence.model_copy(update={"disputed": history.disputes()})
+    async def test(self, submission: Submission, evidence: Evidence, tests: Files) -> Evidence:
+        """Add what the work gives on these independent tests."""
+        return evidence.model_copy(update={"independent": await self._suite(tests).run(submission)})
 
     async def grade(
         self, submission: Submission, evidence: Evidence, roster: Roster, recorder: CallRecorder

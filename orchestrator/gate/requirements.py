@@ -8,6 +8,7 @@ from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.judge.descriptions import described, kind_of
 from orchestrator.gate.judge.formats import format_of
 from orchestrator.gate.tool_policy import listing
+from orchestrator.model.grade import Baseline
 from orchestrator.model.task import ArtifactType, TaskSpec
 from orchestrator.model.text import excerpt, fenced, readable
 from orchestrator.model.workflow import RulesSpec, WorkflowSpec
@@ -41,7 +42,7 @@ def input_data(task: TaskSpec) -> Iterator[str]:
         yield from fenced("input data", json.dumps(task.row, ensure_ascii=False, indent=1))
 
 
-def ground_rules(task: TaskSpec, workflow: WorkflowSpec) -> str:
+def ground_rules(task: TaskSpec, workflow: WorkflowSpec, baseline: Baseline) -> str:
     """The paragraphs for the worker's prompt. Empty if there is nothing to tell."""
     rules = [*_checks(task), *_protected(task), *_shape(task), *_conduct(task, workflow.rules)]
     return "\n\n".join([*rules, _rubric(workflow, kind_of(task))] if workflow.judge else rules)

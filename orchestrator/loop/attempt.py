@@ -59,7 +59,7 @@ def brief(history: History, rung: int, *, may_write: bool, carries_on: bool) -> 
     task = history.task
     schema = None if may_write else _reply_schema(task)
     system = SYSTEM if schema else SYSTEM + MAY_GIVE_UP  # Structured output has a field for that.
-    rules = ground_rules(task, history.workflow)
+    rules = ground_rules(task, history.workflow, history.baseline or Baseline())
     delivery = "" if schema and not task.output else _delivery(task, may_write)
     given = tuple(filter(None, (*assignment(task), delivery, rules)))
     own = tuple(filter(None, (*input_data(task), *_so_far(history, rung, carries_on))))

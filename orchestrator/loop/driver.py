@@ -4,6 +4,8 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterable
 
+from orchestrator.gate.gate import needs_tests
+from orchestrator.gate.tester.suite import checks_for
 from orchestrator.gate.verdict import decide, needs_judge
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
@@ -64,8 +66,8 @@ class Driver:
         """Have the worker make the attempt, while any tester writes its tests."""
         baseline = await self._prepare()
         making = AttemptMaker(self._services, self._recorder, baseline).run()
-        if self._history.workflow.tester:
-            making = _beside(making, self._gate.freeze_tests(baseline, self._services.roster, self._recorder))
+        if checks_for(self._history.task, self._history.workflow):
+            making = _beside(making, self._freeze_tests(baseline))
         if failure := await making:
             self._record(failure, "decide")
         else:
@@ -81,7 +83,12 @@ class Driver:
             self._unpacked = submission = await self._unpack(baseline)
             earlier = self._history.current.evidence
             evidence = earlier if earlier and earlier.independent else await self._gate.examine(submission)
-            evidence = await self._gate.test(submission, evidence, self._services.roster, self._recorder)
+            if not evidence.independent and needs_tests(submission, evidence):
+                await self._freeze_tests(baseline)
+                evidence = await self._gate.test(submission, evidence, self._history.tests)
+                self._record(e.Tested(evidence=evidence))
+        if evidence.independent:
+            evidence = evidence.model_copy(update={"disputed": self._history.disputes()})
         if repeat := self._repeated(submission.artifact, evidence):
             self._record(e.Graded(grade=repeat), "decide")
         elif needs_judge(workflow, evidence):
@@ -97,6 +104,15 @@ class Driver:
         submission = self._unpacked or await self._unpack(history.baseline or NO_BASELINE)
         grade = await self._gate.grade(submission, evidence, self._services.roster, self._recorder)
         self._record(e.Graded(grade=grade), "decide")
+
+    async def _freeze_tests(self, baseline: Baseline) -> None:
+        """Have the independent tests written and recorded, unless they already are."""
+        history, roster = self._history, self._services.roster
+        if not history.tests:
+            tests = await self._gate.write_tests(
+                history.task, history.workflow, baseline, roster, self._recorder
+            )
+            self._record(e.Frozen(files=dict(tests)))
 
     async def _unpack(self, baseline: Baseline) -> Submission:
         history, artifact = self._history, self._history.current.artifact

@@ -14,6 +14,7 @@ from orchestrator.model.agent import Prompt, Reply
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import Pause
 from orchestrator.model.text import decode, excerpt, fenced
+from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace.workspaces import Workspace, Workspaces
 
 REASKS = 2
@@ -39,10 +40,15 @@ class Tester:
     """Asks the tester, in a workspace that holds the task's start and never any work."""
 
     def __init__(
-        self, workspaces: Workspaces, workspace: Workspace, agent: AgentHandle, recorder: CallRecorder
+        self,
+        workspaces: Workspaces,
+        workspace: Workspace,
+        workflow: WorkflowSpec,
+        agent: AgentHandle,
+        recorder: CallRecorder,
     ) -> None:
-        self._workspaces, self._workspace, self._history = workspaces, workspace, recorder.history
-        self._task, self._file = workspace.task, file_for(workspace.task, self._history.workflow)
+        self._workspaces, self._workspace, self._workflow = workspaces, workspace, workflow
+        self._task, self._file = workspace.task, file_for(workspace.task, workflow)
         offered = tools_for(self._task, agent.spec) if agent.backend.takes_tools else ()
         self._tools = tuple(tool for tool in offered if tool.name != "run_checks")
         self._toolbox = Toolbox(workspace, recorder, self._tools)
@@ -82,7 +88,7 @@ class Tester:
             self._room *= 2 if reply and reply.stop == "cut_off" else 1
             self._workspace.reusable &= not (reply and reply.stop == "timed_out")
             return f"The reply did not finish: {f'{reply.stop} {reply.detail}' if reply else 'no turns left'}"
-        left = next(call.artifact for call in self._history.calls.values() if call.reply is reply)
+        left = self._caller.kept
         if not (left and left.files):
             return "There are no tests. In a repository, only files that are named like tests count."
         self._files = left.files
@@ -96,7 +102,7 @@ class Tester:
         yield from ("# The task", *assignment(self._task), *input_data(self._task), "# Your part")
         if not self._task.repo:
             yield f"The work will be the file `{self._task.output_name}`."
-        commands = (check.run for check in checks_for(self._task, self._history.workflow))
+        commands = (check.run for check in checks_for(self._task, self._workflow))
         yield "Your tests will be run from the top folder, by:\n" + "\n".join(commands)
         for name, content in self._files.items():
             yield from fenced(f"your tests so far: {name}", decode(content, "replace"))

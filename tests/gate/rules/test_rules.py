@@ -12,6 +12,7 @@ from orchestrator.gate.syntax import MAX_DEPTH
 from orchestrator.gate.verdict import needs_judge
 from orchestrator.model.agent import AgentSpec, ToolCall
 from orchestrator.model.errors import SetupError
+from orchestrator.model.grade import Baseline
 
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 
@@ -246,12 +247,12 @@ def test_the_worker_is_told_every_rule_and_nothing_of_a_hidden_check():
     spec = task(
         "pytest -q", hidden, files={"test_a.py": "", "a.py": ""}, output="a.py", required_fields=("id",)
     )
-    told = ground_rules(spec, workflow(forbidden=["sudo"], tools={"deny": {"bash": "ctx_shell"}}))
+    told = ground_rules(spec, workflow(forbidden=["sudo"], tools={"deny": {"bash": "ctx_shell"}}), Baseline())
     assert all(
         part in told for part in ("pytest -q", "- test_a.py", "old tests", "- id", "sudo", "ctx_shell")
     )
     assert "held" not in told and "- a.py" not in told
-    assert ground_rules(task(), workflow(forbidden=[])) == ""
+    assert ground_rules(task(), workflow(forbidden=[]), Baseline()) == ""
 
 
 @pytest.mark.parametrize(
