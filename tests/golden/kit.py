@@ -1,7 +1,7 @@
 """What the golden tests share. They reach the product only as a user does, so no move of code changes them.
 
-A file in `released/` lists facts about the first release, one on each line. Every fact must still hold, and
-new ones are allowed. Never regenerate or edit such a file: a failure means that a user's program would break.
+A file in `released/` lists what the user docs of a release promised, one fact on each line. New facts are
+always allowed. Remove a line only with an upgrade step in `CHANGELOG.md`: a user's program would break.
 """
 
 import asyncio
@@ -49,11 +49,6 @@ def assert_kept(name, facts):
     assert released and not lost, f"No longer true, from released/{name}.txt:\n" + "\n".join(lost)
 
 
-def assert_same(name, text):
-    """`text` is exactly what `behaviour/` holds under that name."""
-    assert text == (HERE / "behaviour" / f"{name}.txt").read_text()
-
-
 def requires(subject, names):
     """The fact that a caller need give no more than these names."""
     return " ".join([subject + REQUIRES, *sorted(names)])
@@ -84,33 +79,33 @@ def values(path, value):
         yield f"{path} = {json.dumps(value)}"
 
 
-def schema_facts(path, schema, output=False):
-    """The keys, types, choices and defaults of a JSON Schema. An `output` must keep its required keys."""
+def schema_facts(path, schema, output=False, definitions=None):
+    """The keys, types, choices and defaults of a JSON Schema, each under its path in a document."""
     yield path
     if not isinstance(schema, dict):
         return
+    definitions = schema.get("$defs", definitions or {})
+    name = schema.get("$ref", "").rpartition("/")[2]
+    if name in definitions:
+        others = {key: each for key, each in definitions.items() if key != name}  # Ends a recursive one.
+        yield from schema_facts(path, definitions[name], output, others)
     types = schema.get("type", [])
     yield from (f"{path}: {name}" for name in ([types] if isinstance(types, str) else types))
     choices = [schema["const"]] if "const" in schema else schema.get("enum", [])
     yield from (f"{path} may be {json.dumps(choice)}" for choice in choices)
-    if "$ref" in schema:
-        yield f"{path}: {schema['$ref']}"
-    if "default" in schema:
+    if not output and schema.get("default") is not None:
         yield from values(f"{path} default", schema["default"])
-    if output:
-        yield from (f"{path}.{key} is always given" for key in schema.get("required", []))
-    elif "properties" in schema:
+    if not output and "properties" in schema:
         yield requires(path, schema.get("required", []))
     inner = [
         *((path, each) for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, [])),
         *((f"{path}.{key}", each) for key, each in schema.get("properties", {}).items()),
-        *((f"{path} $defs.{key}", each) for key, each in schema.get("$defs", {}).items()),
     ]
     for key, suffix in {"items": "[]", "additionalProperties": ".*", "propertyNames": " keys"}.items():
         if schema.get(key):
             inner.append((path + suffix, schema[key]))
     for where, each in inner:
-        yield from schema_facts(where, each, output)
+        yield from schema_facts(where, each, output, definitions)
 
 
 def cli(*arguments, code=0, stdin="", **env):

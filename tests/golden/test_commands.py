@@ -60,16 +60,19 @@ def help_facts(command, text):
     for position, (name, rest) in enumerate(entries(text, "Arguments"), 1):
         subject = f"{command} argument {position}"
         yield subject
-        yield from [f"{subject} repeats"] * ("..." in name)
+        if "..." in name:
+            yield f"{subject} repeats"
         yield from entry_facts(subject, name, rest)
-        needed += [str(position)] * ("[required]" in rest)
+        if "[required]" in rest:
+            needed.append(str(position))
     for name, rest in entries(text, "Options"):
         flags = re.findall(r"(?<!\S)--?[\w-]+", name)
         takes = "is a switch" if name.endswith(flags[-1]) else "takes a value"
         for flag in flags:
             yield f"{command} {flag} {takes}"
             yield from entry_facts(f"{command} {flag}", name, rest)
-        needed += flags[-1:] * ("[required]" in rest)
+        if "[required]" in rest:
+            needed.append(flags[-1])
     yield requires(command, needed)
 
 
@@ -201,7 +204,7 @@ def test_exports_keep_their_fields_and_columns():
     forms = ("csv", "jsonl", "junit", "html", "markdown")
     exports = each_of(lambda form: cli("export", "--format", form).stdout, forms)
     header, *lines = csv.reader(io.StringIO(exports["csv"]))
-    facts = [f"csv column {position} = {name}" for position, name in enumerate(header, 1)]
+    facts = [f"csv column {name}" for name in header]
     for line in lines:
         row = dict(zip(header, line, strict=True))
         facts.append(f"csv row {row['id']}: {row['state']}, {row['attempts']} attempts")

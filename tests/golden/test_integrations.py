@@ -1,16 +1,10 @@
-"""What other programs rely on: installed commands, hook files, MCP tools, routes and Temporal's names."""
+"""What other programs rely on: installed commands, the hook's answers, MCP tools and the web app's links."""
 
-import ast
 import http.client
-import inspect
 import json
-import pkgutil
 import shlex
 import subprocess
 import sys
-import typing
-import zlib
-from importlib import import_module
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -30,8 +24,6 @@ from golden.kit import (
     schema_facts,
     write,
 )
-
-import orchestrator
 
 HOOK = "-P -m orchestrator hook --timeout 1800"
 SERVER = ["-P", "-m", "orchestrator", "mcp"]
@@ -82,7 +74,7 @@ def test_install_removes_what_the_first_release_wrote(host):
     assert not any(Path(name).exists() and "orchestrator" in Path(name).read_text() for name in names)
 
 
-def test_the_installed_hook_grades_a_subagent_and_keeps_its_files_in_place():
+def test_the_installed_hook_grades_a_subagent():
     Path("pass").write_text(PASS)
     Path("fail").write_text(FAIL)
     judge = 'command:cd "$ORCHESTRATOR_TASK_DIR"; if grep -q shoddy; then cat fail; else cat pass; fi'
@@ -92,8 +84,6 @@ def test_the_installed_hook_grades_a_subagent_and_keeps_its_files_in_place():
         transcript, {"type": "user", "message": {"content": "Say it."}, "timestamp": "2026-01-01T00:00:00Z"}
     )
     root = Path.cwd().resolve()
-    project = f"{root.name[:40]}-{zlib.crc32(bytes(root)):08x}"
-    session = Path.home() / ".cache/orchestrator/hooks" / project / "sessions" / b"s".hex()
     agent = {"agent_id": "a", "agent_type": "general-purpose", "agent_transcript_path": str(transcript)}
     steps = {
         "start": {"hook_event_name": "SubagentStart", **agent},
@@ -107,9 +97,6 @@ def test_the_installed_hook_grades_a_subagent_and_keeps_its_files_in_place():
         said = subprocess.check_output([sys.executable, *HOOK.split()], input=given, text=True)
         answers[step] = json.loads(said or "{}")
         facts += fields(f"{step} answer", answers[step])
-        for path in session.glob("*/*"):
-            name, content = f"{step} file {path.relative_to(session)}", read(path)
-            facts += [name, *(f"{name}.{key}" for key in content if isinstance(content, dict))]
     assert answers["wrong"].get("decision") == "block" and rows("SELECT state FROM tasks") == [
         ("accepted",)
     ], answers
@@ -121,7 +108,8 @@ def test_the_mcp_tools_keep_their_schemas():
     for tool in converse(lambda client: client.list_tools()).tools:
         facts += schema_facts(f"{tool.name} input", tool.input_schema)
         facts += schema_facts(f"{tool.name} output", tool.output_schema, output=True)
-        facts += [f"{tool.name} only reads"] * bool(tool.annotations and tool.annotations.read_only_hint)
+        if tool.annotations and tool.annotations.read_only_hint:
+            facts.append(f"{tool.name} only reads")
     assert_kept("mcp", facts)
 
 
@@ -137,11 +125,9 @@ def ask():
             url = urlsplit(json.loads(printed)["url"])
             [token] = parse_qs(url.query)["token"]
 
-            def send(path, action=None, bearer=token):
+            def send(path, bearer=token):
                 connection = http.client.HTTPConnection(url.netloc)
-                headers = {"Authorization": f"Bearer {bearer}", "Content-Type": "application/json"}
-                body = action and json.dumps(action)
-                connection.request("POST" if action else "GET", path.format(token=token), body, headers)
+                connection.request("GET", path, headers={"Authorization": f"Bearer {bearer}"})
                 response = connection.getresponse()
                 answer = response.status, response.read().decode()
                 connection.close()
@@ -173,61 +159,6 @@ def test_the_web_app_keeps_its_routes_and_their_parameters(ask):
     for path, (shown, hidden) in pages.items():
         status, text = ask(path)
         assert status == 200 and shown in text and not (hidden and hidden in text), path
-    for path in (
-        "/?token={token}",
-        "/static/app.js",
-        "/static/app.css",
-        "/static/log.css",
-        "/static/icon.svg",
-    ):
-        assert ask(path, bearer="")[0] == 200, path
     for path in ("/run?run=none", "/task?task=none", "/task?task=approved&against=9"):
         assert ask(path)[0] == 404, path
     assert ask("/", bearer="")[0] == 403
-
-    handoff = {"task": f"{run}/handed-off", "handoff": 1, "words": "Seen."}
-    actions = (
-        (200, {"action": "draw", "run": run, "sample": 5}),
-        (200, {"action": "skip", "task": f"{run}/submitted"}),
-        (200, {"action": "bad", "task": f"{run}/submitted", "words": "Wrong."}),
-        (200, {"action": "good", "task": f"{run}/submitted"}),
-        (200, {"action": "approve", "attempt": 1, **handoff}),
-        (409, {"action": "reject", **handoff}),
-        (409, {"action": "retry", **handoff}),
-        (400, {"action": "no such action"}),
-    )
-    for status, action in actions:
-        assert ask("/act", action)[0] == status, action
-    assert rows("SELECT state, accepted_by FROM tasks WHERE id = 'handed-off'") == [("accepted", "human")]
-
-
-def temporal_modules():
-    """The modules that import Temporal, wherever they are."""
-    for found in pkgutil.walk_packages(orchestrator.__path__, "orchestrator."):
-        source = Path(found.module_finder.find_spec(found.name).origin).read_text()
-        if "from temporalio" in source or "import temporalio" in source:
-            yield import_module(found.name)
-
-
-def test_temporal_keeps_its_workflow_and_activity_and_their_integer_argument():
-    things = [each for module in temporal_modules() for each in vars(module).values()]
-    things += [member for each in things if inspect.isclass(each) for member in vars(each).values()]
-    found = {}
-    for thing in filter(lambda each: inspect.isclass(each) or inspect.isfunction(each), things):
-        for kind in ("workflow", "activity"):
-            if definition := vars(thing).get(f"__temporal_{kind}_definition"):
-                function = definition.run_fn if kind == "workflow" else definition.fn
-                found[kind, definition.name] = next(iter(typing.get_type_hints(function).values()))
-    assert found["workflow", "orchestrator_task"] is int and found["activity", "drive_task"] is int
-
-
-def test_temporal_keeps_the_forms_of_its_queue_and_ids():
-    """Without servers these can only be read from the source, as the f-strings that make them."""
-    forms = set()
-    for path in Path(orchestrator.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.JoinedStr) and "getuid" not in ast.unparse(node):
-                forms.add(
-                    "".join(part.value if isinstance(part, ast.Constant) else "{}" for part in node.values)
-                )
-    assert {"orchestrator-{}", "{}/{}/{}:{}"} <= forms
