@@ -1,10 +1,13 @@
-"""The protocol that every backend implements, and helpers that build the replies for failed calls."""
+"""The base class of every backend, and helpers that build the replies for failed calls."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, ClassVar
 
-from orchestrator.model.agent import Fault, Quote, Reply, Request
+from orchestrator.agents.budget import cost
+from orchestrator.model.agent import AgentSpec, Fault, Quote, Reply, Request, Usage
 from orchestrator.system.secrets import mask
 
 TAIL_LIMIT = 2000
@@ -15,21 +18,57 @@ BEYOND_STRUCTURED_OUTPUT = {"allOf", "oneOf", "if", "patternProperties", "prefix
 Json = dict[str, Any]
 
 
-class Backend(Protocol):
+class Backend:
     """Code that calls one kind of agent. It makes one try; the loop does retries, budgets and records."""
 
-    takes_tools: bool
+    settings: ClassVar[tuple[str, ...]] = ("timeout", "system", "price")
+    """The keys of an agent that it uses. Others are refused: an ignored `deny_tools` would look safe."""
+    is_local: ClassVar[bool] = False
+    """It runs something of the user's own, which is found from the file that names it."""
+    takes_tools: ClassVar[bool] = False
     """It edits a repository only through `Prompt.tools`."""
-    sees_images: bool
+    can_judge: ClassVar[bool] = True
+    can_look: ClassVar[bool] = False
+    """As a judge, it can read a repository and leave it unchanged."""
+    sees_images: ClassVar[bool] = False
+    refuses_long_images: ClassVar[bool] = False
+    """Others scale down an image with a long side."""
+    first_rate: ClassVar[float] = math.inf
+    """How many calls a second it gets until its provider refuses one."""
+
+    def __init__(self, spec: AgentSpec, root: Path) -> None:
+        self.spec = spec
+        self.folder = (root / spec.dir).resolve()
+
+    @classmethod
+    def target_problem(cls, target: str, folder: Path) -> str | None:
+        """What is wrong with the text after the colon, where a file in `folder` has it."""
+        return None
+
+    @property
+    def taken_as_free(self) -> bool:
+        """Whether it calls a model that has no price, and is assumed to cost nothing."""
+        return False
 
     def problem(self) -> str | None:
         """The set-up problem that would stop every call, with its fix. Found offline and at no cost."""
+        raise NotImplementedError
+
+    def price(self, usage: Usage) -> float:
+        """What a call of that size would likely cost. With no known price, nothing."""
+        return cost(self.spec.price, usage) if self.spec.price else 0
 
     def quote(self, request: Request) -> Quote:
         """The most that `call` can cost."""
+        raise NotImplementedError
+
+    async def open(self) -> str | None:
+        """Get ready to call. Gives the problem, if that fails."""
+        return None
 
     async def call(self, request: Request) -> Reply:
         """Call once, and set `cost_usd`. A failure is a reply whose `stop` is `fault`, not an exception."""
+        raise NotImplementedError
 
     async def aclose(self) -> None:
         """Release connections."""

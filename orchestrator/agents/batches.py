@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from orchestrator.agents.backend import Json, outage, setup_fault
+from orchestrator.agents.backend import Backend, Json, outage, setup_fault
 from orchestrator.agents.backends.anthropic import AnthropicBackend
 from orchestrator.agents.budget import most_tokens, worst_case
 from orchestrator.model.agent import AgentSpec, Fault, Quote, Reply, Request
@@ -74,6 +74,11 @@ class Batcher:
         self._bytes, self._joined = 0, 0.0
         self._jobs: dict[Hashable, asyncio.Task[Any]] = {}
         self._withdrawn: defaultdict[str, set[str]] = defaultdict(set)
+
+    @classmethod
+    def of(cls, backend: Backend, answered: Callable[[], None]) -> "Batcher | None":
+        """None unless the backend speaks the API that has batches."""
+        return cls(backend, answered) if isinstance(backend, AnthropicBackend) else None
 
     def quote(self, request: Request) -> Quote:
         return worst_case(self._backend.batch_price, most_tokens(request.content, self._backend.image_tokens))

@@ -1,9 +1,7 @@
 """Makes the backend of each agent once, and stops calling one that keeps failing."""
 
-import math
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,20 +11,17 @@ from orchestrator.agents.backends.anthropic import AnthropicBackend, BedrockBack
 from orchestrator.agents.backends.claude_code import ClaudeCodeBackend
 from orchestrator.agents.backends.codex import CodexBackend
 from orchestrator.agents.backends.function import FunctionBackend
-from orchestrator.agents.backends.headless import HeadlessBackend
-from orchestrator.agents.backends.http import HttpBackend
 from orchestrator.agents.backends.local import CommandBackend, ReplayBackend
 from orchestrator.agents.backends.openai import OpenAIBackend
 from orchestrator.agents.backends.opencode import OpencodeBackend
 from orchestrator.agents.batches import Batcher
-from orchestrator.agents.budget import cost
-from orchestrator.agents.pace import FIRST_RATE, Pace
-from orchestrator.model.agent import AgentSpec, Fault, Usage
+from orchestrator.agents.pace import Pace
+from orchestrator.model.agent import AgentSpec, Fault
 from orchestrator.model.errors import OrchestratorError, Pause, SetupError
 from orchestrator.model.history import Call
 from orchestrator.model.workflow import WorkflowSpec
 
-_MODELS: dict[str, Callable[[AgentSpec], Backend]] = {
+BACKENDS: dict[str, type[Backend]] = {
     "anthropic": AnthropicBackend,
     "bedrock": BedrockBackend,
     "vertex": VertexBackend,
@@ -34,13 +29,10 @@ _MODELS: dict[str, Callable[[AgentSpec], Backend]] = {
     "claude-code": ClaudeCodeBackend,
     "opencode": OpencodeBackend,
     "codex": CodexBackend,
-}
-_LOCAL: dict[str, Callable[[AgentSpec, Path], Backend]] = {
     "command": CommandBackend,
     "python": FunctionBackend,
     "replay": ReplayBackend,
 }
-BACKENDS = (*_MODELS, *_LOCAL)
 
 REST_SECONDS = 60
 """How long an agent that keeps failing is not called."""
@@ -52,10 +44,8 @@ def create(spec: AgentSpec, root: Path, functions: Mapping[str, Callable[..., An
     """Make the backend for `spec`. `functions` holds those given through the Python API, by `spec.use`."""
     if spec.use in functions:
         return FunctionBackend(spec, root, functions[spec.use])
-    if spec.backend in _LOCAL:
-        return _LOCAL[spec.backend](spec, root)
-    if spec.backend in _MODELS:
-        return _MODELS[spec.backend](spec)
+    if spec.backend in BACKENDS:
+        return BACKENDS[spec.backend](spec, root)
     raise OrchestratorError(f"{spec.use}: there is no backend `{spec.backend}`. Use {', '.join(BACKENDS)}.")
 
 
@@ -66,29 +56,13 @@ class AgentHandle:
         self.spec, self.backend, self.root, self.pace, self.wait = spec, backend, root, pace, wait
         self.down_since: float | None = None
         """When it began to fail, if it has not answered since."""
-        self.batcher = Batcher(backend, self.answered) if isinstance(backend, AnthropicBackend) else None
+        self.batcher = Batcher.of(backend, self.answered)
         self._outages = 0
         self._resting: tuple[Pause, float] | None = None
 
     @cached_property
     def problem(self) -> str | None:
         return self.backend.problem()
-
-    @property
-    def taken_as_free(self) -> bool:
-        return isinstance(self.backend, HttpBackend) and self.backend.self_hosted and not self.spec.price
-
-    def price(self, usage: Usage) -> float:
-        """What a call of that size would cost. An agent with no known price is taken to cost nothing."""
-        backend = self.backend
-        if isinstance(backend, HttpBackend):
-            with suppress(SetupError):
-                if isinstance(backend, AnthropicBackend) and self.spec.batch and backend.tariff:
-                    return backend.batch_price(usage)
-                return backend.tariff(usage) if backend.tariff else 0
-        if self.spec.price:
-            return cost(self.spec.price, usage)
-        return self.spec.allowance if isinstance(backend, HeadlessBackend) else 0
 
     def check(self) -> None:
         """Raise SetupError if the agent is set up wrongly, or Pause if it has just been failing."""
@@ -99,8 +73,7 @@ class AgentHandle:
 
     async def wait_to_call(self) -> float:
         """Wait until the provider's rate limit allows a call, and give that moment."""
-        if isinstance(self.backend, HttpBackend):
-            await self.backend.open()  # Or the calls that were spaced out would gather behind this.
+        await self.backend.open()  # Or the calls that were spaced out would gather behind this.
         return await self.pace.wait_to_call()
 
     def answered(self) -> None:
@@ -130,9 +103,8 @@ class Roster:
     def __getitem__(self, spec: AgentSpec) -> AgentHandle:
         if spec not in self._agents:
             backend = create(spec, self._root, self._functions)
-            provider = spec.backend if spec.backend in _MODELS else spec.use, spec.base_url, spec.api_key
-            first_rate = FIRST_RATE if isinstance(backend, HttpBackend) else math.inf
-            pace = self._paces.setdefault(provider, Pace(first_rate))
+            provider = spec.use if backend.is_local else spec.backend, spec.base_url, spec.api_key
+            pace = self._paces.setdefault(provider, Pace(backend.first_rate))
             self._agents[spec] = AgentHandle(spec, backend, self._root, pace, self._wait)
         return self._agents[spec]
 

@@ -20,7 +20,7 @@ from orchestrator.loading.problems import Place, quote, suggest
 from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
 from orchestrator.loading.rubrics import check_probe, resolve_probes, resolve_rubrics, with_threshold
 from orchestrator.loading.sources import shown
-from orchestrator.model.agent import LOCAL_BACKENDS, NO_TOOLS_IN_BATCH, AgentSpec
+from orchestrator.model.agent import NO_TOOLS_IN_BATCH, AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import ArtifactType, CheckSpec
 from orchestrator.model.text import fold
@@ -32,27 +32,11 @@ Aliases = Mapping[str, tuple[Agent, Place]]
 
 STANDARD = "standard"
 PROJECT_FILES = ("orchestrator.yaml", "orchestrator.yml")
-ONLY_WORKERS = ("opencode", "codex")
 
 Layer = tuple[Stage, Place]
 UNRESOLVED = AgentSpec.model_construct(use="")
 """A placeholder for an invalid agent, so that loading can go on to find other problems."""
 _AS_WRITTEN = {"min_score", "sandbox", "subagents", "setup", "link", "require_proof"}
-_ANY = ("timeout", "system", "price")
-_MODEL = ("effort", "max_turns", "base_url", "api_key")
-_TOOLS = ("tools", "deny_tools")
-_CLI = ("allowance", "args", "env", "sandbox")
-SETTINGS = {
-    "anthropic": (*_ANY, *_MODEL, *_TOOLS, "max_tokens", "batch"),
-    **dict.fromkeys(("bedrock", "vertex", "openai"), (*_ANY, *_MODEL, *_TOOLS, "max_tokens")),
-    "claude-code": (*_ANY, *_MODEL, *_TOOLS, *_CLI),
-    "opencode": (*_ANY, "effort", *_TOOLS, *_CLI),
-    "codex": (*_ANY, "effort", *_CLI),
-    "command": (*_ANY, "max_tokens", "args", "env", "sandbox"),
-    "python": (*_ANY, "max_tokens"),
-    "replay": (*_ANY, "max_tokens"),
-}
-"""The keys that each backend uses. Others are refused, since an ignored `deny_tools` would look safe."""
 NAME_LIMIT = 30
 _PRELUDE = re.compile(r"(\s*(cd\s+\S+\s*&&|\w+=\S*|env\s|!|\(|timeout\s+\S+))*")
 _LAUNCHER = re.compile(r"python[\d.]*|node|(ba|z)?sh|npx|uvx?|poetry|pdm|bundle|run|exec|-m")
@@ -242,7 +226,7 @@ def _judge(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> AgentSp
     if judge is None or str(judge.use).lower() == NONE:
         return None
     spec = resolve_agent(judge, place, aliases, reader)
-    if spec.backend in ONLY_WORKERS:
+    if spec is not UNRESOLVED and not BACKENDS[spec.backend].can_judge:
         fix = f"Name a model's API, claude-code:MODEL or {NONE}"
         reader.problems.add(place, f"{quote(spec.use)} can work but not judge. {fix}")
     return spec
@@ -335,9 +319,10 @@ def resolve_agent(agent: Agent, place: Place, aliases: Aliases, reader: Reader) 
 
 
 def _refuse_unused(written: list[tuple[str, Place]], backend: str, reader: Reader) -> None:
+    taken = BACKENDS[backend].settings
     for key, place in written:
-        if key not in SETTINGS[backend]:
-            fix = f"Remove it. That backend takes: {', '.join(SETTINGS[backend])}"
+        if key not in taken:
+            fix = f"Remove it. That backend takes: {', '.join(taken)}"
             reader.problems.add(place, f"has no effect on `{backend}:`. {fix}")
 
 
@@ -363,18 +348,16 @@ def _from_file(written: str, place: Place, aliases: Aliases, reader: Reader) -> 
 def _on_backend(
     backend: str, target: str, settings: dict[str, Any], place: Place, reader: Reader
 ) -> AgentSpec:
-    problem = None
+    problem: str | None
     if backend not in BACKENDS:
         problem = f"unknown backend {quote(backend)}. {suggest(backend, [*BACKENDS, 'agent'])}"
     elif not target:
         problem = f"nothing follows `{backend}:`. Name the model, command, function or file"
-    elif backend == "python" and not all(target.partition(":")):
-        problem = f"{quote(target)} names no function. Write python:MODULE:FUNCTION"
-    elif backend == "replay" and not is_file(path := locate(target, place.folder)):
-        problem = f"{shown(path)} does not exist. Check the path"
+    else:
+        problem = BACKENDS[backend].target_problem(target, place.folder)
     if problem:
         raise InputError([place.say(problem)])
-    folder = reader.stored(place.folder) if backend in LOCAL_BACKENDS else "."
+    folder = reader.stored(place.folder) if BACKENDS[backend].is_local else "."
     return AgentSpec(use=f"{backend}:{target}", dir=folder, **settings)
 
 

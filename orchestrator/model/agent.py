@@ -13,7 +13,6 @@ from orchestrator.model.base import Blob, Data, Record, Text
 Role = Literal["worker", "judge", "tester"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Stop = Literal["end", "tool_use", "cut_off", "timed_out", "refused", "too_large", "unusable", "fault"]
-LOCAL_BACKENDS = ("command", "python", "replay")
 """These find things beside the file that names them, and are free unless they are given a price."""
 OUT_OF_MONEY = "It reached the money that was left."
 """The `detail` of a reply that the agent itself cut off at `Request.usd_left`."""

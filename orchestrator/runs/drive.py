@@ -121,7 +121,9 @@ async def require_for(project: Project, tasks: Sequence[TaskName], agent: AgentS
 async def agent_problems(project: Project, agents: Collection[AgentSpec]) -> list[str]:
     async with aclosing(Roster(project.root, project.functions)) as roster:
         problems = list(dict.fromkeys(problem for agent in agents if (problem := roster[agent].problem)))
-        for use in () if problems else sorted({agent.use for agent in agents if roster[agent].taken_as_free}):
+        for use in (
+            () if problems else sorted({agent.use for agent in agents if roster[agent].backend.taken_as_free})
+        ):
             project.report("", "warning", f"{use} is taken to be free. If it is not, give it a `price`.")
         return problems
 

@@ -6,8 +6,7 @@ from itertools import islice
 
 from orchestrator.agents.budget import likely_tokens
 from orchestrator.agents.roster import Roster
-from orchestrator.gate.judge.formats import format_of
-from orchestrator.gate.judge.prompt import row_parts, system_prompt, task_parts
+from orchestrator.gate.judge.judge import judge_prompt
 from orchestrator.gate.tester.suite import checks_for
 from orchestrator.loop.attempt import brief
 from orchestrator.model.agent import AgentSpec, Usage
@@ -73,14 +72,10 @@ class Estimator:
         if workflow.tester and checks_for(task, workflow):
             cost += TESTER_CALLS * self._call(workflow.tester.agent, run, "", usage)
         if workflow.judge:
-            system = system_prompt(workflow, format_of(workflow.rubric))
-            own = "".join(task_parts(task, workflow))
-            if task.row is not None:
-                system, own = system + own, "".join(row_parts(task))
-            usage = Usage(
-                input_tokens=likely_tokens(own) + reply + EVIDENCE_TOKENS, output_tokens=VERDICT_TOKENS
-            )
-            cost += self._call(workflow.judge, run, system, usage)
+            prompt = judge_prompt(task, workflow, work=())
+            read = likely_tokens(prompt.body) + reply + EVIDENCE_TOKENS
+            usage = Usage(input_tokens=read, output_tokens=VERDICT_TOKENS)
+            cost += self._call(workflow.judge, run, prompt.system, usage)
         return cost
 
     def _call(self, agent: AgentSpec, run: str, system: str, usage: Usage) -> float:
@@ -89,7 +84,9 @@ class Estimator:
         cached = "cache_read_tokens" if key in self._cached else "cache_write_tokens"
         self._cached.add(key)
         count = cached if tokens >= SHORTEST_CACHED else "input_tokens"
-        return self._roster[agent].price(usage.model_copy(update={count: getattr(usage, count) + tokens}))
+        return self._roster[agent].backend.price(
+            usage.model_copy(update={count: getattr(usage, count) + tokens})
+        )
 
 
 def _finished(project: Project) -> Iterator[tuple[str, History]]:

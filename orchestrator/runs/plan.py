@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from orchestrator.agents.roster import Roster
+from orchestrator.agents.roster import BACKENDS, Roster
 from orchestrator.journal.index import Index, RunRef
 from orchestrator.loading.batch import Batch, Loaded
 from orchestrator.loading.forms import WorkflowChoice
-from orchestrator.model.agent import LOCAL_BACKENDS
 from orchestrator.model.status import BUDGET_USD, JOBS, WORKING, State
 from orchestrator.project import Project
 from orchestrator.runs.committed import committed
@@ -79,7 +78,7 @@ def _done(index: Index, run: RunRef | None, each: Loaded) -> bool:
 
 def _planned(each: Loaded, done: bool) -> PlannedTask:
     task, workflow = each.task, each.workflow
-    free = all(agent.backend in LOCAL_BACKENDS and not agent.price for agent in workflow.agents)
+    free = all(BACKENDS[agent.backend].is_local and not agent.price for agent in workflow.agents)
     return PlannedTask(
         id=task.id,
         done=done,

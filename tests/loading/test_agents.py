@@ -12,7 +12,7 @@ from orchestrator.bundled import WORKFLOWS
 from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Task, Workflow
 from orchestrator.loading.parts import Agent
-from orchestrator.loading.workflows import SETTINGS, load_workflow
+from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.task import RepoSpec, TaskSpec
 
 
@@ -108,8 +108,7 @@ def test_a_built_in_workflow_takes_local_agents(name, use):
 
 
 def test_every_back_end_and_key_is_in_the_table():
-    assert set(SETTINGS) == set(BACKENDS)
-    assert {"use"}.union(*SETTINGS.values()) == set(Agent.known_keys())
+    assert {"use"}.union(*(each.settings for each in BACKENDS.values())) == set(Agent.known_keys())
 
 
 def test_plain_functions_get_stable_distinct_names():

@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import yaml
 
+from orchestrator.agents.backend import Backend
+from orchestrator.agents.roster import BACKENDS
 from orchestrator.bundled import CONFIGS
 from orchestrator.gate.judge import judge as judging
 from orchestrator.gate.judge.formats import format_of
@@ -97,4 +100,6 @@ class Judge:
             artifact = Artifact(kind="patch", hash="tree", text=report, patch=b"patch")
         spec = TaskSpec(id="slug", prompt="Write slugify.", **task)
         submission = Submission(spec, flow or workflow(), artifact, Baseline(), tuple(work))
-        return asyncio.run(judging.Judge(self, sees_images).review(submission, evidence or Evidence()))
+        kind = BACKENDS[submission.workflow.judge.backend] if submission.workflow.judge else Backend
+        backend = SimpleNamespace(sees_images=sees_images, refuses_long_images=kind.refuses_long_images)
+        return asyncio.run(judging.Judge(self, backend).review(submission, evidence or Evidence()))

@@ -56,6 +56,8 @@ REGION_PREMIUM = 1.1
 
 
 class AnthropicBackend(HttpBackend):
+    settings = (*HttpBackend.settings, "batch")
+    refuses_long_images = True
     provider = "anthropic"
     url_variable = "ANTHROPIC_BASE_URL"
     key_variable = "ANTHROPIC_API_KEY"
@@ -93,10 +95,12 @@ class AnthropicBackend(HttpBackend):
     def is_billed(self, reply: Reply, received: str) -> bool:
         return reply.stop != "refused" or bool(received) or reply.detail.startswith(BILLED_REFUSALS)
 
+    def price(self, usage: Usage) -> float:
+        return self.batch_price(usage) if self.spec.batch else super().price(usage)
+
     def batch_price(self, usage: Usage) -> float:
-        assert self.tariff
         premium = round(usage.cache_write_tokens * HOUR_PREMIUM)
-        return BATCH_SHARE * self.tariff(
+        return BATCH_SHARE * super().price(
             usage.model_copy(update={"input_tokens": usage.input_tokens + premium})
         )
 
@@ -251,6 +255,7 @@ class MessageStream:
 
 
 class BedrockBackend(AnthropicBackend):
+    settings = HttpBackend.settings
     provider = "aws"
     gets_vendor_key = True  # `base_url` is an endpoint of the same cloud
     url_variable = "ANTHROPIC_BEDROCK_BASE_URL"
@@ -283,6 +288,7 @@ class BedrockBackend(AnthropicBackend):
 
 
 class VertexBackend(AnthropicBackend):
+    settings = HttpBackend.settings
     provider = "google"
     gets_vendor_key = True
     url_variable = "ANTHROPIC_VERTEX_BASE_URL"

@@ -51,8 +51,10 @@ SIGNED_OUT = re.compile(r"not logged in|/login|invalid api key|token has expired
 
 
 class ClaudeCodeBackend(HeadlessBackend):
-    sees_images = True
+    settings = (*HeadlessBackend.settings, "max_turns", "base_url", "api_key", "tools", "deny_tools")
     can_judge = True
+    can_look = True
+    sees_images = True
     program = "claude"
     package = "@anthropic-ai/claude-code"
     login = "Run `claude auth login`, or set ANTHROPIC_API_KEY."

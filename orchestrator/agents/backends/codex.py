@@ -28,7 +28,6 @@ class CodexBackend(HeadlessBackend):
     program = "codex"
     package = "@openai/codex"
     login = "Run `codex login`, or set the key that its provider names."
-    unsupported = ("base_url", "api_key", "tools", "deny_tools")
 
     def arguments(self, request: Request) -> list[str]:
         # It runs a project's hooks only once the user has trusted that folder, and a workspace is new.

@@ -37,6 +37,11 @@ class FunctionBackend(LocalBackend):
         super().__init__(spec, root)
         self._function = function
 
+    @classmethod
+    def target_problem(cls, target: str, folder: Path) -> str | None:
+        module, _, function = target.partition(":")
+        return None if module and function else f"{target!r} names no function. Write python:MODULE:FUNCTION"
+
     def _load(self) -> Callable[..., Any]:
         if self._function is None:
             self._function = load_function(self.spec.use, self.folder)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from orchestrator.agents import budget
-from orchestrator.agents.backend import Json, outage, setup_fault, tail, timed_out
+from orchestrator.agents.backend import Backend, Json, outage, setup_fault, tail, timed_out
 from orchestrator.agents.backends.http import from_status
 from orchestrator.agents.backends.launch import (
     StateFolder,
@@ -22,7 +22,7 @@ from orchestrator.agents.backends.launch import (
     find_program,
     missing_sandbox,
 )
-from orchestrator.model.agent import OUT_OF_MONEY, AgentSpec, Quote, Reply, Request, ToolCall, Usage
+from orchestrator.model.agent import OUT_OF_MONEY, Quote, Reply, Request, ToolCall, Usage
 from orchestrator.model.errors import SetupError
 from orchestrator.system import process
 from orchestrator.system.secrets import expand, mask
@@ -69,22 +69,16 @@ class CliTranscript:
         return Usage(**totals) if self.usages else None
 
 
-class HeadlessBackend:
+class HeadlessBackend(Backend):
     """The base backend for an agent CLI. Subclasses give the command line, and read the events."""
 
-    takes_tools = False
-    sees_images = False
+    settings = (*Backend.settings, "effort", "allowance", "args", "env", "sandbox")
+    can_judge = False
 
     program: ClassVar[str]
     package: ClassVar[str]
     """Its name in npm."""
     login: ClassVar[str]
-    unsupported: ClassVar[tuple[str, ...]] = ()
-    """The settings that only the program's own configuration can hold."""
-    can_judge: ClassVar[bool] = False
-
-    def __init__(self, spec: AgentSpec) -> None:
-        self.spec = spec
 
     def arguments(self, request: Request) -> list[str]:
         raise NotImplementedError
@@ -128,9 +122,6 @@ class HeadlessBackend:
     def problem(self) -> str | None:
         """Report a bad setting or a missing program. Login is left to the first call, which fails free."""
         use = self.spec.use
-        for name in self.unsupported:
-            if getattr(self.spec, name):
-                return f"{use} takes no `{name}`. Set that in {self.program}'s own configuration."
         try:
             for text in (self.spec.target, self.spec.base_url, self.spec.api_key, *self.spec.args):
                 expand(text or "")
@@ -141,12 +132,13 @@ class HeadlessBackend:
             return f"{use}: `{self.program}` is not on the PATH. Install it: npm install -g {self.package}"
         return missing_sandbox(self.spec)
 
+    def price(self, usage: Usage) -> float:
+        return super().price(usage) if self.spec.price else self.spec.allowance
+
     def quote(self, request: Request) -> Quote:
         return Quote(fixed_usd=self.spec.allowance, soft=True)
 
     async def call(self, request: Request) -> Reply:
-        if request.role == "judge" and not self.can_judge:
-            return setup_fault(f"{self.spec.use} can work but not judge. Name claude-code, or a model's API.")
         if problem := self.problem():
             return setup_fault(problem)
         transcript = CliTranscript(request.workspace)
@@ -255,9 +247,6 @@ class HeadlessBackend:
         if tariff and used:
             return sum(map(tariff, used)), True
         return (self.spec.allowance, True) if used or transcript.cost_usd is None else (0, False)
-
-    async def aclose(self) -> None:
-        """Nothing is held between calls."""
 
 
 def options(**values: object) -> list[str]:

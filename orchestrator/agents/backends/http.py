@@ -10,11 +10,13 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any, ClassVar, Protocol
 from urllib.parse import urlsplit
 
 from orchestrator.agents import budget
-from orchestrator.agents.backend import Json, format_name, outage, setup_fault, tail, timed_out
+from orchestrator.agents.backend import Backend, Json, format_name, outage, setup_fault, tail, timed_out
+from orchestrator.agents.pace import FIRST_RATE
 from orchestrator.model.agent import AgentSpec, PriceSpec, Quote, Reply, Request, Usage
 from orchestrator.model.errors import SetupError
 from orchestrator.system.secrets import expand
@@ -69,11 +71,23 @@ class Stream(Protocol):
         """What the server has reported so far."""
 
 
-class HttpBackend:
+class HttpBackend(Backend):
     """The base backend for a model behind an HTTP API. Subclasses give the client and the stream."""
 
+    settings = (
+        *Backend.settings,
+        "effort",
+        "max_turns",
+        "base_url",
+        "api_key",
+        "tools",
+        "deny_tools",
+        "max_tokens",
+    )
     takes_tools = True
+    can_look = True
     sees_images = True
+    first_rate = FIRST_RATE
 
     provider: ClassVar[str]
     """The vendor's name in genai-prices."""
@@ -87,8 +101,8 @@ class HttpBackend:
     about_format: ClassVar[re.Pattern[str]]
     """Matches an error that refuses structured output."""
 
-    def __init__(self, spec: AgentSpec) -> None:
-        self.spec = spec
+    def __init__(self, spec: AgentSpec, root: Path) -> None:
+        super().__init__(spec, root)
         self.refused: set[str] = set()
         """The optional parameters that this server does not take."""
         self.connection: Any = None
@@ -148,6 +162,16 @@ class HttpBackend:
             return partial(budget.cost, self.spec.price or PriceSpec())
         by_host = budget.list_price(self.model, url=self.url) if self.url else None
         return by_host or budget.list_price(self.model, self.provider) or self._vendor_price
+
+    @property
+    def taken_as_free(self) -> bool:
+        return self.self_hosted and not self.spec.price
+
+    def price(self, usage: Usage) -> float:
+        with suppress(SetupError):  # `problem` reports the variable that is not set
+            if self.tariff:
+                return self.tariff(usage)
+        return super().price(usage)
 
     def problem(self) -> str | None:
         try:

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from orchestrator.agents.backend import outage, setup_fault, tail, timed_out
+from orchestrator.agents.backend import Backend, outage, setup_fault, tail, timed_out
 from orchestrator.agents.backends.headless import printed_too_much
 from orchestrator.agents.backends.launch import (
     agent_environment,
@@ -22,7 +22,7 @@ from orchestrator.agents.backends.launch import (
     missing_sandbox,
 )
 from orchestrator.agents.budget import cost, likely_tokens, likely_usage
-from orchestrator.model.agent import AgentSpec, Quote, Reply, Request, Usage
+from orchestrator.model.agent import Quote, Reply, Request, Usage
 from orchestrator.model.errors import InputError, SetupError
 from orchestrator.model.text import decode
 from orchestrator.system import process
@@ -43,15 +43,11 @@ SCRIPT = re.compile(
 PROBLEMS_SHOWN = 10
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     """The base backend for a command, a function or a recording. Calls are free unless a price is given."""
 
-    takes_tools = False
-    sees_images = False
-
-    def __init__(self, spec: AgentSpec, root: Path) -> None:
-        self.spec = spec
-        self.folder = (root / spec.dir).resolve()
+    settings = (*Backend.settings, "max_tokens")
+    is_local = True
 
     async def answer(self, request: Request) -> Reply:
         raise NotImplementedError
@@ -74,11 +70,10 @@ class LocalBackend:
         estimated = reply.usage is None and bool(price.input or price.output)
         return reply.model_copy(update={"cost_usd": cost(price, usage), "cost_estimated": estimated})
 
-    async def aclose(self) -> None:
-        """Nothing is held between calls."""
-
 
 class CommandBackend(LocalBackend):
+    settings = (*LocalBackend.settings, "args", "env", "sandbox")
+
     def problem(self) -> str | None:
         try:
             environment = agent_environment(self.spec)
@@ -174,6 +169,11 @@ class Row(BaseModel):
 
 class ReplayBackend(LocalBackend):
     sees_images = True
+
+    @classmethod
+    def target_problem(cls, target: str, folder: Path) -> str | None:
+        found = os.path.isfile(folder / target)  # noqa: PTH113  pathlib raises for a name that is too long
+        return None if found else f"{target} does not exist. Check the path"
 
     @cached_property
     def _rows(self) -> dict[str, list[Row]]:

@@ -31,7 +31,7 @@ class OpencodeBackend(HeadlessBackend):
     program = "opencode"
     package = "opencode-ai"
     login = "Run `opencode auth login`, or set the provider's key."
-    unsupported = ("base_url", "api_key")
+    settings = (*HeadlessBackend.settings, "tools", "deny_tools")
 
     def arguments(self, request: Request) -> list[str]:
         # Without a title it asks a model for one, and leaves that call out of its costs.

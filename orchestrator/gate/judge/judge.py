@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from io import BytesIO
 
+from orchestrator.agents.backend import Backend
 from orchestrator.gate.judge.descriptions import kind_of
 from orchestrator.gate.judge.formats import Format, Judgement, format_of
 from orchestrator.gate.judge.prompt import (
     evidence_parts,
     listing,
+    quoted_parts,
     row_parts,
     system_prompt,
     task_parts,
@@ -33,8 +35,6 @@ MAX_CHARACTERS = 3_000_000
 """About what the largest context holds. A judge with a smaller one says so itself."""
 MAX_IMAGES = 100
 MAX_IMAGE_BYTES = 20_000_000
-MEASURING = ("anthropic", "bedrock", "vertex")
-"""The backends that refuse an image with a long side. Others scale it down."""
 MAX_SIDE = 8000
 FEW_IMAGES = 20
 MAX_SIDE_OF_MANY = 2000
@@ -52,32 +52,36 @@ class Judge:
     """Asks an agent to score a submission against the workflow's rubric."""
 
     ask: Ask
-    sees_images: bool
+    backend: Backend
 
     async def review(self, submission: Submission, evidence: Evidence) -> Judgement:
         """Get a valid judgement. Raises Pause if none comes, and NeedsPerson if none is possible."""
         task, workflow, changes = submission.task, submission.workflow, submission.changes
-        form, system = _format_and_system(workflow, kind_of(task))
+        form, _ = _format_and_system(workflow, kind_of(task))
         small = sum(len(each.after or b"") for each in changes) <= INLINE_BYTES
         if small and not any(each.before for each in changes):
             texts, listings = _read(changes)
         else:
             texts, listings = await asyncio.to_thread(_read, changes)
-        images, unseen = _images(task, changes, texts, self.sees_images)
-        given = tuple(task_parts(task, workflow))
+        images, unseen = _images(task, changes, texts, self.backend.sees_images)
         work = (*work_parts(submission.artifact, listings, unseen), *evidence_parts(task, evidence))
-        if task.row is not None:
-            system, parts = "\n\n".join((system, *given)), (*row_parts(task), *work)
-        else:
-            parts = (*given, *work)
-        prompt = Prompt(parts=parts, system=system, images=images, schema=form.schema)
+        prompt = replace(judge_prompt(task, workflow, work), images=images)
         _require_fit(prompt)
-        if images and workflow.judge and workflow.judge.backend in MEASURING:
+        if images and self.backend.refuses_long_images:
             _require_short_sides(images)
         # Lines of the work are compared without their margin, which would break up a planted verdict.
-        sources = [*texts.values(), *(part for part in {*given, *parts} if part is not task.prompt)]
+        sources = [*texts.values(), *quoted_parts(task, workflow), *work]
         judgement = await _ask_until_valid(prompt, form, sources, self.ask)
         return replace(judgement, unseen=unseen) if unseen else judgement
+
+
+def judge_prompt(task: TaskSpec, workflow: WorkflowSpec, work: Sequence[str]) -> Prompt:
+    """The prompt around `work`. What the rows of a table share is in the system prompt, which is cached."""
+    form, system = _format_and_system(workflow, kind_of(task))
+    given = tuple(task_parts(task, workflow))
+    if task.row is None:
+        return Prompt((*given, *work), system, schema=form.schema)
+    return Prompt((*row_parts(task), *work), "\n\n".join((system, *given)), schema=form.schema)
 
 
 @lru_cache(maxsize=64)
@@ -138,7 +142,7 @@ def _require_short_sides(images: Sequence[Image]) -> None:
     limit = MAX_SIDE if len(images) <= FEW_IMAGES else MAX_SIDE_OF_MANY
     for image in images:
         if (side := max(imagesize.get(BytesIO(image.data)))) > limit:
-            among = f" among more than {FEW_IMAGES} images" * (limit < MAX_SIDE)
+            among = f" among more than {FEW_IMAGES} images" if limit < MAX_SIDE else ""
             reason = f"has a side of {side:,} pixels, and the limit{among} is {limit:,}"
             raise NeedsPerson("too_large", f"Too large for the judge: {image.label} {reason}. Scale it down.")
 

@@ -37,16 +37,16 @@ async def open_judge(
     assert spec
     agent = roster[spec]
     tools = tools_for(task.model_copy(update={"read_only": True}), spec) if task.repo else ()
-    if not tools or spec.batch or not (agent.backend.takes_tools or spec.backend == "claude-code"):
+    if not tools or spec.batch or not agent.backend.can_look:
         async with workspaces.empty() as folder:
-            yield Judge(Caller(agent, "judge", recorder, lambda: folder.path).ask, agent.backend.sees_images)
+            yield Judge(Caller(agent, "judge", recorder, lambda: folder.path).ask, agent.backend)
         return
     agent = roster[spec.model_copy(update={"max_turns": min(spec.max_turns, MOST_TURNS)})]
     work = _without_hidden_checks(workspaces.roots, submission)
     async with workspaces.open(task, work, reading=True) as workspace:
         caller = Caller(agent, "judge", recorder, lambda: workspace.path, workspace.access)
         looking = _LookingJudge(caller, Toolbox(workspace, recorder, tools), tools)
-        yield Judge(looking.ask, agent.backend.sees_images)
+        yield Judge(looking.ask, agent.backend)
 
 
 def _without_hidden_checks(roots: WorkspaceRoots, submission: Submission) -> Artifact:

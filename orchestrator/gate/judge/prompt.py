@@ -114,6 +114,12 @@ def row_parts(task: TaskSpec) -> Iterator[str]:
     yield from fenced("the task's input row", json.dumps(task.row, ensure_ascii=False, default=str))
 
 
+def quoted_parts(task: TaskSpec, workflow: WorkflowSpec) -> list[str]:
+    """The parts about the task in which a verdict could be planted: all but the user's own prompt."""
+    parts = [part for part in task_parts(task, workflow) if part is not task.prompt]
+    return parts if task.row is None else [*parts, *row_parts(task)]
+
+
 def _shown(data: bytes) -> str:
     text = readable(data)
     return f"({binary_note(data)})" if text is None else text or "(empty)"
