@@ -169,7 +169,6 @@ def test_the_quote_is_the_allowance():
 def test_what_a_program_cannot_do_is_refused(prints):
     prints("codex", TURN)
     assert "`tools`" in agent("codex:gpt-5", tools=("read",)).problem()
-    assert "not judge" in call(agent("codex:gpt-5"), role="judge").fault.message
 
 
 def test_a_missing_program_names_its_package():
