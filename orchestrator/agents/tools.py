@@ -154,12 +154,9 @@ async def _search(workspace: Workspace, pattern: str, path: str = ".") -> str:
     # In a process, a pattern that backtracks without end can be stopped.
     own = {"GIT_DIR": str(workspace.start.repository.folder)} if workspace.start else {}
     env = {**git.own_environment(), **own, "GIT_WORK_TREE": str(workspace.path), "LC_ALL": "C.UTF-8"}
-    for syntax in ("--perl-regexp", "--extended-regexp"):  # git may be built without the first
-        command = ["git", "-c", "core.quotePath=false", "grep", "--untracked", "-In", syntax, "-e", pattern]
-        command += ["--", f"./{where.replace('**/', '*')}"]
-        done = await process.run(command, cwd=workspace.path, env=env, timeout=SEARCH_SECONDS)
-        if "USE_LIBPCRE" not in done.stderr:
-            break
+    command = ["git", "-c", "core.quotePath=false", "grep", "--untracked", "-In", "--perl-regexp"]
+    command += ["-e", pattern, "--", f"./{where.replace('**/', '*')}"]
+    done = await process.run(command, cwd=workspace.path, env=env, timeout=SEARCH_SECONDS)
     if done.timed_out or done.code >= GIT_FATAL:
         raise Mistake(f"The search failed: {done.stderr.strip() or 'it took too long'}")
     return _bounded(done.stdout.split("\n")[:-1], "Narrow the pattern or the path.") or "No matches."

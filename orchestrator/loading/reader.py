@@ -35,6 +35,8 @@ class Reader:
         self.here, self.home = here or Path.cwd(), home or self.root
         self.functions = {} if functions is None else functions
         self.problems = Problems()
+        self.workflow_files: list[Path] = []
+        """Those of the user that have been read."""
         self.stored = cache(partial(stored, root=self.root))
         self._bytes = lru_cache(CACHED_FILES)(read_bytes)
         self._text = lru_cache(CACHED_FILES)(read_text)

@@ -24,7 +24,15 @@ from orchestrator.model.agent import NO_TOOLS_IN_BATCH, AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.task import ArtifactType, CheckSpec
 from orchestrator.model.text import fold
-from orchestrator.model.workflow import BudgetSpec, Notifier, RubricSpec, RungSpec, TesterSpec, WorkflowSpec
+from orchestrator.model.workflow import (
+    BudgetSpec,
+    Notifier,
+    RubricSpec,
+    RungSpec,
+    TesterSpec,
+    ToolPolicy,
+    WorkflowSpec,
+)
 from orchestrator.system.files import git_root
 
 Aliases = Mapping[str, tuple[Agent, Place]]
@@ -66,6 +74,15 @@ def load_workflow(
     route = WorkflowLoader(reader, choice, overrides).route(None, None, "custom", False)
     reader.problems.raise_any()
     return route.spec
+
+
+def load_policy(file: Path) -> tuple[ToolPolicy, list[Path]]:
+    """The tool policy of the workflow in `file`, and every file that it can have come from."""
+    reader = Reader(file.parent)
+    route = WorkflowLoader(reader, file, {}).route(None, None, "custom", False)
+    reader.problems.raise_any()
+    ours = [*WORKFLOWS.glob("*.yaml"), *CONFIGS.rglob("*.yaml")]
+    return route.spec.rules.tools or ToolPolicy(), [*reader.workflow_files, *ours]
 
 
 def project_file(root: Path, here: Path | None = None) -> Path | None:
@@ -112,6 +129,7 @@ class WorkflowLoader:
         path = locate(written, place.folder)
         if not path.suffix and not is_file(path):
             raise OrchestratorError(f"unknown workflow {quote(written)}. {suggest(written, names)}")
+        self._reader.workflow_files.append(path)
         document = read_document(path, self._reader.problems)
         if document.value == {}:
             self._reader.problems.warn(f"{shown(path)} is empty, so it is the same as `{STANDARD}`.")
@@ -389,7 +407,10 @@ def resolve_checks(
 
 @lru_cache(maxsize=256)
 def _default_name(command: str) -> str:
-    """Name a check by its command: `pytest` for `python -m pytest -q`, `npm-test` for `npm run test`."""
+    """Name a check by its command: `pytest` for `python -m pytest -q`, `npm-test` for `npm run test`.
+
+    The name is part of a stored task's hash, so it must stay the same for every line, however it is quoted.
+    """
     words = [
         word.strip("'\";").rpartition("/")[2] for word in _PRELUDE.sub("", command, 1).split(None, 6)[:6]
     ]

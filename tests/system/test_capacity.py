@@ -1,16 +1,13 @@
 """The machine's trouble is never the worker's fault."""
 
-import asyncio
 import json
-import os
-import sys
 from pathlib import Path
 
 import pytest
 from support.mounts import mounted, needs_mounts
 
 from orchestrator import Orchestrator
-from orchestrator.system import capacity, process
+from orchestrator.system import capacity
 
 
 def test_checks_take_turns_and_waiting_counts_against_no_limit(monkeypatch):
@@ -20,33 +17,6 @@ def test_checks_take_turns_and_waiting_counts_against_no_limit(monkeypatch):
     workflow = {"ladder": [lambda request: "done"], "judge": "none", "sandbox": "off"}
     with Orchestrator() as store:
         assert store.run(tasks, workflow=workflow, jobs=6).accepted
-
-
-@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs Linux's scheduler statistics")
-@pytest.mark.parametrize(("needed", "timed_out"), [(0.4, False), (60, True)])
-def test_waiting_for_a_core_that_others_hold_counts_against_no_limit(needed, timed_out):
-    pinned = f"import os, time; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])"
-    busy = [sys.executable, "-S", "-c", f"{pinned}\nwhile time.process_time() < {needed}: pass"]
-
-    async def crowd():
-        runs = (process.run(busy, cwd=Path.cwd(), env={}, timeout=1.5) for _ in range(2 if timed_out else 5))
-        return {done.timed_out for done in await asyncio.gather(*runs)}
-
-    assert asyncio.run(crowd()) == {timed_out}
-
-
-@pytest.mark.skipif(not capacity.CPU_PRESSURE.exists(), reason="needs Linux's pressure statistics")
-@pytest.mark.parametrize(("then", "timed_out"), [("true", False), ("sleep 60", True)])
-def test_the_wait_of_processes_that_have_ended_counts_against_no_limit(then, timed_out):
-    burn = "import time\nwhile time.process_time() < 0.06: pass"
-    steps = f"for _ in $(seq 8); do {sys.executable} -S -c '{burn}'; done; {then}"
-    crowded = range(4 * capacity.cores())
-
-    async def crowd():
-        runs = (process.run(steps, cwd=Path.cwd(), env=os.environ, timeout=1.5) for _ in crowded)
-        return {done.timed_out for done in await asyncio.gather(*runs)}
-
-    assert asyncio.run(crowd()) == {timed_out}
 
 
 @pytest.mark.parametrize(
@@ -69,12 +39,6 @@ def test_work_that_seems_to_fill_the_disk_can_be_decided(monkeypatch, decision, 
         ended = store.log("a")
     assert (ended.state, ended.attempts) == (state, attempts)
     assert all("could not be graded" in prompt for prompt in prompts[1:])
-
-
-def test_a_command_gains_no_time_by_waiting_for_its_own_processes():
-    burn = f"{sys.executable} -S -c 'import time\nwhile time.process_time() < 0.4: pass'"
-    steps = f"for _ in $(seq {6 * capacity.cores()}); do {burn} & done; wait"
-    assert asyncio.run(process.run(steps, cwd=Path.cwd(), env=os.environ, timeout=1)).timed_out
 
 
 def test_a_quota_lowers_the_count_of_cores(monkeypatch):

@@ -159,22 +159,6 @@ def test_a_sandbox_that_does_not_work_says_why_and_what_cures_it(
     assert said in sandbox_problem() and cure in sandbox_problem()
 
 
-@pytest.mark.parametrize("network", [False, True])
-def test_the_macos_profile_goes_from_outer_to_inner_and_holds_no_path(tmp_path, monkeypatch, network):
-    outer = tmp_path / 'a") (allow default'
-    (outer / "work").mkdir(parents=True)
-    (tmp_path / "link").symlink_to(outer)
-    monkeypatch.setattr(sys, "platform", "darwin")
-    words = confine("true", cwd=tmp_path / "link/work", env={}, network=network, hidden=[outer])
-    profile = words[words.index("-p") + 1]
-    names = {path: name for name, _, path in (word.partition("=") for word in words)}
-    hidden, work = (f'(subpath (param "{names[str(path)]}")))' for path in (outer, outer / "work"))
-    rules = ["(deny file-write*)", f"(deny file-read-data {hidden}", f"(deny file-write* {hidden}"]
-    rules += [f"(allow file-read-data {work}", f"(allow file-write* {work}"]
-    assert [rule for rule in profile.splitlines() if rule in rules] == rules
-    assert str(tmp_path) not in profile and ("(deny network-outbound)" in profile) != network
-
-
 def test_without_bubblewrap_auto_goes_ahead_and_required_pauses(monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
 

@@ -29,6 +29,8 @@ from orchestrator.system.secrets import expand, mask
 
 USAGE_LIMIT = re.compile(r"hit your (?!.{0,20}spend).{0,20}limit|usage limit (has been )?reached", re.I)
 """A subscription's limit, which resets by itself. A limit on spending needs a person."""
+NEVER_IGNORED = ("base_url", "api_key", "tools", "deny_tools")
+"""An agent file, which is written for another program, may hold settings that a backend does not take."""
 
 
 @dataclass
@@ -122,6 +124,9 @@ class HeadlessBackend(Backend):
     def problem(self) -> str | None:
         """Report a bad setting or a missing program. Login is left to the first call, which fails free."""
         use = self.spec.use
+        for name in NEVER_IGNORED:
+            if getattr(self.spec, name) and name not in self.settings:
+                return f"{use} takes no `{name}`. Set that in {self.program}'s own configuration."
         try:
             for text in (self.spec.target, self.spec.base_url, self.spec.api_key, *self.spec.args):
                 expand(text or "")

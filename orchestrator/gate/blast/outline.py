@@ -3,9 +3,9 @@
 import sqlite3
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import CancelledError
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
@@ -31,7 +31,6 @@ VERSION = 1
 """Raise it when the outline of the same file would differ."""
 MAX_BYTES = 256_000_000
 BUSY_SECONDS = 2.0
-BATCH = 500
 
 
 class Outline(NamedTuple):
@@ -91,24 +90,25 @@ class Language(NamedTuple):
 
 def outlines(sources: Mapping[str, bytes], language: Language, cancelled: Event) -> dict[str, Outline]:
     """The outline of each file that parses, cached by content. A broken cache only costs time."""
-    found, paths = {}, list(sources)
-    with closing(_open()) as database:
-        for start in range(0, len(paths), BATCH):
-            keys = {
-                path: digest(sources[path]) + path.rpartition(".")[2] for path in paths[start : start + BATCH]
-            }
-            known, fresh = _get(database, list(keys.values())), {}
-            for path, key in keys.items():
-                if cancelled.is_set():
-                    raise CancelledError
-                if key not in known:
-                    known[key] = fresh[key] = _read(language, path, sources[path])
-                if (outline := known[key]) is not None:
-                    found[path] = outline
-            with suppress(sqlite3.Error), database:
-                rows = [(key, to_json(outline)) for key, outline in fresh.items()]
-                database.executemany("INSERT OR REPLACE INTO outlines VALUES (?, ?)", rows)
-    return found
+    keys = {path: digest(source) + path.rpartition(".")[2] for path, source in sources.items()}
+    known: dict[str, Outline | None] = {}
+    with _forgiving(), closing(_connect()) as database:
+        for key in keys.values():
+            if row := database.execute("SELECT outline FROM outlines WHERE key = ?", [key]).fetchone():
+                fields = from_json(row[0])
+                known[key] = Outline(*fields) if fields else None
+    fresh = []
+    try:
+        for path, key in keys.items():
+            if cancelled.is_set():
+                raise CancelledError
+            if key not in known:
+                known[key] = _read(language, path, sources[path])
+                fresh.append((key, to_json(known[key])))
+    finally:
+        with _forgiving(), closing(_connect()) as database, database:
+            database.executemany("INSERT OR REPLACE INTO outlines VALUES (?, ?)", fresh)
+    return {path: outline for path, key in keys.items() if (outline := known[key]) is not None}
 
 
 def _read(language: Language, path: str, source: bytes) -> Outline | None:
@@ -118,35 +118,25 @@ def _read(language: Language, path: str, source: bytes) -> Outline | None:
         return None
 
 
-def _get(database: sqlite3.Connection, keys: list[str]) -> dict[str, Outline | None]:
-    try:
-        rows = database.execute(f"SELECT * FROM outlines WHERE key IN ({','.join('?' * len(keys))})", keys)
-        return {key: Outline(*fields) if (fields := from_json(text)) else None for key, text in rows}
-    except (sqlite3.Error, ValueError, TypeError):
-        return {}
+def _cache_file() -> Path:
+    # What parses depends on the version of Python.
+    return cache_folder() / f"outlines-{VERSION}-{sys.implementation.cache_tag}.sqlite"
 
 
-def _open() -> sqlite3.Connection:
-    with suppress(OSError, SetupError, sqlite3.OperationalError):
-        # What parses depends on the version of Python.
-        path = cache_folder() / f"outlines-{VERSION}-{sys.implementation.cache_tag}.sqlite"
-        if path.exists() and path.stat().st_size > MAX_BYTES:
-            path.unlink()
-        try:
-            return _connect(path)
-        except sqlite3.OperationalError:
-            raise  # Busy or read-only, and not damaged.
-        except sqlite3.DatabaseError:
-            path.unlink()
-            return _connect(path)
-    return _connect(":memory:")
-
-
-def _connect(path: Path | str) -> sqlite3.Connection:
+def _connect() -> sqlite3.Connection:
+    path = _cache_file()
+    if path.exists() and path.stat().st_size > MAX_BYTES:
+        path.unlink()
     database = sqlite3.connect(path, timeout=BUSY_SECONDS)
-    try:
-        database.execute("CREATE TABLE IF NOT EXISTS outlines (key TEXT PRIMARY KEY, outline BLOB)")
-    except sqlite3.Error:
-        database.close()
-        raise
+    database.execute("CREATE TABLE IF NOT EXISTS outlines (key TEXT PRIMARY KEY, outline BLOB)")
     return database
+
+
+@contextmanager
+def _forgiving() -> Iterator[None]:
+    """Drop a cache that fails in any way, and go on without it."""
+    try:
+        yield
+    except (sqlite3.Error, OSError, SetupError, ValueError):
+        with suppress(OSError, SetupError):
+            _cache_file().unlink()

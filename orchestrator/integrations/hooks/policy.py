@@ -1,9 +1,8 @@
 """Decides which tools the project allows. The policy is cached, since loading a workflow is slow."""
 # Importing pathlib would take much of the time that a hook has.
-# ruff: noqa: PTH100, PTH111, PTH116, PTH120
+# ruff: noqa: PTH111, PTH116, PTH120
 
 import os
-import sys
 import time
 
 from orchestrator.gate.tool_policy import denial
@@ -15,7 +14,6 @@ HANDBACK = "SubagentHandback"
 PLUMBING = (*DELEGATORS, "ToolSearch", HANDBACK, "StructuredOutput")
 """No `allow` list need name these: without them no agent could delegate, load an MCP tool or report."""
 OWN_TOOLS = "mcp__orchestrator__"
-IMPORTED = (".py", ".pyc", "entry_points.txt")
 SECOND = 10**9
 FINE_TICK, COARSE_TICK = SECOND // 50, 2 * SECOND
 """A second write this soon after the first may leave a file's times as they were."""
@@ -56,23 +54,18 @@ def _resolve(source: str) -> tuple[dict[str, dict[str, str]], dict[str, Stamp], 
     """Load the policy. Also gives the stamps of the files read, and whether it is safe to cache."""
     from pathlib import Path
 
-    from orchestrator.loading.workflows import load_workflow
-    from orchestrator.model.workflow import ToolPolicy
+    from orchestrator.loading.workflows import load_policy
 
-    stamps: dict[str, Stamp] = {}
-    recent: list[str] = []
+    began = time.time_ns()
+    policy, files = load_policy(Path(source))
+    stamps = {str(file): _stamp(str(file)) for file in files}
+    lasting = all(stamp and _is_settled(stamp[0], began) for stamp in stamps.values())
+    return policy.model_dump(), stamps, lasting
 
-    def note(event: str, details: tuple[object, ...]) -> None:
-        if event == "open" and isinstance(details[0], str | Path) and not str(details[0]).endswith(IMPORTED):
-            path = os.path.abspath(details[0])
-            stamp = stamps.setdefault(path, _stamp(path))
-            if stamp and time.time_ns() - stamp[0] < (FINE_TICK if stamp[0] % SECOND else COARSE_TICK):
-                recent.append(path)
 
-    # Watching what is opened misses no file, however `extends` and presets lead to it.
-    sys.addaudithook(note)
-    tools = load_workflow(Path(source), root=Path(source).parent).rules.tools or ToolPolicy()
-    return tools.model_dump(), dict(stamps), not recent
+def _is_settled(changed: int, now: int) -> bool:
+    """Whether any write after `now` is sure to give the file another time."""
+    return now - changed >= (FINE_TICK if changed % SECOND else COARSE_TICK)
 
 
 def _stamp(path: str) -> Stamp:
