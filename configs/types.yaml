@@ -96,20 +96,20 @@ evaluator:
 qa:
   code:
     dimensions:
-      domain_specific: {description: Is it valid and idiomatic in its language?}
+      domain_specific: {description: "Is it valid and idiomatic in its language?"}
   document:
     dimensions:
       correctness: {description: "Is what it says true, and supported?"}
-      domain_specific: {description: Can its reader follow it with ease?}
+      domain_specific: {description: "Can its reader follow it with ease?"}
   api_response:
     dimensions:
-      correctness: {description: Are the values right for this input?}
-      domain_specific: {description: Does it conform to its schema?}
+      correctness: {description: "Are the values right for this input?"}
+      domain_specific: {description: "Does it conform to its schema?"}
   screenshot:
     dimensions:
       correctness: {description: "Does it show the right content, in the right state?"}
-      domain_specific: {description: Does it look as it should?}
+      domain_specific: {description: "Does it look as it should?"}
   test_output:
     dimensions:
-      correctness: {description: Does it show the result that was asked for?}
+      correctness: {description: "Does it show the result that was asked for?"}
       domain_specific: {description: "Did the run finish, and does its summary agree with its details?"}

@@ -88,6 +88,9 @@ MIGRATIONS = (
     CREATE INDEX tasks_ready ON tasks (run, key) WHERE due = 1 AND unmet = 0;
     CREATE INDEX needs_by_needed ON needs (run, needed, task)
     """,
+    # Format 3 also rewrites stored records: see `format_3.py`.
+    """
+    """,
 )
 FORMAT = len(MIGRATIONS)
 
@@ -101,10 +104,14 @@ def migrate(transaction: Transaction, types: Mapping[str, str]) -> None:
             f"This store has format {found}, and this release reads up to {FORMAT}. Upgrade orchestrator."
         )
     for version, script in enumerate(MIGRATIONS[found:], found + 1):
-        for statement in script.format_map(types).split(";"):
+        for statement in filter(str.strip, script.format_map(types).split(";")):
             transaction.execute(statement)
         transaction.execute("INSERT INTO format VALUES (?)", (version,))
     if 0 < found < FORMAT:
-        from orchestrator.journal.totals import RunningTotals  # Slow to import, and seldom needed.
+        # Slow to import, and seldom needed.
+        from orchestrator.journal import format_3
+        from orchestrator.journal.totals import RunningTotals
 
+        if found < 3:
+            format_3.rewrite(transaction)
         RunningTotals(transaction).recount_all()

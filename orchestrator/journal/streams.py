@@ -67,6 +67,10 @@ class RunBlobs:
         return [(self._run, name) for name in self._values]
 
 
+def query_in(transaction: Transaction) -> Query:
+    return lambda sql, parameters: transaction.execute(sql, parameters).fetchall()
+
+
 def read_history(query: Query, run: int, task: int) -> History:
     return History.of(map(RunBlobs(run, query).decode, query(STREAM.format("= ?"), (run, task))))
 

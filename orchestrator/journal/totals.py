@@ -6,13 +6,14 @@ adds only the difference. Money is in billionths of a dollar.
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any
 
-from orchestrator.journal.database import NANO, Row, Transaction
-from orchestrator.journal.streams import read_history
+from orchestrator.journal.database import NANO, Transaction
+from orchestrator.journal.streams import query_in, read_history
 from orchestrator.model import event as e
+from orchestrator.model.errors import StoreError
 from orchestrator.model.history import Attempt, History
 
 LONGEST_NAME = 200
@@ -28,7 +29,7 @@ class RunningTotals:
     """Keeps the table of totals in step with the tasks that one transaction changes."""
 
     def __init__(self, transaction: Transaction) -> None:
-        self._transaction = transaction
+        self._transaction, self._query = transaction, query_in(transaction)
         self._changes = defaultdict[tuple[int, str, str, str], int](int)
 
     def add(self, run: int, counted: str | None, sign: int = 1) -> None:
@@ -47,7 +48,8 @@ class RunningTotals:
 
     def recount_all(self) -> None:
         for run, task in self._query("SELECT run, key FROM tasks", ()):
-            self.recount(run, task)
+            with suppress(StoreError):  # A damaged task must not keep the others from opening.
+                self.recount(run, task)
         self.save()
 
     def save(self) -> None:
@@ -58,9 +60,6 @@ class RunningTotals:
                 "DO UPDATE SET amount = totals.amount + excluded.amount",
                 rows,
             )
-
-    def _query(self, sql: str, parameters: Sequence[Any]) -> list[Row]:
-        return self._transaction.execute(sql, parameters).fetchall()
 
 
 def count(history: History) -> str:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from orchestrator.agents.backends.function import load_function
 from orchestrator.bundled import CONFIGS
+from orchestrator.gate.judge.descriptions import probes
 from orchestrator.gate.judge.formats import FORMATS
 from orchestrator.loading import parts
 from orchestrator.loading.documents import read_document
@@ -20,7 +21,6 @@ from orchestrator.model.workflow import (
     BUILT_IN_RULES,
     CustomRuleSpec,
     DimensionSpec,
-    Probe,
     RubricSpec,
     RulesSpec,
     ToolPolicy,
@@ -30,17 +30,20 @@ RUBRICS = CONFIGS / "rubrics"
 TYPES = get_args(ArtifactType)
 CUSTOM = "custom"
 """In `deductions`: what a custom rule deducts unless it says."""
+QA_FLOOR = 0.4
+"""For a dimension of a user's `qa` rubric that gives none."""
 _LISTS = ("forbidden", "must_pass", "writing_order", "custom")
 
 
 @cache
-def _built_in(name: str) -> RubricSpec:
-    return RubricSpec.model_validate(bundled(built_ins(RUBRICS)[name]).value)
-
-
-@cache
-def all_probes() -> dict[str, Probe]:
-    return {name: Probe(**keys) for name, keys in bundled(CONFIGS / "probes.yaml").value.items()}
+def built_in_rubric(name: str) -> RubricSpec:
+    """A bundled rubric's names and numbers. Its texts are left out, so that rewording one changes no gate."""
+    keys = bundled(built_ins(RUBRICS)[name]).value
+    dimensions = {
+        dimension: DimensionSpec(description=None, floor=each["floor"], levels=None)
+        for dimension, each in keys.get("dimensions", {}).items()
+    }
+    return RubricSpec.model_validate(keys | {"instructions": None, "dimensions": dimensions})
 
 
 def resolve_rubrics(place: Place, reader: Reader) -> dict[str, RubricSpec]:
@@ -60,19 +63,19 @@ def resolve_rubric(place: Place, reader: Reader) -> RubricSpec:
             return _own(place, "custom", reader)
         written = os.fspath(place.value)
         if written.lower() in built_ins(RUBRICS):
-            return _built_in(written.lower())
+            return built_in_rubric(written.lower())
         path = locate(written, place.folder)
         if not path.suffix and not is_file(path):
             raise OrchestratorError(
                 f"unknown rubric {quote(written)}. {suggest(written, built_ins(RUBRICS))}"
             )
         return _own(read_document(path, reader.problems), path.stem, reader)
-    return _built_in("qa")
+    return built_in_rubric("qa")
 
 
 def _own(place: Place, name: str, reader: Reader) -> RubricSpec:
     form = fill(parts.Rubric, place, reader.problems) or parts.Rubric()
-    parent = _built_in(form.format)
+    parent = built_in_rubric(form.format)
     keys = form.given()
     if not keys:
         reader.problems.add(place, "this rubric is empty. Give it `dimensions` or `instructions`")
@@ -101,9 +104,10 @@ def _dimensions(
         reader.problems.add(
             place, "the governance format has one score. Use `instructions`, or another `format`"
         )
+    unknown = DimensionSpec(floor=QA_FLOOR if form.format == "qa" else None)
     dimensions = {}
     for name, given in form.dimensions.items():
-        dimensions[name] = parent.dimensions.get(name, DimensionSpec()).model_copy(update=given.given())
+        dimensions[name] = parent.dimensions.get(name, unknown).model_copy(update=given.given())
         floor = dimensions[name].floor
         if floor is None and form.format == "evaluator":
             reader.problems.add(
@@ -128,17 +132,17 @@ def with_threshold(rubric: RubricSpec, threshold: float, place: Place, reader: R
     )
 
 
-def resolve_probes(choice: bool | tuple[str, ...], place: Place, reader: Reader) -> dict[str, Probe]:
+def resolve_probes(choice: bool | tuple[str, ...], place: Place, reader: Reader) -> tuple[str, ...]:
     if isinstance(choice, bool):
-        return all_probes() if choice else {}
+        return tuple(sorted(probes())) if choice else ()
     for index, name in enumerate(choice):
         check_probe(name, place.at(index), reader)
-    return {name: probe for name, probe in all_probes().items() if name in choice}
+    return tuple(sorted(set(choice)))
 
 
 def check_probe(name: str, place: Place, reader: Reader) -> None:
-    if name not in all_probes():
-        reader.problems.add(place, f"unknown probe {quote(name)}. {suggest(name, all_probes())}")
+    if name not in probes():
+        reader.problems.add(place, f"unknown probe {quote(name)}. {suggest(name, probes())}")
 
 
 Layer = tuple[parts.Rules, Place]

@@ -1,5 +1,6 @@
 """A workflow as a run stores it: its ladder, judge, rubric, rules and budget."""
 
+import json
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self
 
@@ -13,6 +14,7 @@ from pydantic import (
 
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.base import Record, digest
+from orchestrator.model.rubric_texts import without_bundled_texts
 
 Level = Literal["low", "medium", "high", "critical"]
 
@@ -69,11 +71,11 @@ class RulesSpec(Record):
 
 
 class DimensionSpec(Record):
-    """One aspect of the work that the judge scores separately."""
+    """One aspect of the work that the judge scores. A text that is None is the bundled rubric's."""
 
-    description: str = ""
+    description: str | None = ""
     floor: float | None = None
-    levels: dict[str, str] = {}
+    levels: dict[str, str] | None = {}
     """What each range of scores means, such as `9-10`."""
 
 
@@ -82,7 +84,8 @@ class RubricSpec(Record):
 
     name: str = "custom"
     format: Literal["evaluator", "qa", "governance"] = "evaluator"
-    instructions: str = ""
+    instructions: str | None = ""
+    """None stands for those of the bundled rubric, however this release words them."""
     dimensions: dict[str, DimensionSpec] = {}
     threshold: float | None = None
     """For `qa` and `governance`: the score that passes, on the format's own scale."""
@@ -92,13 +95,6 @@ class RubricSpec(Record):
 
     def __hash__(self) -> int:
         return hash(tuple(self.dimensions))
-
-
-class Probe(Record):
-    """A kind of defect that the judge looks for where it applies. Probes ship in `configs/probes.yaml`."""
-
-    applies_to: str
-    evidence: str
 
 
 class RungSpec(Record):
@@ -138,8 +134,8 @@ class WorkflowSpec(Record):
     ladder: tuple[RungSpec, ...]
     judge: AgentSpec | None
     rubric: RubricSpec
-    probes: dict[str, Probe] = {}
-    """The probes that the judge is given; empty when they are off."""
+    probes: tuple[str, ...] = ()
+    """The sorted names of the probes that the judge is given, from `configs/probes.yaml`."""
     rules: RulesSpec
     min_score: float | None = None
     sandbox: SandboxMode = "auto"
@@ -168,9 +164,15 @@ class WorkflowSpec(Record):
 
     @cached_property
     def gate_hash(self) -> str:
-        """A hash of the gate's settings, equal for two workflows that grade alike."""
-        gate = {"judge", "rubric", "probes", "rules", "min_score", "sandbox", "tester"}
-        return digest(self.model_dump_json(include=gate, exclude={"judge": {"batch"}}, exclude_defaults=True))
+        """A hash of the gate's settings. The bundled rubrics' and probes' wording is no part of it."""
+        keys = {"judge", "rubric", "probes", "rules", "min_score", "sandbox", "tester"}
+        gate = self.model_dump(mode="json", include=keys, exclude={"judge": {"batch"}}, exclude_defaults=True)
+        return digest(json.dumps(gate | {"rubric": without_bundled_texts(gate["rubric"])}))
+
+    @cached_property
+    def whole_hash(self) -> str:
+        """A hash of the gate and of all the rest, such as the ladder and the budget."""
+        return digest(self.gate_hash + self.model_dump_json(exclude={"rubric"}, exclude_defaults=True))
 
     def replace(self, **changes: Any) -> Self:
         """A changed copy. `model_copy` would keep the cached values of the original."""

@@ -1,6 +1,5 @@
 """Records a new run, carries accepted tasks over from earlier runs, and reloads edited tasks."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -12,9 +11,10 @@ from orchestrator.journal.journal import Journal
 from orchestrator.loading.batch import Batch, Loaded
 from orchestrator.loop.machine import advance
 from orchestrator.model import event as e
-from orchestrator.model.base import digest
 from orchestrator.model.errors import InputError
 from orchestrator.model.history import History
+from orchestrator.model.identity import fingerprint as fingerprint
+from orchestrator.model.identity import hash_of_input
 from orchestrator.model.status import SETTLED, State
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
@@ -25,21 +25,15 @@ NO_INPUT = ""
 PAGE = 500
 
 
-def fingerprint(task: TaskSpec, workflow: WorkflowSpec) -> str:
-    """Hash all that a task's pass depends on, which leaves out the ladder and the budget."""
-    # Where a file came from, and the columns that no model sees, are no part of the task.
-    unhashed: dict[str, Any] = {"checks": {"__all__": {"sources"}}, "whole_row": True}
-    return digest(task.model_dump_json(exclude_defaults=True, exclude=unhashed) + workflow.gate_hash)
-
-
 def input_hash(batch: Iterable[Loaded]) -> str:
     """Hash a batch's tasks and workflows, to find its run again. Refuses tasks that nothing would grade."""
-    total, problems = hashlib.sha256(), []
+    return hash_of_input(_graded(batch))
+
+
+def _graded(batch: Iterable[Loaded]) -> Iterator[tuple[TaskSpec, WorkflowSpec]]:
+    problems = []
     for each in batch:
-        total.update(fingerprint(each.task, each.workflow).encode())
-        total.update(each.workflow.encoded)
-        if each.task.whole_row is not None:
-            total.update(each.task.model_dump_json(include={"whole_row"}).encode())
+        yield each.task, each.workflow
         if not would_grade(each.task, each.workflow):
             problems.append(
                 f"{each.where}: nothing would grade {each.task.id!r}, so a pass would mean nothing. "
@@ -47,7 +41,6 @@ def input_hash(batch: Iterable[Loaded]) -> str:
             )
     if problems:
         raise InputError(problems)
-    return total.hexdigest()
 
 
 def start_run(journal: Journal, batch: Iterable[Loaded], started: e.RunStarted, key: str) -> RunRef:

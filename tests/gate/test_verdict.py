@@ -175,7 +175,7 @@ def test_a_users_rubric_has_its_own_dimensions_and_floors():
     rubric = RubricSpec(
         dimensions={
             "Tone of voice": DimensionSpec(floor=9),
-            "brevity": DimensionSpec(),
+            "brevity": DimensionSpec(floor=7),
             "wit": DimensionSpec(floor=1),
         }
     )

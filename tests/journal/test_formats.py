@@ -1,19 +1,25 @@
 """A store of each released format still opens whole, and its paused and handed-off tasks go on."""
 
+import json
+import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+import yaml
 from support.mock_api import Answer, MockApi, in_order
 
 from orchestrator import Orchestrator, OrchestratorError
+from orchestrator.bundled import CONFIGS
 from orchestrator.journal import migrations, sqlite
 from orchestrator.journal.location import Location
 
 STORES = Path(__file__).parents[1] / "golden" / "stores"
+RELEASED = sorted(int(path.name) for path in STORES.glob("[0-9]"))
 
 
 def restore(version):
@@ -42,7 +48,7 @@ def copy_to_postgres(url, version, monkeypatch):
         server.transact(copy)
 
 
-@pytest.mark.parametrize("version", range(1, migrations.FORMAT + 1))
+@pytest.mark.parametrize("version", RELEASED)
 def test_an_old_store_opens_whole_and_resumes(version, store, monkeypatch):
     restore(version)
     if store.startswith("postgres"):
@@ -66,6 +72,99 @@ def test_an_old_store_opens_whole_and_resumes(version, store, monkeypatch):
         assert "-wrong so far\n+right" in o.output("editing")
     assert [seen.turn for seen in api.requests] == [1, 2]
     assert sorted(Path("mended").read_text().split()) == ["handed-off", "outage", "waiting"]
+
+
+def reworded(value, key=None):
+    if isinstance(value, dict):
+        return {name: reworded(each, name) for name, each in value.items()}
+    return f"In other words: {value}" if isinstance(value, str) and key not in ("name", "format") else value
+
+
+def after_rewording(*arguments):
+    """The JSON of a command, in a release that words every bundled rubric and probe differently."""
+    shutil.copytree(CONFIGS, "configs", dirs_exist_ok=True)
+    for path in Path("configs").rglob("*.yaml"):
+        if path.parent.name == "rubrics" or path.stem in ("probes", "types"):
+            path.write_text(yaml.safe_dump(reworded(yaml.safe_load(path.read_text())), sort_keys=False))
+    program = (
+        "import pathlib, orchestrator.bundled, orchestrator.cli;"
+        "orchestrator.bundled.CONFIGS = pathlib.Path('configs').resolve();"
+        "orchestrator.cli.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", program, *arguments, "--json"], stdout=subprocess.PIPE)
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_old_work_is_not_paid_for_again_when_the_bundled_rubrics_are_reworded(version, store, monkeypatch):
+    restore(version)
+    if store.startswith("postgres"):
+        copy_to_postgres(store, version, monkeypatch)
+    Path("mended").touch()
+    Path("judge.sh").write_text('cat >> "$ORCHESTRATOR_TASK_DIR/asked"\n' + Path("judge.sh").read_text())
+    tasks = [{"id": name, "prompt": "Write a line."} for name in ("carried", "approved", "new")]
+    Path("again.yaml").write_text(json.dumps({"workflow": "flow.yaml", "tasks": tasks}))
+    run = after_rewording("run", "again.yaml", "--store", store)
+    assert [task["state"] for task in run["tasks"]] == ["accepted"] * 3
+    assert Path("mended").read_text().split() == ["new"]
+    assert "In other words" in Path("asked").read_text()
+
+
+def test_a_users_own_rubric_text_is_part_of_the_gate():
+    restore(2)
+    Path("mended").touch()
+    for text in ("Be strict.", "Be strict.", "Be very strict."):
+        workflow = {"extends": "flow.yaml", "rubric": {"instructions": text}}
+        with Orchestrator("store") as o:
+            assert o.run({"id": "carried", "prompt": "Write a line."}, workflow=workflow).accepted
+    assert Path("mended").read_text().split() == ["carried"] * 2
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_run_continues_an_old_run_that_was_reloaded(version, monkeypatch):
+    restore(version)
+    subprocess.run(["sh", "repo.sh"], check=True)
+    with Path("flow.yaml").open("a") as flow:
+        flow.write("budget: {usd: 6}\n")  # The edit that `make.py` reloaded.
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+    with Orchestrator("store") as o:
+        assert o.plan(Path("tasks.yaml")).continues == o.status().run
+
+
+def test_an_old_run_that_uses_every_key_is_still_the_same_input(monkeypatch):
+    """An input's hash covers each task's fingerprint, so all of these would be carried over too."""
+    restore("every-key")
+    for script in (STORES / "1" / "repo.sh", "project.sh"):
+        subprocess.run(["sh", script], check=True)
+    monkeypatch.setenv("GOLDEN_KEY", "dummy")
+    monkeypatch.setenv("GOLDEN_SETTING", "on")
+    monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
+    plan = after_rewording("run", "jobs/tasks.yaml", "--dry-run", "--store", "store")
+    with Orchestrator("store") as o:
+        assert plan["continues"] == o.status().run
+        assert all(o.log(task).state == task.state for task in o.status().tasks)
+
+
+def test_work_that_an_old_store_calls_bad_stays_flagged():
+    restore(2)
+    with closing(sqlite3.connect("store/journal.db")) as database, database:
+        database.execute(
+            "INSERT INTO bad_work SELECT fingerprint, artifact, run, 'audit' FROM tasks WHERE id = 'approved'"
+        )
+    with Orchestrator("store") as o:
+        assert [task.id for task in o.status().tasks if task.flagged] == ["approved"]
+
+
+def test_a_damaged_task_does_not_keep_an_old_store_from_opening():
+    restore(2)
+    with closing(sqlite3.connect("store/journal.db")) as database, database:
+        database.execute(
+            "UPDATE events SET data = '{' WHERE task = (SELECT key FROM tasks WHERE id = 'outage')"
+        )
+    with Orchestrator("store") as o:
+        assert o.output("accepted") == "line 1\n"
+        with pytest.raises(OrchestratorError, match="damaged"):
+            o.log("outage")
 
 
 def test_a_later_migration_runs_once_and_an_earlier_release_then_refuses_the_store(monkeypatch):

@@ -26,7 +26,7 @@ def ladder(spec):
 def test_the_standard_workflow_has_the_documented_numbers():
     spec = named(None)
     assert (spec.name, ladder(spec), spec.judge.use) == ("standard", [(SONNET, 2), (OPUS, 1)], SONNET)
-    assert (spec.budget.usd, spec.budget.minutes, spec.rubric.name, spec.probes) == (5, 60, "evaluator", {})
+    assert (spec.budget.usd, spec.budget.minutes, spec.rubric.name, spec.probes) == (5, 60, "evaluator", ())
     rules = spec.rules
     assert list(rules.deductions.values()) == [15, 15, 15, 40, 40] and rules.judge_from == 70
     assert rules.must_pass == ("schema", "required_fields", "permissions") and rules.blast_radius.max is None
@@ -189,7 +189,7 @@ def test_the_gate_settings():
     )
     assert (spec.rubric.threshold, list(spec.probes), spec.min_score) == (0.9, ["flaky_test"], 85)
     assert (spec.sandbox, spec.subagents) == ("off", ("code-*",))
-    assert len(workflow("probes: true").probes) == 9 and workflow("rubric: qa\nprobes: no").probes == {}
+    assert len(workflow("probes: true").probes) == 9 and workflow("rubric: qa\nprobes: no").probes == ()
 
 
 def test_overrides_are_laid_last_and_a_threshold_stays_with_its_rubric():

@@ -4,13 +4,12 @@ import asyncio
 import json
 from types import SimpleNamespace
 
-import yaml
-
 from orchestrator.agents.backend import Backend
 from orchestrator.agents.roster import BACKENDS
-from orchestrator.bundled import CONFIGS
 from orchestrator.gate.judge import judge as judging
+from orchestrator.gate.judge.descriptions import probes
 from orchestrator.gate.judge.formats import format_of
+from orchestrator.loading.rubrics import built_in_rubric
 from orchestrator.model.agent import AgentSpec, Reply
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import Baseline, Evidence, Submission
@@ -18,18 +17,13 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import (
     BlastRadiusSpec,
     BudgetSpec,
-    Probe,
-    RubricSpec,
     RulesSpec,
     RungSpec,
     WorkflowSpec,
 )
 
-RUBRICS = {
-    name: RubricSpec(**yaml.safe_load((CONFIGS / "rubrics" / f"{name}.yaml").read_text()))
-    for name in ("evaluator", "qa", "governance")
-}
-PROBES = {name: Probe(**each) for name, each in yaml.safe_load((CONFIGS / "probes.yaml").read_text()).items()}
+RUBRICS = {name: built_in_rubric(name) for name in ("evaluator", "qa", "governance")}
+PROBES = tuple(sorted(probes()))
 
 
 def workflow(rubric="evaluator", must_pass=(), **changes):
@@ -39,7 +33,7 @@ def workflow(rubric="evaluator", must_pass=(), **changes):
         ladder=(RungSpec(worker=AgentSpec(use="anthropic:the-workers-model"), attempts=1),),
         judge=AgentSpec(use="command:judge"),
         rubric=rubric,
-        probes=PROBES if rubric.probes else {},
+        probes=PROBES if rubric.probes else (),
         rules=RulesSpec(
             deductions={}, judge_from=70, blast_radius=BlastRadiusSpec(levels={}), must_pass=must_pass
         ),

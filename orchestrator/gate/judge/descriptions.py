@@ -1,10 +1,11 @@
-"""Describes the built-in rubrics for each type of work. Names and floors stay, and so does a gate's hash."""
+"""The wording of the bundled rubrics and probes. It is read only to build a prompt, and is never stored."""
 
 from functools import cache
 from typing import Any, TypeVar
 
+import yaml
+
 from orchestrator.bundled import CONFIGS
-from orchestrator.gate.syntax import parse_yaml
 from orchestrator.model.task import ArtifactType, TaskSpec
 from orchestrator.model.workflow import DimensionSpec, RubricSpec
 
@@ -19,23 +20,29 @@ def kind_of(task: TaskSpec) -> ArtifactType:
 
 
 def described(rubric: RubricSpec, kind: ArtifactType) -> RubricSpec:
-    """`rubric`, with each text that is still a built-in rubric's own replaced by the one for `kind`."""
-    if not (wording := _config("types.yaml").get(rubric.format, {}).get(kind)):
-        return rubric
-    built_in = _config(f"rubrics/{rubric.format}.yaml")
+    """`rubric`, with each text that it leaves to the bundled rubric filled in for that type of work."""
+    general = _config(f"rubrics/{rubric.format}.yaml")
+    special = _config("types.yaml").get(rubric.format, {}).get(kind, {})
     dimensions = {
-        name: _reworded(each, built_in["dimensions"].get(name, {}), wording["dimensions"].get(name, {}))
+        name: _filled(each, _dimension(general, name) | _dimension(special, name), "description", "levels")
         for name, each in rubric.dimensions.items()
     }
-    return _reworded(rubric, built_in, wording).model_copy(update={"dimensions": dimensions})
+    return _filled(rubric, general | special, "instructions").model_copy(update={"dimensions": dimensions})
 
 
-def _reworded(given: _Worded, built_in: dict[str, Any], wording: dict[str, Any]) -> _Worded:
-    return given.model_copy(
-        update={key: text for key, text in wording.items() if getattr(given, key) == built_in.get(key)}
-    )
+def probes() -> dict[str, dict[str, str]]:
+    """Each probe's `applies_to` and `evidence`, by name."""
+    return _config("probes.yaml")
+
+
+def _dimension(rubric: dict[str, Any], name: str) -> dict[str, Any]:
+    return dict(rubric.get("dimensions", {}).get(name, {}))
+
+
+def _filled(given: _Worded, bundled: dict[str, Any], *keys: str) -> _Worded:
+    return given.model_copy(update={key: bundled.get(key) for key in keys if getattr(given, key) is None})
 
 
 @cache
-def _config(name: str) -> Any:
-    return parse_yaml((CONFIGS / name).read_bytes())
+def _config(name: str) -> dict[str, Any]:
+    return dict(yaml.safe_load((CONFIGS / name).read_bytes()))

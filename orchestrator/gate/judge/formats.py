@@ -1,8 +1,4 @@
-"""The judge's three reply formats: what each asks for, which replies are valid, and what they mean.
-
-A format's `defaults` give the meaning of a number that a stored rubric lacks, so they are not read from
-`configs/rubrics/`: an edit there must not change how a stored run is graded.
-"""
+"""The judge's three reply formats: what each asks for, which replies are valid, and what they mean."""
 
 import math
 import re
@@ -66,15 +62,11 @@ class Format(ABC):
     """The verdict that goes with each action."""
     worst: ClassVar[Action]
     """What a score under `retry_from` leads to."""
-    defaults: ClassVar[dict[str, float]]
 
     def __init__(self, rubric: RubricSpec) -> None:
-        def given(value: float | None, name: str) -> int | float:
-            return _tidy(self.defaults.get(name, 0) if value is None else value)
-
-        self.threshold = given(rubric.threshold, "threshold")
-        self.retry_from = given(rubric.retry_from, "retry_from")
-        self.floors = {name: given(each.floor, "floor") for name, each in rubric.dimensions.items()}
+        self.threshold = _tidy(rubric.threshold or 0)
+        self.retry_from = _tidy(rubric.retry_from or 0)
+        self.floors = {name: _tidy(each.floor or 0) for name, each in rubric.dimensions.items()}
 
     @abstractmethod
     def properties(self) -> dict[str, Any]:
@@ -198,7 +190,7 @@ def texts_at(holder: dict[str, Any], key: str) -> list[str]:
 class Evaluator(Format):
     """The `evaluator` format: dimensions scored from 1 to 10, each with a floor."""
 
-    scale, worst, defaults = (1, 10), "retry", {"floor": 7}
+    scale, worst = (1, 10), "retry"
     words = {"pass": "pass", "retry": "fail", "escalate": "fail", "block": "fail"}
 
     def properties(self) -> dict[str, Any]:
@@ -249,7 +241,7 @@ class Evaluator(Format):
 class Qa(Format):
     """The `qa` format: a score from 0 to 1 against a threshold, with a suggestion for each difference."""
 
-    scale, worst, defaults = (0, 1), "escalate", {"floor": 0.4, "threshold": 0.8, "retry_from": 0.4}
+    scale, worst = (0, 1), "escalate"
     words = {"pass": "pass", "retry": "revise", "escalate": "fail", "block": "fail"}
 
     def properties(self) -> dict[str, Any]:
@@ -299,7 +291,7 @@ class Qa(Format):
 class Governance(Format):
     """The `governance` format: one score from 0 to 100."""
 
-    scale, worst, defaults = (0, 100), "block", {"threshold": 70, "retry_from": 50}
+    scale, worst = (0, 100), "block"
     words = {"pass": "pass", "retry": "retry", "escalate": "retry", "block": "blocked"}
 
     def properties(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
-from orchestrator.gate.judge.descriptions import described
+from orchestrator.gate.judge.descriptions import described, probes
 from orchestrator.gate.judge.formats import Format
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import CheckResult, Evidence
@@ -70,19 +70,22 @@ MATCH_LIMIT = 20_000
 def system_prompt(workflow: WorkflowSpec, form: Format, kind: ArtifactType = "custom") -> str:
     """The judge's role, the rubric for that type of work, the probes and the form of the reply."""
     rubric = described(workflow.rubric, kind)
-    sections = [ROLE, "# Rubric", rubric.instructions.strip()]
+    sections = [ROLE, "# Rubric", (rubric.instructions or "").strip()]
     for name, dimension in rubric.dimensions.items():
         floor = f" (floor {form.floors[name]})" if form.floors[name] else ""
-        levels = (f"\n- {scores}: {meaning}" for scores, meaning in dimension.levels.items())
-        sections.append(f"## {name}{floor}\n{dimension.description}{''.join(levels)}")
+        levels = (f"\n- {scores}: {meaning}" for scores, meaning in (dimension.levels or {}).items())
+        sections.append(f"## {name}{floor}\n{dimension.description or ''}{''.join(levels)}")
     if workflow.probes:
-        probes = (
-            f"\n- {name}, for work that {probe.applies_to}: the evidence should show that {probe.evidence}."
-            for name, probe in workflow.probes.items()
+        lines = (
+            "\n- {name}, for work that {applies_to}: the evidence should show that {evidence}.".format(
+                name=name, **probe
+            )
+            for name, probe in probes().items()
+            if name in workflow.probes
         )
         sections.append(
             "# Probes\nAudit those that apply to this work, and no others. A probe that the evidence shows "
-            f"failing is a fault to report, and lowers correctness.{''.join(probes)}"
+            f"failing is a fault to report, and lowers correctness.{''.join(lines)}"
         )
     sections.append(f"# Reply\nSend one JSON object of this form, and nothing else:\n{form.describe()}")
     if workflow.min_score:

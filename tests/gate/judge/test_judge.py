@@ -249,7 +249,7 @@ def test_missing_evidence_for_a_probe_is_a_gap_except_in_a_document(kind):
 
 
 def test_probes_can_be_turned_on_or_off_for_any_rubric():
-    assert "probe" not in prompt_for(rubric="qa", flow=workflow("qa", probes={})).text.lower()
+    assert "probe" not in prompt_for(rubric="qa", flow=workflow("qa", probes=())).text.lower()
     assert "stale_state" in prompt_for(flow=workflow(probes=PROBES)).system
 
 
