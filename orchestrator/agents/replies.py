@@ -1,12 +1,14 @@
-"""Finds the code or the JSON in a reply that also holds prose or other code."""
+"""Reads a worker's reply: finds the code or the JSON among its prose and its other code."""
 
+import io
 import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import pairwise
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from orchestrator.model.agent import ToolCall
 from orchestrator.model.artifact import Artifact
@@ -18,29 +20,59 @@ from orchestrator.system.files import WORK_BYTES
 from orchestrator.workspace.workspace import Workspace
 
 PROSE_SUFFIXES = ("", ".md", ".markdown", ".mdx", ".rst", ".adoc", ".txt")
-LEAD_IN = 200
-"""How far above a block its file's name may stand."""
 MOST_FENCES = 2000
 """A reply with more is not searched for its work."""
+CODE_INDENT = 4
+"""A fence that is indented this far is part of the code."""
+ESCAPE = "\uffff"
+"""Hides an inner fence from the parser. Unicode sets this character aside for such uses."""
 
-_FENCE = re.compile(r"^([ \t>]*(?:(?:[-*+]|\d+[.)]) +)?)(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
+_FENCE = re.compile(r"(?P<margin>[ \t>]*(?:(?:[-*+]|\d+[.)]) +)?)(?P<marks>`{3,}|~{3,})(?P<info>[^`]*)")
 _GLUED_FENCE = re.compile(r"(?<=[^\s`]) ?(```\w*)(?=\s*?$)", re.MULTILINE)
 _CODE_LINE = re.compile(
     r"""^(#!|//|/\*|<[!?]|<\w+ \S+=|<(html|div|pre)>|"{3}|'{3}|import \w|from \S+ import |def \w|class \w)"""
     r"""|^(?! *([-*]|\d+\.) ).*[{;=(\[]\s*$|(= *(`|\w?"{3})|^\s+"{3}.*)\s*$""",
     re.MULTILINE,
 )
-_DEFINITION = re.compile(r"\b(def|function|func|fn|class) (?![Tt]est)\w|^(export|module\.exports)\b", re.M)
+_DEFINITION = re.compile(
+    r"\b(?:def|function|func|fn|class) (?![Tt]est)(?:\([^()\n]*\) )?(\w+)"
+    r"|^export (?:const|let|type|interface) (\w+)|^(module\.exports|export default|#!)",
+    re.MULTILINE,
+)
+_ASSIGNMENT = re.compile(r"^(?:(?:const|let|var) )?(\w+) ?(?:=|:\s)", re.MULTILINE)
 _JSON_START = re.compile(r"""\{\s*["}]|\[\s*["{[]|(?:^|(?<=: ))\[(?![^\]\n]*\]([(:]| +\w))""", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """A fenced block, with what follows its opening fence and the last line before that."""
+    """A fenced block, with what follows its opening fence and the last line of prose before that."""
 
     text: str
     info: str
     lead_in: str
+    closed: bool
+
+    @property
+    def language(self) -> str:
+        return re.split(r"[^\w+#-]", self.info.lower())[0]
+
+    @property
+    def defines(self) -> set[str]:
+        """The names of its functions and classes; without any, those that it assigns to."""
+        return {"".join(found) for found in _DEFINITION.findall(self.text)} or set(
+            _ASSIGNMENT.findall(self.text)
+        )
+
+
+class Fit(NamedTuple):
+    """The signs that a block is the task's output, the surest first."""
+
+    in_its_language: bool
+    shows_no_use: bool
+    names_a_language: bool
+    named: int
+    """1 if it is introduced by the output's name, -1 if by that of another file, and else 0."""
+    has_definitions: bool
 
 
 async def artifact_of(
@@ -57,7 +89,10 @@ async def artifact_of(
 
 
 def reply_text(task: TaskSpec, text: str) -> str:
-    """The work that a reply holds. Code and JSON are taken out of what surrounds them."""
+    """The work that a reply holds. Code and JSON are taken out of what surrounds them.
+
+    Raises UnusableWork if it is too long, or if several of its blocks could each be the work.
+    """
     if len(text) > WORK_BYTES:
         raise UnusableWork(f"the reply has {len(text):,} characters, and the limit is {WORK_BYTES:,}")
     return str(scrub(_extract(task, without_reasoning(text))))
@@ -71,54 +106,137 @@ def _extract(task: TaskSpec, reply: str) -> str:
     wants_json = suffix == ".json" or (plain and (has_fields or task.type == "api_response"))
     if suffix in PROSE_SUFFIXES and not (wants_json or (plain and task.type == "code")):
         return reply
-    # Only a reply with no proper block is mended: a fence may share its line, or the last one be missing.
-    mended = _GLUED_FENCE.sub(r"\n\1", reply).removesuffix("\n") + "\n```"
-    blocks = list(_blocks(reply)) or [block for block in _blocks(mended) if block.info]
-    work = max(reversed(blocks), key=lambda block: _rank(task, block, wants_json)).text if blocks else reply
-    if not (suffix == ".json" or (plain and has_fields)) or _is_json(work):
-        return work
-    # Of several values, none is picked: the gate then tells the worker that the reply is not JSON.
-    return values.pop() if len(values := _json_values(reply)) == 1 else work
+    blocks = _blocks(reply)
+    if wants_json and (documents := [block.text for block in blocks if _is_json(block.text)]):
+        return _choose_json(task, documents)
+    if suffix == ".json" or (plain and has_fields):
+        # Of several values, none is picked: the gate then tells the worker that the reply is not JSON.
+        if (blocks or not _is_json(reply)) and len(values := _json_values(reply)) == 1:
+            return values.pop()
+        return blocks[-1].text if blocks else reply
+    return _choose_code(PurePosixPath(task.output or ""), blocks).text if blocks else reply
 
 
-def _blocks(reply: str) -> Iterator[Block]:
-    """The outermost fenced blocks, without their indentation. A reply that is itself code has none."""
-    fences = list(islice(_FENCE.finditer(reply), MOST_FENCES + 1))
-    if not 0 < len(fences) <= MOST_FENCES or _CODE_LINE.search(reply[: fences[0].start()]):
-        return
-    opened: list[re.Match[str]] = []
-    for fence in fences:
-        if opened and (not fence[2].startswith(opened[0][2]) or len(fence[1]) > len(opened[0][1]) + 3):
-            continue
-        if not opened or fence[3].strip():
-            opened.append(fence)
-            continue
-        opening = opened.pop()
-        if not opened:
-            margin = rf"(?m)^[ \t>]{{0,{len(opening[1])}}}"
-            text = reply[opening.end() + 1 : fence.start()]
-            above = reply[max(opening.start() - LEAD_IN, 0) : opening.start()].rstrip().rpartition("\n")[2]
-            flush = not opening[1] or re.search(r"(?m)^[^ \t>\n]", text)
-            yield Block(text if flush else re.sub(margin, "", text), opening[3].strip(), above)
+def _blocks(reply: str) -> list[Block]:
+    """The fenced blocks. A reply that is itself code has none."""
+    if not 0 < reply.count("```") + reply.count("~~~") <= MOST_FENCES:
+        return []
+    blocks = list(_parse(reply))
+    if not any(block.closed for block in blocks):  # A fence may share its line with other text.
+        blocks = list(_parse(_GLUED_FENCE.sub(r"\n\1", reply).removesuffix("\n") + "\n"))
+    return [block for block in blocks if block.closed or block.info]
 
 
-def _rank(task: TaskSpec, block: Block, wants_json: bool) -> tuple[int, ...]:
-    """How well a block fits as the task's output, by the surest sign first."""
-    if wants_json:
-        required = task.json_schema.get("required", ()) if isinstance(task.json_schema, dict) else ()
-        fields = [*required, *(path.partition(".")[0] for path in task.required_fields)]
-        size = 0 if fields else len(block.text)  # Of two with the fields, the first is a draft or a pattern.
-        return _is_json(block.text), all(f'"{name}"' in block.text for name in fields), size
-    output = PurePosixPath(task.output or "")
-    language = re.split(r"[^\w+#-]", block.info.lower())[0]
-    fits = language in (output.suffix[1:], *_languages(output.name)) or not language
-    stem = re.escape(output.stem or "\0")
-    shows_use = re.search(
-        rf"""\A\s*(\$|>>>) |^(from|import) {stem}\b|["']\./{stem}(\.\w+)?["']""", block.text, re.M
+def _parse(reply: str) -> Iterator[Block]:
+    from markdown_it import MarkdownIt
+
+    lines = io.StringIO(reply, newline="").readlines()
+    markdown = MarkdownIt("commonmark", {"html": False}).disable("inline")
+    mended = list(_as_markdown(lines))
+    fences = [
+        (token, token.map) for token in markdown.parse("".join(mended)) if token.type == "fence" and token.map
+    ]
+    previous_end = 0
+    for token, (start, end) in fences:
+        if not previous_end and _CODE_LINE.search("".join(lines[:start])):
+            return
+        count = len(io.StringIO(token.content).readlines())
+        if mended[start].startswith(token.markup):  # The parser would change its line ends.
+            text = "".join(lines[start + 1 : start + 1 + count])
+        else:  # The parser takes off a list's or a quote's margin.
+            text = token.content.replace(ESCAPE, "")
+        lead_in = "".join(lines[previous_end:start]).rstrip().rpartition("\n")[2]
+        yield Block(text, token.info.strip(), lead_in, closed=end - start == count + 2)
+        previous_end = end
+
+
+def _as_markdown(lines: list[str]) -> Iterator[str]:
+    """The lines for the parser, mended where models depart from Markdown.
+
+    They nest fences of one length, and they indent a fence under a list item but not its code.
+    """
+    depth, marks, margin, flush = 0, "", 0, False
+    for line, following in pairwise([*lines, ""]):
+        fence = _FENCE.fullmatch(line)
+        if fence and not depth:
+            depth, marks, margin = 1, fence["marks"], len(fence["margin"])
+            flush = fence["margin"].isspace() and bool(following[:1].strip())
+            yield line.lstrip() if flush else line
+        elif fence and fence["marks"].startswith(marks) and len(fence["margin"]) < margin + CODE_INDENT:
+            depth += 1 if fence["info"].strip() else -1
+            if depth:
+                yield f"{fence['margin']}{ESCAPE}{fence['marks']}{fence['info']}"
+            else:
+                yield line.lstrip() if flush else line
+        else:
+            yield line
+
+
+def _choose_code(output: PurePosixPath, blocks: list[Block]) -> Block:
+    """The block that fits best, or a later version of it."""
+    fits = {block: _fit(output, block) for block in blocks}
+    best = max(blocks, key=fits.__getitem__)
+    rivals = [
+        block
+        for block in blocks
+        if fits[block] == fits[best] or (_could_be(fits[block]) and _alike(block, best))
+    ]
+    _require_one([(block.text, block.defines) for block in rivals])
+    return rivals[-1]
+
+
+def _fit(output: PurePosixPath, block: Block) -> Fit:
+    known = output.suffix not in ("", ".txt")
+    in_its_language = not known or block.language in ("", output.suffix[1:], *_languages(output.name))
+    stem, name = re.escape(output.stem or "\0"), re.escape(output.name or "\0")
+    use = (
+        rf"""\A\s*(\$|>>>) |^(from|import) {stem}\b|["']\./{stem}(\.\w+)?["']|^(\w+ )?(\+x )?(\./)?{name}\b"""
     )
-    names = re.findall(rf"[\w.-]+{re.escape(output.suffix)}\b", f"{block.lead_in} {block.info}", re.ASCII)
-    named = bool(output.suffix and names) * (1 if output.name in names else -1)
-    return fits, not shows_use, bool(language), named, bool(_DEFINITION.search(block.text)), len(block.text)
+    files = re.findall(rf"[\w.-]+{re.escape(output.suffix)}\b", f"{block.lead_in} {block.info}", re.ASCII)
+    named = 0
+    if output.suffix and files:
+        named = 1 if output.name in files else -1
+    shows_use = re.search(use, block.text, re.MULTILINE)
+    return Fit(
+        in_its_language, not shows_use, bool(block.language), named, bool(_DEFINITION.search(block.text))
+    )
+
+
+def _could_be(fit: Fit) -> bool:
+    return fit.in_its_language and fit.shows_no_use and fit.named >= 0
+
+
+def _alike(block: Block, other: Block) -> bool:
+    """Whether one may be a version of the other, though only one has a label."""
+    if block.defines or other.defines:
+        return bool(block.defines & other.defines)
+    return block.language == other.language
+
+
+def _choose_json(task: TaskSpec, documents: list[str]) -> str:
+    """The last that has the required fields: those before it are drafts or patterns."""
+    required = task.json_schema.get("required", ()) if isinstance(task.json_schema, dict) else ()
+    fields = [*required, *(path.partition(".")[0] for path in task.required_fields)]
+    if fields:
+        complete = [text for text in documents if all(f'"{name}"' in text for name in fields)]
+        return (complete or documents)[-1]
+    _require_one([(text, _keys(json.loads(text))) for text in documents])
+    return documents[-1]
+
+
+def _keys(value: object) -> set[str]:
+    """The keys of an object, or of the objects in a list."""
+    items = value if isinstance(value, list) else [value]
+    return {key for item in items if isinstance(item, dict) for key in item}
+
+
+def _require_one(rivals: list[tuple[str, set[str]]]) -> None:
+    """Raise UnusableWork unless the last text repeats each other one, or defines all that it does."""
+    last_text, last_names = rivals[-1]
+    if not all(text == last_text or (names and names <= last_names) for text, names in rivals):
+        raise UnusableWork(
+            f"the reply has {len(rivals)} blocks that could each be the work. Give all of it in one block"
+        )
 
 
 @lru_cache

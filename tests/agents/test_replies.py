@@ -1,6 +1,9 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from orchestrator.agents.replies import reply_text
+from orchestrator.model.errors import UnusableWork
 from orchestrator.model.task import TaskSpec
 
 CODE = "def double(x):\n    return x + x\n"
@@ -31,6 +34,52 @@ def test_the_block_that_is_the_output_wins_over_a_longer_one(other):
     assert work(f"{other}\n\n{block}\n", output="calc.py") == CODE
 
 
+PADDING = st.integers(0, 9).map(lambda lines: "    pass\n" * lines)
+LABELS = st.sampled_from(["\n```python\n", "\n```\n", "In `calc.py`:\n```py\n", "Better:\n~~~python\n"])
+
+
+def blocks(*labelled):
+    return "".join(f"{label}{text}{label.splitlines()[1][:3]}\n" for label, text in labelled)
+
+
+@given(LABELS, PADDING, LABELS, PADDING, st.sampled_from(["", "def helper(): ...\n"]))
+def test_the_later_of_two_versions_is_the_work_whatever_their_lengths(first, old, second, new, more):
+    old, new = f"def double(x):\n{old}    return x\n", f"{more}def double(x):\n{new}    return 2 * x\n"
+    assert work(blocks((first, old), (second, new)), output="calc.py") == new
+
+
+@given(LABELS, PADDING, PADDING, st.sampled_from(["def half(x):\n", "def half(x): ...\ndef double(x):\n"]))
+def test_two_blocks_that_define_different_things_are_not_chosen_between(label, one, other, first):
+    with pytest.raises(UnusableWork, match="one block"):
+        work(blocks((label, first + one), (label, f"def double(x):\n{other}")), output="calc.py")
+
+
+@pytest.mark.parametrize(
+    ("output", "reply"),
+    [
+        ("q.sql", "Now `q.sql` has:\n```sql\nSELECT a, b FROM t\n```\nBetter:\n```sql\nSELECT a FROM t\n```"),
+        ("a.json", '```json\n{"city": "Oslo"}\n```\n```json\n{"town": "Oslo"}\n```'),
+    ],
+)
+def test_the_worker_is_asked_for_one_block_of_any_language(output, reply):
+    with pytest.raises(UnusableWork, match="one block"):
+        work(reply, output=output)
+
+
+@pytest.mark.parametrize(
+    ("output", "reply", "kept"),
+    [
+        ("a.json", f'```json\n{{"city": "a long draft"}}\n```\n```json\n{CITY}```', CITY),
+        ("a.yaml", "```yaml\nport: 8080\n```\nNo:\n```yaml\nport: 80\n```", "port: 80\n"),
+        ("go.sh", "```sh\nls\n```\nThen:\n```sh\nchmod +x go.sh\n./go.sh\n```", "ls\n"),
+        (None, "```python\nprint(42)\n```\nIt prints:\n```\n42\n```", "print(42)\n"),
+        ("calc.py", f"1. Code:\n   ```py\n{CODE}   ```\n", CODE),
+    ],
+)
+def test_a_correction_is_taken_and_a_use_is_not(output, reply, kept):
+    assert work(reply, output=output, type="code") == kept
+
+
 @pytest.mark.parametrize(("first", "margin"), [("1. Code:\n   ", "   "), ("- ", "  "), ("> ", "> ")])
 def test_a_block_in_a_list_or_a_quote_loses_its_margin(first, margin):
     body = "".join(margin + line for line in CODE.splitlines(keepends=True))
@@ -49,6 +98,14 @@ def test_a_block_in_a_list_or_a_quote_loses_its_margin(first, margin):
 )
 def test_a_block_is_found_in_an_untidy_reply(reply):
     assert work(reply, output="calc.py") == CODE
+
+
+@pytest.mark.parametrize(("first", "margin"), [("", ""), ("- ", "  "), ("> ", "> ")])
+def test_a_nested_fence_is_kept_and_hides_no_later_block(first, margin):
+    code = 'def f():\n    return """\n```sh\nls\n```\n"""\n'
+    reply = f"{first}```py\n" + "".join(margin + line for line in f"{code}```\n".splitlines(keepends=True))
+    assert work(reply, output="f.py") == code
+    assert work(f"{reply}\nBetter:\n```py\ndef f(): ...\n```", output="f.py") == "def f(): ...\n"
 
 
 def test_code_with_a_fence_in_its_docstring_stays_whole():
