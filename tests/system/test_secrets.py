@@ -1,21 +1,29 @@
 import pytest
 
 from orchestrator.model.errors import SetupError
-from orchestrator.system.secrets import clean_environment, expand, mask
+from orchestrator.system.secrets import clean_environment, expand, mask, secrets_in
 
 LONG = "dummy-0123456789abcdef"
 
 
 @pytest.mark.parametrize(
     "name",
-    ["ANTHROPIC_API_KEY", "GITHUB_TOKEN", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "MYSQL_PWD", "db_pass"],
+    ["ANTHROPIC_API_KEY", "GITHUB_TOKEN", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD"],
 )
 def test_a_credential_is_masked_and_withheld(monkeypatch, name):
     assert mask(LONG) == LONG
     monkeypatch.setenv(name, LONG)
     assert mask(f"<{LONG}>") == mask(f"<{LONG}>", work=True) == f"<${{{name}}}>"
+    assert (secrets_in(f"<{LONG}>"), secrets_in(LONG[1:])) == ([name], [])
     assert name not in clean_environment()
     assert clean_environment([name])[name] == LONG
+
+
+@pytest.mark.parametrize("name", ["MYSQL_PWD", "db_pass", "AUTH_URL", "CACHE_KEY_PREFIX"])
+def test_what_only_sounds_like_a_credential_is_withheld_and_not_masked(monkeypatch, name):
+    monkeypatch.setenv(name, LONG)
+    assert (mask(LONG), secrets_in(LONG)) == (LONG, [])
+    assert name not in clean_environment()
 
 
 @pytest.mark.parametrize(
@@ -38,9 +46,10 @@ def test_a_password_in_a_url_is_a_secret_whatever_the_name(monkeypatch):
     assert "BROKER" not in clean_environment()
 
 
-def test_a_short_password_cannot_corrupt_work(monkeypatch):
+def test_a_short_password_is_not_looked_for_in_work(monkeypatch):
     monkeypatch.setenv("PASSWORD", "postgres")
     assert mask("import postgres", work=True) == "import postgres"
+    assert not secrets_in("import postgres")
     assert mask("import postgres") == "import ${PASSWORD}"
 
 

@@ -12,6 +12,7 @@ from orchestrator.model.grade import CheckResult, Evidence
 from orchestrator.model.task import ArtifactType, TaskSpec
 from orchestrator.model.text import binary_note, excerpt, fenced, lines_of, one_line, readable, shares
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.system.secrets import mask
 from orchestrator.workspace.setup import is_lock_file
 
 OUTPUT_LIMIT = 4_000
@@ -131,7 +132,7 @@ def _shown(data: bytes) -> str:
 def work_parts(artifact: Artifact, listings: Sequence[str], unseen: Sequence[str]) -> Iterator[str]:
     """The prompt parts that give the whole work, and the worker's report on it."""
     yield "# Work"
-    yield from fenced("the work", "\n\n".join(listings))
+    yield from fenced("the work", mask("\n\n".join(listings), work=True))
     if unseen:
         yield "Files that are only named cannot be shown to you. Give no credit for what they may hold."
     if artifact.kind != "text" and artifact.text.strip():
