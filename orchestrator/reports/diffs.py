@@ -3,9 +3,9 @@
 import base64
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import digest
@@ -13,6 +13,10 @@ from orchestrator.model.grade import Finding
 from orchestrator.model.history import Attempt
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import binary_note, image_type, lines_of, readable
+from orchestrator.system.secrets import mask
+
+if TYPE_CHECKING:
+    from unidiff.patch import Hunk
 
 MOST_LINES = 3000
 """The most lines shown of one file. More would slow the browser, and a diff is quadratic at worst."""
@@ -20,8 +24,7 @@ MOST_IMAGE_BYTES = 10_000_000
 """The most image bytes shown for one attempt. They are inside the page, which is sent on each change."""
 CONTEXT_LINES = 3
 Kind = Literal["same", "added", "removed", "note"]
-_SIGNS: dict[str, Kind] = {" ": "same", "": "same", "+": "added", "-": "removed"}
-_HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d+)")
+_SIGNS: dict[str, Kind] = {" ": "same", "+": "added", "-": "removed"}
 _PLACE = re.compile(r"(.*?)(?:[:#]\s*L?|[:,]?\s*\(?\blines? )(\d{1,9})(?:\s*-\s*L?(\d{1,9}))?", re.IGNORECASE)
 _PLACE_LIMIT = 500
 HASH_SHOWN = 12
@@ -32,7 +35,6 @@ GAP = "⋯"
 _HEADER = re.compile(r"(?m)^(?:diff --git |--- \"a/|\+\+\+ \"b/|(?:rename|copy) (?:from|to) ).*")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _OCTALS = re.compile(r"(?:\\[23][0-7]{2})+|\\(.)")
-_OLD_RANGE = re.compile(r"@@ -(\d+)(,0)?")
 
 
 @dataclass(slots=True)
@@ -139,12 +141,13 @@ def _shared(old: list[Row], new: list[Row]) -> int:
 
 def _files(task: TaskSpec, artifact: Artifact) -> dict[str, list[str]]:
     if artifact.kind == "text":
-        return {task.output_name: lines_of(artifact.text)}
+        return {task.output_name: lines_of(mask(artifact.text, work=True))}
     if artifact.kind == "files":
-        files = {name: lines_of(file_text(data)) for name, data in artifact.files.items()}
+        files = {name: lines_of(mask(file_text(data), work=True)) for name, data in artifact.files.items()}
         return files | {name: ["(deleted)"] for name in artifact.deleted}
     files = {}
-    for part in re.split("(?m)^diff --git ", plain_names(artifact.patch.decode(errors="replace")))[1:]:
+    patch = mask(plain_names(artifact.patch.decode(errors="replace")), work=True)
+    for part in re.split("(?m)^diff --git ", patch)[1:]:
         names, *lines = part.removesuffix("\n").split("\n")
         if "GIT binary patch" in lines:
             lines[lines.index("GIT binary patch") :] = [f"(binary, patch {digest(part)[:HASH_SHOWN]})"]
@@ -188,25 +191,28 @@ def file_text(data: bytes) -> str:
     return described(data) if text is None else text
 
 
-def _whole(lines: Iterable[str]) -> Iterator[Line]:
+def _whole(lines: list[str]) -> Iterator[Line]:
     return (Line(text, number) for number, text in enumerate(lines, 1))
 
 
-def _hunks(diff: Iterable[str]) -> Iterator[Line]:
-    number = None
-    for text in diff:
-        if hunk := _HUNK.match(text):
-            if number is not None:
-                yield Line(GAP, kind="note")
-            number = int(hunk[1])
-        elif number is None or text[:1] not in _SIGNS:
-            if not text.startswith(("---", "+++")):
-                yield Line(text, kind="note")
-        elif text[:1] == "-":
-            yield Line(text[1:], kind="removed")
-        else:
-            yield Line(text[1:], number, _SIGNS[text[:1]])
-            number += 1
+def _parse(diff: list[str]) -> tuple[list[str], list["Hunk"]]:
+    """The remarks, such as a change of mode, and the hunks of one file's part of a patch."""
+    from unidiff.patch import PatchSet
+
+    # It gets no `diff --git` line, which it misreads where a name holds " b/".
+    remarks = [line for line in diff if line[:1].isalpha() or line.startswith("(")]
+    body = [f"{line}\n" for line in diff if line not in remarks]
+    return remarks, [hunk for file in PatchSet(body) for hunk in file]
+
+
+def _hunks(diff: list[str]) -> Iterator[Line]:
+    remarks, hunks = _parse(diff)
+    yield from (Line(remark, kind="note") for remark in remarks)
+    for at, hunk in enumerate(hunks):
+        if at:
+            yield Line(GAP, kind="note")
+        for line in hunk:
+            yield Line(line.value[:-1], line.target_line_no, _SIGNS.get(line.line_type, "note"))
 
 
 def located(location: str) -> tuple[str, int, int] | None:
@@ -253,20 +259,18 @@ def versions(first: list[str], second: list[str]) -> tuple[list[Row], list[Row]]
 
 
 def _read(patch: list[str]) -> _Edit:
-    edit, at = _Edit(), None
-    for line in patch:
-        sign, text = line[:1], line[1:]
-        if hunk := _OLD_RANGE.match(line):
-            at = int(hunk[1]) + bool(hunk[2])  # An empty range names the line before it.
-        elif at is None:
-            edit.remarks += [] if line.startswith(("---", "+++")) else [line]
-        elif sign == "+":
-            edit.added_before.setdefault(at, []).append(text)
-        elif sign in ("-", " ", ""):
-            edit.start[at] = text
-            if sign == "-":
-                edit.removed.add(at)
-            at += 1
+    remarks, hunks = _parse(patch)
+    edit = _Edit(remarks)
+    for hunk in hunks:
+        at = hunk.source_start if hunk.source_length else hunk.source_start + 1  # It names the line before.
+        for line in hunk:
+            if line.is_added:
+                edit.added_before.setdefault(at, []).append(line.value[:-1])
+            elif line.source_line_no:
+                edit.start[at] = line.value[:-1]
+                if line.is_removed:
+                    edit.removed.add(at)
+                at += 1
     return edit
 
 

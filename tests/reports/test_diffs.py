@@ -67,6 +67,25 @@ def test_lines_of_a_patch_have_their_numbers_in_the_new_file(tmp_path):
     assert [line.text[:7] for line in sheets_of(patch, "")[0][1].lines] == ["(binary"]
 
 
+def test_every_kind_of_change_in_a_patch_is_shown(tmp_path):
+    repo = make_repo(
+        tmp_path / "repo", {"a b/c b/d": "old\r\n", "link": "file", "mode": "x\n", "gone": "-- x\n"}
+    )
+    write(repo, {"a b/c b/d": "new\r\n", "empty": ""})
+    (repo / "mode").chmod(0o755)
+    for name in ("link", "gone"):
+        (repo / name).unlink()
+    (repo / "link").symlink_to("mode")
+    views = numbered(TASK, patch_to(repo, {}))
+    assert {view.name: [line.text for line in view.lines if line.kind != "note"] for view in views} == {
+        "a b/c b/d": ["old", "new"],
+        "empty": [],
+        "gone": ["-- x"],
+        "link": ["file", "mode"],
+        "mode": [],
+    }
+
+
 def test_a_long_file_is_cut_but_keeps_its_findings():
     [sheet], _ = sheets_of(Artifact.of_text("x\n" * MOST_LINES + "y\nz\n"), f"a.py:{MOST_LINES + 2}")
     note, last = list(sheet.shown())[MOST_LINES:]
