@@ -13,6 +13,7 @@ from structlog.typing import EventDict
 from orchestrator.journal.index import RunRef, timestamp
 from orchestrator.journal.sqlite import PRIVATE_FILE, PRIVATE_FOLDER, make_store_folder
 from orchestrator.model.event import Entry
+from orchestrator.system.secrets import mask
 
 Listener = Callable[[str, str | None, Entry], None]
 """Gets the run's name, the task's id and the entry."""
@@ -42,7 +43,7 @@ class EventLog:
             rendered.setdefault(run.id, []).append(text)
         for name, texts in rendered.items():
             with suppress(OSError):  # The journal has these events. A full disk is its to report.
-                self._append(name, "".join(texts).encode())
+                self._append(name, mask("".join(texts), work=True).encode())
 
     def _tell(self, _logger: Any, _method: str, event: EventDict) -> EventDict:
         for listener in self.listeners:

@@ -23,6 +23,7 @@ from orchestrator.model.grade import Baseline
 from orchestrator.model.history import Attempt, History
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import excerpt, fenced
+from orchestrator.system.secrets import mask
 from orchestrator.workspace.workspaces import Workspace
 
 GIVE_UP = "CANNOT_COMPLETE"
@@ -122,7 +123,8 @@ def _so_far(history: History, rung: int, carries_on: bool) -> Iterator[str]:
     if (draft := latest_draft(history)) and not draft.empty:
         where = IN_FOLDER if carries_on else GIVE_AGAIN
         yield f"This is the latest draft. {where}"
-        yield from fenced("latest draft", excerpt(draft.content().decode(errors="replace"), DRAFT_LIMIT))
+        shown = mask(draft.content().decode(errors="replace"), work=True)
+        yield from fenced("latest draft", excerpt(shown, DRAFT_LIMIT))
     if draft and draft.left_out:
         yield f"{draft.omission}. The checks do not see these. Move what they need, or mend .gitignore."
     if history.restart and history.restart.task:

@@ -15,6 +15,7 @@ from orchestrator.model.history import Attempt, Call, History
 from orchestrator.model.status import WORKING, State, TaskStatus
 from orchestrator.model.text import decode
 from orchestrator.reports.wording import INTERRUPTED, resume_options, standing
+from orchestrator.system.secrets import mask
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +123,7 @@ def _attempt(attempt: Attempt) -> AttemptLog:
         rung=attempt.rung,
         worker=attempt.worker,
         prompt=prompts[-1] if prompts else "\n\n".join(attempt.external_prompt),
-        output=artifact.content().decode(errors="replace") if artifact else None,
+        output=mask(artifact.content().decode(errors="replace"), work=True) if artifact else None,
         kind=artifact.kind if artifact else None,
         report=artifact.text if artifact and artifact.kind != "text" else None,
         grade=attempt.grade,
