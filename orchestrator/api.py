@@ -31,7 +31,7 @@ from orchestrator.system.blocking import run_to_end
 if TYPE_CHECKING:
     from orchestrator.commands.grade import StrPath
     from orchestrator.commands.maintenance import Diagnosis, Pruned
-    from orchestrator.delivery.apply import Landed
+    from orchestrator.delivery.apply import Applied
     from orchestrator.delivery.land import Landing
     from orchestrator.journal.scans import Moment, Scan
     from orchestrator.loading.forms import Check, Task, WorkflowChoice
@@ -301,13 +301,13 @@ class Orchestrator:
 
         await self._run(checkout, task, folder, attempt)
 
-    async def aapply(self, task: TaskName) -> Landed:
+    async def aapply(self, task: TaskName) -> Applied:
         """Apply accepted work to the checkout, after that of the tasks it needs; or change nothing."""
         async with self.applying() as apply:
             return await apply(task)
 
     @asynccontextmanager
-    async def applying(self) -> AsyncIterator[Callable[[TaskName], Awaitable[Landed]]]:
+    async def applying(self) -> AsyncIterator[Callable[[TaskName], Awaitable[Applied]]]:
         """Gives an `aapply` for many tasks, which writes the work that they build on only once."""
         from orchestrator.delivery.choice import Applier
 

@@ -13,7 +13,7 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.reports.wording import counted
 
 if TYPE_CHECKING:
-    from orchestrator.delivery.apply import Landed
+    from orchestrator.delivery.apply import Applied
 
 commands = typer.Typer()
 Named = Annotated[
@@ -102,7 +102,7 @@ def land(
     raise typer.Exit(Code.OK if landing.landed else Code.NOT_ACCEPTED)
 
 
-def _landing_lines(task: str, landed: "Landed") -> list[str]:
+def _landing_lines(task: str, landed: "Applied") -> list[str]:
     verb = "was already in" if landed.already else f"changed {counted(len(landed.files), 'file')} in"
     lines = [f"{one_line(task)}: {verb} {landed.path}", *(f"  {one_line(name)}" for name in landed.files)]
     if not landed.exact:

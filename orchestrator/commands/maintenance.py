@@ -9,10 +9,11 @@ from importlib.util import find_spec
 from orchestrator.commands.trial_calls import Diagnosis as Diagnosis
 from orchestrator.commands.trial_calls import call_agents
 from orchestrator.git import clones
+from orchestrator.git.repository import require_version
 from orchestrator.journal.pruning import remove_runs
 from orchestrator.loading.forms import WorkflowChoice
 from orchestrator.loading.workflows import load_workflow
-from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.status import SETTLED, RunName
 from orchestrator.project import Project
 from orchestrator.reports.wording import counted
@@ -42,12 +43,12 @@ class Pruned:
 
 
 async def doctor(project: Project, workflow: WorkflowChoice, live: bool = False) -> list[Diagnosis]:
-    git, unsandboxed = shutil.which("git"), sandbox_problem()
+    unsandboxed = sandbox_problem()
     missing = [extra for extra, module in EXTRAS.items() if not find_spec(module)]
     return [
         _diagnose_store(project),
         *await _diagnose_workflow(project, workflow, live),
-        Diagnosis("git", "ok" if git else "warning", git or "Not on PATH. `repo` tasks need it."),
+        _diagnose_git(),
         Diagnosis("sandbox", "warning", f"Off: checks run with your own rights. {unsandboxed}")
         if unsandboxed
         else Diagnosis("sandbox", "ok", f"On: checks run in {system_sandbox().name}."),
@@ -74,6 +75,14 @@ def prune(project: Project, runs: Sequence[RunName], older_than: float | None) -
     open_tasks = index.unsettled()
     repositories = {repo.source for task in open_tasks if (repo := project.journal.history(task).task.repo)}
     return Pruned(tuple(dict.fromkeys(run.id for run in doomed)), clones.prune(project.root, repositories))
+
+
+def _diagnose_git() -> Diagnosis:
+    try:
+        require_version()
+    except SetupError as error:
+        return Diagnosis("git", "warning", f"For `repo` tasks, {error}")
+    return Diagnosis("git", "ok", str(shutil.which("git")))
 
 
 def _diagnose_store(project: Project) -> Diagnosis:

@@ -4,11 +4,12 @@ import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from orchestrator.git.clones import Cache
-from orchestrator.git.merging import Merger, read_stages
-from orchestrator.git.repository import GitError, user_git
+from orchestrator.git.merging import Merge, merge, merge_files
+from orchestrator.git.repository import GitError, Repository, user_git
 from orchestrator.git.start import (
     Start,
     converted,
@@ -27,7 +28,7 @@ from orchestrator.workspace.workspaces import Workspaces
 
 
 @dataclass(frozen=True)
-class Landed:
+class Applied:
     """The result of `apply`: `files` under `path` now hold the work.
 
     `exact`: what git tracks there, with the work, is the very tree that was graded.
@@ -42,7 +43,7 @@ class Landed:
 
 async def apply_work(
     workspaces: Workspaces, task: TaskSpec, artifact: Artifact, earlier: Sequence[bytes] = ()
-) -> Landed:
+) -> Applied:
     """Write accepted work, after the `earlier` patches that it builds on, as uncommitted edits.
 
     The user's own edits are merged with it. On a conflict nothing is written.
@@ -57,11 +58,14 @@ async def apply_work(
         given = artifacts.given(task)
         found = {name: files.load(folder, name) for name in work}
         # A task file may exist only in the task, and then there is nothing here to merge with.
-        stages = [{name: found[name] and given.get(name) for name in work}, work]
-        merger = Merger(roots.cache.new_folder(), None)
-        result = await merger.merge(found, stages)
-        _refuse_conflicts(merger.conflicts, folder, found, result)
-        return Landed(folder, tuple(sorted(work)), result == work, already=not _write(folder, found, result))
+        base = {name: found[name] and given.get(name) for name in work}
+        result, conflicts = work, list[str]()
+        if edited := [name for name in work if found[name] not in (base[name], work[name])]:
+            sides = ({name: side[name] for name in edited} for side in (base, found, work))
+            merged, conflicts = await merge_files(roots.cache.new_folder(), *sides)
+            result = work | merged
+        _refuse_conflicts(conflicts, folder, found, result)
+        return Applied(folder, tuple(sorted(work)), result == work, already=not _write(folder, found, result))
 
 
 async def checkout_of(workspaces: Workspaces, task: TaskSpec) -> Path:
@@ -80,7 +84,7 @@ async def checkout_of(workspaces: Workspaces, task: TaskSpec) -> Path:
     )
 
 
-async def _apply_patch(cache: Cache, repo: RepoSpec, checkout: Path, patches: list[bytes]) -> Landed:
+async def _apply_patch(cache: Cache, repo: RepoSpec, checkout: Path, patches: list[bytes]) -> Applied:
     if git_root(checkout) != checkout:
         raise OrchestratorError(f"{checkout} is not a checkout with files, so there is nowhere to apply to.")
     own = tuple(patch for patch in repo.patches if patch not in patches[:-1])
@@ -89,26 +93,64 @@ async def _apply_patch(cache: Cache, repo: RepoSpec, checkout: Path, patches: li
         for patch in patches:
             await start.add([patch])
             commits.append(start.commit)
-        ours = await start.read_checkout(checkout, untracked=False)
-        stages, moves = await read_stages(repository, commits, await _with_moved(start, checkout) or ours)
-        found = files.gather(checkout, list(stages[0]))
-        crlf = await converted(checkout, found)
-        merger = Merger(repository.folder, checkout)
-        unseen = await outside_cone(checkout, {name for name in found if not found[name]})
-        result = await merger.merge(_converting(found, crlf, b"\n") | unseen, stages, moves)
-        _refuse_conflicts(merger.conflicts, checkout, found | unseen, result)
-        if deleted := [name for name in unseen if not result[name]]:
+        touched = {name for pair in pairwise(commits) for name in (await repository.diff(*pair))[1]}
+        tracked = await start.read_checkout(checkout, untracked=False)
+        ours = await _with_moved(start, checkout) or tracked
+        # Git's status does not tell of a file that is ignored, filtered or assumed unchanged.
+        known, on_disk = await repository.read(ours, touched), await _read_files(checkout, touched)
+        ours = await repository.commit(ours, {n: e for n, e in on_disk.stored.items() if e != known[n]})
+
+        merged = await _merge_series(repository, commits, ours, checkout)
+        before, after = await repository.diff(ours, merged.tree)
+        on_disk = await _read_files(checkout, touched | after.keys())
+        result = on_disk.stored | after
+        stale = [name for name in before if before[name] != on_disk.stored[name]]
+        conflicts = [*merged.conflicts, *(f"{name}: it has content that git does not see" for name in stale)]
+        _refuse_conflicts(conflicts, checkout, on_disk.stored, result)
+        if deleted := [name for name in on_disk.outside_cone if not result[name]]:
             cure = "Add its folder with `git sparse-checkout add`, or use `land`."
             raise OrchestratorError(f"the work deletes {deleted[0]}, outside your sparse checkout. {cure}")
         # The untracked files of `base: worktree` were graded, so they count.
-        missing = (await repository.diff(await repository.commit(ours, result), start.commit))[1]
+        missing = (await repository.diff(await repository.commit(tracked, result), start.commit))[1]
         exact = all(
             name not in result and entry is not None and files.load(checkout, name) == entry
             for name, entry in missing.items()
         )
-    crlf |= {new for old, new in moves.items() if old in crlf}
-    wrote = _write(checkout, found, _converting(result, crlf, b"\r\n"))
-    return Landed(checkout, tuple(stages[0]), exact, already=not wrote)
+    wrote = _write(checkout, on_disk.found, _converting(result, on_disk.crlf, b"\r\n"))
+    return Applied(checkout, tuple(sorted(result)), exact, already=not wrote)
+
+
+async def _merge_series(repository: Repository, commits: list[str], ours: str, checkout: Path) -> Merge:
+    """Make the change from each commit to the next. One that conflicts is tried again with the next one.
+
+    The user may have both already, and the later one may have changed the same lines.
+    """
+    base, merged = commits[0], Merge(ours)
+    for commit in commits[1:]:
+        merged = await merge(repository, base, ours, commit, checkout)
+        if not merged.conflicts:
+            base, ours = commit, merged.tree
+    return merged
+
+
+@dataclass(frozen=True)
+class _CheckoutFiles:
+    """Some of the user's files: as `found` on disk, and which of them git has given CRLF or left out."""
+
+    found: Edits
+    crlf: set[str]
+    outside_cone: Edits
+
+    @property
+    def stored(self) -> Edits:
+        """The files as git would store them."""
+        return _converting(self.found, self.crlf, b"\n") | self.outside_cone
+
+
+async def _read_files(checkout: Path, names: set[str]) -> _CheckoutFiles:
+    found = files.gather(checkout, names)
+    absent = {name for name in found if not found[name]}
+    return _CheckoutFiles(found, await converted(checkout, found), await outside_cone(checkout, absent))
 
 
 async def _with_moved(start: Start, checkout: Path) -> str | None:

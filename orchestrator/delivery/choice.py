@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from orchestrator.delivery.apply import Landed, apply_work
+from orchestrator.delivery.apply import Applied, apply_work
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.paging import walk
 from orchestrator.model.errors import OrchestratorError
@@ -37,7 +37,7 @@ class Applier:
         self._patches: defaultdict[str, set[bytes]] = defaultdict(set)
         """By repository."""
 
-    async def apply(self, task: TaskName) -> Landed:
+    async def apply(self, task: TaskName) -> Applied:
         project = self._project
         ref, history = project.look_up(task)
         work, needed = history.accepted_work(), with_needs(project, [ref], without=self._applied)
@@ -47,17 +47,17 @@ class Applier:
         written = self._patches[start.source if start else ""]
         earlier = [patch for patch in start.patches if patch not in given.patches] if start and given else []
         earlier = [patch for patch in earlier if patch not in written]
-        landed = await apply_work(self._workspaces, history.task, work, earlier)
+        applied = await apply_work(self._workspaces, history.task, work, earlier)
         written.update([*earlier, work.patch])
         if work.left_out:
             project.report(ref.run.id, "warning", f"{ref.id}: {work.omission}")
         for each, theirs in needed.items():
             made = theirs.accepted and theirs.accepted.artifact
             if made and (each == ref or made.patch in earlier):
-                event = Delivered(artifact_hash=made.hash, path=project.location.stored(landed.path))
+                event = Delivered(artifact_hash=made.hash, path=project.location.stored(applied.path))
                 record_delivery(project, each, theirs, event)
                 self._applied.add(each)
-        return landed
+        return applied
 
 
 def to_apply(project: Project) -> list[TaskStatus]:

@@ -64,7 +64,7 @@ class Landing:
 
 
 @dataclass(frozen=True, slots=True)
-class Misfit:
+class Obstacle:
     """Why work does not fit on the branch, with what its worker needs to mend that."""
 
     merged: Merged
@@ -96,8 +96,8 @@ async def land(
         commits = {ref: commit for queue in queues for ref, commit in queue.commits.items()}
         with as_usage_error(f"The work is on {name}, but no pull request was opened"):
             opened = [await queue.open_pull_request(onto) for queue in queues if pr and queue.branch.exists]
-    misfits = {ref for queue in queues for ref in queue.misfits} - commits.keys()
-    results = (LandedTask(ref.id, commits.get(ref), reasons.get(ref), ref in misfits) for ref in wanted)
+    mendable = {ref for queue in queues for ref in queue.obstacles} - commits.keys()
+    results = (LandedTask(ref.id, commits.get(ref), reasons.get(ref), ref in mendable) for ref in wanted)
     return Landing(name, tuple(results), tuple(opened))
 
 
@@ -152,7 +152,7 @@ class MergeQueue:
         self._landed: dict[str, tuple[str, str]] = {}
         self._before: list[History] = []
         """The tasks that are on the branch, whose checks must stay green."""
-        self.misfits: dict[TaskRef, Misfit] = {}
+        self.obstacles: dict[TaskRef, Obstacle] = {}
 
     async def open(self, onto: str | None) -> None:
         starts = [self.histories[ref].first_start for ref in sorted(self.histories, key=lambda r: r.run.key)]
@@ -167,16 +167,16 @@ class MergeQueue:
         if mend and _mended(self.histories[ref]) and self.histories[ref].due:  # An earlier `land` stopped.
             await drive_tasks(self._project, [ref])
         while (history := self._project.journal.history(ref)).accepted:
-            misfit = self.misfits.get(ref)
-            if not misfit or misfit.merged.tip != self.branch.tip:
-                misfit = await self._try(ref, history)
-            if not misfit:
+            obstacle = self.obstacles.get(ref)
+            if not obstacle or obstacle.merged.tip != self.branch.tip:
+                obstacle = await self._try(ref, history)
+            if not obstacle:
                 return None
             if not mends:
-                self.misfits[ref] = misfit
-                return misfit.reason
+                self.obstacles[ref] = obstacle
+                return obstacle.reason
             mends -= 1
-            await self._mend(ref, history, misfit)
+            await self._mend(ref, history, obstacle)
         return f"it is not accepted, but {history.state}. {history.reason or ''}".strip()
 
     async def open_pull_request(self, onto: str | None) -> str:
@@ -186,7 +186,7 @@ class MergeQueue:
         body = "\n".join("".join(markdown(self._project.journal, run)) for run in runs)
         return await self.branch.open_pull_request(onto, title + more, body)
 
-    async def _try(self, ref: TaskRef, history: History) -> Misfit | None:
+    async def _try(self, ref: TaskRef, history: History) -> Obstacle | None:
         """Commit the task's work, unless it is there already or does not fit."""
         branch, work, start = self.branch, history.accepted_work(), history.first_start
         same = {at: name for name, (at, its) in self._landed.items() if its == work.hash}
@@ -197,8 +197,8 @@ class MergeQueue:
             assert history.task.repo
             earlier = self._landed.get(str(ref)) or self._landed.get(f"{ref.run.id}/{history.task.continues}")
             merged = await branch.merge(history.task.repo, work.patch, earlier[0] if earlier else None)
-            if misfit := _conflict(merged, work) or await self._check(ref, history, merged):
-                return misfit
+            if obstacle := _conflict(merged, work) or await self._check(ref, history, merged):
+                return obstacle
             if merged.patch:
                 await branch.commit(merged, _message(ref, history, merged))
             commit = branch.tip
@@ -210,7 +210,7 @@ class MergeQueue:
         record_delivery(self._project, ref, history, event)
         return None
 
-    async def _check(self, ref: TaskRef, history: History, merged: Merged) -> Misfit | None:
+    async def _check(self, ref: TaskRef, history: History, merged: Merged) -> Obstacle | None:
         """Run this task's checks and those of the tasks before it, unless the gate has passed this tree."""
         graded = merged.tree == history.accepted_work().hash
         if graded and not _mended(history):
@@ -259,16 +259,16 @@ class MergeQueue:
                 f"The machine has changed, or the check is flaky. Mend that, and land again.{output}"
             )
 
-    async def _mend(self, ref: TaskRef, history: History, misfit: Misfit) -> None:
+    async def _mend(self, ref: TaskRef, history: History, obstacle: Obstacle) -> None:
         """Send the task back to its worker, on the tip, with the checks that it turned red as its own."""
         assert history.accepted
         for agent in history.workflow.agents:
             await require_for(self._project, [str(ref)], agent)
-        checks = (*history.task.checks, *misfit.checks)
+        checks = (*history.task.checks, *obstacle.checks)
         task = self._on_tip(history.task, b"").model_copy(update={"checks": checks})
-        draft = Artifact(kind="patch", hash=misfit.merged.tree, patch=misfit.merged.patch)
-        event = e.Restarted(reason=misfit.critique, task=task, draft=draft, rung=history.accepted.rung)
-        self.misfits.pop(ref, None)
+        draft = Artifact(kind="patch", hash=obstacle.merged.tree, patch=obstacle.merged.patch)
+        event = e.Restarted(reason=obstacle.critique, task=task, draft=draft, rung=history.accepted.rung)
+        self.obstacles.pop(ref, None)
         self._project.listen()
         restart(self._project.journal, ref, event)
         await drive_tasks(self._project, [ref])
@@ -297,16 +297,16 @@ def _named(owner: History, check: CheckSpec) -> str:
     return f"{'a hidden check' if check.hidden else f'`{check.name}`'} of {owner.task.id}"
 
 
-def _conflict(merged: Merged, work: Artifact) -> Misfit | None:
+def _conflict(merged: Merged, work: Artifact) -> Obstacle | None:
     if not merged.conflicts:
         return None
     reason = f"it conflicts with the branch. {'; '.join(merged.conflicts)}"
     patch = excerpt(work.patch.decode(errors="replace"), CRITIQUE_LIMIT)
     advice = "Those files lack your change. Make it again, and keep what others have put there."
-    return Misfit(merged, reason, f"Your change was this, and {reason}\n{advice}\n\n{patch}")
+    return Obstacle(merged, reason, f"Your change was this, and {reason}\n{advice}\n\n{patch}")
 
 
-def _failure(merged: Merged, history: History, red: list[tuple[History, CheckSpec, CheckResult]]) -> Misfit:
+def _failure(merged: Merged, history: History, red: list[tuple[History, CheckSpec, CheckResult]]) -> Obstacle:
     reason = f"merged with the branch, it fails {', '.join(_named(owner, check) for owner, check, _ in red)}"
     outputs = (
         excerpt(result.output, CRITIQUE_LIMIT // len(red)) for _, check, result in red if not check.hidden
@@ -318,7 +318,9 @@ def _failure(merged: Merged, history: History, red: list[tuple[History, CheckSpe
         for owner, check, _ in red
         if owner is not history
     ]
-    return Misfit(merged, reason, "\n\n".join([f"Your change is in place, but {reason}.", *outputs]), theirs)
+    return Obstacle(
+        merged, reason, "\n\n".join([f"Your change is in place, but {reason}.", *outputs]), theirs
+    )
 
 
 def _subject(task: TaskSpec) -> str:

@@ -6,12 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.git.clones import Cache, fetch_commit
-from orchestrator.git.merging import Merger, read_stages, run_as_user, setting
-from orchestrator.git.repository import GitError, user_git
+from orchestrator.git.clones import Cache
+from orchestrator.git.merging import merge
+from orchestrator.git.repository import GIT_SECONDS, GitError, setting, user_git
 from orchestrator.git.start import open_start
 from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.task import RepoSpec
+from orchestrator.system.process import OUTPUT_LIMIT, Output, execute
+from orchestrator.system.secrets import mask
 
 TASK_TRAILER, WORK_TRAILER = "Orchestrator-Task", "Orchestrator-Work"
 LONGEST_BODY = 65_536
@@ -34,8 +36,8 @@ class Branch:
     def __init__(self, checkout: Path, source: str, name: str, cache: Cache) -> None:
         self.checkout, self.source, self.name = checkout, source, name
         self.tip, self.exists = "", False
-        self._ref, self._cache, self._scratch = f"refs/heads/{name}", cache, cache.new_folder()
-        self._env = {"GIT_INDEX_FILE": str(self._scratch / "index")}
+        self._ref, self._cache = f"refs/heads/{name}", cache
+        self._env = {"GIT_INDEX_FILE": str(cache.new_folder() / "index")}
 
     async def open(self, start: str, onto: str | None) -> None:
         """Find the tip: that of the branch, else `onto`, else `start`. Refuses what could not be done."""
@@ -70,20 +72,19 @@ class Branch:
 
     async def merge(self, repo: RepoSpec, patch: bytes, replaces: str | None) -> Merged:
         """Merge the change that `patch` makes to `repo` with the tip, less the commit that it `replaces`."""
-        await self._git("read-tree", self.tip)  # The attributes that count are the tip's.
-        merger, merged = Merger(self._scratch, self.checkout, self._env), self.tip
         async with open_start(self._cache, repo) as start:
-            repository = start.repository
-            await fetch_commit(repository, self.checkout, f"+{self.tip}:refs/heads/tip")
-            undoing = [(replaces, f"{replaces}^")] if replaces else []
-            for change in (*undoing, (start.commit, await repository.apply(start.commit, patch))):
-                stages, moves = await read_stages(repository, change, merged)
-                edits = await merger.merge(await repository.read(merged, stages[0]), stages, moves)
-                before, merged = merged, await repository.commit(merged, edits)
-                if lost := (await repository.diff(before, merged))[1].keys() - edits.keys():
-                    merger.conflicts.append(f"{min(lost)}: one side has a file where the other has a folder")
-            tree = await repository.id("rev-parse", f"{merged}^{{tree}}")
-            return Merged(self.tip, tree, await repository.patch(self.tip, tree), tuple(merger.conflicts))
+            repository, tree, conflicts = start.repository, self.tip, list[str]()
+            await repository.fetch_from(self.checkout, self.tip)
+            changes = [(start.commit, await repository.apply(start.commit, patch))]
+            if replaces:
+                parent = await self._git("rev-parse", f"{replaces}^")
+                await repository.fetch_from(self.checkout, replaces, parent)
+                changes.insert(0, (replaces, parent))
+            for before, after in changes:
+                merged = await merge(repository, before, tree, after, self.checkout)
+                tree = merged.tree
+                conflicts += merged.conflicts
+            return Merged(self.tip, tree, await repository.patch(self.tip, tree), tuple(conflicts))
 
     async def commit(self, merged: Merged, message: str) -> None:
         """Add a commit, as the user."""
@@ -107,7 +108,7 @@ class Branch:
         remotes = (await self._git("remote")).split()
         remote = await setting(self.checkout, "remote.pushDefault")
         remote = remote or (remotes[0] if len(remotes) == 1 else "origin")
-        await run_as_user(self.checkout, "git", "push", "--", remote, f"{self._ref}:{self._ref}")
+        await _run_as_user(self.checkout, "git", "push", "--", remote, f"{self._ref}:{self._ref}")
         options = ["--head", self.name, "--title", title, "--body-file", "-"]
         target = await self._git("rev-parse", "--verify", "--abbrev-ref", onto or "HEAD")
         target = target.removeprefix(f"{remote}/")
@@ -115,7 +116,9 @@ class Branch:
         if theirs and (onto or await self.holds(theirs)):
             options += ["--base", target]
         try:
-            said = await run_as_user(self.checkout, "gh", "pr", "create", *options, stdin=body[:LONGEST_BODY])
+            said = await _run_as_user(
+                self.checkout, "gh", "pr", "create", *options, stdin=body[:LONGEST_BODY]
+            )
         except SetupError as error:
             if "already exists" not in (said := str(error)):
                 raise
@@ -137,3 +140,13 @@ class Branch:
         # A split index would leave its shared part in the user's repository.
         whole = ("-c", "core.splitIndex=false") if args[0] in ("read-tree", "apply", "write-tree") else ()
         return os.fsdecode(await user_git(self.checkout, *whole, *args, env=self._env, stdin=stdin)).strip()
+
+
+async def _run_as_user(folder: Path, *argv: str, stdin: str = "") -> str:
+    """Run a program as the user would, hooks included, and give its output. Raises SetupError."""
+    out, env = Output(OUTPUT_LIMIT), {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+    code, _ = await execute(argv, folder, env, GIT_SECONDS, stdin.encode(), out, None)
+    said = mask(bytes(out).decode(errors="replace").strip())
+    if code:
+        raise SetupError(f"{' '.join(argv[:2])} failed: {said}")
+    return said

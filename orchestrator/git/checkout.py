@@ -6,7 +6,7 @@ from contextlib import aclosing
 from pathlib import Path
 
 from orchestrator.git.clones import Cache, is_url
-from orchestrator.git.repository import GitError, user_git
+from orchestrator.git.repository import GitError, require_version, user_git
 from orchestrator.git.start import open_start, uncommitted
 from orchestrator.model.errors import OrchestratorError, as_usage_error
 from orchestrator.model.task import RepoSpec
@@ -27,6 +27,7 @@ def pin(source: str, base: str, root: Path) -> tuple[RepoSpec, list[str]]:
         raise OrchestratorError("the repository's URL holds a password. Write ${VAR} in its place.")
     pinning = _pin_url if is_url(source, root) else _pin_path
     with as_usage_error(f"cannot read the repository {source}"):
+        require_version()
         return run_to_end(pinning(source, base, root.resolve()))
 
 

@@ -1,7 +1,8 @@
 """The per-user folder that holds workspaces and private clones, away from any checkout or store.
 
-`work/OWNER/` belongs to one living process, and `clones/NAME/` with its slots is shared between processes.
-Each is in use exactly while its lock is held, and the kernel lets a lock go however its holder dies.
+`work/OWNER/` belongs to one living process, and `clones/NAME/`, which holds a repository's pins, is shared
+between processes with its slots. Each is in use exactly while its lock is held, and the kernel lets a lock
+go however its holder dies.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from orchestrator.git import repository as git
+from orchestrator.git.pins import make_pin
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
@@ -43,10 +45,9 @@ def is_url(source: str, root: Path) -> bool:
 
 
 def cache_folder() -> Path:
-    """Made if need be. Where the home folder is read-only, it lies in the temporary one."""
-    chosen = os.environ.get("XDG_CACHE_HOME", "")
-    usual = (Path(chosen) if Path(chosen).is_absolute() else files.home() / ".cache") / "orchestrator"
-    return _private_folder(usual, Path(tempfile.gettempdir(), f"orchestrator-{os.getuid()}"))
+    """Made if need be."""
+    chosen = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return _private_folder((chosen if chosen.is_absolute() else files.home() / ".cache") / "orchestrator")
 
 
 def slots_folder() -> Path:
@@ -57,25 +58,29 @@ def slots_folder() -> Path:
     return cache / "slots"
 
 
-def _private_folder(*choices: Path) -> Path:
-    """The first of `choices` that is or can be made the user's own."""
-    for folder in choices:
-        with suppress(OSError):
-            folder.mkdir(stat.S_IRWXU, parents=True, exist_ok=True)
-            if folder.lstat().st_uid == os.getuid():
-                folder.chmod(stat.S_IRWXU)
-                return folder.resolve()
-    raise SetupError(f"cannot keep workspaces in {choices[0]}. Set XDG_CACHE_HOME to a folder of your own.")
+def _private_folder(folder: Path) -> Path:
+    """Make `folder`, for the user alone."""
+    with suppress(OSError):
+        folder.mkdir(stat.S_IRWXU, parents=True, exist_ok=True)
+        if folder.lstat().st_uid == os.getuid():
+            folder.chmod(stat.S_IRWXU)
+            return folder.resolve()
+    raise SetupError(f"cannot keep workspaces in {folder}. Set XDG_CACHE_HOME to a folder of your own.")
 
 
 @dataclass(frozen=True)
 class Clone:
-    """A bare repository that holds a pinned commit, and the tags in its history as `packed-refs` lines."""
+    """What a workspace may see of a repository: `folder` is the pin of its commit."""
 
     folder: Path
-    tags: bytes
-    lfs: Path | None = None
-    """The user's store of Git LFS content, if they have one."""
+    origin: Path | None = None
+    """The user's own git directory, if the repository is on this machine."""
+
+    @property
+    def lfs(self) -> Path | None:
+        """The user's store of Git LFS content, if they have one."""
+        store = self.origin and self.origin / "lfs/objects"
+        return store if store and store.is_dir() else None
 
 
 class Cache:
@@ -107,12 +112,12 @@ class Cache:
         await asyncio.shield(asyncio.to_thread(files.remove, folder))
 
     async def clone(self, repo: RepoSpec) -> Clone:
-        """The private clone of `repo.source`, with its commit fetched."""
+        """The pin of `repo.commit`, made if need be."""
         async with self.turns[repo.source]:
             if (repo.source, repo.commit) not in self._clones:
                 folder = await self._use(repo.source)
                 with await wait_for_lock(folder.with_suffix(".fetch"), fcntl.LOCK_EX):
-                    self._clones[repo.source, repo.commit] = await self._fetch(folder, repo)
+                    self._clones[repo.source, repo.commit] = await self._pin(folder, repo)
             return self._clones[repo.source, repo.commit]
 
     async def slots(self, source: str) -> Path:
@@ -151,38 +156,30 @@ class Cache:
                         return home
                     lock.close()
 
-    async def _fetch(self, folder: Path, repo: RepoSpec) -> Clone:
-        clone, pin = git.Repository(folder), f"refs/pins/{repo.commit}"
+    async def _pin(self, folder: Path, repo: RepoSpec) -> Clone:
+        pin = folder / "pins" / repo.commit
         checkout = None if is_url(repo.source, self._root) else self._root / repo.source
-        if not (folder / pin).exists():
-            if not (folder / "refs/pins").exists():
-                git.create(folder, repo.commit)
-            for stale in (*folder.glob("*.lock"), *folder.glob("refs/**/*.lock")):
-                stale.unlink()  # left by a fetch that was killed
-            try:
-                await fetch_commit(clone, checkout or expand(repo.source), f"+{repo.commit}:{pin}")
-            except git.GitError as error:
-                reason = f"cannot fetch the commit {repo.commit} from {repo.source}: {error.said}"
-                raise SetupError(f"{reason}\n{await _cure(checkout, repo.commit)}") from None
-        row = "--format=%(objectname) %(refname)"
-        tags = await clone.git("for-each-ref", row, f"--merged={repo.commit}", "refs/tags")
-        with suppress(git.GitError):
-            if checkout and (lfs := await git.common_folder(checkout) / "lfs/objects").is_dir():
-                return Clone(folder, tags, lfs)
-        return Clone(folder, tags)
+        try:
+            if not pin.exists():
+                source = await git.common_folder(checkout) if checkout else await _download(folder, repo)
+                partial = checkout and await git.is_partial(checkout)
+                await make_pin(pin, repo.commit, source, with_history=not partial)
+        except git.GitError as error:
+            reason = f"cannot fetch the commit {repo.commit} from {repo.source}: {error.said}"
+            raise SetupError(f"{reason}\n{await _cure(checkout, repo.commit)}") from None
+        with suppress(git.GitError):  # A pin outlives its checkout.
+            return Clone(pin, checkout and await git.common_folder(checkout))
+        return Clone(pin)
 
 
-async def fetch_commit(into: git.Repository, source: str | Path, refspec: str) -> None:
-    """Fetch a commit with its history, or alone from a partial clone that lacks the history."""
-    options = []
-    if isinstance(source, Path):
-        # This fails unless the user trusts the checkout. A fetch would ask again, about its `.git`.
-        await git.common_folder(source)
-        options = ["--upload-pack=git -c 'safe.directory=*' upload-pack"]
-    try:
-        await into.fetch(str(source), refspec, *options)
-    except git.GitError:
-        await into.fetch(str(source), refspec, *options, "--depth=1")
+async def _download(folder: Path, repo: RepoSpec) -> Path:
+    """Fetch the commit from its URL into `folder`, a bare repository that no workspace reads."""
+    if not (folder / "refs/pins").exists():
+        git.create(folder, repo.commit)
+    for stale in (*folder.glob("*.lock"), *folder.glob("refs/**/*.lock")):
+        stale.unlink()  # left by a fetch that was killed
+    await git.Repository(folder).fetch(expand(repo.source), f"+{repo.commit}:refs/pins/{repo.commit}")
+    return folder
 
 
 async def _cure(checkout: Path | None, commit: str) -> str:
@@ -230,7 +227,10 @@ def _free(lock_file: Path, *folders: Path) -> int:
             with lock:
                 size = sum(map(files.disk_size, folders))
                 for folder in folders:
-                    files.remove(folder / "refs")  # first, so that half a clone never passes for a whole one
+                    size -= sum(map(files.disk_size, folder.glob("pins/*/objects")))  # hard links
+                    for part in (folder / "pins", folder / "refs"):
+                        if part.exists():  # Half of one must never pass for the whole.
+                            part.rename(folder / os.urandom(8).hex())
                     files.remove(folder)
                 return size
     return 0

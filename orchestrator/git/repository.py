@@ -2,7 +2,10 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from orchestrator.model.errors import SetupError
@@ -10,6 +13,8 @@ from orchestrator.system.files import Edits, FileEntry
 from orchestrator.system.process import OUTPUT_LIMIT, Output, execute
 from orchestrator.system.secrets import mask
 
+OLDEST_GIT = (2, 38)
+"""The first with `merge-tree --write-tree`."""
 GIT_SECONDS = 1800
 GIT_OUTPUT_BYTES = 1_000_000_000
 SUBMODULE = "160000"
@@ -17,6 +22,7 @@ SHA256_LENGTH = 64
 
 OWN_SETTINGS = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1"}
 READ_ONLY = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0"}
+FIXED_DATES = {"GIT_AUTHOR_DATE": "@0 +0000", "GIT_COMMITTER_DATE": "@0 +0000"}
 NO_HELPERS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "gc.auto=0")
 EXACT_BYTES = "* -text -eol -filter -ident -working-tree-encoding !diff !merge\n"
 """Outranks every .gitattributes, so that a file on disk is the very bytes of its blob."""
@@ -36,6 +42,22 @@ class GitError(SetupError):
         self.said = said
 
 
+def require_version() -> None:
+    """Raise SetupError unless git is installed, and new enough."""
+    said = _version(os.environ.get("PATH"))
+    if tuple(map(int, re.findall(r"\d+", said)[:2])) < OLDEST_GIT:
+        found = f"this is {said}" if said else "there is none on the PATH"
+        needed = ".".join(map(str, OLDEST_GIT))
+        raise SetupError(f"git {needed} or newer is needed, and {found}. Install it.")
+
+
+@lru_cache
+def _version(_search_path: str | None) -> str:
+    with suppress(OSError):
+        return subprocess.run(["git", "--version"], capture_output=True, text=True).stdout.strip()
+    return ""
+
+
 async def user_git(
     cwd: Path, *args: str, env: Mapping[str, str] = {}, stdin: bytes = b"", codes: tuple[int, ...] = (0,)
 ) -> bytes:
@@ -47,6 +69,19 @@ async def user_git(
 async def common_folder(checkout: Path) -> Path:
     """The git directory that holds the objects and settings of the user's checkout."""
     return checkout / os.fsdecode(await user_git(checkout, "rev-parse", "--git-common-dir")).rstrip("\n")
+
+
+async def setting(checkout: Path, name: str, *options: str) -> str:
+    """One of the user's git settings. Empty if it is not set."""
+    with suppress(GitError):
+        return os.fsdecode(await user_git(checkout, "config", *options, "--get", name)).strip()
+    return ""
+
+
+async def is_partial(checkout: Path) -> bool:
+    """Whether it was cloned with a filter, and so may lack the files of its history."""
+    keys = r"^(remote\..*\.promisor|extensions\.partialclone)$"
+    return bool(await user_git(checkout, "config", "--get-regexp", keys, "!^false$", codes=(0, 1)))
 
 
 def own_environment() -> dict[str, str]:
@@ -120,6 +155,7 @@ class Repository:
         strict: bool = False,
     ) -> bytes:
         env = {"GIT_DIR": str(self.folder), "GIT_INDEX_FILE": str(self.folder / index), **own_environment()}
+        env |= FIXED_DATES
         if tree:
             env["GIT_WORK_TREE"] = str(tree)
         return await _git(tree or self.folder, args, env, stdin, codes, strict)
@@ -131,6 +167,20 @@ class Repository:
         quiet = ("--quiet", "--update-shallow", "--no-write-fetch-head", "--no-recurse-submodules")
         args = ("fetch", *quiet, "--no-auto-gc", *options, "--", source, refspec)
         await user_git(self.folder, *args, env={"GIT_DIR": str(self.folder)})
+
+    async def fetch_from(self, checkout: Path, *commits: str) -> None:
+        """Fetch commits, given by their ids, from the user's checkout."""
+        await common_folder(checkout)  # fails unless the user trusts it. A fetch would ask again, of `.git`
+        options = ["--upload-pack=git -c 'safe.directory=*' upload-pack", "--no-tags"]
+        if await is_partial(checkout):
+            options.append("--depth=1")
+        for commit in commits:
+            await self.fetch(str(checkout), commit, *options)
+
+    def borrow(self, lender: "Repository") -> None:
+        """Read the objects of `lender` too, for as long as it lasts."""
+        with (self.folder / "objects/info/alternates").open("ab") as alternates:
+            alternates.write(bytes(lender.folder / "objects") + b"\n")
 
     async def listing(self, tree: str) -> Listing:
         rows = (row.split("\t", 1) for row in split(await self.git("ls-tree", "-r", "-z", tree)))
@@ -157,13 +207,18 @@ class Repository:
         """A commit of `edits` on `parent`. The same input gives the same id."""
         return (await self.commit_and_tree(parent, edits))[0] if edits else parent
 
+    async def commit_tree(self, tree: str, parent: str | None = None) -> str:
+        """A commit of `tree`. The same input gives the same id."""
+        parents = ["-p", parent] if parent else []
+        return await self.id("commit-tree", "-m", "Start of the task", *parents, tree)
+
     async def commit_and_tree(self, parent: str, edits: Edits) -> tuple[str, str]:
         stream = [
             b"commit refs/heads/work\nmark :1\ncommitter orchestrator <orchestrator@localhost> 0 +0000\n",
             b"data <<END\nStart of the task\nEND\nfrom %s\n" % parent.encode(),
-            *(b"D %s\n" % _quoted(name) for name, entry in edits.items() if entry is None),
+            *(b"D %s\n" % quoted(name) for name, entry in edits.items() if entry is None),
             *(
-                b"M %s inline %s\ndata %d\n%s\n" % (e.mode.encode(), _quoted(name), len(e.data), e.data)
+                b"M %s inline %s\ndata %d\n%s\n" % (e.mode.encode(), quoted(name), len(e.data), e.data)
                 for name, e in edits.items()
                 if e
             ),
@@ -204,5 +259,6 @@ class Repository:
         return entries
 
 
-def _quoted(name: str) -> bytes:
+def quoted(name: str) -> bytes:
+    """`name` in double quotes, as git reads it."""
     return b'"%s"' % re.sub(rb'["\\\n]', lambda match: b"\\%03o" % ord(match[0]), os.fsencode(name))

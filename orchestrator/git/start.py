@@ -9,9 +9,9 @@ from itertools import accumulate
 from pathlib import Path
 
 from orchestrator.git import repository as git
-from orchestrator.git.clones import Cache, Clone, Unpacked, fetch_commit
+from orchestrator.git.clones import Cache, Clone, Unpacked
 from orchestrator.git.ignoring import ignored, with_nested, without_noise
-from orchestrator.git.merging import Conflict, merge_patch, setting
+from orchestrator.git.merging import merge_patch
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
@@ -24,7 +24,7 @@ PATCHES_KEPT = 32
 
 @dataclass
 class Start:
-    """A task's starting point: its pinned commit with its patches applied, kept out of the shared clone."""
+    """A task's starting point: its pinned commit with its patches applied, kept out of the shared pin."""
 
     repository: git.Repository
     clone: Clone
@@ -34,14 +34,14 @@ class Start:
     unpacked: Unpacked = field(default_factory=dict)
 
     async def add(self, patches: Iterable[bytes]) -> None:
-        for patch in patches:
-            try:
-                self.commit = await merge_patch(self.repository, self.commit, patch)
-            except Conflict as conflict:
+        for patch in filter(None, patches):
+            merged = await merge_patch(self.repository, self.commit, patch)
+            if merged.conflicts:
                 raise SetupError(
-                    f"the changes that this task starts from conflict. {conflict}. "
+                    f"the changes that this task starts from conflict. {'; '.join(merged.conflicts)}. "
                     "Make one of the tasks that it needs depend on the other, and run again.",
-                ) from None
+                )
+            self.commit = await self.repository.commit_tree(merged.tree, self.commit)
 
     async def unpack(self, patch: bytes) -> tuple[Edits, Edits]:
         """The files that `patch` touches, before and after."""
@@ -69,7 +69,7 @@ class Start:
         if self.packed:
             shutil.copytree(self.packed, its / "objects/pack")
         shutil.copy2(index, its / "index")
-        (its / "packed-refs").write_bytes(self.clone.tags)
+        shutil.copy(self.clone.folder / "packed-refs", its)
         (its / "refs/heads/work").write_text(f"{self.commit}\n")
         (its / "info/exclude").write_text("\n".join(files.CACHES) + "\n")
         # Stops git from finding a repository further up, should the worker delete its own.
@@ -80,8 +80,8 @@ class Start:
 
     async def read_checkout(self, checkout: Path, *, untracked: bool = True) -> str:
         """A commit of the user's checkout as it stands. Their index and objects are not touched."""
-        await fetch_commit(self.repository, checkout, "+HEAD:refs/heads/checkout")
-        head = await self.repository.id("rev-parse", "refs/heads/checkout")
+        head = (await git.user_git(checkout, "rev-parse", "--verify", "HEAD")).decode().strip()
+        await self.repository.fetch_from(checkout, head)
         edits = await asyncio.to_thread(files.gather, checkout, await uncommitted(checkout, untracked))
         for name in await converted(checkout, edits):
             edits[name] = with_line_ends(edits[name], b"\n")
@@ -155,7 +155,7 @@ async def converted(checkout: Path, edits: Edits) -> set[str]:
     names = {name for name, entry in edits.items() if entry and b"\r\n" in entry.data}
     if not names:
         return names
-    automatic = (await setting(checkout, "core.autocrlf")).lower() in ("true", "input", "yes", "on", "1")
+    automatic = (await git.setting(checkout, "core.autocrlf")).lower() in ("true", "input", "yes", "on", "1")
     listed = await git.user_git(checkout, "ls-files", "-z", "--eol", "-co", "--exclude-standard")
     rows = (row.split("\t", 1) for row in git.split(listed))
     return {name for about, name in rows if name in names and _converts(about, automatic)}

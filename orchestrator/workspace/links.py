@@ -28,7 +28,7 @@ _INTERPRETER = re.compile(r"/bin/(python|pypy)[\d.]*$")
 
 
 @dataclass(frozen=True)
-class Loans:
+class LentPaths:
     """Where the user's checkout and each lent path, given by its name there, lie for one workspace."""
 
     checkout: Path
@@ -107,7 +107,7 @@ class Loans:
         return re.compile(rf"""(?<![\w.}})-])({re.escape(str(self.checkout))}|/(?!/))[^\s"':;]*""")
 
 
-async def lend(checkout: Path, task: TaskSpec, slot: Slot) -> Loans:
+async def lend(checkout: Path, task: TaskSpec, slot: Slot) -> LentPaths:
     """Copy in what the task links, what `.worktreeinclude` names, and environments that are on the PATH."""
     top = slot.home / "work"
     asked = (name for name in await _included(checkout) if not os.path.lexists(top / name))
@@ -118,12 +118,12 @@ async def lend(checkout: Path, task: TaskSpec, slot: Slot) -> Loans:
     if not _MAKES_VENV.search(" ".join(task.setup)):
         active = (name for name in _activated(checkout) if not files.is_under(name, places))
         places |= {name: slot.home / "lent" / name for name in active}
-    loans = Loans(checkout, top, places)
+    lent = LentPaths(checkout, top, places)
     for name, place in places.items():
-        await to_the_end(slot.copy_in, (checkout / name).resolve(), place, loans.copy)
+        await to_the_end(slot.copy_in, (checkout / name).resolve(), place, lent.copy)
         if files.is_venv(place):
-            await to_the_end(loans.make_editable, place, slot.tracked.listing)
-    return loans
+            await to_the_end(lent.make_editable, place, slot.tracked.listing)
+    return lent
 
 
 def _place(checkout: Path, top: Path, name: str) -> Path:

@@ -24,7 +24,7 @@ from orchestrator.system.copies import to_the_end, written_since
 from orchestrator.system.files import Edits, FileEntry
 from orchestrator.system.secrets import clean_environment, mask
 from orchestrator.workspace import artifacts, snapshots, tool_caches
-from orchestrator.workspace.links import Loans
+from orchestrator.workspace.links import LentPaths
 from orchestrator.workspace.slots import Slot
 
 READ_BYTES = 200_000_000
@@ -65,7 +65,7 @@ class Workspace:
         self.laid: Edits = {}
         self.written: set[str] = set()
         """The names given to `write` and `remove`."""
-        self.loans: Loans | None = None
+        self.lent: LentPaths | None = None
         self.ready = 0
         """The file system's time when the workspace was handed over, to name edits to what was `made`."""
         self.reusable = True
@@ -200,21 +200,21 @@ class Workspace:
             "ORCHESTRATOR_TASK": self.task.id.replace("\0", ""),
             "ORCHESTRATOR_TASK_DIR": str((self._roots.root / self.task.dir).resolve()),
         }
-        if self.loans:
+        if self.lent:
             variables |= {
-                name: self.loans.search(variables[name]) for name in SEARCH_PATHS if name in variables
+                name: self.lent.search(variables[name]) for name in SEARCH_PATHS if name in variables
             }
             variables |= {
                 "PYTHONPATH": os.pathsep.join(filter(None, (str(SITE), variables.get("PYTHONPATH")))),
                 "PYTHONDONTWRITEBYTECODE": "1",  # a Python may lie in the user's checkout
-                "ORCHESTRATOR_CHECKOUT": str(self.loans.checkout),
+                "ORCHESTRATOR_CHECKOUT": str(self.lent.checkout),
                 "ORCHESTRATOR_WORKSPACE": str(self.path),
             }
         return variables
 
     def places(self) -> list[Path]:
         """Where the copies of what was lent lie."""
-        return list(self.loans.places.values()) if self.loans else []
+        return list(self.lent.places.values()) if self.lent else []
 
     def _writable(self) -> list[Path]:
         """What a sandboxed command may write to, beside the folder itself."""
@@ -225,7 +225,8 @@ class Workspace:
         """What an agent needs here. Whole folders are hidden, for other tasks' hidden checks in them."""
         roots = self._roots
         sources = (roots.root / source for check in self.task.checks for source in check.sources)
-        hidden = filter(None, (roots.root, roots.store, slots_folder(), roots.checkout(self.task), *sources))
+        repository = (roots.checkout(self.task), self.start.clone.origin if self.start else None)
+        hidden = filter(None, (roots.root, roots.store, slots_folder(), *repository, *sources))
         return Access(self._objects(), tuple(self._writable()), tuple(hidden), self.environment)
 
     def _venv(self) -> Path | None:

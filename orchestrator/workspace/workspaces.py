@@ -23,7 +23,7 @@ from orchestrator.system import files
 from orchestrator.system.copies import refresh, to_the_end
 from orchestrator.system.files import Edits, git_root
 from orchestrator.workspace import artifacts, tool_caches
-from orchestrator.workspace.links import Loans, lend
+from orchestrator.workspace.links import LentPaths, lend
 from orchestrator.workspace.setup import SetupFailed, Setups, is_lock_file, manifests
 from orchestrator.workspace.slots import Pool, Slot
 from orchestrator.workspace.workspace import Workspace, WorkspaceRoots
@@ -104,7 +104,7 @@ class Workspaces:
                     await git.Repository(path / ".git").git("repack", "-a", "-d", "--quiet")
                     (path / ".git/objects/info/alternates").unlink()
                 await to_the_end(files.copy_tree, path, dest)
-                moved = Loans(path, dest := dest.resolve(), {})
+                moved = LentPaths(path, dest := dest.resolve(), {})
                 for name in workspace.made:
                     await to_the_end(refresh, path / name, dest / name, Path(os.devnull), moved.copy)
 
@@ -155,7 +155,7 @@ class Workspaces:
             if task.links:
                 raise SetupError("`link` names what is not in a local checkout. Use `setup`.")
             return
-        workspace.loans = await lend(checkout, task, slot)
+        workspace.lent = await lend(checkout, task, slot)
         workspace.made |= {os.path.relpath(p, top) for p in workspace.places() if p.is_relative_to(top)}
         if not any("submodule" in command for command in task.setup):
             for name, repo in _submodules(checkout, slot.tracked.listing):

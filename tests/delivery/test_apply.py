@@ -147,6 +147,22 @@ def test_a_conflict_changes_nothing_and_says_why(repo, tmp_path, mine, why):
     assert fingerprint(tmp_path) == before
 
 
+def test_an_edit_that_git_status_hides_is_kept_even_in_a_file_that_moved(repo):
+    task = repo_task(repo)
+    artifact = work(task, edit("line 5", "theirs"))
+    sh(repo, "git mv a.txt z; git commit -qm Move; git update-index --assume-unchanged z; echo mine >> z")
+    with pytest.raises(OrchestratorError, match="z: it has content that git does not see"):
+        apply(task, artifact)
+    assert (repo / "z").read_text() == LINES + "mine\n"
+
+
+def test_a_task_file_that_both_edited_is_merged(tmp_path):
+    write(tmp_path, {"a.txt": LINES + "mine\n"})
+    task = TaskSpec(id="t", prompt="p", files={"a.txt": LINES.encode()})
+    assert not apply(task, work(task, edit("line 5", "theirs"))).exact
+    assert (tmp_path / "a.txt").read_text() == LINES.replace("line 5", "theirs") + "mine\n"
+
+
 def test_a_full_disk_half_way_puts_everything_back(repo, monkeypatch):
     task = repo_task(repo)
     artifact = work(task, "echo 1 > a.txt; rm -r d; echo 2 > z")

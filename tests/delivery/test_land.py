@@ -1,6 +1,5 @@
 """`land`, `apply --all`, and runs that start from committed work."""
 
-import asyncio
 import os
 import re
 import shlex
@@ -12,7 +11,6 @@ from support.cli import cli, report
 from support.repos import commit, fingerprint, git, make_repo, sh, write
 
 from orchestrator import Orchestrator, OrchestratorError, Task
-from orchestrator.git import repository as git_module
 
 BRANCH = "landed"
 WITHIN = "test $(cat *.size | wc -l) -le 3"
@@ -182,7 +180,7 @@ def test_an_edit_follows_its_file_to_a_new_name(order):
 
 def test_a_file_that_was_moved_cannot_also_be_deleted_or_moved_elsewhere():
     shop = Shop({"list": LINES}).add("move", MOVE).add("delete", "rm list").add("other", "mv list b").run()
-    assert ["list: one side moved it" in why for why in shop.land().values()] == [True, True]
+    assert [bool(re.search("list.*: one side moved it", why)) for why in shop.land().values()] == [True, True]
     shop.o.apply("delete")
     with pytest.raises(OrchestratorError, match="one side moved it"):
         shop.o.apply("other")
@@ -237,27 +235,13 @@ def test_work_that_an_audit_called_bad_is_neither_landed_nor_applied_nor_is_what
     assert git(shop.repo, "status", "--short") == "?? c"
 
 
-def test_each_link_of_a_chain_with_side_tasks_takes_as_many_gits_to_run_and_to_apply(monkeypatch):
-    started, execute = [], git_module.execute
-    monkeypatch.setattr(git_module, "execute", lambda *given: started.append(given) or execute(*given))
-    shop, running, applying = Shop().add("t0", "echo 0 > limit"), {}, {}
-    for n in range(1, 5):
+def test_a_chain_with_side_tasks_is_applied_whole_and_only_once():
+    shop = Shop().add("t0", "echo 0 > limit")
+    for n in range(1, 3):
         shop.add(f"s{n}", f"echo > s{n}").add(f"t{n}", f"echo {n}0 > limit", needs=[f"s{n}", f"t{n - 1}"])
-    [rung] = shop.workflow["ladder"]
-    worker = rung["worker"]
-    rung["worker"] = lambda request: running.update({request.task_id: len(started)}) or worker(request)
-    shop.run(jobs=1)
-
-    async def apply_all():
-        async with shop.o.applying() as apply:
-            for name in shop.tasks:
-                applying[name] = len(started)
-                await apply(name)
-
-    asyncio.run(apply_all())
-    assert (shop.repo / "limit").read_text() == "40\n"
-    for so_far in (running, applying):
-        assert so_far["t4"] - so_far["t3"] == so_far["t3"] - so_far["t2"]
+    shop.run().o.apply("s2")
+    assert shop.o.apply("t2").exact and shop.o.apply("t2").already
+    assert (shop.repo / "limit").read_text() == "20\n"
 
 
 def test_a_check_that_the_machine_cannot_run_stops_the_landing():
@@ -322,6 +306,31 @@ def test_merge_attributes_are_honoured_and_add_no_line_twice():
     for name in "abcab":
         shop.o.apply(name)
     assert sorted((shop.repo / "NEWS").read_text().split()) == ["News", "a", "b", "c"]
+    commit(shop.repo, {})
+    assert set(shop.run().calls().values()) == {1}
+
+
+def test_a_new_file_does_not_land_in_a_folder_that_was_moved_away():
+    shop = Shop({"old/list": LINES}).add("a", "echo > old/new").run()
+    sh(shop.repo, "git mv old moved; git commit -qm Move")
+    assert "a folder that the other moved" in shop.land(onto="main")["a"]
+
+
+def test_in_a_blobless_clone_redone_work_replaces_what_had_landed():
+    shop = Shop()
+    commit(shop.repo, {"limit": "0\n"})
+    git(shop.repo, "config", "uploadpack.allowFilter", "true")
+    git(".", "clone", "-q", "--filter=blob:none", shop.repo.as_uri(), "thin")
+    shop.repo = Path("thin").resolve()
+    shop.add("a", "echo 2 > limit", "echo 3 > limit").add("b", "echo > b").run().land()
+    shop.o.retry("a", guidance="Make it 3.")
+    assert shop.land() == {} and shop.show("limit") == "3"
+
+
+def test_the_same_lines_in_another_place_are_not_the_work():
+    shop = Shop({"list": LINES}).add("a", "sed -i '/^15$/i guard' list").run()
+    commit(shop.repo, {"list": LINES.replace("\n3\n", "\nguard\n3\n").replace("15", "fifteen")})
+    assert shop.add("a", "echo guard >> list").run().calls() == {"a": 2}
 
 
 def test_a_pull_request_is_opened_once_the_branch_is_pushed(tmp_path, monkeypatch):

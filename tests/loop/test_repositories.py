@@ -211,9 +211,9 @@ def test_prune_spares_the_clone_of_an_open_task_and_accepted_work_outlives_it(re
     o = Orchestrator()
     task = Task(id="t", prompt="Mend add.", repo="repo", checks=["false"])
     run = o.run(task, workflow=alone(Script(mend).agent))
-    assert o.prune(older_than=0).runs == () and cached("clones/*/refs")
+    assert o.prune(older_than=0).runs == () and cached("clones/*/pins")
     o.approve("t")
-    assert o.prune().freed_bytes > 0 and not cached("clones/*/refs")
+    assert o.prune().freed_bytes > 0 and not cached("clones/*/pins")
     commit(repo, {"notes.txt": "later\n"})
     assert not o.apply("t").exact and (repo / "calc.py").read_text() == RIGHT
-    assert o.prune(older_than=0).runs == (run.run,) and o.runs() == [] and not cached("clones/*/refs")
+    assert o.prune(older_than=0).runs == (run.run,) and o.runs() == [] and not cached("clones/*/pins")

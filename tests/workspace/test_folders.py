@@ -1,7 +1,6 @@
 """Workspaces of tasks that have no repository."""
 
 import asyncio
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -145,17 +144,13 @@ def test_a_workspace_is_private_and_goes_even_with_read_only_folders():
     assert (Path.home() / ".cache/orchestrator").stat().st_mode & 0o777 == 0o700
 
 
-def test_an_unusable_home_falls_back_to_the_temporary_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", os.devnull)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    assert check(TASK, "pwd", sandbox="off").stdout.startswith(f"{tmp_path}/orchestrator-")
-
-
-def test_an_account_without_a_home_folder_can_run_checks(tmp_path, monkeypatch):
+def test_an_account_without_a_home_folder_is_told_to_name_a_cache(tmp_path, monkeypatch):
     monkeypatch.delenv("HOME")
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    assert check(TASK, "pwd").stdout.startswith(f"{tmp_path}/orchestrator-")
+    with pytest.raises(SetupError, match="Set XDG_CACHE_HOME"):
+        check(TASK, "pwd")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert check(TASK, "pwd").stdout.startswith(f"{tmp_path}/orchestrator/")
 
 
 def test_a_dead_owners_folders_are_swept_by_the_next_one():

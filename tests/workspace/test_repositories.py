@@ -226,7 +226,7 @@ def test_the_changes_of_needed_tasks_merge(repo):
     [
         (edit("line 5", "x"), edit("line 5", "y"), "a.txt: both sides changed the same lines"),
         (edit("line 5", "x"), "rm a.txt", "a.txt: one side deleted"),
-        ("echo 1 > n", "mkdir n; echo 1 > n/m", "n: it is a file on one side"),
+        ("echo 1 > n", "mkdir n; echo 1 > n/m", "'n/m' appears as both a file and as a directory"),
     ],
     ids=["lines", "deleted", "folder"],
 )
