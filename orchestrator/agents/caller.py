@@ -252,7 +252,7 @@ class Caller:
                 problem = error
         seconds = round(time.monotonic() - began, 3)
         finished = e.CallFinished(
-            call=started.call, reply=reply, seconds=seconds, artifact=artifact, spoilt=bool(problem)
+            call=started.call, reply=reply, seconds=seconds, artifact=artifact, discarded=bool(problem)
         )
         await self._recorder.finish_call(finished)
         if problem:

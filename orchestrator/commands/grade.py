@@ -17,8 +17,8 @@ from orchestrator.gate.judge.judge import ON_RESUMING
 from orchestrator.gate.verdict import needs_judge
 from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.forms import Task, WorkflowChoice
+from orchestrator.loop.disputes import with_disputes
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.disputes import disputes
 from orchestrator.model.errors import (
     NeedsPerson,
     NoVerdict,
@@ -104,11 +104,7 @@ async def _grade(project: Project, loaded: Loaded, take: Take) -> Grade:
             recorder.record(Worked(seconds=sum(times)))
             if needs_tests(submission, evidence):
                 tests = await gate.write_tests(task, workflow, baseline, roster, recorder)
-                evidence = await gate.test(submission, evidence, tests)
-                assert evidence.independent
-                evidence = evidence.model_copy(
-                    update={"disputed": disputes({1: evidence.independent}, {1: 1})}
-                )
+                evidence = with_disputes(await gate.test(submission, evidence, tests), recorder.history)
             if needs_judge(workflow, evidence):
                 project.report("", "scored", "")
             result = await gate.grade(submission, evidence, roster, recorder)

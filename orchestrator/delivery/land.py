@@ -28,7 +28,7 @@ from orchestrator.model.task import CheckSpec, RepoSpec, TaskSpec
 from orchestrator.model.text import excerpt
 from orchestrator.project import Project
 from orchestrator.reports.export import markdown
-from orchestrator.reports.wording import counted, proof, visible
+from orchestrator.reports.wording import counted, proof_of, visible
 from orchestrator.runs.drive import drive_tasks, require_for
 
 SUBJECT_WIDTH = 72
@@ -338,7 +338,7 @@ def _message(ref: TaskRef, history: History, merged: Merged) -> str:
     if grade:
         passed = sum(result.passed for result in grade.checks)
         checked = f"{passed} of {counted(len(grade.checks), 'check')} passed" if grade.checks else ""
-        facts += [f"score {grade.score:g}", checked, proof(grade.proved, len(grade.proving_tests))]
+        facts += [f"score {grade.score:g}", checked, proof_of(grade)]
     again = merged.tree != work.hash and history.task.checks
     evidence = f"{', '.join(filter(None, facts))}.\n" + "Checked again after the merge.\n" * bool(again)
     return f"{_subject(history.task)}\n\n{evidence}\n{TASK_TRAILER}: {ref}\n{WORK_TRAILER}: {work.hash}\n"

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from transitions import Machine, MachineError
 
+from orchestrator.loop import policy
 from orchestrator.model.event import Entry, Event
 from orchestrator.model.history import History
 from orchestrator.model.status import SETTLED, WORKING, State
@@ -130,15 +131,6 @@ TABLE = [
 MACHINE = Machine(model=None, states=State, transitions=TABLE, initial=QUEUED, auto_transitions=False)
 
 
-def next_rung(history: History) -> int:
-    """The rung of the attempt that is about to start. A person's retry goes to the top."""
-    if history.retry:
-        return len(history.workflow.ladder)
-    if history.spent:
-        return history.spent[-1].rung + (history.state is ESCALATING)
-    return history.restart.rung if history.restart else 1
-
-
 def allows(history: History, trigger: Trigger) -> bool:
     """Whether the trigger is allowed in the task's state. The history is not changed."""
     event = MACHINE.events[trigger]
@@ -148,13 +140,17 @@ def allows(history: History, trigger: Trigger) -> bool:
 def advance(history: History, event: Event, trigger: Trigger | None = None) -> Entry:
     """Add an event to a history and fire its trigger. The entry is for the caller to record.
 
-    Raises `MachineError` for a trigger that the table does not allow.
+    Raises `MachineError`, and leaves the history as it was, for a trigger that the table does not allow.
     """
+    if trigger and not allows(history, trigger):
+        raise MachineError(f"The table does not allow {trigger} from {history.state}.")
     attempt = history.current.number if history.regrading else None
     history.apply(event)
     guards = Guards(history)
-    if trigger and not MACHINE.events[trigger].trigger(guards):
-        raise MachineError(f"No guard allows {trigger} from {history.state}.")
+    if trigger:
+        MACHINE.events[trigger].trigger(guards)
+    if trigger == "decide" and guards.state is HANDOFF:
+        event = event.model_copy(update={"handed_off": policy.handoff(history)})
     entry = Entry(event, guards.state, time.time(), attempt or len(history.attempts) or None)
     history.enter(entry)
     return entry

@@ -96,7 +96,7 @@ async def _collect_unwanted(services: Services, recorder: Recorder) -> None:
             reply = masked(await batcher.answer(call, None, recorder))
         except Uncollected as error:
             reply = unsettled(call, error.fault.message)
-        recorder.record(e.CallFinished(call=call.started.call, reply=reply, seconds=0, spoilt=True))
+        recorder.record(e.CallFinished(call=call.started.call, reply=reply, seconds=0, discarded=True))
 
 
 def _recover(recorder: Recorder, claim: Claim) -> None:

@@ -146,7 +146,7 @@ class CallFinished(Event):
     seconds: float
     artifact: Artifact | None = None
     """What a worker left. It is recorded with the reply because a workspace does not outlive a crash."""
-    spoilt: bool = False
+    discarded: Annotated[bool, Field(alias="spoilt")] = False
     """The budget cut this reply short, or this machine could not keep its work. The agent is not to blame."""
 
 
@@ -195,6 +195,13 @@ class Produced(Event):
     kind = "produced"
 
 
+class Handoff(Record):
+    """Why an attempt's outcome sent its task to a person."""
+
+    cause: HandoffCause
+    reason: Text
+
+
 class Failed(Event):
     """The attempt gave nothing to grade."""
 
@@ -204,6 +211,7 @@ class Failed(Event):
     gave_up: bool = False
     artifact: Artifact | None = None
     """What a worker that ran out of turns had done, for the next attempt to carry on from."""
+    handed_off: Handoff | None = None
 
 
 class Submitted(Event):
@@ -225,14 +233,9 @@ class Frozen(Event):
     files: dict[str, Blob]
 
 
-class Tested(Event):
-    """The work has passed the rules and checks, and the independent tests have run on it."""
-
-    kind = "tested"
-    evidence: Evidence
-
-
 class Scored(Event):
+    """The rules, the checks and any independent tests have run on the work."""
+
     kind = "scored"
     evidence: Evidence
 
@@ -240,6 +243,9 @@ class Scored(Event):
 class Graded(Event):
     kind = "graded"
     grade: Grade
+    regrade: tuple[int, ...] = ()
+    """The earlier attempts that are to be graded again next."""
+    handed_off: Handoff | None = None
 
 
 class Worked(Event):

@@ -7,23 +7,17 @@ from typing import Self
 from orchestrator.model import event as e
 from orchestrator.model.agent import AgentSpec, Reply, Role, ToolResult
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.disputes import disputes
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.grade import (
-    MIN_SCORE,
-    UNPROVED,
     Action,
     Baseline,
-    Dispute,
     Evidence,
     Grade,
     IndependentRun,
 )
 from orchestrator.model.status import WORKING, AcceptedBy, State
 from orchestrator.model.task import RepoSpec
-from orchestrator.model.text import excerpt
 
-LISTED_LIMIT = 300
 PERSON = "human"
 """The worker of an attempt that a person submitted."""
 
@@ -107,32 +101,6 @@ class Attempt:
         for call in self.replayable(role):
             call.replayable = False
 
-    def shortfall(self) -> str:
-        """In one line, why this attempt did not pass."""
-        if self.grade is None:
-            return self.failure.reason if self.failure else "it was not graded"
-        grade = self.grade
-        if grade.action == "sign_off":
-            tests = ", ".join(dict.fromkeys(each.test for each in grade.sign_off))
-            return f"the work passes, but changes what is expected by {excerpt(tests, LISTED_LIMIT)}"
-        if grade.stopped_by_tester:
-            return "the work fails only independent tests, which may be wrong. Its log shows each one"
-        if grade.findings and grade.findings[0].dimension == MIN_SCORE:
-            return excerpt(" ".join(" ".join(each.issue.split()) for each in grade.findings), LISTED_LIMIT)
-        reasons = [
-            *(f"broke the rule {violation.rule}" for violation in grade.rules.violations),
-            *(f"failed the check {check.name}" for check in grade.checks if not check.passed),
-            *("is proved by no test" for each in grade.findings if each.issue == UNPROVED),
-            *(
-                f"scored {each.score:g}/{each.out_of} for {each.name} (floor {each.floor:g})"
-                for each in grade.dimensions
-                if each.score < each.floor
-            ),
-        ]
-        if self.artifact and self.artifact.empty:
-            reasons.insert(0, "was empty")
-        return "the work " + (", ".join(reasons) or f"scored {grade.score:g}/100 ({grade.verdict})")
-
 
 class History:
     """Everything known about one task. Each kind of event is applied by the method `_on_KIND`."""
@@ -150,7 +118,7 @@ class History:
         self.draft: Artifact | None = None
         self.tests: dict[str, bytes] = {}
         """The files of the independent tests, once they are frozen."""
-        self._tested: dict[int, IndependentRun] = {}
+        self.tested: dict[int, IndependentRun] = {}
         """What each attempt gave on those tests, even before a restart."""
         self.regrading: list[Attempt] = []
         self.graded: Attempt | None = None
@@ -198,11 +166,12 @@ class History:
             self.paused_in = before
         elif self.state is State.HANDOFF:
             self.handoffs += 1
-            self.regrading = []
-            if not isinstance(entry.event, e.HandedOff):
-                self._explain_handoff()
+            if isinstance(entry.event, e.Graded | e.Failed) and (why := entry.event.handed_off):
+                self.cause, self.reason = why.cause, why.reason
         elif self.state not in (State.REJECTED, State.CANCELLED):
             self.cause = self.reason = None
+        if self.state in (State.HANDOFF, State.ACCEPTED):
+            self.regrading = []
         self.was_accepted |= self.state is State.ACCEPTED
         if self.state is State.ACCEPTED and self.accepted is None:
             self.accepted, self.accepted_by = self.graded, "gate"
@@ -258,19 +227,6 @@ class History:
         active = self.state in WORKING and not self.awaits_submission
         return active or self.state is State.PAUSED or self.owes_notice or bool(self.uncollected)
 
-    def disputes(self) -> tuple[Dispute, ...]:
-        """The independent tests that failed. Where there are several rungs, each gives one opinion."""
-        by_rung = len(self.workflow.ladder) > 1
-        opinions = {a.number: (a.rung, a.worker) if by_rung else a.number for a in self.attempts}
-        return disputes(self._tested, opinions)
-
-    def _cleared(self) -> list[Attempt]:
-        """The attempts that were stopped only by tests that are now set aside, the later one first."""
-        # An external worker edits in place, so its earlier work is gone.
-        at_hand = self.standing[-1:] if self.task.external else self.standing
-        stopped = (each for each in reversed(at_hand) if each.stopped_by_tester)
-        return [each for each in stopped if not self._tested[each.number].objections(self.disputes())]
-
     def worker(self, rung: int) -> AgentSpec:
         """The agent that makes the next attempt on that rung."""
         ladder = self.workflow.ladder
@@ -307,23 +263,6 @@ class History:
             "and `orchestrator output --attempt N` prints an attempt all the same."
         )
 
-    def _explain_handoff(self) -> None:
-        last, count = self.spent[-1], len(self.spent)
-        tested = [each for each in self.spent if each.grade and each.grade.independent_tests]
-        if last.action == "block":
-            self.cause, opening = "blocked", f"Attempt {last.number} was blocked"
-        elif last.action == "sign_off":
-            self.cause, opening = "sign_off", f"Attempt {last.number} needs your sign-off"
-        elif last.failure and last.failure.gave_up:
-            self.cause, opening = "gave_up", f"Attempt {last.number} was not made"
-        elif tested and tested[-1].stopped_by_tester:
-            last = tested[-1]
-            self.cause, opening = "disputed", f"Attempt {last.number} is disputed"
-        else:
-            self.cause = "exhausted"
-            opening = f"{count} attempts failed. In the last" if count > 1 else "The only attempt failed"
-        self.reason = f"{opening}: {last.shortfall()}"
-
     def _on_reloaded(self, event: e.Reloaded) -> None:
         workers = [[rung.worker for rung in each.ladder] for each in (self.workflow, event.workflow)]
         if event.task != self.given or workers[0] != workers[1]:
@@ -336,7 +275,7 @@ class History:
                 self.tests = {}
                 for attempt in self.attempts:
                     attempt.forget("tester")
-            self.task, self.baseline, self._tested = event.task, None, {}
+            self.task, self.baseline, self.tested = event.task, None, {}
             self.regrading = [attempt for attempt in self.standing if attempt.produced]
             for attempt in self.regrading:
                 attempt.evidence = attempt.grade = None
@@ -385,7 +324,7 @@ class History:
         if call.lost and not call.started.batch_key:  # A late reply: the next owner has already asked again.
             return
         self.crashes = 0
-        call.replayable = event.reply.fault is None and not event.spoilt
+        call.replayable = event.reply.fault is None and not event.discarded
         if event.artifact and call.replayable and call.started.role == "worker":
             self.attempts[call.started.attempt - 1].artifact = event.artifact
 
@@ -425,20 +364,15 @@ class History:
     def _on_tests_frozen(self, event: e.Frozen) -> None:
         self.tests = event.files
 
-    def _on_scored(self, event: e.Scored | e.Tested) -> None:
+    def _on_scored(self, event: e.Scored) -> None:
         self.current.evidence = event.evidence
         if event.evidence.independent:
-            self._tested[self.current.number] = event.evidence.independent
-
-    _on_tested = _on_scored
+            self.tested[self.current.number] = event.evidence.independent
 
     def _on_graded(self, event: e.Graded) -> None:
-        self.graded, self.regrading, self.crashes = self.current, self.regrading[1:], 0
+        self.graded, self.crashes = self.current, 0
         self.graded.grade = event.grade
-        if event.grade.passed:
-            self.regrading = []
-        elif event.grade.action in ("retry", "escalate") and not (self.regrading or self.graded.off_ladder):
-            self.regrading = self._cleared()
+        self.regrading = self.regrading[1:] or [self.attempts[number - 1] for number in event.regrade]
 
     def _on_worked(self, event: e.Worked) -> None:
         self.seconds += event.seconds
@@ -471,7 +405,7 @@ class History:
     def _on_restarted(self, event: e.Restarted) -> None:
         self._take_back()
         if event.task is None:  # The tests rested on the work that was taken back.
-            self.tests, self._tested = {}, {}
+            self.tests, self.tested = {}, {}
         self.given = self.task = event.task or self.given
         self.restart, self._superseded, self.regrading = event, len(self.attempts), []
         self.baseline = self.draft = self.graded = self.retry = None

@@ -6,7 +6,7 @@ from orchestrator.model.grade import Finding, Grade
 from orchestrator.model.text import excerpt
 from orchestrator.reports.diffs import located
 from orchestrator.reports.export import DETAIL_LIMIT, fence, span
-from orchestrator.reports.wording import proof, visible
+from orchestrator.reports.wording import proof_of, visible
 
 MOST_LISTED = 30
 """With this many entries in each list, a summary stays under the 1 MiB above which GitHub drops it."""
@@ -49,7 +49,7 @@ def summary(grade: Grade) -> str:
     table = "".join(
         f"| {name} | {'ok' if good else '**failed**'} | {score} |\n" for name, good, score in rows
     )
-    parts = [f"## {_headline(grade)}\n", proof(grade.proved, len(grade.proving_tests)).capitalize()]
+    parts = [f"## {_headline(grade)}\n", proof_of(grade).capitalize()]
     parts += [f"- {span(test)}" for test in grade.proving_tests[:MOST_LISTED]]
     parts.append(table and f"\n| Part | Result | Score |\n|---|---|---|\n{table}")
     for each in grade.sign_off[:MOST_LISTED]:
@@ -73,4 +73,4 @@ def _advice(finding: Finding) -> str:
 
 
 def _remark(grade: Grade) -> str:
-    return grade.critique or proof(grade.proved, len(grade.proving_tests)) or "The gate found no fault."
+    return grade.critique or proof_of(grade) or "The gate found no fault."

@@ -3,7 +3,7 @@
 from orchestrator.model import event as e
 from orchestrator.model.grade import Grade
 from orchestrator.model.status import Progress, State, naming_run
-from orchestrator.reports.wording import proof
+from orchestrator.reports.wording import proof_of
 
 NEXT = {
     State.RETRYING: "retrying with the critique",
@@ -54,5 +54,5 @@ def _message(entry: e.Entry) -> str:
 
 def _outcome(grade: Grade) -> str:
     failures = ", ".join(failure.replace(":", " ", 1) for failure in grade.failures())
-    detail = failures or proof(grade.proved, len(grade.proving_tests))
+    detail = failures or proof_of(grade)
     return f"{grade.verdict}, score {grade.score:g}" + (f" ({detail})" if detail else "")

@@ -1,8 +1,12 @@
 """How text, money and counts are shown: alike in a terminal, a page and an export. It is quick to import."""
 
 import re
+from typing import TYPE_CHECKING
 
 from orchestrator.model.status import TaskStatus
+
+if TYPE_CHECKING:
+    from orchestrator.model.grade import Grade
 
 FLAGS = {"audit": "BAD: an audit found it wrong", "taken back": "BAD: it was taken back in another run"}
 INTERRUPTED = "Interrupted: tasks are ready, and no process is working on them."
@@ -27,6 +31,11 @@ def proof(proved: bool | None, tests: int | None = None) -> str:
     if proved:
         return f"proved by {counted(tests, 'test') if tests else 'its tests'}"
     return "" if proved is None else "no test tells this change from no change"
+
+
+def proof_of(grade: "Grade") -> str:
+    """What tests say of graded work. An expectation that it changes does tell it from no change."""
+    return "" if grade.sign_off and not grade.proved else proof(grade.proved, len(grade.proving_tests))
 
 
 def standing(task: TaskStatus) -> list[str]:

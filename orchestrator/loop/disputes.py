@@ -3,7 +3,27 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 
-from orchestrator.model.grade import Dispute, IndependentRun
+from orchestrator.model.grade import Dispute, Evidence, IndependentRun
+from orchestrator.model.history import History
+
+
+def with_disputes(evidence: Evidence, history: History) -> Evidence:
+    """The current attempt's evidence, with the disputes that it and the earlier attempts give."""
+    if not evidence.independent:
+        return evidence
+    runs = history.tested | {history.current.number: evidence.independent}
+    return evidence.model_copy(update={"disputed": disputes(runs, _opinions(history))})
+
+
+def disputes_of(history: History) -> tuple[Dispute, ...]:
+    """The disputes among the attempts whose evidence is recorded."""
+    return disputes(history.tested, _opinions(history))
+
+
+def _opinions(history: History) -> dict[int, Hashable]:
+    """Where there are several rungs, each gives one opinion. Otherwise each attempt does."""
+    by_rung = len(history.workflow.ladder) > 1
+    return {each.number: (each.rung, each.worker) if by_rung else each.number for each in history.attempts}
 
 
 def disputes(runs: Mapping[int, IndependentRun], opinions: Mapping[int, Hashable]) -> tuple[Dispute, ...]:

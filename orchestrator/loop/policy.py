@@ -1,0 +1,99 @@
+"""What comes next for a task: the next rung, work to grade again, repeated work and the cause of a handoff.
+
+Each answer is a pure function of a history. It is recorded with its event, so a stream never passes through
+a later policy. Which state follows is for `machine.TABLE` to say.
+"""
+
+from orchestrator.gate.verdict import decide
+from orchestrator.loop.disputes import disputes_of
+from orchestrator.loop.shortfall import shortfall
+from orchestrator.model.artifact import Artifact
+from orchestrator.model.errors import HandoffCause
+from orchestrator.model.event import Handoff
+from orchestrator.model.grade import Evidence, Grade
+from orchestrator.model.history import Attempt, History
+from orchestrator.model.status import State
+from orchestrator.model.text import listed
+
+TAKEN_BACK = "This is the same work as attempt {}, which a person sent back."
+REPEATED = "This is the same work as attempt {}, which did not pass.\n\n"
+FLAKY = "These tests failed then and pass now, so they are flaky with this work: {}.\n\n"
+
+
+def next_rung(history: History) -> int:
+    """The rung of the attempt that is about to start. A person's retry goes to the top."""
+    if history.retry:
+        return len(history.workflow.ladder)
+    if history.spent:
+        rung = history.spent[-1].rung
+        return rung + 1 if history.state is State.ESCALATING else rung
+    return history.restart.rung if history.restart else 1
+
+
+def to_regrade(history: History, grade: Grade) -> tuple[int, ...]:
+    """The attempts to grade again once the current one has that grade, the later one first.
+
+    They were stopped only by independent tests that are now set aside.
+    """
+    current, others_wait = history.current, len(history.regrading) > 1
+    if grade.action not in ("retry", "escalate") or current.off_ladder or others_wait:
+        return ()
+    # An external worker edits in place, so its earlier work is gone.
+    at_hand = history.standing[-1:] if history.task.external else history.standing
+    stopped = [each.number for each in reversed(at_hand) if each.stopped_by_tester and each is not current]
+    disputed = disputes_of(history)
+    return tuple(number for number in stopped if not history.tested[number].objections(disputed))
+
+
+def repeated(history: History, artifact: Artifact, evidence: Evidence) -> Grade | None:
+    """The grade of work that is the same as an earlier attempt's, unless it deserves a fresh look.
+
+    The judge is not asked twice, and a test that flakes only with this work cannot pass it by luck.
+    Any other failure of a check is forgotten once the check passes.
+    """
+    for earlier in history.standing:
+        grade = earlier.grade
+        if earlier is history.current or grade is None:
+            continue
+        if grade.artifact_hash != artifact.hash or grade.rules != evidence.rules:
+            continue
+        if grade.stopped_by_tester:  # The same work from another attempt is a second opinion.
+            continue
+        same = (TAKEN_BACK if grade.passed else REPEATED).format(earlier.number)
+        if not all(check.passed for check in evidence.checks):
+            return _as_repeat(decide(history.workflow, artifact, evidence, None), same)
+        if all(check.passed for check in grade.checks):
+            return _as_repeat(grade, same)
+        flaky = [test for check in grade.checks for test in check.failed_tests]
+        if flaky and not history.current.off_ladder:
+            return _as_repeat(grade, same + FLAKY.format(listed(flaky)))
+    return None
+
+
+def _as_repeat(grade: Grade, opening: str) -> Grade:
+    """A worker that repeats itself gets no further try on its rung."""
+    action = grade.action if grade.action in ("block", "sign_off") else "escalate"
+    verdict = "fail" if grade.passed else grade.verdict
+    critique = opening + grade.critique
+    return grade.model_copy(update={"action": action, "verdict": verdict, "critique": critique})
+
+
+def handoff(history: History) -> Handoff:
+    """Why a task whose last attempt did not pass, and that gets no other, goes to a person."""
+
+    def because(cause: HandoffCause, attempt: Attempt, opening: str) -> Handoff:
+        return Handoff(cause=cause, reason=f"{opening}: {shortfall(attempt, history.task, history.baseline)}")
+
+    last, count = history.spent[-1], len(history.spent)
+    if last.action == "block":
+        return because("blocked", last, f"Attempt {last.number} was blocked")
+    if last.action == "sign_off":
+        return because("sign_off", last, f"Attempt {last.number} needs your sign-off")
+    if last.failure and last.failure.gave_up:
+        return because("gave_up", last, f"Attempt {last.number} was not made")
+    tested = [each for each in history.spent if each.grade and each.grade.independent_tests]
+    if tested and tested[-1].stopped_by_tester:
+        return because("disputed", tested[-1], f"Attempt {tested[-1].number} is disputed")
+    if count == 1:
+        return because("exhausted", last, "The only attempt failed")
+    return because("exhausted", last, f"{count} attempts failed. In the last")
