@@ -58,7 +58,7 @@ class Project:
 
     @property
     def index(self) -> Index:
-        return Index(self._database if self.location.exists else Sqlite(None))
+        return Index(self._database if self.location.exists else Sqlite(None), self.location)
 
     @cached_property
     def journal(self) -> Journal:
@@ -106,7 +106,7 @@ class Project:
     def hear(self, run: str, task: str | None, entry: Entry) -> None:
         from orchestrator.reports.progress import progress
 
-        self._tell(progress(run, task, entry))
+        self._tell(progress(run, task, entry, self.location))
 
     def traced(self, run: str) -> AbstractContextManager[None]:
         """The span of a run, if tracing is on."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from orchestrator.agents.budget import cost
 from orchestrator.model.agent import AgentSpec, Fault, Quote, Reply, Request, Usage
+from orchestrator.model.status import Remedy
 from orchestrator.system.secrets import mask
 
 TAIL_LIMIT = 2000
@@ -80,9 +81,10 @@ def outage(message: str, **facts: Any) -> Reply:
     return Reply(stop="fault", fault=fault, cost_usd=0)
 
 
-def setup_fault(message: str, *, shared: bool = True) -> Reply:
+def setup_fault(message: str, *, shared: bool = True, remedy: Remedy | None = None) -> Reply:
     """The reply for a call that will keep failing until someone mends the agent's set-up."""
-    return Reply(stop="fault", fault=Fault(cause="setup", message=mask(message), shared=shared), cost_usd=0)
+    fault = Fault(cause="setup", message=mask(message), shared=shared, remedy=remedy)
+    return Reply(stop="fault", fault=fault, cost_usd=0)
 
 
 def timed_out(request: Request) -> Reply:

@@ -32,8 +32,6 @@ Tariff = Callable[[Usage], float]
 
 FEWEST_USEFUL_TOKENS = 1024
 """With less room than this, a reply would most likely be cut off and the money wasted."""
-RAISE_TASK_LIMIT = "Raise `budget.{}` in the workflow, then run `orchestrator resume --reload`."
-RAISE_RUN_LIMIT = "Run `orchestrator resume --budget USD` with more."
 
 
 def cost(price: PriceSpec, usage: Usage) -> float:
@@ -133,16 +131,23 @@ class Allowance:
     max_tokens: int
     timeout: float
     usd: float
-    shortage: str = ""
-    """Which limit lowered `max_tokens`, and how to raise it."""
+    shortage: Pause | None = None
+    """For a reply that is cut off because a limit lowered `max_tokens`."""
     usd_left: float | None = None
-    used_up: str = ""
-    """What to say if an agent CLI spends all of `usd_left`."""
+    used_up: Pause | None = None
+    """For an agent CLI that spends all of `usd_left`."""
 
 
 def out_of_time(history: History) -> Pause:
-    minutes = history.workflow.budget.minutes
-    return Pause("budget", f"The task has used its {minutes:g} minutes. {RAISE_TASK_LIMIT.format('minutes')}")
+    return _at_task_limit("minutes", f"has used its {history.workflow.budget.minutes:g} minutes")
+
+
+def _at_task_limit(key: str, what: str) -> Pause:
+    return Pause("budget", f"The task {what}. Raise `budget.{key}` in the workflow.", "reload")
+
+
+def _at_run_limit(what: str) -> Pause:
+    return Pause("budget", f"The run {what}.", "budget")
 
 
 def allow(history: History, request: Request, quote: Quote, run_budget: float, run_spent: float) -> Allowance:
@@ -151,28 +156,28 @@ def allow(history: History, request: Request, quote: Quote, run_budget: float, r
     seconds = budget.minutes * 60 - history.seconds
     if seconds <= 0:
         raise out_of_time(history)
-    task_spent = history.cost_usd
-    if budget.usd - task_spent < run_budget - run_spent:
-        whose, limit, spent, fix = "task", budget.usd, task_spent, RAISE_TASK_LIMIT.format("usd")
+    at_limit: Callable[[str], Pause]
+    if budget.usd - history.cost_usd < run_budget - run_spent:
+        limit, spent, at_limit = budget.usd, history.cost_usd, partial(_at_task_limit, "usd")
     else:
-        whose, limit, spent, fix = "run", run_budget, run_spent, RAISE_RUN_LIMIT
+        limit, spent, at_limit = run_budget, run_spent, _at_run_limit
     left = limit - spent
-    room, shortage = _affordable(quote, left, spent), ""
-    if room < request.max_tokens:
-        shortage = (
-            f"The {whose} has spent ${spent:.4f} of ${limit:g}; the rest will not pay for a call. {fix}"
-        )
+    room = _affordable(quote, left, spent)
+    shortage = at_limit(f"has spent ${spent:.4f} of ${limit:g}; the rest will not pay for a call")
     if budget.tokens is not None and (tokens := _token_room(quote, budget.tokens - history.tokens)) < room:
         room = tokens
-        fix = RAISE_TASK_LIMIT.format("tokens")
-        shortage = f"The task has used {history.tokens} of its {budget.tokens} tokens. {fix}"
+        shortage = _at_task_limit("tokens", f"has used {history.tokens} of its {budget.tokens} tokens")
     if room < min(request.max_tokens, FEWEST_USEFUL_TOKENS):
-        raise Pause("budget", shortage)
+        raise shortage
     max_tokens = int(min(room, request.max_tokens))
-    usd = min(quote.fixed_usd + quote.token_usd * max_tokens, max(left, 0))
-    shortage = shortage if room < request.max_tokens else ""
-    used_up = f"The {whose} reached its ${limit:g} during a call. {fix}"
-    return Allowance(max_tokens, min(request.timeout, seconds), usd, shortage, left, used_up)
+    return Allowance(
+        max_tokens=max_tokens,
+        timeout=min(request.timeout, seconds),
+        usd=min(quote.fixed_usd + quote.token_usd * max_tokens, max(left, 0)),
+        shortage=shortage if room < request.max_tokens else None,
+        usd_left=left,
+        used_up=at_limit(f"reached its ${limit:g} during a call"),
+    )
 
 
 def _affordable(quote: Quote, left: float, spent: float) -> float:

@@ -17,7 +17,6 @@ from orchestrator.agents.roster import AgentHandle
 from orchestrator.model import event as e
 from orchestrator.model.agent import (
     NO_TOOLS_IN_BATCH,
-    OUT_OF_MONEY,
     Access,
     Prompt,
     Quote,
@@ -36,7 +35,7 @@ from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.system.secrets import mask
 
 CANCEL_POLL_SECONDS = 2
-CUT_SHORT = "The budget left too little room for a whole reply. Raise it, then run `orchestrator resume`."
+CUT_SHORT = "The budget left too little room for a whole reply. Raise it."
 
 Aside = Callable[[], AbstractAsyncContextManager[object]]
 """Lets another task work in this one's place, for the length of a block."""
@@ -168,7 +167,7 @@ class Caller:
         calls = [call for call in self._attempt.calls if call.started.role == self._role]
         fault = calls[-1].reply.fault if calls and calls[-1].reply else None
         if fault and fault.final and self._is_for(calls[-1], prompt):
-            raise Pause(fault.cause, fault.message)
+            raise Pause(fault.cause, fault.message, fault.remedy)
 
     def _is_for(self, call: Call, prompt: Prompt) -> bool:
         """Whether that call was a try at this turn, with this agent and prompt."""
@@ -206,10 +205,10 @@ class Caller:
         if fault and fault.rate_limited and (hold := fault.retry_after or 0) <= LONGEST_BACKOFF:
             self.agent.pace.refused(paced_at, hold)
         problem = None
-        if reply.stop == "cut_off" and reply.detail == OUT_OF_MONEY:
-            problem = Pause("budget", allowance.used_up)
+        if reply.out_of_money:
+            problem = allowance.used_up
         elif reply.stop == "cut_off" and allowance.shortage:
-            problem = Pause("budget", allowance.shortage)
+            problem = allowance.shortage
         elif reply.stop == "timed_out" and request.timeout < wanted.timeout:
             problem = out_of_time(self._history)
         return await self._finish(started, masked(reply), began, keep, problem)
@@ -229,7 +228,7 @@ class Caller:
         async with aside():
             reply = await batcher.answer(call, replace(wanted, max_tokens=room), self._recorder)
             cut_short = reply.stop == "cut_off" and room < wanted.max_tokens
-            problem = Pause("budget", CUT_SHORT) if cut_short else None
+            problem = Pause("budget", CUT_SHORT, "resume") if cut_short else None
             return await self._finish(call.started, masked(reply), time.monotonic(), keep, problem)
 
     def _charge_outdated(self, wanted: Call | None) -> None:

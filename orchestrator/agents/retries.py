@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from orchestrator.agents.roster import AgentHandle
 from orchestrator.model.agent import Fault
+from orchestrator.model.errors import Pause
 
 BACKOFF_SECONDS = (0.5, 1, 2, 4, 8)
 LONGEST_BACKOFF = 60
@@ -48,7 +49,7 @@ class Retries:
             return Delay(step * random.uniform(0.75, 1) if asked is None else asked)
         deadline = self._since + self._patience(fault)
         if not step and now + (asked or 0) >= deadline:
-            raise agent.failed(fault, _way_on(fault, now))
+            raise agent.failed(fault, _pause_for(fault, now))
         if asked:
             return Delay(asked, f"{fault.message} Waiting until {_clock(now + asked)}.")
         poll = min(max((now - self._since) * POLL_SHARE, SHORTEST_POLL), LONGEST_POLL)
@@ -63,11 +64,11 @@ class Retries:
         return USUAL_WAIT if self._agent.pace.answers and (fault.transient or fault.shared) else 0
 
 
-def _way_on(fault: Fault, now: float) -> str:
+def _pause_for(fault: Fault, now: float) -> Pause:
     if fault.cause != "outage" or not (fault.transient or fault.shared):
-        return ""
+        return Pause(fault.cause, fault.message, fault.remedy)
     back = f" It is back at {_clock(now + fault.retry_after)}." if fault.retry_after else ""
-    return f"{back} `orchestrator resume --wait DURATION` waits for it."
+    return Pause(fault.cause, fault.message + back, "wait")
 
 
 def _clock(moment: float) -> str:

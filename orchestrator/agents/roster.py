@@ -69,7 +69,7 @@ class AgentHandle:
         if self.problem:
             raise SetupError(self.problem)
         if self._resting and time.monotonic() < self._resting[1]:
-            raise Pause(self._resting[0].cause, self._resting[0].reason)
+            raise Pause(self._resting[0].cause, self._resting[0].reason, self._resting[0].remedy)
 
     async def wait_to_call(self) -> float:
         """Wait until the provider's rate limit allows a call, and give that moment."""
@@ -80,9 +80,8 @@ class AgentHandle:
         self._outages, self.down_since = 0, None
         self.pace.answers += 1
 
-    def failed(self, fault: Fault, way_on: str) -> Pause:
-        """Count a fault that retries cannot cure, and return the Pause to raise for it."""
-        pause = Pause(fault.cause, fault.message + way_on)
+    def failed(self, fault: Fault, pause: Pause) -> Pause:
+        """Count a fault that retries cannot cure, and give back its Pause to raise."""
         self._outages += fault.transient
         if fault.shared or self._outages >= OUTAGES_BEFORE_REST:
             self._resting = pause, time.monotonic() + REST_SECONDS

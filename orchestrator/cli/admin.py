@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
-from orchestrator.cli.output import emit_json, join, plain, say, send, styled, warn, with_store
+from orchestrator.cli.output import emit_json, join, plain, say, send, styled, warn
 from orchestrator.cli.watch import watch
 from orchestrator.model.errors import MissingExtra
 from orchestrator.model.status import JOBS
@@ -75,7 +75,7 @@ def doctor(
             join(
                 styled(f"{each.status:<9}", colour),
                 f"{each.name:<10}",
-                with_store(each.detail).replace("\n", f"\n{'':<19}"),
+                each.detail.replace("\n", f"\n{'':<19}"),
             )
         )
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import admin, decide, grade, hosts, land, measure, run, setup, status
-from orchestrator.cli.output import Code, emit_json, warn, with_store
+from orchestrator.cli.output import Code, command, emit_json, warn
 from orchestrator.model.errors import NoVerdict, OrchestratorError, StoreError
 
 YOUNG_OBJECTS = 50_000
@@ -56,13 +56,15 @@ def execute(arguments: list[str]) -> int:
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         message, code = error.format_message(), Code.USAGE
-        command = context.command_path if context else "orchestrator"
-        hint = f"{'' if message.endswith(('.', '?')) else '.'} See `{command} --help`."
+        path = context.command_path if context else "orchestrator"
+        hint = f"{'' if message.endswith(('.', '?')) else '.'} See `{path} --help`."
     except (NoVerdict, StoreError) as error:
-        message, code = str(error), Code.PAUSED
-    except (OrchestratorError, OSError, UnicodeError) as error:
+        message, code = error.worded(command), Code.PAUSED
+    except OrchestratorError as error:
+        message, code = error.worded(command), Code.USAGE
+    except (OSError, UnicodeError) as error:
         message, code = str(error), Code.USAGE
-    warn(with_store(f"error: {message}{hint}" if "\n" not in message else f"error:\n{message}"))
+    warn(f"error: {message}{hint}" if "\n" not in message else f"error:\n{message}")
     if "--json" in arguments:
         emit_json({"error": message})
     return code

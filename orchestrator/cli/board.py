@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from orchestrator.cli.output import COLOURS, one_line, plain, warn, with_store
+from orchestrator.cli.output import COLOURS, one_line, plain, warn
 from orchestrator.cli.status import tally
 from orchestrator.model.status import WORKING, Progress, State
 from orchestrator.reports.wording import dollars
@@ -20,9 +20,8 @@ LIVE_ROWS = 12
 
 def _news(event: Progress) -> str:
     if event.task is None:
-        return with_store(event.message)
-    message = with_store(event.message) if event.state is State.PAUSED else event.message
-    return f"{one_line(event.task)}: {message}"
+        return event.message
+    return f"{one_line(event.task)}: {event.message}"
 
 
 class Board:

@@ -7,7 +7,7 @@ import typer
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
-from orchestrator.cli.output import Code, command, emit_json, one_line, say, table, warn, with_store
+from orchestrator.cli.output import Code, command, emit_json, one_line, say, table, warn
 from orchestrator.cli.watch import watch
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.reports.wording import counted
@@ -46,7 +46,7 @@ def apply(
                     if not every:
                         raise
                     left_out.append({"id": task, "reason": str(error)})
-                    warn(f"{one_line(task)} is left out: {with_store(str(error))}")
+                    warn(f"{one_line(task)} is left out: {error.worded(command)}")
                     continue
                 applied.append({"id": task, **asdict(landed), "path": str(landed.path)})
                 if not as_json:
@@ -87,10 +87,7 @@ def land(
     if as_json:
         emit_json(landing)
     else:
-        rows = [
-            (each.id, (each.commit or "left out")[:12], with_store(each.reason or ""))
-            for each in landing.tasks
-        ]
+        rows = [(each.id, (each.commit or "left out")[:12], each.reason or "") for each in landing.tasks]
         done = sum(bool(each.commit) for each in landing.tasks)
         say(*table(("TASK", "COMMIT", "REASON"), rows), *landing.pull_requests)
         say(f"Landed {done} of {counted(len(rows), 'task')} on {landing.branch}.")

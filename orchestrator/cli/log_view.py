@@ -4,7 +4,7 @@ import difflib
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from orchestrator.cli.output import COLOURS, join, one_line, reason_of, styled
+from orchestrator.cli.output import COLOURS, join, one_line, styled
 from orchestrator.model.grade import Grade
 from orchestrator.model.status import State
 from orchestrator.model.text import excerpt
@@ -27,7 +27,7 @@ def log_lines(log: TaskLog) -> Iterator[str]:
         styled(one_line(log.id), bold=True), ": ", styled(_headline(log), COLOURS.get(log.state), bold=True)
     )
     if log.reason:
-        yield reason_of(log)
+        yield log.reason
     cost = dollars(log.cost_usd, log.cost_estimated)
     yield styled(f"Run {log.run}, {counted(log.attempts, 'attempt')}, {cost}", dim=True)
     yield styled(f"Task: {one_line(log.prompt, PROMPT_WIDTH)}", dim=True)

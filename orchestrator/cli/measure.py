@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
-from orchestrator.cli.output import Code, command, emit_json, one_line, say, styled, table, warn, with_store
+from orchestrator.cli.output import Code, command, emit_json, one_line, say, styled, table, warn
 from orchestrator.cli.status import REASON_WIDTH, tally
 from orchestrator.cli.watch import watch
 from orchestrator.model.errors import OrchestratorError
@@ -342,7 +342,9 @@ def calibration_lines(found: "Calibration") -> Iterator[str]:
     promise = f"within {_percent(found.max_wrong)}, at {_percent(found.confidence)} confidence"
     if found.threshold is None:
         yield styled(f"No threshold can be promised to keep wrong accepts {promise}.", bold=True)
-        yield with_store(found.reason or "")
+        yield found.reason or ""
+        if not found.labels:
+            yield f"To label accepted work: {command('audit')}"
     else:
         yield styled(f"min_score: {found.threshold:g}", bold=True)
         yield f"In a workflow, that keeps wrong accepts {promise}."

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
@@ -12,7 +11,7 @@ from typing import Any
 import typer
 
 from orchestrator.journal.location import Location
-from orchestrator.model.status import State, TaskStatus
+from orchestrator.model.status import State
 from orchestrator.reports.wording import visible
 
 COLOURS = {
@@ -23,8 +22,6 @@ COLOURS = {
     State.CANCELLED: "red",
 }
 WIDEST_COLUMN = 48
-_READS_STORE = r"(resume|log|land|status|runs?|output|audit|cancel|prune)\b"
-_NEXT_STEP = re.compile(rf"`orchestrator (?={_READS_STORE})(?![^`]*--store)")
 _STORE: ContextVar[str | None] = ContextVar("store", default=None)
 
 
@@ -120,14 +117,3 @@ def remember_store(store: str | None) -> str | None:
 def command(*words: str) -> str:
     """That `orchestrator` command, as the user can paste it."""
     return Location.find(_STORE.get()).command(*words)
-
-
-def with_store(message: str) -> str:
-    """Add any `--store` to the commands that a message suggests. It is for our messages, never for work."""
-    return _NEXT_STEP.sub(lambda _: f"`{command()} ", message)
-
-
-def reason_of(task: TaskStatus) -> str:
-    """Why a task stands where it does. Only a pause or a wait is in our words: the rest may be a worker's."""
-    ours = task.state is State.PAUSED or task.cause == "waiting"
-    return with_store(task.reason or "") if ours else task.reason or ""

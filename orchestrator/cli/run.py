@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.cli import options
-from orchestrator.cli.output import command, emit_json, join, say, styled, table, warn, with_store
+from orchestrator.cli.output import command, emit_json, join, say, styled, table, warn
 from orchestrator.cli.status import exit_code, run_lines
 from orchestrator.cli.watch import watch
 from orchestrator.journal.database import without_password
@@ -186,4 +186,4 @@ def _show_plan(plan: "Plan", as_json: bool) -> None:
     )
     say("That is what the budgets allow. An agent CLI, or an agent that reports its own cost, can overshoot.")
     say(join(styled(f"The likely cost is {dollars(plan.likely_cost_usd)}. ", bold=True), plan.basis))
-    warn(*(f"It would not start: {with_store(problem)}" for problem in plan.problems))
+    warn(*(f"It would not start: {problem}" for problem in plan.problems))

@@ -20,7 +20,6 @@ from orchestrator.cli.output import (
     emit_json,
     join,
     one_line,
-    reason_of,
     say,
     send,
     styled,
@@ -173,7 +172,7 @@ def _by_reason(tasks: Iterable[TaskStatus]) -> Iterator[tuple[str, list[TaskStat
         groups[_NUMBER.sub("0", task.reason or "")].append(task)
     for alike in sorted(groups.values(), key=len, reverse=True):
         varies = len({task.reason for task in alike}) > 1
-        yield ("For example: " if varies else "") + reason_of(alike[0]), alike
+        yield ("For example: " if varies else "") + (alike[0].reason or ""), alike
 
 
 def _row(task: TaskStatus) -> tuple[str, ...]:
@@ -183,7 +182,7 @@ def _row(task: TaskStatus) -> tuple[str, ...]:
 def _remark(task: TaskStatus) -> str:
     if task.state is not State.ACCEPTED:
         superseded = f"Superseded by run {task.superseded_by}. " if task.superseded_by else ""
-        return one_line(superseded + reason_of(task), REASON_WIDTH)
+        return one_line(superseded + (task.reason or ""), REASON_WIDTH)
     how = "approved by a person" if task.accepted_by == "human" else f"score {task.score:g}"
     return "; ".join([how, *standing(task)])
 

@@ -9,19 +9,17 @@ from typing import Any, TypeVar
 import typer
 
 from orchestrator.api import Orchestrator
-from orchestrator.cli.output import emit_json, warn, with_store
-from orchestrator.model.status import naming_run
+from orchestrator.cli.output import command, emit_json, warn
 
 T = TypeVar("T")
 KILLED_BY = 128
-INTERRUPTED = "Interrupted. Nothing recorded is lost: `orchestrator resume` continues."
 
 
 def watch(
     store: str | None,
     work: Callable[[Orchestrator], Coroutine[Any, Any, T]],
     as_json: bool = False,
-    interrupted: str = INTERRUPTED,
+    interrupted: str | None = None,
     temporal: str | None = None,
 ) -> T:
     """Run `work` and show its progress. One Ctrl-C or SIGTERM stops it cleanly, and a second at once."""
@@ -53,8 +51,9 @@ def watch(
         suppress(asyncio.CancelledError),
     ):
         return asyncio.run(interruptible(orchestrator))
-    interrupted = naming_run(interrupted, board.run) if board.run else interrupted
-    warn(with_store(interrupted))
+    resume = command("resume", board.run) if board.run else command("resume")
+    interrupted = interrupted or f"Interrupted. Nothing recorded is lost: `{resume}` continues."
+    warn(interrupted)
     if as_json:
         emit_json({"error": interrupted})
     raise typer.Exit(KILLED_BY + received[0])

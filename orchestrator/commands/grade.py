@@ -1,7 +1,6 @@
 """`grade`: the gate alone, with no worker and nothing stored."""
 
 import os
-import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager, nullcontext
 from dataclasses import replace
@@ -13,7 +12,6 @@ from orchestrator.agents.caller import MemoryRecorder
 from orchestrator.agents.roster import Roster
 from orchestrator.commands.merge_base import MergeBase, merge_base
 from orchestrator.gate.gate import needs_tests
-from orchestrator.gate.judge.judge import ON_RESUMING
 from orchestrator.gate.verdict import needs_judge
 from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.forms import Task, WorkflowChoice
@@ -44,7 +42,6 @@ MERGEABLE = (
     "messages, it does what they say."
 )
 """The bar for a change with no task. Its own messages are no task, since a task can lift protection."""
-_RESUMING = re.compile(r", then (run )?`?(orchestrator )?resume.*")
 
 StrPath = str | os.PathLike[str]
 Source = Path | Task | Mapping[str, Any]
@@ -114,11 +111,11 @@ async def _grade(project: Project, loaded: Loaded, take: Take) -> Grade:
 
 @contextmanager
 def _errors_as(kind: type[OrchestratorError]) -> Iterator[None]:
-    """Raise whatever goes wrong as a `kind`, without advice to resume, since there is no run."""
+    """Raise whatever goes wrong as a `kind`, without a pause's remedy, since there is no run to resume."""
     try:
         yield
     except (OrchestratorError, SetupError, UnusableWork, Pause, NeedsPerson, OSError) as error:
-        raise kind(mask(_RESUMING.sub(".", str(error).removesuffix(ON_RESUMING)))) from None
+        raise kind(mask(str(error))) from None
     except Exception as error:
         raise kind(mask(f"Something broke inside orchestrator. Please report it: {error!r}")) from error
 

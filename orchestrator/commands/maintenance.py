@@ -91,7 +91,7 @@ def _diagnose_store(project: Project) -> Diagnosis:
         if project.location.exists:
             project.journal.verify()
     except OrchestratorError as error:
-        return Diagnosis("store", "problem", str(error))
+        return Diagnosis("store", "problem", error.worded(project.location.command))
     if not project.location.exists and any(project.location.folder.glob("logs/*")):
         gone = f"{project.location} has the logs of runs, but its journal is gone."
         return Diagnosis(

@@ -19,7 +19,7 @@ from orchestrator.git.start import (
     with_line_ends,
 )
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.errors import OrchestratorError, UnusableWork, as_usage_error
+from orchestrator.model.errors import NextStep, OrchestratorError, UnusableWork, as_usage_error
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.system import files
 from orchestrator.system.files import Edits, git_root
@@ -79,8 +79,8 @@ async def checkout_of(workspaces: Workspaces, task: TaskSpec) -> Path:
             await user_git(checkout, "cat-file", "-e", repo.commit)
             return checkout
     raise OrchestratorError(
-        f"the work is a change to {repo.source}, and {root} is no clone of it. "
-        "In a clone, pipe what `orchestrator output` prints to `git apply`."
+        f"the work is a change to {repo.source}, and {root} is no clone of it.",
+        NextStep(("output", task.id), "prints the patch, for `git apply` in a clone"),
     )
 
 
@@ -174,8 +174,8 @@ def _refuse_conflicts(conflicts: list[str], folder: Path, found: Edits, result: 
         listed = "".join(f"\n  {conflict}" for conflict in conflicts)
         raise OrchestratorError(
             f"the work conflicts with what is in {folder}, so nothing was changed:{listed}\n"
-            "Put your own changes aside and apply again, or commit them and "
-            "run `orchestrator land --onto HEAD --mend`."
+            "Put your own changes aside and apply again, or commit them.",
+            NextStep(("land", "--onto", "HEAD", "--mend"), "then fits the work to them"),
         )
 
 

@@ -16,7 +16,6 @@ from orchestrator.delivery.choice import (
 from orchestrator.gate.gate import Gate
 from orchestrator.git.branch import TASK_TRAILER, WORK_TRAILER, Branch, Merged
 from orchestrator.journal.index import TaskRef
-from orchestrator.loading.tasks import AFTER_INSTRUCTIONS
 from orchestrator.loop.decisions import restart
 from orchestrator.model import event as e
 from orchestrator.model.artifact import Artifact
@@ -177,7 +176,8 @@ class MergeQueue:
                 return obstacle.reason
             mends -= 1
             await self._mend(ref, history, obstacle)
-        return f"it is not accepted, but {history.state}. {history.reason or ''}".strip()
+        status = self._project.index.task_status(ref)
+        return f"it is not accepted, but {status.state}. {status.reason or ''}".strip()
 
     async def open_pull_request(self, onto: str | None) -> str:
         runs, first = dict.fromkeys(ref.run for ref in self.histories), next(iter(self.histories))
@@ -325,7 +325,7 @@ def _failure(merged: Merged, history: History, red: list[tuple[History, CheckSpe
 
 def _subject(task: TaskSpec) -> str:
     """The first sentence of the prompt, after the task's id if its prompt is shared by the rows of `each`."""
-    prompt = task.prompt.partition(AFTER_INSTRUCTIONS)[2] or task.prompt
+    prompt = task.prompt[task.preamble :]
     line = next((line for line in prompt.splitlines() if line.strip("# \t")), task.id)
     words = visible(" ".join(line.lstrip("# \t").split())).partition(". ")[0].removesuffix(".")
     subject = f"{visible(task.id)}: {words}" if task.row else words

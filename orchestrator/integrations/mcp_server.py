@@ -20,6 +20,7 @@ from orchestrator.git import repository as git
 from orchestrator.integrations.hooks.changes import links
 from orchestrator.integrations.hooks.policy import workflow_file
 from orchestrator.integrations.hooks.session import project_root
+from orchestrator.journal.location import Location
 from orchestrator.loading.forms import Task
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model import grade as g
@@ -201,8 +202,10 @@ class McpTools:
         try:
             with Orchestrator(self._store, on_progress=on_progress) as orchestrator:
                 yield orchestrator
-        except (OrchestratorError, SetupError, OSError, ValueError) as error:
-            raise ToolError(str(error)) from None  # The text of no other kind reaches the client.
+        except OrchestratorError as error:  # The text of no other kind than ToolError reaches the client.
+            raise ToolError(error.worded(lambda *words: Location.find(self._store).command(*words))) from None
+        except (SetupError, OSError, ValueError) as error:
+            raise ToolError(str(error)) from None
 
 
 async def _progress(context: Context[Any, Any]) -> Listener:

@@ -16,6 +16,7 @@ from orchestrator.model.event import (
     CallFinished,
     CallLost,
     CallStarted,
+    Carried,
     Created,
     Decided,
     Delivered,
@@ -38,11 +39,9 @@ _ANY_CREATED = Created.model_construct()
 Settlement = Literal["lost", "estimated", "exact"]
 _COPIES = (
     "FROM tasks t JOIN tasks c ON c.id = t.id WHERE t.key = ? AND (c.key = t.key OR "
-    "c.artifact = coalesce(?, t.artifact) AND EXISTS (SELECT 1 FROM events e WHERE e.run IN (c.run, t.run) "
-    "AND e.task IN (c.key, t.key) AND e.kind = 'carried' AND e.data LIKE ?))"
+    "c.artifact = coalesce(?, t.artifact) AND (c.found_in_start = 1 OR t.found_in_start = 1))"
 )
 """A task, and those that share its work but not its fingerprint, since one found that work in its start."""
-_IN_START = '%"in_start":%'
 
 
 class Outcome(Enum):
@@ -153,14 +152,14 @@ class Commit:
         self.execute(
             f"INSERT INTO bad_work SELECT c.fingerprint, coalesce(?, c.artifact), c.run, ? {_COPIES} "
             "ON CONFLICT DO NOTHING",
-            (artifact, why, task.key, artifact, _IN_START),
+            (artifact, why, task.key, artifact),
         )
 
     def _clear(self, task: TaskRef, why: str, artifact: str | None = None) -> None:
         self.execute(
             "DELETE FROM bad_work WHERE why = ? AND (fingerprint, artifact) IN "
             f"(SELECT c.fingerprint, coalesce(?, c.artifact) {_COPIES})",
-            (why, artifact, task.key, artifact, _IN_START),
+            (why, artifact, task.key, artifact),
         )
 
     def has_live_owner(self, task: TaskRef) -> bool:
@@ -240,6 +239,7 @@ class Commit:
             "artifact": history.accepted_work().hash if history.accepted else None,
             "cause": history.cause,
             "reason": history.reason and history.reason[:REASON_LIMIT].replace("\0", " "),
+            "remedy": history.remedy,
             "score": grade and grade.score,
             "proved": None if grade is None or grade.proved is None else int(grade.proved),
             "delivered": history.deliveries[-1].where if history.deliveries else None,
@@ -296,6 +296,8 @@ class Commit:
             (self._clear if event.good else self.disown)(task, "audit", event.artifact_hash)
         elif type(event) is Decided and event.action == "approve":
             self._clear(task, "taken back")
+        elif type(event) is Carried and event.in_start:
+            self.execute("UPDATE tasks SET found_in_start = 1 WHERE key = ?", (task.key,))
         elif type(event) is Delivered:
             self.execute("UPDATE tasks SET delivered = ? WHERE key = ?", (event.where, task.key))
         elif type(event) is Reloaded:

@@ -8,8 +8,10 @@ from itertools import islice
 from typing import Any
 
 from orchestrator.journal.database import NANO, Database, Row
+from orchestrator.journal.location import Location
+from orchestrator.journal.remedies import with_remedy
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.status import UNDER_WAY, RunName, RunStatus, RunSummary, State, TaskStatus, naming_run
+from orchestrator.model.status import UNDER_WAY, RunName, RunStatus, RunSummary, State, TaskStatus
 
 WAITING = "t.state IN ('paused', 'handoff')"
 IN_INBOX = f"{WAITING} AND t.superseded_by IS NULL"
@@ -50,8 +52,8 @@ def timestamp(at: float) -> str:
 class Index:
     """Finds and lists runs and tasks."""
 
-    def __init__(self, database: Database) -> None:
-        self.query, self._database = database.query, database
+    def __init__(self, database: Database, location: Location) -> None:
+        self.query, self._database, self._location = database.query, database, location
 
     def run(self, name: RunName | None = None) -> RunRef:
         """The run of that name, or the latest."""
@@ -59,10 +61,11 @@ class Index:
         found = self._latest("id = ?", name) if name else self._latest("1 = 1")
         if found:
             return found
+        command = self._location.command
         if name:
-            raise OrchestratorError(f"There is no run named {name!r}. `orchestrator runs` lists them.")
+            raise OrchestratorError(f"There is no run named {name!r}. `{command('runs')}` lists them.")
         raise OrchestratorError(
-            "There are no runs in this store yet. Start one with `orchestrator run FILE`."
+            f"There are no runs in this store yet. Start one with `{command('run', 'FILE')}`."
         )
 
     def unfinished_run(self, *, handoffs: bool = False) -> RunRef | None:
@@ -93,9 +96,8 @@ class Index:
         found = self.refs("r.id = ? AND t.id = ?", (run, rest)) if rest else []
         found = found or self.refs("t.id = ? ORDER BY t.run DESC LIMIT 1", (name,))
         if not found:
-            raise OrchestratorError(
-                f"There is no task named {name!r}. `orchestrator status` lists the latest run's."
-            )
+            status = self._location.command("status")
+            raise OrchestratorError(f"There is no task named {name!r}. `{status}` lists the latest run's.")
         return found[0]
 
     def task_in(self, run: RunRef, task_id: str) -> TaskRef | None:
@@ -205,7 +207,7 @@ class Index:
         """The tasks `t`, of runs `r`, that meet an SQL condition."""
         rows = self.query(
             "SELECT r.id, t.id, t.state, t.attempts, t.accepted_by, t.reason, t.cause, t.score, t.spent, "
-            f"t.estimates, t.proved, t.delivered, ({_FLAG.format('t')}), t.superseded_by, "
+            f"t.estimates, t.proved, t.delivered, ({_FLAG.format('t')}), t.superseded_by, t.remedy, "
             "t.run, t.key, t.state = 'queued' AND EXISTS "
             f"(SELECT 1 FROM needs n WHERE n.run = t.run AND n.task = t.key) {_TASKS} WHERE {condition}",
             values,
@@ -214,8 +216,8 @@ class Index:
 
     def _status(self, row: Row) -> TaskStatus:
         run, task, state, attempts, by, reason, cause, score, spent, estimates = row[:10]
-        proved, delivered, flagged, superseded_by, run_key, key, has_needs = row[10:]
-        reason = naming_run(reason, run) if state == State.PAUSED else reason
+        proved, delivered, flagged, superseded_by, remedy, run_key, key, has_needs = row[10:]
+        reason = reason and with_remedy(reason, remedy, run, self._location)
         if has_needs:
             unmet = f"FROM {_NEEDED} WHERE n.run = ? AND n.task = ? AND needed.state <> 'accepted'"
             needs = self.query(f"SELECT needed.id, needed.state {unmet} ORDER BY needed.key", (run_key, key))
@@ -227,6 +229,7 @@ class Index:
             delivered=delivered,
             flagged=flagged,
             superseded_by=superseded_by,
+            remedy=remedy,
         )
 
     def task_status(self, task: TaskRef) -> TaskStatus:

@@ -29,7 +29,7 @@ class Journal:
 
     def __init__(self, database: Database, location: Location) -> None:
         self.database, self.location = database, location
-        self.index = Index(database)
+        self.index = Index(database, location)
         self.log = EventLog(location.folder)
         self._stored: set[tuple[int, str]] = set()
 

@@ -88,8 +88,15 @@ MIGRATIONS = (
     CREATE INDEX tasks_ready ON tasks (run, key) WHERE due = 1 AND unmet = 0;
     CREATE INDEX needs_by_needed ON needs (run, needed, task)
     """,
-    # Format 3 also rewrites stored records: see `format_3.py`.
+    # Format 3 also rewrites stored records: see `format_3.py` and `format_3_outcomes.py`.
     """
+    UPDATE events SET kind = 'scored' WHERE kind = 'tested';
+
+    ALTER TABLE tasks ADD remedy TEXT;
+    ALTER TABLE tasks ADD found_in_start INTEGER NOT NULL DEFAULT 0;
+    UPDATE tasks SET found_in_start = 1 WHERE key IN (
+        SELECT task FROM events WHERE kind = 'carried' AND data LIKE '%"in_start":%'
+    );
     """,
 )
 FORMAT = len(MIGRATIONS)
@@ -109,9 +116,10 @@ def migrate(transaction: Transaction, types: Mapping[str, str]) -> None:
         transaction.execute("INSERT INTO format VALUES (?)", (version,))
     if 0 < found < FORMAT:
         # Slow to import, and seldom needed.
-        from orchestrator.journal import format_3
+        from orchestrator.journal import format_3, format_3_outcomes
         from orchestrator.journal.totals import RunningTotals
 
         if found < 3:
             format_3.rewrite(transaction)
+            format_3_outcomes.rewrite(transaction)
         RunningTotals(transaction).recount_all()

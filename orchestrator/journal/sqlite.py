@@ -13,7 +13,7 @@ from typing import Any
 
 from orchestrator.journal.database import VERSION, Row, T, Transaction
 from orchestrator.journal.migrations import FORMAT, migrate
-from orchestrator.model.errors import StoreError
+from orchestrator.model.errors import NextStep, StoreError
 
 FILE_NAME = "journal.db"
 RESERVE_NAME, RESERVE_BYTES = "reserve", 256 * 1024
@@ -130,11 +130,10 @@ class Sqlite:
             self._connection.execute("PRAGMA wal_checkpoint(FULL)")
         elif not self._saved:
             self._saved = self._save()
-        elsewhere = self._saved not in (None, self._folder)
-        option = f" --store {shlex.quote(str(self._saved))}" * elsewhere
+        resume = shlex.join(["orchestrator", "resume", "--store", str(self._saved or self._folder)])
         raise StoreError(
             f"The store at {self._folder} was removed while in use, as `git clean -x` does. Its journal has "
-            f"been saved, and `orchestrator resume{option}` goes on. "
+            f"been saved, and `{resume}` goes on. "
             "To keep a store out of the checkout, set ORCHESTRATOR_STORE."
         )
 
@@ -220,7 +219,8 @@ class Sqlite:
             )
         return StoreError(
             f"Cannot use the store at {self._folder}: {error}. Nothing that was recorded is lost. Check the "
-            "folder's permissions and the disk's free space (see `prune`), then run `orchestrator resume`."
+            "folder's permissions and the disk's free space (see `prune`).",
+            NextStep(("resume",), "then goes on"),
         )
 
 

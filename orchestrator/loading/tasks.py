@@ -359,8 +359,9 @@ def in_phases(task: TaskSpec, phases: Sequence[tuple[Phase, tuple[CheckSpec, ...
     needs, draft = task.needs, None
     for number, (phase, checks) in enumerate(phases, 1):
         name = task.id if number == len(phases) else f"{task.id}/{phase.name}"
-        prompt = phase.instructions.strip() + AFTER_INSTRUCTIONS + task.prompt
-        keys: dict[str, object] = {"id": name, "needs": needs, "checks": checks}
+        preamble = phase.instructions.strip() + AFTER_INSTRUCTIONS
+        prompt = preamble + task.prompt
+        keys: dict[str, object] = {"id": name, "needs": needs, "checks": checks, "preamble": len(preamble)}
         if phase.read_only:
             if task.criteria:
                 prompt += "\n\nThe finished work must meet these criteria:\n- " + "\n- ".join(task.criteria)

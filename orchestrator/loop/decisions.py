@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
+from orchestrator.journal.location import Location
+from orchestrator.journal.remedies import with_remedy
 from orchestrator.loop.machine import Trigger, advance, allows
 from orchestrator.model import event as e
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
-from orchestrator.model.status import SETTLED, State, naming_run
+from orchestrator.model.status import SETTLED, State
 
 EventMaker = Callable[[History], e.Event]
 
@@ -29,7 +31,7 @@ def decide(
             history = claim.history
             # A decision that names a handoff answers that one, so it never takes accepted work back.
             if not allows(history, trigger) or (history.accepted and handoff is not None):
-                why = naming_run(_why_not(history, trigger), task.run.id)
+                why = _why_not(history, trigger, task.run, journal.location)
                 raise OrchestratorError(f"Cannot {trigger} {task.id}: {why}")
             if handoff is not None and handoff != history.handoffs:
                 raise OrchestratorError(
@@ -53,7 +55,8 @@ def restart(journal: Journal, task: TaskRef, event: e.Restarted) -> None:
     def work(commit: Commit) -> None:
         claim = commit.seize(task)
         if not allows(claim.history, "restart"):
-            raise OrchestratorError(f"Cannot mend {task.id}: {_why_not(claim.history, 'restart')}")
+            why = _why_not(claim.history, "restart", task.run, journal.location)
+            raise OrchestratorError(f"Cannot mend {task.id}: {why}")
         commit.append(claim, [advance(claim.history, event, "restart")])
 
     journal.commit(work)
@@ -87,7 +90,7 @@ def cancel_doomed(journal: Journal, run: RunRef) -> None:
         journal.commit(work)
 
 
-def _why_not(history: History, trigger: Trigger) -> str:
+def _why_not(history: History, trigger: Trigger, run: RunRef, store: Location) -> str:
     if trigger == "abandon" and not history.task.external:
         return "its worker is not external. `cancel` stops it."
     decisions = [entry.event for entry in history.entries if isinstance(entry.event, e.Decided)]
@@ -96,6 +99,7 @@ def _why_not(history: History, trigger: Trigger) -> str:
         note = f" ({decisions[-1].note})" if decisions and by != "the gate" and decisions[-1].note else ""
         return f"it was already {history.state} by {by}{note}."
     if history.state is State.PAUSED:
-        return f"it is paused, not handed off. {history.reason} `orchestrator resume` continues it."
+        reason = with_remedy(history.reason or "", history.remedy or "resume", run.id, store)
+        return f"it is paused, not handed off. {reason}"
     sent_back = f", since {history.retry.by} asked for another attempt" if history.retry else ""
     return f"it is {history.state}{sent_back}. Only a handed-off task waits for a decision."

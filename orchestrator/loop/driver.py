@@ -38,9 +38,9 @@ class Driver:
             try:
                 await steps.get(history.state, self.start_attempt)()
             except SetupError as error:
-                self._record(e.Paused(cause="setup", reason=str(error)), "pause")
+                self._record(e.Paused(cause="setup", reason=str(error), remedy=error.remedy), "pause")
             except Pause as pause:
-                self._record(e.Paused(cause=pause.cause, reason=pause.reason), "pause")
+                self._record(e.Paused(cause=pause.cause, reason=pause.reason, remedy=pause.remedy), "pause")
             except NeedsPerson as need:
                 self._record(e.HandedOff(cause=need.cause, reason=need.reason), "hand_off")
 

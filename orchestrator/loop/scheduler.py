@@ -74,7 +74,7 @@ async def _drive_claim(services: Services, claim: Claim, alone: bool, aside: Asi
     except (Fenced, StoreError):
         raise
     except Exception as error:  # One task's breakage must not stop the others.
-        recorder.record(e.Paused(cause="setup", reason=_explain(error)), "pause")
+        recorder.record(_pause_for(error), "pause")
     if history.owes_notice and history.workflow.on_handoff:
         await recorder.sync()
         log = await services.journal.off_loop(task_log, services.journal, claim.task)
@@ -113,11 +113,13 @@ def _recover(recorder: Recorder, claim: Claim) -> None:
             recorder.record(e.HandedOff(cause="crashes", reason=reason), "hand_off")
 
 
-def _explain(error: Exception) -> str:
+def _pause_for(error: Exception) -> e.Paused:
     if isinstance(error, OrchestratorError | OSError):
-        return mask(f"{error}\nMend that, then run `orchestrator resume`.")
+        problem = error.message if isinstance(error, OrchestratorError) else error
+        return e.Paused(cause="setup", reason=mask(f"{problem}\nMend that."), remedy="resume")
     details = "".join(traceback.format_exception(error, limit=-TRACEBACK_FRAMES))
-    return mask(f"Something broke inside orchestrator. Please report it with these lines:\n{details}")
+    reason = f"Something broke inside orchestrator. Please report it with these lines:\n{details}"
+    return e.Paused(cause="setup", reason=mask(reason))
 
 
 class Scheduler:

@@ -79,9 +79,10 @@ class CommandAudit:
 
         await together(work, jobs)
         if self._false_starts:
+            label = self.journal.location.command("audit", "TASK", "--bad")
             outcome = (
                 f"{len(self._false_starts)} of {len(tasks)} have no label from it. Run it again to continue "
-                "or, where the work is at fault, `orchestrator audit TASK --bad`."
+                f"or, where the work is at fault, `{label}`."
                 if self._labelled
                 else "Nothing was recorded."
             )

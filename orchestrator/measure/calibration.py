@@ -96,9 +96,7 @@ def best_threshold(scores: Scores, max_wrong: float, confidence: float) -> Calib
 
 def _why_not(grid: Sequence[Cut], labels: int, max_wrong: float, risk: float) -> str:
     if not labels:
-        return (
-            "There are no labels from a random or exhaustive audit. Run `orchestrator audit`, or give a file."
-        )
+        return "There are no labels from a random or exhaustive audit. Run an audit, or give a file."
     if not grid:
         return "The gate passed none of the labelled work."
     best = min(grid, key=lambda cut: cut.upper_bound)

@@ -9,13 +9,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from orchestrator.model.base import Blob, Data, Record, Text
+from orchestrator.model.status import Remedy
 
 Role = Literal["worker", "judge", "tester"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Stop = Literal["end", "tool_use", "cut_off", "timed_out", "refused", "too_large", "unusable", "fault"]
 """These find things beside the file that names them, and are free unless they are given a price."""
-OUT_OF_MONEY = "It reached the money that was left."
-"""The `detail` of a reply that the agent itself cut off at `Request.usd_left`."""
 NO_TOOLS_IN_BATCH = "An agent with tools cannot use `batch`, since each of its turns could take a day."
 
 
@@ -119,6 +118,7 @@ class Fault(Record):
     """The provider is up, and wants fewer calls."""
     final: bool = False
     """The same request would be refused, and billed, again."""
+    remedy: Remedy | None = None
 
 
 class Reply(Record):
@@ -140,6 +140,8 @@ class Reply(Record):
     """The backend's own form of the answer, where `text` leaves something out."""
     fault: Fault | None = None
     """Set exactly when `stop` is `fault`."""
+    out_of_money: bool = False
+    """The agent cut this reply off itself, at `Request.usd_left`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,12 @@
 """The package's exceptions. Bad work is not one of them outside the step that found it: it is a grade."""
 
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Literal
+
+from orchestrator.model.status import Remedy
 
 PauseCause = Literal["outage", "setup", "judge", "tester", "budget"]
 HandoffCause = Literal[
@@ -10,8 +14,31 @@ HandoffCause = Literal[
 ]
 
 
+@dataclass(frozen=True, slots=True)
+class NextStep:
+    """A command that an error suggests, by its arguments, and what that command does."""
+
+    arguments: tuple[str, ...]
+    does: str
+
+
 class OrchestratorError(Exception):
-    """Bad usage or input. The message says what is wrong, where, and the fix."""
+    """Bad usage or input. The message says what is wrong, where, and the fix.
+
+    Code that does not know the store gives the commands that help as `steps`, for a way in to spell.
+    """
+
+    def __init__(self, message: str = "", *steps: NextStep) -> None:
+        super().__init__(message)
+        self.message, self.steps = message, steps
+
+    def worded(self, command: Callable[..., str]) -> str:
+        """The message and its steps. `command` spells one, as `Location.command` does."""
+        advice = (f"`{command(*step.arguments)}` {step.does}." for step in self.steps)
+        return " ".join([self.message, *advice])
+
+    def __str__(self) -> str:
+        return self.worded(lambda *arguments: shlex.join(["orchestrator", *arguments]))
 
 
 class InputError(OrchestratorError):
@@ -40,17 +67,21 @@ class MissingExtra(OrchestratorError):
 class SetupError(Exception):
     """A program, variable, folder or setting is missing or wrong. The work is not to blame."""
 
+    remedy: Remedy | None = None
+
 
 class DiskFull(SetupError):
     """A command failed for lack of room."""
+
+    remedy = "prune"
 
 
 class Pause(Exception):
     """A step cannot go on, and the work is not to blame. The task pauses and spends no attempt."""
 
-    def __init__(self, cause: PauseCause, reason: str) -> None:
+    def __init__(self, cause: PauseCause, reason: str, remedy: Remedy | None = None) -> None:
         super().__init__(reason)
-        self.cause, self.reason = cause, reason
+        self.cause, self.reason, self.remedy = cause, reason, remedy
 
 
 class NeedsPerson(Exception):

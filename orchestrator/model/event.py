@@ -14,7 +14,7 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import Blob, Record, Text
 from orchestrator.model.errors import HandoffCause, PauseCause
 from orchestrator.model.grade import Baseline, Evidence, Grade
-from orchestrator.model.status import AcceptedBy, State
+from orchestrator.model.status import AcceptedBy, Remedy, State
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SharedWorkflow
 
@@ -259,6 +259,7 @@ class Paused(Event):
     kind = "paused"
     cause: PauseCause
     reason: Text
+    remedy: Remedy | None = None
 
 
 class Resumed(Event):

@@ -7,7 +7,7 @@ from typing import Self
 from orchestrator.model import event as e
 from orchestrator.model.agent import AgentSpec, Reply, Role, ToolResult
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.errors import NextStep, OrchestratorError
 from orchestrator.model.grade import (
     Action,
     Baseline,
@@ -15,7 +15,7 @@ from orchestrator.model.grade import (
     Grade,
     IndependentRun,
 )
-from orchestrator.model.status import WORKING, AcceptedBy, State
+from orchestrator.model.status import WORKING, AcceptedBy, Remedy, State
 from orchestrator.model.task import RepoSpec
 
 PERSON = "human"
@@ -137,6 +137,8 @@ class History:
         """Where the accepted work has gone."""
         self.cause: str | None = None
         self.reason: str | None = None
+        self.remedy: Remedy | None = None
+        """That of the present pause."""
         self.handoffs = self.notified = self.crashes = self.tokens = 0
         self.seconds = 0.0
 
@@ -162,6 +164,7 @@ class History:
         if entry.event.always_kept or entry.state is None or entry.state is self.state:
             return
         before, self.state = self.state, entry.state
+        self.remedy = entry.event.remedy if isinstance(entry.event, e.Paused) else None
         if self.state is State.PAUSED:
             self.paused_in = before
         elif self.state is State.HANDOFF:
@@ -237,7 +240,8 @@ class History:
         left = {each.number: each.work for each in self.standing if each.work}
         if not left:
             raise OrchestratorError(
-                f"No attempt at {self.task.id} has left any work. `orchestrator log` says why."
+                f"No attempt at {self.task.id} has left any work.",
+                NextStep(("log", self.task.id), "says why"),
             )
         if number is not None and number not in left:
             choices = ", ".join(map(str, left))
@@ -259,8 +263,9 @@ class History:
         if self.accepted and self.accepted.artifact:
             return self.accepted.artifact
         raise OrchestratorError(
-            f"{self.task.id} is {self.state}, so it has no accepted work. `orchestrator log` says why, "
-            "and `orchestrator output --attempt N` prints an attempt all the same."
+            f"{self.task.id} is {self.state}, so it has no accepted work.",
+            NextStep(("log", self.task.id), "says why"),
+            NextStep(("output", self.task.id, "--attempt", "N"), "prints an attempt all the same"),
         )
 
     def _on_reloaded(self, event: e.Reloaded) -> None:

@@ -15,7 +15,7 @@ from orchestrator.model.workflow import WorkflowSpec
 def fingerprint(task: TaskSpec, workflow: WorkflowSpec) -> str:
     """Hash all that a task's pass depends on, which leaves out the ladder and the budget."""
     # Where a file came from, and the columns that no model sees, are no part of the task.
-    unhashed: dict[str, Any] = {"checks": {"__all__": {"sources"}}, "whole_row": True}
+    unhashed: dict[str, Any] = {"checks": {"__all__": {"sources"}}, "whole_row": True, "preamble": True}
     return digest(task.model_dump_json(exclude_defaults=True, exclude=unhashed) + workflow.gate_hash)
 
 

@@ -1,11 +1,12 @@
 """The status of tasks and runs, and default settings. Plain dataclasses, as pydantic is slow to import."""
 
-import re
 from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
 from typing import Any, Literal
 
 AcceptedBy = Literal["gate", "human"]
+Remedy = Literal["resume", "reload", "budget", "wait", "prune", "judge"]
+"""What gets a task past a pause. `journal/remedies.py` words it for a run and a store."""
 
 JOBS = 4
 BUDGET_USD = 25.0
@@ -59,6 +60,8 @@ class TaskStatus:
     """Why the accepted work is known to be bad: an audit said so, or a copy in another run was taken back."""
     superseded_by: str | None = None
     """A later run of the same files, which took this handed-off or paused task out of the inbox."""
+    remedy: Remedy | None = None
+    """One word for the way on from a pause, which `reason` ends with."""
 
     @property
     def ref(self) -> str:
@@ -105,11 +108,6 @@ class RunSummary:
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in RunSummary.__slots__}
-
-
-def naming_run(message: str, run: str) -> str:
-    """Put the run into each `resume` that a message suggests, which would else take the latest run."""
-    return re.sub(r"`(?:orchestrator )?resume(?=`| --)", f"`orchestrator resume {run}", message)
 
 
 RunName = str | RunStatus | RunSummary

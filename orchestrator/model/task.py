@@ -78,6 +78,8 @@ class TaskSpec(Record):
     """The work fails unless some test fails without it and passes with it."""
     whole_row: Data | None = None
     """All the columns, for exports, where `row` holds only some."""
+    preamble: int = 0
+    """How many characters of `prompt` are a phase's instructions, before the user's own words."""
 
     @property
     def output_name(self) -> str:

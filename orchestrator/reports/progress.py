@@ -1,8 +1,10 @@
 """Turns journal events into one-line progress messages."""
 
+from orchestrator.journal.location import Location
+from orchestrator.journal.remedies import with_remedy
 from orchestrator.model import event as e
 from orchestrator.model.grade import Grade
-from orchestrator.model.status import Progress, State, naming_run
+from orchestrator.model.status import Progress, State
 from orchestrator.reports.wording import proof_of
 
 NEXT = {
@@ -14,13 +16,15 @@ NEXT = {
 }
 
 
-def progress(run: str, task: str | None, entry: e.Entry) -> Progress:
+def progress(run: str, task: str | None, entry: e.Entry, store: Location) -> Progress:
     event, cost = entry.event, 0.0
     if isinstance(event, e.CallFinished):
         cost = event.reply.cost_usd or 0
     elif isinstance(event, e.CallLost):
         cost = event.cost_usd
-    return Progress(run, task, event.kind, entry.state, naming_run(_message(entry), run), cost)
+    remedy = event.remedy if isinstance(event, e.Paused) else None
+    message = with_remedy(_message(entry), remedy, run, store)
+    return Progress(run, task, event.kind, entry.state, message, cost)
 
 
 def _message(entry: e.Entry) -> str:

@@ -46,8 +46,6 @@ def standing(task: TaskStatus) -> list[str]:
 
 def resume_options(task: TaskStatus, run_budget: float) -> tuple[str, ...]:
     """The options with which `resume` gets a paused task past what stopped it."""
-    if task.cause != "budget":
-        return ()
-    return (
-        ("--budget", f"{run_budget * 2:g}") if (task.reason or "").startswith("The run ") else ("--reload",)
-    )
+    if task.remedy == "budget":
+        return "--budget", f"{run_budget * 2:g}"
+    return ("--reload",) if task.cause == "budget" else ()

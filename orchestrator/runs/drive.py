@@ -78,14 +78,16 @@ async def follow(project: Project, run: RunRef, follower: Follower) -> None:
     try:
         await follower.follow(project.hear)
     except asyncio.CancelledError:
-        project.report(run.id, "detached", "The workers carry on. `orchestrator cancel` stops a task.")
+        cancel = project.location.command("cancel", "TASK")
+        project.report(run.id, "detached", f"The workers carry on. `{cancel}` stops a task.")
         raise
     await off_loop(follower.copy_log, EventLog(project.location.folder))
     if not await off_loop(backlog.holds, run):
         project.report(run.id, "warning", "Someone has resumed this run without Temporal, and drives it now.")
     elif broken := await off_loop(backlog.set_aside, run):
         lines = (f"The workers could not drive {task}: {error}" for task, error in broken)
-        raise StoreError("\n".join([*lines, f"Mend that, then run `orchestrator resume {run.id}`."]))
+        resume = project.location.command("resume", run.id)
+        raise StoreError("\n".join([*lines, f"Mend that, then run `{resume}`."]))
 
 
 async def connect(project: Project) -> "Dispatcher":

@@ -191,7 +191,8 @@ async def _submit(project: Project, run: RunRef, dispatcher: "Dispatcher", detac
     if problem := await dispatcher.sweep(run):
         project.report(run.id, "warning", problem)
     if not dispatcher.had_workers:
-        project.report(run.id, "warning", "No worker is listening yet. Start one with `orchestrator worker`.")
+        worker = project.location.command("worker")
+        project.report(run.id, "warning", f"No worker is listening yet. Start one with `{worker}`.")
     if not detach:
         await follow(project, run, follower)
 

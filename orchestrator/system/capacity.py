@@ -117,5 +117,5 @@ def blame_a_full_disk(folder: Path, output: str, work: Iterable[bytes]) -> None:
             left = f"{free // FULL_BYTES:,} MB" + (f" and {disk.f_favail:,} inodes" if few_inodes else "")
             raise DiskFull(
                 f"A command failed, and the disk of {place} is full or nearly so ({left} are free). "
-                "Make room, as with `orchestrator prune`."
+                "Make room."
             )

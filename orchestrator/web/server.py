@@ -102,7 +102,7 @@ class Server:
             context["interrupted"] = self._state.interrupted()
         except OrchestratorError as error:
             name, status = "error", 503 if isinstance(error, StoreError) else 404
-            context, visit.current = {"message": str(error), "waiting": 0}, False
+            context, visit.current = {"message": error.worded(self._state.command), "waiting": 0}, False
         template = self._templates.get_template(f"{name}.html")
         return HTMLResponse(template.render(context, visit=visit, here=visit.here), status)
 
@@ -114,4 +114,4 @@ class Server:
             problems = (" ".join([*map(str, each["loc"][1:]), each["msg"]]) for each in error.errors())
             return PlainTextResponse(f"Nothing was done: {'; '.join(problems)}.", 400)
         except OrchestratorError as error:
-            return PlainTextResponse(visible(str(error)), 409)
+            return PlainTextResponse(visible(error.worded(self._state.command)), 409)

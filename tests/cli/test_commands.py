@@ -247,4 +247,4 @@ def test_the_store_is_added_to_our_advice_and_never_to_work():
     with Orchestrator("elsewhere") as o:
         o.run({"id": "b", "prompt": "Do b."}, workflow=PLAIN | dear | {"checks": ["false"]}, budget=0.5)
     for view in (("status",), ("inbox",), ("log", "b")):
-        assert f"`orchestrator --store {Path('elsewhere').resolve()} resume" in cli(*view, *store).stdout
+        assert f" --budget USD --store {Path('elsewhere').resolve()}`" in cli(*view, *store).stdout

@@ -201,7 +201,7 @@ def test_the_phases_of_a_task_land_as_one_commit_without_the_users_uncommitted_e
 def test_a_step_that_an_error_suggests_names_the_store():
     said = cli("log", "nothing", "--store", "my store", code=2).stderr
     [step] = re.findall("`orchestrator (.*?)`", said)
-    assert shlex.split(step) == ["--store", str(Path("my store").resolve()), "status"]
+    assert shlex.split(step) == ["status", "--store", str(Path("my store").resolve())]
 
 
 def test_onto_starts_the_branch_elsewhere_and_checks_the_work_there():

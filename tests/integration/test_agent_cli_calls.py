@@ -12,7 +12,7 @@ from support.mock_api import KEY, Answer, MockApi, in_order
 from support.repos import needs_sandbox
 
 from orchestrator.agents.tools import TOOLS
-from orchestrator.model.agent import OUT_OF_MONEY, Image
+from orchestrator.model.agent import Image
 
 pytestmark = pytest.mark.integration
 each_cli = pytest.mark.parametrize("cli", WORKERS)
@@ -119,14 +119,14 @@ def test_a_usage_limit_is_an_outage_that_says_when_it_ends(api, cli, seconds, mo
 def test_claude_code_stops_within_one_turn_of_the_money_that_is_left(api, args):
     api.script = in_order(Answer(tools=[shell("claude-code", "true")]))  # $0.00015 a turn
     reply = call_with_money(agent("claude-code:haiku", args=args), usd_left=0.0004)
-    assert (reply.stop, reply.detail, len(api.requests)) == ("cut_off", OUT_OF_MONEY, 3)
+    assert (reply.stop, reply.out_of_money, len(api.requests)) == ("cut_off", True, 3)
     assert reply.cost_usd == pytest.approx(0.00045)
 
 
 def test_an_agents_own_lower_spending_limit_is_no_lack_of_money(api):
     api.script = in_order(Answer(tools=[shell("claude-code", "true")]))
     reply = call_with_money(agent("claude-code:haiku", args=("--max-budget-usd=0.0002",)), usd_left=1)
-    assert (reply.stop, len(api.requests)) == ("cut_off", 2) and reply.detail != OUT_OF_MONEY
+    assert (reply.stop, len(api.requests)) == ("cut_off", 2) and not reply.out_of_money
 
 
 @pytest.mark.parametrize("others", [[], ["a.py"]])

@@ -255,7 +255,7 @@ def paused_on_its_budget(store, name):
 def test_the_hint_of_the_older_of_two_paused_runs_continues_that_run(visit, store):
     older, newer = paused_on_its_budget(store, "old"), paused_on_its_budget(store, "new")
     page = visit("inbox")
-    shows(page, f"`orchestrator resume {older} --budget USD`")
+    shows(page, f"`orchestrator resume {older} --budget USD")
     cli(*shlex.split(page.locator("#resuming code").inner_text())[1:])
     shows(page, "old accepted", "h1")
     assert (store.status(newer).budget_usd, store.log("new").state) == (0.5, "paused")

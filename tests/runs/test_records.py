@@ -6,6 +6,7 @@ from support.scripted import Script, drafts, ladder
 
 from orchestrator import Orchestrator, Task
 from orchestrator.journal.index import Index
+from orchestrator.journal.location import Location
 from orchestrator.journal.sqlite import Sqlite
 
 
@@ -34,7 +35,7 @@ def test_finding_the_next_step_of_a_chain_reads_no_more_of_a_longer_one():
         ]
         Orchestrator(f"store{length}").run(tasks, workflow=ladder(Script(drafts), Script(drafts), None))
         database, steps = Sqlite(Path.cwd() / f"store{length}"), []
-        index = Index(database)
+        index = Index(database, Location.find(None))
         run = index.run()
         database.transact(lambda connection: connection.set_progress_handler(lambda: steps.append(1), 1))
         steps.clear()

@@ -43,7 +43,7 @@ BILLED_REFUSALS = ("refusal: bio", "refusal: frontier_llm")
 REASONING_EXTRACTION = "reasoning_extraction"
 NOT_AGAIN = (
     "{} refused the request, as asking for the model's own reasoning (reasoning_extraction). That is billed, "
-    "so it is not sent again. Reword the task or rubric, or name another model, then `resume --reload`."
+    "so it is not sent again. Reword the task or rubric, or name another model."
 )
 
 OLD_ON_BEDROCK = re.compile(r"claude-(3|\w+-4-([0-6]\b|2025))")
@@ -239,7 +239,8 @@ class MessageStream:
         stop = STOPS.get(message.stop_reason, "unusable")
         about = [getattr(message.stop_details, name, None) for name in ("category", "explanation")]
         if about[0] == REASONING_EXTRACTION:
-            fault = Fault(cause="setup", message=NOT_AGAIN.format(self._agent.spec.use), final=True)
+            refusal = NOT_AGAIN.format(self._agent.spec.use)
+            fault = Fault(cause="setup", message=refusal, final=True, remedy="reload")
             return Reply(stop="fault", fault=fault, model=message.model)
         if stop not in ("end", "tool_use"):
             return Reply(

@@ -22,7 +22,7 @@ from orchestrator.agents.backends.launch import (
     find_program,
     missing_sandbox,
 )
-from orchestrator.model.agent import OUT_OF_MONEY, Quote, Reply, Request, ToolCall, Usage
+from orchestrator.model.agent import Quote, Reply, Request, ToolCall, Usage
 from orchestrator.model.errors import SetupError
 from orchestrator.system import process
 from orchestrator.system.secrets import expand, mask
@@ -162,7 +162,7 @@ class HeadlessBackend(Backend):
             "raw": mask(done.stdout),
         }
         if reply.stop == "cut_off" and request.usd_left is not None and cost >= request.usd_left:
-            facts["detail"] = OUT_OF_MONEY
+            facts["out_of_money"] = True
         return reply.model_copy(update=facts)
 
     async def _run(self, request: Request, transcript: CliTranscript) -> process.Completed:

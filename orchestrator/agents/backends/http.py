@@ -343,7 +343,7 @@ def from_status(use: str, status: int | None, said: str, login: str, headers: Ma
         fix = "Shorten the task, lower the agent's `max_tokens`, or use a model with a larger context."
         return Reply(stop="too_large", detail=f"{what} {fix}", cost_usd=0)
     if NO_IMAGES.search(said):  # llama.cpp gives this as a 500
-        return setup_fault(f"{what} Name a model that sees images, then run `resume --reload`.", shared=False)
+        return setup_fault(f"{what} Name a model that sees images.", remedy="reload", shared=False)
     passing = status is None or status in PASSING or status >= HTTPStatus.INTERNAL_SERVER_ERROR
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
         limited = status == HTTPStatus.TOO_MANY_REQUESTS or bool(status is None and THROTTLED.search(said))
@@ -355,8 +355,8 @@ def from_status(use: str, status: int | None, said: str, login: str, headers: Ma
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return setup_fault(f"{what} {login}")
     if status == HTTPStatus.NOT_FOUND or BAD_MODEL.search(said):
-        return setup_fault(f"{what} Correct the model's name or `base_url`, then run `resume --reload`.")
-    return setup_fault(f"{what} Correct the agent's settings, then run `resume --reload`.", shared=False)
+        return setup_fault(f"{what} Correct the model's name or `base_url`.", remedy="reload")
+    return setup_fault(f"{what} Correct the agent's settings.", remedy="reload", shared=False)
 
 
 def _retry_after(headers: Mapping[str, str], said: str) -> float | None:

@@ -41,7 +41,6 @@ MAX_SIDE_OF_MANY = 2000
 INLINE_BYTES = 20_000
 """New files up to this size in all are listed on the event loop, where that is quicker than a thread."""
 DETAIL_LIMIT = 300
-ON_RESUMING = " The work is kept: `resume` asks again, and `resume --reload` takes up another judge."
 
 _NO_VERDICT = {"timed_out": "it took too long", "refused": "it was a refusal"}
 _SMALLER = "Review it yourself, or split the task."
@@ -162,8 +161,8 @@ async def _ask_until_valid(first: Prompt, form: Format, sources: Sequence[str], 
             prompt = replace(first, parts=(*first.parts, again), room=room)
     raise Pause(
         "judge",
-        f"The judge gave no valid verdict in {1 + REASKS} replies. It was told of the last: {reason}."
-        + ON_RESUMING,
+        f"The judge gave no valid verdict in {1 + REASKS} replies. It was told of the last: {reason}.",
+        "judge",
     )
 
 

@@ -75,7 +75,8 @@ class Tester:
         raise Pause(
             "tester",
             f"The tester gave no usable tests in {1 + REASKS} tries. The last fault was:\n{problem}\n"
-            "Check the tester and its `file` and `run`, then run `orchestrator resume --reload`.",
+            "Check the tester and its `file` and `run`.",
+            "reload",
         )
 
     async def _ask(self, request: tuple[str, ...]) -> str | None:

@@ -10,7 +10,7 @@ import pytest
 from support.agent_clis import call_with_money
 from support.calls import agent, call, request
 
-from orchestrator.model.agent import OUT_OF_MONEY, PriceSpec
+from orchestrator.model.agent import PriceSpec
 from orchestrator.model.errors import OrchestratorError
 
 RESULT = {"type": "result", "subtype": "success", "is_error": False, "result": "done", "total_cost_usd": 0.25}
@@ -152,7 +152,7 @@ def test_a_limit_that_was_not_reached_is_not_blamed_for_another_error(prints):
 def test_a_program_that_does_not_count_our_money_is_stopped_when_it_is_spent(prints, use, event, price):
     prints(use.partition(":")[0].removesuffix("-code"), event, event, then="sleep 600")
     reply = call_with_money(agent(use, price=price), usd_left=0.5)
-    assert (reply.stop, reply.detail, reply.cost_usd) == ("cut_off", OUT_OF_MONEY, pytest.approx(0.6))
+    assert (reply.stop, reply.out_of_money, reply.cost_usd) == ("cut_off", True, pytest.approx(0.6))
 
 
 def test_a_program_that_prints_without_end_is_stopped(prints):
