@@ -165,7 +165,7 @@ class Index:
         }
         return list(news.items())
 
-    def donors(self, run: RunRef) -> list[tuple[TaskRef, TaskRef]]:
+    def originals(self, run: RunRef) -> list[tuple[TaskRef, TaskRef]]:
         """Pair each queued task with an identical one, of the same inputs, that an earlier run accepted."""
         differs = (
             f"SELECT 1 FROM {_NEEDED} JOIN tasks theirs ON theirs.id = n.needed AND theirs.run = d.run "

@@ -105,7 +105,9 @@ async def plan_run(
         await asyncio.to_thread(check_portable, project, batch)
     problems = [] if project.temporal else await agent_problems(project, agents_of(batch))
     changes = (each for each in batch if each.task.repo and not fresh)
-    candidates = ((c.task, c.workflow, donor) for c in changes for donor in project.index.sound(c.task.id))
+    candidates = (
+        (c.task, c.workflow, original) for c in changes for original in project.index.sound(c.task.id)
+    )
     in_start = await committed(project, candidates)
     return await project.ask(
         lambda: _plan(project, batch, None if fresh else key, budget, problems, in_start)

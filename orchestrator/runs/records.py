@@ -93,22 +93,22 @@ def carry_over(journal: Journal, run: RunRef, in_start: Sequence[tuple[TaskRef, 
                 commit.append(claim, [advance(claim.history, event, "carry_over")])
 
     carried, fresh = 0, is_fresh(journal, run)
-    while not fresh and (donors := in_start or journal.index.donors(run)):
-        for first in range(0, len(donors), PAGE):
+    while not fresh and (originals := in_start or journal.index.originals(run)):
+        for first in range(0, len(originals), PAGE):
             page = [
-                (task, _carried(donor, journal.history(donor), bool(in_start)))
-                for task, donor in donors[first : first + PAGE]
+                (task, _carried(original, journal.history(original), bool(in_start)))
+                for task, original in originals[first : first + PAGE]
             ]
             journal.commit(work)
-        carried, in_start = carried + len(donors), ()
+        carried, in_start = carried + len(originals), ()
     return carried
 
 
-def _carried(donor: TaskRef, history: History, in_start: bool) -> e.Carried:
+def _carried(original: TaskRef, history: History, in_start: bool) -> e.Carried:
     attempt = history.accepted
     assert attempt and attempt.artifact and history.accepted_by
     return e.Carried(
-        run=history.carried_from or donor.run.id,
+        run=history.carried_from or original.run.id,
         task=history.task,
         rung=attempt.rung,
         worker=attempt.worker,
