@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
@@ -40,7 +40,6 @@ def validate(
 @commands.command()
 def schema(
     kind: Annotated[Literal["task", "workflow", "rubric"], Argument(help="Which kind of file.")] = "task",
-    _as_json: Annotated[bool, Option("--json", hidden=True)] = False,
 ) -> None:
     """Print the JSON Schema of a kind of file, for editors."""
     emit_json(Orchestrator.schema(kind))

@@ -178,7 +178,7 @@ class Follower:
         log.remove(self._run.id)
         after = 0
         while rows := self._query(_EVENTS.format("e.key > ?"), (self._run.key, after, PAGE)):
-            log.emit(
+            log.write(
                 LogLine(self._run, task, Entry(blank[kind], state, at, attempt), data)
                 for _, task, kind, state, at, attempt, data in rows
                 if kind in KINDS

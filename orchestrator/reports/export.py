@@ -22,9 +22,7 @@ from orchestrator.reports.markup import TEMPLATES, as_text, environment, ordered
 from orchestrator.reports.task_log import task_log
 from orchestrator.reports.wording import FLAGS, counted, dollars, proof, visible
 
-LATER_COLUMNS = ("proved", "delivered", "flagged", "superseded_by")
-"""They come after the input's, so that no column of an earlier release moves."""
-COLUMNS = (*(name for name in TaskStatus.__slots__ if name not in LATER_COLUMNS), "output")
+COLUMNS = (*TaskStatus.__slots__, "output")
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff\u200b]*[-=+@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 MOST_FIELDS = 200
@@ -66,12 +64,10 @@ def spreadsheet(journal: Journal, run: RunRef) -> Iterator[str]:
     for record in _records(journal, run):
         inputs |= dict.fromkeys(record["row"] or ())
         fields |= dict.fromkeys(_fields(record["output"]))
-    names = (*(f"row.{name}" for name in inputs), *LATER_COLUMNS, *(f"output.{name}" for name in fields))
-    yield _csv_line([*COLUMNS, *names])
+    yield _csv_line([*COLUMNS, *(f"row.{name}" for name in inputs), *(f"output.{name}" for name in fields)])
     for record in _records(journal, run):
         row, answer = record["row"] or {}, _fields(record["output"])
-        later = (*map(record.get, LATER_COLUMNS), *map(answer.get, fields))
-        yield _csv_line([*map(record.get, COLUMNS), *map(row.get, inputs), *later])
+        yield _csv_line([*map(record.get, COLUMNS), *map(row.get, inputs), *map(answer.get, fields)])
 
 
 def _fields(output: str | None) -> dict[str, Any]:
@@ -135,7 +131,9 @@ def markdown(journal: Journal, run: RunRef) -> Iterator[str]:
 
 
 def _row(task: TaskStatus) -> str:
-    state = spoken(task.state) + " by a person" * (task.accepted_by == "human")
+    state = spoken(task.state)
+    if task.accepted_by == "human":
+        state += " by a person"
     score = "" if task.score is None else f"{task.score:g}"
     cost = dollars(task.cost_usd, task.cost_estimated)
     notes = (FLAGS.get(task.flagged or ""), proof(task.proved), task.delivered and span(task.delivered))

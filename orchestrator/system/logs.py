@@ -71,7 +71,8 @@ def _logger(level: int) -> Any:
 def _standard() -> Any:
     import structlog
 
-    render = structlog.processors.LogfmtRenderer(bool_as_flag=False)
+    # It writes each value's `repr`, so no text can start a line of its own or steer a terminal.
+    render = structlog.processors.KeyValueRenderer()
 
     def to_record(logger: Any, method: str, event: MutableMapping[str, Any]) -> dict[str, Any]:
         fields = {name: value for name, value in event.items() if name != "event"}
