@@ -2,6 +2,8 @@
 
 import sys
 
+VERBOSE = {"-v", "--verbose"}
+
 
 def main() -> None:
     """Run the `orchestrator` command. `hook` bypasses typer, which is slow and exits 2 on bad arguments."""
@@ -11,6 +13,11 @@ def main() -> None:
         from orchestrator.integrations.hooks.entry import run
 
         del arguments[at]
+        if VERBOSE & set(arguments):
+            from orchestrator.cli.verbose import show_log
+
+            show_log()
+            arguments = [each for each in arguments if each not in VERBOSE]
     else:
         from orchestrator.cli.app import execute as run
     sys.exit(run(arguments))

@@ -1,4 +1,7 @@
-"""Turns recorded events into OpenTelemetry spans: one for each run, task, attempt, call and check."""
+"""Turns recorded events into OpenTelemetry spans: one for each run, task, attempt, call and check.
+
+A grade is also an event, which the GenAI conventions send as a log record.
+"""
 
 import json
 import os
@@ -7,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -21,6 +26,7 @@ from orchestrator.model.status import WORKING
 
 NANOSECONDS = 10**9
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+LOG_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT")
 PROVIDERS = {
     "anthropic": "anthropic",
     "openai": "openai",
@@ -43,22 +49,27 @@ class _OpenSpans:
 
 
 class Tracing:
-    """A listener on the event log. Its provider is private, so the application's own is left alone."""
+    """A listener on the event log. Its providers are private, so the application's own are left alone."""
 
     def __init__(self) -> None:
         resource = Resource.create()
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "orchestrator"}))
         self._provider = TracerProvider(resource=resource)
-        for name in os.getenv("OTEL_TRACES_EXPORTER", "otlp").split(","):
-            self._provider.add_span_processor(BatchSpanProcessor(_exporter(name.strip())()))
+        for exporter in _exporters("traces", "otlp"):
+            self._provider.add_span_processor(BatchSpanProcessor(exporter()))
+        self._events = LoggerProvider(resource=resource)
+        for exporter in _exporters("logs", "otlp" if any(map(os.getenv, LOG_ENDPOINTS)) else "none"):
+            self._events.add_log_record_processor(BatchLogRecordProcessor(exporter()))
         self._tracer = self._provider.get_tracer("orchestrator")
+        self._logger = self._events.get_logger("orchestrator")
         self._captures = os.getenv(CAPTURE, "").upper() in ("TRUE", "SPAN_ONLY", "SPAN_AND_EVENT")
         self._runs: dict[str, Span] = {}
         self._tasks: dict[tuple[str, str], _OpenSpans] = {}
 
     def close(self) -> None:
         self._provider.shutdown()
+        self._events.shutdown()
 
     @contextmanager
     def run(self, run: str) -> Iterator[None]:
@@ -105,8 +116,9 @@ class Tracing:
                 self._checks(event.evidence.checks, attempt, at)
                 spans.checks_shown = True
             case e.Graded():
-                self._checks(() if spans.checks_shown else event.grade.checks, attempt, at)
-                attempt.set_attributes(_given(_evaluation(event.grade)))
+                if not spans.checks_shown:
+                    self._checks(event.grade.checks, attempt, at)
+                self._grade(event.grade, attempt, at)
         if isinstance(event, e.Graded | e.Failed):
             spans.attempt = None
             attempt.end(_stamp(at))
@@ -145,6 +157,21 @@ class Tracing:
         span.set_attributes(_given(attributes))
         span.end(_stamp(at))
 
+    def _grade(self, grade: Grade, attempt: Span, at: float) -> None:
+        result: Attributes = {
+            "gen_ai.evaluation.name": "gate",
+            "gen_ai.evaluation.score.value": float(grade.score),
+            "gen_ai.evaluation.score.label": grade.verdict,
+            "orchestrator.proved": grade.proved,
+        }
+        attempt.set_attributes(_given(result))  # For viewers that show only traces.
+        self._logger.emit(
+            event_name="gen_ai.evaluation.result",
+            attributes=_given(result),
+            context=set_span_in_context(attempt),
+            timestamp=_stamp(at),
+        )
+
     def _checks(self, checks: Sequence[CheckResult], attempt: Span, at: float) -> None:
         """Checks run one after another, and are recorded when the last has ended."""
         for check in reversed(checks):
@@ -174,24 +201,20 @@ class Tracing:
         return self._tracer.start_span(name, context, kind, _given(attributes), start_time=_stamp(at))
 
 
-def _exporter(name: str) -> type:
-    protocol = os.getenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.getenv("OTEL_EXPORTER_OTLP_PROTOCOL")
-    if name == "otlp":
-        name = "otlp_proto_grpc" if protocol == "grpc" else "otlp_proto_http"
-    for found in entry_points(group="opentelemetry_traces_exporter", name=name):
-        return found.load()  # type: ignore[no-any-return]
-    raise OrchestratorError(
-        f"The OpenTelemetry exporter {name} is not installed. Install it, or choose another."
+def _exporters(signal: str, default: str) -> Iterator[type]:
+    """The classes of the exporters that the standard variables choose for `traces` or `logs`."""
+    protocol = os.getenv(f"OTEL_EXPORTER_OTLP_{signal.upper()}_PROTOCOL") or os.getenv(
+        "OTEL_EXPORTER_OTLP_PROTOCOL"
     )
-
-
-def _evaluation(grade: Grade) -> Attributes:
-    return {
-        "gen_ai.evaluation.name": "gate",
-        "gen_ai.evaluation.score.value": float(grade.score),
-        "gen_ai.evaluation.score.label": grade.verdict,
-        "orchestrator.proved": grade.proved,
-    }
+    otlp = "otlp_proto_grpc" if protocol == "grpc" else "otlp_proto_http"
+    chosen = os.getenv(f"OTEL_{signal.upper()}_EXPORTER") or default
+    for name in {each.strip() for each in chosen.split(",")} - {"none"}:
+        name = otlp if name == "otlp" else name
+        if not (found := entry_points(group=f"opentelemetry_{signal}_exporter", name=name)):
+            raise OrchestratorError(
+                f"The OpenTelemetry exporter {name} is not installed. Install it, or choose another."
+            )
+        yield found[name].load()
 
 
 def _message(role: str, text: str) -> str:

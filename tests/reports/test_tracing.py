@@ -1,10 +1,11 @@
 """Spans, as a collector on loopback receives them over OTLP."""
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from support.cli import PASS
 from support.mock_api import MockApi, in_order
@@ -16,12 +17,12 @@ TASK = Task(id="t", prompt="A private question.", checks=["grep -q right output.
 
 @pytest.fixture
 def traced(monkeypatch):
-    """Runs a task that passes at its second attempt, and gives all that the collector got."""
-    bodies = []
+    """Runs a task that passes at its second attempt, and gives what the collector got, by path."""
+    bodies = defaultdict(bytes)
 
     class Collector(BaseHTTPRequestHandler):
         def do_POST(self):
-            bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
+            bodies[self.path] += self.rfile.read(int(self.headers["Content-Length"]))
             self.send_response(200)
             self.end_headers()
 
@@ -32,7 +33,7 @@ def traced(monkeypatch):
                 monkeypatch.setenv(name, value)
             with Orchestrator() as o:
                 assert o.run(TASK).accepted
-        return b"".join(bodies)
+        return dict(bodies)
 
     with HTTPServer(("127.0.0.1", 0), Collector) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -41,7 +42,7 @@ def traced(monkeypatch):
 
 
 def spans(received):
-    request = ExportTraceServiceRequest.FromString(received)
+    request = ExportTraceServiceRequest.FromString(received["/v1/traces"])
     return [span for each in request.resource_spans for scope in each.scope_spans for span in scope.spans]
 
 
@@ -64,11 +65,27 @@ def test_a_run_is_one_tree_of_spans_with_usage_and_grades_and_no_prompt(traced):
     call = attributes(next(span for span in found if span.name.startswith("chat")))
     assert grades == ["fail", "pass"]
     assert call["gen_ai.provider.name"] == "anthropic" and call["gen_ai.usage.output_tokens"] > 0
-    assert b"private" not in received
+    assert b"private" not in b"".join(received.values())
+
+
+def test_a_grade_is_an_event_under_its_attempt(traced):
+    received = traced()
+    request = ExportLogsServiceRequest.FromString(received["/v1/logs"])
+    events = [
+        event for each in request.resource_logs for scope in each.scope_logs for event in scope.log_records
+    ]
+    assert {event.event_name for event in events} == {"gen_ai.evaluation.result"}
+    assert [attributes(event)["gen_ai.evaluation.score.label"] for event in events] == ["fail", "pass"]
+    attempts = [span.span_id for span in spans(received) if span.name == "attempt"]
+    assert [event.span_id for event in events] == attempts
+
+
+def test_events_can_be_turned_off_for_a_collector_that_takes_only_traces(traced):
+    assert list(traced(OTEL_LOGS_EXPORTER="none")) == ["/v1/traces"]
 
 
 def test_prompts_and_replies_are_sent_when_asked_for(traced):
-    received = traced(OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="SPAN_ONLY")
+    received = traced(OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="SPAN_ONLY")["/v1/traces"]
     assert b"A private question." in received and b"A private mistake" in received
 
 
