@@ -3,9 +3,10 @@
 import atexit
 import gc
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from orchestrator.cli import admin, decide, grade, hosts, land, measure, run, setup, status
 from orchestrator.cli.output import Code, command, emit_json, warn
@@ -14,7 +15,34 @@ from orchestrator.model.errors import NoVerdict, OrchestratorError, StoreError
 YOUNG_OBJECTS = 50_000
 """With Python's default of 700, a fifth of start-up goes on collecting while the SDKs are imported."""
 
+
+def _verbose(wanted: bool) -> None:
+    if wanted:
+        from orchestrator.cli.verbose import show_log
+
+        show_log()
+
+
+Verbose = Annotated[
+    bool,
+    typer.Option(
+        "--verbose", "-v", callback=_verbose, expose_value=False, help="Show the log on standard error."
+    ),
+]
+
+
+class Commands(TyperGroup):
+    """Gives every command the `--verbose` of `orchestrator` itself."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        verbose = [option for option in self.params if option.name == "verbose"]
+        for each in self.commands.values():
+            each.params += verbose
+
+
 app = typer.Typer(
+    cls=Commands,
     rich_markup_mode=None,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -31,6 +59,7 @@ def orchestrator(
         str | None, typer.Option(metavar="STORE", help="The same as --store on a command.")
     ] = None,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Hand tasks to AI agents and get back only work that passed a gate. Start with `orchestrator demo`."""
     if store:

@@ -99,7 +99,9 @@ def _for_agents(grade: object) -> object:
     return grade.for_agents() if isinstance(grade, g.Grade) else grade
 
 
-class Attempt(ToolOutput):
+class AttemptLine(ToolOutput):
+    """What an agent may see of an attempt: no prompt, and no hidden check's output."""
+
     number: int
     rung: int
     worker: str
@@ -110,7 +112,7 @@ class Attempt(ToolOutput):
 
 class Log(TaskLine):
     prompt: str
-    history: tuple[Attempt, ...]
+    history: tuple[AttemptLine, ...]
     next: tuple[str, ...] = Field(description="Commands for the user. Decisions are theirs, not an agent's.")
 
 
@@ -223,7 +225,10 @@ async def _progress(context: Context[Any, Any]) -> Listener:
 def server(store: str | None = None) -> MCPServer[Any]:
     tools = McpTools(store)
     served: MCPServer[Any] = MCPServer(
-        "orchestrator", instructions=INSTRUCTIONS, version=metadata.version("grading-orchestrator")
+        "orchestrator",
+        instructions=INSTRUCTIONS,
+        version=metadata.version("grading-orchestrator"),
+        log_level="ERROR",
     )
     for working in (tools.grade, tools.delegate):
         served.add_tool(working)

@@ -16,6 +16,7 @@ from orchestrator.model import event as e
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError
 from orchestrator.model.grade import Baseline, Grade, Submission
 from orchestrator.model.status import WORKING, State
+from orchestrator.system.logs import log
 
 NO_BASELINE = Baseline()
 
@@ -30,13 +31,15 @@ class Driver:
         self._unpacked: Submission | None = None
 
     async def drive(self) -> None:
-        history = self._history
+        history, task = self._history, self._recorder.task
         steps = {State.GENERATING: self.generate, State.SCORING: self.score, State.JUDGING: self.judge}
         if history.state is State.PAUSED:
             self._record(e.Resumed(), "resume")
         while history.state in WORKING and not history.awaits_submission:
             try:
-                await steps.get(history.state, self.start_attempt)()
+                attempt = history.current.number if history.state in steps else history.next_attempt
+                with log.bound(run=task.run.id, task=task.id, attempt=attempt):
+                    await steps.get(history.state, self.start_attempt)()
             except SetupError as error:
                 self._record(e.Paused(cause="setup", reason=str(error), remedy=error.remedy), "pause")
             except Pause as pause:

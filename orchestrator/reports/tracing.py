@@ -23,6 +23,7 @@ from orchestrator.model.agent import Reply
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.grade import CheckResult, Grade
 from orchestrator.model.status import WORKING
+from orchestrator.system.secrets import mask
 
 NANOSECONDS = 10**9
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -218,7 +219,7 @@ def _exporters(signal: str, default: str) -> Iterator[type]:
 
 
 def _message(role: str, text: str) -> str:
-    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": mask(text, work=True)}]}])
 
 
 def _given(attributes: Attributes) -> dict[str, AttributeValue]:

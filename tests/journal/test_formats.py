@@ -145,22 +145,22 @@ def test_an_old_run_that_uses_every_key_is_still_the_same_input(monkeypatch):
         assert all(o.log(task).state == task.state for task in o.status().tasks)
 
 
-def test_work_that_an_old_store_calls_bad_stays_flagged():
+def restore_with(statement):
     restore(2)
     with closing(sqlite3.connect("store/journal.db")) as database, database:
-        database.execute(
-            "INSERT INTO bad_work SELECT fingerprint, artifact, run, 'audit' FROM tasks WHERE id = 'approved'"
-        )
+        database.execute(statement)
+
+
+def test_work_that_an_old_store_calls_bad_stays_flagged():
+    restore_with(
+        "INSERT INTO bad_work SELECT fingerprint, artifact, run, 'audit' FROM tasks WHERE id = 'approved'"
+    )
     with Orchestrator("store") as o:
         assert [task.id for task in o.status().tasks if task.flagged] == ["approved"]
 
 
 def test_a_damaged_task_does_not_keep_an_old_store_from_opening():
-    restore(2)
-    with closing(sqlite3.connect("store/journal.db")) as database, database:
-        database.execute(
-            "UPDATE events SET data = '{' WHERE task = (SELECT key FROM tasks WHERE id = 'outage')"
-        )
+    restore_with("UPDATE events SET data = '{' WHERE task = (SELECT key FROM tasks WHERE id = 'outage')")
     with Orchestrator("store") as o:
         assert o.output("accepted") == "line 1\n"
         with pytest.raises(OrchestratorError, match="damaged"):
