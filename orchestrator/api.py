@@ -187,11 +187,15 @@ class Orchestrator:
 
     def events(self, task: TaskName) -> Iterator[dict[str, Any]]:
         """The task's raw events, in order."""
+        from pydantic_core import from_json
+
         from orchestrator.journal.log import envelope
+        from orchestrator.system.secrets import mask
 
         ref = self._project.index.task(task)
         for entry in self._project.journal.entries(ref):
-            yield envelope(ref.run.id, ref.id, entry) | {"data": entry.event.model_dump(mode="json")}
+            data = from_json(mask(entry.event.model_dump_json(), work=True))
+            yield envelope(ref.run.id, ref.id, entry) | {"data": data}
 
     def output(self, task: TaskName, attempt: int | None = None) -> str:
         """The accepted text or patch, or what that attempt left.

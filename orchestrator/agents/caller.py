@@ -211,7 +211,7 @@ class Caller:
             problem = allowance.shortage
         elif reply.stop == "timed_out" and request.timeout < wanted.timeout:
             problem = out_of_time(self._history)
-        return await self._finish(started, masked(reply), began, keep, problem)
+        return await self._finish(started, reply, began, keep, problem)
 
     async def _try_in_batch(self, wanted: Request, keep: Keep | None) -> Call:
         """Collect this turn's open call, or start one. Meanwhile another task has this one's place."""
@@ -229,7 +229,7 @@ class Caller:
             reply = await batcher.answer(call, replace(wanted, max_tokens=room), self._recorder)
             cut_short = reply.stop == "cut_off" and room < wanted.max_tokens
             problem = Pause("budget", CUT_SHORT, "resume") if cut_short else None
-            return await self._finish(call.started, masked(reply), time.monotonic(), keep, problem)
+            return await self._finish(call.started, reply, time.monotonic(), keep, problem)
 
     def _charge_outdated(self, wanted: Call | None) -> None:
         """Charge the open calls that a reload has outdated, so that none waits for their reservations."""
@@ -249,9 +249,15 @@ class Caller:
                 reply = reply.model_copy(update={"stop": "unusable", "detail": str(error)})
             except Exception as error:
                 problem = error
+        if artifact and artifact.kind != "text":  # Its text is only the worker's report.
+            artifact = artifact.model_copy(update={"text": mask(artifact.text, work=True)})
         seconds = round(time.monotonic() - began, 3)
         finished = e.CallFinished(
-            call=started.call, reply=reply, seconds=seconds, artifact=artifact, discarded=bool(problem)
+            call=started.call,
+            reply=masked(reply),
+            seconds=seconds,
+            artifact=artifact,
+            discarded=bool(problem),
         )
         await self._recorder.finish_call(finished)
         if problem:
@@ -312,7 +318,7 @@ class Caller:
 
 
 def masked(reply: Reply) -> Reply:
-    """Mask the secrets in a reply. This comes before grading, so what is delivered is what was graded."""
+    """A reply as it is recorded, without its secrets. Its work is taken from it before this."""
     said = reply.text, reply.raw, reply.detail
     text, raw, detail = (mask(each, work=True) for each in said)
     if (text, raw, detail) == said and not reply.fault:

@@ -114,14 +114,28 @@ def test_one_agents_exception_pauses_only_its_task():
     assert "ZeroDivisionError" in broken.reason
 
 
-def test_secrets_reach_neither_the_journal_nor_the_log(monkeypatch, tmp_path):
-    secret = "sk-a-long-secret-value-123456"
-    monkeypatch.setenv("SOME_API_KEY", secret)
+SECRET = "sk-a-long-secret-value-123456"
 
-    write_tasks("t", ladder=[{"worker": 'command:echo "key $SOME_API_KEY"'}], judge="none", checks=["true"])
+
+def test_work_that_holds_a_secret_is_not_edited_and_is_masked_wherever_it_is_shown(monkeypatch, tmp_path):
+    monkeypatch.setenv("SOME_API_KEY", SECRET)
+    worker = Script(lambda request: f"key {SECRET} of attempt {request.attempt}")
+    with Orchestrator() as o:
+        o.run(Task(id="t", prompt="Do it."), workflow=ladder(worker, worker, Script(FAIL, PASS)))
+        assert o.output("t") == f"key {SECRET} of attempt 2"
+        log, events = o.log("t"), json.dumps(list(o.events("t")))
+    [logged] = tmp_path.rglob("logs/*.jsonl")
+    for shown in (repr(log), events, logged.read_text()):
+        assert SECRET not in shown and "${SOME_API_KEY}" in shown
+
+
+def test_a_secret_in_a_workers_report_is_stored_nowhere(monkeypatch, tmp_path):
+    monkeypatch.setenv("SOME_API_KEY", SECRET)
+    worker = 'command:echo done >work; echo "key $SOME_API_KEY"'
+    write_tasks("t", ladder=[{"worker": worker}], judge="none", checks=["true"])
     cli("run", "tasks.yaml")
-    assert cli("output", "t").stdout == "key ${SOME_API_KEY}\n"
-    assert not any(secret.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert Orchestrator().log("t").history[0].report == "key ${SOME_API_KEY}\n"
+    assert not any(SECRET.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
 @pytest.mark.parametrize(("decision", "state"), [("approve", "accepted"), ("reject", "rejected")])

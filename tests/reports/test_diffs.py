@@ -86,6 +86,14 @@ def test_every_kind_of_change_in_a_patch_is_shown(tmp_path):
     }
 
 
+def test_a_secret_in_any_kind_of_work_is_masked(tmp_path, monkeypatch):
+    secret = "dummy-0123456789abcdef"
+    monkeypatch.setenv("MY_API_KEY", secret)
+    patch = patch_to(make_repo(tmp_path / "repo", {"a": ""}), {"a": f"{secret}\n"})
+    for work in (Artifact.of_text(secret), files(a=secret.encode()), patch):
+        assert [line.text for line in numbered(TASK, work)[0].lines] == ["${MY_API_KEY}"]
+
+
 def test_a_long_file_is_cut_but_keeps_its_findings():
     [sheet], _ = sheets_of(Artifact.of_text("x\n" * MOST_LINES + "y\nz\n"), f"a.py:{MOST_LINES + 2}")
     note, last = list(sheet.shown())[MOST_LINES:]
