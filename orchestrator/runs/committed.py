@@ -10,10 +10,11 @@ from orchestrator.git.start import open_start
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.model.errors import SetupError
 from orchestrator.model.history import History
+from orchestrator.model.identity import fingerprint
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
-from orchestrator.runs.records import carry_over, fingerprint, is_fresh
+from orchestrator.runs.records import carry_over, is_fresh
 from orchestrator.workspace.workspace import WorkspaceRoots
 
 Candidate = tuple[TaskSpec, WorkflowSpec, TaskRef]

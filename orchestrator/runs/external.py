@@ -11,6 +11,7 @@ from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.loop.decisions import decide
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import Created, HandedOff, RunChanged, RunStarted, Source
+from orchestrator.model.identity import fingerprint
 from orchestrator.model.status import BUDGET_USD, TaskName, TaskStatus
 from orchestrator.project import Project
 from orchestrator.reports.task_log import TaskLog, task_log
@@ -56,7 +57,7 @@ def add_task(project: Project, loaded: Loaded, conversation: str = records.NO_IN
         names = chain([loaded.task.id], (f"{loaded.task.id}-{number}" for number in count(2)))
         unused = next(name for name in names if name not in taken)
         task = loaded.task.model_copy(update={"id": unused, "external": True})
-        mark = records.fingerprint(task, workflow)
+        mark = fingerprint(task, workflow)
         return commit.add_task(run, Created(task=task, workflow=workflow, fingerprint=mark))
 
     return project.journal.commit(work)

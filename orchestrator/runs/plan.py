@@ -8,12 +8,12 @@ from orchestrator.agents.roster import BACKENDS, Roster
 from orchestrator.journal.index import Index, RunRef
 from orchestrator.loading.batch import Batch, Loaded
 from orchestrator.loading.forms import WorkflowChoice
+from orchestrator.model.identity import fingerprint
 from orchestrator.model.status import BUDGET_USD, JOBS, WORKING, State
 from orchestrator.project import Project
 from orchestrator.runs.committed import committed
 from orchestrator.runs.drive import agent_problems, check_limits
 from orchestrator.runs.estimate import Estimator
-from orchestrator.runs.records import fingerprint
 from orchestrator.runs.start import Tasks, agents_of, as_ids, as_list, check_portable, load_tasks
 
 

@@ -13,8 +13,7 @@ from orchestrator.loop.machine import advance
 from orchestrator.model import event as e
 from orchestrator.model.errors import InputError
 from orchestrator.model.history import History
-from orchestrator.model.identity import fingerprint as fingerprint
-from orchestrator.model.identity import hash_of_input
+from orchestrator.model.identity import fingerprint, hash_of_input
 from orchestrator.model.status import SETTLED, State
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec

@@ -10,7 +10,7 @@ from support.loading import faults, ids, loaded, tasks, write
 
 from orchestrator.loading import batch
 from orchestrator.loading.forms import Check, Task
-from orchestrator.runs.records import fingerprint
+from orchestrator.model.identity import fingerprint
 
 PNG = b"\x89PNG\r\n\x1a\n\xff\x00"
 
