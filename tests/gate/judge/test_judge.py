@@ -69,9 +69,9 @@ def test_a_valid_fail_is_never_asked_for_again(rubric):
 def test_two_reasks_are_allowed_and_then_the_task_pauses():
     assert Judge("", "", GOOD).consult().score == 90
     judge = Judge("", "{}", evaluator(correctness=11), GOOD)
-    with pytest.raises(Pause, match=r"correctness must be a number.*resume") as paused:
+    with pytest.raises(Pause, match="correctness must be a number") as paused:
         judge.consult()
-    assert (paused.value.cause, len(judge.prompts)) == ("judge", 3)
+    assert (paused.value.cause, paused.value.remedy, len(judge.prompts)) == ("judge", "judge", 3)
 
 
 def test_a_cut_off_reply_is_not_read_and_the_next_gets_more_room():
