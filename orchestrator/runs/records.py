@@ -124,7 +124,8 @@ def reload_run(journal: Journal, run: RunRef, batch: Batch, key: str, source: e.
     for each in batch:
         if not (task := journal.index.task_in(run, each.task.id)):
             key = NO_INPUT
-            yield f"{each.task.id} is not part of this run, so it is left out. `orchestrator run` starts it."
+            start = journal.location.command("run", "FILE")
+            yield f"{each.task.id} is not part of this run, so it is left out. `{start}` starts it."
             continue
         found += 1
         history = journal.history(task)
