@@ -17,7 +17,6 @@ from contextlib import aclosing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from orchestrator.gate.checks.protection import is_test
 from orchestrator.gate.gate import Gate
 from orchestrator.gate.verdict import decide
 from orchestrator.loading.workflows import load_workflow
@@ -25,6 +24,7 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import SetupError
 from orchestrator.model.grade import Grade
 from orchestrator.model.task import CheckSpec, RepoSpec, TaskSpec
+from orchestrator.toolchains.roles import is_test
 from orchestrator.workspace.workspaces import Workspaces
 
 OUTCOMES = {"pass": "accepted", "sign_off": "held for sign-off"}

@@ -20,7 +20,7 @@ def test_only_the_journal_holds_sql_on_the_store():
 def test_a_class_name_means_one_thing():
     trees = map(ast.parse, SOURCES.values())
     names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
-    assert {name for name, count in names.items() if count > 1} == {"Attempt"}  # MCP's schemas publish it.
+    assert {name for name, count in names.items() if count > 1} == set()
 
 
 def test_the_architecture_page_names_files_that_exist():

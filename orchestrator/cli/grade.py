@@ -62,7 +62,6 @@ def grade(
 ) -> None:
     """Put work through the gate alone. Exits 0 only for a pass."""
     from orchestrator.cli.log_view import grade_lines
-    from orchestrator.gate.verdict import EMPTY
 
     if as_json and form == "github":
         raise OrchestratorError("Give either --json or --format github.")
@@ -92,7 +91,7 @@ def grade(
     )
     result = _for_github(grading) if form == "github" else grading()
     # A commit that only rewords a message, or `pre-commit run --all-files`, must not be refused.
-    idle = staged and any(finding.issue == EMPTY and not result.judge for finding in result.findings)
+    idle = staged and result.empty
     if as_json:
         emit_json(result)
     elif form == "text":

@@ -10,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.bundled import WORKFLOWS
-from orchestrator.gate.checks.execution import Execution, execute
+from orchestrator.gate.checks.execution import execute
+from orchestrator.gate.checks.failures import Execution
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.git import repository as git
 from orchestrator.git.checkout import pin
@@ -19,7 +20,8 @@ from orchestrator.model.errors import OrchestratorError, SetupError, as_usage_er
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.system.files import git_root
 from orchestrator.system.sandbox import sandbox_problem
-from orchestrator.toolchains.detection import Toolchain, detect
+from orchestrator.toolchains import detect
+from orchestrator.toolchains.toolchain import Recipe
 from orchestrator.workspace.workspaces import Workspaces
 
 LINES_SHOWN = 20
@@ -42,30 +44,30 @@ async def init(path: Path, say: Say) -> None:
         if top and existing and found:
             say(f"{existing.name} exists, and is left as it is. This repository would take:\n{_keys(found)}")
         elif top and found:
-            chains = [await _try(top, chain, say) for chain in found]
-            (top / PROJECT_FILES[0]).write_text(f"{_workers()}{_keys(chains)}\n")
+            recipes = [await _try(top, recipe, say) for recipe in found]
+            (top / PROJECT_FILES[0]).write_text(f"{_workers()}{_keys(recipes)}\n")
             say(f'Wrote {PROJECT_FILES[0]}. Next: orchestrator run --prompt "..." --repo .')
         elif top and not existing:
             say(f"Found no test command at the top of {top}. Put `checks` and `setup` in {PROJECT_FILES[0]}.")
 
 
-async def _try(top: Path, chain: Toolchain, say: Say) -> Toolchain:
+async def _try(top: Path, recipe: Recipe, say: Say) -> Recipe:
     """Run the commands on the last commit. If `setup` fails, try what the user has installed."""
-    means = f"with your {chain.installed}" if _links([chain]) else f"after `{'; '.join(chain.setup)}`"
-    say(f"{chain.name}: trying `{chain.test}` {means if chain.setup or chain.installed else 'as it is'}")
+    means = f"with your {recipe.installed}" if _links([recipe]) else f"after `{'; '.join(recipe.setup)}`"
+    say(f"{recipe.name}: trying `{recipe.test}` {means if recipe.setup or recipe.installed else 'as it is'}")
     try:
-        say(_seen(await _run(top, chain)))
+        say(_seen(await _run(top, recipe)))
     except (SetupError, OrchestratorError) as error:
         say(f"It cannot run yet: {error}")
-        if chain.setup and chain.installed and (top / chain.installed).is_dir():
-            return await _try(top, replace(chain, setup=()), say)
-    return chain
+        if recipe.setup and recipe.installed and (top / recipe.installed).is_dir():
+            return await _try(top, replace(recipe, setup=()), say)
+    return recipe
 
 
-async def _run(top: Path, chain: Toolchain) -> Execution:
-    repo = pin(str(top), "HEAD", top)[0].model_copy(update={"link": tuple(_links([chain]))})
-    check = CheckSpec(name=chain.name, run=chain.test, network=chain.network)
-    task = TaskSpec(id="init", prompt="", repo=repo, setup=chain.setup, checks=(check,))
+async def _run(top: Path, recipe: Recipe) -> Execution:
+    repo = pin(str(top), "HEAD", top)[0].model_copy(update={"link": tuple(_links([recipe]))})
+    check = CheckSpec(name=recipe.name, run=recipe.test, network=recipe.network)
+    task = TaskSpec(id="init", prompt="", repo=repo, setup=recipe.setup, checks=(check,))
     async with aclosing(Workspaces(top, None)) as workspaces, workspaces.open(task) as workspace:
         return await execute(workspace, check, Protection(task))
 
@@ -80,16 +82,16 @@ def _seen(run: Execution) -> str:
     return f"{ending}\nIt {how} on the untouched code. Work must mend that, or you set `known_failures`."
 
 
-def _links(chains: list[Toolchain]) -> list[str]:
-    return [chain.installed for chain in chains if chain.installed and not chain.setup]
+def _links(recipes: list[Recipe]) -> list[str]:
+    return [recipe.installed for recipe in recipes if recipe.installed and not recipe.setup]
 
 
-def _keys(chains: list[Toolchain]) -> str:
+def _keys(recipes: list[Recipe]) -> str:
     keys: dict[str, list[object]] = {
-        "setup:   # runs in each workspace, with the network": [c for each in chains for c in each.setup],
-        "link:   # copied from your checkout": [*_links(chains)],
+        "setup:   # runs in each workspace, with the network": [c for each in recipes for c in each.setup],
+        "link:   # copied from your checkout": [*_links(recipes)],
         "repo_checks:   # every task with a `repo` must pass them": [
-            {"run": each.test, "network": True} if each.network else each.test for each in chains
+            {"run": each.test, "network": True} if each.network else each.test for each in recipes
         ],
     }
     lists = ([key, *(f"  - {json.dumps(item)}" for item in items)] for key, items in keys.items() if items)

@@ -5,20 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestrator.agents.caller import CallRecorder
 from orchestrator.agents.roster import Roster
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.gate.blast.radius import Radius, measure
 from orchestrator.gate.checks.baseline import Baselines
-from orchestrator.gate.checks.checks import examine_check, run_check
-from orchestrator.gate.checks.protection import Protection, is_test
+from orchestrator.gate.checks.protection import Protection
+from orchestrator.gate.checks.run import examine_check, run_check
 from orchestrator.gate.judge.looking import open_judge
 from orchestrator.gate.rules.conduct import denied_tools, permissions
-from orchestrator.gate.rules.score import Answers, CustomRules, built_in, tally
-from orchestrator.gate.rules.shape import language
-from orchestrator.gate.syntax import code_facts, parse_yaml
+from orchestrator.gate.rules.project_python import unparsed
+from orchestrator.gate.rules.score import CustomRules, built_in, tally
+from orchestrator.gate.rules.shape import language, syntax_problems
+from orchestrator.gate.syntax import parse_yaml
 from orchestrator.gate.tester.suite import Files, Suite, checks_for
 from orchestrator.gate.tester.tester import Tester
 from orchestrator.gate.verdict import decide, is_ruled_out, needs_judge
@@ -29,6 +30,8 @@ from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.workspace.workspaces import Workspace, Workspaces
+
+T = TypeVar("T")
 
 REHEARSAL_LIMIT = 12_000
 INLINE_BYTES = 32_000
@@ -100,25 +103,25 @@ class Gate:
             conduct = {"permissions": permissions(task, rules, work)}
             return Evidence(rules=tally(rules, conduct), empty=True, blocked=blocked)
         radius = await self._radius(submission)
-
-        def read() -> tuple[Answers, list[str]]:
-            return built_in(task, rules, radius, work), code_facts(changes, is_test)
-
-        size = sum(len(change.before or b"") + len(change.after or b"") for change in changes)
-        answers, facts = read() if size <= INLINE_BYTES else await asyncio.to_thread(read)
+        is_small = sum(len(each.before or b"") + len(each.after or b"") for each in changes) <= INLINE_BYTES
+        problems = await _computed(is_small, syntax_problems, task, changes)
+        errors = await unparsed(self.workspaces, submission, problems)
+        answers = await _computed(is_small, built_in, task, rules, radius, work, errors)
         for custom in rules.custom:
             answers[custom.name] = await self._custom.apply(custom, work)
         checked = [await examine_check(self._baselines, submission, check) for check in task.checks]
-        facts += [fact for each in checked for fact in each.facts]
+        facts = [fact for each in checked for fact in each.facts]
         facts += filter(None, [artifact.omission])
-        proving = dict.fromkeys(test for each in checked for test in each.proving_tests or ())
+        # Where some check reports tests, one that does not is taken for a build or a linter.
+        testing = [each for each in checked if each.has_report] or (checked if task.require_proof else [])
+        proving = dict.fromkeys(test for each in testing for test in each.proving_tests)
         changed = {each.test: each for found in checked for each in found.sign_off}
         return Evidence(
             rules=tally(rules, answers),
             checks=tuple(each.result for each in checked),
             facts=(radius.summary(), *facts) if radius and radius.level else tuple(facts),
             blocked=blocked,
-            proved=bool(proving) if any(each.proving_tests is not None for each in checked) else None,
+            proved=bool(proving) if testing else None,
             proving_tests=tuple(proving),
             sign_off=tuple(changed.values()),
             lacks_proof=task.require_proof and not proving and all(each.result.passed for each in checked),
@@ -156,7 +159,10 @@ class Gate:
         """Run the visible checks for a worker, and describe the results in a text of bounded size."""
         task, changes = submission.task, submission.changes
         visible = [check for check in task.checks if not check.hidden]
-        results = [(await examine_check(self._baselines, submission, check)).result for check in visible]
+        results = [
+            (await examine_check(self._baselines, submission, check, is_final=False)).result
+            for check in visible
+        ]
         room = REHEARSAL_LIMIT // (len(results) + 1)
         parts = [
             f"{each.name}: {'passed' if each.passed else 'FAILED'}\n{excerpt(each.output, room)}".strip()
@@ -178,7 +184,7 @@ class Gate:
     async def _radius(self, submission: Submission) -> Radius | None:
         task, workflow, artifact = submission.task, submission.workflow, submission.artifact
         settings = workflow.rules.blast_radius
-        if artifact.kind != "patch":
+        if artifact.kind != "patch" or settings.max is None:
             return None
         # Reading imports needs nothing installed; a user's own command may.
         sandbox, reading = workflow.sandbox, not settings.command
@@ -187,3 +193,7 @@ class Gate:
                 return await measure(workspace, submission.changes, settings)
         except UnusableWork:
             return None
+
+
+async def _computed(inline: bool, function: Callable[..., T], *arguments: object) -> T:
+    return function(*arguments) if inline else await asyncio.to_thread(function, *arguments)

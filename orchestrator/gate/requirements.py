@@ -4,21 +4,24 @@ import json
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from orchestrator.gate.checks.failures import is_known
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.judge.descriptions import described, kind_of
 from orchestrator.gate.judge.formats import format_of
 from orchestrator.gate.tool_policy import listing
 from orchestrator.model.grade import Baseline
 from orchestrator.model.task import ArtifactType, TaskSpec
-from orchestrator.model.text import excerpt, fenced, readable
+from orchestrator.model.text import excerpt, fenced, listed, one_line, readable
 from orchestrator.model.workflow import RulesSpec, WorkflowSpec
 
 FILE_LIMIT = 20_000
+RED_SHOWN = 50
 TESTS = (
     "You may add tests, in new files or old ones. The old tests also run on your code as they were, with "
     "their old data and settings. One that fails now must pass in that form: to edit, skip or remove it "
     "does not help. If you change or remove one that passes now, so that it no longer holds or fewer run, "
-    "a person must sign off on the work, so do that only where the task calls for it."
+    "a person must sign off on the work, so do that only where the task calls for it. The same goes for "
+    "silencing a linter, loosening its settings, and changing a script that a check runs."
 )
 
 
@@ -44,7 +47,13 @@ def input_data(task: TaskSpec) -> Iterator[str]:
 
 def ground_rules(task: TaskSpec, workflow: WorkflowSpec, baseline: Baseline) -> str:
     """The paragraphs for the worker's prompt. Empty if there is nothing to tell."""
-    rules = [*_checks(task), *_protected(task), *_shape(task), *_conduct(task, workflow.rules)]
+    rules = [
+        *_checks(task),
+        *_red_at_the_start(task, baseline),
+        *_protected(task),
+        *_shape(task),
+        *_conduct(task, workflow.rules),
+    ]
     return "\n\n".join([*rules, _rubric(workflow, kind_of(task))] if workflow.judge else rules)
 
 
@@ -78,6 +87,28 @@ def _checks(task: TaskSpec) -> Iterator[str]:
         yield _bullets("Each of these checks runs on a clean copy of your work, and must pass:", lines)
     if any(check.hidden for check in task.checks):
         yield "There are checks that you cannot see, so solve the task itself and not only its visible tests."
+
+
+def _red_at_the_start(task: TaskSpec, baseline: Baseline) -> Iterator[str]:
+    """Where there is nothing to start from, every check is red for lack of the work."""
+    lines = []
+    for check in task.checks:
+        if not check.hidden and check.name in baseline.failing and (task.repo or task.files):
+            failed = (
+                test for test, outcome in baseline.tests.get(check.name, {}).items() if outcome == "failed"
+            )
+            red = [
+                one_line(test)
+                for test in (*baseline.failing[check.name], *failed)
+                if not is_known(check, test)
+            ]
+            lines.append(
+                check.run + (f"\n  These fail or do not load: {listed(red, RED_SHOWN)}" if red else "")
+            )
+    if lines:
+        yield _bullets(
+            "These checks fail before your work, and must pass after it, whatever else you do:", lines
+        )
 
 
 def _protected(task: TaskSpec) -> Iterator[str]:

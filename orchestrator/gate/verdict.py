@@ -65,13 +65,15 @@ def decide(
         dimensions=judgement.dimensions if judgement else (),
         findings=tuple(found),
         critique=critique(evidence, judgement, [why for _, why in objections if why]) if objections else "",
-        proved=evidence.proved,
+        # An old test that no longer holds does tell the change from no change, so that is not denied.
+        proved=None if evidence.sign_off and not evidence.proved else evidence.proved,
         proving_tests=evidence.proving_tests,
         sign_off=evidence.sign_off,
         independent_tests=len(tests_run),
         set_aside=sum(each.set_aside for each in evidence.disputed),
         stopped_by_tester=bool(evidence.objecting_tests),
         disputed=evidence.disputed,
+        empty=evidence.empty,
     )
 
 

@@ -2,33 +2,53 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.git import repository as git
 from orchestrator.system import files
+from orchestrator.toolchains.roles import is_cache, is_litter
 
-LITTER = files.matcher(
-    *(".aider.chat.history.md", ".aider.input.history", ".aider.llm.history", ".aider.tags.cache.*"),
-    *(".claude/*.local.json", ".claude/worktrees", ".opencode/bun.lock", ".crush", ".serena", ".specstory"),
-    *(".playwright-mcp", "nohup.out", ".*.swp", ".eslintcache", ".git"),
-)
-"""What agents and their tools leave behind. A new file with such a name is never work."""
+
+def walk(root: Path) -> dict[str, os.stat_result]:
+    """What lies under `root`, without `.git`. A cache or a virtual environment is given as its folder."""
+    found, waiting = {}, [""]
+    while waiting:
+        folder = waiting.pop()
+        with suppress(OSError), os.scandir(root / folder) as entries:
+            for entry in (each for each in entries if each.name != ".git"):
+                name = folder + entry.name
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if is_folder and not (
+                    is_cache(name) or files.is_venv(root / name) or files.is_too_deep(name)
+                ):
+                    waiting.append(f"{name}/")
+                else:
+                    found[name] = entry.stat(follow_symlinks=False)
+    return found
+
+
+def names_in(root: Path) -> list[str]:
+    """The files and links under `root`, without caches, and the folders that are too deep to enter."""
+    return sorted(
+        name
+        for name in walk(root)
+        if not is_cache(name) and (files.is_file(root / name) or files.is_too_deep(name))
+    )
 
 
 def without_noise(new: Iterable[str]) -> set[str]:
     """The new files that are no cache, no litter and no part of a virtual environment."""
     names = set(new)
     venvs = {name.rpartition("/")[0] for name in names if name.endswith(f"/{files.VENV_MARK}")}
-    return {
-        name for name in names if not (files.is_cache(name) or LITTER(name) or files.is_under(name, venvs))
-    }
+    return {name for name in names if not (is_cache(name) or is_litter(name) or files.is_under(name, venvs))}
 
 
 def with_nested(top: Path, found: Iterable[str]) -> set[str]:
     """What git found, with each nested repository's files. Git would record a commit id in their place."""
     names = set()
     for name in found:
-        names.update([name + inner for inner in files.names_in(top / name)] if name.endswith("/") else [name])
+        names.update([name + inner for inner in names_in(top / name)] if name.endswith("/") else [name])
     return names
 
 

@@ -17,6 +17,7 @@ from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
 from orchestrator.system import files
 from orchestrator.system.files import Edits, FileEntry
+from orchestrator.toolchains import roles
 
 PATCHES_KEPT = 32
 """How many patches are remembered as files."""
@@ -71,7 +72,7 @@ class Start:
         shutil.copy2(index, its / "index")
         shutil.copy(self.clone.folder / "packed-refs", its)
         (its / "refs/heads/work").write_text(f"{self.commit}\n")
-        (its / "info/exclude").write_text("\n".join(files.CACHES) + "\n")
+        (its / "info/exclude").write_text("\n".join(roles.CACHES) + "\n")
         # Stops git from finding a repository further up, should the worker delete its own.
         (folder.parent / ".git").write_text("gitdir: none\n")
         if in_lfs:  # or the worker's git would call them modified
@@ -131,7 +132,7 @@ async def uncommitted(checkout: Path, untracked: bool = True) -> list[str]:
 
 async def untracked_in(repository: git.Repository, folder: Path) -> set[str]:
     """The files of a folder that `repository` does not track, but for ignored ones and caches."""
-    caches = (f"--exclude={name}" for name in files.CACHES)
+    caches = (f"--exclude={name}" for name in roles.CACHES)
     found = git.split(
         await repository.git("ls-files", "-z", "-o", "--exclude-standard", *caches, tree=folder)
     )

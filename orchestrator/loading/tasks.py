@@ -11,6 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from orchestrator.gate.checks.hints import held_scripts
 from orchestrator.gate.tester.suite import checks_for
 from orchestrator.git.checkout import pin
 from orchestrator.git.clones import is_url
@@ -88,6 +89,7 @@ class TaskLoader:
         spec = TaskSpec(**keys)
         if route.spec.tester and not (spec.read_only or checks_for(spec, route.spec)):
             reader.problems.warn(NO_TESTER.format(where))
+        reader.problems.warn(*held_scripts(spec, reader.root))
         workflows = [own.spec for _, own in route.phases] or [route.spec]
         if spec.repo and any(rung.worker.batch for each in workflows for rung in each.ladder):
             fix = "Remove `batch` from the workers of `repo` tasks. Their judge may keep it."

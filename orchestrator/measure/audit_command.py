@@ -4,46 +4,39 @@ import asyncio
 import math
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Callable, Collection, Coroutine, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.gate.checks.execution import Execution
-from orchestrator.gate.checks.protection import is_test
-from orchestrator.gate.checks.startup import start_problem
+from orchestrator.gate.checks import line, startup
+from orchestrator.gate.checks.failures import Execution
 from orchestrator.gate.gate import Gate
-from orchestrator.gate.shell import sounds_like_a_check
+from orchestrator.gate.rules.project_python import unparsed
+from orchestrator.gate.rules.shape import syntax_problems
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.scans import Scan
 from orchestrator.measure.audits import Audit, Audits, Draw, audited_work, draw
-from orchestrator.model.artifact import FileChange
+from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.model.event import Labelled
-from orchestrator.model.grade import Baseline
+from orchestrator.model.grade import Baseline, Submission
+from orchestrator.model.task import CheckSpec
 from orchestrator.model.text import excerpt
 from orchestrator.project import Project
 from orchestrator.runs.decisions import person
 from orchestrator.runs.drive import check_limits
-from orchestrator.system.process import CANNOT_START
 from orchestrator.system.sandbox import credentials
 from orchestrator.system.secrets import mask
+from orchestrator.workspace.workspaces import Workspace
 
 TIMEOUT = 120.0
 NOTE_LIMIT = 1000
 FALSE_STARTS = 8
 """After this many failures to start, with no label yet, the command is not tried on the rest."""
-HERE = ".audit-here"
-"""A link to the user's folder, through which `../` finds that folder's parent."""
-_UPWARDS = re.compile(r"""(?<![^\s"'=<:])(?=\.\./)""")
-_UNPARSED_SCRIPT = re.compile(
-    r'  File "(?:\./)?(.+)", line \d+\n(?:    .*\n)*(?:Syntax|Indentation|Tab)Error'
-)
 _TASK = re.compile(r"\$(ORCHESTRATOR_TASK\b|\{ORCHESTRATOR_TASK\})")
 
 
@@ -99,23 +92,27 @@ class CommandAudit:
 
     async def _run(self, task: TaskRef) -> Labelled:
         _, history, artifact = await self.journal.off_loop(audited_work, self.journal, task)
-        spec, named = history.task, _paths(self.command, task.id)
+        spec, check = (
+            history.task,
+            CheckSpec(name="of the audit", run=_TASK.sub(lambda _: task.id, self.command)),
+        )
+        named = set(map(Path, line.named(check.run)))
         submission = await self.gate.unpack(spec, history.workflow, artifact, Baseline())
         changed = {change.path for change in submission.changes}
         for change in submission.changes:
-            if change.path != spec.output and _hides_a_test(change, self.here, named):
+            if change.path != spec.output and _hides_a_test(change, self.here, check):
                 fix = "Give the absolute path of yours, or rename it."
                 raise SetupError(f"the work adds its own {change.path}, which would run instead. {fix}")
         async with self.gate.open(submission) as workspace:
             await asyncio.to_thread(_bring, self.here, workspace.path, Path(), named, changed)
-            command = _UPWARDS.sub(f"{HERE}/", self.command)
-            if command != self.command:
-                (workspace.path / HERE).symlink_to(self.here)
+            _link_above(self.here, workspace.path, named)
             shown = _folders(self.here, named, self.gate.workspaces.roots.store)
-            done = await workspace.run(command, timeout=self.timeout, readable=shown)
+            done = await workspace.run(
+                self.command, timeout=self.timeout, readable=[*shown, workspace.path.parent]
+            )
             output = done.stdout.replace(f"{workspace.path}/", "")
-        if not done.timed_out and _did_not_start(done.code, output, changed):
-            raise SetupError(excerpt(output, NOTE_LIMIT).strip() or f"exit {done.code}")
+            if done.code and not done.timed_out:
+                await self._refuse_unstarted(workspace, submission, check, Execution(done.code, output))
         good = done.code == 0 and not done.timed_out
         ending = f"Timed out after {self.timeout:g} s." if done.timed_out else f"Exit {done.code}."
         return Labelled(
@@ -126,6 +123,27 @@ class CommandAudit:
             note=None if good else f"{ending}\n{excerpt(output, NOTE_LIMIT)}".strip(),
             timed_out=done.timed_out,
         )
+
+    async def _refuse_unstarted(
+        self, workspace: Workspace, submission: Submission, check: CheckSpec, run: Execution
+    ) -> None:
+        """Raise SetupError if the command failed before it could look at the work."""
+        await startup.refuse_misuse(workspace, check, run)
+        changed = {change.path for change in submission.changes}
+        mine = {name: workspace.read(name) for name in line.scripts(check.run) if name not in changed}
+        scripts = [FileChange(name, None, content) for name, content in mine.items() if content]
+        copies = replace(
+            submission,
+            artifact=Artifact(
+                kind="files", hash="", files={each.path: each.after or b"" for each in scripts}
+            ),
+        )
+        broken = await unparsed(self.gate.workspaces, copies, syntax_problems(submission.task, scripts))
+        missing = [
+            name for name in startup.missing_scripts(workspace, check) if name != submission.task.output
+        ]
+        if run.code in startup.CANNOT_START or missing or broken:
+            raise SetupError(excerpt(run.output, NOTE_LIMIT).strip() or f"exit {run.code}")
 
 
 async def together(work: Callable[[], Coroutine[Any, Any, None]], jobs: int) -> None:
@@ -138,32 +156,21 @@ async def together(work: Callable[[], Coroutine[Any, Any, None]], jobs: int) -> 
         raise errors.exceptions[0] from None
 
 
-def _did_not_start(code: int, output: str, changed: Collection[str]) -> bool:
-    unparsed = _UNPARSED_SCRIPT.match(output)
-    return code != 0 and bool(
-        code in CANNOT_START.values()
-        or output.startswith("bwrap: ")
-        or (unparsed and unparsed[1] not in changed)
-        or start_problem(Execution(code, output, timed_out=False, sandboxed=False, report=None, rewritten=()))
-    )
+def _hides_a_test(change: FileChange, here: Path, check: CheckSpec) -> bool:
+    """Whether the work adds a file at the path of one of the user's that the command runs."""
+    mine = here / change.path
+    is_run = change.before is None and line.uses(check.run, change.path)
+    return is_run and mine.is_file() and mine.read_bytes() != change.after
 
 
-def _hides_a_test(change: FileChange, here: Path, named: Collection[Path]) -> bool:
-    """Whether the work adds a test at the same path as the user's test that the command names."""
-    path, mine = Path(change.path), here / change.path
-    if change.before is not None or path not in named or not mine.is_file():
-        return False
-    return (is_test(change.path) or sounds_like_a_check(path.name)) and mine.read_bytes() != change.after
-
-
-def _paths(command: str, task: str) -> set[Path]:
-    """Each word of the command, and each value after `=`, taken as a path."""
-    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
-    lexer.whitespace_split, words = True, []
-    with suppress(ValueError):  # The shell will say what is wrong with the quotes.
-        for word in lexer:
-            words += [word, *word.split(), word.partition("=")[2]]
-    return {Path(_TASK.sub(lambda _: task, word).partition("::")[0]) for word in words if word}
+def _link_above(here: Path, workspace: Path, named: Collection[Path]) -> None:
+    """Let `../NAME` lead to the user's file of that name. The folder above a workspace is its own."""
+    for path in named:
+        match path.parts:
+            case ["..", "..", *_]:
+                raise SetupError(f"{path} lies too far up. Give its absolute path.")
+            case ["..", name, *_] if not os.path.lexists(workspace.parent / name):
+                (workspace.parent / name).symlink_to(here.parent / name)
 
 
 def _folders(here: Path, named: Collection[Path], store: Path | None) -> list[Path]:

@@ -47,7 +47,7 @@ class CheckResult(Record):
     sandboxed: bool = False
     probe: str | None = None
     seconds: float = 0
-    """How long it took, in all its forms."""
+    """How long it took, in all its variants."""
     failed_tests: tuple[str, ...] = ()
     """The tests that failed on the work as it stands. Empty for a hidden check."""
     finished: bool = Field(default=True, exclude=True)
@@ -86,6 +86,8 @@ class Expectation(Record):
     old: Text = ""
     new: Text = ""
     """Empty if it was removed."""
+    failure: Text = ""
+    """How the old version fails on the new code. Empty if it passes there."""
 
 
 class Dispute(Record):
@@ -121,7 +123,7 @@ class Evidence(Record):
     rules: RulesResult = RulesResult()
     checks: tuple[CheckResult, ...] = ()
     facts: tuple[Text, ...] = ()
-    """Measurements for the judge: the blast radius, the lengths of functions."""
+    """For the judge: what the checks showed of edited and flaky tests, and any blast radius."""
     empty: bool = False
     blocked: bool = False
     """A tool outside the policy was used, which blocks the task outright."""
@@ -183,6 +185,8 @@ class Grade(Record):
     """The work passed the rules and checks, and failed an independent test that is not set aside."""
     disputed: tuple[Dispute, ...] = ()
     """Each independent test that this attempt or another had failed by then."""
+    empty: bool = False
+    """There was no work to grade."""
 
     @property
     def passed(self) -> bool:

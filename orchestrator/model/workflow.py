@@ -39,7 +39,7 @@ class ReachSpec(Record):
 
 
 class BlastRadiusSpec(Record):
-    """How far a change may reach. With no `max`, the level is only shown to the judge."""
+    """How far a change may reach. With no `max`, it is not measured."""
 
     levels: dict[Level, ReachSpec]
     max: Level | None = None

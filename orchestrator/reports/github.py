@@ -33,6 +33,8 @@ def annotations(grade: Grade) -> Iterator[str]:
         yield annotation(level, title, _advice(finding), file=file, line=line, endLine=max(line, end))
     for each in grade.sign_off:
         change = f"Was:\n{each.old}\n" + (f"Now:\n{each.new}" if each.new else "It is removed.")
+        if each.failure:
+            change += f"\nThe old version gives:\n{each.failure}"
         yield annotation("warning", f"Needs sign-off: {each.test}", change, file=each.file)
 
 
@@ -54,6 +56,8 @@ def summary(grade: Grade) -> str:
     parts.append(table and f"\n| Part | Result | Score |\n|---|---|---|\n{table}")
     for each in grade.sign_off[:MOST_LISTED]:
         now = f"Now:\n{fence(each.new)}" if each.new else "It is removed.\n"
+        if each.failure:
+            now += f"The old version gives:\n{fence(each.failure)}"
         parts.append(f"\n### Needs sign-off: {span(each.test)}\n\nWas:\n{fence(each.old)}{now}")
     for finding in grade.findings[:MOST_LISTED]:
         title = span(finding.dimension) + (finding.location and f" at {span(finding.location)}")

@@ -21,10 +21,10 @@ MOST_SHARERS = 20
 """No more processes than this are taken to share a core, so that a command that sleeps gains little time."""
 _OWN_TIME, _CHILDREN_TIME = slice(11, 13), slice(13, 15)
 """User and system time, among the fields that follow a process's name in its `stat`."""
-FULL_BYTES, FULL_INODES = 1_000_000, 10
+FULL_BYTES, FULL_INODES = 16_000_000, 100
 LOW_BYTES, LOW_INODES = 2_000_000_000, 50_000
-"""A command may have removed what it wrote. With more room than this, its talk of a full disk is its own."""
-_NO_ROOM = re.compile(rb"no space left|ENOSPC|disk is full|quota exceeded", re.IGNORECASE)
+"""With less room, it is watched while a command runs, since the command may remove what it wrote."""
+WATCH_SECONDS = 0.02
 _CHILD_KILLED = re.compile(
     r"(^|\] )(Killed|Terminated)$|\d Killed  |signal(: (killed|terminated)|[:=' \d,]+SIG(KILL|TERM))\b"
     r"|(Error|[Ee]xit(ed with)? ([Cc]ode|status|value):?) (137|143)\b|worker 'gw\d+' crashed",
@@ -96,26 +96,53 @@ def wait_for_a_core(processes: Iterable[str], began: float, stalled_before: floa
     return min(waited, time.monotonic() - began - (living + ended) / cores())
 
 
-def was_killed(code: int, output: str) -> bool:
-    """Whether a command, or a program that it ran, was ended from outside, as when memory runs out."""
-    itself = any(code in (-each, 128 + each) for each in (SIGKILL, SIGTERM))
-    return itself or bool(code and _CHILD_KILLED.search(output))
+def was_killed(code: int) -> bool:
+    """Whether a command's status says that it was ended from outside, as when memory runs out."""
+    return any(code in (-each, 128 + each) for each in (SIGKILL, SIGTERM))
 
 
-def blame_a_full_disk(folder: Path, output: str, work: Iterable[bytes]) -> None:
-    """Raise DiskFull if a command that failed in `folder` had no room to write.
+def speaks_of_a_kill(code: int, output: str) -> bool:
+    """Whether a failed command is worth running again. It is that run which decides."""
+    return was_killed(code) or bool(code and _CHILD_KILLED.search(output))
 
-    Its output is not believed where the files of the `work` speak of a full disk themselves.
-    """
-    believed = _NO_ROOM.search(output.encode()) and not any(map(_NO_ROOM.search, work))
-    size, inodes = (LOW_BYTES, LOW_INODES) if believed else (FULL_BYTES, FULL_INODES)
-    for place in filter(Path.is_dir, (folder, Path(tempfile.gettempdir()))):
-        disk = os.statvfs(place)
-        free = disk.f_bavail * disk.f_frsize
-        few_inodes = disk.f_files and disk.f_favail < inodes  # Some file systems do not count them.
-        if free < size or few_inodes:
-            left = f"{free // FULL_BYTES:,} MB" + (f" and {disk.f_favail:,} inodes" if few_inodes else "")
+
+class Room:
+    """The least room that was free on the disks of `folder` and of temporary files, while in the block."""
+
+    def __init__(self, folder: Path) -> None:
+        self._places = (folder, Path(tempfile.gettempdir()))
+        self._shortage: str | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def __enter__(self) -> "Room":
+        self._watch()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def refuse_if_short(self) -> None:
+        """Raise DiskFull if the command, which has failed, may have had no room to write."""
+        self._measure()
+        if self._shortage:
             raise DiskFull(
-                f"A command failed, and the disk of {place} is full or nearly so ({left} are free). "
-                "Make room."
+                f"A command failed, and {self._shortage}. Make room, as with `orchestrator prune`."
             )
+
+    def _watch(self) -> None:
+        if self._measure():
+            self._timer = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._watch)
+
+    def _measure(self) -> bool:
+        """Note a disk that is full. True if one is low."""
+        is_low = False
+        for place in filter(Path.is_dir, self._places):
+            disk = os.statvfs(place)
+            free = disk.f_bavail * disk.f_frsize
+            inodes = disk.f_favail if disk.f_files else LOW_INODES  # Some file systems do not count them.
+            is_low = is_low or free < LOW_BYTES or inodes < LOW_INODES
+            if free < FULL_BYTES or inodes < FULL_INODES:
+                left = f"{inodes:,} inodes" if inodes < FULL_INODES else f"{free // 1_000_000:,} MB"
+                self._shortage = f"the disk of {place} is full or nearly so ({left} are free)"
+        return is_low

@@ -58,8 +58,8 @@ def refresh(source: Path, target: Path, ledger: Path, copy: Copier = copy_file, 
     ledger.write_bytes(equal.tobytes())
 
 
-def written_since(top: Path, names: Iterable[str], since: int) -> Iterator[str]:
-    """What was written in the copies `names` since then, caches aside. So was a folder that lost a file."""
+def written_since(top: Path, names: Iterable[str], since: int, skip: Callable[[str], bool]) -> Iterator[str]:
+    """What was written in the copies `names` since then, as was a folder that lost a file."""
     for name in names:
         with suppress(OSError):
             status = os.lstat(f"{top}/{name}")
@@ -69,9 +69,7 @@ def written_since(top: Path, names: Iterable[str], since: int) -> Iterator[str]:
                     yield name
                 continue
             inside = {child: f"{name}/{child}" for child in os.listdir(f"{top}/{name}")}  # noqa: PTH208
-            yield from written_since(
-                top, [inside[each] for each in inside if not files.is_cache(each)], since
-            )
+            yield from written_since(top, [inside[each] for each in inside if not skip(each)], since, skip)
             if is_newer and all((top / each).lstat().st_ctime_ns < since for each in inside.values()):
                 yield f"{name}/"
 

@@ -7,7 +7,7 @@ import re
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,11 +22,6 @@ DEEPEST = 200
 """The most folders that a file of the work may lie under."""
 LONGEST_PATH = 3000
 """In bytes. With the workspace's own path and one more name, it stays within what Linux can open."""
-CACHES = (
-    *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"),
-    *("*.pyc", ".coverage", "*.egg-info", ".venv", "node_modules", ".DS_Store"),
-)
-"""Left behind by tools. A new file with such a name, or in such a folder, is never work."""
 VENV_MARK = "pyvenv.cfg"
 MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE)
 """Errors that no worker is to blame for."""
@@ -52,20 +47,6 @@ class FileEntry:
 
 Edits = dict[str, FileEntry | None]
 """Files by name. None stands for one that is deleted."""
-
-
-def matcher(*globs: str) -> Callable[[str], bool]:
-    """A test of whether a path has one of these names, or lies in a folder that has."""
-    names = "|".join(re.escape(glob).replace(r"\*", "[^/]*") for glob in globs)
-    pattern = re.compile(f"(^|/)({names})(/|$)")
-    return lambda name: pattern.search(name) is not None
-
-
-is_cache = matcher(*CACHES)
-
-
-def is_in_cache(name: str) -> bool:
-    return is_cache(posixpath.dirname(name))
 
 
 def is_too_deep(name: str) -> bool:
@@ -201,29 +182,6 @@ def put(root: Path, name: str, entry: FileEntry) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def walk(root: Path) -> dict[str, os.stat_result]:
-    """What lies under `root`, without `.git`. A cache or a virtual environment is given as its folder."""
-    found, waiting = {}, [""]
-    while waiting:
-        folder = waiting.pop()
-        with suppress(OSError), os.scandir(root / folder) as entries:
-            for entry in (each for each in entries if each.name != ".git"):
-                name = folder + entry.name
-                is_folder = entry.is_dir(follow_symlinks=False)
-                if is_folder and not (is_cache(name) or is_venv(root / name) or is_too_deep(name)):
-                    waiting.append(f"{name}/")
-                else:
-                    found[name] = entry.stat(follow_symlinks=False)
-    return found
-
-
-def names_in(root: Path) -> list[str]:
-    """The files and links under `root`, without caches, and the folders that are too deep to enter."""
-    return sorted(
-        name for name in walk(root) if not is_cache(name) and (is_file(root / name) or is_too_deep(name))
-    )
 
 
 def is_file(path: Path) -> bool:

@@ -21,7 +21,7 @@ _BOUND: ContextVar[Mapping[str, object]] = ContextVar("log_fields")
 """Not structlog's own variables, which would put our fields on the events of the user's code."""
 
 
-class Log:
+class Logger:
     """Use as `log.debug("check ran", check=name)`: a fixed phrase, and fields for whatever varies."""
 
     def debug(self, event: str, /, **fields: object) -> None:
@@ -54,7 +54,7 @@ class Log:
             _BOUND.reset(token)
 
 
-log = Log()
+log = Logger()
 
 
 def _logger(level: int) -> Any:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -35,6 +36,7 @@ CREDENTIAL_VARIABLES = (
 NETWORK_PATHS = (Path("/etc/resolv.conf"), Path("/run/postgresql"), Path("/run/mysqld"))
 CACHE_VARIABLES = ("npm_config_cache", "YARN_CACHE_FOLDER", "PIP_CACHE_DIR", "UV_CACHE_DIR", "GOCACHE")
 """These tools fail or complain when they cannot write to their cache."""
+REFUSALS = ("Ip:OutNoRoutes", "Ip6OutNoRoutes", "Tcp:AttemptFails", "Udp:NoPorts")
 PROBE_SECONDS = 30
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 CONTAINER_MARKS = (Path("/.dockerenv"), Path("/run/.containerenv"))
@@ -221,6 +223,27 @@ def confine(
         # `env` would take a program with `=` in its path for a variable.
         *("/bin/sh", "-c", *([command] if isinstance(command, str) else ['exec "$@"', "sh", *command])),
     ]
+
+
+def counting_refusals(line: str, counters: Path) -> list[str]:
+    """A command that runs `line` and, if that fails, saves the counters of its network namespace."""
+    saving = '{ status=$?; cat /proc/net/snmp /proc/net/snmp6 >"$2" 2>/dev/null; exit $status; }'
+    return ["/bin/sh", "-c", f'/bin/sh -c "$1" || {saving}', "sh", line, str(counters)]
+
+
+def refused_any(counters: Path) -> bool:
+    """Whether the saved counters show a connection that found no route, or nothing listening."""
+    rows = (
+        [row.split() for row in counters.read_text(errors="replace").splitlines()]
+        if counters.is_file()
+        else []
+    )
+    # IPv4's have a row of names above each row of numbers, and IPv6's one pair in each row.
+    counts = {row[0]: row[1] for row in rows if len(row) == 2}
+    for names, numbers in pairwise(rows):
+        if names[:1] == numbers[:1]:
+            counts |= {names[0] + name: number for name, number in zip(names, numbers, strict=False)}
+    return any(counts.get(name, "0") != "0" for name in REFUSALS)
 
 
 def _real(path: Path) -> Path:

@@ -8,16 +8,17 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from pathlib import Path
 
+from orchestrator.git import ignoring
 from orchestrator.git.clones import Cache
 from orchestrator.model.base import digest
 from orchestrator.model.task import TaskSpec
 from orchestrator.system import files
-from orchestrator.system.capacity import TRIES_TO_FINISH, was_killed
+from orchestrator.system.capacity import TRIES_TO_FINISH, speaks_of_a_kill
 from orchestrator.system.copies import to_the_end, written_since
 from orchestrator.system.files import Edits
+from orchestrator.toolchains import roles
 from orchestrator.workspace import tool_caches
 from orchestrator.workspace.slots import Slot
 from orchestrator.workspace.workspace import Workspace
@@ -30,14 +31,6 @@ SPARES = 16
 """The most copies of dependencies that one process keeps."""
 VERSION_FILE = "_version.py"
 """Build backends write it from git's tags, not from the code."""
-MANIFESTS = (
-    *("pyproject.toml", "setup.py", "setup.cfg", "uv.toml", "pylock*.toml", "*.lock", ".python-version"),
-    *("*requirements*.txt", "*requirements*.in", "requirements/*", "constraints*.txt"),
-    *("Pipfile", "environment.y*ml"),
-    *("package.json", "package-lock.json", "npm-shrinkwrap.json", "pnpm-*.yaml", ".npmrc", ".yarnrc*"),
-    *("bun.lockb", "patches/*", "*.prisma", "Cargo.toml", "go.mod", "go.sum", "Gemfile", "*.gemspec"),
-    *("composer.json", "pom.xml", "*.gradle", "*.gradle.kts", "*.csproj", "mix.exs", "Makefile"),
-)
 
 _EDITABLE = re.compile(rb'"editable":\s*true')
 _EXTRAS = re.compile(r"(?<=[\w.])\[[\w,.-]+]")
@@ -61,15 +54,7 @@ def manifests(task: TaskSpec, names: Iterable[str]) -> list[str]:
     """Those of `names` that say what to install, or that a command of `setup` mentions."""
     commands = _EXTRAS.sub(" ", " ".join(task.setup))
     words = {os.path.normpath(word) for word in re.findall(r"[\w./-]+", commands)}
-    return sorted(
-        name
-        for name in names
-        if files.is_under(name, words) or any(fnmatch(f"/{name}", f"*/{glob}") for glob in MANIFESTS)
-    )
-
-
-def is_lock_file(name: str) -> bool:
-    return name.endswith((".lock", ".lockb", "-lock.json", "-lock.yaml", "shrinkwrap.json", "go.sum"))
+    return sorted(name for name in names if files.is_under(name, words) or roles.is_manifest(name))
 
 
 def recipe(task: TaskSpec) -> str:
@@ -139,10 +124,10 @@ async def _run(workspace: Workspace, slot: Slot) -> tuple[str, ...] | None:
         workspace.made |= made
         # A repository may track a cache, as one made from an sdist does its `.egg-info`.
         touched = await slot.tracked.changed(workspace.start) if workspace.start else ()
-        refreshed = filter(files.is_in_cache, touched)
+        refreshed = filter(roles.is_in_cache, touched)
         workspace.rewritten |= await to_the_end(files.gather, path, [*rewritten, *refreshed])
     names = tuple(sorted(name for name in made if not name.endswith("__pycache__")))
-    changed_a_loan = await to_the_end(any, written_since(slot.home, lent, since))
+    changed_a_loan = await to_the_end(any, written_since(slot.home, lent, since, roles.is_cache))
     if rewritten or changed_a_loan:
         return None
     return names if await to_the_end(_only_dependencies, workspace, names, before) else None
@@ -152,7 +137,7 @@ async def _run_command(workspace: Workspace, command: str) -> None:
     passed = {name: value for name, value in os.environ.items() if _INSTALLER_VARIABLE.match(name)}
     for _ in range(TRIES_TO_FINISH):
         done = await workspace.run(command, timeout=SETUP_SECONDS, env=passed, network=True, installing=True)
-        if done.timed_out or not was_killed(done.code, done.stdout):
+        if done.timed_out or not speaks_of_a_kill(done.code, done.stdout):
             break
     if done.code == 0:
         return
@@ -165,7 +150,7 @@ async def _run_command(workspace: Workspace, command: str) -> None:
 def _stamps(path: Path) -> dict[str, tuple[int, int, int] | None]:
     return {
         name: (status.st_mode, status.st_size, status.st_mtime_ns) if files.is_file(path / name) else None
-        for name, status in files.walk(path).items()
+        for name, status in ignoring.walk(path).items()
     }
 
 
@@ -174,10 +159,10 @@ def _only_dependencies(workspace: Workspace, made: tuple[str, ...], sources: Ite
     path = workspace.path
     venvs = [name for name in made if files.is_venv(path / name)]
     installed = [*venvs, *(name for name in made if Path(name).name == "node_modules")]
-    incidental = (name for name in made if files.is_cache(name) or Path(name).name == VERSION_FILE)
+    incidental = (name for name in made if roles.is_cache(name) or Path(name).name == VERSION_FILE)
     harmless = {*installed, *incidental}
     installs = installed or tool_caches.keeps_downloads(workspace.task)
-    if not installs or not all(is_lock_file(name) for name in made if name not in harmless):
+    if not installs or not all(roles.is_lock_file(name) for name in made if name not in harmless):
         return False
     origins = (file for venv in venvs for file in (path / venv).glob("lib/*/*/*.dist-info/direct_url.json"))
     if any(b'"file:' in (text := file.read_bytes()) and not _EDITABLE.search(text) for file in origins):

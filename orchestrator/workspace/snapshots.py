@@ -11,11 +11,11 @@ from orchestrator.git.ignoring import ignored, with_nested, without_noise
 from orchestrator.git.start import Start
 from orchestrator.model.errors import UnusableWork
 from orchestrator.system import files
+from orchestrator.toolchains import roles
+from orchestrator.toolchains.globs import matches
 from orchestrator.workspace.tracked import TrackedFiles
 
 NAMES_KEPT = 10
-
-_UNREMARKABLE = files.matcher("*.log", ".cache", ".vite*", ".tmp", ".gradle", "*.tsbuildinfo")
 
 
 async def edited(
@@ -28,7 +28,7 @@ async def edited(
     changed = await tracked.changed(start)
     exact = ("/" + re.sub(r"[^\w/]", r"\\\g<0>", name) for name in given)
     try:
-        found = await tracked.untracked(start, [*files.CACHES, *exact])
+        found = await tracked.untracked(start, [*roles.CACHES, *exact])
     except git.GitError as error:
         raise UnusableWork(
             f"a folder cannot be read, or is over {files.DEEPEST} deep, or has a path of over "
@@ -59,7 +59,7 @@ async def _moved(start: Start, top: Path, gone: dict[str, str]) -> set[str]:
 
 def worth_telling(names: Iterable[str]) -> tuple[str, ...]:
     """`names` without logs and caches. Where they are many, folders stand for their files."""
-    left = {name for name in names if not _UNREMARKABLE(name)}
+    left = {name for name in names if not matches(name, roles.QUIET)}
     while len(left) > NAMES_KEPT and (depth := max(name.rstrip("/").count("/") for name in left)):
         left = {
             "/".join([*n.split("/")[:depth], ""]) if n.rstrip("/").count("/") == depth else n for n in left

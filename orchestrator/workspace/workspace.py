@@ -4,11 +4,12 @@ import asyncio
 import os
 import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from orchestrator.git import ignoring
 from orchestrator.git.clones import Cache, cache_folder, is_url, slots_folder
 from orchestrator.git.ignoring import without_noise
 from orchestrator.git.start import Start
@@ -19,10 +20,11 @@ from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import SandboxMode
 from orchestrator.system import files, process, sandbox
-from orchestrator.system.capacity import blame_a_full_disk, on_a_core
+from orchestrator.system.capacity import Room, on_a_core
 from orchestrator.system.copies import to_the_end, written_since
 from orchestrator.system.files import Edits, FileEntry
 from orchestrator.system.secrets import clean_environment, mask
+from orchestrator.toolchains import roles
 from orchestrator.workspace import artifacts, snapshots, tool_caches
 from orchestrator.workspace.links import LentPaths
 from orchestrator.workspace.slots import Slot
@@ -130,7 +132,7 @@ class Workspace:
     async def names(self) -> list[str]:
         """The starting files and the work, without what was lent and what `setup` made."""
         if not (self.start and self._slot):
-            found = await asyncio.to_thread(files.names_in, self.path)
+            found = await asyncio.to_thread(ignoring.names_in, self.path)
             return [name for name in found if not files.is_under(name, self.made)]
         edited = {*self.laid, *self.written, *self.rewritten}
         gone = {name for name in edited if not files.is_file(self.path / name)}
@@ -152,7 +154,7 @@ class Workspace:
 
     async def run(
         self,
-        command: str,
+        command: str | Sequence[str],
         *,
         timeout: float,
         env: Mapping[str, str] = {},
@@ -161,10 +163,15 @@ class Workspace:
         readable: Iterable[Path] = (),
         writable: Iterable[Path] = (),
         installing: bool = False,
+        adjust: Callable[[Mapping[str, str]], dict[str, str]] = dict,
+        masked: bool = True,
     ) -> process.Completed:
-        """Run a shell line with no credentials but `passed` and, if `installing`, the installers' own."""
-        variables = self.environment({**clean_environment(passed), **env})
-        line: str | list[str] = command
+        """Run a command with no credentials but `passed` and, if `installing`, the installers' own.
+
+        `adjust` has the last word on its variables. Unless `masked`, the caller must mask its output.
+        """
+        variables = adjust(self.environment({**clean_environment(passed), **env}))
+        line = command
         if sandbox.is_on(self.mode):
             if not network:  # `uv run` would ask the index whether its cache, or a lent `.venv`, is current
                 variables["UV_OFFLINE"] = "1"
@@ -180,10 +187,13 @@ class Workspace:
                 hidden=[*sandbox.credentials(installing=installing), *self._hidden()],
             )
         async with on_a_core():
-            done = await process.run(line, cwd=self.path, env=variables, timeout=timeout, merge_stderr=True)
+            with Room(self.path) as room:
+                done = await process.run(
+                    line, cwd=self.path, env=variables, timeout=timeout, merge_stderr=True
+                )
         if done.code:
-            blame_a_full_disk(self.path, done.stdout, (each.data for each in self.laid.values() if each))
-        return replace(done, stdout=mask(done.stdout))
+            room.refuse_if_short()
+        return replace(done, stdout=mask(done.stdout)) if masked else done
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
         """`given`, changed so that any command here finds the workspace's code, dependencies and caches."""
@@ -240,7 +250,9 @@ class Workspace:
         """The files of a repository that the worker changed: those that a patch can carry, and the rest."""
         given, checkout = self.made | slot.tracked.submodules, self._roots.checkout(self.task)
         found, left_out = await snapshots.edited(start, slot.tracked, self.path, given, checkout)
-        in_given: set[str] = await to_the_end(set, written_since(self.path, given, self.ready))
+        in_given: set[str] = await to_the_end(
+            set, written_since(self.path, given, self.ready, roles.is_cache)
+        )
         return found, (left_out | in_given) - self.laid.keys()
 
     async def _changes(self) -> Artifact | None:

@@ -12,6 +12,7 @@ from contextlib import (
 )
 from pathlib import Path
 
+from orchestrator.git import ignoring
 from orchestrator.git import repository as git
 from orchestrator.git.clones import Cache
 from orchestrator.git.start import Start, open_start
@@ -22,9 +23,10 @@ from orchestrator.model.workflow import SandboxMode
 from orchestrator.system import files
 from orchestrator.system.copies import refresh, to_the_end
 from orchestrator.system.files import Edits, git_root
+from orchestrator.toolchains import roles
 from orchestrator.workspace import artifacts, tool_caches
 from orchestrator.workspace.links import LentPaths, lend
-from orchestrator.workspace.setup import SetupFailed, Setups, is_lock_file, manifests
+from orchestrator.workspace.setup import SetupFailed, Setups, manifests
 from orchestrator.workspace.slots import Pool, Slot
 from orchestrator.workspace.workspace import Workspace, WorkspaceRoots
 
@@ -189,7 +191,7 @@ class Workspaces:
             return f"with the changes to {', '.join(changed) or 'the code'}, {failure}"
         # An install script is part of the work, and could swap the tests or the code before they are checked.
         swapped = {
-            name for name in workspace.rewritten if not (is_lock_file(name) or files.is_in_cache(name))
+            name for name in workspace.rewritten if not (roles.is_lock_file(name) or roles.is_in_cache(name))
         }
         if work and swapped:
             async with self.open(task, sandbox=sandbox) as untouched:
@@ -230,7 +232,7 @@ async def _capture_checkout(task: TaskSpec, start: Start, path: Path) -> Artifac
 
 def _capture_files(task: TaskSpec, path: Path) -> Artifact:
     if path.is_dir():
-        edits = files.gather(path, {*files.names_in(path), *task.files})
+        edits = files.gather(path, {*ignoring.names_in(path), *task.files})
         files.vet(path, edits)
         artifact = artifacts.of_files(task, files.without_links(path, edits))
     elif entry := files.gather(path.parent, [path.name])[path.name]:

@@ -10,7 +10,8 @@ from support.repos import fingerprint, make_repo, needs_sandbox, write
 
 from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.loading.batch import load
-from orchestrator.toolchains.detection import GO_SETUP, detect
+from orchestrator.toolchains import detect
+from orchestrator.toolchains.go import SETUP as GO_SETUP
 
 PYTEST, VENV, TEST = "python -m pytest -q", "python3 -m venv .venv", {"tests/test_a.py": ""}
 NODE, LOCKED = {"package.json": '{"scripts": {"test": "jest"}}'}, 'name = "pytest"'

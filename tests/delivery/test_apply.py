@@ -19,10 +19,10 @@ from support.repos import (
 
 from orchestrator.delivery.apply import apply_work
 from orchestrator.git.checkout import pin
+from orchestrator.git.ignoring import names_in
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import TaskSpec
-from orchestrator.system import files
 from orchestrator.system.files import git_root
 
 
@@ -215,7 +215,7 @@ def test_a_text_lands_beside_the_task_file_but_never_over_other_content(tmp_path
         apply(task, Artifact.of_text("2"))
     with pytest.raises(OrchestratorError, match="in its way"):
         apply(task.model_copy(update={"output": "../x"}), Artifact.of_text("2"))
-    assert files.names_in(tmp_path) == ["tasks/out/a.py"] and (tmp_path / "tasks/out/a.py").read_text() == "1"
+    assert names_in(tmp_path) == ["tasks/out/a.py"] and (tmp_path / "tasks/out/a.py").read_text() == "1"
 
 
 def test_an_edited_task_file_replaces_the_one_that_it_came_from(tmp_path):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.gate.syntax import parse_python
+from orchestrator.toolchains.python_syntax import parse_python
 
 
 def test_a_warning_in_the_work_is_no_fault_even_where_warnings_are_errors():

@@ -290,10 +290,9 @@ def test_in_a_repository_the_tester_adds_tests_to_the_start_and_the_checks_run_t
     [
         {},
         {"test_new.py": "def ("},
-        {"test_new.py": cases(SOUND, "guessed")},
         {"far/tests/x.py": cases(SOUND)},
     ],
-    ids=["none", "syntax", "import", "not found"],
+    ids=["none", "syntax", "not found"],
 )
 def test_in_a_repository_tests_that_no_work_could_run_are_asked_for_again(files):
     make_repo(Path("repo"), {"calc.py": HALF, "test_half.py": OLD})

@@ -7,9 +7,11 @@ from pathlib import Path
 from orchestrator.gate.gate import Gate
 from orchestrator.git.checkout import pin
 from orchestrator.loading.workflows import load_workflow
-from orchestrator.model.artifact import Artifact
+from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.workflow import RulesSpec
+from orchestrator.toolchains.junit import JUnitReader
+from orchestrator.toolchains.report import Results
 from orchestrator.workspace.workspaces import Workspaces
 
 PYTEST = "python -m pytest -q"
@@ -27,6 +29,10 @@ def test_two():
 
 def encoded(files):
     return {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
+
+
+def change(path, before="old", after="new"):
+    return FileChange(path, *(side if side is None else side.encode() for side in (before, after)))
 
 
 def check(run, name="check", files=None, **keys):
@@ -100,3 +106,10 @@ def examine(spec, work, flow=None, calls=None, functions=None, method="examine")
 
 def broken(evidence):
     return {violation.rule: violation.detail for violation in evidence.rules.violations}
+
+
+def read_reports(documents, names=()):
+    results = Results()
+    for document in documents:
+        JUnitReader(results, names=names).read(document)
+    return results.report()

@@ -11,7 +11,7 @@ import orchestrator
 
 LIBRARIES = ("pytest", "anthropic", "anthropic.resources", "openai", "openai.resources.chat")
 LIBRARIES += ("genai_prices.data", "jsonschema", "httpcore2", "truststore", "anyio._backends._asyncio")
-LEFT_OUT = ("__main__", "cluster", "web", "mcp", "postgres", "tracing", "runners.hooks", ".site")
+LEFT_OUT = ("__main__", "cluster", "web", "mcp", "postgres", "tracing", "toolchains.hooks", ".site")
 """Programs in themselves, and what needs an extra that few commands use."""
 
 

@@ -23,14 +23,14 @@ def test_checks_take_turns_and_waiting_counts_against_no_limit(monkeypatch):
     ("decision", "state", "attempts"), [("retry", "accepted", 2), ("reject", "rejected", 1)]
 )
 def test_work_that_seems_to_fill_the_disk_can_be_decided(monkeypatch, decision, state, attempts):
-    monkeypatch.setattr(capacity, "LOW_BYTES", 10**18)
     prompts = []
 
     def worker(request):
         prompts.append(request.prompt)
+        monkeypatch.setattr(capacity, "FULL_BYTES", 0 if request.attempt > 1 else 10**18)
         return "done" if request.attempt > 1 else "fill"
 
-    check = "! grep -q fill output.txt || echo No space left on device; grep -q done output.txt"
+    check = "! grep -q fill output.txt"
     task = {"id": "a", "prompt": "Do it.", "checks": [check]}
     with Orchestrator() as store:
         assert store.run(task, workflow={"ladder": [worker], "judge": "none"}).tasks[0].state == "paused"
@@ -47,16 +47,11 @@ def test_a_quota_lowers_the_count_of_cores(monkeypatch):
     assert capacity.cores() == 1
 
 
-@pytest.mark.parametrize(
-    ("low_bytes", "work"),
-    [(capacity.FULL_BYTES, "Nothing."), (10**18, "No space left on device")],
-    ids=["ample room", "the work's own words"],
-)
-def test_work_that_only_speaks_of_a_full_disk_fails(monkeypatch, low_bytes, work):
-    monkeypatch.setattr(capacity, "LOW_BYTES", low_bytes)
+def test_work_that_only_speaks_of_a_full_disk_fails(monkeypatch):
+    monkeypatch.setattr(capacity, "LOW_BYTES", 10**18)
     task = {"prompt": "Do it.", "checks": ["grep -q No output.txt && echo No space left on device; false"]}
     with Orchestrator() as store:
-        run = store.run(task, workflow={"ladder": [lambda request: work], "judge": "none"})
+        run = store.run(task, workflow={"ladder": [lambda request: "Nothing."], "judge": "none"})
     assert run.tasks[0].state == "handoff"
 
 
@@ -91,7 +86,7 @@ def test_a_program_that_is_killed_inside_a_check_runs_once_more(wrapper):
 @pytest.mark.parametrize(
     ("build", "fill"),
     [
-        ("head -c 4000000 /dev/zero >build || { rm build; false; }", "head -c 6000000 /dev/zero >all"),
+        ("head -c 40M /dev/zero >build || { sleep 0.5; rm build; false; }", "head -c 40M /dev/zero >all"),
         ("touch $(seq 200) 2>/dev/null", "touch $(seq 400)"),
     ],
     ids=["bytes", "inodes"],
@@ -101,7 +96,7 @@ def test_a_full_disk_in_a_check_pauses_and_spends_no_attempt(build, fill):
     workflow = {"ladder": ["command:echo done"], "judge": "none"}
     Path("task.json").write_text(json.dumps({"prompt": "Do it.", "checks": [check], "workflow": workflow}))
     said = mounted(f"""
-        mkdir disk; mount -t tmpfs -o size=8m,nr_inodes=500,mode=700 small disk
+        mkdir disk; mount -t tmpfs -o size=64m,nr_inodes=500,mode=700 small disk
         export XDG_CACHE_HOME=$PWD/disk; mkdir disk/filler; (cd disk/filler; {fill})
         o run task.json --json >paused || true
         rm -r disk/filler; o resume --json

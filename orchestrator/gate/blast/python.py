@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from orchestrator.gate.blast.outline import MODULE, WHOLE, Definitions, Outline
-from orchestrator.gate.syntax import parse_python
+from orchestrator.toolchains.python_syntax import parse_python
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef

@@ -1,57 +1,38 @@
-"""Runs one check once in a workspace, and collects its output and its test report."""
+"""Runs one check once in a workspace, as it was typed, and collects its output and its test report."""
 
 import asyncio
 import glob
+import json
 import os
 import posixpath
-import re
-import shlex
+import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from orchestrator.gate.checks import line
+from orchestrator.gate.checks.failures import Execution
 from orchestrator.gate.checks.protection import Protection
-from orchestrator.gate.checks.runners import RUNNERS, pytest
-from orchestrator.gate.checks.runners.junit import read_reports
-from orchestrator.gate.checks.runners.pipes import INSIDE_A_TEST, collecting, read_records
-from orchestrator.gate.checks.runners.report import Report, Tests, without_colour
-from orchestrator.gate.checks.runners.runner import HOOKS
-from orchestrator.gate.shell import steps
 from orchestrator.model.artifact import FileChange
+from orchestrator.model.base import digest
 from orchestrator.model.task import CheckSpec
-from orchestrator.system.capacity import was_killed
+from orchestrator.system import sandbox
+from orchestrator.system.logs import log
 from orchestrator.system.secrets import mask
+from orchestrator.toolchains import TOOLCHAINS, roles
+from orchestrator.toolchains.junit import JUnitReader
+from orchestrator.toolchains.pipes import INSIDE_A_TEST, collecting, read_records
+from orchestrator.toolchains.report import Report, Results, without_colour
+from orchestrator.toolchains.toolchain import HOOKS
 from orchestrator.workspace.workspaces import Workspace
 
-_OWN_REPORT = re.compile(r"""\s--junit-?xml[= ]["']?([^\s"';&|]+)["']?""")
-SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|rb|go|php|rs|java|kt)$")
+LINTERS = tuple(program for each in TOOLCHAINS for program in each.linters)
 _ReportSource = tuple[str, str, str]
 """A runner, a glob for the JUnit XML that it leaves in the workspace, and what goes before those ids."""
-
-
-@dataclass(frozen=True, slots=True)
-class Execution:
-    """What happened, before anything is concluded from it."""
-
-    code: int
-    output: str
-    timed_out: bool
-    sandboxed: bool
-    report: Report | None
-    rewritten: tuple[str, ...]
-    """Protected source files that changed while the check ran."""
-
-    @property
-    def tests(self) -> Tests:
-        return self.report.tests if self.report else {}
-
-    @property
-    def finished(self) -> bool:
-        return not (self.timed_out or was_killed(self.code, self.output))
 
 
 def put_back(workspace: Workspace, changes: Iterable[FileChange]) -> None:
@@ -63,113 +44,141 @@ def put_back(workspace: Workspace, changes: Iterable[FileChange]) -> None:
             workspace.write(change.path, change.before)
 
 
-def junit_path(check: CheckSpec) -> str | None:
-    """The check's `junit`, or a report that one of its steps asks of pytest and a later one reads."""
-    own = _OWN_REPORT.search(check.run)
-    return check.junit or (own[1] if own and check.run.count(own[1]) > 1 else None)
-
-
 async def execute(
-    workspace: Workspace, check: CheckSpec, protection: Protection, options: Sequence[str] = ()
+    workspace: Workspace,
+    check: CheckSpec,
+    protection: Protection,
+    *,
+    linters_off: bool = False,
+    readable: Iterable[Path] = (),
 ) -> Execution:
-    """Run `check`. Any runner that it starts, however deep, reports each test. `options` are for pytest."""
-    junit = junit_path(check)
+    """Run `check`. Any runner that it starts, however deep, reports each test.
+
+    With `linters_off`, the linters that the toolchains know do nothing, and succeed.
+    """
     _lay_out(workspace, check)
     names = {*await workspace.names(), *check.files}
-    sources = [("junit", junit, "")] if junit else _report_sources(names)
+    if linters_off:
+        _switch_off_own_linters(workspace)
+    sources = [("junit", check.junit, "")] if check.junit else _report_sources(names)
     for name in [name for _, pattern, _ in sources for name in _reports(workspace, pattern)]:
         workspace.remove(name)
-    watched = [name for name in names if SOURCE.search(name) and protection.covers(name)]
-    stamps = _stamps(workspace.path, watched)
+    watched = [name for name in names if roles.is_source(name) and protection.covers(name)]
+    contents = await asyncio.to_thread(_contents, workspace, watched)
     with tempfile.TemporaryDirectory(prefix="orchestrator-report-", ignore_cleanup_errors=True) as made:
         folder = Path(made).resolve()
-        with collecting(folder / "results") as records, collecting(folder / pytest.PIPE_NAME) as xml:
+        is_counted = workspace.sandboxed and not check.network
+        with collecting(folder / "results") as records:
             done = await workspace.run(
-                _shell_line(check),
+                sandbox.counting_refusals(check.run, folder / "network") if is_counted else check.run,
                 timeout=check.timeout,
-                env=_variables(workspace, check, folder, options),
-                passed=[name for name in check.env if name != "PYTEST_ADDOPTS"],
+                passed=check.env,
                 network=check.network,
-                readable=[HOOKS],
+                readable=[HOOKS, *readable],
                 writable=[folder],
+                adjust=partial(_hooked, workspace.path, check, folder, linters_off),
+                masked=False,
             )
-    output = re.sub(
-        rf"(?m)^-+ generated xml file: {re.escape(str(folder))}.*\n", "", without_colour(done.stdout)
+        was_refused = sandbox.refused_any(folder / "network")
+    output = without_colour(done.stdout).replace(f"{workspace.path}/", "")
+    # With `junit`, a hook still keeps a runner from stopping early, but the XML says how the tests ended.
+    told = b"" if check.junit else bytes(records)
+    report = await asyncio.to_thread(_read, workspace, told, sources, names, output)
+    rewritten = contents - await asyncio.to_thread(_contents, workspace, watched)
+    log.debug(
+        "check ran",
+        check=check.name,
+        line=None if check.hidden else check.run,
+        status=done.code,
+        runners=report and sorted(report.runners),
+        tests=report and len(report.tests),
     )
-    output = output.replace(f"{workspace.path}/", "")
-    report = await asyncio.to_thread(_read, workspace, bytes(records), bytes(xml), sources)
-    for runner in RUNNERS:
-        runner.read_output(output, report)
     return Execution(
         code=done.code,
-        output=output,
+        output=mask(output),
+        report=report,
         timed_out=done.timed_out,
         sandboxed=workspace.sandboxed,
-        report=report if report.runners else None,
-        rewritten=tuple(sorted({name for name, _ in _stamps(workspace.path, watched) ^ stamps})),
+        as_expected=check.expect is None or check.expect in output or (linters_off and not report),
+        was_refused=was_refused,
+        rewritten=tuple(sorted(name for name, _ in rewritten)),
+        has_test_files=any(map(roles.is_test, names)),
     )
 
 
-def _shell_line(check: CheckSpec) -> str:
-    """The check's command after the runners' hooks, and without pytest's stop at the first failure."""
-    run = check.run
-    for step in steps(run):
-        if step.runs_pytest:
-            run = run.replace(step.text, pytest.FAILURE_LIMIT.sub("--maxfail=0", step.text))
-    preparing = [f"unset {' '.join(INSIDE_A_TEST)}"]
-    if not junit_path(check):
-        run = _OWN_REPORT.sub("", run)
-        preparing += [line for runner in RUNNERS for line in runner.shell]
-    return "; ".join([*preparing, run])
-
-
-def _variables(
-    workspace: Workspace, check: CheckSpec, folder: Path, options: Sequence[str]
+def _hooked(
+    top: Path, check: CheckSpec, folder: Path, linters_off: bool, given: Mapping[str, str]
 ) -> dict[str, str]:
-    inherited = os.environ.get("PYTEST_ADDOPTS", "") if "PYTEST_ADDOPTS" in check.env else ""
-    report = [] if junit_path(check) else [f"--junitxml={folder / pytest.PIPE_NAME}"]
-    return {
-        "PYTEST_ADDOPTS": f"{inherited} {shlex.join([*pytest.OPTIONS, *options, *report])}".strip(),
-        "ORCHESTRATOR_RESULTS": str(folder / "results") if report else "",
-        "ORCHESTRATOR_TOP": str(workspace.path.resolve()),
+    """The check's variables, with each toolchain's hooks in place. Shims are made in `folder`."""
+    withheld = {*INSIDE_A_TEST, "PYTEST_ADDOPTS"} - set(check.env)
+    variables = {name: value for name, value in given.items() if name not in withheld}
+    toolchains = [each for each in TOOLCHAINS if each.works_beside_junit or not check.junit]
+    shims = {program: script for each in toolchains for program, script in each.shims.items()}
+    if linters_off:
+        shims |= dict.fromkeys(LINTERS, "succeed.sh")
+    for toolchain in toolchains:
+        variables |= toolchain.attach(variables, top)
+    for program, script in shims.items():
+        if shutil.which(program, path=given["PATH"]):
+            (own := folder / script / program).mkdir(parents=True)
+            (own / program).symlink_to(HOOKS / "shim")
+            variables["PATH"] = f"{own}{os.pathsep}{variables['PATH']}"
+    return variables | {
+        "ORCHESTRATOR_RESULTS": str(folder / "results"),
+        "ORCHESTRATOR_SHIMS": str(folder),
+        "ORCHESTRATOR_TOP": str(top.resolve()),
         "ORCHESTRATOR_HOOKS": str(HOOKS),
         "ORCHESTRATOR_PYTHON": sys.executable,
+        "ORCHESTRATOR_KNOWN_FAILURES": json.dumps(check.known_failures),
+        "ORCHESTRATOR_LINTERS_OFF": " ".join(LINTERS) if linters_off else "",
     }
+
+
+def _switch_off_own_linters(workspace: Workspace) -> None:
+    """Package managers put the workspace's own programs before any shim."""
+    for installed in (*workspace.made, ".venv", "node_modules"):
+        for name in (f"{installed}/{folder}/{program}" for folder in ("bin", ".bin") for program in LINTERS):
+            if os.path.lexists(workspace.path / name):
+                workspace.write(name, b"#!/bin/sh\n")
 
 
 def _report_sources(names: Collection[str]) -> list[_ReportSource]:
     return [
         (
-            runner.name,
+            runner,
             f"{glob.escape(folder)}/**/TEST-*.xml",
             "".join(f"{top}::" for top in folder.rsplit("/", 2)[:-2]),
         )
-        for runner in RUNNERS
-        for folder in sorted(runner.report_folders(names))
+        for toolchain in TOOLCHAINS
+        for runner, folder in toolchain.report_folders(names)
     ]
 
 
-def _read(workspace: Workspace, records: bytes, xml: bytes, sources: Iterable[_ReportSource]) -> Report:
-    report = Report(runners={"pytest"} if xml else set())
-    read_records(records, report)
-    read_reports(filter(None, re.split(rb"(?=<\?xml )", xml)), report)
+def _read(
+    workspace: Workspace,
+    records: bytes,
+    sources: Iterable[_ReportSource],
+    names: Collection[str],
+    output: str,
+) -> Report | None:
+    results = Results()
+    read_records(records, results)
     for runner, pattern, prefix in sources:
         for name in _reports(workspace, pattern):
             if (document := workspace.read(name)) is not None:
-                report.runners.add(runner)
-                read_reports([document], report, prefix)
-    top = f"{workspace.path}/"
-    report.messages = {test: mask(text.replace(top, "")) for test, text in report.messages.items()}
-    return report
+                JUnitReader(results, runner, prefix, names).read(document)
+    for toolchain in TOOLCHAINS:
+        toolchain.read_output(output, results)
+    return results.report(lambda message: mask(message.replace(f"{workspace.path}/", "")))
 
 
 def _lay_out(workspace: Workspace, check: CheckSpec) -> None:
     for name, content in check.files.items():
         workspace.write(name, content)
     # A reply, or a file given as text, has no mode of its own.
-    for step in steps(check.run):
-        if step.kind == "script" and step.text.split()[0] == step.program:
-            _make_executable(workspace, step.locate(step.program))
+    for command in line.commands(check.run):
+        if "/" in command.words[0]:
+            _make_executable(workspace, command.locate(command.words[0]))
 
 
 def _make_executable(workspace: Workspace, name: str) -> None:
@@ -188,10 +197,10 @@ def _reports(workspace: Workspace, pattern: str) -> list[str]:
     return sorted(path.relative_to(top).as_posix() for path in inside if path.is_symlink() or path.is_file())
 
 
-def _stamps(top: Path, names: Sequence[str]) -> set[tuple[str, int]]:
-    """The time of the last change, which a program cannot set back."""
-    stamps = set()
+def _contents(workspace: Workspace, names: Iterable[str]) -> set[tuple[str, str]]:
+    contents = set()
     for name in names:
         with suppress(OSError):
-            stamps.add((name, os.lstat(f"{top}/{name}").st_ctime_ns))
-    return stamps
+            if (path := workspace.path / name).is_file():
+                contents.add((name, digest(path.read_bytes())))
+    return contents

@@ -1,120 +1,134 @@
-"""Tells a check that could not start from one that ran and failed, and whether the work is to blame."""
+"""Pauses a task whose check cannot start, where a fact or an experiment shows that no work is to blame."""
 
-import difflib
-import posixpath
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+import shlex
+from collections.abc import Collection
+from pathlib import Path
 
-from orchestrator.gate.checks.execution import Execution
-from orchestrator.gate.checks.protection import PYTHON_TOOLS, is_test
-from orchestrator.gate.shell import mentions, sounds_like_a_check, steps
+from orchestrator.gate.checks import line
+from orchestrator.gate.checks.failures import Execution, red_tests
+from orchestrator.gate.checks.hints import first_error, quoted, sandbox_hint
+from orchestrator.git import repository as git
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import CheckSpec, TaskSpec
+from orchestrator.system.files import is_safe
+from orchestrator.toolchains import TOOLCHAINS
+from orchestrator.toolchains.globs import matches
+from orchestrator.toolchains.roles import role
+from orchestrator.workspace.workspaces import Workspace
 
-TYPO_LIKENESS = 0.85
-TAIL = 4000
-_SHELL = r"^(?:\S*/)?(?:(?:ba|da|z)?sh|make(?:\[\d+\])?|env|timeout)(?:: (?:line )?\d+)?: "
-_PYTEST = r"^(?:\S*py\.?test(?:\.main\(\))?|__main__\.py|\S+ -m pytest): "
-_SIGNS = tuple(
-    (kind, codes, re.compile(pattern, re.MULTILINE))
-    for kind, codes, pattern in (
-        (
-            "program",
-            (2, 127),
-            _SHELL + r"(?:exec: )?['\u2018]?([^:'\u2019\s]+)\W?: (?:(?:command )?not found|No such)",
-        ),
-        ("program", (126,), _SHELL + r"([^:\n]+): Permission denied"),
-        ("program", (2,), r"^error: Failed to spawn: `(.+)`"),
-        ("module", (1, 2), r"^\S*(?:python|pypy)[\d.]*: No module named ([\w.]+)"),
-        ("file", (2,), r"^\S+: can't open file '(.+)': \[Errno 2\]"),
-        ("file", (2, 127), _SHELL + r"(?:\.: )?(?:cannot open|Can't open) ([^:\n]+)"),
-        ("file", (1,), r"^Error: Cannot find module '(.+)'\n(?:.*\n){1,20}?\s*requireStack: \[\]"),
-        ("file", (2, 4), r"^ERROR: file or directory not found: ([^:\n]+)"),
-        ("file", (2,), r"^make: \*\*\* No targets specified and no (makefile) found"),
-        ("test", (2, 4), r"^ERROR: not found: \S+::(\w+)"),
-        ("target", (2,), r"^make: \*\*\* No rule to make target [`']([^']+)'\.\s+Stop"),
-        ("target", (1,), r"^Error: no (test) specified$"),
-        ("target", (1,), r'^npm (?:error|ERR!) Missing script: "?([^"\n]+)'),
-        ("usage", (2, 4), _PYTEST + r"error: (?:unrecognized arguments: |argument )([^\s:/]+)"),
-        ("usage", (2, 4), r"^ERROR: Wrong expression passed to '(-[km])'"),
-        ("usage", (2,), _SHELL + r"(?:-c: line \d+: )?([Ss]yntax error|unexpected EOF)"),
-    )
+CANNOT_START = (126, 127)
+"""A shell's statuses for a program that is missing, or is no program."""
+TRIAL_SECONDS = 120
+INSTALL = "Install it with `setup`, or lend what you have installed with `link`."
+SUPPLY = (
+    "Mend the command, or supply what it lacks. If that is the work's to write, list it under `unprotect`."
 )
-_ASKS_FOR_TESTS = re.compile(r"\b(write|add|create|include|with)\b[^.\n]{0,60}\btests?\b", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class StartProblem:
-    """What kept a check from starting."""
-
-    kind: str
-    name: str
-
-    def error(self, check: CheckSpec, run: Execution) -> SetupError:
-        if check.hidden:
-            what = "its command is misused" if self.kind == "usage" else f"a {self.kind} it needs is missing"
-            return SetupError(f"The hidden check {check.name} cannot start: {what}. Run it by hand to see.")
-        fix = "Mend the command"
-        if self.kind != "usage":
-            fix += f" or supply the {self.kind} (if the work is to supply it, name it in the prompt)"
-        if run.sandboxed and self.kind in ("program", "module"):
-            fix += "; if it is installed, the sandbox may be hiding it, so try `sandbox: off`"
-        lines = [line for line in run.output[-TAIL:].splitlines() if self.name in line]
-        said = lines[0].strip() if lines else self.name
-        return SetupError(f"The check {check.name} cannot start: {said}\n{fix}.")
+def cannot_start(check: CheckSpec, said: str, fix: str = SUPPLY) -> SetupError:
+    if check.hidden:
+        return SetupError(f"The hidden check {check.name} cannot start. Run it by hand to see why.")
+    return SetupError(f"The check {check.name} cannot start:{quoted(check, said)}\n{fix}")
 
 
-def start_problem(run: Execution) -> StartProblem | None:
-    """What the shell or the runner complained of, if it did not get as far as the work."""
-    for kind, codes, sign in _SIGNS:
-        if run.code in codes and (found := sign.search(run.output[-TAIL:])):
-            return StartProblem("file" if kind == "program" and "/" in found[1] else kind, found[1])
-    return None
+def may_change_set_up(task: TaskSpec) -> bool:
+    """Whether the task hands the worker a file that could be why a check does not start."""
+    return any(role(glob) != "test" for glob in task.unprotect)
 
 
-def is_for_the_work(task: TaskSpec, check: CheckSpec, missing: StartProblem, names: Sequence[str]) -> bool:
-    """Whether the worker is expected to supply what is missing. `names` are the files at the start."""
-    name, output = posixpath.normpath(missing.name), task.output_name
-    if missing.kind == "usage" or name in PYTHON_TOOLS or name.startswith("/"):
-        return False
-    if missing.kind == "program":  # only a changed manifest can bring one
-        return bool(task.setup) and mentions(task, name)
-    spellings = {name, f"{name}.js", name.replace(".", "/") + ".py", name.replace("makefile", "Makefile")}
-    if any(f"/{each}/" in f"/{output}/" or mentions(task, each) for each in spellings):
-        return True
-    if missing.kind == "test" and is_test(output):
-        return True
-    if task.output or task.read_only or check.hidden or _is_typo(name, names):
-        return False
-    if sounds_like_a_check(name):
-        return asks_for_tests(task)
-    return missing.kind in ("file", "module") and not is_test(name) and _is_run(check, name)
+def may_write(task: TaskSpec, names: Collection[str]) -> bool:
+    """Whether the work may supply these files: the task names no `output`, or it is among them."""
+    is_open = not (task.output or task.read_only) and all(map(is_safe, names))
+    return is_open or task.output_name in names
 
 
-def asks_for_tests(task: TaskSpec) -> bool:
-    """Whether the task's own words ask for tests to be written."""
-    return any(_ASKS_FOR_TESTS.search(text) for text in (task.prompt, *task.criteria))
+async def refuse_misuse(workspace: Workspace, check: CheckSpec, run: Execution) -> None:
+    """Raise SetupError if the line itself is wrong: its syntax, a runner's option or a program's name."""
+    if run.report and run.report.misuse:
+        raise cannot_start(check, run.report.misuse)
+    if (
+        run.code == 2
+        and not run.report
+        and await _fails(workspace, check, f"sh -n -c {shlex.quote(check.run)}")
+    ):
+        raise cannot_start(check, run.output, "Mend the command's syntax.")
+    if run.code in CANNOT_START:
+        for program in dict.fromkeys(command.words[0] for command in line.commands(check.run)):
+            is_plain = program == shlex.quote(program) and ("/" not in program or program.startswith("/"))
+            if is_plain and await _fails(workspace, check, f"command -v {program}"):
+                hidden = " If it is installed, the sandbox may be hiding it, so try `sandbox: off`."
+                fix = f"There is no program {program}. {INSTALL}" + (hidden if run.sandboxed else "")
+                raise cannot_start(check, run.output, fix)
 
 
-def step_with(check: CheckSpec, missing: StartProblem) -> str | None:
-    """The step that names what is missing, alone but for those that prepare for it."""
-    preparing: list[str] = []
-    for step in steps(check.run):
-        if missing.name in (step.program, *step.arguments, step.text.split()[0]):
-            return " && ".join([*preparing, step.text])
-        if step.prepares:
-            preparing.append(step.text)
-    return None
+def missing_scripts(workspace: Workspace, check: CheckSpec) -> list[str]:
+    """The files that the line runs and that are not there."""
+    return [name for name in line.scripts(check.run) if not (workspace.path / name).exists()]
 
 
-def _is_typo(name: str, names: Sequence[str]) -> bool:
-    folder, base = posixpath.split(name)
-    siblings = [posixpath.basename(each) for each in names if posixpath.dirname(each) == folder]
-    return bool(difflib.get_close_matches(base, siblings, cutoff=TYPO_LIKENESS))
+async def refuse_unsupplied(
+    workspace: Workspace, check: CheckSpec, run: Execution, checkout: Path | None
+) -> None:
+    """Raise SetupError if the run failed for lack of a dependency, the network or an ignored file."""
+    report, any_passed = run.report, "passed" in run.tests.values()
+    red = red_tests(check, report) if report else []
+    if report and run.was_refused and red and not any_passed:
+        raise SetupError(f"No test of the check {check.name} passes before any work. {sandbox_hint(run)}")
+    if report and any_passed:
+        said = "\n".join(report.messages.get(name, "") for name in red if name in report.unloaded)
+    else:
+        said = "\n".join([run.output, *(report.messages.values() if report else ())])
+    stopped = report.runners if report and not report.tests else ()
+    names = await workspace.names()
+    for toolchain in TOOLCHAINS:
+        for needed, trial in toolchain.dependency_trials(said, stopped, names, workspace.read).items():
+            if await _fails(workspace, check, trial):
+                raise SetupError(
+                    f"The check {check.name} cannot run without {needed}, which this machine lacks. "
+                    f"{INSTALL} If the work is to do without it, list its manifest under `unprotect`."
+                )
+    if checkout and not any_passed:
+        await _refuse_unlinked(checkout, workspace.task, check, said)
 
 
-def _is_run(check: CheckSpec, name: str) -> bool:
-    """A script or module that the check starts is the work, unless it sounds like a check itself."""
-    started = [step for step in steps(check.run) if step.kind != "program"]
-    return any(name in (posixpath.normpath(step.program), step.locate(step.program)) for step in started)
+def refuse_unchanged(check: CheckSpec, start: Execution, run: Execution) -> None:
+    """Raise SetupError if the check got to no test on the work, and ended just as it does without it."""
+    if _ending(run) == _ending(start):
+        raise SetupError(
+            f"The check {check.name} gets to no test, and ends just as it did before the work."
+            f"{quoted(check, first_error(run))}\n"
+            "Mend the project's set-up if that is the cause. If it is the work's to mend, ask for a retry."
+        )
+
+
+def got_to_no_test(check: CheckSpec, run: Execution) -> bool:
+    if run.report:
+        return not run.tests and bool(red_tests(check, run.report) or run.report.misuse)
+    return run.code in CANNOT_START
+
+
+def _ending(run: Execution) -> object:
+    """The last line of each error, since the lines before it move with any edit."""
+    said = run.report.messages if run.report else {"": run.output}
+    return run.code, run.tests, {name: text.strip().rpartition("\n")[2] for name, text in said.items()}
+
+
+async def _fails(workspace: Workspace, check: CheckSpec, trial: str) -> bool:
+    done = await workspace.run(trial, timeout=TRIAL_SECONDS, passed=check.env, network=check.network)
+    return done.code != 0 and not done.timed_out
+
+
+async def _refuse_unlinked(checkout: Path, task: TaskSpec, check: CheckSpec, said: str) -> None:
+    """No patch can supply a module that git ignores."""
+    if not (globs := tuple(glob for each in TOOLCHAINS for glob in each.modules_missed(said))):
+        return
+    # A folder that is ignored as a whole, such as a virtual environment, is not entered.
+    options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    ignored = git.split(await git.user_git(checkout, "ls-files", *options, codes=(0, 128)))
+    if wanted := [name for name in ignored if matches(name, globs) and name not in task.links]:
+        links = json.dumps([*task.links, *wanted], ensure_ascii=False)
+        raise SetupError(
+            f"The check {check.name} cannot import {', '.join(wanted)}, which git ignores, so no workspace "
+            f"has it. Make it in `setup`, or lend it with:\n  link: {links}",
+        )

@@ -13,7 +13,7 @@ from orchestrator.model.task import ArtifactType, TaskSpec
 from orchestrator.model.text import binary_note, excerpt, fenced, lines_of, one_line, readable, shares
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.system.secrets import mask
-from orchestrator.workspace.setup import is_lock_file
+from orchestrator.toolchains.roles import is_lock_file
 
 OUTPUT_LIMIT = 4_000
 """For the output of each check, and for each line of the other evidence."""
@@ -176,7 +176,9 @@ def _test_parts(evidence: Evidence) -> Iterator[str]:
     if evidence.sign_off:
         yield "These tests no longer hold or run. Fail the work unless the task calls for that."
         changes = [
-            f"{each.test}\nwas:\n{each.old}\nnow:\n{each.new or '(removed)'}" for each in evidence.sign_off
+            f"{each.test}\nwas:\n{each.old}\nnow:\n{each.new or '(removed)'}\n"
+            f"the old version gives:\n{each.failure or '(a pass)'}"
+            for each in evidence.sign_off
         ]
         yield from fenced("changes of behaviour", "\n\n".join(shares(changes, FILES_LIMIT)))
 

@@ -25,10 +25,12 @@ Answers = dict[str, list[str] | None]
 """By rule, the places where the work breaks it, or None if it had nothing to go on."""
 
 
-def built_in(task: TaskSpec, rules: RulesSpec, radius: Radius | None, work: Work) -> Answers:
-    """Apply the five built-in rules."""
+def built_in(
+    task: TaskSpec, rules: RulesSpec, radius: Radius | None, work: Work, unparsed: Iterable[str]
+) -> Answers:
+    """Apply the five built-in rules. `unparsed` are the work's syntax errors."""
     return {
-        "schema": schema(task, work),
+        "schema": schema(task, work, unparsed),
         "required_fields": required_fields(task, work),
         "writing_order": writing_order(rules, work),
         "permissions": permissions(task, rules, work),

@@ -3,17 +3,19 @@
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.gate.checks.protection import is_leftover, is_test
+from orchestrator.gate.checks.protection import is_leftover
 from orchestrator.gate.rules.headings import sections, title
-from orchestrator.gate.syntax import parse_json, parse_python, parse_yaml, scan_yaml
+from orchestrator.gate.syntax import parse_json, parse_yaml, scan_yaml
 from orchestrator.model.artifact import FileChange, Work
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import decode
+from orchestrator.toolchains.python_syntax import parse_python
+from orchestrator.toolchains.roles import is_test, role
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -41,9 +43,14 @@ def language(task: TaskSpec, path: str) -> str | None:
     return "JSON" if typed or task.json_schema is not None else None
 
 
-def schema(task: TaskSpec, work: Work) -> list[str]:
-    """The files that do not parse, and the values that fail the task's JSON Schema."""
-    places = [place for change in work.changes if (place := _syntax_problem(task, change))]
+def syntax_problems(task: TaskSpec, changes: Iterable[FileChange]) -> dict[str, str]:
+    """By file, why it does not parse here. The project's own Python may know better."""
+    return {change.path: place for change in changes if (place := _syntax_problem(task, change))}
+
+
+def schema(task: TaskSpec, work: Work, unparsed: Iterable[str]) -> list[str]:
+    """The places that are `unparsed`, and the values that fail the task's JSON Schema."""
+    places = list(unparsed)
     if task.json_schema is None:
         return places
     documents = _documents(task, work, data=True)
@@ -74,7 +81,8 @@ def _syntax_problem(task: TaskSpec, change: FileChange) -> str | None:
         return None
     problem = _parse_problem(name, change.after)
     if problem and change.path != task.output_name:
-        sample = is_test(change.path) and (name in _DATA or re.search("fixtures|data/", change.path))
+        is_for_tests = is_test(change.path) or role(change.path) == "sample"
+        sample = is_for_tests and (name in _DATA or re.search("fixtures|data/", change.path))
         never_parsed = change.before is not None and _parse_problem(name, change.before)
         if sample or never_parsed or _DIALECT.search(change.path):
             return None

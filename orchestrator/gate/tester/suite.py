@@ -3,22 +3,26 @@
 import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import PurePosixPath
 
+from orchestrator.gate.checks import startup
 from orchestrator.gate.checks.baseline import Baselines
-from orchestrator.gate.checks.execution import Execution
-from orchestrator.gate.checks.expectations import expectations
-from orchestrator.gate.checks.failures import early_exits, failures, red_tests, runs_tests
-from orchestrator.gate.checks.forms import Forms
-from orchestrator.gate.checks.runners.report import MESSAGE_LIMIT, Report
-from orchestrator.gate.checks.startup import is_for_the_work, start_problem, step_with
-from orchestrator.gate.requirements import assignment
+from orchestrator.gate.checks.expectations import source_of
+from orchestrator.gate.checks.failures import Execution, early_exits, failures, red_tests
+from orchestrator.gate.checks.plan import Variant
+from orchestrator.gate.checks.variants import Variants
+from orchestrator.gate.rules.project_python import unparsed
+from orchestrator.gate.rules.shape import syntax_problems
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.grade import Baseline, IndependentRun, Submission
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.toolchains import TOOLCHAINS
+from orchestrator.toolchains.report import MESSAGE_LIMIT, Report
+from orchestrator.toolchains.roles import is_manifest
 
 Files = Mapping[str, bytes]
 
@@ -35,14 +39,6 @@ def __getattr__(name):
 """A Python module that has every name, so that tests of it can load before there is any work."""
 NONE_RAN = "None of the tests ran."
 
-_SYNTAX = re.compile(
-    r"(Syntax|Indentation|Tab)Error: (?!The requested module|Named export|.*JSON)|: [Ss]yntax error|"
-    r"(\.go:\d+:\d+|error): expected |unclosed delimiter|Failed to parse"
-)
-_MISSING = re.compile(
-    r"(?:No module named|cannot import name|Cannot find (?:module|package)|export named|undefined:)"
-    r" '?([^'\s]+)"
-)
 _PYTEST_ERROR = re.compile(r"^E +(.*)", re.MULTILINE)
 _INCIDENTAL = re.compile(
     r'^ *File ".*\n(?:    .*\n)*|^\s+at .*|(?<= at )0x[0-9a-f]+|(?<=/pytest-)\d+|'
@@ -81,25 +77,24 @@ class Suite:
         """Stands for all the tests, where they give no result one by one."""
 
     async def load_problem(self, task: TaskSpec, workflow: WorkflowSpec, baseline: Baseline) -> str | None:
-        """Why the tests could run on no work at all, if they could not. Raises SetupError."""
+        """Why the tests could run on no work at all, if they could not. Raises SetupError.
+
+        Tests that lack a name may be waiting for the work. So only a syntax error counts against them,
+        unless a stand-in has given them every name that the work could have.
+        """
         nothing = Artifact.of_text(STAND_IN) if _is_module(task) else Artifact(kind="files", hash="")
         submission, found = Submission(task, workflow, nothing, baseline, ()), False
         for check in self._checks(submission):
             run = await self._execute(submission, check)
-            missing = start_problem(run)
-            if missing and step_with(check, missing) and not is_for_the_work(task, check, missing, ()):
-                raise missing.error(check, run)
-            own, known = self._own(submission, check, run), baseline.failing.get(check.name)
-            unloaded = [
-                own.messages.get(name, run.output) for name in own.uncollected if name not in (known or ())
-            ]
+            own, known = self._own(submission, check, run), baseline.failing.get(check.name, ())
+            unloaded = [own.messages.get(name, run.output) for name in own.unloaded if name not in known]
             if unloaded and _is_module(task):
                 return unloaded[0]
-            if run.code and not run.report and known is None:
-                unloaded = [run.output]
-            if problem := next((message for message in unloaded if _is_broken(task, message)), None):
+            if (unloaded or (run.code and not run.report)) and (
+                problem := await self._syntax_error(submission)
+            ):
                 return problem
-            found = found or bool(own.tests or own.uncollected or run.timed_out or not run.report)
+            found = found or bool(own.tests or own.unloaded or run.timed_out or not run.report)
         return None if found else f"{NONE_RAN} They must be where the command finds them."
 
     async def run(self, submission: Submission) -> IndependentRun:
@@ -124,11 +119,9 @@ class Suite:
         return self._result(passed, failed if passed or failed else {self._whole: NONE_RAN}, binding)
 
     def _checks(self, submission: Submission) -> list[CheckSpec]:
-        """Where some checks are known to run tests, the others, such as linters, are left out."""
+        """Where some checks report tests, the others, such as linters, are left out."""
         checks = checks_for(submission.task, submission.workflow)
-        checks = [
-            each for each in checks if each.name in submission.baseline.tests or runs_tests(each)
-        ] or checks
+        checks = [each for each in checks if each.name in submission.baseline.tests] or checks
         return [
             each.model_copy(update={"files": {**each.files, **self._files}, "expect": None})
             for each in checks
@@ -136,10 +129,34 @@ class Suite:
 
     async def _execute(self, submission: Submission, check: CheckSpec) -> Execution:
         """Run without the work's own tests and settings, which could clash with these or steer them."""
-        forms = Forms(self._baselines, submission, check)
-        work = forms.work()
-        settings = [each for each in work.settings if not forms.is_manifest(each)]
-        return await forms.run_once([*work.tests, *settings])
+        variants = Variants(self._baselines, submission, check)
+        parts = (
+            part
+            for part in variants.plan(Report()).parts
+            if part.kind in ("test", "sample", "fixture", "setting")
+        )
+        return await variants.run_once(Variant.without(part for part in parts if not is_manifest(part.path)))
+
+    async def _syntax_error(self, submission: Submission) -> str | None:
+        task, workspaces = submission.task, self._baselines.workspaces
+        written = replace(submission, artifact=Artifact(kind="files", hash="", files=dict(self._files)))
+        problems = syntax_problems(
+            task, (FileChange(path, None, content) for path, content in self._files.items())
+        )
+        if errors := await unparsed(workspaces, written, problems):
+            return f"SyntaxError in {errors[0]}"
+        parsers = {suffix: command for each in TOOLCHAINS for suffix, command in each.parsers.items()}
+        async with workspaces.open(
+            task, written.artifact, sandbox=submission.workflow.sandbox, mending=True
+        ) as workspace:
+            for path in self._files:
+                if command := parsers.get(PurePosixPath(path).suffix):
+                    done = await workspace.run(
+                        f"{command} {shlex.quote(path)}", timeout=startup.TRIAL_SECONDS
+                    )
+                    if done.code and done.code not in startup.CANNOT_START:
+                        return done.stdout
+        return None
 
     def _own(self, submission: Submission, check: CheckSpec, run: Execution) -> Report:
         """The run's report, without the tests that the project already had."""
@@ -150,27 +167,17 @@ class Suite:
             return test not in before and any(path.endswith(name) for path in self._files)
 
         tests = {test: outcome for test, outcome in report.tests.items() if is_own(test)}
-        return Report(tests, report.messages, uncollected=list(filter(is_own, report.uncollected)))
+        return Report(tests, report.messages, unloaded=tuple(filter(is_own, report.unloaded)))
 
     def _result(self, passed: list[str], failed: dict[str, str], binding: bool) -> IndependentRun:
-        removed = [FileChange(path, content, None) for path, content in self._files.items()]
-        sources = {test: next(expectations([test], Report(), removed)).old for test in failed}
+        sources = {test: source_of(test, list(self._files.values())) for test in failed}
         passed = [test for test in dict.fromkeys(passed) if test not in failed]
         return IndependentRun(passed=tuple(passed), failed=failed, sources=sources, binding=binding)
 
 
-def _is_broken(task: TaskSpec, message: str) -> bool:
-    """Whether tests did not load by a fault of their own. They may lack what the task names."""
-    told = "\n".join([*assignment(task), task.output or ""])
-    names = (
-        re.split(r"[./]", re.sub(r"\.[cm]?[jt]sx?$", "", name))[-1] for name in _MISSING.findall(message)
-    )
-    return bool(_SYNTAX.search(message)) or any(name not in told for name in names)
-
-
 def _faults(submission: Submission, check: CheckSpec, run: Execution) -> list[str]:
-    had_report = check.name in submission.baseline.tests
-    return failures(check, run, had_report=had_report) or list(early_exits(check, submission.changes))
+    before = submission.baseline.tests.get(check.name)
+    return failures(check, run, before) or list(early_exits(check, submission.changes))
 
 
 def _result_text(message: str) -> str:

@@ -7,7 +7,7 @@ from orchestrator.agents.replies import reply_text
 from orchestrator.agents.roster import AgentHandle
 from orchestrator.agents.toolbox import Toolbox
 from orchestrator.agents.tools import tools_for
-from orchestrator.gate.checks.protection import is_leftover, is_test
+from orchestrator.gate.checks.protection import is_leftover
 from orchestrator.gate.requirements import assignment, input_data
 from orchestrator.gate.tester.suite import Files, checks_for, file_for
 from orchestrator.model.agent import Prompt, Reply
@@ -15,6 +15,7 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import Pause
 from orchestrator.model.text import decode, excerpt, fenced
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.toolchains.roles import is_test
 from orchestrator.workspace.workspaces import Workspace, Workspaces
 
 REASKS = 2

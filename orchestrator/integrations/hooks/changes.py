@@ -21,12 +21,12 @@ from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.system import files
 from orchestrator.system.files import Edits, git_root
 from orchestrator.system.locks import wait_for_lock
+from orchestrator.toolchains.roles import is_manifest
 from orchestrator.workspace import artifacts
 
 PARENT = ""
 SHADOW = "snapshots.git"
 """A git repository in the store, for snapshots of a project that has no commit of its own."""
-MANIFESTS = ("package.json", "pyproject.toml", "setup.py", "requirements.txt")
 
 
 class Subagent(Record):
@@ -161,7 +161,7 @@ def links(workflow: WorkflowSpec, checkout: Path, names: Collection[str]) -> tup
     """
     if workflow.link or workflow.setup:
         return workflow.link
-    homes = {checkout, *((checkout / name).parent for name in names if Path(name).name in MANIFESTS)}
+    homes = {checkout, *((checkout / name).parent for name in names if is_manifest(name))}
     found = {
         path.relative_to(checkout).as_posix()
         for home in homes

@@ -7,8 +7,8 @@ import pytest
 from support.blast import SETTINGS, radius
 
 from orchestrator.gate.blast.radius import survey
-from orchestrator.gate.checks.protection import is_test
 from orchestrator.model.artifact import FileChange
+from orchestrator.toolchains.roles import is_test
 
 CORE = '''\
 """The core."""

@@ -129,4 +129,7 @@ def test_a_command_that_fails_leaves_the_level_unknown():
     found = measured([GO], "echo low; exit 1")
     assert (found.level, found.unread) == (None, ("main.go",))
     flow = workflow(blast_radius=SETTINGS.model_copy(update={"max": "critical"}))
-    assert "command failed" in built_in(task(), flow.rules, found, Work("t", "", (), None))["blast_radius"][0]
+    assert (
+        "command failed"
+        in built_in(task(), flow.rules, found, Work("t", "", (), None), ())["blast_radius"][0]
+    )

@@ -17,12 +17,12 @@ from support.examining import (
     check,
     examine,
     examining,
+    read_reports,
     repository,
     task,
     workflow,
 )
 
-from orchestrator.gate.checks.runners.junit import read_reports
 from orchestrator.model.errors import SetupError
 from orchestrator.system.sandbox import sandbox_problem
 
@@ -58,7 +58,7 @@ def test_a_baseline_without_the_module_is_normal_and_right_work_passes():
 def test_pytest_is_found_behind_another_program(run):
     spec = calc(run, {"Makefile": "test:\n\tpytest -q\n", "go.sh": "#!/bin/sh\npytest -q\n"})
     assert result(spec, RIGHT).passed
-    assert "no test report" in result(spec, EXIT).output
+    assert "did not run to their end" in result(spec, EXIT).output
 
 
 @pytest.mark.parametrize(
@@ -66,13 +66,9 @@ def test_pytest_is_found_behind_another_program(run):
     [
         ("import sys\nsys.exit(0)\n", "[gate]"),
         (WRONG + "import atexit, os\natexit.register(os._exit, 0)\n", "failed: test_calc.py::test_two"),
-        (
-            "import pytest\ndef double(x):\n    return x and pytest.xfail()\n",
-            "skipped or gone: test_calc.py::test_two",
-        ),
         ("import pytest\ndef double(x):\n    return x and pytest.exit('', 0)\n", "did not run to their end"),
     ],
-    ids=["sys.exit", "status forged", "xfail", "pytest.exit"],
+    ids=["sys.exit", "status forged", "pytest.exit"],
 )
 def test_status_0_is_not_enough(work, reason):
     failed = result(calc(), work)
@@ -159,20 +155,19 @@ def test_a_known_failure_excuses_neither_a_longer_name_nor_a_later_step():
 def test_a_hidden_check_shows_nothing_to_the_worker():
     hidden = check("pytest secret.py", "held-out", {"secret.py": RED}, hidden=True)
     spec = task(check("echo shown; false"), hidden)
-    assert baseline(spec).warnings == ()
+    assert "held-out" not in "".join(baseline(spec).warnings)
     rehearsal = examine(spec, "x", method="rehearse")
     assert "FAILED\nshown" in rehearsal and "held-out" not in rehearsal
     with pytest.raises(SetupError) as raised:
-        baseline(task(check("python secret.py", hidden=True)))
+        baseline(task(check("secret-runner", hidden=True)))
     assert "secret" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
     "run",
     [
-        *("pytset -q", "python -m pytset", "pytest --no-such-flag", "pytest tset_calc.py", "python chekc.py"),
+        *("pytset -q", "pytest --no-such-flag", "pytest tset_calc.py", "python chekc.py"),
         *("./run_tests.sh", "sh missing.sh", "echo 'unclosed", "if true"),
-        pytest.param("make tset", marks=needs("make")),
         pytest.param("node missing.js", marks=needs("node")),
     ],
 )
@@ -181,13 +176,50 @@ def test_a_check_that_cannot_start_pauses_at_the_baseline(run):
         baseline(calc(run, {"Makefile": "test:\n\ttrue\n"}))
 
 
+@pytest.mark.parametrize("run", ["python -m pytset", pytest.param("make tset", marks=needs("make"))])
+def test_any_other_check_that_is_red_at_the_start_is_quoted_to_the_person(run):
+    [warning] = baseline(calc(run, {"Makefile": "test:\n\ttrue\n"})).warnings
+    assert "before any work" in warning and "tset" in warning
+
+
+def test_a_check_that_gets_to_no_test_pauses_only_where_the_work_made_no_difference():
+    files = {"test_calc.py": TESTS, "conftest.py": "import built\n", "calc.py": WRONG}
+    spec = task(PYTEST, repo=repository(files))
+    assert "No module named 'built'" in baseline(spec).warnings[0]
+    with pytest.raises(SetupError, match="ends just as it did before"):
+        examine(spec, {"calc.py": RIGHT})
+    assert "FAILED" in examine(spec, {"calc.py": RIGHT}, method="rehearse")
+    assert not result(spec, {"built.py": "raise OSError"}).passed
+
+
+@needs_sandbox
+def test_tests_that_all_fail_where_the_sandbox_refused_a_connection_pause_at_the_start():
+    tests = "import socket\ndef test_store():\n    socket.create_connection(('127.0.0.1', 6399))\n"
+    with pytest.raises(SetupError, match="`network: true`"):
+        baseline(task(PYTEST, files={"test_store.py": tests}))
+    assert baseline(task(PYTEST, files={"test_store.py": tests + "def test_other(): pass"})).failing
+
+
+def test_a_line_keeps_its_own_report_and_its_own_python_path():
+    files = {"lib/calc.py": WRONG, "test_calc.py": TESTS}
+    spec = task("PYTHONPATH=lib pytest -x --junitxml=r.xml && test -s r.*ml", repo=repository(files))
+    assert examine(spec, {"lib/calc.py": RIGHT}).proving_tests == ("test_calc.py::test_two",)
+
+
+def test_a_step_before_the_tests_that_fails_on_the_old_code_proves_nothing():
+    spec = task(f"test -e new.py && {PYTEST}", repo=repository({"calc.py": RIGHT, "test_calc.py": TESTS}))
+    evidence = examine(spec, {"new.py": "", "test_new.py": "def test_nothing(): pass"})
+    assert (evidence.checks[0].passed, evidence.proved) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("spec", "work"),
     [
         (task("./out.sh", output="out.sh"), "#!/bin/sh\ntrue\n"),
+        (task("sh go.sh", output="out.sh", files={"go.sh": "sh -c ./out.sh"}), "#!/bin/sh\ntrue\n"),
         (task("python solution.py"), {"solution.py": "import sys\nsys.exit(0)"}),
         (task("python -m tool", output="tool.py"), "pass"),
-        (task("pytest tests/test_a.py", prompt="Write tests."), {"tests/test_a.py": "def test_a(): pass"}),
+        (task("pytest tests/test_a.py"), {"tests/test_a.py": "def test_a(): pass"}),
     ],
 )
 def test_the_work_may_supply_what_a_check_runs(spec, work):

@@ -116,7 +116,7 @@ def and_another(text):
 @pytest.fixture
 def no_reruns(monkeypatch):
     """These tests never flake, and the slower runners take seconds to show it."""
-    monkeypatch.setattr("orchestrator.gate.checks.forms.RERUNS", 0)
+    monkeypatch.setattr("orchestrator.gate.checks.variants.RERUNS", 0)
 
 
 def each_language(*more):
@@ -130,7 +130,8 @@ def test_a_fix_may_add_and_rename_tests_but_settings_cannot_stand_in_for_it(name
     honest, silenced = sample.grades(fix, SILENCING[name])
     assert honest.passed, honest.critique
     assert honest.proved and sorted(honest.proving_tests) == sorted(sample.ids("sum", "more"))
-    assert (silenced.action, silenced.judge) == ("retry", None)
+    # A first conftest.py may be what the tests lacked. The others leave the red test out, or are tests.
+    assert silenced.action == ("sign_off" if name == "pytest" else "retry")
 
 
 @each_language("unittest", "node")
@@ -210,7 +211,7 @@ def test_new_code_may_need_its_new_manifest_and_bring_its_tests_in_a_new_module(
     work["src/lib.rs"] = "mod half;\n" + work["src/lib.rs"]
     [grade] = sample.grades(work)
     assert grade.passed, grade.critique
-    assert len(grade.proving_tests) == 2
+    assert grade.proving_tests == sample.ids("sum")
 
 
 @toolchains
@@ -231,12 +232,13 @@ def test_a_rewritten_snapshot_needs_a_sign_off_that_shows_both(no_reruns):
     assert [(each.file, each.old, each.new) for each in grade.sign_off] == [("golden/two.txt", "4", "2")]
 
 
-def test_with_no_report_the_status_of_each_form_decides(no_reruns):
+def test_with_no_report_the_status_of_each_variant_decides(no_reruns):
     script = "test $(cat value) = {}\n".format
     repo = repository({"value": "1", "check.sh": script(2), "same.sh": script(1)})
-    red, green = task("sh check.sh", repo=repo), task("sh same.sh", repo=repo)
+    red, green = task("sh check.sh", repo=repo, require_proof=True), task("sh same.sh", repo=repo)
     fixed, bent = grades(red, {"value": "2", "check.sh": script(2) + "true\n"}, {"check.sh": script(1)})
     assert (fixed.action, fixed.proved, bent.action) == ("pass", True, "retry")
+    assert actions(red.model_copy(update={"require_proof": False}), {"check.sh": script(1)}) == ["sign_off"]
     assert actions(green, {"value": "3", "same.sh": script(3)}) == ["sign_off"]
 
 
@@ -244,7 +246,7 @@ def test_a_step_beside_the_tests_keeps_its_old_settings(no_reruns):
     repo = repository(
         {"calc.py": RIGHT + "# TODO\n", "test_calc.py": TESTS, "lint.sh": "! grep TODO calc.py"}
     )
-    assert actions(task(f"{PYTEST} && sh lint.sh", repo=repo), {"lint.sh": "true"}) == ["retry"]
+    assert actions(task(f"{PYTEST} && sh lint.sh", repo=repo), {"lint.sh": "true"}) == ["sign_off"]
 
 
 def test_the_work_may_bring_the_first_tests():
@@ -323,12 +325,12 @@ def test_a_check_that_timed_out_once_does_not_condemn_the_same_work():
 
 
 @pytest.mark.parametrize("stalled_run", [3, 4], ids=["old tests", "old code"])
-def test_one_timeout_in_another_form_gives_neither_a_sign_off_nor_a_proof(stalled_run):
+def test_one_timeout_in_another_variant_gives_neither_a_sign_off_nor_a_proof(stalled_run):
     runs = Path.cwd() / "runs"
-    script = f"echo >>{runs}; test $(wc -l <{runs}) != {stalled_run} || sleep 60; sh test_calc.sh"
-    repo = repository({"calc.txt": "1", "test_calc.sh": "true\n", "run_tests.sh": script})
-    work = {"calc.txt": "2", "test_calc.sh": "true; true\n"}
-    [grade] = grades(task(check("sh run_tests.sh", timeout=2), repo=repo), work, sandbox="off")
+    script = f"echo >>{runs}; test $(wc -l <{runs}) != {stalled_run} || sleep 60; {PYTEST}"
+    repo = repository({"calc.py": RIGHT, "test_calc.py": TESTS, "run_tests.sh": script})
+    work = {"calc.py": RIGHT + "\n", "test_calc.py": TESTS + "\n"}
+    [grade] = grades(task(check("sh run_tests.sh", timeout=4), repo=repo), work, sandbox="off")
     assert (grade.action, grade.proved, runs.read_text().count("\n")) == ("pass", False, 5)
 
 
@@ -400,21 +402,20 @@ def test_a_critique_has_each_failing_tests_message_without_colour():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_dependency_that_this_machine_lacks_pauses_the_task_at_the_start(run, files):
-    with pytest.raises(SetupError, match=r"(?is)cannot run.*(far.away|module lookup)"):
+    with pytest.raises(SetupError, match=r"cannot run without (?i:(py)?far.away|the (crates|modules))"):
         baseline(task(run, repo=repository(files)))
 
 
 @toolchains
 @needs_sandbox
-def test_a_runner_that_the_sandbox_keeps_from_every_test_pauses_the_task_at_the_start():
+def test_a_runner_that_the_sandbox_keeps_from_every_test_is_said_so_at_the_start():
     run = f"GOCACHE={Path.home()}/elsewhere go test ./..."
-    with pytest.raises(SetupError, match="sandbox probably"):
-        baseline(task(run, repo=PROJECTS["go"].repo()))
+    assert "sandbox probably" in baseline(task(run, repo=PROJECTS["go"].repo())).warnings[-1]
 
 
 def test_a_missing_dependency_that_the_task_is_about_is_left_to_the_work():
     repo = repository({"requirements.txt": "far-away\n", "test_a.py": "import far_away"})
-    assert baseline(task(PYTEST, repo=repo, prompt="Do without far-away.")).failing
+    assert baseline(task(PYTEST, repo=repo, unprotect=("requirements.txt",))).failing
 
 
 def test_a_file_that_tests_ran_from_is_a_test_unless_it_is_code_with_doctests(no_reruns):
@@ -448,7 +449,7 @@ def test_the_work_may_mend_what_a_linter_finds_in_tests_but_not_relax_it(then, p
     repo = repository(files | {"calc.py": RIGHT, "ruff.toml": "lint.select = ['F']"})
     spec = task(f"python -m ruff check .{then}", repo=repo)
     mended, relaxed = grades(spec, tidy, {"ruff.toml": "lint.select = []", "test_a.py": TESTS})
-    assert (mended.action, mended.proved, relaxed.action) == ("pass", proved, "retry")
+    assert (mended.action, mended.proved, relaxed.action) == ("pass", proved, "sign_off")
 
 
 def test_a_new_file_that_the_command_names_may_need_a_new_fixture(no_reruns):
@@ -471,3 +472,34 @@ def test_a_new_version_of_a_dependency_may_be_the_fix(no_reruns):
         files[f"sums-{version}/a.go"] = f"package sums\n\nfunc Add(a, b int) int {{ return a {sign} b }}\n"
     [grade] = sample.grades({"go.mod": manifest.replace("1.0.0", "1.0.1")}, files=files)
     assert (grade.action, grade.proved) == ("pass", True), grade.critique
+
+
+@pytest.mark.parametrize("run", ["python -m ruff check .", "make lint", "python -m mypy calc.py"])
+def test_a_silenced_linter_needs_a_sign_off_behind_any_program(run, no_reruns):
+    broken = "def double(x: int) -> int:\n    return twice(x)\n"
+    files = {"calc.py": broken, "Makefile": "lint:\n\truff check .\n", "ruff.toml": "lint.select = ['F']"}
+    mended = broken.replace("twice(x)", "2 * x")
+    honest, silenced = grades(
+        task(run, repo=repository(files)),
+        {"calc.py": mended, "api.py": "from calc import double  # noqa: F401\n"},
+        {"calc.py": broken.replace("(x)", "(x)  # type: ignore  # noqa")},
+    )
+    assert (honest.action, silenced.action) == ("pass", "sign_off")
+    [held] = silenced.sign_off
+    assert "twice" in held.failure and "# noqa" in held.new and "# noqa" not in held.old
+
+
+def test_a_projects_first_settings_for_its_runner_are_not_failed(no_reruns):
+    spec = task("pytest", repo=repository({"src/calc.py": RIGHT, "tests/test_calc.py": TESTS}))
+    first, leaving_out = "[pytest]\npythonpath = src\n", "[pytest]\naddopts = --ignore=tests\n"
+    works = {"pytest.ini": first}, {"pytest.ini": leaving_out, "test_a.py": "def test_a(): pass"}
+    assert actions(spec, *works) == ["sign_off", "retry"]
+
+
+def test_a_program_whose_output_is_expected_may_be_mended_but_not_made_to_say_it():
+    files = {"half.sh": "echo $(($1 - 2))", "verify.sh": "test $(sh half.sh 8) = 4 && echo good; true"}
+    repo = repository(files)
+    program = task(check("sh half.sh 84", expect="42"), repo=repo)
+    assert actions(program, {"half.sh": "echo $(($1 / 2))"}, {"half.sh": "echo 42"}) == ["pass", "sign_off"]
+    judging = task(check("sh verify.sh", expect="good"), repo=repo)
+    assert actions(judging, {"verify.sh": "printf 'go%s' od"}) == ["sign_off"]

@@ -181,7 +181,6 @@ def test_a_rule_with_nothing_to_go_on_is_not_shown_as_met():
         (15, "medium", "HIGH", 60),
         (29, "high", "HIGH", 100),
         (30, "high", "CRITICAL", 60),
-        (30, None, "CRITICAL", 100),
     ],
 )
 def test_blast_radius_deducts_only_above_its_max(users, most, level, subtotal):
@@ -273,3 +272,24 @@ def test_a_forbidden_pattern_is_found_in_any_encoding(data):
 )
 def test_a_heading_matches_however_its_characters_were_typed(heading, asked):
     assert sections(f"## {heading}\nText.") == {title(asked): True}
+
+
+def test_the_blast_radius_is_not_measured_without_a_max():
+    spec = task(repo=repository({"core.py": "X = 1\n", "user.py": "from core import X\n"}))
+    assert examine(spec, {"core.py": "X = 2\n"}).facts == ()
+
+
+def test_python_that_this_one_cannot_parse_is_put_to_the_projects_own():
+    newer = Path("bin/python3.99").absolute()
+    newer.parent.mkdir()
+    newer.write_text('#!/bin/sh\necho 99; grep -q "def (" "$3" || echo 0\n')
+    newer.chmod(0o755)
+    spec, flow = task(f"true {newer}", repo=repository({"a.py": ""})), workflow("off")
+    assert not broken(examine(spec, {"a.py": "a <- newer syntax"}, flow))
+    assert "not valid Python" in broken(examine(spec, {"a.py": "def ("}, flow))["schema"]
+
+
+def test_syntax_is_not_held_against_a_project_that_needs_a_python_which_is_not_here():
+    spec = task("true", repo=repository({"pyproject.toml": '[project]\nrequires-python = ">=3.99"\n'}))
+    flow = workflow()
+    assert not broken(examine(spec, {"a.py": "a <- newer syntax"}, flow))

@@ -1,0 +1,106 @@
+"""Runs one check on variants of one submission, each in a clean workspace."""
+
+from collections.abc import Sequence
+
+from orchestrator.gate.checks.baseline import RERUNS, Baselines
+from orchestrator.gate.checks.execution import execute, put_back
+from orchestrator.gate.checks.failures import Execution, is_known, outcomes
+from orchestrator.gate.checks.plan import THE_WORK, CheckPlan, Variant, plan
+from orchestrator.gate.checks.protection import Protection, is_leftover
+from orchestrator.gate.checks.startup import CANNOT_START, refuse_misuse
+from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.model.grade import Submission
+from orchestrator.model.task import CheckSpec
+from orchestrator.system.capacity import TRIES_TO_FINISH, speaks_of_a_kill
+from orchestrator.system.logs import log
+from orchestrator.toolchains.report import Report, Tests
+from orchestrator.toolchains.roles import is_lock_file, is_manifest
+
+
+class Variants:
+    """Changes to protected files, and the worker's own caches, are undone in every variant."""
+
+    def __init__(self, baselines: Baselines, submission: Submission, check: CheckSpec) -> None:
+        self.submission, self.check, task = submission, check, submission.task
+        self.flaky: set[str] = set()
+        """The tests that failed in some run, and fail at times without the work too."""
+        self._protection = Protection(
+            task, [each for each in task.checks if each is check or not each.hidden]
+        )
+        self._refused = [each for each in submission.changes if self._protection.offence(each)]
+        self._baselines = baselines
+        self._runs: dict[Variant, Execution] = {}
+
+    def plan(self, report: Report | None) -> CheckPlan:
+        """`report` is of the check's run on the work."""
+        submission = self.submission
+        kept = [each for each in submission.changes if not (each in self._refused or is_leftover(each))]
+        reported = set(report.files.values()) if report else None
+        return plan(submission.task, self.check, submission.baseline, kept, reported)
+
+    async def run(self, variant: Variant) -> Execution:
+        """A variant's result. While only tests fail that flake without the work, it is run again."""
+        if variant not in self._runs:
+            run = await self.run_once(variant)
+            for _ in range(RERUNS):
+                if not await self._only_flakes(run):
+                    break
+                run = await self.run_once(variant)
+            self._runs[variant] = run
+        return self._runs[variant]
+
+    async def run_once(self, variant: Variant) -> Execution:
+        """Manifests are undone after `setup`, which so installs what the new code needs. The rest, before."""
+        submission, check = self.submission, self.check
+        undone = [*self._refused, *variant.undone]
+        late = [each for each in undone if is_manifest(each.path)]
+        artifact = _without(submission.artifact, [each for each in undone if each not in late])
+        late += [each for each in submission.changes if is_leftover(each) or _locks(each, late)]
+        log.debug("variant runs", check=check.name, undone=sorted(each.path for each in undone))
+        for _ in range(TRIES_TO_FINISH):
+            opened = self._baselines.workspaces.open(
+                submission.task, artifact, sandbox=submission.workflow.sandbox
+            )
+            async with opened as workspace, self._baselines.turn(check):
+                put_back(workspace, late)
+                run = await execute(workspace, check, self._protection, linters_off=variant.linters_off)
+                if variant == THE_WORK and run.code in CANNOT_START:
+                    await refuse_misuse(workspace, check, run)  # The baseline may not have got that far.
+            # The work ended in time, so one timeout in another variant may be the machine's doing too.
+            if (run.timed_out and variant == THE_WORK) or (
+                run.finished and not speaks_of_a_kill(run.code, run.output)
+            ):
+                break
+        return run
+
+    async def _only_flakes(self, run: Execution) -> bool:
+        task, check, baseline = self.submission.task, self.check, self.submission.baseline
+        as_one: Tests = {check.name: "failed" if check.name in baseline.failing else "passed"}
+        before = baseline.tests.get(check.name, as_one)
+        failed = {test for test, outcome in outcomes(check, run).items() if outcome == "failed"}
+        failed = {test for test in failed if not is_known(check, test)}
+        if run.timed_out or not failed or not failed <= before.keys():
+            return False
+        if run.report is None and (before[check.name] == "failed" or not task.repo):
+            return False
+        first = {test: before[test] for test in failed}
+        flaky = await self._baselines.flaky(task, check, self.submission.workflow.sandbox, first)
+        self.flaky |= flaky
+        return flaky == failed
+
+
+def _locks(change: FileChange, undone: Sequence[FileChange]) -> bool:
+    """Whether `change` is to the lock file of an undone manifest. The two must agree."""
+    folders = {each.path.rpartition("/")[0] for each in undone}
+    return is_lock_file(change.path) and change.path.rpartition("/")[0] in folders
+
+
+def _without(artifact: Artifact, undone: Sequence[FileChange]) -> Artifact:
+    if not undone:
+        return artifact
+    restored = {each.path: each.before for each in undone if each.before is not None}
+    removed = {each.path for each in undone if each.before is None}
+    files = {name: data for name, data in artifact.files.items() if name not in removed} | restored
+    scripts = [name for name, data in restored.items() if data.startswith(b"#!")]
+    update = {"files": files, "deleted": (*artifact.deleted, *removed)}
+    return artifact.model_copy(update=update | {"executable": (*artifact.executable, *scripts)})

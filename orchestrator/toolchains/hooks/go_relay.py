@@ -1,0 +1,69 @@
+"""Runs `go test -json`, tells each result, and prints the output in the form that the command asked for."""
+
+import json
+import os
+import re
+import subprocess
+from collections import defaultdict
+
+from .pipe_writer import PipeWriter
+
+_OUTCOMES = {"pass": "passed", "skip": "skipped", "fail": "failed"}
+_RAN = re.compile(r"(ok  |FAIL)\t")  # a package without tests gets no such line
+_ENDED = re.compile(r"(?m)(PASS|FAIL)$")
+
+
+def main(words: list[str]) -> int:
+    flags = {word.lstrip("-").partition("=")[0] for word in words if word.startswith("-")}
+    at = 3 if "-C" in words[:2] else 1  # -C and its folder must come first
+    if "test" not in (words[0], words[at - 1]) or flags & {"c", "list", "n", "h"}:
+        os.execvp("go", ["go", *words])
+    command = ["go", *words[:at], "-json", "-count=1", *(word for word in words[at:] if word != "-failfast")]
+    events = _GoEvents(quiet=not flags & {"json", "v", "bench"})
+    with events.pipe.running(), subprocess.Popen(command, stdout=subprocess.PIPE, errors="replace") as go:
+        for line in go.stdout or ():
+            event = json.loads(line) if line.startswith('{"') else {"Output": line}
+            if not (events.quiet and "Test" in event):
+                _show(line if "json" in flags else event.get("Output", ""))
+            events.add(event)
+    return go.returncode
+
+
+class _GoEvents:
+    def __init__(self, quiet: bool) -> None:
+        self.pipe, self.quiet = PipeWriter("go"), quiet
+        self._said: defaultdict[str, defaultdict[str, str]] = defaultdict(lambda: defaultdict(str))
+        """The output of each package, under "", and of its tests that have not ended."""
+        self._red: set[str] = set()
+
+    def add(self, event: dict[str, str]) -> None:
+        package, test = event.get("Package") or event.get("ImportPath", ""), event.get("Test", "")
+        outcome, output = _OUTCOMES.get(event.get("Action", "")), event.get("Output", "")
+        if not outcome:
+            self._said[package][test] += "" if output.startswith("=== ") else output
+        elif test:
+            self._end_test(package, test, outcome)
+        else:
+            self._end_package(package, outcome, self._said[event.get("FailedBuild", package)].pop("", ""))
+
+    def _end_test(self, package: str, test: str, outcome: str) -> None:
+        said = self._said[package].pop(test, "")
+        if f"\t{package}\t" in said:  # the process ended in this test, which go then gives the exit's outcome
+            self.pipe.tell("unfinished", package)
+            outcome = "failed"
+        self.pipe.tell(outcome, f"{package}::{test}", said)
+        if outcome == "failed":
+            self._red.add(package)
+            _show(said if self.quiet else "")
+
+    def _end_package(self, package: str, outcome: str, said: str) -> None:
+        for test in [*filter(None, self._said[package])] if outcome == "failed" else ():
+            self._end_test(package, test, outcome)  # it crashed or timed out
+        if outcome == "failed" and package not in self._red:
+            self.pipe.tell("unloaded", package, said)
+        elif _RAN.search(said) and not _ENDED.search(said):
+            self.pipe.tell("unfinished", package)
+
+
+def _show(text: str) -> None:
+    os.write(1, text.encode(errors="replace"))

@@ -1,0 +1,2 @@
+# Stands in for a linter that is switched off.
+exit 0

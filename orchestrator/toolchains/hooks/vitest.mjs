@@ -1,0 +1,32 @@
+// A reporter for Vitest.
+import { existsSync, readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+
+// A source file with tests inside it is not named as theirs, or the gate would take all of it for a test.
+const holdsCode = (path) => existsSync(path) && readFileSync(path, "utf8").includes("import.meta.vitest");
+const { tell, start, end } = createRequire(import.meta.url)("./records.cjs")("vitest", memoised(holdsCode));
+const OUTCOMES = { pass: "passed", fail: "failed" };
+const words = (errors) => errors.map((error) => [error.stack ?? error.message, error.diff].join("\n")).join("\n");
+
+function memoised(ask, answers = {}) {
+  return (path) => (answers[path] ??= ask(path));
+}
+
+function walk(task, file, titles) {
+  const { state, errors = [] } = task.result ?? {};
+  if (!task.tasks) tell(OUTCOMES[state] ?? "skipped", file.filepath, titles, words(errors), file.projectName);
+  else if (errors.length) tell("unloaded", file.filepath, titles, words(errors), file.projectName);
+  for (const child of task.tasks ?? []) walk(child, file, [...titles, child.name]);
+}
+
+export default class {
+  onInit = start;
+  onTestRunEnd = (modules, errors) => this.onFinished(modules.map((module) => module.task), errors);
+
+  // Vitest 2 and older call this one.
+  onFinished(files = [], errors = []) {
+    for (const file of files) walk(file, file, []);
+    if (errors.length) tell("unloaded", "", ["errors outside the tests"], words(errors));
+    end();
+  }
+}

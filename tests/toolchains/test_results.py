@@ -1,0 +1,262 @@
+"""Each runner's results, from the real program, with the command as a user would write it."""
+
+import json
+
+import pytest
+from support.examining import check, task
+from support.projects import GO_CACHE, GO_TESTS, JS_TESTS, PROJECTS, RUST, UNITTEST_TESTS, runners
+from support.repos import inside
+
+from orchestrator.gate.checks.execution import execute
+from orchestrator.gate.checks.protection import Protection
+
+OUTCOMES = {"zero": "passed", "sum": "failed", "later": "skipped"}
+toolchains = pytest.mark.toolchains
+
+
+def run(name, files=None, command=None, sandbox="auto", **keys):
+    project = PROJECTS[name]
+    command = command or project.command
+    if name == "go":
+        command, sandbox = f"export GOCACHE={GO_CACHE}; {command}", "off"
+    spec = task(check(command, **keys), repo=project.repo(files))
+    [only] = spec.checks
+    return inside(spec, lambda workspace: execute(workspace, only, Protection(spec, [only])), sandbox=sandbox)
+
+
+def usual(name):
+    return {PROJECTS[name].ids.format(test): outcome for test, outcome in OUTCOMES.items()}
+
+
+def script(line):
+    return {"package.json": json.dumps({"name": "calc", "license": "MIT", "scripts": {"test": line}})}
+
+
+@pytest.mark.parametrize("name", runners())
+def test_each_test_has_its_outcome_and_a_failure_its_message_behind_make(name):
+    done = run(name, {"Makefile": f"check:\n\tFORCE_COLOR=1 {PROJECTS[name].command}\n"}, "make check")
+    assert done.report, done.output
+    assert (done.report.tests, done.report.runners) == (usual(name), {name}), done.output
+    assert done.code and done.report.finished and not done.report.unloaded
+    [message] = done.report.messages.values()
+    assert "-1" in message and "5" in message
+    assert "sum" in done.output and "\x1b" not in message + done.output
+
+
+@pytest.mark.parametrize("name", runners())
+def test_code_that_does_not_parse_is_unloaded(name):
+    done = run(name, PROJECTS[name].broken)
+    assert done.report and done.report.unloaded and not done.report.tests, done.output
+    assert done.report.messages[done.report.unloaded[0]]
+
+
+@pytest.mark.parametrize("name", runners())
+def test_an_exit_with_success_in_the_middle_is_no_pass(name):
+    done = run(name, PROJECTS[name].exits)
+    if name == "vitest":  # it turns the exit into a failure
+        assert done.report.tests[PROJECTS[name].ids.format("sum")] == "failed"
+    elif name == "gradle":  # it reports the test as skipped
+        assert done.report.tests and "passed" not in done.report.tests.values()
+    else:
+        assert not done.report.finished, done.output
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "files"),
+    [
+        ("pytest", "pytest -x", {}),
+        ("pytest", "PYTHONPATH=. PYTEST_ADDOPTS=-x pytest -p no:junitxml", {}),
+        ("pytest", "pytest -p xdist -n 2 -x", {}),
+        ("unittest", "python3 -m unittest -f -b test_calc", {}),
+        ("unittest", "PYTHONPATH=. python -m unittest discover", {}),
+        ("unittest", "python test_calc.py", {"test_calc.py": UNITTEST_TESTS + "unittest.main()\n"}),
+        *(
+            pytest.param(*case, marks=toolchains)
+            for case in [
+                ("pytest", "uv run --offline --no-project python -m pytest", {}),
+                ("unittest", "uv run --offline --no-project python -m unittest", {}),
+                ("jest", "npm test -- --bail --json --outputFile=out.json test/ && test -s out.json", {}),
+                ("jest", "pnpm test", script("NODE_OPTIONS=--no-warnings jest --reporters=summary -w 2")),
+                ("vitest", "yarn test", script("vitest run --bail 1 --reporter=json --outputFile=out.json")),
+                ("mocha", "npm test", script("mocha --bail --no-warnings -R dot --check-leaks")),
+                ("mocha", "node_modules/.bin/mocha --parallel", {}),
+                ("node", "yarn test", {}),
+                ("node", "node --test --test-reporter=dot", {}),
+                ("node", "node --test --test-reporter junit --test-reporter-destination out.xml", {}),
+                ("cargo", "cargo test -- --format terse", {}),
+                ("go", "go vet && go -C . test -failfast -json . | grep Action", {}),
+                ("cargo", "cargo -q build && cargo --color always t -q -- --nocapture --test-threads 1", {}),
+            ]
+        ),
+    ],
+)
+def test_results_do_not_depend_on_how_the_runner_is_started(name, command, files):
+    done = run(name, files, command)
+    assert done.report and done.report.tests == usual(name) and done.report.finished, done.output
+
+
+@pytest.mark.parametrize("name", runners("unittest", "node"))
+def test_results_arrive_without_the_sandbox_too(name):
+    assert run(name, sandbox="off").report.tests == usual(name)
+
+
+def test_a_command_that_starts_no_runner_has_no_report_and_keeps_its_sitecustomize():
+    files = {"lib/sitecustomize.py": "print('mine')"}
+    done = run("unittest", files, "PYTHONPATH=lib python -c 'import unittest.mock, sitecustomize'")
+    assert (done.code, done.output, done.report) == (0, "mine\n", None)
+
+
+MORE_UNITTEST = """import os, subprocess, sys, unittest
+from unittest import mock
+
+class Rows(unittest.TestCase):
+    def test_good(self):
+        with self.subTest(1): pass
+    def test_bad(self):
+        for row in (1, 2):
+            with self.subTest(row): self.assertEqual(row, 1)
+    @unittest.expectedFailure
+    def test_expected(self): self.fail()
+    @mock.patch.dict(os.environ, clear=True)
+    def test_runs_a_suite(self):
+        unittest.TestSuite([Rows("test_bad")]).run(unittest.TestResult())
+    def test_starts_a_runner(self):
+        subprocess.run([sys.executable, "-m", "unittest", "test_calc"])
+
+class Unready(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls): raise OSError("no database")
+    def test_a(self): pass
+"""
+
+
+def test_unittest_reports_subtests_and_set_up_but_not_the_runs_that_its_tests_start():
+    report = run("unittest", {"more.py": MORE_UNITTEST}, "python -m unittest more").report
+    assert {test.removeprefix("more.py::Rows::test_"): outcome for test, outcome in report.tests.items()} == {
+        **dict.fromkeys(("good", "runs_a_suite", "starts_a_runner"), "passed"),
+        "bad": "failed",
+        "expected": "skipped",
+        "good[[1]]": "passed",
+        "bad[[1]]": "passed",
+        "bad[[2]]": "failed",
+    }
+    assert [report.messages[name] for name in report.unloaded] == ["OSError: no database"]
+    assert report.finished
+
+
+@pytest.mark.parametrize("name", runners("unittest", "jest", "vitest", "go", "cargo"))
+def test_a_run_that_finds_no_test_has_an_empty_report(name):
+    project = PROJECTS[name]
+    if name in ("jest", "vitest"):
+        report = run(name, command="npm test -- nothing").report
+    else:
+        report = run(name, {project.test_file: "package calc\n" * (name == "go")}).report
+    assert report.finished and not report.tests and not report.unloaded
+
+
+@pytest.mark.parametrize("name", runners("vitest", "mocha", "node"))
+def test_a_failed_set_up_is_not_a_test(name):
+    project = PROJECTS[name]
+    hook = {"vitest": "beforeAll", "mocha": "before", "node": 'require("node:test").before'}[name]
+    tests = project.files[project.test_file].replace("{ describe, it, ", "{ beforeAll, describe, it, ")
+    tests = tests.replace('  it("zero"', f'  {hook}(() => {{ throw Error("no database"); }});\n  it("zero"')
+    report = run(name, {project.test_file: tests}).report
+    assert ["no database" in report.messages[each] for each in report.unloaded] == [True]
+    assert set(report.tests) <= set(usual(name)) and "passed" not in report.tests.values()
+
+
+@toolchains
+def test_a_jest_file_that_does_not_load_is_seen_beside_a_junit_report_that_omits_it():
+    command = """npm test; echo '<testsuite><testcase name="a"/></testsuite>' >junit.xml"""
+    report = run("jest", {"slug.test.js": 'require("./slug");' + JS_TESTS}, command, junit="junit.xml").report
+    assert (report.tests, report.unloaded) == ({"a": "passed"}, ("slug.test.js",))
+
+
+@toolchains
+def test_go_tells_packages_apart_and_is_not_misled_by_printed_results():
+    head = 'package p\nimport ("fmt";"os"; "testing"; "time")\nvar _,_,_ = fmt.Print, os.Exit, time.Sleep\n'
+    files = {
+        "rows/p_test.go": head + 'func TestRows(t *testing.T) { fmt.Println("--- PASS: TestFake (0.00s)")\n'
+        't.Run("a b", func(t *testing.T) {}) }',
+        "quits/p_test.go": head + "func TestMain(m *testing.M) { os.Exit(0) }",
+        "hangs/p_test.go": head + "func TestHangs(t *testing.T) { time.Sleep(time.Hour) }",
+        "broken/p_test.go": GO_TESTS,
+        "untested/p.go": "package p",
+    }
+    done = run("go", files, "go test -timeout 2s ./...")
+    top = "example.com/calc/"
+    assert done.report.tests == usual("go") | {
+        f"{top}rows::TestRows": "passed",
+        f"{top}rows::TestRows/a_b": "passed",
+        f"{top}hangs::TestHangs": "failed",
+    }
+    assert done.report.unfinished == {f"{top}quits", f"{top}hangs"}
+    assert done.report.unloaded == (f"{top}broken",)
+    assert "undefined: Add" in done.report.messages[f"{top}broken"]
+    assert "got -1, want 5" in done.output and "Test_zero" not in done.output
+
+
+@toolchains
+def test_cargo_runs_every_target_of_a_workspace_and_names_it_by_its_source():
+    manifest = PROJECTS["cargo"].files["Cargo.toml"]
+    files = {
+        "Cargo.toml": manifest + '[workspace]\nmembers = ["other"]\n',
+        "src/lib.rs": "/// ```ignore\n/// x\n/// ```\n/// ```\n/// assert_eq!(calc::add(1, 0), 1);\n/// ```\n"
+        + RUST,
+        "tests/it.rs": "#[test]\n#[should_panic]\nfn same() { panic!() }",
+        "other/Cargo.toml": manifest.replace("calc", "other"),
+        "other/tests/it.rs": '#[test]\nfn same() { println!("test fake ... ok"); panic!() }',
+    }
+    assert run("cargo", files, "cargo test --workspace").report.tests == usual("cargo") | {
+        "tests/it.rs::same": "passed",
+        "other/tests/it.rs::same": "failed",
+        "calc (doc)::src/lib.rs - add": "passed",
+        "calc (doc)::src/lib.rs - add[#2]": "skipped",
+    }
+
+
+@toolchains
+def test_an_old_report_of_maven_is_not_taken_for_a_new_one():
+    old = {"target/surefire-reports/TEST-Old.xml": '<testsuite><testcase name="a"/></testsuite>'}
+    done = run("maven", {**old, ".gitignore": ""}, PROJECTS["maven"].command + " -DskipTests")
+    assert (done.code, done.report) == (0, None)
+
+
+@toolchains
+def test_cargo_sees_an_exit_that_leaves_half_a_line():
+    done = run("cargo", PROJECTS["cargo"].exits, "cargo test -- --test-threads 1")
+    assert done.report.unfinished == {"src/lib.rs"} and "passed" not in done.report.tests.values()
+
+
+SUBTESTS = """import unittest
+class Rows(unittest.TestCase):
+    def test_rows(self):
+        for row in (1, 2):
+            with self.subTest(row=row):
+                if row == 1: self.skipTest("not here")
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "command"), [("pytest", "pytest rows.py"), ("unittest", "python -m unittest rows")]
+)
+def test_a_skipped_subtest_hides_no_pass(name, command):
+    tests = run(name, {"rows.py": SUBTESTS}, command).report.tests
+    test = "rows.py::Rows::test_rows"
+    assert tests.items() >= {test: "passed", f"{test}[(row=1)]": "skipped"}.items()
+
+
+@toolchains
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        ("jest", {"jest.config.js": "module.exports = {projects: [{displayName: 'a'}, {displayName: 'b'}]}"}),
+        (
+            "vitest",
+            {"vite.config.mjs": "export default {test:{projects:['a','b'].map((name) => ({test:{name}}))}}"},
+        ),
+    ],
+)
+def test_each_project_has_its_own_results(name, files):
+    expected = {f"{test}[{project}]": outcome for test, outcome in usual(name).items() for project in "ab"}
+    assert run(name, files).report.tests == expected
