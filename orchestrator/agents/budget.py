@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from typing import Any
@@ -135,7 +135,7 @@ class Allowance:
     """For a reply that is cut off because a limit lowered `max_tokens`."""
     usd_left: float | None = None
     used_up: Pause | None = None
-    """For an agent CLI that spends all of `usd_left`."""
+    """For an agent CLI that spends all of `usd_left`, unless that is only a share of what is left."""
 
 
 def out_of_time(history: History) -> Pause:
@@ -178,6 +178,14 @@ def allow(history: History, request: Request, quote: Quote, run_budget: float, r
         usd_left=left,
         used_up=at_limit(f"reached its ${limit:g} during a call"),
     )
+
+
+def share(allowance: Allowance, fair: float, free: float) -> Allowance:
+    """Limit an agent CLI to what it reserves: its `fair` part, as far as that is `free` of other calls."""
+    assert allowance.usd_left is not None
+    usd = max(allowance.usd, min(fair, free, allowance.usd_left))
+    used_up = allowance.used_up if usd >= allowance.usd_left else None
+    return replace(allowance, usd=usd, usd_left=usd, used_up=used_up)
 
 
 def _affordable(quote: Quote, left: float, spent: float) -> float:

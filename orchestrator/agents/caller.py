@@ -11,7 +11,7 @@ from typing import Protocol
 from uuid import uuid4
 
 from orchestrator.agents.batches import TaskRecorder, Uncollected, with_first_room
-from orchestrator.agents.budget import Allowance, allow, out_of_time
+from orchestrator.agents.budget import Allowance, allow, out_of_time, share
 from orchestrator.agents.retries import LONGEST_BACKOFF, Delay, Retries
 from orchestrator.agents.roster import AgentHandle
 from orchestrator.model import event as e
@@ -43,6 +43,8 @@ Keep = Callable[[Reply], Awaitable[Artifact]]
 """Turns a final reply into the artifact that is recorded with it."""
 UseTools = Callable[[Call, tuple[ToolCall, ...]], Awaitable[tuple[ToolResult, ...]]]
 """Runs the tools that a call asked for."""
+StartOver = Callable[[], Awaitable[Prompt]]
+"""Puts the workspace back in a known state after a call that broke off, and gives the prompt for that."""
 
 
 class CallRecorder(TaskRecorder, Protocol):
@@ -59,8 +61,13 @@ class CallRecorder(TaskRecorder, Protocol):
     async def funds(self) -> tuple[float, float, float]:
         """The run's budget, what it has spent, and what other calls have reserved."""
 
+    async def sharers(self) -> int:
+        """How many of the run's tasks are being worked on, this one included."""
+
     async def start_call(self, event: e.CallStarted) -> bool:
         """Record a call durably, unless its reservation does not fit in the run's budget."""
+
+    def report(self, event: e.CallReported) -> None: ...
 
     async def finish_call(self, event: e.CallFinished) -> None: ...
 
@@ -89,6 +96,12 @@ class MemoryRecorder:
     async def funds(self) -> tuple[float, float, float]:
         return math.inf, 0, 0
 
+    async def sharers(self) -> int:
+        return 1
+
+    def report(self, event: e.CallReported) -> None:
+        self.record(event)
+
     async def start_call(self, event: e.CallStarted) -> bool:
         self.record(event)
         return True
@@ -110,6 +123,7 @@ class Caller:
         recorder: CallRecorder,
         workspace: Callable[[], Path],
         access: Callable[[], Access] = Access,
+        start_over: StartOver | None = None,
     ) -> None:
         self.agent = agent
         self.kept: Artifact | None = None
@@ -117,7 +131,10 @@ class Caller:
         self._role, self._recorder, self._workspace, self._access = role, recorder, workspace, access
         self._history, self._attempt = recorder.history, recorder.history.current
         self._recorded = self._attempt.replayable(role)
+        self._start_over = start_over
         self._turn = 0
+        self._least_usd = 0.0
+        """It doubles the share that an agent CLI has used up, so that a long call is seldom cut twice."""
 
     async def ask(self, prompt: Prompt) -> Reply:
         return (await self._take_turn(prompt))[1]
@@ -153,10 +170,15 @@ class Caller:
                 fault = call.reply and call.reply.fault
             except Uncollected as error:
                 fault = error.fault
-            if not fault:
+            if fault:
+                await self._wait(retries.after(fault))
+            else:
                 self.agent.answered()
-                return call
-            await self._wait(retries.after(fault))
+                if not (call.reply and call.reply.out_of_money):
+                    return call
+                self._least_usd = 2 * call.started.reserved_usd
+            if self._start_over:
+                request = self._request(await self._start_over())
 
     @property
     def _is_batched(self) -> bool:
@@ -193,13 +215,17 @@ class Caller:
         paced_at = await self.agent.wait_to_call()
         started, allowance = await self._start(wanted, self.agent.backend.quote(wanted))
         request = replace(
-            wanted, max_tokens=allowance.max_tokens, timeout=allowance.timeout, usd_left=allowance.usd_left
+            wanted,
+            max_tokens=allowance.max_tokens,
+            timeout=allowance.timeout,
+            usd_left=allowance.usd_left,
+            report=lambda usd: self._recorder.report(e.CallReported(call=started.call, cost_usd=usd)),
         )
         began = time.monotonic()
         try:
             reply = await self.agent.backend.call(request)
         except Exception:  # Other tasks must not wait for its reservation.
-            self._recorder.record(e.CallLost(call=started.call, cost_usd=started.reserved_usd))
+            self._recorder.record(self._history.calls[started.call].loss)
             raise
         fault = reply.fault
         if fault and fault.rate_limited and (hold := fault.retry_after or 0) <= LONGEST_BACKOFF:
@@ -235,14 +261,14 @@ class Caller:
         """Charge the open calls that a reload has outdated, so that none waits for their reservations."""
         for call in self._history.uncollected:
             if call is not wanted and not call.lost and self._role != "tester":
-                self._recorder.record(e.CallLost(call=call.started.call, cost_usd=call.started.reserved_usd))
+                self._recorder.record(call.loss)
 
     async def _finish(
         self, started: e.CallStarted, reply: Reply, began: float, keep: Keep | None, problem: Exception | None
     ) -> Call:
         """Record a reply with its work. Raises `problem`, which is no fault of the agent's."""
         artifact: Artifact | None = None
-        if keep and not problem and reply.stop not in ("tool_use", "fault"):
+        if keep and (reply.out_of_money or not problem) and reply.stop not in ("tool_use", "fault"):
             try:
                 artifact = await keep(reply)
             except UnusableWork as error:
@@ -257,7 +283,7 @@ class Caller:
             reply=masked(reply),
             seconds=seconds,
             artifact=artifact,
-            discarded=bool(problem),
+            discarded=bool(problem) or reply.out_of_money,
         )
         await self._recorder.finish_call(finished)
         if problem:
@@ -266,26 +292,36 @@ class Caller:
 
     async def _start(self, request: Request, quote: Quote) -> tuple[e.CallStarted, Allowance]:
         """Reserve the call's worst case, waiting while only others' reservations are in the way."""
+        if quote.soft:
+            quote = replace(quote, fixed_usd=max(quote.fixed_usd, self._least_usd))
         while True:
             async with self._recorder.starting:
-                budget, spent, reserved = await self._recorder.funds()
-                allowance = allow(self._history, request, quote, budget, spent)
-                started = self._started(request.content, allowance)
-                fits = not (allowance.usd and reserved) or spent + reserved + allowance.usd <= budget + 1e-9
-                if fits and self._fits_task(allowance.usd) and await self._recorder.start_call(started):
-                    return started, allowance
+                if allowance := await self._fit(request, quote):
+                    started = self._started(request.content, allowance, quote)
+                    if await self._recorder.start_call(started):
+                        return started, allowance
             await self._recorder.wait_for_funds()
             self.agent.check()
 
-    def _fits_task(self, usd: float) -> bool:
-        """Whether the task's budget has room beside its other calls in flight."""
+    async def _fit(self, request: Request, quote: Quote) -> Allowance | None:
+        """The limits for a call that starts now. None if calls in flight hold the money that it needs."""
         history = self._history
+        budget, spent, reserved = await self._recorder.funds()
+        allowance = allow(history, request, quote, budget, spent)
         held = sum(
             call.started.reserved_usd for call in history.calls.values() if not (call.reply or call.lost)
         )
-        return not held or history.cost_usd + held + usd <= history.workflow.budget.usd + 1e-9
+        run_left, task_left = budget - spent, history.workflow.budget.usd - history.cost_usd
+        free = min(run_left - reserved, task_left - held)
+        if allowance.usd and (reserved or held) and allowance.usd > free + 1e-9:
+            return None
+        if not quote.soft:
+            return allowance
+        beside = 2 if history.workflow.tester and not history.tests else 1  # The worker and the tester.
+        fair = min(run_left / await self._recorder.sharers(), task_left) / beside
+        return share(allowance, fair, free)
 
-    def _started(self, prompt: Prompt, allowance: Allowance) -> e.CallStarted:
+    def _started(self, prompt: Prompt, allowance: Allowance, quote: Quote) -> e.CallStarted:
         earlier = (call.started for call in self._attempt.calls)
         return e.CallStarted(
             attempt=self._attempt.number,
@@ -297,6 +333,7 @@ class Caller:
             prompt=() if prompt.turns else prompt.parts,
             max_tokens=allowance.max_tokens,
             reserved_usd=allowance.usd,
+            presumed_usd=min(self.agent.spec.allowance, allowance.usd) if quote.soft else None,
             batch_key=uuid4().hex if self._is_batched else "",
         )
 

@@ -266,6 +266,11 @@ class Index:
             for key, run, at, label, spent, estimates in self.query(sql, values)
         ]
 
+    def count_owned(self, run: RunRef) -> int:
+        """How many of the run's tasks are being worked on."""
+        sql = "SELECT count(*) FROM tasks WHERE run = ? AND due = 1 AND owner IS NOT NULL"
+        return int(self.query(sql, (run.key,))[0][0])
+
     def funds(self, run: RunRef) -> tuple[float, float, float]:
         """The run's budget, what it has spent, and what calls in flight have reserved."""
         [(budget, spent, reserved)] = self.query(

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVarTuple
 
 from orchestrator.journal.commit import Commit
-from orchestrator.journal.database import NANO, Database, T, Transaction
+from orchestrator.journal.database import Database, T, Transaction
 from orchestrator.journal.index import Index, RunRef, TaskRef
 from orchestrator.journal.location import Location
 from orchestrator.journal.log import EventLog, LogLine
 from orchestrator.journal.streams import STREAM, RunBlobs
 from orchestrator.model.errors import StoreError
-from orchestrator.model.event import CallLost, Entry, Event
+from orchestrator.model.event import Entry, Event
 from orchestrator.model.history import History
 from orchestrator.model.text import listed
 
@@ -91,15 +91,15 @@ class Journal:
         With `batched`, also those for batches that nobody is collecting. Their replies can still be had.
         """
         reservations = self.database.query(
-            f"SELECT c.task, c.call, c.amount, coalesce(c.owner, t.owner, '{NOBODY}') FROM charges c "
+            f"SELECT c.task, c.call, coalesce(c.owner, t.owner, '{NOBODY}') FROM charges c "
             "JOIN tasks t ON t.key = c.task WHERE c.run = ? AND c.status = 'reserved'"
             + ("" if batched else " AND c.owner IS NOT NULL"),
             (run.key,),
         )
-        dead = {owner for owner in {row[3] for row in reservations} if not self.database.alive(owner)}
+        dead = {owner for owner in {row[2] for row in reservations} if not self.database.alive(owner)}
         lost = [
-            (task, owner, CallLost(call=call, cost_usd=amount / NANO))
-            for key, call, amount, owner in reservations
+            (task, owner, self.history(task).calls[call].loss)
+            for key, call, owner in reservations
             if owner in dead
             for task in self.index.refs("t.key = ?", (key,))
         ]

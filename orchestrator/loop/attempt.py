@@ -15,7 +15,7 @@ from orchestrator.agents.toolbox import Toolbox
 from orchestrator.gate.requirements import assignment, ground_rules, input_data
 from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
-from orchestrator.model.agent import AgentSpec, Prompt, Reply
+from orchestrator.model.agent import AgentSpec, Prompt, Reply, ToolCall
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.event import Failed
@@ -71,7 +71,28 @@ def brief(history: History, rung: int, *, may_write: bool, carries_on: bool) -> 
 
 def latest_draft(history: History) -> Artifact | None:
     """The latest artifact that the next attempt can start from, if any."""
-    return next((attempt.work for attempt in reversed(_told(history)) if attempt.work), history.draft)
+    drafts = (attempt.work for attempt in reversed(_told(history)) if attempt.work)
+    return _unfinished(history) or next(drafts, history.draft)
+
+
+def _unfinished(history: History) -> Artifact | None:
+    return next((attempt.unfinished for attempt in history.standing if not attempt.spent), None)
+
+
+def behind(history: History) -> tuple[ToolCall, ...]:
+    """The tool calls before the worker's present call that the rules have yet to see.
+
+    They are those of a draft that was never graded, and of this attempt's calls that broke off.
+    """
+    drafted = next((attempt for attempt in reversed(_told(history)) if attempt.work), None)
+    found: list[ToolCall] = []
+    if drafted and drafted.work and drafted.failure:
+        found += drafted.work.tool_calls or ()
+    for call in history.current.calls:
+        if call.started.role == "worker" and call.reply and (call.reply.fault or call.reply.out_of_money):
+            undone = {} if call.artifact else {"writes": ()}
+            found += (each.model_copy(update=undone) for each in call.reply.tool_calls or ())
+    return tuple(found)
 
 
 def _told(history: History) -> list[Attempt]:
@@ -125,6 +146,8 @@ def _so_far(history: History, rung: int, carries_on: bool) -> Iterator[str]:
         yield f"This is the latest draft. {where}"
         shown = mask(draft.content().decode(errors="replace"), work=True)
         yield from fenced("latest draft", excerpt(shown, DRAFT_LIMIT))
+    if _unfinished(history):
+        yield "The work on that draft was interrupted. Finish it."
     if draft and draft.left_out:
         yield f"{draft.omission}. The checks do not see these. Move what they need, or mend .gitignore."
     if history.restart and history.restart.task:
@@ -148,6 +171,7 @@ class AttemptMaker:
         self._services, self._recorder, self._baseline = services, recorder, baseline
         self._history = history = recorder.history
         self._worker = services.roster[history.worker(history.current.rung)]
+        self._opened = AsyncExitStack()
 
     async def run(self) -> Failed | None:
         """Make the attempt. Gives its failure, or None if it has an artifact to grade."""
@@ -155,35 +179,51 @@ class AttemptMaker:
         if recorded and (reply := recorded[-1].reply) and reply.stop != "tool_use":
             return _failure(reply)
         self._worker.check()
-        task, draft = self._history.task, latest_draft(self._history)
-        if draft and (draft.kind == "text" or (self._worker.backend.takes_tools and not task.repo)):
-            draft = None  # It is in the prompt, and the next reply replaces it.
-        opening = self._services.gate.workspaces.open(
-            task, draft, sandbox=self._history.workflow.sandbox, mending=True
-        )
-        async with AsyncExitStack() as stack:
-            with self._recorder.timed():
-                workspace = await stack.enter_async_context(opening)
-            workspace.reusable = False  # A Python worker that was given up on goes on in its thread.
-            failure = await self._converse(workspace, carries_on=draft is not None)
+        async with self._opened:
+            failure = await self._converse(await self._open())
             replies = (call.reply for call in self._history.current.calls if call.reply)
-            workspace.reusable = all(reply.stop != "timed_out" for reply in replies)
+            self._workspace.reusable = all(reply.stop != "timed_out" for reply in replies)
             return failure
 
-    async def _converse(self, workspace: Workspace, carries_on: bool) -> Failed | None:
+    async def _open(self) -> Prompt:
+        """Open a workspace with the latest draft, in place of any earlier one. Gives the prompt for it."""
         history, spec, takes_tools = self._history, self._worker.spec, self._worker.backend.takes_tools
-        prompt = brief(history, history.current.rung, may_write=not takes_tools, carries_on=carries_on)
-        prompt = replace(prompt, room=_room(history, spec))
-        if takes_tools and history.task.repo:
-            prompt = replace(prompt, tools=tools.tools_for(history.task, spec))
-        toolbox = Toolbox(workspace, self._recorder, prompt.tools, lambda: self._rehearse(workspace))
+        task, draft = history.task, latest_draft(history)
+        if draft and (draft.kind == "text" or (takes_tools and not task.repo)):
+            draft = None  # It is in the prompt, and the next reply replaces it.
+        opening = self._services.gate.workspaces.open(
+            task, draft, sandbox=history.workflow.sandbox, mending=True
+        )
+        await self._opened.aclose()
+        with self._recorder.timed():
+            self._workspace: Workspace = await self._opened.enter_async_context(opening)
+        self._workspace.reusable = False  # A Python worker that was given up on goes on in its thread.
+        prompt = brief(history, history.current.rung, may_write=not takes_tools, carries_on=draft is not None)
+        offered = tools.tools_for(task, spec) if takes_tools and task.repo else ()
+        return replace(prompt, room=_room(history, spec), tools=offered)
+
+    async def _start_over(self) -> Prompt:
+        self._workspace.reusable = True  # The call that broke off has ended.
+        return await self._open()
+
+    async def _converse(self, prompt: Prompt) -> Failed | None:
+        spec, takes_tools = self._worker.spec, self._worker.backend.takes_tools
+        toolbox = Toolbox(self._workspace, self._recorder, prompt.tools, self._rehearse)
 
         async def keep(reply: Reply) -> Artifact:
-            return await artifact_of(
-                workspace, _said(reply), reply.files, tuple(toolbox.used) if takes_tools else reply.tool_calls
-            )
+            calls = tuple(toolbox.used) if takes_tools else reply.tool_calls
+            if earlier := behind(self._history):
+                calls = (*earlier, *(calls or ()))
+            return await artifact_of(self._workspace, _said(reply), reply.files, calls)
 
-        caller = Caller(self._worker, "worker", self._recorder, lambda: workspace.path, workspace.access)
+        caller = Caller(
+            self._worker,
+            "worker",
+            self._recorder,
+            lambda: self._workspace.path,
+            lambda: self._workspace.access(),
+            None if takes_tools else self._start_over,  # A call to a model API edits nothing by itself.
+        )
         if reply := await caller.converse(prompt, toolbox.answer, keep):
             return _failure(reply)
         try:
@@ -194,10 +234,10 @@ class AttemptMaker:
             action="retry", reason=f"the worker used all its {spec.max_turns} turns", artifact=artifact
         )
 
-    async def _rehearse(self, workspace: Workspace) -> str:
+    async def _rehearse(self) -> str:
         task, workflow = self._history.task, self._history.workflow
         try:
-            artifact = await workspace.snapshot("")
+            artifact = await self._workspace.snapshot("")
         except UnusableWork as error:
             return str(error)
         gate = self._services.gate

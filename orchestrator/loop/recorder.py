@@ -11,7 +11,7 @@ from orchestrator.agents.caller import Aside
 from orchestrator.journal.commit import Claim, Commit, Outcome
 from orchestrator.journal.journal import SharedCommits
 from orchestrator.loop.machine import Trigger, advance
-from orchestrator.model.event import CallFinished, CallStarted, Entry, Event, Worked
+from orchestrator.model.event import CallFinished, CallReported, CallStarted, Entry, Event, Worked
 from orchestrator.system.capacity import command_times
 
 NEGLIGIBLE_SECONDS = 0.05
@@ -66,6 +66,12 @@ class Recorder:
         else:
             await self.sync()
 
+    def report(self, event: CallReported) -> None:
+        """Write what a call in flight has cost, without waiting. The next sync meets any error too."""
+        self.history.apply(event)
+        written = self._commits.submit(lambda commit: commit.note(self.task, [event]))
+        written.add_done_callback(asyncio.Future.exception)
+
     async def confirm(self) -> None:
         """Sync, and raise `Fenced` if the task was cancelled or taken over, even with nothing to write."""
         await self._write(release=False)
@@ -87,6 +93,10 @@ class Recorder:
             spent += finished.reply.cost_usd or 0
             reserved -= self.history.calls[finished.call].started.reserved_usd
         return budget, spent, reserved
+
+    async def sharers(self) -> int:
+        journal = self._commits.journal
+        return max(1, await journal.off_loop(journal.index.count_owned, self.task.run))
 
     async def wait_for_funds(self) -> None:
         """Wait briefly for other calls to free budget, and charge the reservations of dead owners."""

@@ -101,9 +101,9 @@ async def _collect_unwanted(services: Services, recorder: Recorder) -> None:
 
 def _recover(recorder: Recorder, claim: Claim) -> None:
     history = claim.history
-    for name, call in history.calls.items():
+    for call in history.calls.values():
         if call.reply is None and not call.lost and not call.started.batch_key:
-            recorder.record(e.CallLost(call=name, cost_usd=call.started.reserved_usd))
+            recorder.record(call.loss)
     if history.cause == "waiting":
         recorder.record(e.WaitEnded())
     elif claim.from_dead_owner and history.state in WORKING and not history.uncollected:

@@ -42,7 +42,7 @@ class AgentSpec(Record):
     max_tokens: int = 16000
     max_turns: int = 40
     allowance: float = 1.0
-    """The dollars reserved for one run of an agent CLI, whose worst case cannot be known."""
+    """The least share of the budget for one run of an agent CLI, and its charge if its cost is unknown."""
     tools: tuple[str, ...] | None = None
     """The tools that it may use; None leaves the backend's own choice."""
     deny_tools: tuple[str, ...] = ()
@@ -226,6 +226,8 @@ class Request:
     usd_left: float | None = None
     """The most that an agent CLI may spend on this call."""
     access: Callable[[], Access] = field(default=Access, repr=False)
+    report: Callable[[float], None] | None = field(default=None, repr=False)
+    """Takes the dollars that an agent CLI has spent so far, in case its call never ends."""
 
     @property
     def prompt(self) -> str:
@@ -247,4 +249,4 @@ class Quote:
     input_tokens: int = 0
     """An upper bound on the prompt's tokens, or 0 for an agent that `max_tokens` does not limit."""
     soft: bool = False
-    """`fixed_usd` is an allowance, not a bound: the call may go ahead with less, and may overshoot."""
+    """`fixed_usd` is an allowance, not a bound: the call gets a share of the budget, and stops there."""

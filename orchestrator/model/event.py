@@ -130,12 +130,23 @@ class CallStarted(Event):
     """In parts. Empty for a later turn of a worker, which only adds tool results."""
     max_tokens: int
     reserved_usd: float = 0
+    presumed_usd: float | None = None
+    """What it is charged if it is lost before it has reported anything, where that is not its reservation."""
     batch_key: str = ""
     """For a call that goes in a batch: its id there. Such a call outlives its owner."""
 
     @property
     def call(self) -> str:
         return f"{self.attempt}/{self.role}/{self.turn}/{self.try_}"
+
+
+class CallReported(Event):
+    """What a call in flight says that it has cost so far."""
+
+    kind = "call_reported"
+    always_kept = True
+    call: str
+    cost_usd: float
 
 
 class CallFinished(Event):
@@ -151,7 +162,7 @@ class CallFinished(Event):
 
 
 class CallLost(Event):
-    """The call was in flight when its owner stopped. It is charged what it had reserved."""
+    """The call was in flight when its owner stopped."""
 
     kind = "call_lost"
     always_kept = True

@@ -31,6 +31,7 @@ class Call:
     results: tuple[ToolResult, ...] | None = None
     seconds: float = 0
     lost: bool = False
+    reported_usd: float = 0
     replayable: bool = False
     """Its reply stands in for the call if this turn is asked for again."""
     batched: e.Batched | None = None
@@ -40,7 +41,14 @@ class Call:
     def cost_usd(self) -> float:
         if self.reply:
             return self.reply.cost_usd or 0
-        return self.started.reserved_usd if self.lost else 0
+        return self.loss.cost_usd if self.lost else 0
+
+    @property
+    def loss(self) -> e.CallLost:
+        """The event that gives this call up. It charges what the call reported, or else what was presumed."""
+        started = self.started
+        presumed = started.reserved_usd if started.presumed_usd is None else started.presumed_usd
+        return e.CallLost(call=started.call, cost_usd=self.reported_usd or presumed)
 
     @property
     def cost_estimated(self) -> bool:
@@ -59,6 +67,8 @@ class Attempt:
     external_prompt: tuple[str, ...] = ()
     calls: list[Call] = field(default_factory=list)
     artifact: Artifact | None = None
+    unfinished: Artifact | None = None
+    """The edits that its worker had made when the money ran out, for the next call to carry on from."""
     produced: bool = False
     failure: e.Failed | None = None
     evidence: Evidence | None = None
@@ -319,6 +329,10 @@ class History:
         if event.role == "worker":
             attempt.worker = event.agent
 
+    def _on_call_reported(self, event: e.CallReported) -> None:
+        if not (call := self.calls[event.call]).lost:
+            call.reported_usd = event.cost_usd
+
     def _on_call_finished(self, event: e.CallFinished) -> None:
         call = self.calls[event.call]
         call.reply, call.seconds, call.artifact = event.reply, event.seconds, event.artifact
@@ -330,8 +344,12 @@ class History:
             return
         self.crashes = 0
         call.replayable = event.reply.fault is None and not event.discarded
-        if event.artifact and call.replayable and call.started.role == "worker":
-            self.attempts[call.started.attempt - 1].artifact = event.artifact
+        if event.artifact and call.started.role == "worker":
+            attempt = self.attempts[call.started.attempt - 1]
+            if call.replayable:
+                attempt.artifact = event.artifact
+            elif event.artifact.kind != "text" and not event.artifact.empty:
+                attempt.unfinished = event.artifact
 
     def _on_call_lost(self, event: e.CallLost) -> None:
         call = self.calls[event.call]

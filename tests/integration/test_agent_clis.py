@@ -147,3 +147,19 @@ def test_the_claude_code_workflow_works_and_judges_through_that_program(orchestr
     judged = [seen for seen in api.requests if seen.is_judge and not seen.turn]
     assert [seen.tools for seen in judged] == [["Glob", "Grep", "Read", "StructuredOutput"]] * 2
     assert "return a + b" in judged[0].text
+
+
+def test_four_claude_code_workers_stay_within_a_turn_each_of_their_budget(orchestrator):
+    turn = 0.3
+    tasks = [{"id": f"t{n}", "prompt": "Go on.", "repo": ".", "checks": ["test -f a"]} for n in range(4)]
+    ladder = [{"worker": "claude-code:claude-sonnet-5-6"}]
+    Path("tasks.json").write_text(
+        json.dumps({"workflow": {"ladder": ladder, "judge": "none"}, "tasks": tasks})
+    )
+    with MockApi(Answer(tools=[shell("claude-code", "echo 1 > a")], usage=(0, 30_000, 0, 0))) as api:
+        run = orchestrator(api, "run", "tasks.json", "--budget", "4", "--json", code=3)
+        assert 4 <= len(api.requests) * turn <= 4 + 4 * turn
+        assert run["cost_usd"] == pytest.approx(len(api.requests) * turn)
+        assert all(task["cause"] == "budget" and task["cost_usd"] >= 1 for task in run["tasks"])
+    with MockApi("Done.") as api:  # It edits nothing, so only the kept edits can pass the check.
+        orchestrator(api, "resume", "--budget", "8")

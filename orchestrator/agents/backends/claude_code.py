@@ -55,6 +55,7 @@ class ClaudeCodeBackend(HeadlessBackend):
     can_judge = True
     can_look = True
     sees_images = True
+    keeps_budget = True
     program = "claude"
     package = "@anthropic-ai/claude-code"
     login = "Run `claude auth login`, or set ANTHROPIC_API_KEY."

@@ -81,6 +81,8 @@ class HeadlessBackend(Backend):
     package: ClassVar[str]
     """Its name in npm."""
     login: ClassVar[str]
+    keeps_budget: ClassVar[bool] = False
+    """It stops by itself at `Request.usd_left`, counting at list prices."""
 
     def arguments(self, request: Request) -> list[str]:
         raise NotImplementedError
@@ -141,6 +143,9 @@ class HeadlessBackend(Backend):
         return super().price(usage) if self.spec.price else self.spec.allowance
 
     def quote(self, request: Request) -> Quote:
+        price = self.spec.price
+        if price and not (price.input or price.output or price.cache_read or price.cache_write):
+            return Quote(fixed_usd=price.call)
         return Quote(fixed_usd=self.spec.allowance, soft=True)
 
     async def call(self, request: Request) -> Reply:
@@ -166,18 +171,23 @@ class HeadlessBackend(Backend):
         return reply.model_copy(update=facts)
 
     async def _run(self, request: Request, transcript: CliTranscript) -> process.Completed:
-        over = False
+        over, reported = False, 0.0
+        limit = None if self.keeps_budget and not self.spec.price else request.usd_left
 
         def on_line(line: str) -> bool:
-            nonlocal over
+            nonlocal over, reported
             if not line.lstrip().startswith("{"):
                 return over
             # A line that is no event, or has a shape that we do not know, stays in the raw reply.
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 over = self.read(json.loads(line), transcript)
-            if transcript.ending is None and self._has_spent(request.usd_left, transcript):
-                transcript.ending = Reply(stop="cut_off")
-                raise process.StopCommand
+            if transcript.ending is None and (spent := self._spent(transcript) or 0) > reported:
+                reported = spent
+                if request.report:
+                    request.report(spent)
+                if limit is not None and spent > limit + 1e-9:
+                    transcript.ending = Reply(stop="cut_off")
+                    raise process.StopCommand
             return over
 
         command, env = self.command(request), self.variables(request, call_environment(self.spec, request))
@@ -195,13 +205,6 @@ class HeadlessBackend(Backend):
             most=(process.ENDLESS, process.ENDLESS),
             on_line=on_line,
         )
-
-    def _has_spent(self, usd_left: float | None, transcript: CliTranscript) -> bool:
-        """Whether the turns reported so far have used up the money."""
-        spent, price = transcript.cost_usd, self.spec.price
-        if price:
-            spent = budget.cost(price, transcript.usage or Usage()) - price.call
-        return usd_left is not None and (spent or 0) > usd_left
 
     def _outcome(self, request: Request, transcript: CliTranscript, done: process.Completed) -> Reply:
         use, ending = self.spec.use, transcript.ending
@@ -238,19 +241,23 @@ class HeadlessBackend(Backend):
             if paths
         )
 
+    def _spent(self, transcript: CliTranscript) -> float | None:
+        """The dollars for the turns reported so far. None if there are none, or they have no known price."""
+        if self.spec.price:
+            return budget.cost(self.spec.price, transcript.usage or Usage())
+        if transcript.cost_usd:
+            return transcript.cost_usd
+        used = [usage for usage in transcript.usages.values() if usage.total]
+        tariff = self.list_price(transcript.model or self.model) if used else None
+        return sum(map(tariff, used)) if tariff else None
+
     def _cost(self, transcript: CliTranscript, reply: Reply) -> tuple[float, bool]:
         """The call's cost in dollars, and whether that is an estimate. An unknown cost is not zero."""
-        whole = reply.stop != "timed_out"
-        if self.spec.price:
-            return budget.cost(self.spec.price, transcript.usage or Usage()), not whole
-        if transcript.cost_usd:
-            return transcript.cost_usd, not whole
-        used = [usage for usage in transcript.usages.values() if usage.total]
+        if (spent := self._spent(transcript)) is not None:
+            return spent, reply.stop == "timed_out" or not (self.spec.price or transcript.cost_usd)
+        used = any(usage.total for usage in transcript.usages.values())
         if not (used or transcript.calls or transcript.text) and reply.stop == "fault":
             return 0, False
-        tariff = self.list_price(transcript.model or self.model)
-        if tariff and used:
-            return sum(map(tariff, used)), True
         return (self.spec.allowance, True) if used or transcript.cost_usd is None else (0, False)
 
 
