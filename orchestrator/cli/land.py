@@ -90,6 +90,7 @@ def land(
         rows = [(each.id, (each.commit or "left out")[:12], each.reason or "") for each in landing.tasks]
         done = sum(bool(each.commit) for each in landing.tasks)
         say(*table(("TASK", "COMMIT", "REASON"), rows), *landing.pull_requests)
+        say(*(f"Reverted the work of {one_line(task)}." for task in landing.reverted))
         say(f"Landed {done} of {counted(len(rows), 'task')} on {landing.branch}.")
         if not mend and any(each.mendable for each in landing.tasks):
             again = command(

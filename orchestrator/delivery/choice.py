@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from orchestrator.journal.paging import walk
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import Delivered
 from orchestrator.model.history import History
-from orchestrator.model.status import TaskName, TaskStatus
+from orchestrator.model.status import State, TaskName, TaskStatus
 from orchestrator.project import Project
 from orchestrator.reports.wording import FLAGS
 from orchestrator.workspace.workspaces import Workspaces
@@ -67,6 +67,67 @@ def to_apply(project: Project) -> list[TaskStatus]:
     return list(map(project.index.task_status, files))
 
 
+def to_land(project: Project, tasks: Sequence[TaskName], every: bool) -> tuple[Histories, Histories]:
+    """What `land` takes, in order: those tasks, or the accepted changes of the latest run or of `every` run.
+
+    Also gives the tasks that once landed and are no longer accepted.
+    """
+    if tasks and every:
+        raise OrchestratorError("Name the tasks to land, or give --all, but not both.")
+    if tasks:
+        named = list(map(project.index.task, tasks))
+        if others := [ref.id for ref in named if not _changes(project.journal.history(ref))]:
+            raise OrchestratorError(f"{others[0]} changes no repository. `apply` or `output` gives its work.")
+        return changes_of(project, named), {}
+    scope = changes_of(project, _every_task(project) if every else walk(project.index, project.index.run()))
+    wanted = changes_of(project, (ref for ref, each in scope.items() if each.accepted or was_sent_back(each)))
+    wanted = {ref: each for ref, each in wanted.items() if each.state is not State.REJECTED}
+    withdrawn = {ref: each for ref, each in scope.items() if ref not in wanted and branches_of(each)}
+    if not wanted and not withdrawn:
+        where = "project" if every else "latest run"
+        raise OrchestratorError(f"The {where} has no accepted change to a repository. Name the tasks.")
+    return wanted, withdrawn
+
+
+def _every_task(project: Project) -> Iterable[TaskRef]:
+    """The tasks of all runs, but for those that a later run of their file has too."""
+    found: dict[tuple[str, str], TaskRef] = {}
+    for summary in reversed(project.index.runs()):
+        for ref in walk(project.index, project.index.run(summary)):
+            found[summary.source or summary.run, ref.id] = ref
+    return found.values()
+
+
+def is_same_task(project: Project, one: TaskRef, other: TaskRef) -> bool:
+    """Whether they are one task, in two runs of one file."""
+    [first], [second] = project.index.runs(one.run), project.index.runs(other.run)
+    return one.id == other.id and bool(first.source) and first.source == second.source
+
+
+def changes_of(project: Project, refs: Iterable[TaskRef]) -> Histories:
+    """Those of these tasks and their needs that change a repository. Of phases, only the last counts."""
+    histories = with_needs(project, refs)
+    drafts = {(ref.run, each.given.continues) for ref, each in histories.items()}
+    return {
+        ref: each for ref, each in histories.items() if _changes(each) and (ref.run, ref.id) not in drafts
+    }
+
+
+def _changes(history: History) -> bool:
+    return bool(history.task.repo) and not history.task.read_only
+
+
+def was_sent_back(history: History) -> bool:
+    """Whether a landing has given the task a branch as its start."""
+    return bool(history.restart and history.restart.task)
+
+
+def branches_of(history: History) -> list[str]:
+    """The branches on which any work of the task has landed, the latest last."""
+    events = (entry.event for entry in history.entries)
+    return [event.branch for event in events if isinstance(event, Delivered) and event.branch]
+
+
 def latest(project: Project) -> Histories:
     """The tasks of the latest run in the order of their needs, less the phases that a later one continues."""
     tasks = with_needs(project, walk(project.index, project.index.run()))
@@ -85,6 +146,17 @@ def with_needs(project: Project, refs: Iterable[TaskRef], without: Container[Tas
             needs[ref] = [each for each in named if each not in without]
             waiting += needs[ref]
     return {ref: found[ref] for ref in TopologicalSorter(dict.fromkeys(found, ()) | needs).static_order()}
+
+
+def all_needs(project: Project, refs: Iterable[TaskRef]) -> dict[TaskRef, list[TaskRef]]:
+    """What each of these tasks needs, directly or not."""
+    histories = with_needs(project, refs)
+    named = {(ref.run, ref.id): ref for ref in histories}
+    found: dict[TaskRef, list[TaskRef]] = {}
+    for ref, history in histories.items():
+        direct = [named[ref.run, name] for name in history.task.needs]
+        found[ref] = list(dict.fromkeys([*direct, *(each for need in direct for each in found[need])]))
+    return found
 
 
 def why_withheld(project: Project, refs: Iterable[TaskRef]) -> str | None:

@@ -1,33 +1,25 @@
 """Commits to one branch of the user's repository, without its working tree or index, and pushes it."""
 
+import asyncio
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE
 
 from orchestrator.git.clones import Cache
-from orchestrator.git.merging import merge
-from orchestrator.git.repository import GIT_SECONDS, GitError, setting, user_git
-from orchestrator.git.start import open_start
+from orchestrator.git.repository import (
+    GitError,
+    require_version,
+    setting,
+    user_environment,
+    user_git,
+)
 from orchestrator.model.errors import OrchestratorError, SetupError
-from orchestrator.model.task import RepoSpec
-from orchestrator.system.process import OUTPUT_LIMIT, Output, execute
 from orchestrator.system.secrets import mask
 
-TASK_TRAILER, WORK_TRAILER = "Orchestrator-Task", "Orchestrator-Work"
 LONGEST_BODY = 65_536
 """GitHub refuses a pull request with more characters."""
-
-
-@dataclass(frozen=True, slots=True)
-class Merged:
-    """Work merged with a branch's `tip`: the `patch` from there to `tree`, less the files that conflict."""
-
-    tip: str
-    tree: str
-    patch: bytes
-    conflicts: tuple[str, ...]
 
 
 class Branch:
@@ -35,12 +27,14 @@ class Branch:
 
     def __init__(self, checkout: Path, source: str, name: str, cache: Cache) -> None:
         self.checkout, self.source, self.name = checkout, source, name
-        self.tip, self.exists = "", False
-        self._ref, self._cache = f"refs/heads/{name}", cache
+        self.base = self.tip = ""
+        self.exists = False
+        self._ref = f"refs/heads/{name}"
         self._env = {"GIT_INDEX_FILE": str(cache.new_folder() / "index")}
 
     async def open(self, start: str, onto: str | None) -> None:
         """Find the tip: that of the branch, else `onto`, else `start`. Refuses what could not be done."""
+        require_version()
         try:
             await self._git("check-ref-format", "--branch", self.name)
         except GitError:
@@ -50,7 +44,9 @@ class Branch:
         found, base = await self._find(self._ref), await self._find(onto or start)
         if not base:
             raise OrchestratorError(f"{self.checkout} has no {onto or start!r}. Give --onto a ref it has.")
-        self.exists, self.tip = bool(found), found or base
+        self.exists, self.base, self.tip = bool(found), base, found or base
+        if self.tip != base and await self.is_ancestor(self.tip, base):  # It has been merged.
+            await self.move(base)
         if onto and not await self.holds(base):
             raise OrchestratorError(
                 f"The branch {self.name} exists, and does not hold {onto}. "
@@ -58,49 +54,37 @@ class Branch:
             )
 
     async def holds(self, commit: str) -> bool:
+        return await self.is_ancestor(commit, self.tip)
+
+    async def is_ancestor(self, commit: str, later: str) -> bool:
         with suppress(GitError):
-            return not await self._git("merge-base", "--is-ancestor", commit, self.tip)
+            return not await self._git("merge-base", "--is-ancestor", commit, later)
         return False
 
-    async def landed(self, since: str) -> dict[str, tuple[str, str]]:
-        """Each RUN/ID that was landed after `since`, with its latest commit and the hash of its work."""
-        fields = (f"%(trailers:key={key},valueonly,separator=%x20)" for key in (TASK_TRAILER, WORK_TRAILER))
-        shown = ("--no-commit-header", "--format=%H%x00" + "%x00".join(fields), "--ignore-missing")
+    async def log(self, since: str) -> list[tuple[str, str, str]]:
+        """The id, first parent and message of each commit after `since`, oldest first."""
+        shown = ("--no-commit-header", "--format=%H %P%x00%B%x00", "--ignore-missing")
         log = await self._git("rev-list", "--reverse", "--topo-order", *shown, self.tip, f"^{since}", "--")
-        rows = (line.split("\0") for line in log.split("\n") if line)
-        return {task: (commit, work) for commit, task, work in rows if task}
+        fields = log.split("\0")[:-1]
+        rows = ((ids.split(), message) for ids, message in zip(fields[::2], fields[1::2], strict=True))
+        return [(ids[0], ids[1], message) for ids, message in rows if len(ids) > 1]
 
-    async def merge(self, repo: RepoSpec, patch: bytes, replaces: str | None) -> Merged:
-        """Merge the change that `patch` makes to `repo` with the tip, less the commit that it `replaces`."""
-        async with open_start(self._cache, repo) as start:
-            repository, tree, conflicts = start.repository, self.tip, list[str]()
-            await repository.fetch_from(self.checkout, self.tip)
-            changes = [(start.commit, await repository.apply(start.commit, patch))]
-            if replaces:
-                parent = await self._git("rev-parse", f"{replaces}^")
-                await repository.fetch_from(self.checkout, replaces, parent)
-                changes.insert(0, (replaces, parent))
-            for before, after in changes:
-                merged = await merge(repository, before, tree, after, self.checkout)
-                tree = merged.tree
-                conflicts += merged.conflicts
-            return Merged(self.tip, tree, await repository.patch(self.tip, tree), tuple(conflicts))
-
-    async def commit(self, merged: Merged, message: str) -> None:
-        """Add a commit, as the user."""
-        await self._git("read-tree", self.tip)
-        await self._git("apply", "--cached", "--whitespace=nowarn", stdin=merged.patch)
-        if await self._git("write-tree", "--missing-ok") != merged.tree:
+    async def commit(self, parent: str, patch: bytes, tree: str, message: str) -> str:
+        """Make a commit as the user, of the `tree` that `patch` leads to. The branch does not move."""
+        await self._git("read-tree", parent)
+        if patch:
+            await self._git("apply", "--cached", "--whitespace=nowarn", stdin=patch)
+        if await self._git("write-tree", "--missing-ok") != tree:
             raise SetupError("this repository's settings give another tree than the one that was checked")
         signed = ["-S"] if await setting(self.checkout, "commit.gpgSign", "--type=bool") == "true" else []
-        await self.move(
-            await self._git("commit-tree", *signed, "-p", self.tip, merged.tree, stdin=message.encode())
-        )
+        asked = ("git", "commit-tree", *signed, "-p", parent, tree)
+        return await run_as_user(self.checkout, *asked, stdin=message)
 
     async def move(self, commit: str) -> None:
         """Point the branch at `commit`, making it if need be. Fails if someone else has moved it."""
         await self._refuse_if_checked_out()
-        await self._git("update-ref", "-m", "orchestrator land", self._ref, commit, self.tip * self.exists)
+        expected = self.tip if self.exists else ""
+        await self._git("update-ref", "-m", "orchestrator land", self._ref, commit, expected)
         self.exists, self.tip = True, commit
 
     async def open_pull_request(self, onto: str | None, title: str, body: str) -> str:
@@ -108,7 +92,7 @@ class Branch:
         remotes = (await self._git("remote")).split()
         remote = await setting(self.checkout, "remote.pushDefault")
         remote = remote or (remotes[0] if len(remotes) == 1 else "origin")
-        await _run_as_user(self.checkout, "git", "push", "--", remote, f"{self._ref}:{self._ref}")
+        await run_as_user(self.checkout, "git", "push", "--", remote, f"{self._ref}:{self._ref}")
         options = ["--head", self.name, "--title", title, "--body-file", "-"]
         target = await self._git("rev-parse", "--verify", "--abbrev-ref", onto or "HEAD")
         target = target.removeprefix(f"{remote}/")
@@ -116,9 +100,7 @@ class Branch:
         if theirs and (onto or await self.holds(theirs)):
             options += ["--base", target]
         try:
-            said = await _run_as_user(
-                self.checkout, "gh", "pr", "create", *options, stdin=body[:LONGEST_BODY]
-            )
+            said = await run_as_user(self.checkout, "gh", "pr", "create", *options, stdin=body[:LONGEST_BODY])
         except SetupError as error:
             if "already exists" not in (said := str(error)):
                 raise
@@ -142,11 +124,18 @@ class Branch:
         return os.fsdecode(await user_git(self.checkout, *whole, *args, env=self._env, stdin=stdin)).strip()
 
 
-async def _run_as_user(folder: Path, *argv: str, stdin: str = "") -> str:
-    """Run a program as the user would, hooks included, and give its output. Raises SetupError."""
-    out, env = Output(OUTPUT_LIMIT), {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
-    code, _ = await execute(argv, folder, env, GIT_SECONDS, stdin.encode(), out, None)
-    said = mask(bytes(out).decode(errors="replace").strip())
-    if code:
+async def run_as_user(folder: Path, *argv: str, stdin: str = "") -> str:
+    """Run a program with the user's hooks, and their terminal for any passphrase. Raises SetupError."""
+    process = await asyncio.create_subprocess_exec(
+        *argv, cwd=folder, env=user_environment(), stdin=PIPE, stdout=PIPE, stderr=PIPE
+    )
+    try:
+        out, err = await process.communicate(stdin.encode(errors="replace"))
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    if process.returncode:
+        said = mask((out + err).decode(errors="replace").strip())
         raise SetupError(f"{' '.join(argv[:2])} failed: {said}")
-    return said
+    return out.decode(errors="replace").strip()

@@ -115,18 +115,11 @@ async def _drivers(checkout: Path) -> dict[str, str]:
 
 async def _attributes(repository: git.Repository, sides: list[str], checkout: Path) -> bytes:
     """Lines for `info/attributes`, with the `merge` attribute of each file in which the sides differ."""
-    names = await repository.git("diff-tree", "-r", "-z", "--name-only", *sides)
-    await repository.git("read-tree", sides[0], index="draft")
-    folder = repository.folder
-    env = {"GIT_INDEX_FILE": str(folder / "draft"), "GIT_OBJECT_DIRECTORY": str(folder / "objects")}
-    asked = ("check-attr", "-z", "--cached", "--stdin", "merge")
-    fields = git.split(await git.user_git(checkout, *asked, env=env, stdin=names))
+    names = git.split(await repository.git("diff-tree", "-r", "-z", "--name-only", *sides))
     lines = []
-    for name, value in zip(fields[::3], fields[2::3], strict=True):
-        if value != "unspecified":
-            pattern = git.quoted("/" + re.sub(r"[\\*?[]", r"\\\g<0>", name))
-            attribute = {"set": "merge", "unset": "-merge"}.get(value, f"merge={value}")
-            lines.append(b"%s %s\n" % (pattern, os.fsencode(attribute)))
+    for name, attribute, value in await repository.attributes(checkout, sides[0], names, "merge"):
+        pattern = git.quoted("/" + re.sub(r"[\\*?[]", r"\\\g<0>", name))
+        lines.append(b"%s %s\n" % (pattern, os.fsencode(git.attribute(attribute, value))))
     return b"".join(lines)
 
 

@@ -62,8 +62,11 @@ async def user_git(
     cwd: Path, *args: str, env: Mapping[str, str] = {}, stdin: bytes = b"", codes: tuple[int, ...] = (0,)
 ) -> bytes:
     """Run git with the user's settings and credentials, and without the writes that it makes in passing."""
-    kept = {name: value for name, value in os.environ.items() if not _REDIRECTS.match(name)}
-    return await _git(cwd, args, {**kept, **READ_ONLY, **env}, stdin, codes)
+    return await _git(cwd, args, {**user_environment(), **READ_ONLY, **env}, stdin, codes)
+
+
+def user_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not _REDIRECTS.match(name)}
 
 
 async def common_folder(checkout: Path) -> Path:
@@ -246,6 +249,20 @@ class Repository:
         except GitError:
             return tree
 
+    async def attributes(
+        self, checkout: Path, tree: str | None, names: Iterable[str], *wanted: str
+    ) -> list[tuple[str, str, str]]:
+        """The file, name and value of each attribute that the user's git finds in `tree`, or on disk."""
+        asked, env = ["check-attr", "-z", "--stdin"], {}
+        if tree:
+            await self.git("read-tree", tree, index="draft")
+            asked.append("--cached")
+            env["GIT_INDEX_FILE"] = str(self.folder / "draft")
+            env["GIT_OBJECT_DIRECTORY"] = str(self.folder / "objects")
+        fields = split(await user_git(checkout, *asked, *wanted, env=env, stdin=join(names)))
+        rows = zip(fields[::3], fields[1::3], fields[2::3], strict=True)
+        return [row for row in rows if row[2] != "unspecified"]
+
     async def _entries(self, rows: Iterable[tuple[str, str]]) -> dict[tuple[str, str], FileEntry]:
         wanted = [(mode, blob) for mode, blob in set(rows) if int(mode) and mode != SUBMODULE]
         if not wanted:
@@ -257,6 +274,11 @@ class Repository:
             end = start + int(output[at:start].split()[-1])
             entries[row], at = FileEntry(row[0], output[start:end]), end + 1
         return entries
+
+
+def attribute(name: str, value: str) -> str:
+    """An attribute as a file of attributes spells it, from the value that `check-attr` gives."""
+    return {"set": name, "unset": f"-{name}"}.get(value, f"{name}={value}")
 
 
 def quoted(name: str) -> bytes:

@@ -8,60 +8,12 @@ from pathlib import Path
 
 import pytest
 from support.cli import cli, report
-from support.repos import commit, fingerprint, git, make_repo, sh, write
+from support.repos import commit, fingerprint, git, sh, write
+from support.shop import BRANCH, Shop
 
-from orchestrator import Orchestrator, OrchestratorError, Task
+from orchestrator import OrchestratorError
 
-BRANCH = "landed"
 WITHIN = "test $(cat *.size | wc -l) -le 3"
-
-
-class Shop:
-    """A repository, and a worker that runs a task's next script each time that it is called for it."""
-
-    def __init__(self, files=()):
-        self.repo = make_repo(Path("repo").resolve(), {"limit": "1\n", "delay": "1\n", **dict(files)})
-        self.o, self.scripts, self.tasks, self.prompts = Orchestrator(), {}, {}, {}
-
-        def worker(request):
-            said = self.prompts.setdefault(request.task_id, [])
-            said.append(request.prompt)
-            scripts = self.scripts[request.task_id]
-            sh(request.workspace, scripts[min(len(said), len(scripts)) - 1])
-            return "Done."
-
-        self.workflow = {"judge": "none", "sandbox": "off", "ladder": [{"worker": worker, "attempts": 2}]}
-
-    def add(self, name, *scripts, check="true", **keys):
-        self.scripts[name] = scripts
-        keys = {"prompt": f"Do {name}. Be careful.", "repo": str(self.repo), "checks": [check], **keys}
-        self.tasks[name] = Task(id=name, **keys)
-        return self
-
-    def run(self, **options):
-        assert self.o.run(list(self.tasks.values()), workflow=self.workflow, **options).accepted
-        return self
-
-    def land(self, *tasks, **options):
-        """Why each task that did not land was left out."""
-        self.landing = self.o.land(*tasks, branch=BRANCH, **options)
-        return {task.id: task.reason for task in self.landing.tasks if not task.commit}
-
-    def subjects(self):
-        return git(self.repo, "log", "--reverse", "--format=%s", f"main..{BRANCH}").splitlines()
-
-    def show(self, name):
-        return git(self.repo, "show", f"{BRANCH}:{name}")
-
-    def calls(self):
-        return {name: len(said) for name, said in self.prompts.items()}
-
-    def checkout(self):
-        """All of the repository but what a new branch must add to it."""
-        added = (".git/objects/", f"heads/{BRANCH}")
-        return {
-            path: at for path, at in fingerprint(self.repo).items() if not any(a in str(path) for a in added)
-        }
 
 
 def rivals():
@@ -111,13 +63,23 @@ def test_a_commit_is_the_users_and_names_its_task_and_a_second_landing_adds_noth
     assert shop.o.status().tasks[0].delivered == f"landed on {first.branch} as {first.tasks[1].commit[:12]}"
 
 
-def test_a_check_runs_once_on_each_tree_that_was_not_graded(tmp_path):
+def test_a_check_that_tasks_share_runs_once_on_all_their_work(tmp_path):
     shop, runs = Shop(), tmp_path / "runs"
     for name in "abc":
         shop.add(name, f"echo > {name}", check=f"echo ? >> {runs}")
     shop.run()
     runs.unlink()
-    assert shop.land() == {} and runs.read_text() == "a b\na b c\n"
+    assert shop.land() == {} and runs.read_text() == "a b c\n"
+
+
+def test_the_runs_of_checks_grow_with_the_tasks_and_not_with_their_square(tmp_path):
+    shop, runs, count = Shop(), tmp_path / "runs", 12
+    for n in range(count):
+        shop.add(f"t{n}", f"echo > t{n}", check=f"echo >> {runs}; test -f t{n} && test ! -e t{n + 9}")
+    shop.run()
+    runs.unlink()
+    assert list(shop.land()) == ["t9", "t10", "t11"]
+    assert len(runs.read_text()) < 4 * count
 
 
 def test_what_needs_a_task_that_was_left_out_waits_for_its_mending():
@@ -142,10 +104,83 @@ def test_a_mending_that_fails_the_gate_lands_nothing():
     assert list(shop.land()) == ["three"]
 
 
-def test_a_check_that_was_red_before_does_not_keep_a_task_out():
+def test_a_task_that_breaks_the_check_of_one_that_it_needs_is_left_out():
     shop = Shop().add("a", "echo 2 > limit", check="grep -q 2 limit").add("b", "echo 3 > limit", needs=["a"])
-    assert shop.add("c", "echo > c", needs=["plain"]).add("plain", "echo > plain").run().land("b") == {}
-    assert shop.land("c") == {} and len(shop.subjects()) == 4
+    assert "of a" in shop.run().land()["b"] and shop.show("limit") == "2"
+
+
+def test_a_check_that_the_user_turned_red_is_named_and_keeps_no_task_out():
+    shop = Shop().add("a", "echo 2 > limit", check="grep -q 2 limit").add("b", "echo > b").run()
+    shop.land("a")
+    shop.by_hand("echo 3 > limit")
+    assert shop.land("b") == {} and not shop.landing.landed
+    assert ["fails there" in task.reason for task in shop.landing.tasks if task.id == "a"] == [True]
+
+
+def test_independent_tests_must_pass_on_the_branch_and_bind_whoever_mends():
+    def tester(request):
+        body = "assert open('limit').read() < '3'" if request.task_id == "a" else "pass"
+        write(request.workspace, {f"test_{request.task_id}.py": f"def test_it(): {body}\n"})
+        return "Done."
+
+    shop, check = Shop({"test_old.py": "def test_old(): pass\n"}), "python -m pytest -q"
+    shop.workflow["tester"] = tester
+    shop.add("a", "echo > a", check=check).add("b", "echo 3 > limit", "echo 2 > limit", check=check).run()
+    assert shop.land() == {"b": "merged with the branch, it fails the independent tests of a"}
+    assert shop.land(mend=True) == {} and shop.show("limit") == "2"
+    assert "open(" not in shop.prompts["b"][1]
+
+
+def test_work_that_cannot_be_reverted_is_named_until_the_user_takes_it_out():
+    shop = Shop().add("a", "echo 2 > limit").add("b", "echo > b").run()
+    shop.land()
+    shop.by_hand("echo 22 > limit")
+    shop.o.reject("a")
+    assert "still on the branch" in shop.land()["a"] and shop.show("limit") == "22"
+    shop.by_hand("echo 1 > limit")
+    assert shop.land() == {} and shop.landing.reverted == ("a",)
+
+
+def test_redone_work_keeps_the_users_edit_to_a_file_that_the_old_work_made():
+    shop = Shop().add("a", "seq 20 > list", "seq 19 > list").run()
+    shop.land()
+    shop.by_hand("sed -i s/^1$/one/ list", "--amend", "--no-edit")
+    shop.o.retry("a")
+    assert shop.land() == {} and shop.show("list").split() == ["one", *LINES.split()[1:-1]]
+
+
+def test_a_change_that_two_tasks_made_stays_when_one_is_rejected():
+    shop = Shop().add("a", "echo 2 > limit; echo > a").add("b", "echo 2 > limit; echo > b").run()
+    shop.land()
+    shop.o.reject("a")
+    assert shop.land() == {} and git(shop.repo, "diff", "--name-only", "main", BRANCH).split() == [
+        "b",
+        "limit",
+    ]
+
+
+def test_work_is_committed_through_filters_and_checked_as_it_was_graded():
+    shop = Shop({".gitattributes": "* text=auto\nsecret/* filter=cipher\n", "secret/old": "byq\n"})
+    git(shop.repo, "config", "filter.cipher.clean", "tr a-z n-za-m")
+    git(shop.repo, "config", "filter.cipher.smudge", "tr a-z n-za-m")
+    first = "echo plain > secret/new; mv secret/old secret/moved; printf 'x\\r\\n' > dos"
+    shop.add("a", first, check="grep -q plain secret/new").add(
+        "b", "echo more >> secret/new", needs=["a"]
+    ).run()
+    assert shop.land("a") == {} and shop.land("b") == {} and shop.landing.landed
+    assert (shop.show("secret/new"), shop.show("secret/moved")) == ("cynva\nzber", "byq")
+    assert git(shop.repo, "cat-file", "-s", f"{BRANCH}:dos") == "2"
+    assert "plain" not in git(shop.repo, "log", "-p", BRANCH)
+    shop.o.reject("a")
+    assert shop.land() == {} and git(shop.repo, "diff", "main", BRANCH) == ""
+
+
+@pytest.mark.toolchains
+def test_a_new_file_goes_into_git_lfs_by_the_attributes_that_the_work_adds():
+    shop = Shop().add("a", "echo '*.bin filter=lfs -text' > .gitattributes; echo big > a.bin").run()
+    git(shop.repo, "lfs", "install", "--local")
+    assert shop.land() == {} and shop.show("a.bin").startswith("version https://git-lfs")
+    assert [path.read_text() for path in (shop.repo / ".git/lfs/objects").glob("*/*/*")] == ["big\n"]
 
 
 def test_skipped_tests_and_known_failures_do_not_keep_a_task_out():

@@ -1,0 +1,207 @@
+"""A merge queue: merges tasks' work in turn, tests it together, and bisects where a check is red."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from orchestrator.delivery import messages
+from orchestrator.delivery.choice import Histories, all_needs, record_delivery, was_sent_back, why_withheld
+from orchestrator.delivery.contents import Contents
+from orchestrator.delivery.trees import Change, Trees
+from orchestrator.delivery.trials import Trial, Trials, trials_of
+from orchestrator.gate.gate import Gate
+from orchestrator.git.branch import Branch
+from orchestrator.git.merging import Merge
+from orchestrator.journal.index import TaskRef
+from orchestrator.model.event import Delivered
+from orchestrator.model.grade import CheckResult
+from orchestrator.model.history import History
+from orchestrator.project import Project
+
+
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    """Why a task is left out. Its worker can mend it if it has `conflicts`, or turns a trial `red`."""
+
+    reason: str
+    conflicts: bool = False
+    red: tuple[Trial, CheckResult] | None = None
+
+    @property
+    def mendable(self) -> bool:
+        return self.conflicts or self.red is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """The branch's `tree` once that task, and those before it, have been merged."""
+
+    ref: TaskRef
+    tree: str
+
+
+class MergeQueue:
+    """Makes one branch agree with its tasks."""
+
+    def __init__(self, project: Project, gate: Gate, trees: Trees, branch: Branch) -> None:
+        self._project, self.trees, self.branch = project, trees, branch
+        self.contents, self._trials = Contents(project, trees, branch), Trials(gate, trees, branch)
+        self.histories: Histories = {}
+        """The tasks that the branch should hold, each after those that it needs."""
+        self._needs: dict[TaskRef, list[TaskRef]] = {}
+        self._withheld: dict[TaskRef, str] = {}
+        self.commits: dict[TaskRef, str] = {}
+        self.obstacles: dict[TaskRef, Obstacle] = {}
+        self.failing: dict[TaskRef, Trial] = {}
+        """The tasks on the branch whose trial fails there, through no fault of work that is being landed."""
+
+    async def take(self, unmet: Sequence[TaskRef]) -> None:
+        """Land what fits of the tasks. `unmet` are tasks of other repositories that have not landed."""
+        self._needs = all_needs(self._project, self.histories)
+        self._withheld = {ref: why for ref in self._needs if (why := why_withheld(self._project, [ref]))}
+        for ref, history in self.histories.items():
+            if ref not in self.commits and (commit := await self._holder(ref, history)):
+                await self._record(ref, commit)
+        while True:
+            before = len(self.commits)
+            await self._pass(unmet)
+            # A task may have been blamed for its clash with one that was then left out.
+            if len(self.commits) == before or not any(each.red for each in self.obstacles.values()):
+                return
+
+    async def merge(self, ref: TaskRef, tree: str) -> Merge:
+        """Merge a task's accepted work into `tree`, in place of any earlier work that is still there."""
+        history, held = self.histories[ref], self.contents.held.get(ref)
+        assert history.task.repo
+        change = await self.trees.change(history.task.repo, history.accepted_work().patch)
+        if held and ref in self.contents.stuck:
+            replacement = await self.contents.replacement(held) if held.work else None
+            return await self.trees.merge(tree, replacement) if replacement else Merge(tree, ("stuck",))
+        if held and was_sent_back(history):  # It was revised on this branch, as the branch then stood.
+            change = Change(await self.trees.of_commit(history.task.repo.commit), change.after)
+        return await self.trees.merge(tree, change)
+
+    async def _holder(self, ref: TaskRef, history: History) -> str | None:
+        """The commit by which the branch has the task's work already."""
+        held, start = self.contents.held.get(ref), history.first_start
+        if held and ref not in self.contents.stuck and await self.contents.is_current(held):
+            return held.entry.commit
+        if history.in_start and not start.patches and await self.branch.holds(start.commit):
+            return None if self._why_not(ref, ()) else start.commit
+        return None
+
+    async def _pass(self, unmet: Sequence[TaskRef]) -> None:
+        """Commit as many of the waiting tasks as pass together."""
+        tip = await self.trees.of_commit(self.branch.tip)
+        self.obstacles, excused = {}, set[Trial]()
+        steps = await self._extend(tip, [], unmet)
+        while suspects := await self._red(tip, steps, excused):
+            for trial in suspects:
+                while (blamed := await self._bisect(trial, tip, steps, excused)) is not None:
+                    trial_as_named = self._owned(steps[: blamed + 1], excused)[trial]
+                    red = trial_as_named, await self._run(trial_as_named, steps[blamed].tree)
+                    reason = f"merged with the branch, it fails {trial_as_named}"
+                    self.obstacles[steps[blamed].ref] = Obstacle(reason, red=red)
+                    steps = await self._extend(tip, steps[:blamed], unmet)
+        await self._commit(tip, steps)
+        tip = steps[-1].tree if steps else tip
+        self.failing = {}
+        for ref in self.commits:
+            for trial in trials_of(self.histories[ref]):
+                if trial in excused and not (await self._run(trial, tip)).passed:
+                    self.failing[ref] = trial
+
+    async def _extend(self, tip: str, steps: list[Step], unmet: Sequence[TaskRef]) -> list[Step]:
+        """Merge each task that comes after `steps`, but for those that have been blamed or cannot land."""
+        steps, waiting = list(steps), [ref for ref in self.histories if ref not in self.commits]
+        for ref in waiting[waiting.index(steps[-1].ref) + 1 :] if steps else waiting:
+            if ref in self.obstacles and self.obstacles[ref].red:
+                continue
+            self.obstacles.pop(ref, None)
+            if reason := self._why_not(ref, {*unmet, *self.obstacles}):
+                self.obstacles[ref] = Obstacle(reason)
+                continue
+            merged = await self.merge(ref, steps[-1].tree if steps else tip)
+            if not merged.conflicts:
+                steps.append(Step(ref, merged.tree))
+            elif ref in self.contents.stuck:
+                self.obstacles[ref] = Obstacle(self.contents.stuck[ref])
+            else:
+                reason = f"it conflicts with the branch. {'; '.join(merged.conflicts)}"
+                self.obstacles[ref] = Obstacle(reason, conflicts=True)
+        return steps
+
+    def _why_not(self, ref: TaskRef, left_out: Container[TaskRef]) -> str | None:
+        history = self.histories[ref]
+        if not history.accepted:
+            status = self._project.index.task_status(ref)
+            return f"it is not accepted, but {status.state}. {status.reason or ''}".strip()
+        if ref in self._withheld:
+            return self._withheld[ref]
+        needed = (each for each in self._needs[ref] if each in left_out or each in self._withheld)
+        return next((f"it needs {each.id}, but that was left out" for each in needed), None)
+
+    def _owned(self, steps: Sequence[Step], excused: set[Trial]) -> dict[Trial, Trial]:
+        """Each distinct trial that must pass after `steps`, as the last task that has it names it."""
+        landed = (t for ref in self.commits for t in trials_of(self.histories[ref]) if t not in excused)
+        waiting = (trial for step in steps for trial in trials_of(self.histories[step.ref]))
+        return {trial: trial for trial in (*landed, *waiting)}
+
+    async def _red(self, tip: str, steps: list[Step], excused: set[Trial]) -> list[Trial]:
+        tree = steps[-1].tree if steps else tip
+        trials = self._owned(steps, excused).values()
+        return [trial for trial in trials if not (await self._run(trial, tree)).passed]
+
+    async def _bisect(self, trial: Trial, tip: str, steps: list[Step], excused: set[Trial]) -> int | None:
+        """Which step turns the trial red. None if it is green, or was red before any and is now excused."""
+        trees = [tip, *(step.tree for step in steps)]
+        if trial not in self._owned(steps, excused) or (await self._run(trial, trees[-1])).passed:
+            return None
+        green = 0
+        if trial in self._owned([], excused):
+            before = await self._run(trial, tip)
+            if not before.passed and (before.finished or not steps):
+                excused.add(trial)
+                return await self._bisect(trial, tip, steps, excused)
+        else:  # It binds from the step of its first owner on, which is to blame if it is red there.
+            green = (
+                next(n for n, step in enumerate(steps) if trial in trials_of(self.histories[step.ref])) + 1
+            )
+            if not (await self._run(trial, trees[green])).passed:
+                return green - 1
+        red = len(steps)
+        while red - green > 1:
+            middle = (green + red) // 2
+            if (await self._run(trial, trees[middle])).passed:
+                green = middle
+            else:
+                red = middle
+        return red - 1
+
+    async def _run(self, trial: Trial, tree: str) -> CheckResult:
+        if not self._trials.is_known(trial, tree):
+            self._project.report("", "checking", f"checking {trial}")
+        return await self._trials.run(trial, tree)
+
+    async def _commit(self, tree: str, steps: list[Step]) -> None:
+        """The branch moves once, so that a kill never leaves it on a tree that was not tested."""
+        commit, made = self.branch.tip, {}
+        for step in steps:
+            if step.tree != tree or step.ref in self.contents.stuck:
+                patch = await self.trees.patch(tree, step.tree)
+                message = messages.landing(step.ref, self.histories[step.ref])
+                commit = await self.branch.commit(commit, patch, step.tree, message)
+            tree, made[step.ref] = step.tree, commit
+        if commit != self.branch.tip:
+            await self.branch.move(commit)
+        for ref, commit in made.items():
+            self.contents.stuck.pop(ref, None)
+            await self._record(ref, commit)
+
+    async def _record(self, ref: TaskRef, commit: str) -> None:
+        branch, history = self.branch, self.histories[ref]
+        if not branch.exists:  # The work was in its start.
+            await branch.move(branch.tip)
+        self.commits[ref] = commit
+        work = history.accepted_work()
+        event = Delivered(artifact_hash=work.hash, path=branch.source, branch=branch.name, commit=commit)
+        record_delivery(self._project, ref, history, event)
