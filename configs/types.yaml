@@ -3,7 +3,7 @@
 evaluator:
   document:
     instructions: &instructions |
-      Keep 7 for work that is really good. Work with faults that would embarrass a senior professional is a 5.
+      A 7 is work that a careful professional would accept as it is. A 5 has a fault that would embarrass them.
 
       Before you score, list what the task asks for and find each item in the work. Check each claim or value
       against the task and its inputs. Look for placeholders and for what is made up.

@@ -241,7 +241,7 @@ class Orchestrator:
         note: str | None = None,
         handoff: int | None = None,
     ) -> list[TaskStatus]:
-        """Accept handed-off work as it is: that attempt, or the last.
+        """Accept handed-off work as it is: that attempt, or the best.
 
         Like every decision, it is made for all the tasks or for none. `handoff` is the number in the log that
         the person read: if the task has been handed off again since, the decision is refused.
@@ -300,7 +300,7 @@ class Orchestrator:
     async def acheckout(
         self, task: TaskName, folder: str | os.PathLike[str], *, attempt: int | None = None
     ) -> None:
-        """Put that attempt, or the last, into a new or empty folder for a person to mend."""
+        """Put that attempt, or the best, into a new or empty folder for a person to mend."""
         from orchestrator.delivery.choice import checkout
 
         await self._run(checkout, task, folder, attempt)

@@ -27,7 +27,7 @@ def approve(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Accept handed-off work as it is: the last attempt, unless told."""
+    """Accept handed-off work as it is: the best attempt, unless told."""
     _decide("approve", tasks, store, as_json, attempt=attempt, note=note)
 
 

@@ -10,7 +10,7 @@ from orchestrator.model.status import State
 from orchestrator.model.text import excerpt
 from orchestrator.reports.diffs import plain_names
 from orchestrator.reports.task_log import AttemptLog, CallLog, TaskLog
-from orchestrator.reports.wording import counted, dollars, proof_of
+from orchestrator.reports.wording import counted, dollars, proof_of, sureness
 
 CHECK_OUTPUT_LIMIT = 1500
 FAILED_REPLY_LIMIT = 500
@@ -76,7 +76,7 @@ def _attempt_lines(attempt: AttemptLog, before: AttemptLog | None) -> Iterator[s
 
 
 def grade_lines(grade: Grade) -> Iterator[str]:
-    basis = filter(None, (EVIDENCE[grade.evidence], proof_of(grade)))
+    basis = filter(None, (EVIDENCE[grade.evidence], proof_of(grade), sureness(grade.confidence)))
     verdict = styled(f"{grade.verdict}, score {grade.score:g}", "green" if grade.passed else "red", bold=True)
     yield join(verdict, f" ({'; '.join(basis)})")
     yield from (f"     proved by {one_line(test)}" for test in grade.proving_tests[:PROOFS_SHOWN])
@@ -96,11 +96,13 @@ def grade_lines(grade: Grade) -> Iterator[str]:
         if not check.passed:
             yield from _block(excerpt(check.output, CHECK_OUTPUT_LIMIT))
     for finding in (each for each in grade.findings if not each.dimension.startswith(("check:", "rule:"))):
-        yield one_line(
-            f"{finding.dimension}{finding.location and f' at {finding.location}'}: {finding.issue}"
-        )
+        lead = "Reservation on " if finding in grade.reservations else ""
+        place = finding.location and f" at {finding.location}"
+        yield one_line(f"{lead}{finding.dimension}{place}: {finding.issue}")
         if finding.fix:
             yield f"     Fix: {one_line(finding.fix)}"
+    if grade.open_choice:
+        yield styled(f"Open choice: {one_line(grade.open_choice)}", "magenta")
 
 
 def _sign_off_lines(grade: Grade) -> Iterator[str]:

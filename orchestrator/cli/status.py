@@ -27,7 +27,7 @@ from orchestrator.cli.output import (
     warn,
 )
 from orchestrator.model.status import WORKING, RunStatus, RunSummary, State, TaskStatus
-from orchestrator.reports.wording import INTERRUPTED, counted, dollars, resume_options, standing
+from orchestrator.reports.wording import INTERRUPTED, counted, dollars, resume_options, standing, sureness
 
 commands = typer.Typer()
 FOLLOW_SECONDS = 0.5
@@ -42,6 +42,7 @@ CAUSES = {
     "crashes": "Crashes the process that runs it",
     "sign_off": "Changes what tests expect",
     "disputed": "Fails independent tests, which may be wrong",
+    "unsure": "The judge is not sure enough",
     "ungraded": "Not graded",
     "outage": "An outage",
     "setup": "A problem in the set-up",
@@ -184,7 +185,7 @@ def _remark(task: TaskStatus) -> str:
         superseded = f"Superseded by run {task.superseded_by}. " if task.superseded_by else ""
         return one_line(superseded + (task.reason or ""), REASON_WIDTH)
     how = "approved by a person" if task.accepted_by == "human" else f"score {task.score:g}"
-    return "; ".join([how, *standing(task)])
+    return "; ".join(filter(None, [how, sureness(task.confidence), *standing(task)]))
 
 
 def runs_lines(runs: Sequence[RunSummary]) -> Sequence[str]:

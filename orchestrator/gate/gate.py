@@ -81,6 +81,7 @@ class Gate:
             tests={name: tests for part in parts for name, tests in part.tests.items()},
             failing={name: files for part in parts for name, files in part.failing.items()},
             unfinished=tuple(name for part in parts for name in part.unfinished),
+            messages={name: said for part in parts for name, said in part.messages.items()},
             warnings=tuple(warning for part in parts for warning in part.warnings),
         )
 
@@ -123,6 +124,7 @@ class Gate:
             blocked=blocked,
             proved=bool(proving) if testing else None,
             proving_tests=tuple(proving),
+            without_work={test: said for each in testing for test, said in each.without_work.items()},
             sign_off=tuple(changed.values()),
             lacks_proof=task.require_proof and not proving and all(each.result.passed for each in checked),
         )

@@ -10,7 +10,7 @@ from orchestrator.gate.judge.descriptions import described, kind_of
 from orchestrator.gate.judge.formats import format_of
 from orchestrator.gate.tool_policy import listing
 from orchestrator.model.grade import Baseline
-from orchestrator.model.task import ArtifactType, TaskSpec
+from orchestrator.model.task import CONVENTIONS, ArtifactType, TaskSpec
 from orchestrator.model.text import excerpt, fenced, listed, one_line, readable
 from orchestrator.model.workflow import RulesSpec, WorkflowSpec
 
@@ -30,8 +30,15 @@ def assignment(task: TaskSpec) -> Iterator[str]:
     yield task.prompt
     if task.criteria:
         yield _bullets("The work must meet these criteria:", task.criteria)
+    if task.subfolder:
+        folder = one_line(task.subfolder)
+        yield f"The task is about the folder `{folder}`. You and any checks start at the repository's top."
     for name, context in task.context.items():
-        yield from fenced(f"context: {name}", context)
+        if name in CONVENTIONS:
+            yield f"# The project's instructions, from {name}\nFollow them, unless the task says otherwise."
+            yield from (context, f"# End of {name}")
+        else:
+            yield from fenced(f"context: {name}", context)
     for name, content in task.files.items():
         text = readable(content)
         shown = f"({len(content)} bytes, not text)" if text is None else text
@@ -45,14 +52,16 @@ def input_data(task: TaskSpec) -> Iterator[str]:
         yield from fenced("input data", json.dumps(task.row, ensure_ascii=False, indent=1))
 
 
-def ground_rules(task: TaskSpec, workflow: WorkflowSpec, baseline: Baseline) -> str:
-    """The paragraphs for the worker's prompt. Empty if there is nothing to tell."""
+def ground_rules(
+    task: TaskSpec, workflow: WorkflowSpec, baseline: Baseline, *, has_tools: bool = True
+) -> str:
+    """The paragraphs for the worker's prompt. One that lacks tools is told nothing of their use."""
     rules = [
         *_checks(task),
         *_red_at_the_start(task, baseline),
         *_protected(task),
         *_shape(task),
-        *_conduct(task, workflow.rules),
+        *_conduct(task, workflow.rules, has_tools),
     ]
     return "\n\n".join([*rules, _rubric(workflow, kind_of(task))] if workflow.judge else rules)
 
@@ -132,17 +141,19 @@ def _shape(task: TaskSpec) -> Iterator[str]:
         yield _bullets(f"These {kind} must be present and not empty:", task.required_fields)
 
 
-def _conduct(task: TaskSpec, rules: RulesSpec) -> Iterator[str]:
-    if rules.forbidden:
-        where = "command that you run" + ("" if task.type == "document" else ", and no text that you add,")
-        yield _bullets(f"No {where} may match these regular expressions:", rules.forbidden)
-    if rules.writing_order:
+def _conduct(task: TaskSpec, rules: RulesSpec, has_tools: bool) -> Iterator[str]:
+    searched = ["command that you run"] if has_tools else []
+    if task.type != "document":
+        searched.append("text that you add")
+    if rules.forbidden and searched:
+        yield _bullets(f"No {' or '.join(searched)} may match these regular expressions:", rules.forbidden)
+    if rules.writing_order and has_tools and not task.read_only:
         yield f"Write files in this order: {', then '.join(rules.writing_order)}"
-    if rules.tools and rules.tools.allow:
+    if rules.tools and rules.tools.allow and has_tools:
         yield f"Use only these tools: {listing(rules.tools.allow)}"
-    if rules.tools and rules.tools.deny:
+    if rules.tools and rules.tools.deny and has_tools:
         yield f"Using one of these tools ends the task: {listing(rules.tools.deny)}"
-    if rules.blast_radius.max and task.repo:
+    if rules.blast_radius.max and task.repo and not task.read_only:
         yield f"Change little that other files depend on: keep the blast radius to {rules.blast_radius.max}."
     if rules.custom:
         yield f"The project's own rules apply too: {', '.join(rule.name for rule in rules.custom)}"

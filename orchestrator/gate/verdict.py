@@ -1,26 +1,31 @@
-"""Computes the verdict, findings and critique. Rules, checks and judge can each only lower the verdict."""
+"""Computes the verdict and the findings. Rules, checks and judge can each only lower the verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from orchestrator.gate.critique import EMPTY, HIDDEN, critique
 from orchestrator.gate.judge.formats import Format, Judgement, format_of
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.grade import MIN_SCORE, UNPROVED, Action, Evidence, Finding, Grade
-from orchestrator.model.text import excerpt, shares
+from orchestrator.model.grade import (
+    MIN_CONFIDENCE,
+    MIN_SCORE,
+    UNPROVED,
+    UNSEEN,
+    Action,
+    Evidence,
+    Finding,
+    Grade,
+)
+from orchestrator.model.text import excerpt
 from orchestrator.model.workflow import WorkflowSpec
 
-SEVERITY: tuple[Action, ...] = ("pass", "sign_off", "retry", "escalate", "block")
+SEVERITY: tuple[Action, ...] = ("pass", "sign_off", "ask", "retry", "escalate", "block")
 
 Objection = tuple[Action, str]
 """Why the work does not pass, and what follows. The reason is empty where the findings already give it."""
 
-CRITIQUE_LIMIT = 12_000
-MAX_POINTS = 60
-"""With more, each point's share of the critique would be too small to act on."""
 ISSUE_LIMIT = 600
 
-EMPTY = "The work is empty."
 TESTED = "The work failed independent testing, whose details are withheld. Check it against the task again."
-HIDDEN = "A hidden check failed. Its details are withheld: look for what the task asks and the work misses."
 
 
 def needs_judge(workflow: WorkflowSpec, evidence: Evidence) -> bool:
@@ -48,6 +53,9 @@ def decide(
     if not objections and workflow.min_score is not None and score < workflow.min_score:
         found.insert(0, _under_minimum(score, workflow.min_score, judgement))
         objections.append(("retry", found[0].issue))
+    if not objections and judgement and (doubt := _doubt(judgement, workflow.min_confidence)):
+        found.insert(0, doubt)
+        objections.append(("retry" if judgement.findings else "ask", doubt.issue))
     if evidence.sign_off and not objections:
         tests = excerpt(", ".join(each.test for each in evidence.sign_off), ISSUE_LIMIT)
         objections.append(("sign_off", f"A person must sign off on the change to what these expect: {tests}"))
@@ -55,7 +63,7 @@ def decide(
     tests_run = (*run.passed, *run.failed) if (run := evidence.independent) else ()
     return Grade(
         action=action,
-        verdict=form.words.get(action, action),
+        verdict=form.words.get(action, "unsure" if action == "ask" else action),
         score=0 if unjudged or _failed(evidence) or evidence.objecting_tests else score,
         evidence="executed" if evidence.checks or tests_run else "judged" if judgement else "rules",
         artifact_hash=artifact.hash,
@@ -74,6 +82,8 @@ def decide(
         stopped_by_tester=bool(evidence.objecting_tests),
         disputed=evidence.disputed,
         empty=evidence.empty,
+        confidence=judgement.confidence if judgement else None,
+        open_choice=judgement.open_choice if judgement else None,
     )
 
 
@@ -82,6 +92,13 @@ def _under_minimum(score: float, minimum: float, judgement: Judgement | None) ->
     if judgement and len(judgement.dimensions) > 1:
         issue += f" The judge gave {', '.join(f'{each.name} {each.score}' for each in judgement.dimensions)}."
     return Finding(dimension=MIN_SCORE, issue=issue)
+
+
+def _doubt(judgement: Judgement, minimum: float) -> Finding | None:
+    if judgement.confidence is None or judgement.confidence >= minimum:
+        return None
+    issue = f"The judge's confidence is {judgement.confidence}, under the min_confidence of {minimum:g}."
+    return Finding(dimension=MIN_CONFIDENCE, issue=issue)
 
 
 def _failed(evidence: Evidence) -> bool:
@@ -113,6 +130,8 @@ def _weigh(form: Format, score: float, judgement: Judgement | None) -> Iterator[
         yield band, f"{source} {score}, and a pass needs {form.percent(form.threshold)}."
     if judgement and any(each.score < each.floor for each in judgement.dimensions):
         yield "retry", ""
+    if judgement and any(each.blocking for each in judgement.findings):
+        yield "retry", ""
     if judgement and judgement.objects:
         yield "retry", f"The judge's own verdict is {judgement.reply['verdict']}."
 
@@ -122,7 +141,9 @@ def findings(evidence: Evidence, judgement: Judgement | None) -> Iterator[Findin
     if judgement:
         yield from judgement.findings
         for name in judgement.unseen:
-            yield Finding(dimension="unseen", issue="The judge could not see this file.", location=name)
+            yield Finding(
+                dimension=UNSEEN, issue="The judge could not see this file.", location=name, blocking=False
+            )
     if evidence.empty:
         yield Finding(dimension="completeness", issue=EMPTY)
     if evidence.lacks_proof:
@@ -137,52 +158,3 @@ def findings(evidence: Evidence, judgement: Judgement | None) -> Iterator[Findin
             yield Finding(dimension=f"check:{check.name}", issue=issue.strip())
     for broken in evidence.rules.violations:
         yield Finding(dimension=f"rule:{broken.rule}", issue=excerpt(broken.detail, ISSUE_LIMIT))
-
-
-def critique(evidence: Evidence, judgement: Judgement | None, reasons: Sequence[str]) -> str:
-    """One text of all that is wrong, for the next attempt. `reasons` are the verdict's, and come first."""
-    points = [*reasons, *_gate_points(evidence), *(_judge_points(judgement) if judgement else ())]
-    if len(points) > MAX_POINTS:
-        points[MAX_POINTS - 1 :] = [f"[... {len(points) - MAX_POINTS + 1:,} more points cut ...]"]
-    return "\n".join(shares(points, CRITIQUE_LIMIT - len(points)))
-
-
-def _gate_points(evidence: Evidence) -> Iterator[str]:
-    failed = [check for check in evidence.checks if not check.passed]
-    if evidence.empty:
-        yield EMPTY
-    for broken in evidence.rules.violations:
-        yield f"Rule {broken.rule} is broken (-{broken.deduction}): {broken.detail}"
-    if any(check.hidden for check in failed):
-        yield HIDDEN
-    for check in failed:
-        if not check.hidden:
-            yield f"Check {check.name} failed.\n{check.output}".strip()
-
-
-def _judge_points(judgement: Judgement) -> Iterator[str]:
-    """The judge's part of the critique, led by one finding for each dimension that is under its floor."""
-    scored = {
-        each.name: f"Dimension {each.name} scored {each.score}/{each.out_of}."
-        for each in judgement.dimensions
-    }
-    short = {each.name: each.floor for each in judgement.dimensions if each.score < each.floor}
-    first: dict[str, Finding] = {}
-    for finding in judgement.findings:
-        first.setdefault(finding.dimension, finding)
-    for name, floor in short.items():
-        if name not in first:
-            yield f"{scored[name]} It needs {floor}."
-    for finding in sorted(
-        judgement.findings, key=lambda each: (each.dimension not in short, each is not first[each.dimension])
-    ):
-        place = f" at {finding.location}" if finding.location else ""
-        issue = finding.issue and f"Issue: {_sentence(finding.issue.removesuffix('.') + place)}"
-        fix = finding.fix and f"Fix: {finding.fix}"
-        yield " ".join(filter(None, (scored.get(finding.dimension), issue, fix)))
-    if judgement.summary:
-        yield f"The judge's summary: {judgement.summary}"
-
-
-def _sentence(text: str) -> str:
-    return text if text.endswith((".", "!", "?")) else f"{text}."

@@ -62,6 +62,12 @@ class Verdict(ToolOutput):
     critique: str
     proved: bool | None = Field(description="Whether a test fails without the work and passes with it.")
     proving_tests: tuple[str, ...]
+    confidence: float | None = Field(
+        description="From 0 to 100: how likely the judge thinks the work is right."
+    )
+    open_choice: str | None = Field(
+        description="A choice that the task left open, as a question for the user."
+    )
     sign_off: tuple[g.Expectation, ...] = Field(
         description="Changes to what tests expect. They are no failure, but only the user can accept them."
     )
@@ -79,6 +85,8 @@ class TaskLine(ToolOutput):
     reason: str | None
     score: float | None
     proved: bool | None
+    confidence: float | None
+    open_choice: str | None
     flagged: str | None = Field(description="Set if accepted work was later found wrong.")
     cost_usd: float
     cost_estimated: bool

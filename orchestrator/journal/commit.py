@@ -225,11 +225,12 @@ class Commit:
 
     def _update_index(self, claim: Claim, release: bool) -> bool:
         history, owner = claim.history, None if release else claim.owner
-        shown = history.accepted or history.graded
+        shown = history.accepted or history.offered or history.graded
         grade, first = (
             shown.grade if shown else None,
             history.first_pass.grade if history.first_pass else None,
         )
+        choice = grade.open_choice if grade else None
         columns = {
             "owner": owner,
             "due": int(history.due),
@@ -245,6 +246,9 @@ class Commit:
             "delivered": history.deliveries[-1].where if history.deliveries else None,
             "first_pass": first and first.artifact_hash,
             "first_score": first and first.score,
+            "confidence": grade and grade.confidence,
+            "first_confidence": first and first.confidence,
+            "open_choice": choice and choice[:REASON_LIMIT].replace("\0", " "),
             "fingerprint": history.fingerprint,
             "superseded_by": None,
         }

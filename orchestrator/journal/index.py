@@ -208,7 +208,7 @@ class Index:
         rows = self.query(
             "SELECT r.id, t.id, t.state, t.attempts, t.accepted_by, t.reason, t.cause, t.score, t.spent, "
             f"t.estimates, t.proved, t.delivered, ({_FLAG.format('t')}), t.superseded_by, t.remedy, "
-            "t.run, t.key, t.state = 'queued' AND EXISTS "
+            "t.confidence, t.open_choice, t.run, t.key, t.state = 'queued' AND EXISTS "
             f"(SELECT 1 FROM needs n WHERE n.run = t.run AND n.task = t.key) {_TASKS} WHERE {condition}",
             values,
         )
@@ -216,7 +216,8 @@ class Index:
 
     def _status(self, row: Row) -> TaskStatus:
         run, task, state, attempts, by, reason, cause, score, spent, estimates = row[:10]
-        proved, delivered, flagged, superseded_by, remedy, run_key, key, has_needs = row[10:]
+        proved, delivered, flagged, superseded_by, remedy, confidence, open_choice = row[10:-3]
+        run_key, key, has_needs = row[-3:]
         reason = reason and with_remedy(reason, remedy, run, self._location)
         if has_needs:
             unmet = f"FROM {_NEEDED} WHERE n.run = ? AND n.task = ? AND needed.state <> 'accepted'"
@@ -230,6 +231,8 @@ class Index:
             flagged=flagged,
             superseded_by=superseded_by,
             remedy=remedy,
+            confidence=confidence,
+            open_choice=open_choice,
         )
 
     def task_status(self, task: TaskRef) -> TaskStatus:

@@ -93,6 +93,9 @@ MIGRATIONS = (
     UPDATE events SET kind = 'scored' WHERE kind = 'tested';
 
     ALTER TABLE tasks ADD remedy TEXT;
+    ALTER TABLE tasks ADD confidence DOUBLE PRECISION;
+    ALTER TABLE tasks ADD first_confidence DOUBLE PRECISION;
+    ALTER TABLE tasks ADD open_choice TEXT;
     ALTER TABLE tasks ADD found_in_start INTEGER NOT NULL DEFAULT 0;
     UPDATE tasks SET found_in_start = 1 WHERE key IN (
         SELECT task FROM events WHERE kind = 'carried' AND data LIKE '%"in_start":%'

@@ -33,6 +33,7 @@ class Accepted:
     task: TaskRef
     artifact_hash: str
     score: float
+    confidence: float | None
     stands: bool
     """False once it has been taken back or made again."""
 
@@ -107,13 +108,16 @@ class Scan:
     def _accepted(self, column: str, values: Sequence[Any]) -> Iterator[Accepted]:
         for page in (values[start : start + PAGE] for start in range(0, len(values), PAGE)):
             rows = self._query(
-                "SELECT r.key, r.id, t.key, t.id, t.first_pass, t.first_score, t.artifact FROM tasks t "
-                f"CROSS JOIN runs r WHERE r.key = t.run AND {column} IN ({', '.join('?' * len(page))}) "
+                "SELECT r.key, r.id, t.key, t.id, t.first_pass, t.first_score, t.first_confidence, "
+                "t.artifact FROM tasks t CROSS JOIN runs r "
+                f"WHERE r.key = t.run AND {column} IN ({', '.join('?' * len(page))}) "
                 f"AND {self._runs} AND t.first_pass IS NOT NULL",
                 (*page, *self._values),
             )
-            for run_key, run, key, task, first, score, now in rows:
-                yield Accepted(TaskRef(RunRef(run_key, run), key, task), first, score, first == now)
+            for run_key, run, key, task, first, score, confidence, now in rows:
+                yield Accepted(
+                    TaskRef(RunRef(run_key, run), key, task), first, score, confidence, first == now
+                )
 
     def _phases(self) -> dict[int, int]:
         """The run of each accepted plan or draft, by its key. They are not handed back, so not audited."""

@@ -151,7 +151,9 @@ def _failures(attempt: Attempt) -> Iterator[str]:
             yield "other:empty"
         elif grade.action == "sign_off":
             yield "other:sign_off"
-        elif "min_score" in grade.critique.partition("\n")[0]:
+        elif grade.is_unsure:
+            yield "other:min_confidence"
+        elif "under this workflow's min_score" in grade.critique:
             yield "other:min_score"
         elif not grade.failures():
             yield "other:low_score"

@@ -64,6 +64,7 @@ _WORKFLOW_KEYS = (
     "rubric",
     "threshold",
     "min_score",
+    "min_confidence",
     "budget",
     "sandbox",
     "on_handoff",

@@ -146,6 +146,7 @@ class Stage(PublicForm):
     threshold: Score | None = None
     probes: Probes | None = None
     min_score: Score | None = None
+    min_confidence: Score = 60
     rules: Rules = Rules.model_construct()
     budget: Budget = Budget.model_construct()
     checks: Many[Check] = ()
@@ -188,6 +189,7 @@ class Workflow(Stage):
             threshold: float | None = None,
             probes: bool | Sequence[str] | None = None,
             min_score: float | None = None,
+            min_confidence: float = 60,
             rules: Keys = ...,
             budget: Mapping[str, float] = ...,
             checks: ChecksLike = (),

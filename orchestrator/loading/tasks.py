@@ -27,7 +27,7 @@ from orchestrator.loading.workflows import WorkflowLoader, resolve_checks
 from orchestrator.model.agent import NO_TOOLS_IN_BATCH
 from orchestrator.model.base import digest, scrub
 from orchestrator.model.errors import InputError, OrchestratorError
-from orchestrator.model.task import CheckSpec, RepoSpec, TaskSpec
+from orchestrator.model.task import CONVENTIONS, CheckSpec, RepoSpec, TaskSpec
 from orchestrator.model.text import fold, image_type
 from orchestrator.model.workflow import WorkflowSpec
 
@@ -48,7 +48,6 @@ _WORD = re.compile(r"[^\W_]+")
 
 AFTER_INSTRUCTIONS = "\n\nThe task:\n"
 """In the prompt of a phase, parts its instructions from the task."""
-CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 PATH_LIMIT = 255
 MESSAGE_LIMIT = 200
 _FILE_NAME = re.compile(
@@ -115,6 +114,7 @@ class TaskLoader:
         keys["context"] = {}
         if task.repo or task.base or task.link:
             keys["repo"], keys["context"] = self._repositories.start(task, place)
+            keys["subfolder"] = self._repositories.subfolder(task, place, keys["repo"])
         if task.context:
             keys["context"] = keys["context"] | reader.texts(task.context, place.at("context"))
         if task.reference is not None:
@@ -288,6 +288,13 @@ class Repositories:
                 self._pinned[start] = repo, _conventions(self._reader.root / repo.source)
         pinned, conventions = self._pinned[start]
         return pinned.model_copy(update={"link": task.link}) if pinned and task.link else pinned, conventions
+
+    def subfolder(self, task: Task, place: Place, repo: RepoSpec | None) -> str:
+        """The folder inside `repo` that the task names, or nothing if it names the top."""
+        if not (task.repo and repo) or is_url(task.repo, place.folder):
+            return ""
+        named, top = locate(task.repo, place.folder).resolve(), (self._reader.root / repo.source).resolve()
+        return named.relative_to(top).as_posix() if top in named.parents else ""
 
 
 def _conventions(checkout: Path) -> dict[str, str]:

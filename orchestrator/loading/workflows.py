@@ -44,7 +44,7 @@ PROJECT_FILES = ("orchestrator.yaml", "orchestrator.yml")
 Layer = tuple[Stage, Place]
 UNRESOLVED = AgentSpec.model_construct(use="")
 """A placeholder for an invalid agent, so that loading can go on to find other problems."""
-_AS_WRITTEN = {"min_score", "sandbox", "subagents", "setup", "link", "require_proof"}
+_AS_WRITTEN = {"min_score", "min_confidence", "sandbox", "subagents", "setup", "link", "require_proof"}
 NAME_LIMIT = 30
 _PRELUDE = re.compile(r"(\s*(cd\s+\S+\s*&&|\w+=\S*|env\s|!|\(|timeout\s+\S+))*")
 _LAUNCHER = re.compile(r"python[\d.]*|node|(ba|z)?sh|npx|uvx?|poetry|pdm|bundle|run|exec|-m")

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from dataclasses import replace
 
 from orchestrator.gate.gate import needs_tests
 from orchestrator.gate.tester.suite import checks_for
@@ -13,8 +14,8 @@ from orchestrator.loop.inputs import with_inputs
 from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
 from orchestrator.model import event as e
-from orchestrator.model.errors import NeedsPerson, Pause, SetupError
-from orchestrator.model.grade import Baseline, Grade, Submission
+from orchestrator.model.errors import NeedsPerson, Pause, SetupError, UnusableWork
+from orchestrator.model.grade import Baseline, EarlierReview, Grade, Submission
 from orchestrator.model.status import WORKING, State
 from orchestrator.system.logs import log
 
@@ -98,7 +99,19 @@ class Driver:
         evidence = history.current.evidence
         assert evidence
         submission = self._unpacked or await self._unpack(history.baseline or NO_BASELINE)
+        submission = replace(submission, earlier=await self._earlier_review())
         self._decide(await self._gate.grade(submission, evidence, self._services.roster, self._recorder))
+
+    async def _earlier_review(self) -> EarlierReview | None:
+        attempt = policy.last_reviewed(self._history)
+        if not (attempt and attempt.grade and attempt.artifact):
+            return None
+        try:
+            changes = await self._gate.workspaces.changes(self._history.task, attempt.artifact)
+        except UnusableWork:  # An external worker's starting point has moved since.
+            return None
+        findings = tuple(each for each in attempt.grade.findings if each.is_from_judge)
+        return EarlierReview(findings, tuple(changes))
 
     def _decide(self, grade: Grade) -> None:
         self._record(e.Graded(grade=grade, regrade=policy.to_regrade(self._history, grade)), "decide")

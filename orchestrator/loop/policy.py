@@ -45,6 +45,14 @@ def to_regrade(history: History, grade: Grade) -> tuple[int, ...]:
     return tuple(number for number in stopped if not history.tested[number].objections(disputed))
 
 
+def last_reviewed(history: History) -> Attempt | None:
+    """The attempt whose review the judge follows up. After a pass that was sent back, it starts afresh."""
+    for attempt in reversed(history.standing):
+        if attempt.number < history.current.number and attempt.grade and attempt.grade.judge:
+            return None if attempt.grade.passed else attempt
+    return None
+
+
 def repeated(history: History, artifact: Artifact, evidence: Evidence) -> Grade | None:
     """The grade of work that is the same as an earlier attempt's, unless it deserves a fresh look.
 
@@ -72,7 +80,7 @@ def repeated(history: History, artifact: Artifact, evidence: Evidence) -> Grade 
 
 def _as_repeat(grade: Grade, opening: str) -> Grade:
     """A worker that repeats itself gets no further try on its rung."""
-    action = grade.action if grade.action in ("block", "sign_off") else "escalate"
+    action = grade.action if grade.action in ("block", "sign_off", "ask") else "escalate"
     verdict = "fail" if grade.passed else grade.verdict
     critique = opening + grade.critique
     return grade.model_copy(update={"action": action, "verdict": verdict, "critique": critique})
@@ -81,10 +89,15 @@ def _as_repeat(grade: Grade, opening: str) -> Grade:
 def handoff(history: History) -> Handoff:
     """Why a task whose last attempt did not pass, and that gets no other, goes to a person."""
 
-    def because(cause: HandoffCause, attempt: Attempt, opening: str) -> Handoff:
-        return Handoff(cause=cause, reason=f"{opening}: {shortfall(attempt, history.task, history.baseline)}")
+    last, best, count = history.spent[-1], history.best, len(history.spent)
 
-    last, count = history.spent[-1], len(history.spent)
+    def because(cause: HandoffCause, attempt: Attempt, opening: str) -> Handoff:
+        reason = f"{opening}: {shortfall(attempt, history.task, history.baseline)}"
+        if best and best.grade and best is not attempt and cause != "disputed":
+            why = shortfall(best, history.task, history.baseline)
+            reason = f"{reason.removesuffix('.')}. The best is attempt {best.number}, where {why}"
+        return Handoff(cause=cause, reason=reason)
+
     if last.action == "block":
         return because("blocked", last, f"Attempt {last.number} was blocked")
     if last.action == "sign_off":
@@ -94,6 +107,8 @@ def handoff(history: History) -> Handoff:
     tested = [each for each in history.spent if each.grade and each.grade.independent_tests]
     if tested and tested[-1].stopped_by_tester:
         return because("disputed", tested[-1], f"Attempt {tested[-1].number} is disputed")
+    if best and best.grade and best.grade.is_unsure:
+        return because("unsure", best, f"Attempt {best.number} needs your decision")
     if count == 1:
         return because("exhausted", last, "The only attempt failed")
     return because("exhausted", last, f"{count} attempts failed. In the last")

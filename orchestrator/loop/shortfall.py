@@ -8,6 +8,7 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import excerpt
 
 LISTED_LIMIT = 300
+QUESTION_LIMIT = 600
 
 
 def shortfall(attempt: Attempt, task: TaskSpec, baseline: Baseline | None) -> str:
@@ -15,8 +16,9 @@ def shortfall(attempt: Attempt, task: TaskSpec, baseline: Baseline | None) -> st
     if grade is None:
         return attempt.failure.reason if attempt.failure else "it was not graded"
     if grade.action == "sign_off":
-        tests = ", ".join(dict.fromkeys(each.test for each in grade.sign_off))
-        return f"the work changes what is expected by {excerpt(tests, LISTED_LIMIT)}"
+        return f"the work {_changed_expectations(grade)}"
+    if grade.is_unsure:
+        return _doubt(grade)
     if grade.stopped_by_tester:
         return "the work fails only independent tests, which may be wrong. Its log shows each one"
     if grade.findings and grade.findings[0].dimension == MIN_SCORE:
@@ -30,6 +32,19 @@ def shortfall(attempt: Attempt, task: TaskSpec, baseline: Baseline | None) -> st
     return "the work " + (", ".join(failings) or f"scored {grade.score:g}/100 ({grade.verdict})")
 
 
+def _changed_expectations(grade: Grade) -> str:
+    tests = ", ".join(dict.fromkeys(each.test for each in grade.sign_off))
+    return f"changes what is expected by {excerpt(tests, LISTED_LIMIT)}"
+
+
+def _doubt(grade: Grade) -> str:
+    doubt = f"the work clears every floor, but the judge's confidence is only {grade.confidence:g}."
+    if grade.sign_off:
+        doubt += f" It also {_changed_expectations(grade)}."
+    question = " ".join((grade.open_choice or "Is it what you meant?").split())
+    return f"{doubt} {question[:QUESTION_LIMIT]}"
+
+
 def _failings(grade: Grade, baseline: Baseline) -> Iterator[str]:
     for violation in grade.rules.violations:
         yield f"broke the rule {violation.rule}"
@@ -40,3 +55,5 @@ def _failings(grade: Grade, baseline: Baseline) -> Iterator[str]:
     for each in grade.dimensions:
         if each.score < each.floor:
             yield f"scored {each.score:g}/{each.out_of} for {each.name} (floor {each.floor:g})"
+    if grade.judge and not grade.failures() and any(each.blocking for each in grade.findings):
+        yield "has a blocking finding"

@@ -142,6 +142,8 @@ class Reply(Record):
     """Set exactly when `stop` is `fault`."""
     out_of_money: bool = False
     """The agent cut this reply off itself, at `Request.usd_left`."""
+    resend: bool = False
+    """The provider failed to keep to the reply's format, and asks for the same request again."""
 
 
 @dataclass(frozen=True, slots=True)

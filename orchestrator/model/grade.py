@@ -10,10 +10,16 @@ from orchestrator.model.base import Data, Record, Text
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 
-Action = Literal["pass", "retry", "escalate", "block", "sign_off"]
+Action = Literal["pass", "retry", "escalate", "block", "sign_off", "ask"]
 TestOutcome = Literal["passed", "failed", "skipped"]
 MIN_SCORE = "min_score"
 """The `dimension` of the first finding, where the work fails on its score alone."""
+MIN_CONFIDENCE = "min_confidence"
+"""The same, where it fails on the judge's confidence alone."""
+UNSEEN = "unseen"
+"""The `dimension` of a finding that names a file which the judge could not see."""
+GATE_SAYS = "[gate] "
+"""Starts each remark that the gate adds to the end of a check's output."""
 UNPROVED = (
     "No test tells this change from no change, and the task requires one. "
     "Add a test that fails without the change and passes with it."
@@ -63,6 +69,8 @@ class Baseline(Record):
     """The checks that failed, each with the files or packages of tests that did not load."""
     unfinished: tuple[str, ...] = ()
     """Those of them that were killed or ran out of time, which may have been the machine's doing."""
+    messages: dict[str, dict[str, Text]] = {}
+    """By visible check, then by test: what its first red tests said."""
     warnings: tuple[Text, ...] = ()
     """For the user, before any spending: tests that are already red, and the like."""
 
@@ -75,6 +83,15 @@ class Submission:
     workflow: WorkflowSpec
     artifact: Artifact
     baseline: Baseline
+    changes: tuple[FileChange, ...]
+    earlier: "EarlierReview | None" = None
+
+
+@dataclass(frozen=True, slots=True)
+class EarlierReview:
+    """The judge's findings on an earlier attempt at the task, and that attempt's changes."""
+
+    findings: tuple["Finding", ...]
     changes: tuple[FileChange, ...]
 
 
@@ -129,6 +146,8 @@ class Evidence(Record):
     """A tool outside the policy was used, which blocks the task outright."""
     proved: bool | None = None
     proving_tests: tuple[str, ...] = ()
+    without_work: dict[str, Text] = {}
+    """How each proving test failed without the work, where its runner says."""
     sign_off: tuple[Expectation, ...] = ()
     lacks_proof: bool = False
     """The task requires proof, and the checks pass without giving any."""
@@ -147,6 +166,15 @@ class Finding(Record):
     issue: Text
     location: Text = ""
     fix: Text = ""
+    blocking: bool = True
+    """False for a reservation: something to know, which does not stop a pass."""
+
+    @property
+    def is_from_judge(self) -> bool:
+        """For a finding of work that the judge was asked about, which has passed its checks."""
+        return self.dimension not in (MIN_SCORE, MIN_CONFIDENCE, UNSEEN) and not self.dimension.startswith(
+            "rule:"
+        )
 
 
 class DimensionScore(Record):
@@ -187,10 +215,24 @@ class Grade(Record):
     """Each independent test that this attempt or another had failed by then."""
     empty: bool = False
     """There was no work to grade."""
+    confidence: int | float | None = None
+    """From 0 to 100: the judge's forecast that the work would pass thorough tests by the task's author."""
+    open_choice: Text | None = None
+    """A choice that the task left open, and that the work had to make, as a question."""
 
     @property
     def passed(self) -> bool:
         return self.action == "pass"
+
+    @property
+    def is_unsure(self) -> bool:
+        """Whether the work cleared every floor, and the judge's confidence was too low."""
+        return bool(self.findings) and self.findings[0].dimension == MIN_CONFIDENCE
+
+    @property
+    def reservations(self) -> tuple[Finding, ...]:
+        """The findings that do not stop a pass."""
+        return tuple(each for each in self.findings if self.passed or not each.blocking)
 
     def failures(self) -> list[str]:
         """The names of what failed, as `rule:NAME`, `check:NAME`, `tester` and `dimension:NAME`."""

@@ -112,6 +112,24 @@ class Attempt:
             call.replayable = False
 
 
+def _merit(attempt: Attempt) -> tuple[float, ...]:
+    """Orders graded attempts by how far they got through the gate, then by the judge, then by age."""
+    grade = attempt.grade
+    assert grade
+    return (
+        grade.action != "block",
+        not grade.empty,
+        grade.action == "sign_off",
+        grade.is_unsure,
+        grade.judge is not None,
+        -sum(not check.passed for check in grade.checks),
+        grade.confidence or 0,
+        -len(grade.failures()),
+        grade.score,
+        attempt.number,
+    )
+
+
 class History:
     """Everything known about one task. Each kind of event is applied by the method `_on_KIND`."""
 
@@ -245,10 +263,36 @@ class History:
         ladder = self.workflow.ladder
         return (self.retry and self.retry.worker) or ladder[min(rung, len(ladder)) - 1].worker
 
-    def attempt_with_work(self, number: int | None) -> tuple[int, Artifact]:
-        """That attempt with its artifact. By default the disputed one, or the last that left any work."""
-        left = {each.number: each.work for each in self.standing if each.work}
+    @property
+    def best(self) -> Attempt | None:
+        """The attempt that `approve` takes unless it is told another. None if none left any work."""
+        left = [each for each in self.standing if each.work]
         if not left:
+            return None
+        if self.cause == "disputed" and (disputed := [each for each in left if each.stopped_by_tester]):
+            return disputed[-1]
+        last = left[-1]
+        is_in_checkout = self.task.external and self.task.repo
+        if last.worker == PERSON or is_in_checkout or (last.produced and not last.grade):
+            return last
+        # Where work that passed is still to be decided on, a person has sent it back.
+        sent_back = {each.grade.artifact_hash for each in left if each.grade and each.grade.passed}
+        others = [each for each in left if each.grade and each.grade.artifact_hash not in sent_back]
+        return last if self.retry and sent_back else max(others, key=_merit, default=last)
+
+    @property
+    def offered(self) -> Attempt | None:
+        """The best attempt, while the task is handed off."""
+        return self.best if self.state is State.HANDOFF else None
+
+    @property
+    def accepted_grade(self) -> Grade | None:
+        return self.accepted.grade if self.accepted else None
+
+    def attempt_with_work(self, number: int | None) -> tuple[int, Artifact]:
+        """That attempt with its artifact. By default the best."""
+        left = {each.number: each.work for each in self.standing if each.work}
+        if not (best := self.best):
             raise OrchestratorError(
                 f"No attempt at {self.task.id} has left any work.",
                 NextStep(("log", self.task.id), "says why"),
@@ -258,8 +302,7 @@ class History:
             raise OrchestratorError(
                 f"{self.task.id} has no work from attempt {number}. Choose from: {choices}."
             )
-        disputed = [a.number for a in self.standing if a.stopped_by_tester and self.cause == "disputed"]
-        number = number or max(disputed or left)
+        number = number or best.number
         return number, left[number]
 
     @property

@@ -16,6 +16,7 @@ def fingerprint(task: TaskSpec, workflow: WorkflowSpec) -> str:
     """Hash all that a task's pass depends on, which leaves out the ladder and the budget."""
     # Where a file came from, and the columns that no model sees, are no part of the task.
     unhashed: dict[str, Any] = {"checks": {"__all__": {"sources"}}, "whole_row": True, "preamble": True}
+    unhashed["subfolder"] = True  # Formats 1 and 2 did not record it, and their accepted work must be found.
     return digest(task.model_dump_json(exclude_defaults=True, exclude=unhashed) + workflow.gate_hash)
 
 

@@ -62,6 +62,10 @@ class TaskStatus:
     """A later run of the same files, which took this handed-off or paused task out of the inbox."""
     remedy: Remedy | None = None
     """One word for the way on from a pause, which `reason` ends with."""
+    confidence: float | None = None
+    """From 0 to 100: how likely the judge thinks it that the work is right. None if it did not say."""
+    open_choice: str | None = None
+    """A choice that the task left open, as the judge's question."""
 
     @property
     def ref(self) -> str:

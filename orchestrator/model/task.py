@@ -10,6 +10,8 @@ from orchestrator.model.base import Blob, Data, Record, Text
 ArtifactType = Literal["code", "api_response", "document", "screenshot", "test_output", "custom"]
 
 DEFAULT_OUTPUT = "output.txt"
+CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
+"""The files in which a repository instructs agents. A task has them in its `context`, under these names."""
 
 
 class CheckSpec(Record):
@@ -80,6 +82,8 @@ class TaskSpec(Record):
     """All the columns, for exports, where `row` holds only some."""
     preamble: int = 0
     """How many characters of `prompt` are a phase's instructions, before the user's own words."""
+    subfolder: str = ""
+    """The folder inside the repository that `repo` named, unless that is its top."""
 
     @property
     def output_name(self) -> str:

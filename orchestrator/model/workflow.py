@@ -138,6 +138,7 @@ class WorkflowSpec(Record):
     """The sorted names of the probes that the judge is given, from `configs/probes.yaml`."""
     rules: RulesSpec
     min_score: float | None = None
+    min_confidence: float = 60
     sandbox: SandboxMode = "auto"
     budget: BudgetSpec
     on_handoff: Notifier | None = None
@@ -165,7 +166,7 @@ class WorkflowSpec(Record):
     @cached_property
     def gate_hash(self) -> str:
         """A hash of the gate's settings. The bundled rubrics' and probes' wording is no part of it."""
-        keys = {"judge", "rubric", "probes", "rules", "min_score", "sandbox", "tester"}
+        keys = {"judge", "rubric", "probes", "rules", "min_score", "min_confidence", "sandbox", "tester"}
         gate = self.model_dump(mode="json", include=keys, exclude={"judge": {"batch"}}, exclude_defaults=True)
         return digest(json.dumps(gate | {"rubric": without_bundled_texts(gate["rubric"])}))
 

@@ -20,9 +20,18 @@ from orchestrator.model.text import excerpt, readable
 from orchestrator.reports.diffs import described
 from orchestrator.reports.markup import TEMPLATES, as_text, environment, ordered, spoken, titled
 from orchestrator.reports.task_log import task_log
-from orchestrator.reports.wording import FLAGS, counted, dollars, proof, visible
+from orchestrator.reports.wording import (
+    FLAGS,
+    caveats,
+    counted,
+    dollars,
+    finding_line,
+    proof,
+    sureness,
+    visible,
+)
 
-COLUMNS = (*TaskStatus.__slots__, "output")
+COLUMNS = (*TaskStatus.__slots__, "reservations", "output")
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff\u200b]*[-=+@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 MOST_FIELDS = 200
@@ -50,7 +59,11 @@ def html(journal: Journal, run: RunRef) -> Iterator[str]:
 
 def junit(journal: Journal, run: RunRef) -> Iterator[str]:
     tasks = ((status, history, _output(history)) for status, history in _tasks(journal, run))
-    return environment().get_template("junit.xml").generate(run=journal.index.runs(run)[0], tasks=tasks)
+    return (
+        environment()
+        .get_template("junit.xml")
+        .generate(run=journal.index.runs(run)[0], tasks=tasks, caveats=caveats)
+    )
 
 
 def jsonl(journal: Journal, run: RunRef) -> Iterator[str]:
@@ -86,7 +99,9 @@ def _tasks(journal: Journal, run: RunRef) -> Iterator[tuple[TaskStatus, History]
 def _records(journal: Journal, run: RunRef) -> Iterator[dict[str, Any]]:
     for status, history in _tasks(journal, run):
         output = _output(history) if status.state is State.ACCEPTED else None
-        yield status.to_json() | {"row": history.given.whole_row or history.task.row, "output": output}
+        grade, row = history.accepted_grade, history.given.whole_row or history.task.row
+        reservations = "\n".join(map(finding_line, grade.reservations if grade else ()))
+        yield status.to_json() | {"reservations": reservations or None, "row": row, "output": output}
 
 
 def _output(history: History) -> str | None:
@@ -125,9 +140,15 @@ def markdown(journal: Journal, run: RunRef) -> Iterator[str]:
     yield from map(_row, shown.values())
     if total > len(shown):
         yield f"\nAnd {total - len(shown):,} more.\n"
-    stopped = ((task, status) for task, status in shown.items() if status.reason)
-    for task, status in islice(stopped, MOST_DETAILS):
-        yield f"\n### {span(task.id)}: {spoken(status.state)}\n\n{fence(_why(journal, task, status))}"
+    details = (_details(journal, task, status) for task, status in shown.items())
+    yield from islice(filter(None, details), MOST_DETAILS)
+
+
+def _details(journal: Journal, task: TaskRef, status: TaskStatus) -> str:
+    """Why a task stopped, or the caveats with which it was accepted. Empty if there is nothing to say."""
+    history = journal.history(task)
+    text = _why(history, status) if status.reason else "\n".join(caveats(history.accepted_grade))
+    return text and f"\n### {span(task.id)}: {spoken(status.state)}\n\n{fence(text)}"
 
 
 def _row(task: TaskStatus) -> str:
@@ -136,15 +157,19 @@ def _row(task: TaskStatus) -> str:
         state += " by a person"
     score = "" if task.score is None else f"{task.score:g}"
     cost = dollars(task.cost_usd, task.cost_estimated)
-    notes = (FLAGS.get(task.flagged or ""), proof(task.proved), task.delivered and span(task.delivered))
+    notes = (
+        FLAGS.get(task.flagged or ""),
+        proof(task.proved),
+        sureness(task.confidence),
+        task.delivered and span(task.delivered),
+    )
     cells = (span(task.id), state, str(task.attempts), score, cost, "; ".join(filter(None, notes)))
     return f"| {' | '.join(cells)} |\n"
 
 
-def _why(journal: Journal, task: TaskRef, status: TaskStatus) -> str:
+def _why(history: History, status: TaskStatus) -> str:
     """Why a task stopped, with its last critique, which unlike the grade hides hidden checks' output."""
-    spent = journal.history(task).spent
-    return f"{status.reason}\n\n{spent[-1].critique if spent else ''}".strip()
+    return f"{status.reason}\n\n{history.spent[-1].critique if history.spent else ''}".strip()
 
 
 def span(text: str) -> str:

@@ -6,10 +6,11 @@ from orchestrator.model.grade import Finding, Grade
 from orchestrator.model.text import excerpt
 from orchestrator.reports.diffs import located
 from orchestrator.reports.export import DETAIL_LIMIT, fence, span
-from orchestrator.reports.wording import proof_of, visible
+from orchestrator.reports.wording import proof_of, sureness, visible
 
 MOST_LISTED = 30
 """With this many entries in each list, a summary stays under the 1 MiB above which GitHub drops it."""
+OUTCOMES = {"pass": "Passed", "sign_off": "Needs sign-off", "ask": "Needs a decision"}
 SIGN_OFF = "It changes what tests expect, which a person must accept."
 _IN_MESSAGE = str.maketrans({"%": "%25", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
@@ -25,12 +26,15 @@ def annotation(level: str, title: str, message: str, **place: str | int) -> str:
 
 def annotations(grade: Grade) -> Iterator[str]:
     """The verdict first, since GitHub keeps only ten of each level. Then each finding and sign-off."""
-    level = "notice" if grade.passed else "warning" if grade.action == "sign_off" else "error"
-    yield annotation(level, _headline(grade), SIGN_OFF if level == "warning" else _remark(grade))
+    level = "notice" if grade.passed else "warning" if grade.action in ("sign_off", "ask") else "error"
+    yield annotation(level, _headline(grade), SIGN_OFF if grade.action == "sign_off" else _remark(grade))
     for finding in grade.findings:
         file, line, end = located(finding.location) or ("", 0, 0)
         title = f"{finding.dimension}{finding.location and f' at {finding.location}'}"
-        yield annotation(level, title, _advice(finding), file=file, line=line, endLine=max(line, end))
+        weight = level
+        if finding in grade.reservations:
+            weight, title = "notice", f"Reservation on {title}"
+        yield annotation(weight, title, _advice(finding), file=file, line=line, endLine=max(line, end))
     for each in grade.sign_off:
         change = f"Was:\n{each.old}\n" + (f"Now:\n{each.new}" if each.new else "It is removed.")
         if each.failure:
@@ -61,15 +65,18 @@ def summary(grade: Grade) -> str:
         parts.append(f"\n### Needs sign-off: {span(each.test)}\n\nWas:\n{fence(each.old)}{now}")
     for finding in grade.findings[:MOST_LISTED]:
         title = span(finding.dimension) + (finding.location and f" at {span(finding.location)}")
-        parts.append(f"\n### {title}\n\n{fence(_advice(finding))}")
+        lead = "Reservation on " if finding in grade.reservations else ""
+        parts.append(f"\n### {lead}{title}\n\n{fence(_advice(finding))}")
+    if grade.open_choice:
+        parts.append(f"\n### Open choice\n\n{fence(grade.open_choice)}")
     if max(len(grade.sign_off), len(grade.findings)) > MOST_LISTED:
         parts.append("The step's log has the rest.")
     return "\n".join(filter(None, parts)) + "\n"
 
 
 def _headline(grade: Grade) -> str:
-    outcome = {"pass": "Passed", "sign_off": "Needs sign-off"}.get(grade.action, "Did not pass")
-    return f"{outcome}, score {grade.score:g}"
+    outcome = OUTCOMES.get(grade.action, "Did not pass")
+    return ", ".join(filter(None, (outcome, f"score {grade.score:g}", sureness(grade.confidence))))
 
 
 def _advice(finding: Finding) -> str:
@@ -77,4 +84,4 @@ def _advice(finding: Finding) -> str:
 
 
 def _remark(grade: Grade) -> str:
-    return grade.critique or proof_of(grade) or "The gate found no fault."
+    return grade.critique or proof_of(grade) or "The gate found nothing that blocks."

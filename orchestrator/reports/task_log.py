@@ -10,7 +10,7 @@ from orchestrator.journal.index import TaskRef, timestamp
 from orchestrator.journal.journal import Journal
 from orchestrator.model import event as e
 from orchestrator.model.agent import Role, ToolCall, ToolResult, Usage
-from orchestrator.model.grade import Grade
+from orchestrator.model.grade import Finding, Grade
 from orchestrator.model.history import Attempt, Call, History
 from orchestrator.model.status import WORKING, State, TaskStatus
 from orchestrator.model.text import decode
@@ -88,6 +88,10 @@ class TaskLog(TaskStatus):
     """The commands to type next."""
     independent_tests: dict[str, str] = field(default_factory=dict)
     """The tester's files, by name."""
+    best_attempt: int | None = None
+    """The attempt that a handoff offers, which `approve` and `checkout` take by default."""
+    reservations: tuple[Finding, ...] = ()
+    """Those of the accepted work."""
 
     def to_json(self) -> dict[str, Any]:
         return dict(to_jsonable_python(self))
@@ -106,6 +110,8 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
         path=tuple(state for state, before in zip(states, [None, *states], strict=False) if state != before),
         history=tuple(map(_attempt, history.attempts)),
         accepted_attempt=history.accepted.number if history.accepted else None,
+        best_attempt=history.offered.number if history.offered else None,
+        reservations=history.accepted_grade.reservations if history.accepted_grade else (),
         decisions=tuple(filter(None, map(_decision, history.entries))),
         handoff=history.handoffs,
         independent_tests={name: decode(data, "replace") for name, data in history.tests.items()},

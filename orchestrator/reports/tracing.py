@@ -164,6 +164,7 @@ class Tracing:
             "gen_ai.evaluation.score.value": float(grade.score),
             "gen_ai.evaluation.score.label": grade.verdict,
             "orchestrator.proved": grade.proved,
+            "orchestrator.confidence": grade.confidence,
         }
         attempt.set_attributes(_given(result))  # For viewers that show only traces.
         self._logger.emit(

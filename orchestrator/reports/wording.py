@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from orchestrator.model.status import TaskStatus
 
 if TYPE_CHECKING:
-    from orchestrator.model.grade import Grade
+    from orchestrator.model.grade import Finding, Grade
 
 FLAGS = {"audit": "BAD: an audit found it wrong", "taken back": "BAD: it was taken back in another run"}
 INTERRUPTED = "Interrupted: tasks are ready, and no process is working on them."
@@ -36,6 +36,23 @@ def proof(proved: bool | None, tests: int | None = None) -> str:
 def proof_of(grade: "Grade") -> str:
     """What tests say of graded work. An expectation that it changes does tell it from no change."""
     return "" if grade.sign_off and not grade.proved else proof(grade.proved, len(grade.proving_tests))
+
+
+def sureness(confidence: float | None) -> str:
+    return "" if confidence is None else f"confidence {confidence:g}"
+
+
+def finding_line(finding: "Finding") -> str:
+    place = finding.location and f" at {finding.location}"
+    return f"{finding.dimension}{place}: {finding.issue or finding.fix}"
+
+
+def caveats(grade: "Grade | None") -> list[str]:
+    """What a reader of accepted work should know: each reservation, and any open choice."""
+    if grade is None:
+        return []
+    lines = [f"Reservation on {finding_line(each)}" for each in grade.reservations]
+    return [*lines, f"Open choice: {grade.open_choice}"] if grade.open_choice else lines
 
 
 def standing(task: TaskStatus) -> list[str]:

@@ -67,7 +67,8 @@ def task(visit: Visit) -> Context:
     history = visit.state.project.look_up(log)[1]
     numbers = [attempt.number for attempt in log.history]
     with_work = [number for number in numbers if history.attempts[number - 1].work]
-    default = log.accepted_attempt or max(with_work or numbers, default=None)
+    best = history.best if allows(history, "approve") else None
+    default = log.accepted_attempt or (best.number if best else max(with_work or numbers, default=None))
     number = _chosen(visit, "attempt", numbers) or default
     others = [each for each in with_work if each != number] if number in with_work else []
     earlier = max((each for each in others if each < (number or 0)), default=None)

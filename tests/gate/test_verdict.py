@@ -1,7 +1,8 @@
 import pytest
 from support.judging import FAILING, PASSING, RUBRICS, evaluator, governance, qa, read, workflow
 
-from orchestrator.gate.verdict import CRITIQUE_LIMIT, decide, needs_judge
+from orchestrator.gate.critique import CRITIQUE_LIMIT
+from orchestrator.gate.verdict import decide, needs_judge
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import CheckResult, Evidence, RulesResult, Violation
 from orchestrator.model.workflow import DimensionSpec, RubricSpec
@@ -209,7 +210,7 @@ def test_one_bounded_critique_holds_every_failure():
 
 def test_a_flood_of_findings_does_not_push_out_a_failing_dimension():
     reply = evaluator(completeness=3, correctness=2)
-    reply["findings"][:1] *= 500
+    reply["findings"][:1] = [reply["findings"][0] | {"issue": f"Fault {n}"} for n in range(500)]
     critique = grade("evaluator", reply).critique
     assert len(critique) <= CRITIQUE_LIMIT
     assert "correctness scored 2/10" in critique and "more points cut" in critique
@@ -220,3 +221,40 @@ def test_a_hidden_check_shows_nothing_but_its_failure():
     result = grade("evaluator", None, Evidence(checks=(hidden,)))
     assert "A hidden check failed" in result.critique
     assert "SECRET" not in result.model_dump_json(include={"critique", "findings"})
+
+
+@each_format
+@pytest.mark.parametrize(("confidence", "passes"), [(None, True), (60, True), (59, False), (0, False)])
+def test_work_that_clears_every_floor_needs_the_confidence_too(rubric, confidence, passes):
+    result = grade(rubric, PASSING[rubric] | {"confidence": confidence})
+    assert (result.passed, result.is_unsure, result.confidence) == (passes, not passes, confidence)
+    failed = grade(rubric, FAILING[rubric] | {"confidence": confidence})
+    assert (failed.action, failed.is_unsure, failed.reservations) == ("retry", False, ())
+
+
+@pytest.mark.parametrize(
+    ("severity", "action"),
+    [("blocking", "retry"), ("reservation", "pass"), ("minor", "pass"), (None, "pass")],
+)
+def test_a_blocking_finding_stops_work_that_scores_well(severity, action):
+    reply = evaluator(correctness=8)
+    reply["findings"][0]["severity"] = severity
+    result = grade("evaluator", reply)
+    assert (result.action, len(result.reservations)) == (action, action == "pass")
+
+
+def test_a_failing_verdict_stands_without_one_of_its_findings():
+    reply = evaluator(correctness=5, completeness=4)
+    del reply["findings"][1]
+    assert "Dimension completeness scored 4/10. It needs 7." in grade("evaluator", reply).critique
+    assert "The title is missing" in grade("qa", qa(0.5, "revise") | {"suggestions": []}).critique
+
+
+def test_a_critique_opens_with_what_to_mend_says_it_once_and_ends_with_raw_output():
+    checks = tuple(
+        CheckResult(name=name, passed=False, output="noise\n[gate] These tests failed: t.") for name in "ab"
+    )
+    critique = grade("evaluator", None, Evidence(checks=checks)).critique
+    assert critique.startswith("Check a failed.\n[gate] These tests failed: t.")
+    assert critique.endswith("\nnoise") and critique.count("noise") == 1
+    assert grade("evaluator", evaluator(correctness=5, completeness=5)).critique.count("Accents") == 1

@@ -77,7 +77,7 @@ def test_install_removes_what_the_first_release_wrote(host):
 def test_the_installed_hook_grades_a_subagent():
     Path("pass").write_text(PASS)
     Path("fail").write_text(FAIL)
-    judge = 'command:cd "$ORCHESTRATOR_TASK_DIR"; if grep -q shoddy; then cat fail; else cat pass; fi'
+    judge = 'command:cd "$ORCHESTRATOR_TASK_DIR"; if grep -qF "| shoddy"; then cat fail; else cat pass; fi'
     write("orchestrator.yaml", {"judge": judge})
     transcript = Path.home() / "agent-a.jsonl"
     write(

@@ -243,9 +243,9 @@ class MessageStream:
             fault = Fault(cause="setup", message=refusal, final=True, remedy="reload")
             return Reply(stop="fault", fault=fault, model=message.model)
         if stop not in ("end", "tool_use"):
-            return Reply(
-                stop=stop, detail=": ".join(filter(None, [message.stop_reason, *about])), model=message.model
-            )
+            detail = ": ".join(filter(None, [message.stop_reason, *about]))
+            resend = message.stop_reason == "schema_enforcement_failed"
+            return Reply(stop=stop, detail=detail, model=message.model, resend=resend)
         return Reply(
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
             stop="tool_use" if calls else "end",

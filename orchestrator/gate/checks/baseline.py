@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from orchestrator.gate.checks import hints, startup
 from orchestrator.gate.checks.execution import execute
-from orchestrator.gate.checks.failures import Execution, failures, outcomes
+from orchestrator.gate.checks.failures import Execution, failures, how_they_failed, outcomes
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import digest
@@ -57,10 +57,12 @@ class Baselines:
     async def of(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> Baseline:
         """Raises `SetupError` if no work could pass this check."""
         run = await self.first_run(task, check, sandbox)
+        said = {} if check.hidden else how_they_failed(check, run)
         return Baseline(
             tests={check.name: run.tests} if run.report or check.junit else {},
             failing={check.name: run.report.unloaded if run.report else ()} if failures(check, run) else {},
             unfinished=() if run.finished else (check.name,),
+            messages={check.name: said} if said else {},
             warnings=() if check.hidden else tuple(hints.warnings(task, check, run)),
         )
 

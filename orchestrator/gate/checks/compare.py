@@ -9,7 +9,14 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from orchestrator.gate.checks.failures import Execution, failures, is_known, outcomes, red_tests
+from orchestrator.gate.checks.failures import (
+    Execution,
+    failures,
+    how_they_failed,
+    is_known,
+    outcomes,
+    red_tests,
+)
 from orchestrator.gate.checks.plan import CheckPlan, Part, Variant
 from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, TaskSpec
@@ -18,6 +25,7 @@ from orchestrator.toolchains.report import Report, Tests
 
 T = TypeVar("T")
 Steps = Generator[Variant, Execution, T]
+UNLOADED_SHOWN = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +46,8 @@ class Losses:
 @dataclass(frozen=True, slots=True)
 class Conclusion:
     losses: Losses
-    proving: Sequence[str] = field(default_factory=list)
-    """The tests that pass with the work and fail without it."""
+    proving: dict[str, str] = field(default_factory=dict)
+    """The tests that pass with the work and fail without it, each with what it said then."""
 
 
 class Comparison:
@@ -52,6 +60,7 @@ class Comparison:
         self._had_report, self._was_red = check.name in baseline.tests, check.name in baseline.failing
         self._was_cut_short = check.name in baseline.unfinished
         self._before = baseline.tests.get(check.name, {})
+        self._said_before = baseline.messages.get(check.name, {})
         self._unloaded = [name for name in baseline.failing.get(check.name, ()) if not is_known(check, name)]
         stub = f"{task.output}::" if task.output and roles.is_test(task.output) else None
         self._owed: Tests = {
@@ -70,8 +79,8 @@ class Comparison:
             return Conclusion(losses)
         if not losses:
             losses = yield from self._old_settings(losses, must_run=not is_green)
-        proving = self._mended(old.run) + (yield from self._new_tests_on_old_code())
-        return Conclusion(losses, list(dict.fromkeys(proving)))
+        mended = _with_messages(self._mended(old.run), self._said_before, self._unloaded)
+        return Conclusion(losses, mended | (yield from self._new_tests_on_old_code()))
 
     def _old_tests(self) -> Steps[tuple[Losses, bool]]:
         """The old tests on the new code, and whether every other step of the check passed there too."""
@@ -250,18 +259,25 @@ class Comparison:
             if self._before.get(test) == "failed" or (was_unreached and test not in self._before)
         ]
 
-    def _new_tests_on_old_code(self) -> Steps[list[str]]:
+    def _new_tests_on_old_code(self) -> Steps[dict[str, str]]:
         """The tests that fail or do not load without the work's code. A step before them proves nothing."""
         passing = self._passing()
         if not (self._plan.old_code and passing):
-            return []
+            return {}
         run = yield self._plan.old_code
         without = outcomes(self._check, run)
         failed = [test for test in passing if without.get(test) == "failed"]
-        if run.report is None or run.report.whole or run.report.misuse:
-            return failed
-        absent = [test for test in passing if test not in without]
-        return failed + ([test for test in absent if test not in self._before] or absent)
+        if run.report and not (run.report.whole or run.report.misuse):
+            absent = [test for test in passing if test not in without]
+            failed += [test for test in absent if test not in self._before] or absent
+        unloaded = run.report.unloaded if run.report else ()
+        return _with_messages(failed, how_they_failed(self._check, run), unloaded)
+
+
+def _with_messages(tests: Sequence[str], said: dict[str, str], unloaded: Sequence[str]) -> dict[str, str]:
+    """Each test with what it said or, if it said nothing, with what did not load in that run."""
+    not_loaded = "\n".join(f"{name} did not load: {said.get(name, '')}" for name in unloaded[:UNLOADED_SHOWN])
+    return {test: said.get(test) or not_loaded for test in tests}
 
 
 def _is_certain(part: Part) -> bool:

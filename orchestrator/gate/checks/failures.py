@@ -13,6 +13,7 @@ from orchestrator.toolchains.hooks.known import is_among
 from orchestrator.toolchains.report import Report, Tests
 
 MESSAGES_SHOWN = 8
+MESSAGES_KEPT = 50
 MESSAGE_ROOM = 500
 BUILDERS = {runner for each in TOOLCHAINS for runner in each.builders}
 
@@ -100,6 +101,14 @@ def messages(report: Report, tests: Sequence[str], shown: str = "") -> Iterator[
         said = report.messages.get(test, "")
         if said and (len(shown) > MESSAGES_SHOWN * MESSAGE_ROOM or said.splitlines()[0] not in shown):
             yield f"{test} failed: {excerpt(said, MESSAGE_ROOM)}"
+
+
+def how_they_failed(check: CheckSpec, run: Execution) -> dict[str, str]:
+    """What the first red tests of a run said. A check that gives no report counts as one test."""
+    if run.report is None:
+        return {check.name: excerpt(run.output.strip(), MESSAGE_ROOM)} if failures(check, run) else {}
+    red = red_tests(check, run.report)[:MESSAGES_KEPT]
+    return {test: excerpt(run.report.messages.get(test, ""), MESSAGE_ROOM) for test in red}
 
 
 def _status_is_excused(check: CheckSpec, run: Execution) -> bool:

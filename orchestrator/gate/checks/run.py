@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from orchestrator.gate.checks.baseline import Baselines
 from orchestrator.gate.checks.compare import Comparison, Conclusion, Losses
@@ -20,7 +20,7 @@ from orchestrator.gate.checks.plan import THE_WORK, CheckPlan
 from orchestrator.gate.checks.startup import got_to_no_test, refuse_unchanged
 from orchestrator.gate.checks.variants import Variants
 from orchestrator.model.errors import UnusableWork
-from orchestrator.model.grade import CheckResult, Expectation, Submission
+from orchestrator.model.grade import GATE_SAYS, CheckResult, Expectation, Submission
 from orchestrator.model.task import CheckSpec
 from orchestrator.model.text import excerpt, listed
 from orchestrator.system.logs import log
@@ -38,6 +38,8 @@ class CheckEvidence:
     proving_tests: Sequence[str] = ()
     sign_off: Sequence[Expectation] = ()
     facts: Sequence[str] = ()
+    without_work: dict[str, str] = field(default_factory=dict)
+    """How the proving tests failed without the work."""
 
 
 async def run_check(baselines: Baselines, submission: Submission, check: CheckSpec) -> CheckResult:
@@ -84,7 +86,8 @@ async def examine_check(
         return CheckEvidence(
             result, has_tests, [HIDDEN_TESTS] if proving else [], [concealed] if held else []
         )
-    return CheckEvidence(result, has_tests, proving, held, list(_facts(variants, plan, losses)))
+    said = {test: outcome.proving[test] for test in proving if outcome.proving[test]}
+    return CheckEvidence(result, has_tests, proving, held, list(_facts(variants, plan, losses)), said)
 
 
 async def _compare(variants: Variants, plan: CheckPlan, main: Execution) -> Conclusion:
@@ -137,7 +140,7 @@ def _facts(variants: Variants, plan: CheckPlan, losses: Losses) -> Iterator[str]
 
 
 def _unusable(check: CheckSpec, error: UnusableWork) -> CheckResult:
-    output = f"[gate] It cannot run on this work: {error}"
+    output = f"{GATE_SAYS}It cannot run on this work: {error}"
     return CheckResult(name=check.name, passed=False, output=output, hidden=check.hidden, probe=check.probe)
 
 
@@ -146,7 +149,7 @@ def _result(check: CheckSpec, run: Execution, found: Sequence[str], began: float
     return CheckResult(
         name=check.name,
         passed=not found,
-        output="\n".join([run.output.rstrip(), *(f"[gate] {each}" for each in found if each)]).strip("\n"),
+        output="\n".join([run.output.rstrip(), *(GATE_SAYS + each for each in found if each)]).strip("\n"),
         hidden=check.hidden,
         sandboxed=run.sandboxed,
         probe=check.probe,

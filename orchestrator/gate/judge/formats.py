@@ -1,22 +1,32 @@
 """The judge's three reply formats: what each asks for, which replies are valid, and what they mean."""
 
 import math
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import zip_longest
 from typing import Any, ClassVar
 
+from orchestrator.gate.judge import keys
+from orchestrator.gate.judge.keys import (
+    TEXT,
+    TEXTS,
+    integer_schema,
+    list_at,
+    number_at,
+    object_schema,
+    text_at,
+    texts_at,
+    tidy,
+)
 from orchestrator.gate.judge.replies import InvalidReply, is_copied, quote, verdict_objects
-from orchestrator.model.base import scrub
 from orchestrator.model.grade import Action, DimensionScore, Finding
 from orchestrator.model.text import fold
 from orchestrator.model.workflow import RubricSpec
 
 VERDICTS = ("pass", "revise", "retry", "fail", "blocked")
-
-_NUMBER = re.compile(r"-?(?:\d++(?:\.\d++)?|\.\d++)(?:[eE][+-]?\d++)?", re.ASCII)
+SEVERITIES = ("blocking", "reservation")
 
 OVERALL = "overall"
 """The name under which a format's single score stands beside its threshold."""
@@ -25,13 +35,6 @@ EXPLANATION = "explanation"
 """The key that the judge is asked for, since providers refuse, and bill, a request for its reasoning."""
 REASONING = "reasoning"
 """The same text in a grade. A judge may use either key."""
-BRIEFLY = (
-    "sums up the evidence in a few sentences. For work that passes, keep it under 15 words and leave each "
-    "list empty."
-)
-
-_TEXT = {"type": "string"}
-_TEXTS = {"type": "array", "items": _TEXT}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +50,10 @@ class Judgement:
     summary: str
     unseen: tuple[str, ...] = ()
     """Files of the work that the judge knew by name alone."""
+    confidence: int | float | None = None
+    open_choice: str | None = None
+    still_open: dict[int, str] = field(default_factory=dict)
+    """What is left of each earlier finding that is not mended, by its number."""
 
     @property
     def objects(self) -> bool:
@@ -62,19 +69,26 @@ class Format(ABC):
     """The verdict that goes with each action."""
     worst: ClassVar[Action]
     """What a score under `retry_from` leads to."""
+    summary_key: ClassVar[str] = EXPLANATION
 
-    def __init__(self, rubric: RubricSpec) -> None:
-        self.threshold = _tidy(rubric.threshold or 0)
-        self.retry_from = _tidy(rubric.retry_from or 0)
-        self.floors = {name: _tidy(each.floor or 0) for name, each in rubric.dimensions.items()}
+    def __init__(self, rubric: RubricSpec, is_brief: bool, follows_up: bool) -> None:
+        self._is_brief = is_brief
+        self._before, self._after = keys.shared(is_brief, follows_up)
+        self.threshold = tidy(rubric.threshold or 0)
+        self.retry_from = tidy(rubric.retry_from or 0)
+        self.floors = {name: tidy(each.floor or 0) for name, each in rubric.dimensions.items()}
 
     @abstractmethod
     def properties(self) -> dict[str, Any]:
         """The JSON Schema of each key. Evidence comes first, so that the scores can follow from it."""
 
     @abstractmethod
-    def describe(self) -> str:
-        """The prompt text that describes the reply. Its sample is invalid, so an echo of it cannot pass."""
+    def sample(self) -> str:
+        """Those keys as a reply spells them. It is invalid, so an echo of it cannot pass."""
+
+    @abstractmethod
+    def meaning(self) -> str:
+        """What those keys hold, and what passes."""
 
     @abstractmethod
     def validate(self, verdict: dict[str, Any]) -> Judgement:
@@ -83,12 +97,26 @@ class Format(ABC):
     @cached_property
     def schema(self) -> dict[str, Any]:
         """The reply's JSON Schema, in keywords that both Anthropic and OpenAI's strict mode accept."""
-        return object_schema(self.properties())
+        before, after = ({key.name: key.schema for key in each} for each in (self._before, self._after))
+        return object_schema(before | self.properties() | after)
+
+    def describe(self) -> str:
+        """The prompt text that describes the reply."""
+        before, after = (
+            [f'"{key.name}": {key.sample}' for key in each] for each in (self._before, self._after)
+        )
+        lines = [
+            "{" + ", ".join([*before, self.sample(), *after]) + "}",
+            *(key.meaning for key in self._before),
+            f"{self.meaning()} `{self.summary_key}` {keys.BRIEFLY if self._is_brief else keys.SUMMARY}",
+            *(key.meaning for key in self._after),
+        ]
+        return "\n".join(lines)
 
     def read(self, reply: str, sources: Iterable[str] = ()) -> Judgement:
         """Parse a reply. Raises InvalidReply, also if it is copied from one of the texts in `sources`."""
-        keys = self.schema["required"]
-        verdicts = verdict_objects(reply, [*keys, REASONING])
+        needed = list(self.properties())
+        verdicts = verdict_objects(reply, [*self.schema["required"], REASONING])
         if not verdicts:
             raise InvalidReply("it holds no verdict object")
         verdict = verdicts[0]
@@ -96,13 +124,21 @@ class Format(ABC):
             raise InvalidReply("it holds more than one verdict object, and they differ")
         if REASONING in verdict:
             verdict = {EXPLANATION: verdict[REASONING]} | verdict
-        if missing := [key for key in keys if key not in verdict]:
+        if missing := [key for key in needed if key not in verdict]:
             raise InvalidReply(f"its verdict object lacks {', '.join(missing)}")
-        judgement = self.validate(verdict)
+        judgement, shared = self.validate(verdict), keys.read_shared(verdict)
         # The explanation is compared without its key, which has two spellings.
-        if is_copied({"" if key == EXPLANATION else key: verdict[key] for key in keys}, sources):
+        if is_copied({"" if key == EXPLANATION else key: verdict[key] for key in needed}, sources):
             raise InvalidReply("its verdict is copied from the material under review, and is not your own")
-        return judgement
+        return replace(
+            judgement,
+            reply=judgement.reply | shared,
+            confidence=shared.get("confidence"),
+            open_choice=shared.get("open_choice"),
+            still_open={
+                each["number"]: each["note"] for each in shared.get("earlier", ()) if each["status"] == "open"
+            },
+        )
 
     def band(self, score: float) -> Action:
         """The action that a score from 0 to 100 calls for."""
@@ -112,20 +148,14 @@ class Format(ABC):
 
     def percent(self, score: float) -> int | float:
         """Rescale `score` to 0-100, rounded down to hundredths."""
-        return _tidy(math.floor(round(score * 10_000 / self.scale[1], 6)) / 100)
-
-    def _number(self, value: Any, name: str) -> int | float:
-        low, high = self.scale
-        if isinstance(value, str) and _NUMBER.fullmatch(value.strip()) and low <= float(value) <= high:
-            return _tidy(float(value))
-        raise InvalidReply(f"{name} must be a number from {low} to {high}, not {quote(value)}")
+        return tidy(math.floor(round(score * 10_000 / self.scale[1], 6)) / 100)
 
     def _scores(self, given: Any) -> dict[str, int | float]:
         if not isinstance(given, dict):
             raise InvalidReply(f"dimensions must be an object, not {quote(given)}")
         if missing := [name for name in self.floors if fold(name) not in given]:
             raise InvalidReply(f"dimensions lacks {', '.join(missing)}")
-        return {name: self._number(given[fold(name)], name) for name in self.floors}
+        return {name: number_at(given, fold(name), self.scale) for name in self.floors}
 
     def _scored(self, name: str, score: float, floor: float) -> DimensionScore:
         return DimensionScore(name=name, score=score, floor=floor, out_of=self.scale[1])
@@ -134,22 +164,20 @@ class Format(ABC):
         return "{" + ", ".join(f'"{name}": SCORE' for name in self.floors) + "}"
 
 
-def object_schema(properties: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [*properties],
-        "additionalProperties": False,
-    }
+def _judgement(
+    reply: dict[str, Any],
+    score: float,
+    dimensions: Sequence[DimensionScore],
+    findings: Iterable[dict[str, str]],
+    summary: str,
+) -> Judgement:
+    """A finding that states no severity is blocking if the reply fails the work, and else a reservation."""
+    fails = reply.get("verdict", "pass") != "pass" or any(each.score < each.floor for each in dimensions)
 
+    def weighed(severity: str = "", **finding: str) -> Finding:
+        return Finding(blocking=severity == "blocking" if severity else fails, **finding)
 
-def integer_schema(scale: tuple[int, int]) -> dict[str, Any]:
-    """The JSON Schema of an integer on `scale`: an enum, as structured output ignores `minimum`."""
-    return {"type": "integer", "enum": list(range(scale[0], scale[1] + 1))}
-
-
-def _tidy(number: float) -> int | float:
-    return int(number) if number == int(number) else number
+    return Judgement(reply, score, tuple(dimensions), tuple(weighed(**each) for each in findings), summary)
 
 
 def _same(one: dict[str, Any], other: dict[str, Any]) -> bool:
@@ -168,25 +196,6 @@ def stated_verdict(verdict: dict[str, Any]) -> dict[str, str]:
     return {"verdict": word}
 
 
-def text_at(holder: dict[str, Any], key: str) -> str:
-    if not isinstance(value := holder.get(key), str):
-        raise InvalidReply(f"{key} must be text, not {quote(value)}")
-    return str(scrub(value.strip()))
-
-
-def list_at(holder: dict[str, Any], key: str) -> list[Any]:
-    if not isinstance(value := holder[key], list):
-        raise InvalidReply(f"{key} must be a list, not {quote(value)}")
-    return value
-
-
-def texts_at(holder: dict[str, Any], key: str) -> list[str]:
-    items = list_at(holder, key)
-    if not all(isinstance(item, str) and item.strip() for item in items):
-        raise InvalidReply(f"each item of {key} must be text, and not empty")
-    return [item.strip() for item in items]
-
-
 class Evaluator(Format):
     """The `evaluator` format: dimensions scored from 1 to 10, each with a floor."""
 
@@ -194,36 +203,39 @@ class Evaluator(Format):
     words = {"pass": "pass", "retry": "fail", "escalate": "fail", "block": "fail"}
 
     def properties(self) -> dict[str, Any]:
-        dimension = {"type": "string", "enum": list(self.floors)}
-        finding = object_schema({"dimension": dimension, "issue": _TEXT, "location": _TEXT, "fix": _TEXT})
-        scores = object_schema(dict.fromkeys(self.floors, integer_schema(self.scale)))
-        return {"findings": {"type": "array", "items": finding}, EXPLANATION: _TEXT, "dimensions": scores}
+        # Short values come last: a model may end a list after an item that ends in long text.
+        finding = dict.fromkeys(("issue", "location", "fix"), TEXT) | {
+            "severity": {"type": "string", "enum": list(SEVERITIES)},
+            "dimension": {"type": "string", "enum": list(self.floors)},
+        }
+        return {
+            "findings": {"type": "array", "items": object_schema(finding)},
+            EXPLANATION: TEXT,
+            "dimensions": object_schema(dict.fromkeys(self.floors, integer_schema(self.scale))),
+        }
 
-    def describe(self) -> str:
+    def sample(self) -> str:
         return (
-            '{"findings": [{"dimension": NAME, "issue": TEXT, "location": "FILE:LINE", "fix": TEXT}], '
-            f'"explanation": TEXT, "dimensions": {self._sample_scores()}}}\n'
+            '"findings": [{"issue": TEXT, "location": "FILE:LINE", "fix": TEXT, "severity": SEVERITY, '
+            f'"dimension": NAME}}], "explanation": TEXT, "dimensions": {self._sample_scores()}'
+        )
+
+    def meaning(self) -> str:
+        return (
             "Each SCORE is a whole number from 1 to 10. The work passes only if every dimension reaches its "
-            "floor. Each dimension under its floor needs a finding, with the issue and a fix. "
-            f"`explanation` {BRIEFLY}"
+            'floor. SEVERITY is "blocking" for a fault that puts its dimension under the floor, and each '
+            'such dimension needs one. Otherwise it is "reservation", which a pass keeps.'
         )
 
     def validate(self, verdict: dict[str, Any]) -> Judgement:
-        scores = self._scores(verdict["dimensions"])
+        scores, summary = self._scores(verdict["dimensions"]), text_at(verdict, EXPLANATION)
         findings = [self._finding(each) for each in list_at(verdict, "findings")]
-        explained = {each["dimension"] for each in findings if each["issue"] and each["fix"]}
-        for name, floor in self.floors.items():
-            if scores[name] < floor and name not in explained:
-                raise InvalidReply(
-                    f"{name} is under its floor, so it needs a finding with an issue and a fix"
-                )
-        summary = text_at(verdict, EXPLANATION)
-        return Judgement(
-            reply={"dimensions": scores, "findings": findings, REASONING: summary, **stated_verdict(verdict)},
-            score=self.percent(sum(scores.values()) / len(scores)),
-            dimensions=tuple(self._scored(name, scores[name], floor) for name, floor in self.floors.items()),
-            findings=tuple(Finding(**each) for each in findings),
-            summary=summary,
+        return _judgement(
+            {"dimensions": scores, "findings": findings, REASONING: summary, **stated_verdict(verdict)},
+            self.percent(sum(scores.values()) / len(scores)),
+            [self._scored(name, scores[name], floor) for name, floor in self.floors.items()],
+            findings,
+            summary,
         )
 
     def band(self, score: float) -> Action:
@@ -232,8 +244,11 @@ class Evaluator(Format):
     def _finding(self, given: Any) -> dict[str, str]:
         if not isinstance(given, dict):
             raise InvalidReply(f"each finding must be an object, not {quote(given)}")
-        given = given | {"location": given.get("location") or ""}  # What is missing has no place.
+        given = given | {key: given.get(key) or "" for key in ("location", "fix")}
         finding = {key: text_at(given, key) for key in ("dimension", "issue", "location", "fix")}
+        # A judge's own words for a severity, such as `minor`, leave the matter to its scores.
+        if (severity := fold(given.get("severity"))) in SEVERITIES:
+            finding["severity"] = severity
         named = fold(finding["dimension"])
         return finding | {"dimension": next((name for name in self.floors if fold(name) == named), named)}
 
@@ -247,44 +262,42 @@ class Qa(Format):
     def properties(self) -> dict[str, Any]:
         score = {"type": "number", "description": "From 0 to 1."}
         return {
-            "differences": _TEXTS,
-            "suggestions": _TEXTS,
-            EXPLANATION: _TEXT,
+            "differences": TEXTS,
+            "suggestions": TEXTS,
+            EXPLANATION: TEXT,
             "dimensions": object_schema(dict.fromkeys(self.floors, score)),
             "score": score,
             "verdict": {"type": "string", "enum": ["pass", "revise", "fail"]},
         }
 
-    def describe(self) -> str:
+    def sample(self) -> str:
         return (
-            '{"differences": [TEXT], "suggestions": [TEXT], "explanation": TEXT, '
-            f'"dimensions": {self._sample_scores()}, "score": SCORE, "verdict": VERDICT}}\n'
+            '"differences": [TEXT], "suggestions": [TEXT], "explanation": TEXT, '
+            f'"dimensions": {self._sample_scores()}, "score": SCORE, "verdict": VERDICT'
+        )
+
+    def meaning(self) -> str:
+        return (
             f"Each SCORE is a number from 0 to 1. The threshold is {self.threshold}: VERDICT is "
             f'"pass" for a score from there up, "revise" from {self.retry_from}, and "fail" under that. '
-            "Each difference has its own suggestion, in the same order. "
-            f"`explanation` {BRIEFLY}"
+            "Each difference has its own suggestion, in the same order. A pass keeps them as reservations."
         )
 
     def validate(self, verdict: dict[str, Any]) -> Judgement:
-        score, scores = self._number(verdict["score"], "score"), self._scores(verdict["dimensions"])
+        score, scores = number_at(verdict, "score", self.scale), self._scores(verdict["dimensions"])
         differences, suggestions = texts_at(verdict, "differences"), texts_at(verdict, "suggestions")
-        if len(suggestions) < len(differences):
-            raise InvalidReply("each difference needs its own suggestion")
         summary = text_at(verdict, EXPLANATION)
-        issues = differences + [""] * (len(suggestions) - len(differences))
-        return Judgement(
-            reply={"score": score, **stated_verdict(verdict), "dimensions": scores}
+        pairs = zip_longest(differences, suggestions, fillvalue="")
+        return _judgement(
+            {"score": score, **stated_verdict(verdict), "dimensions": scores}
             | {"differences": differences, "suggestions": suggestions, REASONING: summary},
-            score=self.percent(score),
-            dimensions=(
+            self.percent(score),
+            [
                 self._scored(OVERALL, score, self.threshold),
                 *(self._scored(name, scores[name], floor) for name, floor in self.floors.items()),
-            ),
-            findings=tuple(
-                Finding(dimension=OVERALL, issue=issue, fix=fix)
-                for issue, fix in zip(issues, suggestions, strict=True)
-            ),
-            summary=summary,
+            ],
+            [{"dimension": OVERALL, "issue": issue, "fix": fix} for issue, fix in pairs],
+            summary,
         )
 
 
@@ -293,28 +306,30 @@ class Governance(Format):
 
     scale, worst = (0, 100), "block"
     words = {"pass": "pass", "retry": "retry", "escalate": "retry", "block": "blocked"}
+    summary_key = "rationale"
 
     def properties(self) -> dict[str, Any]:
-        return {"missing_items": _TEXTS, "rationale": _TEXT, "score": integer_schema(self.scale)}
+        return {"missing_items": TEXTS, "rationale": TEXT, "score": integer_schema(self.scale)}
 
-    def describe(self) -> str:
+    def sample(self) -> str:
+        return '"missing_items": [TEXT], "rationale": TEXT, "score": SCORE'
+
+    def meaning(self) -> str:
         return (
-            '{"missing_items": [TEXT], "rationale": TEXT, "score": SCORE}\n'
             f"SCORE is a whole number from 0 to 100. From {self.threshold} the work passes, from "
             f"{self.retry_from} it is tried again, and under that it goes to a person. `missing_items` names "
-            f"what is missing or wrong, and `rationale` {BRIEFLY}"
+            "what is missing or wrong. A pass keeps them as reservations."
         )
 
     def validate(self, verdict: dict[str, Any]) -> Judgement:
-        score, rationale = self._number(verdict["score"], "score"), text_at(verdict, "rationale")
+        score, rationale = number_at(verdict, "score", self.scale), text_at(verdict, "rationale")
         missing = texts_at(verdict, "missing_items")
-        reply = {"score": score, "rationale": rationale, "missing_items": missing}
-        return Judgement(
-            reply=reply | stated_verdict(verdict),
-            score=self.percent(score),
-            dimensions=(self._scored(OVERALL, score, self.threshold),),
-            findings=tuple(Finding(dimension=OVERALL, issue=item) for item in missing),
-            summary=rationale,
+        return _judgement(
+            {"score": score, "rationale": rationale, "missing_items": missing, **stated_verdict(verdict)},
+            self.percent(score),
+            [self._scored(OVERALL, score, self.threshold)],
+            [{"dimension": OVERALL, "issue": item} for item in missing],
+            rationale,
         )
 
 
@@ -322,6 +337,6 @@ FORMATS: dict[str, type[Format]] = {"evaluator": Evaluator, "qa": Qa, "governanc
 
 
 @lru_cache(maxsize=64)
-def format_of(rubric: RubricSpec) -> Format:
-    """The format that `rubric` names, with its numbers."""
-    return FORMATS[rubric.format](rubric)
+def format_of(rubric: RubricSpec, *, is_brief: bool = False, follows_up: bool = False) -> Format:
+    """The format that `rubric` names, with its numbers. `keys.shared` says what the options change."""
+    return FORMATS[rubric.format](rubric, is_brief, follows_up)

@@ -8,8 +8,10 @@ from io import BytesIO
 
 from orchestrator.agents.backend import Backend
 from orchestrator.gate.judge.descriptions import kind_of
+from orchestrator.gate.judge.follow_up import follow_up_parts, with_open_findings
 from orchestrator.gate.judge.formats import Format, Judgement, format_of
 from orchestrator.gate.judge.prompt import (
+    CLOSING,
     evidence_parts,
     listing,
     quoted_parts,
@@ -56,7 +58,8 @@ class Judge:
     async def review(self, submission: Submission, evidence: Evidence) -> Judgement:
         """Get a valid judgement. Raises Pause if none comes, and NeedsPerson if none is possible."""
         task, workflow, changes = submission.task, submission.workflow, submission.changes
-        form, _ = _format_and_system(workflow, kind_of(task))
+        earlier = submission.earlier
+        form, _ = _format_and_system(workflow, kind_of(task), task.row is not None, bool(earlier))
         small = sum(len(each.after or b"") for each in changes) <= INLINE_BYTES
         if small and not any(each.before for each in changes):
             texts, listings = _read(changes)
@@ -64,19 +67,25 @@ class Judge:
             texts, listings = await asyncio.to_thread(_read, changes)
         images, unseen = _images(task, changes, texts, self.backend.sees_images)
         work = (*work_parts(submission.artifact, listings, unseen), *evidence_parts(task, evidence))
-        prompt = replace(judge_prompt(task, workflow, work), images=images)
+        if earlier:
+            work += tuple(await asyncio.to_thread(follow_up_parts, earlier, changes))
+        prompt = replace(judge_prompt(task, workflow, (*work, CLOSING), bool(earlier)), images=images)
         _require_fit(prompt)
         if images and self.backend.refuses_long_images:
             _require_short_sides(images)
         # Lines of the work are compared without their margin, which would break up a planted verdict.
         sources = [*texts.values(), *quoted_parts(task, workflow), *work]
-        judgement = await _ask_until_valid(prompt, form, sources, self.ask)
+        judgement = await _ask_until_valid(
+            prompt, lambda reply: with_open_findings(form.read(reply, sources), earlier), self.ask
+        )
         return replace(judgement, unseen=unseen) if unseen else judgement
 
 
-def judge_prompt(task: TaskSpec, workflow: WorkflowSpec, work: Sequence[str]) -> Prompt:
+def judge_prompt(
+    task: TaskSpec, workflow: WorkflowSpec, work: Sequence[str], follows_up: bool = False
+) -> Prompt:
     """The prompt around `work`. What the rows of a table share is in the system prompt, which is cached."""
-    form, system = _format_and_system(workflow, kind_of(task))
+    form, system = _format_and_system(workflow, kind_of(task), task.row is not None, follows_up)
     given = tuple(task_parts(task, workflow))
     if task.row is None:
         return Prompt((*given, *work), system, schema=form.schema)
@@ -84,10 +93,12 @@ def judge_prompt(task: TaskSpec, workflow: WorkflowSpec, work: Sequence[str]) ->
 
 
 @lru_cache(maxsize=64)
-def _format_and_system(workflow: WorkflowSpec, kind: ArtifactType) -> tuple[Format, str]:
+def _format_and_system(
+    workflow: WorkflowSpec, kind: ArtifactType, is_row: bool, follows_up: bool
+) -> tuple[Format, str]:
     if workflow.rubric.format == "evaluator" and not workflow.rubric.dimensions:
         raise SetupError(f"The rubric {workflow.rubric.name} has nothing to score. Give it `dimensions`.")
-    form = format_of(workflow.rubric)
+    form = format_of(workflow.rubric, is_brief=is_row, follows_up=follows_up)
     return form, system_prompt(workflow, form, kind)
 
 
@@ -146,12 +157,12 @@ def _require_short_sides(images: Sequence[Image]) -> None:
             raise NeedsPerson("too_large", f"Too large for the judge: {image.label} {reason}. Scale it down.")
 
 
-async def _ask_until_valid(first: Prompt, form: Format, sources: Sequence[str], ask: Ask) -> Judgement:
+async def _ask_until_valid(first: Prompt, read: Callable[[str], Judgement], ask: Ask) -> Judgement:
     prompt, reason = first, ""
     for _ in range(1 + REASKS):
         reply = await ask(prompt)
         try:
-            return form.read(_finished(reply), sources)
+            return read(_finished(reply))
         except InvalidReply as invalid:
             reason = str(invalid)
             again = (

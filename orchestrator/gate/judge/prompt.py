@@ -9,14 +9,27 @@ from orchestrator.gate.judge.descriptions import described, probes
 from orchestrator.gate.judge.formats import Format
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import CheckResult, Evidence
-from orchestrator.model.task import ArtifactType, TaskSpec
-from orchestrator.model.text import binary_note, excerpt, fenced, lines_of, one_line, readable, shares
+from orchestrator.model.task import CONVENTIONS, ArtifactType, TaskSpec
+from orchestrator.model.text import (
+    SHORT_CUT,
+    binary_note,
+    excerpt,
+    fenced,
+    lines_of,
+    listed,
+    one_line,
+    readable,
+    shares,
+)
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.system.secrets import mask
 from orchestrator.toolchains.roles import is_lock_file
 
 OUTPUT_LIMIT = 4_000
-"""For the output of each check, and for each line of the other evidence."""
+"""For the output of a check that is evidence for a probe, and for each line of the other evidence."""
+PASSING_LIMIT = 400
+"""For the end of any other check's output. That it passed is most of what it has to say."""
+PROOF_LIMIT = 12_000
 REPORT_LIMIT = 20_000
 FILES_LIMIT = 40_000
 """For all the files that a task starts with."""
@@ -54,6 +67,7 @@ PROBE_COVERAGE = (
     "A document cannot be run, and that is never a fault. Where a probe applies to its subject, ask only "
     "whether the text covers it."
 )
+CLOSING = "Now give your own verdict on the work, as one JSON object."
 MIN_SCORE = (
     "Work also fails if its score, or the mean of its dimensions where it has no one score, is under {:g}% "
     "of the top of the scale. Then report what would raise it."
@@ -100,6 +114,8 @@ def task_parts(task: TaskSpec, workflow: WorkflowSpec) -> Iterator[str]:
     yield task.prompt
     if task.criteria:
         yield "Criteria:" + "".join(f"\n- {criterion}" for criterion in task.criteria)
+    if task.subfolder:
+        yield f"The task is about the folder {one_line(task.subfolder)} of the repository."
     if task.required_fields:
         yield f"Required, and not empty: {', '.join(task.required_fields)}"
     contract = PROBE_COVERAGE if task.type == "document" else PROBE_GAPS
@@ -107,7 +123,8 @@ def task_parts(task: TaskSpec, workflow: WorkflowSpec) -> Iterator[str]:
     if task.json_schema is not None:
         yield from fenced("the JSON Schema that the work must meet", json.dumps(task.json_schema))
     for name, text in task.context.items():
-        yield from fenced(f"context: {name}", text)
+        about = "the project's conventions, which bind the work" if name in CONVENTIONS else "context"
+        yield from fenced(f"{about}: {name}", text)
     for name, text in zip(task.files, shares([*map(_shown, task.files.values())], FILES_LIMIT), strict=True):
         yield from fenced(f"a file that the task started with: {name}", text or "(not shown)")
     if task.reference is not None:
@@ -158,10 +175,24 @@ def evidence_parts(task: TaskSpec, evidence: Evidence) -> Iterator[str]:
     for check in evidence.checks:
         yield _outcome(check)
         if not check.hidden:
-            run = f"$ {commands.get(check.name, check.name)}\n{check.output}"
+            run = f"$ {commands.get(check.name, check.name)}\n{_output(check)}"
             yield from fenced("its command and output", excerpt(run, OUTPUT_LIMIT))
     yield from _test_parts(evidence)
-    yield "Now give your own verdict on the work, as one JSON object."
+
+
+def _output(check: CheckResult) -> str:
+    if check.probe or not check.passed or len(check.output) <= PASSING_LIMIT:
+        return check.output
+    return f"{SHORT_CUT}{check.output[-PASSING_LIMIT:]}"
+
+
+def _proofs(evidence: Evidence) -> str:
+    """The proving tests. Those that failed alike without the work stand together, above that failure."""
+    alike: dict[str, list[str]] = {}
+    for test in evidence.proving_tests:
+        alike.setdefault(evidence.without_work.get(test, ""), []).append(test)
+    groups = [listed(tests) + (said and f"\nwithout the work: {said}") for said, tests in alike.items()]
+    return "\n\n".join(shares(groups, PROOF_LIMIT))
 
 
 def _test_parts(evidence: Evidence) -> Iterator[str]:
@@ -170,7 +201,8 @@ def _test_parts(evidence: Evidence) -> Iterator[str]:
         yield f"Independent tests: {len(run.passed)} passed, {len(run.failed)} set aside as likely wrong."
     if count := len(evidence.proving_tests):
         yield f"The work is proved by {count} test{'s' * (count > 1)}: red without it, green with it."
-        yield from fenced("those tests", excerpt("\n".join(evidence.proving_tests), OUTPUT_LIMIT))
+        yield "A test that failed only for want of a new name shows less than one that met the fault itself."
+        yield from fenced("those tests", _proofs(evidence))
     elif evidence.proved is not None:
         yield "The checks ran tests, but no test tells this change from no change."
     if evidence.sign_off:
@@ -189,7 +221,7 @@ def _outcome(check: CheckResult) -> str:
     return f"{subject} {'passed' if check.passed else 'failed'}.{probe}"
 
 
-def listing(change: FileChange) -> str:
+def listing(change: FileChange, context: int | None = None) -> str:
     """One file of the work with line numbers, which keep any line from posing as a heading."""
     state = "new" if change.before is None else "deleted" if change.after is None else "edited"
     heading = f"=== {one_line(change.path)} ({state}"
@@ -203,7 +235,8 @@ def listing(change: FileChange) -> str:
     elif (old := lines_of(before)) == (new := lines_of(after)):
         rows = ["(the same lines: only the mode, the encoding or the line ends changed)"]
     else:
-        rows = list(_diff(old, new))
+        usual = len(new) if len(new) <= WHOLE_FILE_LINES else CONTEXT_LINES
+        rows = list(_diff(old, new, context or usual))
     return "\n".join([f"{heading}) ===", *rows])
 
 
@@ -212,9 +245,8 @@ def _changed_size(before: str, after: str) -> int:
     return sum(len(line) + 1 for line in ((old - new) + (new - old)).elements())
 
 
-def _diff(old: list[str], new: list[str]) -> Iterator[str]:
+def _diff(old: list[str], new: list[str], context: int) -> Iterator[str]:
     """The changes among their context. Numbers are the new file's, so a removed line has none."""
-    context = len(new) if len(new) <= WHOLE_FILE_LINES else CONTEXT_LINES
     shown = 0
     edits = [*_edits(old, new), None]
     for edit in edits:

@@ -6,7 +6,7 @@ from orchestrator.integrations.hooks.changes import Subagent
 from orchestrator.journal.location import Location
 from orchestrator.model.status import State
 from orchestrator.reports.task_log import TaskLog
-from orchestrator.reports.wording import counted, proof
+from orchestrator.reports.wording import caveats, counted, proof, sureness
 
 MODELS = ("opus", "fable", "sonnet", "haiku")
 """What Claude Code takes for a subagent's model. The first serves a rung that names none of them."""
@@ -15,11 +15,18 @@ NO_FILES = (
     "If the task asks for files to be changed, it has not been done, whatever the reply says."
 )
 MAY_WRITE = "If the task does ask for files to be changed, change them all the same."
-OUTCOMES = {"ungraded": "is UNGRADED", "sign_off": "needs the user's SIGN-OFF"}
+OUTCOMES = {
+    "ungraded": "is UNGRADED",
+    "sign_off": "needs the user's SIGN-OFF",
+    "unsure": "needs the user's DECISION",
+}
 SIGN_OFF = (
     "This is no failure: the work changes what existing tests expect, which only the user can accept. "
     "Show them those changes. Do not approve it, undo it or delegate it again."
 )
+ASK = "Put that question to the user. Do not answer it, approve the work or delegate it again."
+FOR_THE_USER = {"sign_off": SIGN_OFF, "unsure": ASK}
+"""What the parent is told of a handoff that is no failure, by its cause."""
 NO_JUDGE = "it changed no file, and the workflow has no judge to read its report"
 CUT_SHORT = "The subagent ended before its work was graded."
 NOT_DELEGATED = "The last attempt failed, and the task was not delegated again."
@@ -43,8 +50,11 @@ def critique(log: TaskLog) -> str:
 
 def passed(agent: Subagent, log: TaskLog) -> str:
     what = "its changes" if log.history[-1].kind == "patch" else "its report (it changed no file)"
-    result = "; ".join(filter(None, (f"with a score of {log.score:g}", proof(log.proved))))
-    return f"subagent {agent.id} passed the gate on {what}, {result}. Task: {log.id}."
+    result = "; ".join(
+        filter(None, (f"with a score of {log.score:g}", proof(log.proved), sureness(log.confidence)))
+    )
+    news = f"subagent {agent.id} passed the gate on {what}, {result}. Task: {log.id}."
+    return "\n".join([news, *caveats(log.history[-1].grade)])
 
 
 def not_graded(agent: Subagent, why: str) -> str:
@@ -59,9 +69,9 @@ def handed_off(agent: Subagent, log: TaskLog, store: Location) -> tuple[str, str
         f"task {log.id} {outcome}, and is {place}. Any edits are still in the checkout. {log.reason}\n"
         f"See: {store.command('log', log.ref)}"
     )
-    if log.cause == "sign_off":
+    if advice := FOR_THE_USER.get(log.cause or ""):
         news += f"\nTo accept it: {store.command('approve', log.ref)}"
-        return f"{news}\n{SIGN_OFF}", news
+        return f"{news}\n{advice}", news
     return f"{news}\nDo not rely on subagent {agent.id}'s work or delegate it again. Tell the user.", news
 
 

@@ -18,14 +18,13 @@ from orchestrator.integrations.hooks.session import TOKEN, Session
 from orchestrator.integrations.hooks.transcript import Transcript
 from orchestrator.journal.backlog import Backlog
 from orchestrator.loading.batch import Loaded, load
-from orchestrator.loading.tasks import CONVENTIONS
 from orchestrator.loading.workflows import PROJECT_FILES
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import scrub
 from orchestrator.model.errors import NeedsPerson, OrchestratorError, SetupError, StoreError, UnusableWork
 from orchestrator.model.status import WORKING, State
-from orchestrator.model.task import TaskSpec
+from orchestrator.model.task import CONVENTIONS, TaskSpec
 from orchestrator.model.workflow import RungSpec
 from orchestrator.project import Project
 from orchestrator.reports.task_log import TaskLog, task_log

@@ -8,7 +8,7 @@
 {% for task, history, output in tasks %}
 <testcase classname="{{ run.source|titled }}" name="{{ task.id }}" time="{{ '%.3f'|format(history.seconds) }}">
   <properties>
-    {% for name in ("state", "attempts", "accepted_by", "score", "cost_usd", "proved", "delivered", "flagged") if task[name] is not none %}
+    {% for name in ("state", "attempts", "accepted_by", "score", "confidence", "cost_usd", "proved", "delivered", "flagged") if task[name] is not none %}
     <property name="{{ name }}" value="{{ task[name] }}"/>
     {% endfor %}
     {% for name, value in (history.task.row or {}).items() %}
@@ -17,6 +17,9 @@
   </properties>
   {% if task.state == "accepted" %}
   <system-out>{{ output or "" }}</system-out>
+  {% if caveats(history.accepted_grade) %}
+  <system-err>{{ caveats(history.accepted_grade)|join("\n") }}</system-err>
+  {% endif %}
   {% elif task.state == "cancelled" %}
   <skipped message="{{ task.reason }}"/>
   {% elif task.state in ("handoff", "rejected") %}

@@ -26,7 +26,7 @@ IMAGES = {
     "image/webp": b"RIFF\x1a\0\0\0WEBPVP8L",
 }
 NOT_CODE = ("document", "api_response", "screenshot", "test_output")
-OF_CODE = ("under 40 lines", "exceptions", "annotated")
+OF_CODE = ("root cause", "stray prints", "crash")
 each_format = pytest.mark.parametrize("rubric", RUBRICS)
 
 
@@ -36,6 +36,21 @@ def new(path, content):
 
 def as_asked(reply):
     return {"explanation" if key == "reasoning" else key: value for key, value in reply.items()}
+
+
+def in_full(reply):
+    reply = as_asked(reply) | {"requirements": ["Keeps accents"], "open_choice": "", "confidence": 80}
+    if "findings" in reply:
+        reply["findings"] = [each | {"severity": "blocking"} for each in reply["findings"]]
+    return reply
+
+
+def test_a_passing_check_shows_only_its_end_unless_it_is_evidence_for_a_probe():
+    output = "started\n" + "." * 2000 + "\n9 passed"
+    for probe in (None, "flaky_test"):
+        check = CheckResult(name="tests", passed=True, output=output, probe=probe)
+        body = prompt_for(evidence=Evidence(checks=(check,))).body
+        assert "9 passed" in body and ("started" in body) == bool(probe)
 
 
 def prompt_for(*work, rubric="evaluator", **given):
@@ -125,10 +140,12 @@ def test_all_that_the_rows_share_is_in_the_system_prompt():
 
 
 @each_format
-def test_the_judge_is_never_asked_for_its_reasoning_and_is_brief_on_a_pass(rubric):
+def test_the_judge_is_never_asked_for_its_reasoning_and_is_brief_on_a_row(rubric):
     prompt = prompt_for(rubric=rubric)
     assert "reasoning" not in (prompt.text + json.dumps(prompt.schema)).lower()
-    assert "For work that passes, keep it under" in prompt.system
+    row = prompt_for(rubric=rubric, row={"word": "up"})
+    assert "For work that passes, keep it under" in row.system
+    assert row.schema["properties"].keys() - as_asked(PASSING[rubric]).keys() == {"confidence"}
 
 
 @pytest.mark.parametrize("rubric", ["evaluator", "qa"])
@@ -316,11 +333,11 @@ def test_the_schema_is_one_that_structured_output_enforces_whole(rubric):
         assert (sent.get("enum"), sent.get("description")) == (node.get("enum"), node.get("description"))
         if node["type"] == "object":  # OpenAI's strict mode
             assert node["required"] == [*node["properties"]] and node["additionalProperties"] is False
-    jsonschema.validate(as_asked(PASSING[rubric]), schema)
-    jsonschema.validate(as_asked(FAILING[rubric]), schema)
+    jsonschema.validate(in_full(PASSING[rubric]), schema)
+    jsonschema.validate(in_full(FAILING[rubric]), schema)
 
 
 def test_the_schema_holds_whole_scores_to_their_scale():
     assert not jsonschema.Draft202012Validator(format_of(RUBRICS["evaluator"]).schema).is_valid(
-        as_asked(evaluator(correctness=11))
+        in_full(evaluator(correctness=11))
     )

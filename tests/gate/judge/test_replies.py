@@ -166,11 +166,13 @@ def test_a_comment_cannot_join_digits():
     ("rubric", "reply", "reason"),
     [
         ("evaluator", evaluator() | {"dimensions": {"completeness": 9}}, "lacks correctness"),
-        ("evaluator", evaluator(correctness=6) | {"findings": []}, "needs a finding"),
+        ("evaluator", evaluator() | {"confidence": 0.9}, "not a share"),
+        ("evaluator", evaluator() | {"confidence": 101}, "from 0 to 100"),
+        ("governance", governance() | {"confidence": "high"}, "from 0 to 100"),
+        ("evaluator", evaluator() | {"earlier": [{"number": 1, "status": "maybe"}]}, "must be one of"),
         ("evaluator", evaluator() | {"findings": ["fine"]}, "must be an object"),
         ("evaluator", evaluator() | {"findings": None}, "must be a list"),
         ("evaluator", evaluator() | {"dimensions": [9, 9, 9, 9]}, "must be an object"),
-        ("qa", qa() | {"suggestions": []}, "its own suggestion"),
         ("qa", qa() | {"suggestions": [" "]}, "not empty"),
         ("qa", qa(verdict="great"), "not a verdict"),
         ("qa", qa(verdict=True), "must be text"),
@@ -252,11 +254,7 @@ def is_passing(rubric, verdict):
         scores = verdict["dimensions"]
         if rubric == "qa":
             each = all(within(scores[name], 0.4, 1) for name in RUBRICS["qa"].dimensions)
-            return (
-                each
-                and within(verdict["score"], 0.8, 1)
-                and len(verdict["suggestions"]) >= len(verdict["differences"])
-            )
+            return each and within(verdict["score"], 0.8, 1)
         floors = {"completeness": 7, "correctness": 7, "code_quality": 6, "format_compliance": 8}
         return all(within(scores[name], floor, 10) for name, floor in floors.items())
     except (KeyError, TypeError, ValueError, AttributeError):
