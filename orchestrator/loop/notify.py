@@ -45,7 +45,7 @@ def _post(url: str, body: bytes) -> str | None:
     import urllib.request
 
     class Unmoved(urllib.request.HTTPRedirectHandler):
-        def http_error_301(self, *_: Any) -> None:
+        def redirect_request(self, *_: Any) -> None:
             """Refuse the redirect: following it would send a GET without the log, and look delivered."""
 
     request = urllib.request.Request(url, body, {"Content-Type": "application/json"})

@@ -106,7 +106,7 @@ def test_resuming_a_finished_run_calls_and_notifies_nobody():
     assert (notice["id"], notice["state"], len(notice["history"])) == ("t", "handoff", 2)
 
 
-@pytest.mark.parametrize("status", [500, 301])
+@pytest.mark.parametrize("status", [500, 301, 302, 303, 307, 308])
 def test_a_notice_that_failed_is_sent_again_with_the_same_id(status, monkeypatch):
     received = []
 
