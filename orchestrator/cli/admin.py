@@ -66,18 +66,16 @@ def doctor(
     """Check the set-up, without calling any model unless --live."""
     with Orchestrator(store) as o:
         found = o.doctor(workflow=workflow, live=live)
+    ok = all(each.status != "problem" for each in found)
     if as_json:
-        emit_json({"ok": all(each.status != "problem" for each in found), "checks": found})
-        return
-    for each in found:
-        colour = {"ok": "green", "warning": "yellow", "problem": "red"}[each.status]
-        say(
-            join(
-                styled(f"{each.status:<9}", colour),
-                f"{each.name:<10}",
-                each.detail.replace("\n", f"\n{'':<19}"),
-            )
-        )
+        emit_json({"ok": ok, "checks": found})
+    else:
+        for each in found:
+            colour = {"ok": "green", "warning": "yellow", "problem": "red"}[each.status]
+            detail = each.detail.replace("\n", f"\n{'':<19}")
+            say(join(styled(f"{each.status:<9}", colour), f"{each.name:<10}", detail))
+    if not ok:
+        raise typer.Exit(1)
 
 
 @commands.command()

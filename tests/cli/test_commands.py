@@ -195,7 +195,7 @@ def test_follow_ends_when_the_task_does():
 
 
 def test_doctor_names_a_missing_key_and_the_sandbox():
-    found = {each["name"]: each for each in report("doctor")["checks"]}
+    found = {each["name"]: each for each in report("doctor", code=1)["checks"]}
     assert found["agents"]["status"] == "problem" and found["sandbox"]["detail"].startswith(("On", "Off"))
     assert report("doctor", env={"ANTHROPIC_API_KEY": "dummy"})["ok"]
 

@@ -74,5 +74,5 @@ def test_an_old_git_is_named_by_doctor_and_before_any_work(tmp_path):
     (tmp_path / "bin/git").chmod(0o755)
     env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
     needed = "git 2.38 or newer is needed, and this is git version 2.34.1"
-    assert needed in str(report("doctor", env=env)["checks"])
+    assert needed in str(report("doctor", env=env, code=None)["checks"])
     assert needed in cli("run", "--prompt", "Do it.", "--repo", "repo", env=env, code=2).stderr
