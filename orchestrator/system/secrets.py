@@ -23,6 +23,7 @@ _POSSIBLE = re.compile(
 )
 """Names of variables that may hold a credential. They are kept from checks, and not masked."""
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+_ADDRESS = re.compile(r"UR[LI]|DSN|PROXY|CONNECTION|STORE", re.IGNORECASE)
 _WITHHELD = re.compile(
     r"(ANTHROPIC|OPENAI|CLAUDE|CODEX|AWS|AZURE|TEMPORAL)_|ORCHESTRATOR_STORE|(\w*_)?DATABASE_URL|KUBECONFIG"
     r"|\w*ASKPASS|GIT_(?!AUTHOR_|COMMITTER_|CONFIG_NOSYSTEM|SSL_|EXEC_PATH)"
@@ -56,8 +57,12 @@ def mask(text: str, *, work: bool = False) -> str:
 
 
 def secrets_in(text: str) -> list[str]:
-    """The names of the known secrets that `text` holds, apart from those too short to tell from a word."""
-    return sorted({name for value, name in _known() if len(value) >= SHORTEST_IN_WORK and value in text})
+    """The names of the credentials that `text` holds, apart from those too short to tell from a word.
+
+    A variable that is masked only because the user has named it, such as a server's address, is none.
+    """
+    held = {name for value, name in _known() if len(value) >= SHORTEST_IN_WORK and value in text}
+    return sorted(name for name in held if _CERTAIN.search(name) or _is_credential(name, os.getenv(name, "")))
 
 
 def clean_environment(passed: Iterable[str] = ()) -> dict[str, str]:
@@ -85,7 +90,18 @@ def _is_credential(name: str, value: str) -> bool:
 
 
 def _known() -> list[tuple[str, str]]:
-    return _secrets_of(tuple(os.environ.items()), frozenset(_declared))
+    names = _suspects(tuple(os.environb), frozenset(_declared))
+    return _secrets_of(tuple((name, os.environ.get(name, "")) for name in names), frozenset(_declared))
+
+
+@lru_cache(maxsize=1)
+def _suspects(names: tuple[bytes, ...], declared: frozenset[str]) -> list[str]:
+    """The variables that can hold a secret. Reading every value for each text would slow a run down."""
+    return [
+        name
+        for name in map(os.fsdecode, names)
+        if name in declared or _CERTAIN.search(name) or _ADDRESS.search(name) or "://" in os.getenv(name, "")
+    ]
 
 
 @lru_cache(maxsize=1)

@@ -64,3 +64,13 @@ def test_expanded_and_passed_values_become_secrets(monkeypatch):
 def test_an_unset_variable_pauses_and_is_named():
     with pytest.raises(SetupError, match="NOT_SET_HERE is not set"):
         expand("${NOT_SET_HERE}")
+
+
+def test_a_secret_is_known_as_soon_as_it_is_set_or_changed(monkeypatch):
+    for name, form in (("SHOP_TOKEN", "{}"), ("SHOP_URL", "db://me:{}@host")):
+        monkeypatch.setenv(name, "")
+        assert mask("first-value") == "first-value"
+        for value in ("second-value", "third-value"):
+            monkeypatch.setenv(name, form.format(value))
+            assert mask(value) == f"${{{name}}}"
+        monkeypatch.delenv(name)
