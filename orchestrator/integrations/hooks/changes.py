@@ -10,7 +10,7 @@ from orchestrator.gate.gate import Gate
 from orchestrator.git import repository as git
 from orchestrator.git.checkout import pin
 from orchestrator.git.clones import Cache
-from orchestrator.git.start import Start, open_start, untracked_in
+from orchestrator.git.start import Start, converted, open_start, untracked_in, with_line_ends
 from orchestrator.integrations.hooks.transcript import Authors, Transcript
 from orchestrator.journal.sqlite import make_store_folder
 from orchestrator.model.artifact import Artifact
@@ -52,6 +52,8 @@ class Subagent(Record):
     files: tuple[str, ...] = ()
     origin: RepoSpec | None = None
     """The snapshot from which the last attempt changed `files`."""
+    forerunners: dict[str, float] = {}
+    """The subagents that had its task before it, and when each began."""
     handback: str | None = None
     """The id of the `SubagentHandback` call whose work has had its grade."""
     token: str | None = None
@@ -99,6 +101,24 @@ class Separation:
                 reason = f"The checks fail while another subagent is also editing {', '.join(shared)}."
                 raise NeedsPerson("ungraded", reason)
             return await self._against(repo, now, own, stray | half_made)
+
+    async def put_back(self, repo: RepoSpec, patch: bytes) -> tuple[list[str], list[str]]:
+        """Undo failed work where nobody else has touched it. Gives the files put back, and those left."""
+        agent, authors = self._agent, self._authors()
+        began = agent.forerunners | {agent.id: agent.began}
+        async with open_start(self._gate.workspaces.roots.cache, repo) as start:
+            before, after = await start.unpack(patch)
+        found = files.gather(agent.checkout, after)
+        for name in await converted(agent.checkout, found):
+            for side in (before, after):
+                side[name] = with_line_ends(side[name], b"\r\n")
+        untouched = {
+            name: before[name]
+            for name in after
+            if found[name] == after[name] and authors.only(name, min(began.values()), began.keys())
+        }
+        files.lay(agent.checkout, untouched)
+        return sorted(untouched), sorted(after.keys() - untouched.keys())
 
     def _authors(self) -> Authors:
         agent = self._agent

@@ -5,6 +5,7 @@ from typing import Any
 from orchestrator.integrations.hooks.changes import Subagent
 from orchestrator.journal.location import Location
 from orchestrator.model.status import State
+from orchestrator.model.text import listed
 from orchestrator.reports.task_log import TaskLog
 from orchestrator.reports.wording import caveats, counted, proof, sureness
 
@@ -27,6 +28,7 @@ SIGN_OFF = (
 ASK = "Put that question to the user. Do not answer it, approve the work or delegate it again."
 FOR_THE_USER = {"sign_off": SIGN_OFF, "unsure": ASK}
 """What the parent is told of a handoff that is no failure, by its cause."""
+EDITS_STAY = "Any edits are still in the checkout."
 NO_JUDGE = "it changed no file, and the workflow has no judge to read its report"
 CUT_SHORT = "The subagent ended before its work was graded."
 NOT_DELEGATED = "The last attempt failed, and the task was not delegated again."
@@ -61,18 +63,34 @@ def not_graded(agent: Subagent, why: str) -> str:
     return f"the work of subagent {agent.id} is UNGRADED: {why}. Do not report it as checked."
 
 
-def handed_off(agent: Subagent, log: TaskLog, store: Location) -> tuple[str, str]:
+def handed_off(agent: Subagent, log: TaskLog, edits: str, store: Location) -> tuple[str, str]:
     """For the parent, and for the user."""
     outcome = OUTCOMES.get(log.cause or "", "did NOT pass")
     place = "in the inbox" if log.state is State.HANDOFF else log.state
     news = (
-        f"task {log.id} {outcome}, and is {place}. Any edits are still in the checkout. {log.reason}\n"
+        f"task {log.id} {outcome}, and is {place}. {log.reason}\n{edits}\n"
         f"See: {store.command('log', log.ref)}"
     )
     if advice := FOR_THE_USER.get(log.cause or ""):
         news += f"\nTo accept it: {store.command('approve', log.ref)}"
         return f"{news}\n{advice}", news
     return f"{news}\nDo not rely on subagent {agent.id}'s work or delegate it again. Tell the user.", news
+
+
+def set_aside(ref: str, attempt: int, restored: list[str], left: list[str], store: Location) -> str:
+    lines: list[str] = []
+    if restored:
+        lines.append(f"Its edits are set aside, and these files restored: {listed(restored)}.")
+    if left:
+        lines.append(f"Its edits stay in these, which someone else has changed too: {listed(left)}.")
+    return "\n".join(
+        [
+            *lines,
+            f"To get its edits: {store.command('output', ref, '--attempt', str(attempt))} | git apply",
+            f"For a copy with both versions: {store.command('checkout', ref, 'DIR')}. "
+            "There, `git restore .` gives the files as they were before.",
+        ]
+    )
 
 
 def escalation(agent: Subagent, log: TaskLog) -> tuple[str, str]:

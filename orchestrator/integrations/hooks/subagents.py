@@ -37,6 +37,8 @@ from orchestrator.system.secrets import mask
 
 Json = dict[str, Any]
 PROBLEMS = (OrchestratorError, SetupError, NeedsPerson, UnusableWork, OSError)
+FAILURES = ("exhausted", "blocked", "gave_up")
+"""The causes of a handoff that say that the work is bad."""
 TOKEN_BYTES = 12
 DEFAULT_WORKFLOW = "claude-code"
 UNKNOWN_PROMPT = "(The subagent's transcript could not be read.)"
@@ -91,7 +93,7 @@ class Subagents:
         self._session.put("open", agent.id, "working")
         if problem := problem or agent.problem:
             return await self._give_up(agent, transcript, problem)
-        report = mask(scrub(str(payload.get("last_assistant_message") or transcript.report)), work=True)
+        report = scrub(str(payload.get("last_assistant_message") or transcript.report))
         try:
             async with asyncio.timeout(self._deadline - time.monotonic()):
                 return await self._grade(agent, transcript, report)
@@ -101,22 +103,22 @@ class Subagents:
             reason = messages.OUT_OF_TIME if isinstance(error, TimeoutError) else mask(str(error))
             return await self._give_up(self._load(agent.id) or agent, transcript, reason)
 
-    async def settle(self, names: Iterable[str]) -> Json:
-        """Hand off the tasks of subagents that have ended without passing the gate."""
+    async def settle(self, names: Iterable[str], *, heard: bool = True) -> Json:
+        """Hand off the tasks of subagents that have ended without a pass. Unless `heard`, no file changes."""
         for name in names:
             if self._session.get("open", name) and (agent := self._load(name)):
                 transcript = Transcript.read(agent.transcript)
                 agent = self._identify(agent, transcript)
                 if agent.graded:
                     reason = messages.NOT_DELEGATED if agent.token else messages.CUT_SHORT
-                    await self._give_up(agent, transcript, reason)
+                    await self._give_up(agent, transcript, reason, failed=heard and bool(agent.token))
                 self._close(agent)
         return {}
 
     async def end(self, sessions: Iterable[Session]) -> Json:
         """Hand off the open tasks of conversations that are over, and delete their session files."""
         for session in sessions:
-            await Subagents(self._project, session, self._deadline).settle(session.names("open"))
+            await Subagents(self._project, session, self._deadline).settle(session.names("open"), heard=False)
             files.remove(Path(session.folder))
         return {}
 
@@ -133,7 +135,10 @@ class Subagents:
         if not (earlier := offer and self._load(offer["agent"])):
             return self._save(agent, problem=messages.BAD_TOKEN)
         inherited = ("graded", "task", "workflow", "problem", "ref", "files", "origin")
-        agent = self._save(agent, **{name: getattr(earlier, name) for name in inherited})
+        forerunners = earlier.forerunners | {earlier.id: earlier.began}
+        agent = self._save(
+            agent, forerunners=forerunners, **{name: getattr(earlier, name) for name in inherited}
+        )
         self._session.put("open", agent.id, "working")
         self._close(earlier)
         return agent
@@ -168,7 +173,9 @@ class Subagents:
             async with self._project.gate() as gate:
                 change = await Separation(gate, self._store, agent, [*filter(None, others)]).change()
             if change.files:
-                artifact = change.artifact.model_copy(update={"text": report, "tool_calls": calls})
+                artifact = change.artifact.model_copy(
+                    update={"text": mask(report, work=True), "tool_calls": calls}
+                )
                 return Change(change.task, artifact, change.files)
         keys = {"type": "document", "read_only": True, "checks": (), "criteria": (messages.NO_FILES,)}
         task = agent.task.model_copy(update=keys | {"repo": agent.before})
@@ -181,7 +188,8 @@ class Subagents:
             self._session.tell(agent.id, messages.passed(agent, log), passed=True)
             return self._close(agent)
         if log.state is not State.GENERATING:
-            return await self._give_up(agent, transcript, log.reason or messages.CUT_SHORT)
+            failed = log.state is State.HANDOFF and log.cause in FAILURES
+            return await self._give_up(agent, transcript, log.reason or messages.CUT_SHORT, failed=failed)
         if log.history[-1].rung == log.history[-2].rung:
             return {"decision": "block", "reason": messages.critique(log)}
         agent = self._save(agent, token=(token := os.urandom(TOKEN_BYTES).hex()))
@@ -200,8 +208,10 @@ class Subagents:
             self._close(agent)
         return self._session.tell(agent.id, messages.not_graded(agent, "it has no attempt left"))
 
-    async def _give_up(self, agent: Subagent, transcript: Transcript, reason: str) -> Json:
-        """Hand off the task as ungraded, unless it is handed off already, and tell the parent."""
+    async def _give_up(
+        self, agent: Subagent, transcript: Transcript, reason: str, *, failed: bool = False
+    ) -> Json:
+        """Hand off the task, unless it is already, and tell the parent. Work that `failed` is set aside."""
         if self._state(agent) is State.ACCEPTED:
             agent = self._save(agent, ref=None)
         agent, ref = await self._ensure_task(agent, transcript)
@@ -210,8 +220,21 @@ class Subagents:
         if agent.token:
             self._session.take("tokens", agent.token)
         self._close(agent)
-        news = messages.handed_off(agent, self._log(ref), self._project.location)
+        edits = await self._set_aside(agent, ref) if failed and agent.files else messages.EDITS_STAY
+        news = messages.handed_off(agent, self._log(ref), edits, self._project.location)
         return self._session.tell(agent.id, *news)
+
+    async def _set_aside(self, agent: Subagent, ref: str) -> str:
+        """Take the last attempt's edits out of the checkout; the journal has them. Says what was done."""
+        history = self._project.look_up(ref)[1]
+        number, work = history.attempt_with_work(None)
+        if not (agent.before and history.task.repo and work.patch):  # The earlier files are not known.
+            return messages.EDITS_STAY
+        async with self._project.gate() as gate:
+            restored, left = await Separation(gate, self._store, agent, ()).put_back(
+                history.task.repo, work.patch
+            )
+        return messages.set_aside(ref, number, restored, left, self._project.location)
 
     async def _ensure_task(self, agent: Subagent, transcript: Transcript) -> tuple[Subagent, str]:
         """Add the subagent's task to the journal, if it is new. Its own model becomes the first rung."""

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -143,6 +143,15 @@ class Authors:
         # Of commands that overlap, one that names the file is likelier, and then a short one.
         last, _ = min(suspects, key=lambda each: (not _names(each[1], name), each[1].ended - each[1].began))
         return {last, *(agent for agent, _ in edits)}
+
+    def only(self, name: str, since: float, agents: Set[str]) -> bool:
+        """Whether these agents made the last change to the file, and no other agent one after `since`."""
+        earliest, latest = self._last_change(name, since)
+        uses = (use for agent, use in (*self._edits.get(name, ()), *self._opaque) if agent in agents)
+        made_last = any(
+            use.began - CLOCK_SLACK <= latest and earliest <= use.ended + CLOCK_SLACK for use in uses
+        )
+        return made_last and self.of(name, since) <= agents
 
     def _last_change(self, name: str, since: float) -> tuple[float, float]:
         """The earliest and latest time of a file's last change. A deletion is dated by its folder."""

@@ -3,10 +3,13 @@
 import os
 import re
 import subprocess
+import time
 from pathlib import Path
 
 from support.cli import cli, report
 from support.hooks import PYTEST, RETESTED, RIGHT, TESTED, WRONG, Conversation, context, judged, logs, project
+
+from orchestrator.integrations.hooks.transcript import CLOCK_SLACK
 
 SHORT = [{"worker": "sonnet", "attempts": 1}, {"worker": "opus", "attempts": 1}]
 
@@ -214,3 +217,33 @@ def test_nothing_is_graded_or_spent_on_agents_that_are_not_ours_to_grade():
     chat.delegate().write("calc.py", WRONG)
     assert chat.hook("Stop", background_tasks=[{"type": "subagent", "status": "running"}]) == {}
     assert not Path(".orchestrator").exists() and not judged()
+
+
+def test_work_that_fails_for_good_is_set_aside_and_either_version_can_be_had():
+    project(ladder=SHORT)
+    Path("calc.py").write_text("# my idea\n")
+    chat = Conversation()
+    _, marked = spend_the_first_rung(chat)
+    last = chat.delegate(chat.ask(marked)["updatedInput"]["prompt"])
+    last.write("new.py", "x = 1\n").write("shared.py", "x = 1\n").write("saved.py", "x = 1\n")
+    chat.delegate("Something else.", seen=False).write("shared.py", "x = 2\n")
+    time.sleep(2 * CLOCK_SLACK)
+    Path("saved.py").write_text("x = 3\n")
+    said = last.stop()["systemMessage"]
+    assert Path("calc.py").read_text() == "# my idea\n" and not Path("new.py").exists()
+    assert (Path("shared.py").read_text(), Path("saved.py").read_text()) == ("x = 2\n", "x = 3\n")
+    assert "restored: calc.py" in said and "too: saved.py" in said
+    copy = re.search("versions: (.*) DIR", said)[1]
+    subprocess.run(
+        f"{copy} ~/copy && cd ~/copy && grep -q - calc.py && git restore .", shell=True, check=True
+    )
+    assert (Path.home() / "copy/calc.py").read_text() == "# my idea\n"
+    subprocess.run("rm shared.py saved.py; " + re.search("edits: (.*)", said)[1], shell=True, check=True)
+    assert Path("calc.py").read_text() == WRONG
+
+
+def test_a_report_is_graded_as_it_was_written(monkeypatch):
+    project()
+    monkeypatch.setenv("SHOP_API_KEY", key := "dummy-0123456789abcdefghij")
+    Conversation().delegate().stop(f"The key is {key}.")
+    assert cli("output", logs()[0].ref, "--attempt", "1").stdout.strip() == f"The key is {key}."
