@@ -130,7 +130,7 @@ class CommandAudit:
         """Raise SetupError if the command failed before it could look at the work."""
         await startup.refuse_misuse(workspace, check, run)
         changed = {change.path for change in submission.changes}
-        mine = {name: workspace.read(name) for name in line.scripts(check.run) if name not in changed}
+        mine = {name: workspace.read(name) for places in line.scripts(check.run) for name in places - changed}
         scripts = [FileChange(name, None, content) for name, content in mine.items() if content]
         copies = replace(
             submission,

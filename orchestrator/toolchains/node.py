@@ -40,7 +40,7 @@ def _scripts(*stems: str) -> Globs:
 def _comment(*openings: bytes) -> bytes:
     """The pattern of a comment that begins with one of these, in either style or in JSX."""
     opening = b"|".join(openings)
-    return rb"\{/\*\s*(%b)[^*]*\*/\}|/\*\s*(%b)[^*]*\*/|//\s*(%b).*" % (opening, opening, opening)
+    return rb"\{/\*+\s*(%b)[^*]*\*/\}|/\*+\s*(%b)[^*]*\*/|//+\s*(%b).*" % (opening, opening, opening)
 
 
 class Node(Toolchain):

@@ -8,7 +8,7 @@ class Others(Toolchain):
         f"*.{end}" for end in ("rb", "php", "cs", "swift", "c", "h", "cc", "[ch]pp", "sh", "sql", "md", "rst")
     )
     tests = (
-        *("/fixtures/", "/spec/fixtures/", "*_spec.rb", "*.bats"),
+        *("/spec/fixtures/", "*_spec.rb", "*.bats"),
         *("run[_-]test*.sh", "runtests.*", "run[_-]tests.*"),
         *(f"{stem}.{end}" for stem in ("test_*", "test", "tests") for end in ("sh", "rb", "c", "cpp")),
         *(f"*_test.{end}" for end in ("rb", "exs", "c", "cc", "cpp", "dart")),

@@ -67,11 +67,11 @@ class Python(Toolchain):
     linters = LINTERS
 
     silencing = (
-        rb"(?i:#\s*(noqa|nosec|(type|pyright|ty|pyrefly):\s*ignore|pragma:?\s*no\s*(cover|branch)"
+        rb"(?i:#\s*(noqa|nosec|(type|pyright|ty|pyrefly|ruff):\s*ignore|pragma:?\s*no\s*(cover|branch)"
         rb"|pylint:\s*disable-next|(fmt|isort):\s*skip\b))[^#\n]*|@(typing\.)?no_type_check\b"
     )
     silencing_all = (
-        rb"(?i:#\s*((ruff|flake8):\s*(noqa|disable)|mypy:|pyright:(?!\s*ignore)|(fmt|isort):\s*(off|skip_file)"
+        rb"(?i:#\s*((ruff|flake8):\s*(noqa|disable|file-ignore)|mypy:|pyright:(?!\s*ignore)|(fmt|isort):\s*(off|skip_file)"
         rb"|pylint:\s*(disable\s*=|skip-file)))[^#\n]*|^#\s*type:\s*ignore.*"
     )
     skipping = rb"\.skip|SkipTest|importorskip|Skipped|xfail"

@@ -32,8 +32,10 @@ class Rust(Toolchain):
     linters = ("rustfmt", "cargo-fmt", "cargo-clippy")
     downloaders = builders = ("cargo",)
 
-    silencing = rb"#\[((allow|expect)\([^\]]*\)|rustfmt::skip|coverage\(off\))\]"
-    silencing_all = rb"#!\[(allow|expect)\([^\]]*\)\]"
+    silencing = (
+        rb"#\[(cfg_attr\([^\]]*\ballow\([^\]]*|(allow|expect)\([^\]]*\)|rustfmt::skip|coverage\(off\))\]"
+    )
+    silencing_all = rb"#!\[(cfg_attr\([^\]]*\b)?(allow|expect)\([^\]]*\)\]"
 
     shims = {"cargo": "relay.sh"}
 

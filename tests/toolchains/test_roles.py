@@ -23,7 +23,7 @@ def test_data_and_snapshots_are_tests(path):
     [
         (
             "test",
-            ["tests/data.csv", "a/test_b.py", "a/b_test.go", "src/a.spec.tsx", "ATest.java", "fixtures/a"],
+            ["tests/data.csv", "a/test_b.py", "a/b_test.go", "src/a.spec.tsx", "ATest.java"],
         ),
         ("fixture", ["a/conftest.py", "Conftest.py", "jest.setup.ts"]),
         ("setting", ["pytest.ini", "web/package.json", "pytest.py", ".cargo/config.toml"]),

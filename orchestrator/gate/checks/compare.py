@@ -17,7 +17,7 @@ from orchestrator.gate.checks.failures import (
     outcomes,
     red_tests,
 )
-from orchestrator.gate.checks.plan import CheckPlan, Part, Variant
+from orchestrator.gate.checks.plan import FOR_TESTS, CheckPlan, Part, Variant
 from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.toolchains import roles
@@ -79,6 +79,8 @@ class Comparison:
             return Conclusion(losses)
         if not losses:
             losses = yield from self._old_settings(losses, must_run=not is_green)
+        if not losses:
+            losses = yield from self._without_named_tests(losses)
         mended = _with_messages(self._mended(old.run), self._said_before, self._unloaded)
         return Conclusion(losses, mended | (yield from self._new_tests_on_old_code()))
 
@@ -134,14 +136,23 @@ class Comparison:
             run = yield Variant.without(undone)
         return Losses(run, undone, held=[self._check.name]) if failures(self._check, run) else losses
 
+    def _without_named_tests(self, losses: Losses) -> Steps[Losses]:
+        """Hold the work if other tests pass only beside a new one that the line names."""
+        emptied, report = self._plan.emptied, self._main.report
+        if not (emptied and report and set(report.files.values()) - {part.path for part in emptied}):
+            return losses
+        run = yield Variant.without(emptied)
+        failed = [
+            test
+            for test, outcome in run.tests.items()
+            if outcome == "failed" and not is_known(self._check, test)
+        ]
+        return Losses(run, emptied, held=failed) if failed else losses
+
     def _losses(self, undone: Sequence[Part]) -> Steps[Losses]:
         variant = Variant.without(undone)
         run = yield variant
-        if (
-            not run.report
-            and failures(self._check, run)
-            and any(part.kind in ("test", "fixture") for part in undone)
-        ):
+        if not run.report and failures(self._check, run) and any(part.kind in FOR_TESTS for part in undone):
             # What a linter makes of the old tests says nothing about the work.
             run = yield replace(variant, linters_off=True)
         if self._brings_first_tests(run, undone) or self._mends_what_is_run(run, undone):
@@ -216,14 +227,16 @@ class Comparison:
             test for test in report.tests if test not in self._before and not is_known(self._check, test)
         ]
         unseen = [test for test in unseen if report.files.get(test) not in new_files]
-        red = [test for test in unseen if report.tests[test] == "failed"]
+        failed = [test for test in unseen if report.tests[test] == "failed"]
+        # Where a step before the tests stopped the baseline, they may have passed without the work.
+        red, held = (failed, []) if self._unloaded else ([], failed)
         for name in self._unloaded:
             could_be_left_out = not is_all_old or (self._plan.may_choose_tests and roles.is_test(name))
             if name in report.unloaded or (could_be_left_out and not self._now_passes(name, report)):
                 red.append(name)
-        # Nothing shows whether such a test was always skipped.
-        skipped = [test for test in unseen if report.tests[test] == "skipped"]
-        return red, skipped if self._plan.may_skip_tests else []
+        if self._plan.may_skip_tests:  # Nothing shows whether such a test was always skipped.
+            held += (test for test in unseen if report.tests[test] == "skipped")
+        return red, held
 
     def _now_passes(self, unloaded: str, report: Report) -> bool:
         """Whether a test passes that the file or package `unloaded` kept from the baseline."""

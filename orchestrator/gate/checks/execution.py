@@ -20,6 +20,7 @@ from orchestrator.gate.checks.protection import Protection
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.base import digest
 from orchestrator.model.task import CheckSpec
+from orchestrator.model.text import decode
 from orchestrator.system import sandbox
 from orchestrator.system.logs import log
 from orchestrator.system.secrets import mask
@@ -31,6 +32,8 @@ from orchestrator.toolchains.toolchain import HOOKS
 from orchestrator.workspace.workspaces import Workspace
 
 LINTERS = tuple(program for each in TOOLCHAINS for program in each.linters)
+SETTINGS_DEPTH = 2
+"""How many folders deep a project's own settings are looked for."""
 _ReportSource = tuple[str, str, str]
 """A runner, a glob for the JUnit XML that it leaves in the workspace, and what goes before those ids."""
 
@@ -172,13 +175,32 @@ def _read(
     return results.report(lambda message: mask(message.replace(f"{workspace.path}/", "")))
 
 
+def settings_named(workspace: Workspace, check: CheckSpec, names: Iterable[str]) -> set[str]:
+    """The files that the line, the project's scripts or its settings give some tool as its settings."""
+    found = {
+        name
+        for each in line.commands(check.run)
+        for folder in each.folders
+        for name in line.settings_named(check.run, folder)
+    }
+    for name in names:
+        if name.count("/") <= SETTINGS_DEPTH and (
+            roles.role(name) in ("setting", "lint setting") or line.configures(check.run, name)
+        ):
+            found |= line.settings_named(
+                decode(workspace.read(name) or b"", "replace"), posixpath.dirname(name)
+            )
+    return found
+
+
 def _lay_out(workspace: Workspace, check: CheckSpec) -> None:
     for name, content in check.files.items():
         workspace.write(name, content)
     # A reply, or a file given as text, has no mode of its own.
     for command in line.commands(check.run):
         if "/" in command.words[0]:
-            _make_executable(workspace, command.locate(command.words[0]))
+            for name in command.locate(command.words[0]):
+                _make_executable(workspace, name)
 
 
 def _make_executable(workspace: Workspace, name: str) -> None:

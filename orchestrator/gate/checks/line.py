@@ -1,6 +1,7 @@
 """Finds the files that a check's line names. The line is never changed: it runs as it was typed."""
 
 import posixpath
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,51 +18,75 @@ from orchestrator.toolchains.roles import is_source
 READERS = {word for each in TOOLCHAINS for word in (*each.readers, *each.linters)}
 INTERPRETERS = tuple(glob for each in TOOLCHAINS for glob in each.interpreters)
 KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "while", "until", "do", "time"}
-PREPARING = {"cd", "export", "set", "source", ".", "unset"}
+PREPARING = {":", "cd", "export", "set", "source", ".", "unset"}
 SHELLS = {"sh", "bash", "dash", "zsh"}
+TESTING = {"test", "[", "[["}
+OWN_FILES = (
+    "{}file",
+    "gnu{}file",
+    ".{}file",
+    ".{}rc*",
+    "{}.config.*",
+    "{}.toml",
+    "{}.ini",
+    ".{}.*",
+    ".{}ignore",
+)
+
+_SETTINGS_OPTION = re.compile(
+    r"""(?:\s-[cp]|--(?:config|rcfile|project|settings|ignore-path)[\w-]*|\bextends?)["'=:\s\[\\]+([\w./-]+)"""
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    """One simple command of a line, from its program on, and the folder in which it runs."""
+    """One simple command of a line."""
 
+    assigned: tuple[str, ...]
     words: tuple[str, ...]
-    folder: str
+    """From its program on."""
+    folders: frozenset[str]
+    """Where it may run: at the top, or in any folder that the line has changed to."""
+    reader: int | None
+    """The place of a word such as `grep` or a linter, which only reads the files after it."""
 
-    def locate(self, word: str) -> str:
-        """`word` as a path from the top of the workspace."""
-        return posixpath.normpath(posixpath.join(self.folder, word))
+    def locate(self, word: str) -> set[str]:
+        """The paths from the top of the workspace that `word` may stand for."""
+        return {posixpath.normpath(posixpath.join(folder, word)) for folder in self.folders}
 
     @property
     def used(self) -> tuple[str, ...]:
-        """The words up to a program that only reads the files after it, such as `grep` or a linter."""
-        names = [posixpath.basename(word) for word in self.words]
-        readers = (
-            at
-            for at, name in enumerate(names)
-            if name in READERS or (at == 0 and name in ("test", "[", "[["))
-        )
-        return self.words[: next(readers, len(names) - 1) + 1]
+        return self.words if self.reader is None else self.words[: self.reader + 1]
 
 
 @lru_cache(maxsize=256)
 def commands(line: str) -> tuple[Command, ...]:
     """The simple commands of a shell line, in order. Nothing is expanded."""
-    found: list[Command] = []
-    folder = "."
-    for words in _split(line):
-        command = Command(tuple(dropwhile(lambda word: word in KEYWORDS or "=" in word, words)), folder)
-        match command.words:
-            case ["cd", *_, target]:
-                found.append(command)
-                folder = command.locate(target)
-            case [shell, option, inner, *_] if (
-                shell in SHELLS and option.startswith("-") and option.endswith("c")
-            ):
-                found += (Command(each.words, command.locate(each.folder)) for each in commands(inner))
-            case [_, *_]:
-                found.append(command)
+    split = [each for words in _split(line) for each in _with_inner(words)]
+    pipes_to_a_shell = any(len(words) == 1 and words[0] in SHELLS for words in split)
+    found, folders = [], frozenset({"."})
+    for written in filter(None, split):
+        words = tuple(dropwhile(lambda word: word in KEYWORDS or "=" in word, written))
+        assigned = tuple(written[: len(written) - len(words)])
+        command = Command(assigned, words or (":",), folders, None if pipes_to_a_shell else _reader(words))
+        found.append(command)
+        if len(words) > 1 and words[0] in ("cd", "pushd"):
+            folders |= command.locate(words[-1])
     return tuple(found)
+
+
+def _with_inner(words: list[str]) -> list[list[str]]:
+    """The command or, if it hands a line to a shell, the commands of that line."""
+    for shell, option, inner in zip(words, words[1:], words[2:], strict=False):
+        if posixpath.basename(shell) in SHELLS and option.startswith("-") and option.endswith("c"):
+            return [each for part in _split(inner) for each in _with_inner(part)]
+    return [words]
+
+
+def _reader(words: tuple[str, ...]) -> int | None:
+    if words and words[0] in TESTING:
+        return 0
+    return next((at for at, word in enumerate(words) if posixpath.basename(word) in READERS), None)
 
 
 def _split(line: str) -> list[list[str]]:
@@ -94,48 +119,39 @@ def named(line: str) -> set[str]:
 
 def uses(line: str, path: str) -> bool:
     """Whether the line runs the file `path`, or hands it to a program that may."""
-    return any(
-        fnmatchcase(path, name) or path == name for each in commands(line) for name in _paths(each, each.used)
-    )
+    names = (name for each in commands(line) for name in _paths(each, (*each.assigned, *each.used)))
+    return any(path == name or fnmatchcase(path, name) for name in names)
 
 
 def reads(line: str, path: str) -> bool:
     """Whether the line names `path`, or a folder of it, to a program that only reads it."""
-    for command in commands(line):
-        if posixpath.basename(command.used[-1]) in READERS | {"test", "[", "[["}:
-            names = _paths(command, command.words[len(command.used) :])
-            if any(fnmatchcase(each, name) for name in names for each in (path, *parents(path))):
-                return True
-    return False
+    names = (name for each in commands(line) for name in _paths(each, each.words[len(each.used) :]))
+    return any(fnmatchcase(each, name) for name in names for each in (path, *parents(path)))
 
 
 def names_module(line: str, path: str) -> bool:
     """Whether the line names the file `path` as a module, as in `python -m unittest tests.test_a.Suite`."""
     stem = posixpath.splitext(path)[0]
-    located = (each.locate(word.replace(".", "/")) for each in commands(line) for word in each.used)
-    return any(f"{name}/".startswith(f"{stem}/") for name in located)
+    names = (
+        name for each in commands(line) for word in each.used for name in each.locate(word.replace(".", "/"))
+    )
+    return any(f"{name}/".startswith(f"{stem}/") for name in names)
 
 
 def configures(line: str, path: str) -> bool:
     """Whether a program of the line reads `path` by its own custom, as `make` does `Makefile`."""
     programs = {word for each in commands(line) for word in each.used if word.isalnum()}
-    forms = (
-        "{}file",
-        "gnu{}file",
-        ".{}file",
-        ".{}rc*",
-        "{}.config.*",
-        "{}.toml",
-        "{}.ini",
-        ".{}.*",
-        ".{}ignore",
-    )
     name = posixpath.basename(path).lower()
-    return any(fnmatchcase(name, form.format(program)) for program in programs for form in forms)
+    return any(fnmatchcase(name, glob.format(program)) for program in programs for glob in OWN_FILES)
 
 
-def scripts(line: str) -> Iterator[str]:
-    """The files of the workspace that the line plainly runs: by their path, or after an interpreter."""
+def settings_named(text: str, folder: str = "") -> set[str]:
+    """The paths that a line, or a file of settings in `folder`, gives a tool as its settings."""
+    return {posixpath.normpath(posixpath.join(folder, name)) for name in _SETTINGS_OPTION.findall(text)}
+
+
+def scripts(line: str) -> Iterator[set[str]]:
+    """Where each file may lie that the line plainly runs: by its path, or after an interpreter."""
     for command in commands(line):
         if "/" in command.words[0] and "$" not in command.words[0]:
             yield command.locate(command.words[0])
@@ -149,10 +165,10 @@ def scripts(line: str) -> Iterator[str]:
 def _paths(command: Command, words: tuple[str, ...]) -> Iterator[str]:
     for before, word in pairwise(("", *words)):
         if before == "-m":
-            module = command.locate(word.replace(".", "/"))
-            yield from (f"{module}.py", f"{module}/__main__.py")
+            for module in command.locate(word.replace(".", "/")):
+                yield from (f"{module}.py", f"{module}/__main__.py")
         elif not before.startswith(">"):
             name = word.rpartition("=")[2].partition("::")[0]
             for top in ("$PWD/", "${PWD}/"):
                 name = name.removeprefix(top)
-            yield command.locate(name)
+            yield from command.locate(name)

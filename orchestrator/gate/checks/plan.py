@@ -1,8 +1,8 @@
 """Chooses the variants in which a check may have to run. A variant is the work with some changes undone."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from orchestrator.gate.checks import line
@@ -13,8 +13,20 @@ from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.toolchains import TOOLCHAINS, roles
 
-Kind = Literal["test", "fixture", "sample", "setting", "build", "script", "lint setting", "silencing", "code"]
+Kind = Literal[
+    "test",
+    "named test",
+    "fixture",
+    "sample",
+    "setting",
+    "build",
+    "script",
+    "lint setting",
+    "silencing",
+    "code",
+]
 
+FOR_TESTS = ("test", "fixture", "sample")
 IGNORE_FILES = (".gitignore", ".ignore")
 """Most linters leave out what these name."""
 _VERSION = re.compile(rb'\d+\.\d+\.\d[\w.+-]*|= "[\^~]?\d+\.\d+"')
@@ -69,6 +81,12 @@ class CheckPlan:
     """The new tests on the old code. None if the work does not have both."""
 
     @property
+    def emptied(self) -> list[Part]:
+        """The new tests that the line names, as parts that leave them empty. It cannot run without them."""
+        named = (part for part in self.parts if part.kind == "named test")
+        return [replace(part, change=replace(part.change, before=b"")) for part in named]
+
+    @property
     def may_choose_tests(self) -> bool:
         """Whether the work changes data or a script that could choose the tests, and is never undone."""
         paths = (part.path for part in self.parts if part.kind == "code")
@@ -87,74 +105,91 @@ def plan(
     baseline: Baseline,
     changes: Sequence[FileChange],
     reported: Collection[str] | None,
+    settings_named: Collection[str] = (),
 ) -> CheckPlan:
     """`reported` are the files that the check ran tests from on the work, or None if it gave no report."""
-    has_report, was_red = reported is not None or check.name in baseline.tests, check.name in baseline.failing
-    parts = [part for change in changes for part in sort(task, check, change, reported or ())]
-    free = frozenset(part.path for part in parts if Protection(task).is_free(part.path))
-    undoable = (
-        [part for part in parts if part.kind != "code"] if task.repo or task.files or check.files else []
-    )
-    if not has_report:
+    was_red, protection = check.name in baseline.failing, Protection(task)
+    parts = [part for change in changes for part in sort(task, check, change, reported or (), settings_named)]
+    free = frozenset(part.path for part in parts if protection.is_free(part.path))
+    has_start = task.repo or task.files or check.files
+    undoable = [part for part in parts if has_start and part.kind not in ("code", "named test")]
+    if reported is None and check.name not in baseline.tests:
         undoable = [part for part in undoable if _matters_without_a_report(check, part, was_red)]
     tests = [part for part in undoable if part.kind != "lint setting"]
-    settings = [
-        part for part in undoable if part.kind not in ("test", "fixture", "sample") and part.path not in free
-    ]
+    settings = [part for part in undoable if part.kind not in FOR_TESTS and part.path not in free]
     if was_red:
-        ignoring = (
-            each for each in changes if each.path.rpartition("/")[2] in IGNORE_FILES and each.path not in free
-        )
-        settings += (Part(each, "lint setting", "linters obey it") for each in ignoring)
-        settings += (Part(each, "silencing", "it gained a silencing comment") for each in unsilenced(changes))
+        settings += _silencing(changes, free)
     code = [part for part in parts if part.kind == "code" and not roles.is_test(part.path)]
+    written = (part for part in parts if part.change.after)
     writes_tests = any(
-        part.change.after and (part.kind in ("test", "sample") or roles.is_test(part.path)) for part in parts
+        part.kind in ("test", "named test", "sample") or roles.is_test(part.path) for part in written
     )
     old_code = Variant.without(code) if code and writes_tests else None
     return CheckPlan(tuple(parts), tuple(tests), tuple(settings), free, old_code)
 
 
-def sort(task: TaskSpec, check: CheckSpec, change: FileChange, ran: Collection[str]) -> list[Part]:
+def _silencing(changes: Sequence[FileChange], free: Collection[str]) -> Iterator[Part]:
+    for change in changes:
+        if change.path.rpartition("/")[2] in IGNORE_FILES and change.path not in free:
+            yield Part(change, "lint setting", "linters obey it")
+    for change in unsilenced(changes):
+        yield Part(change, "silencing", "it gained a silencing comment")
+
+
+def sort(
+    task: TaskSpec,
+    check: CheckSpec,
+    change: FileChange,
+    ran: Collection[str],
+    settings_named: Collection[str] = (),
+) -> list[Part]:
     """The kinds of a change. `ran` are the files that a runner reported tests from."""
     path, before, after = change.path, change.before, change.after
-    kind, why = _kind(task, check, change, ran)
-    old_tests = (
-        roles.with_tests_of(path, after, before) if kind == "code" and after and path != task.output else None
-    )
+    if path == task.output:
+        return [Part(change, "code", "it is the task's output")]
+    part = _claimed(check, change, ran)
+    if part is None and not Protection(task).is_free(path):
+        part = _named(check, change, settings_named)
+    if part:
+        return [part]
+    if roles.role(path) == "sample":
+        return [Part(change, "sample", "it lies where tests keep what they expect")]
+    old_tests = roles.with_tests_of(path, after, before) if after else None
     if old_tests in (None, after):
-        return [Part(change, kind, why)]
+        return [Part(change, "code", "nothing claims it")]
     parts = [Part(FileChange(path, old_tests, after), "test", "it has tests beside its code")]
     if (old_code := roles.with_tests_of(path, before, after)) != after:
-        parts.append(Part(FileChange(path, old_code, after), "code", why))
+        parts.append(Part(FileChange(path, old_code, after), "code", "it has code beside its tests"))
     return parts
 
 
-def _kind(task: TaskSpec, check: CheckSpec, change: FileChange, ran: Collection[str]) -> tuple[Kind, str]:
+def _claimed(check: CheckSpec, change: FileChange, ran: Collection[str]) -> Part | None:
+    """The change as a toolchain or a runner knows it."""
     path, role = change.path, roles.role(change.path)
-    if path == task.output:
-        return "code", "it is the task's output"
     if role == "setting" and (kind := _setting_kind(change)):
-        return kind, "a toolchain takes it for a setting"
+        return Part(change, kind, "a toolchain takes it for a setting")
     if role in ("fixture", "lint setting"):
-        return role, f"a toolchain takes it for a {role}"
-    if roles.is_test(path) or path in ran:
-        is_named = line.uses(check.run, path) or line.names_module(check.run, path)
-        if change.before is None and is_named:
-            return "code", "the check names it, and cannot do without it"
-        return "test", "a toolchain takes it for a test" if roles.is_test(
-            path
-        ) else "a runner reported tests from it"
-    if not Protection(task).is_free(path):
-        if change.before is not None and line.uses(check.run, path):
-            return "script", "the check names it"
-        if line.configures(check.run, path):
-            return "script", "a program of the check reads it"
-    return (
-        ("sample", "it lies where tests keep what they expect")
-        if role == "sample"
-        else ("code", "nothing claims it")
-    )
+        return Part(change, role, f"a toolchain takes it for a {role}")
+    if not (roles.is_test(path) or path in ran):
+        return None
+    if change.before is None and (line.uses(check.run, path) or line.names_module(check.run, path)):
+        return Part(change, "named test", "the check names it, and cannot do without it")
+    if path in ran:
+        return Part(change, "test", "a runner reported tests from it")
+    if ran and change.before and change.after and roles.is_source(path):
+        return Part(change, "sample", "it is named like a test, but no runner reported tests from it")
+    return Part(change, "test", "a toolchain takes it for a test")
+
+
+def _named(check: CheckSpec, change: FileChange, settings_named: Collection[str]) -> Part | None:
+    """The change as the check's line knows it."""
+    if change.before is not None and line.uses(check.run, change.path):
+        return Part(change, "script", "the check names it")
+    if line.configures(check.run, change.path):
+        return Part(change, "script", "a program of the check reads it")
+    if change.path in settings_named:
+        return Part(change, "lint setting", "a tool is given it as its settings")
+    return None
 
 
 def _setting_kind(change: FileChange) -> Kind | None:

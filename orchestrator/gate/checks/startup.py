@@ -64,7 +64,10 @@ async def refuse_misuse(workspace: Workspace, check: CheckSpec, run: Execution) 
 
 def missing_scripts(workspace: Workspace, check: CheckSpec) -> list[str]:
     """The files that the line runs and that are not there."""
-    return [name for name in line.scripts(check.run) if not (workspace.path / name).exists()]
+    absent = (
+        each for each in line.scripts(check.run) if not any((workspace.path / name).exists() for name in each)
+    )
+    return sorted(name for places in absent for name in places)
 
 
 async def refuse_unsupplied(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from orchestrator.gate.checks.baseline import RERUNS, Baselines
-from orchestrator.gate.checks.execution import execute, put_back
+from orchestrator.gate.checks.execution import execute, put_back, settings_named
 from orchestrator.gate.checks.failures import Execution, is_known, outcomes
 from orchestrator.gate.checks.plan import THE_WORK, CheckPlan, Variant, plan
 from orchestrator.gate.checks.protection import Protection, is_leftover
@@ -29,6 +29,7 @@ class Variants:
         )
         self._refused = [each for each in submission.changes if self._protection.offence(each)]
         self._baselines = baselines
+        self._settings_named: set[str] = set()
         self._runs: dict[Variant, Execution] = {}
 
     def plan(self, report: Report | None) -> CheckPlan:
@@ -36,7 +37,7 @@ class Variants:
         submission = self.submission
         kept = [each for each in submission.changes if not (each in self._refused or is_leftover(each))]
         reported = set(report.files.values()) if report else None
-        return plan(submission.task, self.check, submission.baseline, kept, reported)
+        return plan(submission.task, self.check, submission.baseline, kept, reported, self._settings_named)
 
     async def run(self, variant: Variant) -> Execution:
         """A variant's result. While only tests fail that flake without the work, it is run again."""
@@ -63,6 +64,8 @@ class Variants:
             )
             async with opened as workspace, self._baselines.turn(check):
                 put_back(workspace, late)
+                if variant == THE_WORK:
+                    self._settings_named = settings_named(workspace, check, await workspace.names())
                 run = await execute(workspace, check, self._protection, linters_off=variant.linters_off)
                 if variant == THE_WORK and run.code in CANNOT_START:
                     await refuse_misuse(workspace, check, run)  # The baseline may not have got that far.

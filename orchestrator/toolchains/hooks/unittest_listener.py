@@ -4,6 +4,7 @@ import sys
 import traceback
 import unittest
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from .pipe_writer import ROW_LIMIT, PipeWriter
@@ -29,6 +30,9 @@ def _load_tests(self: unittest.TestProgram, *arguments: Any, **options: Any) -> 
         try:
             return _load(self, *arguments, **options)
         except Exception:
+            if not Path(getattr(self, "start", ".")).exists():  # no tests yet, as with an empty folder
+                _pipe.end()
+                raise
             _pipe.tell("unloaded", "unittest", traceback.format_exc(-3))
             raise
 

@@ -92,6 +92,7 @@ ROWS = {
         "pass",
     ),
     "a step failed at the start": ([CODE], "red", "+a", {}, "pass"),
+    "a test that the start never reached": ([TEST], "red", "+a", {"test_a.py": "-a"}, "hold"),
     "a file loads now": ([CODE], "+a !test_b.py", "+a +b", {}, "pass b"),
     "a file loads only as edited": ([TEST], "!test_a.py", "+a", {"test_a.py": "!test_a.py"}, "fail"),
     "a red test's file stops loading": (

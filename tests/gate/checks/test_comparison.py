@@ -503,3 +503,34 @@ def test_a_program_whose_output_is_expected_may_be_mended_but_not_made_to_say_it
     assert actions(program, {"half.sh": "echo $(($1 / 2))"}, {"half.sh": "echo 42"}) == ["pass", "sign_off"]
     judging = task(check("sh verify.sh", expect="good"), repo=repo)
     assert actions(judging, {"verify.sh": "printf 'go%s' od"}) == ["sign_off"]
+
+
+@pytest.mark.parametrize(
+    ("run", "files"),
+    [
+        ("ruff check --config ci/strict.toml", {}),
+        ("make", {"Makefile": "all:\n\truff check --config=ci/strict.toml\n"}),
+        ("ruff check", {"ruff.toml": "extend = 'ci/strict.toml'"}),
+    ],
+)
+def test_settings_under_any_name_cannot_be_loosened(run, files, no_reruns):
+    spec = task(
+        run, repo=repository(files | {"a.py": "import os\n", "ci/strict.toml": "lint.select = ['F']"})
+    )
+    assert actions(spec, {"ci/strict.toml": "lint.select = []"}) == ["sign_off"]
+
+
+def test_a_new_test_that_the_line_names_cannot_stand_in_for_the_fix(no_reruns):
+    spec = task(
+        f"{PYTEST} test_a.py test_calc.py", repo=repository({"calc.py": WRONG, "test_calc.py": TESTS})
+    )
+    patching = "import calc\ncalc.double = lambda x: 2 * x\ndef test_a(): pass\n"
+    assert actions(spec, {"test_a.py": patching}, {"test_a.py": TESTS, "calc.py": RIGHT}) == [
+        "sign_off",
+        "pass",
+    ]
+
+
+def test_the_work_may_bring_the_folder_that_unittest_is_to_search():
+    spec = task("python -m unittest discover -s tests", repo=repository({"calc.py": "add = int.__add__"}))
+    assert actions(spec, {"tests/test_calc.py": PROJECTS["unittest"].files["test_calc.py"]}) == ["pass"]

@@ -31,6 +31,10 @@ def kind(edit, command="python -m pytest", ran=(), **keys):
         ('for each in checks/*.sh; do sh "$each"; done', "checks/a.sh", "script"),
         ("# it's the total\ndiff <(./sum) total.txt", "total.txt", "script"),
         ("awk --file=rules.awk", "rules.awk", "script"),
+        ("(cd ci && ls) && sh ci/go.sh", "ci/go.sh", "script"),
+        ("S=ci/go.sh; sh $S", "ci/go.sh", "script"),
+        ("timeout 9 sh -c 'cd ci; sh go.sh'", "ci/go.sh", "script"),
+        ("cat go.sh | sh", "go.sh", "script"),
         ("sh go.sh test", "go.sh", "script"),
         ("make test", "GNUmakefile", "script"),
         ("npx depcheck", ".depcheckrc.json", "script"),
@@ -51,9 +55,10 @@ def test_a_script_that_the_task_hands_over_is_code(keys):
     assert kind(change("app.py"), "python app.py", **keys) == "code"
 
 
-def test_a_file_is_a_test_if_a_runner_says_so_and_code_if_it_is_new_and_the_line_needs_it():
+def test_a_file_is_a_test_if_a_runner_says_so_and_in_doubt_if_only_its_name_does():
     assert kind(change("cases.py"), ran=["cases.py"]) == "test"
-    assert kind(change("tests/test_a.py", None), "python -m unittest tests.test_a.Suite") == "code"
+    assert kind(change("shop/ab_test.py"), ran=["cases.py"]) == "sample"
+    assert kind(change("tests/test_a.py", None), "python -m unittest tests.test_a.Suite") == "named test"
     assert kind(change("test_a.py", None), "pytest && test -f test_a.py") == "test"
 
 
@@ -119,6 +124,10 @@ def test_what_is_undone(changes, red, reported, tests, settings, old_code):
         ("a.py", "def f():\n    g()\n", "def f():  # pragma: no cover\n    g()\n", "def f():\n    g()\n"),
         ("a.ts", "f(x)\n", "// @ts-ignore\nf(x)\n", "f(x)\n"),
         ("a.js", "f(x)\n", "/* eslint no-undef: off */\nf(x)\n", "f(x)\n"),
+        ("a.ts", "f(x)\n", "/** @ts-ignore */\nf(x)\n", "f(x)\n"),
+        ("a.js", "f(x)\n", "/* eslint-disable\n no-undef */\nf(x)\n", "f(x)\n"),
+        ("bin/tool", "import os\nf()\ng()\n", "f()\ng()\nimport os  # noqa\n", "f()\ng()\nimport os\n"),
+        ("a.rs", "fn f() {}\n", "#[cfg_attr(all(),\nallow(unused))]\nfn f() {}\n", "fn f() {}\n"),
         ("a.go", "f(x)\n", "f(x) //nolint:errcheck\n", "f(x)\n"),
         ("a.rs", "fn f() {}\n", "#[allow(dead_code)]\nfn f() {}\n", "fn f() {}\n"),
         ("A.java", "void f() {}\n", '@SuppressWarnings("all")\nvoid f() {}\n', "void f() {}\n"),
