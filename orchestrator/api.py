@@ -18,6 +18,7 @@ from orchestrator.model.status import (
     CONFIDENCE,
     JOBS,
     MAX_WRONG,
+    Figure,
     Progress,
     RunName,
     RunStatus,
@@ -493,12 +494,13 @@ class Orchestrator:
         rubric: StrPath | Mapping[str, Any] | None = None,
         judge: str | Callable[..., object] | Mapping[str, Any] | None = None,
         jobs: int = JOBS,
+        by: Figure = "score",
     ) -> Calibration:
-        """The lowest `min_score` that keeps wrong accepts within `max_wrong`, from audits or a `file`."""
+        """The lowest `min_score` or `min_confidence` that keeps wrong accepts within `max_wrong`."""
         from orchestrator.measure.calibration import calibrate
 
         return await self._run(
-            calibrate, file, max_wrong, confidence, run, since, until, workflow, rubric, judge, jobs
+            calibrate, file, max_wrong, confidence, run, since, until, workflow, rubric, judge, jobs, by
         )
 
     async def adoctor(self, *, workflow: WorkflowChoice = None, live: bool = False) -> list[Diagnosis]:

@@ -14,7 +14,7 @@ from orchestrator.cli.output import Code, command, emit_json, one_line, say, sty
 from orchestrator.cli.status import REASON_WIDTH, tally
 from orchestrator.cli.watch import watch
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.status import CONFIDENCE, JOBS, MAX_WRONG
+from orchestrator.model.status import CONFIDENCE, JOBS, MAX_WRONG, Figure
 from orchestrator.reports.wording import counted, dollars
 
 if TYPE_CHECKING:
@@ -173,6 +173,7 @@ def calibrate(
         ),
     ] = None,
     max_wrong: MaxWrong = MAX_WRONG,
+    by: Annotated[Figure, Option(help="Find a min_score, or a min_confidence.")] = "score",
     confidence: Annotated[float, Option(metavar="SHARE", help="How sure the promise must be.")] = CONFIDENCE,
     judge: Annotated[str | None, Option(metavar="AGENT", help="Grades the artifacts in FILE.")] = None,
     rubric: Annotated[str | None, Option(metavar="R", help="evaluator, qa, governance, or a path.")] = None,
@@ -184,13 +185,14 @@ def calibrate(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Find the lowest min_score that keeps wrong accepts under a limit, or say why there is none."""
+    """Find the lowest threshold that keeps wrong accepts under a limit, or say why there is none."""
     found = watch(
         store,
         lambda o: o.acalibrate(
             file,
             max_wrong=max_wrong,
             confidence=confidence,
+            by=by,
             run=run,
             since=since,
             until=until,
@@ -346,7 +348,7 @@ def calibration_lines(found: "Calibration") -> Iterator[str]:
         if not found.labels:
             yield f"To label accepted work: {command('audit')}"
     else:
-        yield styled(f"min_score: {found.threshold:g}", bold=True)
+        yield styled(f"min_{found.by}: {found.threshold:g}", bold=True)
         yield f"In a workflow, that keeps wrong accepts {promise}."
         yield (
             f"Of {found.labels} labelled, it accepts {found.accepted}, with {found.wrong} wrong: "

@@ -1,14 +1,14 @@
-"""`calibrate`: finds the lowest `min_score` that limits wrong accepts, from audits or a file of labels."""
+"""`calibrate`: finds the lowest `min_score` or `min_confidence` that limits wrong accepts, from labels."""
 
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from orchestrator.commands.grade import StrPath, grade_once, load_bar
-from orchestrator.journal.scans import Moment, Scan
+from orchestrator.journal.scans import Accepted, Moment, Scan
 from orchestrator.loading.forms import WorkflowChoice
 from orchestrator.loading.problems import Place, Problems, quote
 from orchestrator.loading.rows import read_rows
@@ -19,7 +19,7 @@ from orchestrator.measure.intervals import labels_needed, upper_bound
 from orchestrator.model.base import Record
 from orchestrator.model.errors import InputError, NoVerdict, OrchestratorError
 from orchestrator.model.grade import Grade
-from orchestrator.model.status import CONFIDENCE, MAX_WRONG, RunName
+from orchestrator.model.status import CONFIDENCE, MAX_WRONG, Figure, RunName
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
 from orchestrator.reports.markup import as_text
@@ -37,7 +37,7 @@ _FILE_NAME = re.compile(r"[\w./-]+\.[A-Za-z]\w{0,4}")
 
 
 class Cut(Record):
-    """The labelled work that a `min_score` would accept, and the bound on the share that is wrong."""
+    """The labelled work that a threshold would accept, and the bound on the share that is wrong."""
 
     threshold: int | float
     accepted: int
@@ -59,6 +59,8 @@ class Calibration(Record):
     unscored: int
     """How many labelled examples the judge failed to score."""
     covers: str
+    by: Figure = "score"
+    """What `threshold` is for: `min_score` or `min_confidence`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,12 +68,13 @@ class Scores:
     """Labelled work, as one gate scored it."""
 
     passing: Sequence[tuple[float, bool]]
-    """The score of each piece that only `min_score` could stop, and whether it is good."""
+    """The figure of each piece that only the threshold could stop, and whether it is good."""
     gate: str
     failed: int = 0
     unscored: int = 0
     floor: float = 0
-    """The `min_score` that was in force. Nothing is known of the work under it."""
+    """The threshold that was in force. Nothing is known of the work under it."""
+    by: Figure = "score"
 
 
 def best_threshold(scores: Scores, max_wrong: float, confidence: float) -> Calibration:
@@ -85,16 +88,17 @@ def best_threshold(scores: Scores, max_wrong: float, confidence: float) -> Calib
     labels = len(scores.passing) + scores.failed + scores.unscored
     return Calibration(
         **dict(best) if best else dict.fromkeys(Cut.model_fields),
-        reason=None if best else _why_not(grid, labels, max_wrong, risk),
+        reason=None if best else _why_not(grid, scores.by, labels, max_wrong, risk),
         max_wrong=max_wrong,
         confidence=confidence,
         labels=labels,
         unscored=scores.unscored,
         covers=f"{scores.gate}, on work like the labelled work",
+        by=scores.by,
     )
 
 
-def _why_not(grid: Sequence[Cut], labels: int, max_wrong: float, risk: float) -> str:
+def _why_not(grid: Sequence[Cut], by: Figure, labels: int, max_wrong: float, risk: float) -> str:
     if not labels:
         return "There are no labels from a random or exhaustive audit. Run an audit, or give a file."
     if not grid:
@@ -102,10 +106,10 @@ def _why_not(grid: Sequence[Cut], labels: int, max_wrong: float, risk: float) ->
     best = min(grid, key=lambda cut: cut.upper_bound)
     needed = labels_needed(max_wrong, best.wrong / best.accepted, risk)
     return (
-        f"The best bound is {best.upper_bound:.1%}, from a score of {best.threshold:g}, "
+        f"The best bound is {best.upper_bound:.1%}, from a {by} of {best.threshold:g}, "
         f"where {best.wrong} of {best.accepted} are wrong. "
     ) + (
-        f"At that rate, about {needed} labels with such a score would do."
+        f"At that rate, about {needed} labels with such a {by} would do."
         if needed
         else "More labels like these would not help: it needs a better judge, rubric or checks."
     )
@@ -117,11 +121,20 @@ def gate_of(workflow: WorkflowSpec) -> str:
     return f"the judge {workflow.judge.use} with the rubric {workflow.rubric.name}"
 
 
-def audited_scores(scan: Scan) -> Scores:
+def _figures(work: Sequence[tuple[Accepted | Grade, bool]], by: Figure) -> list[tuple[float, bool]]:
+    """Work to which the judge gave no confidence is accepted at any `min_confidence`, and counts so."""
+    if by == "score":
+        return [(each.score, good) for each, good in work]
+    if work and all(each.confidence is None for each, _ in work):
+        raise OrchestratorError("The judge gave no confidence for any of this work. Use `--by score`.")
+    return [(TOP_SCORE if each.confidence is None else each.confidence, good) for each, good in work]
+
+
+def audited_scores(scan: Scan, by: Figure) -> Scores:
     """The scores and labels of the sample behind the wrong-accept rate. Unlabelled work counts as wrong."""
     audits = Audits(scan)
     if not (pools := audits.pools()):
-        return Scores((), "one judge and rubric")
+        return Scores((), "one judge and rubric", by=by)
     drawn = [audits.drawn[name] for name in pools[0].drawn]
     used = {each.gate_hash: each for each in (scan.workflow_of(w.task) for w in drawn)}
     first, *others = used.values()
@@ -132,8 +145,9 @@ def audited_scores(scan: Scan) -> Scores:
             "holds for one. Choose the runs of one with --run or --since."
         )
     pieces = audits.pieces(pools[0])
-    passing = [(work.score, bool(piece.good)) for work, piece in zip(drawn, pieces, strict=True)]
-    return Scores(passing, gate_of(first), floor=max(each.min_score or 0 for each in used.values()))
+    passing = _figures([(work, bool(piece.good)) for work, piece in zip(drawn, pieces, strict=True)], by)
+    floors = (each.min_score or 0 if by == "score" else each.min_confidence for each in used.values())
+    return Scores(passing, gate_of(first), floor=max(floors), by=by)
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +160,9 @@ class Example:
     where: str
 
 
-def read_labels(path: Path, *, regrade: bool) -> tuple[list[tuple[float, bool]], list[Example]]:
+def read_labels(
+    path: Path, *, regrade: bool, by: Figure = "score"
+) -> tuple[list[tuple[float, bool]], list[Example]]:
     """Read a file of labels as scored rows, or as examples to grade if it has no scores or `regrade`."""
     problems, rows = Problems(), []
     with problems.catching(Place(shown(path), path.parent)):
@@ -154,29 +170,29 @@ def read_labels(path: Path, *, regrade: bool) -> tuple[list[tuple[float, bool]],
             rows.append(Place(shown(path), path.parent, row, line))
     if not rows:
         problems.raise_any()
-        raise OrchestratorError(f"{shown(path)} has no rows. Give it rows of `score` and `good`.")
+        raise OrchestratorError(f"{shown(path)} has no rows. Give it rows of `{by}` and `good`.")
     scored: list[tuple[float, bool]] = []
     examples: list[Example] = []
-    to_grade = _needs_grading(rows, regrade)
+    to_grade = _needs_grading(rows, regrade, by)
     for place in rows:
         with problems.catching(place):
             if to_grade:
                 examples.append(_example(place))
             else:
-                scored.append((_score(place.value.get("score")), _good(place.value.get("good"))))
+                scored.append((_score(place.value.get(by), by), _good(place.value.get("good"))))
     _find_missing_files(examples, problems)
     problems.raise_any()
-    _require_percent(path, [score for score, _ in scored])
+    _require_percent(path, [score for score, _ in scored], by)
     return scored, examples
 
 
-def _needs_grading(rows: list[Place], regrade: bool) -> bool:
+def _needs_grading(rows: list[Place], regrade: bool, by: Figure) -> bool:
     columns = dict.fromkeys(name for row in rows for name in row.value)
-    if {"score", "good"} <= columns.keys() and not regrade:
+    if {by, "good"} <= columns.keys() and not regrade:
         return False
     if {"artifact", "bar", "good"} <= columns.keys():
         return True
-    lead = "--judge, --rubric and --workflow need" if regrade else "Give `score` and `good`, or"
+    lead = "--judge, --rubric and --workflow need" if regrade else f"Give `{by}` and `good`, or"
     wanted = f"{lead} `artifact`, `bar` and `good`"
     found = ", ".join(map(quote, columns))
     raise InputError([f"{rows[0].source}: the columns are {found}. {wanted}, with no title above them"])
@@ -189,10 +205,10 @@ def _good(value: Any) -> bool:
     return word in GOOD
 
 
-def _score(value: Any) -> float:
+def _score(value: Any, by: Figure) -> float:
     found = _SCORE.fullmatch(str(value).strip())
     if not found or (score := float(found[1].replace(",", "."))) > TOP_SCORE:
-        raise OrchestratorError(f"`score` is {_seen(value)}. Write a number from 0 to 100, or remove the row")
+        raise OrchestratorError(f"`{by}` is {_seen(value)}. Write a number from 0 to 100, or remove the row")
     return score
 
 
@@ -222,12 +238,12 @@ def _find_missing_files(examples: list[Example], problems: Problems) -> None:
         )
 
 
-def _require_percent(path: Path, scores: list[float]) -> None:
+def _require_percent(path: Path, scores: list[float], by: Figure) -> None:
     for top in SMALL_SCALES:
         if 0 < max(scores, default=0) <= top:
             raise OrchestratorError(
-                f"{shown(path)}: no score is above {top}, so they look to be out of {top}. "
-                f"`min_score` is out of 100: multiply them by {TOP_SCORE // top}."
+                f"{shown(path)}: no {by} is above {top}, so they look to be out of {top}. "
+                f"`min_{by}` is out of 100: multiply them by {TOP_SCORE // top}."
             )
 
 
@@ -243,7 +259,10 @@ async def calibrate(
     rubric: StrPath | Mapping[str, Any] | None,
     judge: str | Callable[..., object] | Mapping[str, Any] | None,
     jobs: int,
+    by: Figure,
 ) -> Calibration:
+    if by not in get_args(Figure):
+        raise OrchestratorError(f"`by` is {quote(by)}. Give `score` or `confidence`.")
     check_share("max_wrong", max_wrong, MAX_WRONG)
     check_share("confidence", confidence, CONFIDENCE)
     check_limits(jobs, None)
@@ -253,21 +272,26 @@ async def calibrate(
     if file is None:
         if regrade:
             raise OrchestratorError("--judge, --rubric and --workflow grade the work in a file. Name one.")
-        scores = audited_scores(Scan(project.index, run, since, until))
+        scores = audited_scores(Scan(project.index, run, since, until), by)
     elif run or since or until:
         raise OrchestratorError("The labels come from a file or from runs, not both.")
     else:
-        scored, examples = read_labels(Path(file), regrade=regrade)
-        scores = Scores(scored, "the one judge and rubric that gave these scores")
+        scored, examples = read_labels(Path(file), regrade=regrade, by=by)
+        scores = Scores(scored, "the one judge and rubric that gave these scores", by=by)
         if examples:
-            scores = await _grade_examples(project, examples, workflow, gate, jobs)
+            scores = await _grade_examples(project, examples, workflow, gate, jobs, by)
     return best_threshold(scores, max_wrong, confidence)
 
 
 async def _grade_examples(
-    project: Project, examples: Sequence[Example], workflow: WorkflowChoice, gate: dict[str, Any], jobs: int
+    project: Project,
+    examples: Sequence[Example],
+    workflow: WorkflowChoice,
+    gate: dict[str, Any],
+    jobs: int,
+    by: Figure,
 ) -> Scores:
-    gate = gate | {"min_score": 0}  # So that a calibration can lower a `min_score` as well as raise it.
+    gate = gate | {f"min_{by}": 0}  # So that a calibration can lower the threshold as well as raise it.
     spec = load_bar(project, "-", None, workflow, gate).workflow
     queue, broken = iter(examples), []
     graded: list[tuple[Grade, bool]] = []
@@ -289,5 +313,5 @@ async def _grade_examples(
     await together(work, jobs)
     if not graded:
         raise NoVerdict(f"The judge scored none of the work. {broken[0]}")
-    passing = [(grade.score, good) for grade, good in graded if grade.passed]
-    return Scores(passing, gate_of(spec), len(graded) - len(passing), len(broken))
+    passing = _figures([(grade, good) for grade, good in graded if grade.passed], by)
+    return Scores(passing, gate_of(spec), len(graded) - len(passing), len(broken), by=by)

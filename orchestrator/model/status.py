@@ -7,6 +7,8 @@ from typing import Any, Literal
 AcceptedBy = Literal["gate", "human"]
 Remedy = Literal["resume", "reload", "budget", "wait", "prune", "judge"]
 """What gets a task past a pause. `journal/remedies.py` words it for a run and a store."""
+Figure = Literal["score", "confidence"]
+"""What `calibrate` can find a threshold for."""
 
 JOBS = 4
 BUDGET_USD = 25.0

@@ -59,7 +59,11 @@ class OneTask(RuleBasedStateMachine):
         async def judge(request):
             self.paid += 1
             text = (
-                "?" if "work: garbled" in request.prompt else PASS if "work: good" in request.prompt else FAIL
+                "?"
+                if "| work: garbled" in request.prompt
+                else PASS
+                if "| work: good" in request.prompt
+                else FAIL
             )
             return Reply(text=text, cost_usd=PRICE)
 

@@ -1,5 +1,11 @@
+import json
 import random
 
+from support.cli import cli
+from support.judging import evaluator
+from support.measuring import many, run
+
+from orchestrator import Orchestrator
 from orchestrator.measure.calibration import Scores, best_threshold
 
 TRIALS = 100
@@ -42,3 +48,16 @@ def test_the_reason_tells_too_few_labels_from_a_poor_judge():
     poor = best_threshold(Scores([(90, True), (90, False)] * 200, "a judge"), 0.05, 0.95)
     assert few.threshold is None and "about 118 labels" in few.reason
     assert poor.threshold is None and "better judge" in poor.reason
+
+
+def test_audits_set_min_confidence():
+    def judge(request):
+        return json.dumps(evaluator() | {"confidence": 70 if request.task_id.startswith("bad") else 90})
+
+    run(*many(10), *many(6, "bad"), judge=judge)
+    with Orchestrator() as o:
+        o.audit_with('case "$ORCHESTRATOR_TASK" in bad*) exit 1;; esac')
+        found = o.calibrate(max_wrong=0.5, by="confidence")
+        assert (found.by, found.threshold, found.accepted, found.wrong) == ("confidence", 75, 10, 0)
+        assert o.calibrate(max_wrong=0.5).threshold is None
+    assert "min_confidence: 75" in cli("calibrate", "--by", "confidence", "--max-wrong", "0.5").stdout

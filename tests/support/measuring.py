@@ -16,7 +16,7 @@ def strong(request):
 
 
 def judge(request):
-    return Reply(text=FAIL if "NONSENSE" in request.prompt else PASS, cost_usd=0.001)
+    return Reply(text=FAIL if "| NONSENSE" in request.prompt else PASS, cost_usd=0.001)
 
 
 def run(*ids, fresh=False, **workflow):
