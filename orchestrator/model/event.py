@@ -313,6 +313,10 @@ class Restarted(Event):
     draft: Artifact | None = None
     """The earlier work on that base. With a `task`, `reason` is the worker's critique."""
     rung: int = 1
+    revises: str | None = None
+    """The hash of the landed work that the draft is, where the task goes back for its pull request."""
+    feedback: tuple[str, ...] = ()
+    """GitHub's ids of the comments and CI runs that it goes back for."""
 
 
 class Delivered(Event):
@@ -324,9 +328,12 @@ class Delivered(Event):
     path: Text
     branch: Text | None = None
     commit: str | None = None
+    pull_request: Text | None = None
 
     @property
     def where(self) -> str:
+        if self.pull_request:
+            return f"landed in {self.pull_request}"
         return f"landed on {self.branch} as {self.commit[:12]}" if self.commit else f"applied to {self.path}"
 
 

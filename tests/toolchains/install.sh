@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-programs=(go-nocgo=1.26 gradle=9.3 uv poetry git-lfs pre-commit)
+programs=(go-nocgo=1.26 gradle=9.3 uv poetry git-lfs gh pre-commit)
 command -v cargo >/dev/null || programs+=(rust)
 packages=(jest@30.5.2 vitest@4.1.12 mocha@12.0.3 pnpm@9 yarn@1.22)
 stamp=.tools/toolchains.installed
@@ -29,7 +29,7 @@ mkdir -p .tools/js .tools/bin
 npm install --prefix .tools/js --no-package-lock --no-audit --no-fund --no-update-notifier --loglevel error "${packages[@]}"
 
 # Only these go on the PATH: the prefix also holds a Python and a git of its own.
-for program in go gofmt gradle uv uvx poetry git-lfs pre-commit cargo rustc rustdoc; do
+for program in go gofmt gradle uv uvx poetry git-lfs gh pre-commit cargo rustc rustdoc; do
     [[ ! -e $prefix/bin/$program ]] || ln -sf "$prefix/bin/$program" .tools/bin/
 done
 ln -sf "$PWD"/.tools/js/node_modules/.bin/{pnpm,yarn} .tools/bin/
