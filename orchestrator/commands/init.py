@@ -19,13 +19,11 @@ from orchestrator.loading.workflows import PROJECT_FILES, project_file
 from orchestrator.model.errors import OrchestratorError, SetupError, as_usage_error
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.system.files import git_root
-from orchestrator.system.sandbox import sandbox_problem
 from orchestrator.toolchains import detect
 from orchestrator.toolchains.toolchain import Recipe
 from orchestrator.workspace.workspaces import Workspaces
 
 LINES_SHOWN = 20
-CONFINED = '{{use: "claude-code:{}", max_turns: 200, sandbox: true}}'
 
 Say = Callable[[str], object]
 
@@ -48,7 +46,7 @@ async def init(path: Path, say: Say) -> None:
             (top / PROJECT_FILES[0]).write_text(f"{_workers()}{_keys(recipes)}\n")
             say(f'Wrote {PROJECT_FILES[0]}. Next: orchestrator run --prompt "..." --repo .')
         elif top and not existing:
-            say(f"Found no test command at the top of {top}. Put `checks` and `setup` in {PROJECT_FILES[0]}.")
+            say(f"Found no test command at the top of {top}. Put `repo_checks` in {PROJECT_FILES[0]}.")
 
 
 async def _try(top: Path, recipe: Recipe, say: Say) -> Recipe:
@@ -99,12 +97,7 @@ def _keys(recipes: list[Recipe]) -> str:
 
 
 def _workers() -> str:
-    """The keys that choose the agents. An API worker has no shell, and so needs no sandbox."""
-    sonnet, opus, confined = CONFINED.format("sonnet"), CONFINED.format("opus"), not sandbox_problem()
+    """The key that chooses the agents."""
     if shutil.which("claude") and "ANTHROPIC_API_KEY" not in os.environ:
-        ladder = f"ladder:\n  - {{worker: {sonnet}, attempts: 2}}\n  - {{worker: {opus}}}\n"
-        return "extends: claude-code   # its login serves in place of an API key\n" + ladder * confined
-    return (
-        "extends: standard\n"
-        + f"models:   # Claude Code in the sandbox, to name in a `ladder`\n  claude: {sonnet}\n" * confined
-    )
+        return "extends: claude-code   # its login serves in place of an API key\n"
+    return "extends: standard\n"

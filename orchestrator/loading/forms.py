@@ -25,8 +25,8 @@ from orchestrator.loading.fields import (
 )
 from orchestrator.loading.parts import Agent, Budget, Content, Rubric, Rules, Rung, Table, TesterAgent
 from orchestrator.loading.problems import quote
+from orchestrator.model.agent import SandboxMode
 from orchestrator.model.task import ArtifactType
-from orchestrator.model.workflow import SandboxMode
 
 # What a type checker accepts from Python. Validation brings each to the one shape that its field has.
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -159,15 +159,39 @@ class WorkflowLoader:
         return names[0], chain
 
     @cached_property
+    def _project_chain(self) -> list[Layer]:
+        return self._chain(self._project)[1] if self._project else []
+
+    def _displaced(self, chain: list[Layer]) -> list[Layer]:
+        """The layers of the project's workflow, unless `chain` is that workflow or extends it."""
+        own = self._project_chain
+        is_extended = own and any(_file(place) == _file(own[-1][1]) for _, place in chain)
+        return [] if is_extended else own
+
+    def _checks(
+        self, key: str, layers: list[Layer], project: list[Layer], earlier: tuple[CheckSpec, ...]
+    ) -> tuple[CheckSpec, ...]:
+        """`earlier`, the workflow's checks, and those of the `project` that it does not repeat or clear."""
+        own, place = _last(layers, key)
+        checks = resolve_checks(own or (), place, self._reader, earlier)
+        if not project or (own is not None and not own):
+            return checks
+        usual, place = _last(project, key, ())
+        runs, names = {check.run for check in checks}, {check.name for check in checks}
+        missing = [check for check in usual if check.run not in runs and check.name not in names]
+        return resolve_checks(missing, place, self._reader, checks)
+
+    @cached_property
     def _shared_aliases(self) -> list[Layer]:
         """The bundled aliases and the project's, which hold whichever workflow is chosen."""
         models = bundled(CONFIGS / "models.yaml")
-        layers: list[Layer] = [(self._form(models), models)]
-        return [*layers, *self._chain(self._project)[1]] if self._project else layers
+        return [(self._form(models), models), *self._project_chain]
 
     def _build(
         self, name: str, chain: list[Layer], own: rubrics.Layer | None, kind: ArtifactType, in_repo: bool
     ) -> Route:
+        project = self._displaced(chain) if in_repo else []
+        chain = [*_installing(project), *chain]
         layers = [*chain, *self._overrides]
         aliases = {
             alias: (agent, place.at("models", alias))
@@ -175,8 +199,8 @@ class WorkflowLoader:
             if isinstance(form, Workflow)
             for alias, agent in form.models.items()
         }
-        checks = resolve_checks(*_last(layers, "checks", ()), self._reader)
-        repo_checks = resolve_checks(*_last(layers, "repo_checks", ()), self._reader, checks)
+        checks = self._checks("checks", layers, project, ())
+        repo_checks = self._checks("repo_checks", layers, project, checks)
         checks = repo_checks if in_repo else checks
         phases, place = _last(layers, "phases", ())
         _check_phases(phases, place, self._reader)
@@ -216,6 +240,18 @@ class WorkflowLoader:
             tester=_tester(layers, aliases, reader),
             **{key: getattr(form, key) for form, _ in layers for key in form.model_fields_set & _AS_WRITTEN},
         )
+
+
+def _file(place: Place) -> Path:
+    return (place.folder / Path(place.source).name).resolve()
+
+
+def _installing(layers: Sequence[Layer]) -> list[Layer]:
+    """The layers with only their `setup` and `link`."""
+    return [
+        (Workflow.model_construct(**{k: v for k, v in form.given().items() if k in ("setup", "link")}), place)
+        for form, place in layers
+    ]
 
 
 def _last(layers: Sequence[Layer], key: str, default: Any = None) -> tuple[Any, Place]:
@@ -376,7 +412,9 @@ def _on_backend(
     if problem:
         raise InputError([place.say(problem)])
     folder = reader.stored(place.folder) if BACKENDS[backend].is_local else "."
-    return AgentSpec(use=f"{backend}:{target}", dir=folder, **settings)
+    return AgentSpec(
+        use=f"{backend}:{target}", dir=folder, unconfined=settings.get("sandbox") is False, **settings
+    )
 
 
 def resolve_checks(

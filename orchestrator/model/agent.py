@@ -13,6 +13,7 @@ from orchestrator.model.status import Remedy
 
 Role = Literal["worker", "judge", "tester"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
+SandboxMode = Literal["auto", "required", "off"]
 Stop = Literal["end", "tool_use", "cut_off", "timed_out", "refused", "too_large", "unusable", "fault"]
 """These find things beside the file that names them, and are free unless they are given a price."""
 NO_TOOLS_IN_BATCH = "An agent with tools cannot use `batch`, since each of its turns could take a day."
@@ -51,7 +52,9 @@ class AgentSpec(Record):
     dir: str = "."
     """The folder of the file that names it, in the form of `TaskSpec.dir`."""
     sandbox: bool = False
-    """A command or an agent CLI runs in the sandbox, where it writes only to its workspace."""
+    """`sandbox: true`: it never starts without the sandbox, and writes only to its workspace."""
+    unconfined: bool = False
+    """`sandbox: false`: it runs with the user's rights. With neither, it is confined where that works."""
     batch: bool = False
     """Its calls go through Message Batches, at half the price."""
 
@@ -203,11 +206,16 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """What a workspace gives an agent's process. The paths count only under `sandbox: true`."""
+    """What a workspace gives an agent's process. The paths count only in the sandbox."""
 
     readable: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()
+    """The store, other workspaces, hidden checks and later history."""
+    checkouts: tuple[Path, ...] = ()
+    folders: tuple[Path, ...] = ()
+    """The user's own, in which a hidden check may lie."""
+    sandbox: SandboxMode = "auto"
     environment: Callable[[dict[str, str]], dict[str, str]] = dict
     """Turns the user's variables into the ones that the workspace's checks see."""
 

@@ -12,16 +12,13 @@ from pydantic import (
     WrapSerializer,
 )
 
-from orchestrator.model.agent import AgentSpec
+from orchestrator.model.agent import AgentSpec, SandboxMode
 from orchestrator.model.base import Record, digest
 from orchestrator.model.rubric_texts import without_bundled_texts
 
 Level = Literal["low", "medium", "high", "critical"]
 
 BUILT_IN_RULES = ("schema", "required_fields", "writing_order", "permissions", "blast_radius")
-
-
-SandboxMode = Literal["auto", "required", "off"]
 
 
 class ToolPolicy(Record):
@@ -167,7 +164,8 @@ class WorkflowSpec(Record):
     def gate_hash(self) -> str:
         """A hash of the gate's settings. The bundled rubrics' and probes' wording is no part of it."""
         keys = {"judge", "rubric", "probes", "rules", "min_score", "min_confidence", "sandbox", "tester"}
-        gate = self.model_dump(mode="json", include=keys, exclude={"judge": {"batch"}}, exclude_defaults=True)
+        unhashed: dict[str, Any] = {"judge": {"batch", "unconfined"}, "tester": {"agent": {"unconfined"}}}
+        gate = self.model_dump(mode="json", include=keys, exclude=unhashed, exclude_defaults=True)
         return digest(json.dumps(gate | {"rubric": without_bundled_texts(gate["rubric"])}))
 
     @cached_property

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.agents.roster import BACKENDS
 from orchestrator.cluster.portability import Portability
 from orchestrator.journal.backlog import Backlog, Follower
 from orchestrator.journal.index import RunRef
@@ -17,6 +18,8 @@ from orchestrator.model.agent import AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.event import RunChanged, RunStarted, Source, WaitSet
 from orchestrator.model.status import BUDGET_USD, SETTLED, RunName, RunStatus, State
+from orchestrator.model.task import TaskSpec
+from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
 from orchestrator.reports.wording import counted
 from orchestrator.runs import records
@@ -32,7 +35,7 @@ TaskInput = Task | Mapping[str, Any] | str | os.PathLike[str]
 Tasks = TaskInput | Iterable[TaskInput]
 """Tasks, mappings with the keys of a task file, or paths of task files; one or many."""
 
-UNSANDBOXED = "There is no sandbox, so checks run with your own rights: {}"
+UNSANDBOXED = "There is no sandbox, so checks and workers run with your own rights: {}"
 
 
 async def start(
@@ -180,8 +183,15 @@ async def _continue(
 def _warn_if_unsandboxed(project: Project, run: RunRef) -> None:
     if problem := sandbox_problem():
         to_do = map(project.journal.history, project.index.unsettled(run))
-        if any(each.workflow.sandbox == "auto" and (each.task.checks or each.task.setup) for each in to_do):
+        if any(
+            each.workflow.sandbox == "auto" and _runs_commands(each.task, each.workflow) for each in to_do
+        ):
             project.report(run.id, "warning", UNSANDBOXED.format(problem))
+
+
+def _runs_commands(task: TaskSpec, workflow: WorkflowSpec) -> bool:
+    workers = [rung.worker for rung in workflow.ladder if not rung.worker.unconfined]
+    return bool(task.checks or task.setup) or any("sandbox" in BACKENDS[w.backend].settings for w in workers)
 
 
 async def _submit(project: Project, run: RunRef, dispatcher: "Dispatcher", detach: bool) -> None:

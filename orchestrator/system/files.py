@@ -7,6 +7,7 @@ import re
 import shutil
 import stat
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -70,6 +71,17 @@ def stored(path: Path, root: Path) -> str:
     """A path as records hold it: relative to `root`, where it lies under it."""
     path = path.resolve()
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def fewest(paths: Iterable[Path], most: int) -> set[Path]:
+    """`paths`, or if there are too many, with the deepest folders that hold many of them in their place."""
+    kept = set(paths)
+    while len(kept) > most:
+        held = Counter(parent for path in kept for parent in path.parents)
+        many = min(len(kept) - most + 1, max(2, len(kept) // 10))
+        folder = max((each for each in held if held[each] >= many), key=lambda each: len(each.parts))
+        kept = {folder, *(path for path in kept if not path.is_relative_to(folder))}
+    return kept
 
 
 def parents(name: str) -> Iterator[str]:

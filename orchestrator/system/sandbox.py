@@ -4,15 +4,16 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal, Protocol
 
+from orchestrator.model.agent import SandboxMode
 from orchestrator.model.errors import SetupError
-from orchestrator.model.workflow import SandboxMode
 from orchestrator.system import files
 
 CREDENTIALS = (
@@ -37,6 +38,10 @@ NETWORK_PATHS = (Path("/etc/resolv.conf"), Path("/run/postgresql"), Path("/run/m
 CACHE_VARIABLES = ("npm_config_cache", "YARN_CACHE_FOLDER", "PIP_CACHE_DIR", "UV_CACHE_DIR", "GOCACHE")
 """These tools fail or complain when they cannot write to their cache."""
 REFUSALS = ("Ip:OutNoRoutes", "Ip6OutNoRoutes", "Tcp:AttemptFails", "Udp:NoPorts")
+EMPTY_FILE = Path(__file__).with_name("empty")
+"""Stands in for a hidden file. Tools such as Yarn fail on a settings file that they cannot open."""
+MOST_WITHHELD = 300
+"""Each costs a mount, and bubblewrap takes only so many arguments."""
 PROBE_SECONDS = 30
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 CONTAINER_MARKS = (Path("/.dockerenv"), Path("/run/.containerenv"))
@@ -44,6 +49,8 @@ CONTAINER_CURE = (
     "A container forbids it unless started with `--security-opt` for each of seccomp=unconfined, "
     "apparmor=unconfined and systempaths=unconfined, which weakens the container (Docker, Podman)."
 )
+
+ROOT = Path("/")
 
 Right = Literal["read", "write", "hidden", "temporary"]
 
@@ -57,6 +64,8 @@ class Confinement:
     rights: Mapping[Path, Right]
     links: Sequence[Path] = ()
     """Symbolic links that lead to a path in `rights` from a folder that is hidden or temporary."""
+    nesting: bool = False
+    """The command starts a sandbox of its own."""
 
 
 class Sandbox(Protocol):
@@ -87,16 +96,21 @@ class Bubblewrap:
         # Without --cap-drop, root could mount the file system writable again.
         words = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
         words += ["--share-net"] if confinement.network else []
-        words += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
-        last = []
-        for path, right in confinement.rights.items():
+        # Root needs this one to map itself into an inner sandbox.
+        words += ["--cap-add", "CAP_SETFCAP"] if confinement.nesting and os.getuid() == 0 else []
+        rights, last = dict(confinement.rights), []
+        if rights.pop(ROOT, None) == "write":
+            words += ["--dev-bind", "/", "/", "--proc", "/proc"]
+        else:
+            words += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+        for path, right in rights.items():
             if right in ("read", "write"):
                 words += ["--ro-bind" if right == "read" else "--bind", str(path), str(path)]
             elif path.is_dir():
                 words += ["--tmpfs", str(path)]
                 last += ["--remount-ro", str(path)] if right == "hidden" else []
             else:
-                words += ["--ro-bind", os.devnull, str(path)]
+                words += ["--ro-bind", str(EMPTY_FILE), str(path)]
         for link in confinement.links:
             words += ["--symlink", os.path.realpath(link), str(link)]
         return [*words, *last, "--chdir", str(confinement.cwd), "--"]
@@ -127,6 +141,7 @@ class Seatbelt:
             "(allow default)",
             "(deny file-write*)",
             '(allow file-write* (subpath "/dev"))',
+            '(allow process-exec (with no-sandbox) (literal "/bin/ps"))',  # it is setuid
         ]
         if not confinement.network:
             rules += ["(deny network-outbound)", '(allow network-outbound (remote ip "localhost:*"))']
@@ -136,10 +151,22 @@ class Seatbelt:
             where, writes = f'(subpath (param "P{number}"))', right in ("write", "temporary")
             # Metadata stays readable, since the way to a workspace leads through a hidden folder.
             rules.append(f"({'deny' if right == 'hidden' else 'allow'} file-read-data {where})")
+            if right == "hidden" and path.is_file():  # so that tools take it for a missing one
+                rules.append(f"(deny file-read-metadata {where})")
             rules.append(f"({'allow' if writes else 'deny'} file-write* {where})")
             if writes:
                 rules.append(f"(allow network-outbound (remote unix-socket {where}))")
-        return [*words, "-p", "\n".join(rules)]
+        for number, parent in enumerate(confinement.cwd.parents):  # Bun lists them
+            words += ["-D", f"U{number}={parent}"]
+            rules.append(f'(allow file-read-data (literal (param "U{number}")))')
+        # Java would reach the loopback as ::ffff:127.0.0.1, which `localhost` does not match.
+        java = 'export JAVA_TOOL_OPTIONS="-Djava.net.preferIPv4Stack=true ${JAVA_TOOL_OPTIONS-}"; exec "$@"'
+        return [
+            *words,
+            "-p",
+            "\n".join(rules),
+            *([] if confinement.network else ["/bin/sh", "-c", java, "sh"]),
+        ]
 
     def cure(self, said: str) -> str:
         return "Sandboxes do not nest on macOS: start orchestrator outside any agent's sandboxed shell."
@@ -168,6 +195,23 @@ def _probe(_platform: str, _search_path: str | None) -> str | None:
     return f"{sandbox.name} does not work here ({said}). {sandbox.cure(said)}" if done.returncode else None
 
 
+def nests() -> bool:
+    """Whether a command in the sandbox can start a sandbox of its own, as it never can on macOS."""
+    return sys.platform != "darwin" and sandbox_problem() is None and _probe_nesting()
+
+
+@lru_cache
+def _probe_nesting() -> bool:
+    inner = [Bubblewrap.program, "--unshare-user", "--unshare-net", "--ro-bind", "/", "/", "true"]
+    trial = confine(inner, cwd=Path("/usr"), env=os.environ, network=True, nesting=True)
+    with suppress(subprocess.SubprocessError):
+        subprocess.run(
+            trial, stdin=subprocess.DEVNULL, capture_output=True, timeout=PROBE_SECONDS, check=True
+        )
+        return True
+    return False
+
+
 def is_on(mode: SandboxMode) -> bool:
     """Whether commands run in the sandbox. Raises SetupError if it is required and unavailable."""
     if mode == "off":
@@ -194,10 +238,16 @@ def confine(
     readable: Iterable[Path] = (),
     writable: Iterable[Path] = (),
     hidden: Iterable[Path] = (),
+    withheld: Collection[Path] = (),
+    temporary: Iterable[Path] = (),
+    write_all_but: Iterable[Path] | None = None,
+    nesting: bool = False,
 ) -> list[str]:
     """The arguments that run `command` in the sandbox, through `sh` if it is a string. Start them in `cwd`.
 
-    Of two nested paths, the inner one decides. For one path, `writable` beats `hidden` beats `readable`.
+    Of two nested paths, the inner one decides. For one path, `writable` beats `hidden`, which beats
+    `readable` and the programs on the PATH, which beat `withheld`. With `write_all_but`, the rest of the
+    machine can be written to, its temporary folders included.
     """
     sandbox = system_sandbox()
     opened, home = [cwd, *writable], _real(files.home())
@@ -205,10 +255,18 @@ def confine(
     tools = filter(os.path.exists, dict.fromkeys(needed))
     inside = tuple(f"{path}/" for path in opened)
     shown = [*readable, *(path for path in tools if not f"{os.path.realpath(path)}/".startswith(inside))]
-    present = (path for path in hidden if os.access(path, os.F_OK))
-    asked: dict[Right, Iterable[Path]] = {"temporary": sandbox.temporary, "read": shown}
-    asked |= {"hidden": [part for path in present for part in _hideable(path, shown, home)], "write": opened}
-    wanted = {_real(path): right for right in asked for path in asked[right] if os.access(path, os.F_OK)}
+    concealed = [part for path in hidden if os.access(path, os.F_OK) for part in _hideable(path, shown, home)]
+    asked: list[tuple[Right, Iterable[Path]]]
+    if write_all_but is None:
+        few = files.fewest(withheld, MOST_WITHHELD)
+        concealed += few.difference(withheld)
+        asked = [("temporary", [*sandbox.temporary, *temporary]), ("hidden", few), ("read", shown)]
+    else:
+        shown = [path for path in shown if any(map(_real(path).is_relative_to, map(_real, concealed)))]
+        fixed = [part for path in write_all_but for part in _hideable(path, (), home)]
+        asked = [("write", [ROOT, home]), ("read", [*fixed, *shown])]
+    asked += [("hidden", concealed), ("write", opened)]
+    wanted = {_real(path): right for right, paths in asked for path in paths if os.access(path, os.F_OK)}
     rights: dict[Path, Right] = {}
     for path in sorted(wanted):
         if wanted[path] != _right(path, rights):
@@ -218,8 +276,8 @@ def confine(
     lost = sorted(link for link in links if _right(link, rights) in ("hidden", "temporary"))
     return [
         shutil.which(sandbox.program) or sandbox.program,
-        *sandbox.options(Confinement(cwd, network, rights, lost)),
-        *("/usr/bin/env", *_temporary_variables(env, rights, cwd)),
+        *sandbox.options(Confinement(cwd, network, rights, lost, nesting)),
+        *("/usr/bin/env", *(_temporary_variables(env, rights, cwd) if write_all_but is None else ())),
         # `env` would take a program with `=` in its path for a variable.
         *("/bin/sh", "-c", *([command] if isinstance(command, str) else ['exec "$@"', "sh", *command])),
     ]
@@ -252,7 +310,7 @@ def _real(path: Path) -> Path:
 
 def _hideable(path: Path, shown: Sequence[Path], home: Path) -> list[Path]:
     """`path`, or if programs cannot do without that folder, what they can do without in it."""
-    if _real(path) == Path("/"):
+    if _real(path) == ROOT:
         return [child for child in path.iterdir() if child.is_file()]
     if _real(path) == home:
         needed = {_real(each) for each in (*shown, path / "Library")}

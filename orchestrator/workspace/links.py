@@ -29,7 +29,10 @@ _INTERPRETER = re.compile(r"/bin/(python|pypy)[\d.]*$")
 
 @dataclass(frozen=True)
 class LentPaths:
-    """Where the user's checkout and each lent path, given by its name there, lie for one workspace."""
+    """Where the user's checkout and each lent path, given by its name there, lie for one workspace.
+
+    What a lent link leads to outside the checkout is lent too, and is given by its full path.
+    """
 
     checkout: Path
     workspace: Path
@@ -123,7 +126,57 @@ async def lend(checkout: Path, task: TaskSpec, slot: Slot) -> LentPaths:
         await to_the_end(slot.copy_in, (checkout / name).resolve(), place, lent.copy)
         if files.is_venv(place):
             await to_the_end(lent.make_editable, place, slot.tracked.listing)
-    return lent
+    return LentPaths(checkout, top, places | await to_the_end(_lend_targets, lent, slot))
+
+
+def _lend_targets(lent: LentPaths, slot: Slot) -> dict[str, Path]:
+    """Point each link that leads out at a copy of its target, so that nothing is written through it."""
+    copies: dict[str, Path] = {}
+    outside = slot.home / "outside"
+    waiting = [link for place in lent.places.values() for link in _links_out(place, slot.home)]
+    for link in waiting:
+        target = Path(os.path.realpath(link))
+        if _is_out_of_reach(link, target) or target.is_relative_to(slot.home):
+            continue
+        if lent.checkout.is_relative_to(target) or slot.home.is_relative_to(target):
+            raise SetupError(
+                f"the lent link {link.name} leads to {target}, which holds the checkout or its workspaces, "
+                "so it cannot be copied. Remove that link, or use `setup`."
+            )
+        # Node looks for a package's dependencies in each folder above its real place.
+        above = [each / "node_modules" for each in target.parents] if "node_modules" in link.parts else []
+        for source in (*filter(Path.is_dir, reversed(above)), target):
+            if not any(map(source.is_relative_to, copies)):
+                copies[str(source)] = place = outside / source.relative_to("/")
+                slot.copy_in(source, place, lent.copy)
+                waiting += _links_out(place, slot.home)
+        if link.is_symlink():
+            link.unlink()
+            link.symlink_to(outside / target.relative_to("/"))
+    return {name: place for name, place in copies.items() if place.exists()}
+
+
+def _is_out_of_reach(link: Path, target: Path) -> bool:
+    """Whether it is a device, is read-only anyway, or is a program, which may need its real place."""
+    if not target.exists():
+        return False
+    if target.is_file():
+        return link.parent.name in ("bin", ".bin") or not os.access(target, os.W_OK)
+    return not (target.is_dir() and os.access(target, os.W_OK))
+
+
+def _links_out(place: Path, home: Path) -> Iterator[Path]:
+    """The links in a copy that lead out of `home`. `LentPaths.copy` has made each of those absolute."""
+    folders = [str(place)] if place.is_dir() else []
+    for folder in folders:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                elif entry.is_symlink():
+                    aim = Path(entry.path).readlink()
+                    if aim.is_absolute() and not aim.is_relative_to(home):
+                        yield Path(entry.path)
 
 
 def _place(checkout: Path, top: Path, name: str) -> Path:

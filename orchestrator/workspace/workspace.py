@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,19 +13,18 @@ from orchestrator.git import ignoring
 from orchestrator.git.clones import Cache, cache_folder, is_url, slots_folder
 from orchestrator.git.ignoring import without_noise
 from orchestrator.git.start import Start
-from orchestrator.model.agent import Access, ToolCall
+from orchestrator.model.agent import Access, SandboxMode, ToolCall
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import scrub
 from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.workflow import SandboxMode
 from orchestrator.system import files, process, sandbox
 from orchestrator.system.capacity import Room, on_a_core
 from orchestrator.system.copies import to_the_end, written_since
 from orchestrator.system.files import Edits, FileEntry
 from orchestrator.system.secrets import clean_environment, mask
 from orchestrator.toolchains import roles
-from orchestrator.workspace import artifacts, snapshots, tool_caches
+from orchestrator.workspace import artifacts, privacy, snapshots, tool_caches
 from orchestrator.workspace.links import LentPaths
 from orchestrator.workspace.slots import Slot
 
@@ -177,14 +176,18 @@ class Workspace:
                 variables["UV_OFFLINE"] = "1"
                 if self._venv() in self.places():
                     variables["UV_NO_SYNC"] = "1"
+            tops = privacy.checkouts(self._folders())
+            private = [path for top in tops for path in await privacy.private_paths(top)]
+            lines = (*self.task.setup, *(check.run for check in self.task.checks))
             line = sandbox.confine(
                 command,
                 cwd=self.path,
                 env=variables,
                 network=network,
-                readable=[*self._folders(), *self._objects(), *readable],
+                readable=[*self._folders(), *self._objects(), *self._named(lines, tops), *readable],
                 writable=[*self._writable(), *writable],
                 hidden=[*sandbox.credentials(installing=installing), *self._hidden()],
+                withheld=private,
             )
         async with on_a_core():
             with Room(self.path) as room:
@@ -232,12 +235,30 @@ class Workspace:
         return [self._slot.caches, *beside] if self._slot else []
 
     def access(self) -> Access:
-        """What an agent needs here. Whole folders are hidden, for other tasks' hidden checks in them."""
-        roots = self._roots
-        sources = (roots.root / source for check in self.task.checks for source in check.sources)
-        repository = (roots.checkout(self.task), self.start.clone.origin if self.start else None)
-        hidden = filter(None, (roots.root, roots.store, slots_folder(), *repository, *sources))
-        return Access(self._objects(), tuple(self._writable()), tuple(hidden), self.environment)
+        """What an agent needs here, and what it is kept from."""
+        roots, checks = self._roots, [check for check in self.task.checks if check.hidden]
+        folders = self._folders()
+        tops = privacy.checkouts(folders)
+        sources = [roots.root / source for check in checks for source in check.sources]
+        # A program that a hidden check starts, such as a Python, is no secret.
+        named = self._named((check.run for check in checks), {*folders, *tops})
+        sources += [path for path in named if not (path.is_file() and path.parent.name in ("bin", ".bin"))]
+        history = (*(top / ".git" for top in tops), self.start.clone.origin if self.start else None)
+        return Access(
+            readable=self._objects(),
+            writable=tuple(self._writable()),
+            hidden=tuple(filter(None, (roots.store, slots_folder(), *history, *sources))),
+            checkouts=tuple(tops),
+            folders=(*folders, *tops),
+            sandbox=self.mode,
+            environment=self.environment,
+        )
+
+    def _named(self, lines: Iterable[str], folders: Collection[Path]) -> list[Path]:
+        """What the lines name in those folders of the user's."""
+        task_dir = (self._roots.root / self.task.dir).resolve()
+        named = (path for line in lines for path in privacy.named_paths(line, task_dir))
+        return [path for path in named if any(map(path.is_relative_to, folders))]
 
     def _venv(self) -> Path | None:
         # One that came with the work could hold any `python` at all.

@@ -16,10 +16,10 @@ from orchestrator.git import ignoring
 from orchestrator.git import repository as git
 from orchestrator.git.clones import Cache
 from orchestrator.git.start import Start, open_start
+from orchestrator.model.agent import SandboxMode
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork, as_usage_error
 from orchestrator.model.task import RepoSpec, TaskSpec
-from orchestrator.model.workflow import SandboxMode
 from orchestrator.system import files
 from orchestrator.system.copies import refresh, to_the_end
 from orchestrator.system.files import Edits, git_root
@@ -106,7 +106,9 @@ class Workspaces:
                     await git.Repository(path / ".git").git("repack", "-a", "-d", "--quiet")
                     (path / ".git/objects/info/alternates").unlink()
                 await to_the_end(files.copy_tree, path, dest)
-                moved = LentPaths(path, dest := dest.resolve(), {})
+                lent = workspace.lent.places if workspace.lent else {}
+                originals = {str(place): Path(name) for name, place in lent.items() if name.startswith("/")}
+                moved = LentPaths(path, dest := dest.resolve(), originals)
                 for name in workspace.made:
                     await to_the_end(refresh, path / name, dest / name, Path(os.devnull), moved.copy)
 

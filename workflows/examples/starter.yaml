@@ -1,9 +1,8 @@
 # Run this file with:   orchestrator run tasks.yaml
 # See the plan first:   orchestrator run tasks.yaml --dry-run
 
-# Two attempts on Sonnet, one on Opus, then you. Other built-in workflows: frugal, qa, governance,
-# plan-execute-review, and claude-code, which uses that program's login in place of an API key.
-workflow: standard
+# The workflow is your orchestrator.yaml, else `standard`: two attempts on Sonnet, one on Opus, then you.
+# `--workflow claude-code` uses that program's login in place of an API key.
 
 tasks:
   - id: slugify
@@ -30,8 +29,7 @@ tasks:
       - python -m unittest -q test_slug
 
   # A change to a git repository is made in a private copy. `orchestrator apply fix-parser` lands it.
+  # It is installed and tested as orchestrator.yaml says.
   # - id: fix-parser
   #   prompt: Make the parser accept tabs.
   #   repo: .
-  #   link: [.venv]
-  #   checks: [python -m pytest -q]

@@ -11,8 +11,9 @@ from pathlib import Path
 from orchestrator.agents.backend import Json, outage
 from orchestrator.agents.backends.anthropic import message_usage, user_message
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
-from orchestrator.agents.backends.launch import StateFolder, agent_environment, home
+from orchestrator.agents.backends.launch import Needs, StateFolder, agent_environment, home
 from orchestrator.model.agent import Reply, Request, Stop, ToolCall, Usage
+from orchestrator.system.sandbox import nests
 from orchestrator.system.secrets import expand
 
 HEADLESS = [
@@ -40,13 +41,35 @@ LIMITS: dict[str, Stop] = {
 }
 STOPS: dict[str, Stop] = {"refusal": "refused", "max_tokens": "cut_off"}
 API_ERROR = re.compile(r"API Error: (\d{3})?")
-EXTENSIONS = ("hooks", "plugins", "agents", "commands", "skills", "rules")
-SETTINGS = ("settings*.json", "*.md", "*.sh", "local", *EXTENSIONS)
+SETTINGS = (
+    *(
+        "settings.json",
+        "settings.local.json",
+        "CLAUDE.md",
+        "*settings*.json",
+        ".claude*.json",
+        ".config*.json",
+        "*.md",
+        "*.sh",
+    ),
+    *("hooks/", "plugins/", "agents/", "commands/", "skills/", "rules/", "output-styles/", "local*"),
+)
+SCRATCH = ("shell-snapshots/", "session-env/")
+LOGINS = (".claude.json", ".anthropic", ".config/anthropic")
+CLOUD_SWITCHES = {
+    "BEDROCK": "aws",
+    "MANTLE": "aws",
+    "ANTHROPIC_AWS": "aws",
+    "VERTEX": "google",
+    "FOUNDRY": "azure",
+}
+"""What follows CLAUDE_CODE_USE_ in the variable that sends it to a cloud."""
 HISTORY = ("projects", "history.jsonl", "file-history", "paste-cache", "plans", "debug")
-NO_SANDBOX = '{"sandbox": {"enabled": false}}'
-"""Its own cannot start inside ours."""
 BUDGET = "--max-budget-usd"
 KEY = "ANTHROPIC_API_KEY"
+TOKENS = (KEY, "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS")
+"""The user's own, which are not for an agent's `base_url`."""
+OWN_KEY = "ORCHESTRATOR_AGENT_KEY"
 SIGNED_OUT = re.compile(r"not logged in|/login|invalid api key|token has expired", re.I)
 
 
@@ -88,7 +111,7 @@ class ClaudeCodeBackend(HeadlessBackend):
         common = HEADLESS + options(model=self.model, effort=spec.effort, max_turns=spec.max_turns)
         if request.role == "judge":
             return common + self._judge_arguments(request)
-        common += options(settings=spec.sandbox and NO_SANDBOX)
+        common += options(settings=(overrides := self._overrides()) and json.dumps(overrides))
         common += options(append_system_prompt=_system(request), permission_mode="acceptEdits")
         tools = ["Bash"] if spec.tools is None else _own_names(spec.tools)
         if spec.tools is not None:  # `Bash(git *)` names a tool and a permission at once
@@ -101,15 +124,42 @@ class ClaudeCodeBackend(HeadlessBackend):
         prompt = request.content
         tools = [JUDGE_TOOLS[tool.name] for tool in prompt.tools if tool.name in JUDGE_TOOLS]
         words = [*JUDGE, "--tools", ",".join(tools)]
+        overrides = self._overrides()
         if prompt.tools:
             settings = _user_settings(agent_environment(self.spec))
             kept = {name: settings[name] for name in (*CONNECTION, "model") if name in settings}
-            words += [*LOOKING, "--settings", json.dumps(kept)]
+            words += [*LOOKING, "--settings", json.dumps(kept | overrides)]
+        elif overrides:
+            words += ["--settings", json.dumps(overrides)]
         schema = prompt.schema and json.dumps(dict(prompt.schema))
         return words + options(system_prompt=_system(request), json_schema=schema)
 
-    def state(self, env: Mapping[str, str]) -> list[StateFolder]:
-        return [StateFolder(_config_folder(env), SETTINGS, HISTORY)]
+    def _overrides(self) -> Json:
+        """The settings that outrank the user's."""
+        overrides: Json = {}
+        if self.spec.sandbox and not nests():  # its own could not start inside ours
+            overrides["sandbox"] = {"enabled": False}
+        if self.spec.base_url:  # a helper's key outranks a login, and stays off the command line
+            overrides |= {
+                "apiKeyHelper": f"printenv {OWN_KEY}",
+                "env": {name: "" for name in TOKENS if name not in self.spec.env},
+            }
+        return overrides
+
+    def needs(self, env: Mapping[str, str]) -> Needs:
+        folder, settings = _config_folder(env), _user_settings(env)
+        needs = Needs(
+            [StateFolder(folder, SETTINGS, HISTORY, SCRATCH)],
+            ("ANTHROPIC_", "CLAUDE_"),
+            paths=[home(env) / name for name in LOGINS],
+            settings=[folder / "settings.json", folder / ".claude.json", home(env) / ".claude.json"],
+            has_sandbox=isinstance(own := settings.get("sandbox"), dict) and bool(own.get("enabled")),
+        )
+        variables = {**env, **settings["env"]}
+        for switch, cloud in CLOUD_SWITCHES.items():
+            if str(variables.get(f"CLAUDE_CODE_USE_{switch}", "")).lower() not in ("", "0", "false"):
+                needs = needs.with_cloud(cloud, env)
+        return needs
 
     def stdin(self, request: Request) -> str:
         body = request.content.body if _system(request) else request.prompt
@@ -122,6 +172,8 @@ class ClaudeCodeBackend(HeadlessBackend):
             inherited.pop(KEY, None)
         if request.role == "judge" and request.content.tools:  # not as an argument, which `ps` would show
             inherited |= {name: str(value) for name, value in _user_settings(inherited)["env"].items()}
+        if self.spec.base_url:
+            inherited[OWN_KEY] = expand(self.spec.api_key or self.spec.env.get(KEY) or "none")
         values = {
             "ANTHROPIC_BASE_URL": self.spec.base_url,
             KEY: self.spec.api_key,

@@ -2,17 +2,20 @@
 
 import re
 import shlex
+import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from orchestrator.agents import budget
 from orchestrator.agents.backend import Json
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
-from orchestrator.agents.backends.launch import StateFolder, home
+from orchestrator.agents.backends.launch import Needs, StateFolder, home
 from orchestrator.agents.backends.responses import usage_of
 from orchestrator.model.agent import Reply, Request, ToolCall, Usage
+from orchestrator.system.sandbox import nests
 
 STATUS = re.compile(r'\bstatus"?:? ?(\d{3})\b')
 """Codex gives the server's status only inside its message."""
@@ -20,7 +23,10 @@ SPENT = re.compile(r"quota exceeded|out of credits|spend cap", re.I)
 RESET = re.compile(r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", re.I)
 """In local time, with a date unless it is today."""
 SHORT_PROMPT = 1000
-SETTINGS = ("*.toml", "*.md", "hooks*", "rules", "prompts")
+SETTINGS = (
+    *("config.toml", "AGENTS.md", "AGENTS.override.md", "hooks.json", ".env", "*.toml", "*.md"),
+    *("hooks/", "rules/", "prompts/", "skills/", "agents/", "plugins/", "memories/", "packages/"),
+)
 HISTORY = ("sessions", "archived_sessions", "history.jsonl")
 
 
@@ -32,15 +38,21 @@ class CodexBackend(HeadlessBackend):
     def arguments(self, request: Request) -> list[str]:
         # It runs a project's hooks only once the user has trusted that folder, and a workspace is new.
         effort = self.spec.effort and f"model_reasoning_effort={self.spec.effort}"
-        # Inside our sandbox its own cannot start, and it would then run no command.
-        mode = "danger-full-access" if self.spec.sandbox else "workspace-write"
+        # Where its own sandbox cannot start inside ours, it would run no command.
+        mode = "danger-full-access" if self.spec.sandbox and not nests() else "workspace-write"
         sandbox = None if {"--sandbox", "-s"} & set(self.spec.args) else mode
         settings = options(sandbox=sandbox, model=self.model, config=effort)
         settings += options(config="allow_login_shell=false")  # one would reset the PATH that it is given
         return ["exec", "--json", "--skip-git-repo-check", "--ephemeral", *settings]
 
-    def state(self, env: Mapping[str, str]) -> list[StateFolder]:
-        return [StateFolder(Path(env.get("CODEX_HOME") or home(env) / ".codex"), SETTINGS, HISTORY)]
+    def needs(self, env: Mapping[str, str]) -> Needs:
+        folder = Path(env.get("CODEX_HOME") or home(env) / ".codex")
+        state = StateFolder(folder, SETTINGS, HISTORY, ["shell_snapshots/"])
+        needs = Needs([state], ("OPENAI_", "CODEX_"), settings=state.matching(["*.toml"]), has_sandbox=True)
+        config = _config(folder)
+        if config.get("cli_auth_credentials_store") in ("keyring", "auto") and "XDG_RUNTIME_DIR" in env:
+            needs = replace(needs, paths=[Path(env["XDG_RUNTIME_DIR"], "bus")])
+        return needs.with_cloud("aws", env) if config.get("model_provider") == "amazon-bedrock" else needs
 
     def list_price(self, model: str) -> budget.Tariff | None:
         """The rates for a short prompt: Codex reports the sum of its requests, which is no long prompt."""
@@ -66,6 +78,13 @@ class CodexBackend(HeadlessBackend):
             status = 401
         transcript.resets_at = _reset_time(said)
         return self.failure(402 if SPENT.search(said) else status, said, transcript)
+
+
+def _config(folder: Path) -> Json:
+    """The user's `config.toml`. Codex itself reports one that is broken."""
+    with suppress(OSError, ValueError):
+        return tomllib.loads((folder / "config.toml").read_text())
+    return {}
 
 
 def _reset_time(said: str) -> float | None:

@@ -16,9 +16,9 @@ from orchestrator.agents import budget
 from orchestrator.agents.backend import Backend, Json, outage, setup_fault, tail, timed_out
 from orchestrator.agents.backends.http import from_status
 from orchestrator.agents.backends.launch import (
-    StateFolder,
+    Needs,
     call_environment,
-    confine_agent,
+    confine_cli,
     find_program,
     missing_sandbox,
 )
@@ -99,7 +99,7 @@ class HeadlessBackend(Backend):
         """The program's whole environment."""
         return inherited
 
-    def state(self, env: Mapping[str, str]) -> list[StateFolder]:
+    def needs(self, env: Mapping[str, str]) -> Needs:
         raise NotImplementedError
 
     def stdin(self, request: Request) -> str:
@@ -191,11 +191,7 @@ class HeadlessBackend(Backend):
             return over
 
         command, env = self.command(request), self.variables(request, call_environment(self.spec, request))
-        if self.spec.sandbox:
-            named = (Path(expand(word).rpartition("=")[2]) for word in self.spec.args)
-            files = [path for path in named if path.is_absolute() and os.path.isfile(path)]  # noqa: PTH113  any word is safe here
-            program = Path(command[0])  # an installer often puts only a link on the PATH
-            command = confine_agent(command, request, env, [program, *files], self.state(env))
+        command, env = confine_cli(self.spec, request, command, env, self.needs(env))
         return await process.run(
             command,
             cwd=request.workspace,

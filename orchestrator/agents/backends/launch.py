@@ -1,19 +1,23 @@
 """The variables and the sandbox in which a `command` agent or an agent CLI is started."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.git.clones import cache_folder
 from orchestrator.model.agent import Access, AgentSpec, Request
 from orchestrator.system import files, sandbox
-from orchestrator.system.secrets import expand
+from orchestrator.system.secrets import clean_environment, expand
 
 GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 """Set inside a git hook. They would aim the agent's git at the user's own repository."""
+KEYCHAINS = "Library/Keychains"
+"""Where macOS saves a renewed login."""
 
 
 @dataclass(frozen=True)
@@ -22,14 +26,67 @@ class StateFolder:
 
     path: Path
     settings: Sequence[str] = ()
-    """Globs for what later runs obey, outside any sandbox. These stay read-only."""
+    """Names and globs for what later runs obey, outside any sandbox. These stay read-only."""
     history: Sequence[str] = ()
     """Globs for the user's own conversations, which may quote hidden checks. These are hidden."""
+    scratch: Sequence[str] = ()
+    """Folders of scripts that the user's own sessions run. Each call gets empty ones."""
+    sealed: bool = False
+    """It holds nothing but settings, so all of it is read-only."""
+
+    def prepare(self) -> None:
+        """Make the folder, and each missing setting as an empty one: only what exists can be read-only."""
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        for name in (*self.settings, *self.scratch):
+            with suppress(OSError):  # it exists, or nobody can make it
+                if name.endswith("/"):
+                    (self.path / name).mkdir()
+                elif "*" not in name:
+                    with (self.path / name).open("x") as file:
+                        file.write("{}\n" if ".json" in name else "")
+
+    def matching(self, globs: Iterable[str]) -> list[Path]:
+        return [path for name in globs for path in self.path.glob(name)]
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What an agent CLI needs of the user's credentials and folders, in order to reach its model."""
+
+    state: Sequence[StateFolder] = ()
+    variables: tuple[str, ...] = ()
+    """How the names of its variables start."""
+    paths: Sequence[Path] = ()
+    renewed: Sequence[Path] = ()
+    """Where a login that has been renewed is saved, beside `state`."""
+    settings: Sequence[Path] = ()
+    """Its settings files. It also gets each variable that these or `inline_settings` name."""
+    inline_settings: str = ""
+    has_sandbox: bool = False
+    """It confines its commands itself, with limits on the network that must not be lost."""
+
+    def with_cloud(self, cloud: str, env: Mapping[str, str]) -> "Needs":
+        """These, and the login of one of `CLOUDS`."""
+        variables, folder, renewed = CLOUDS[cloud]
+        return replace(
+            self,
+            variables=(*self.variables, *variables),
+            paths=[*self.paths, home(env) / folder],
+            renewed=[*self.renewed, *(home(env) / folder / name for name in renewed)],
+        )
+
+
+CLOUDS = {
+    "aws": (("AWS_",), ".aws", ("sso/cache", "cli/cache", "login/cache")),
+    "google": (("GOOGLE_", "GCLOUD_", "CLOUDSDK_"), ".config/gcloud", ()),
+    "azure": (("AZURE_", "IDENTITY_", "MSI_"), ".azure", (".",)),
+}
+"""For each cloud: its variables, its folder in the home folder, and where in that it renews a login."""
 
 
 def agent_environment(spec: AgentSpec, access: Access | None = None) -> dict[str, str]:
     """The user's variables, credentials included, then the workspace's, then the agent's `env`."""
-    withheld = (*GIT_LOCATIONS, "ORCHESTRATOR_STORE") if spec.sandbox else GIT_LOCATIONS
+    withheld = GIT_LOCATIONS if spec.unconfined else (*GIT_LOCATIONS, "ORCHESTRATOR_STORE")
     inherited = {name: value for name, value in os.environ.items() if name not in withheld}
     # Last on the path, so that `python` is found on a machine that has only `python3`.
     inherited["PATH"] = os.pathsep.join(
@@ -61,31 +118,115 @@ def home(env: Mapping[str, str]) -> Path:
 def missing_sandbox(spec: AgentSpec) -> str | None:
     """The set-up problem of an agent that asks for the sandbox where there is none."""
     if spec.sandbox and (problem := sandbox.sandbox_problem()):
-        return (
-            f"{spec.use} has `sandbox: true`, but {problem} Or remove that key, to run it with your rights."
-        )
+        return f"{spec.use} has `sandbox: true`, but {problem} Or remove that key, to run it without one."
     return None
 
 
-def confine_agent(
+def is_confined(spec: AgentSpec, request: Request) -> bool:
+    """Whether this call runs in the sandbox. Raises SetupError if the workflow requires one in vain."""
+    return spec.sandbox or (_is_guarded(spec, request) and sandbox.is_on(request.access().sandbox))
+
+
+def _is_guarded(spec: AgentSpec, request: Request) -> bool:
+    """Whether nobody has opted out. A judge is given no tool that writes or runs anything."""
+    opted_out = spec.unconfined or request.access().sandbox == "off"
+    return spec.sandbox or not (opted_out or request.role == "judge")
+
+
+def confine_command(
+    spec: AgentSpec, request: Request, line: str, env: Mapping[str, str], own_files: Sequence[Path]
+) -> str | list[str]:
+    """What starts a `command` agent. Unless it has `sandbox: true`, it keeps the rest of the machine."""
+    if not is_confined(spec, request):
+        return line
+    if spec.sandbox:
+        return _isolate(line, request, env, readable=own_files)
+    access = request.access()
+    return sandbox.confine(
+        line,
+        cwd=request.workspace,
+        env=env,
+        network=True,
+        readable=[*access.readable, *(path for path in own_files if path.is_file())],
+        writable=access.writable,
+        hidden=[*access.hidden, cache_folder()],
+        write_all_but=access.checkouts,
+    )
+
+
+def confine_cli(
+    spec: AgentSpec, request: Request, command: list[str], env: dict[str, str], needs: Needs
+) -> tuple[list[str], dict[str, str]]:
+    """What starts an agent CLI, and its variables. Of the user's credentials, it keeps what it `needs`."""
+    if not _is_guarded(spec, request):
+        return command, env
+    settings = " ".join([*map(_text, needs.settings), needs.inline_settings, *spec.args])
+    named = {*re.findall(r"\w+", settings), *spec.env}
+    withheld = os.environ.keys() - clean_environment().keys() - named
+    env = {
+        name: value
+        for name, value in env.items()
+        if name not in withheld or name.startswith(needs.variables) or name.upper().endswith("_PROXY")
+    }
+    keeps_its_own = needs.has_sandbox and not spec.sandbox and not sandbox.nests()
+    if keeps_its_own or not is_confined(spec, request):
+        return command, env
+    for folder in needs.state:
+        folder.prepare()
+    arguments = (expand(word).rpartition("=")[2] for word in spec.args)
+    # An installer often puts only a link to the program on the PATH.
+    own_files = [Path(command[0]), *_files(arguments), *needs.paths, *(each.path for each in needs.state)]
+    # A folder of credentials is lent by naming it in `env`.
+    kept = {*own_files, *(Path(env[name]) for name in spec.env)}
+    kept |= set(_files(env[name] for name in sandbox.CREDENTIAL_VARIABLES if name in env))
+    confined = _isolate(
+        command,
+        request,
+        env,
+        readable=[*own_files, *(path for each in needs.state for path in each.matching(each.settings))],
+        writable=[*(each.path for each in needs.state if not each.sealed), *needs.renewed],
+        hidden=[
+            *(path for path in sandbox.credentials(installing=False) if path not in kept),
+            *(path for each in needs.state for path in each.matching(each.history)),
+        ],
+        temporary=[path for each in needs.state for path in each.matching(each.scratch)],
+        nesting=needs.has_sandbox,
+    )
+    return confined, env
+
+
+def _isolate(
     command: str | Sequence[str],
     request: Request,
     env: Mapping[str, str],
-    own_files: Iterable[Path],
-    state: Sequence[StateFolder] = (),
+    *,
+    readable: Iterable[Path],
+    writable: Iterable[Path] = (),
+    hidden: Iterable[Path] = (),
+    temporary: Iterable[Path] = (),
+    nesting: bool = False,
 ) -> list[str]:
-    """The arguments that run an agent in the sandbox. It can read `own_files` even in a hidden folder."""
-    for folder in state:
-        folder.path.mkdir(0o700, parents=True, exist_ok=True)
-    settings = [path for folder in state for name in folder.settings for path in folder.path.glob(name)]
-    history = [path for folder in state for name in folder.history for path in folder.path.glob(name)]
+    """The arguments that keep an agent to its workspace. A file that its variables name stays readable."""
     access = request.access()
     return sandbox.confine(
         command,
         cwd=request.workspace,
         env=env,
         network=True,
-        readable=[*access.readable, *own_files, *settings],
-        writable=[*access.writable, *(folder.path for folder in state)],
-        hidden=[*access.hidden, request.task_dir, cache_folder(), *history],
+        readable=[*access.readable, *readable, *_files(env.values())],
+        writable=[*access.writable, *writable, home(env) / KEYCHAINS],
+        hidden=[*access.hidden, *access.folders, request.task_dir, cache_folder(), *hidden],
+        temporary=temporary,
+        nesting=nesting,
     )
+
+
+def _files(words: Iterable[str]) -> list[Path]:
+    """Those of `words` that are the full path of a file."""
+    return [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113  any word is safe here
+
+
+def _text(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text(errors="replace")
+    return ""

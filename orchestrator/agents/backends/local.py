@@ -17,7 +17,7 @@ from orchestrator.agents.backends.headless import printed_too_much
 from orchestrator.agents.backends.launch import (
     agent_environment,
     call_environment,
-    confine_agent,
+    confine_command,
     find_program,
     missing_sandbox,
 )
@@ -103,7 +103,7 @@ class CommandBackend(LocalBackend):
         try:
             line, env = self._line(request.workspace), call_environment(self.spec, request)
             done = await process.run(
-                confine_agent(line, request, env, self._own_files()) if self.spec.sandbox else line,
+                confine_command(self.spec, request, line, env, self._own_files()),
                 cwd=request.workspace,
                 env=env,
                 timeout=request.timeout,

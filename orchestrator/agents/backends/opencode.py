@@ -1,6 +1,7 @@
 """`opencode:PROVIDER/MODEL`: opencode, headless, with its own providers and logins."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 from orchestrator.agents import budget
 from orchestrator.agents.backend import Json, setup_fault
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend, options
-from orchestrator.agents.backends.launch import StateFolder, home
+from orchestrator.agents.backends.launch import Needs, StateFolder, home
 from orchestrator.model.agent import PriceSpec, Reply, Request, Stop, ToolCall, Usage
 
 EDITORS = ("edit", "write", "multiedit", "patch", "apply_patch")
@@ -19,10 +20,12 @@ PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", r
 DENIED = re.compile(r"rejected permission|rule which prevents")
 STOPS: dict[str, Stop] = {"stop": "end", "length": "cut_off", "content-filter": "refused"}
 ERRORS: dict[str, Stop] = {"ContextOverflowError": "too_large", "MessageOutputLengthError": "cut_off"}
-STATE = {"CACHE": ".cache", "CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state"}
+FOLDERS = {"CACHE": ".cache", "CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state"}
 """The XDG folders, and where each lies by default."""
-EXTENSIONS = ("plugin*", "tool", "tools", "agent*", "command*", "skill*")
-SETTINGS = ("opencode.json*", "config.json", "*.md", *EXTENSIONS)
+PROVIDER_CLOUDS = {"amazon-bedrock": "aws", "google-vertex": "google", "azure": "azure"}
+PROVIDER_VARIABLES = {"google": "GEMINI", "huggingface": "HF", "vercel": "AI_GATEWAY", "zai": "ZHIPU"}
+"""Where a provider's variables do not start with its own name."""
+FILE_REFERENCE = re.compile(r"\{file:([^}]+)\}")
 CONFIG = "OPENCODE_CONFIG_CONTENT"
 LOCAL_PROVIDERS = ("ollama", "lmstudio", "llama.cpp", "vllm")
 
@@ -50,9 +53,29 @@ class OpencodeBackend(HeadlessBackend):
             own[CONFIG] = json.dumps({**config, "experimental": experimental})
         return inherited | own | ({"OPENCODE_PERMISSION": json.dumps(rules)} if rules else {})
 
-    def state(self, env: Mapping[str, str]) -> list[StateFolder]:
-        bases = (env.get(f"XDG_{name}_HOME") or home(env) / usual for name, usual in STATE.items())
-        return [StateFolder(Path(base, "opencode"), SETTINGS) for base in bases]
+    def needs(self, env: Mapping[str, str]) -> Needs:
+        cache, config, data, state = (
+            Path(env.get(f"XDG_{name}_HOME") or home(env) / usual, "opencode")
+            for name, usual in FOLDERS.items()
+        )
+        settings = [*config.glob("*.json*"), *map(Path, filter(None, [env.get("OPENCODE_CONFIG")]))]
+        text = " ".join(path.read_text(errors="replace") for path in settings if path.is_file())
+        referenced = [config / os.path.expanduser(name) for name in FILE_REFERENCE.findall(text)]  # noqa: PTH111  Path's raises on `~nobody`
+        vendor = re.split(r"\W", self.model)[0]
+        # The provider `togetherai` reads TOGETHER_API_KEY.
+        owners = ("opencode", vendor, vendor.removesuffix("ai"), PROVIDER_VARIABLES.get(vendor, vendor))
+        variables = tuple(f"{owner.upper()}_" for owner in owners)
+        needs = Needs(
+            [StateFolder(cache), StateFolder(config, sealed=True), StateFolder(data), StateFolder(state)],
+            variables,
+            paths=referenced,
+            settings=settings,
+            inline_settings=env.get(CONFIG, ""),
+        )
+        for provider, cloud in PROVIDER_CLOUDS.items():
+            if self.model.startswith(provider):
+                return needs.with_cloud(cloud, env)
+        return needs
 
     def list_price(self, model: str) -> budget.Tariff | None:
         provider, _, name = model.partition("/")

@@ -16,13 +16,13 @@ from orchestrator.gate.checks import hints, startup
 from orchestrator.gate.checks.execution import execute
 from orchestrator.gate.checks.failures import Execution, failures, how_they_failed, outcomes
 from orchestrator.gate.checks.protection import Protection
+from orchestrator.model.agent import SandboxMode
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import listed
-from orchestrator.model.workflow import SandboxMode
 from orchestrator.system.locks import wait_for_lock
 from orchestrator.toolchains.report import Tests
 from orchestrator.workspace.workspaces import Workspace, Workspaces
