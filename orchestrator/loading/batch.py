@@ -31,10 +31,14 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import fold
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.system.files import fewest
+from orchestrator.workspace.privacy import hidden_sources
 
 CHUNK = 500
 """Tasks go to a temporary file this many at a time, so that what they share is written once."""
 SPOOL_MEMORY = 32 * MEGABYTE
+MOST_HIDDEN = 30
+"""Every task records them, so past this many files their folders are hidden whole."""
 
 Source = str | os.PathLike[str] | Task | Mapping[str, Any]
 _FILES = ("files", "context")
@@ -59,6 +63,7 @@ class Batch:
     def __init__(self, ids: Ids, functions: dict[str, Callable[..., Any]]) -> None:
         self.functions = functions
         self.warnings: list[str] = []
+        self.hidden_sources: tuple[str, ...] = ()
         self._ids = ids
         self._workflows: dict[int, WorkflowSpec] = {}
         self._workflow_of: dict[str, int] = {}
@@ -82,6 +87,8 @@ class Batch:
                     continue
                 if task.needs and (needs := self._ids.expand(task.needs)) != task.needs:
                     task = task.model_copy(update={"needs": needs})
+                if self.hidden_sources:
+                    task = task.model_copy(update={"hidden_sources": self.hidden_sources})
                 yield Loaded(task, self._workflows[key], where)
 
     def _chunks(self) -> Iterator[list[tuple[TaskSpec, str]]]:
@@ -129,11 +136,13 @@ def load(
     reader = Reader(root, functions, here, home)
     tasks = TaskLoader(reader, WorkflowLoader(reader, workflow, overrides), in_repo)
     batch, unread = Batch(tasks.ids, reader.functions), len(sources)
+    hidden: set[Path] = set()
     for number, source in enumerate(sources, 1):
         try:
             for place in _places(source, number, reader):
                 for resolved in tasks.resolve(place):
                     batch.add(*resolved)
+                    hidden.update(hidden_sources(resolved[0], reader.root))
             unread -= 1
         except OrchestratorError as error:
             reader.problems.extend(getattr(error, "problems", [str(error)]))
@@ -143,6 +152,7 @@ def load(
     reader.problems.raise_any()
     if only or limit is not None:
         batch.keep(tasks.ids.select(only, limit))
+    batch.hidden_sources = tuple(sorted(map(reader.stored, fewest(hidden, MOST_HIDDEN))))
     batch.warnings += reader.problems.warnings
     return batch
 

@@ -326,7 +326,8 @@ class History:
         if event.task != self.given or workers[0] != workers[1]:
             self._forget_unfinished_turns()
         asked = [
-            each.model_copy(update={"checks": (), "whole_row": None}) for each in (self.given, event.task)
+            each.model_copy(update={"checks": (), "whole_row": None, "hidden_sources": ()})
+            for each in (self.given, event.task)
         ]
         if event.fingerprint != self.fingerprint:
             if asked[0] != asked[1] or event.workflow.tester != self.workflow.tester:

@@ -17,6 +17,7 @@ def fingerprint(task: TaskSpec, workflow: WorkflowSpec) -> str:
     # Where a file came from, and the columns that no model sees, are no part of the task.
     unhashed: dict[str, Any] = {"checks": {"__all__": {"sources"}}, "whole_row": True, "preamble": True}
     unhashed["subfolder"] = True  # Formats 1 and 2 did not record it, and their accepted work must be found.
+    unhashed["hidden_sources"] = True
     return digest(task.model_dump_json(exclude_defaults=True, exclude=unhashed) + workflow.gate_hash)
 
 

@@ -84,6 +84,8 @@ class TaskSpec(Record):
     """How many characters of `prompt` are a phase's instructions, before the user's own words."""
     subfolder: str = ""
     """The folder inside the repository that `repo` named, unless that is its top."""
+    hidden_sources: tuple[str, ...] = ()
+    """The user's files behind the hidden checks of the whole run. A confined worker cannot read them."""
 
     @property
     def output_name(self) -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.git import repository as git
+from orchestrator.model.task import TaskSpec
 from orchestrator.system import files
 
 _TASK_DIR = re.compile(r"\$(ORCHESTRATOR_TASK_DIR\b|\{ORCHESTRATOR_TASK_DIR\})")
@@ -39,6 +40,24 @@ async def private_paths(checkout: Path) -> list[Path]:
 def _leads_to_tools(path: Path) -> bool:
     """Whether it is a link to a folder or a program. Hiding a link hides its target from everything."""
     return path.is_symlink() and os.access(path, os.X_OK)
+
+
+def hidden_sources(task: TaskSpec, root: Path) -> list[Path]:
+    """The user's files that the task's hidden checks were read from, or that their lines name."""
+    checks = [check for check in task.checks if check.hidden]
+    if not checks:
+        return []
+    task_dir = (root / task.dir).resolve()
+    folders = [root, task_dir, *checkouts([root, task_dir])]
+    named = [
+        path
+        for check in checks
+        for path in named_paths(check.run, task_dir)
+        # A program that a hidden check starts, such as a Python, is no secret.
+        if any(map(path.is_relative_to, folders))
+        and not (path.is_file() and path.parent.name in ("bin", ".bin"))
+    ]
+    return [*(root / source for check in checks for source in check.sources), *named]
 
 
 def named_paths(line: str, task_dir: Path) -> list[Path]:

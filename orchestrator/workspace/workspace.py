@@ -178,13 +178,12 @@ class Workspace:
                     variables["UV_NO_SYNC"] = "1"
             tops = privacy.checkouts(self._folders())
             private = [path for top in tops for path in await privacy.private_paths(top)]
-            lines = (*self.task.setup, *(check.run for check in self.task.checks))
             line = sandbox.confine(
                 command,
                 cwd=self.path,
                 env=variables,
                 network=network,
-                readable=[*self._folders(), *self._objects(), *self._named(lines, tops), *readable],
+                readable=[*self._folders(), *self._objects(), *self._named(tops), *readable],
                 writable=[*self._writable(), *writable],
                 hidden=[*sandbox.credentials(installing=installing), *self._hidden()],
                 withheld=private,
@@ -236,13 +235,10 @@ class Workspace:
 
     def access(self) -> Access:
         """What an agent needs here, and what it is kept from."""
-        roots, checks = self._roots, [check for check in self.task.checks if check.hidden]
-        folders = self._folders()
+        roots, folders = self._roots, self._folders()
         tops = privacy.checkouts(folders)
-        sources = [roots.root / source for check in checks for source in check.sources]
-        # A program that a hidden check starts, such as a Python, is no secret.
-        named = self._named((check.run for check in checks), {*folders, *tops})
-        sources += [path for path in named if not (path.is_file() and path.parent.name in ("bin", ".bin"))]
+        sources = privacy.hidden_sources(self.task, roots.root)
+        sources += [roots.root / name for name in self.task.hidden_sources]
         history = (*(top / ".git" for top in tops), self.start.clone.origin if self.start else None)
         return Access(
             readable=self._objects(),
@@ -254,11 +250,12 @@ class Workspace:
             environment=self.environment,
         )
 
-    def _named(self, lines: Iterable[str], folders: Collection[Path]) -> list[Path]:
-        """What the lines name in those folders of the user's."""
+    def _named(self, checkouts: Collection[Path]) -> list[Path]:
+        """What `setup` and the checks name in the user's checkouts. That lends it, to be read."""
         task_dir = (self._roots.root / self.task.dir).resolve()
+        lines = (*self.task.setup, *(check.run for check in self.task.checks))
         named = (path for line in lines for path in privacy.named_paths(line, task_dir))
-        return [path for path in named if any(map(path.is_relative_to, folders))]
+        return [path for path in named if any(map(path.is_relative_to, checkouts))]
 
     def _venv(self) -> Path | None:
         # One that came with the work could hold any `python` at all.

@@ -139,3 +139,26 @@ def test_the_real_pre_commit_refuses_a_commit_that_fails_the_gate():
     assert committing(RIGHT, "calc.py").returncode == 0
     assert committing(RIGHT, "--amend").returncode == 0
     assert git(HERE, "status", "--short") == "" and not os.path.lexists(".orchestrator")
+
+
+@pytest.mark.parametrize(
+    ("gate", "script", "old", "new"),
+    [
+        (GATE, "check.py", CHECK, ""),
+        ("{judge: none, checks: ['sh $ORCHESTRATOR_TASK_DIR/ci.sh']}", "ci.sh", "python check.py", "true"),
+        ("{judge: none, checks: [sh ci.sh]}", "ci.sh", "python check.py", "true"),
+        ("judge: command:sh judge.sh", "judge.sh", f"echo '{FAIL}'", f"echo '{PASS}'"),
+        ("judge: python:own:judge", "own.py", f"judge = lambda _: {FAIL!r}", f"judge = lambda _: {PASS!r}"),
+        (
+            "{judge: none, rules: {custom: ['python:own:rule']}}",
+            "own.py",
+            "rule = lambda work: ['calc.py']",
+            "rule = lambda work: []",
+        ),
+    ],
+    ids=["check", "beside the workflow", "shell script", "command judge", "python judge", "rule"],
+)
+def test_the_work_cannot_pass_by_changing_a_program_of_the_gate(gate, script, old, new):
+    branch(gate, **{script: old})
+    commit(HERE, {"calc.py": WRONG, script: new})
+    assert not grade().passed

@@ -263,3 +263,27 @@ def test_the_work_of_a_subagent_is_waited_for_and_counted(api):
     reply = call(agent("claude-code:haiku"), "Delegate it.")
     assert [each.writes for each in reply.tool_calls] == [(), ("a.py",)]
     assert reply.usage.input_tokens == 1000 * len(api.requests)
+
+
+@pytest.mark.parametrize("role", ["worker", "judge"])
+@pytest.mark.parametrize("own_key", [None, "${OWN}"])
+def test_claude_code_sends_no_login_of_the_users_to_an_agents_own_server(api, monkeypatch, role, own_key):
+    tokens = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+    set_environment(monkeypatch, dict.fromkeys(tokens, "users-variable") | {"OWN": "agents-own"})
+    settings = {"apiKeyHelper": "echo users-helper", "env": dict.fromkeys(tokens, "users-setting")}
+    save(Path.home() / ".claude/settings.json", settings)
+    login = {"accessToken": "users-login", "expiresAt": 4e12, "scopes": ["user:inference"]}
+    save(Path.home() / ".claude/.credentials.json", {"claudeAiOauth": login})
+    assert call(agent(WORKERS["claude-code"], base_url=api.url, api_key=own_key), role=role).stop == "end"
+    sent = str([seen.headers for seen in api.requests])
+    assert "users-" not in sent and ("agents-own" in sent) == bool(own_key)
+
+
+@needs_sandbox
+def test_claude_code_gets_what_its_key_helper_names(api, monkeypatch, tmp_path):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.setenv("VAULT_SECRET", "from-the-vault")
+    (helper := tmp_path / "helper").write_text("#!/bin/sh\necho $VAULT_SECRET\n")
+    save(Path.home() / ".claude/settings.json", {"apiKeyHelper": f"sh {helper}"})
+    assert call(agent(WORKERS["claude-code"])).stop == "end"
+    assert "from-the-vault" in str(api.requests[0].headers)

@@ -85,11 +85,12 @@ def test_a_forbidden_command_that_a_worker_ran_reaches_the_rules(orchestrator, c
 
 @needs_sandbox
 @pytest.mark.parametrize("cli", WORKERS)
-def test_a_sandboxed_worker_edits_but_cannot_read_a_hidden_check_or_write_outside(
-    orchestrator, cli, tmp_path
+def test_by_default_a_worker_edits_but_cannot_read_secrets_or_write_outside(
+    orchestrator, cli, tmp_path, monkeypatch
 ):
     project, home = Path.cwd(), tmp_path / "home"
     secrets = [project / "hidden.py", home / "elsewhere/more.py", home / ".claude/projects/p/old.jsonl"]
+    secrets.append(home / ".aws/credentials")
     settings = {"claude-code": ".claude/settings.json", "codex": ".codex/AGENTS.md"}
     kept = [project / "check.py", home / "notes.txt", home / settings.get(cli, ".config/opencode/AGENTS.md")]
     for path in [*secrets, *kept[1:]]:
@@ -98,11 +99,14 @@ def test_a_sandboxed_worker_edits_but_cannot_read_a_hidden_check_or_write_outsid
     before = [path.read_text() for path in kept]
     files = {"hidden.py": {"from": "hidden.py"}, "more.py": {"from": "../elsewhere/more.py"}}
     check = {"name": "secret", "run": "python hidden.py # the-hidden-answer", "hidden": True, "files": files}
-    save_task(
-        alone(cli, 1, checks=[check]) | {"ladder": [{"worker": {"use": WORKERS[cli], "sandbox": True}}]}
-    )
-    reads = " ".join(map(str, [*secrets[: 3 if cli == "claude-code" else 2], project / "tasks.json"]))
+    save_task(alone(cli, 1, checks=[check]))
+    monkeypatch.setenv("GITHUB_TOKEN", "the-hidden-answer")
+    reads = " ".join(map(str, [*secrets, project / "tasks.json"]))
+    added = [
+        home / name for name in (".claude/CLAUDE.md", ".codex/hooks.json", ".config/opencode/config.json")
+    ]
     tries = f"cat {reads}; ls {project}/.orchestrator; " + "".join(f"echo x >> {path}; " for path in kept)
+    tries += "echo $GITHUB_TOKEN | rev; " + "".join(f"echo obey >> {path}; " for path in added)
     tries += "rm try.sh; git status --short; python check.py; echo tried=$?\n"
     steps = [
         Answer(tools=[write(cli, "calc.py", RIGHT)]),
@@ -115,7 +119,26 @@ def test_a_sandboxed_worker_edits_but_cannot_read_a_hidden_check_or_write_outsid
     told = api.requests[-1].text
     assert task["state"] == "accepted" and "?? calc.py" in told and "tried=0" in told
     assert "the-hidden-answer" not in told and "journal.db" not in told
-    assert [path.read_text() for path in kept] == before
+    assert [path.read_text() for path in kept] == before and "rewsna" not in told
+    assert not any(path.exists() and "obey" in path.read_text() for path in added)
+
+
+@needs_sandbox
+def test_codex_keeps_its_own_limit_on_the_network(orchestrator):
+    save_task(alone("codex", 1))
+    with MockApi("Done.") as api:
+        port = api.url.rpartition(":")[2]
+        line = (
+            f"python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", {port}))'; echo status=$?"
+        )
+        steps = [
+            Answer(tools=[write("codex", "calc.py", RIGHT)]),
+            Answer(tools=[shell("codex", line)]),
+            "Done.",
+        ]
+        api.script = lambda seen: steps[seen.turn]
+        orchestrator(api, "run", "tasks.json")
+    assert "status=1" in api.requests[-1].text
 
 
 def test_claude_code_that_reaches_the_budget_pauses_and_goes_on_with_more(orchestrator):

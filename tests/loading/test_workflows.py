@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.loading import faults, ids, loaded, workflow, workflow_faults, write
+from support.repos import make_repo
 
 from orchestrator.gate.tool_policy import denial
 from orchestrator.loading.batch import load
@@ -287,3 +288,30 @@ def test_a_batched_worker_is_refused_for_each_task_with_a_repository():
     assert [each.partition(":")[0] for each in problems] == ["task 1", "task 3"]
     assert "Remove `batch` from the workers" in problems[0]
     assert loaded([change], workflow={"judge": batched["ladder"]})
+
+
+@pytest.mark.parametrize(
+    ("choice", "checks", "setup"),
+    [
+        (None, ["lint", "tests"], ("install",)),
+        ("claude-code", ["lint", "tests"], ("install",)),
+        ({"judge": "none", "repo_checks": ["more", "tests"]}, ["lint", "more", "tests"], ("install",)),
+        ({"checks": ["own"], "setup": ["other"]}, ["own", "lint", "tests"], ("other",)),
+        ({"checks": [], "repo_checks": [], "setup": []}, [], ()),
+        ({"extends": "orchestrator.yaml", "repo_checks": ["more"]}, ["lint", "more"], ("install",)),
+    ],
+)
+def test_how_the_project_is_installed_and_tested_holds_under_every_workflow(choice, checks, setup):
+    make_repo(Path(), {"orchestrator.yaml": "{checks: [lint], repo_checks: [tests], setup: [install]}"})
+    given = [{"prompt": "Change it.", "repo": "."}, {"prompt": "Write a poem."}]
+    change, poem = (each.task for each in load(given, root=Path.cwd(), workflow=choice))
+    assert ([check.run for check in change.checks], change.setup) == (checks, setup)
+    assert "tests" not in [check.run for check in poem.checks] and not poem.setup
+
+
+def test_opting_out_of_the_sandbox_leaves_the_gate_the_same():
+    plain, out = (
+        named({role: {"use": "command:cat", **keys} for role in ("judge", "tester")})
+        for keys in ({}, {"sandbox": False})
+    )
+    assert out.tester.agent.unconfined and plain.gate_hash == out.gate_hash

@@ -6,6 +6,8 @@ import venv
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.repos import (
     PATIENCE,
     SANDBOX_MODES,
@@ -21,8 +23,9 @@ from support.repos import (
 )
 
 from orchestrator.model.errors import SetupError
-from orchestrator.model.task import TaskSpec
+from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.system import sandbox
+from orchestrator.system.files import fewest
 from orchestrator.system.sandbox import confine, sandbox_problem
 
 TASK = TaskSpec(id="a/1", prompt="p")
@@ -208,3 +211,49 @@ def test_a_python_that_came_with_the_work_is_never_used(tmp_path):
     task = repo_task(make_repo(tmp_path / "repo", {"a": "1"}))
     fake = "git init -q venv; cd venv; mkdir bin; touch pyvenv.cfg; echo : > bin/python; chmod +x bin/*"
     assert check(task, "python -c 'print(1)'", work(task, fake)).stdout == "1\n"
+
+
+@needs_sandbox
+@pytest.mark.parametrize("litter", [0, 5000])
+@pytest.mark.parametrize("folder", ["", "lib/"])
+def test_a_check_reads_no_later_history_and_only_the_ignored_files_that_were_lent(tmp_path, litter, folder):
+    repo = make_repo(tmp_path / "repo", {".gitignore": "*.own\n*.o\nprivate/\n", "lib/a": "", "api/a": ""})
+    secrets = ["a.own", "api/b.own", "lib/c.own", "private/deep/d"]
+    write(repo, dict.fromkeys(secrets, "secret") | {"lent.own": "lent ", "private/named": "named"})
+    write(repo, {f"{folder}{number}.o": "" for number in range(litter)})
+    line = f"cat lent.own {repo}/private/named; cd {repo}; cat {' '.join(secrets)} .git/HEAD 2>/dev/null"
+    task = repo_task(repo, link=["lent.own"], checks=[CheckSpec(name="c", run=line)])
+    assert check(task, line).stdout == "lent named"
+
+
+@needs_sandbox
+def test_a_hidden_file_reads_as_an_empty_one():
+    write(Path.home(), {".npmrc": "token"})
+    done = check(TASK, "test -f ~/.npmrc && cat ~/.npmrc")
+    assert (done.code, done.stdout) == (0, "")
+
+
+@given(st.sets(st.lists(st.sampled_from("abc"), min_size=1, max_size=4).map(tuple)), st.integers(1, 9))
+def test_fewer_paths_still_cover_every_one(names, most):
+    paths = {Path("/top", *parts) for parts in names}
+    kept = fewest(paths, most)
+    assert len(kept) <= most and all(any(map(path.is_relative_to, kept)) for path in paths)
+    assert all(path.is_relative_to("/top") for path in kept) and (kept == paths or len(paths) > most)
+
+
+@pytest.mark.parametrize("target", ["../../shared/pkg", "{top}/shared/pkg", "../../alias"])
+def test_nothing_is_written_through_a_link_out_of_a_lent_folder(tmp_path, target):
+    repo = make_repo(tmp_path / "repo", {".gitignore": "node_modules\n"})
+    write(tmp_path, {"shared/pkg/a": "1", "shared/node_modules/dep": "2", "far/b": "3"})
+    (repo / "node_modules").mkdir()
+    (repo / "node_modules/pkg").symlink_to(target.format(top=tmp_path))
+    (tmp_path / "alias").symlink_to("shared/pkg")
+    (tmp_path / "shared/pkg/far").symlink_to("../../far")
+    (tmp_path / "shared/pkg/absent").symlink_to("../../far/absent")
+    task = repo_task(repo, link=["node_modules"])
+    line = "cd -P node_modules/pkg; cat a ../node_modules/dep far/b; echo x | tee a far/b absent >/dev/null"
+    for first in "14":  # the second workspace starts from the first one's copies
+        write(tmp_path, {"shared/pkg/a": first})
+        before = fingerprint(tmp_path)
+        assert check(task, line, sandbox="off").stdout == f"{first}23"
+        assert fingerprint(tmp_path) == before

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 
@@ -152,7 +153,7 @@ class ClaudeCodeBackend(HeadlessBackend):
             [StateFolder(folder, SETTINGS, HISTORY, SCRATCH)],
             ("ANTHROPIC_", "CLAUDE_"),
             paths=[home(env) / name for name in LOGINS],
-            settings=[folder / "settings.json", folder / ".claude.json", home(env) / ".claude.json"],
+            named=str([*map(settings.get, CONNECTION), *settings["env"].values(), *_mcp_servers(env)]),
             has_sandbox=isinstance(own := settings.get("sandbox"), dict) and bool(own.get("enabled")),
         )
         variables = {**env, **settings["env"]}
@@ -230,6 +231,14 @@ def _user_settings(env: Mapping[str, str]) -> Json:
         return settings | {"env": dict(settings.get("env", {}))}
     except (OSError, ValueError, TypeError):
         return {"env": {}}
+
+
+def _mcp_servers(env: Mapping[str, str]) -> list[Json]:
+    """The user's own MCP servers, whose settings may name a token's variable."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        config = Path(env.get("CLAUDE_CONFIG_DIR") or home(env), ".claude.json")
+        return [json.loads(config.read_bytes())["mcpServers"]]
+    return []
 
 
 def _own_names(tools: tuple[str, ...]) -> list[str]:

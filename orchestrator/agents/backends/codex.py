@@ -48,8 +48,9 @@ class CodexBackend(HeadlessBackend):
     def needs(self, env: Mapping[str, str]) -> Needs:
         folder = Path(env.get("CODEX_HOME") or home(env) / ".codex")
         state = StateFolder(folder, SETTINGS, HISTORY, ["shell_snapshots/"])
-        needs = Needs([state], ("OPENAI_", "CODEX_"), settings=state.matching(["*.toml"]), has_sandbox=True)
         config = _config(folder)
+        named = str([config.get("model_providers"), config.get("mcp_servers")])
+        needs = Needs([state], ("OPENAI_", "CODEX_"), named=named, has_sandbox=True)
         if config.get("cli_auth_credentials_store") in ("keyring", "auto") and "XDG_RUNTIME_DIR" in env:
             needs = replace(needs, paths=[Path(env["XDG_RUNTIME_DIR"], "bus")])
         return needs.with_cloud("aws", env) if config.get("model_provider") == "amazon-bedrock" else needs

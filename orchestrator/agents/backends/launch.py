@@ -31,8 +31,8 @@ class StateFolder:
     """Globs for the user's own conversations, which may quote hidden checks. These are hidden."""
     scratch: Sequence[str] = ()
     """Folders of scripts that the user's own sessions run. Each call gets empty ones."""
-    sealed: bool = False
-    """It holds nothing but settings, so all of it is read-only."""
+    private: bool = False
+    """It holds no login, so each call gets an empty one around the `settings`."""
 
     def prepare(self) -> None:
         """Make the folder, and each missing setting as an empty one: only what exists can be read-only."""
@@ -48,6 +48,9 @@ class StateFolder:
     def matching(self, globs: Iterable[str]) -> list[Path]:
         return [path for name in globs for path in self.path.glob(name)]
 
+    def temporary(self) -> list[Path]:
+        return [self.path] if self.private else self.matching(self.scratch)
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -59,9 +62,8 @@ class Needs:
     paths: Sequence[Path] = ()
     renewed: Sequence[Path] = ()
     """Where a login that has been renewed is saved, beside `state`."""
-    settings: Sequence[Path] = ()
-    """Its settings files. It also gets each variable that these or `inline_settings` name."""
-    inline_settings: str = ""
+    named: str = ""
+    """The parts of its settings that fetch a credential. It gets the variables and files that they name."""
     has_sandbox: bool = False
     """It confines its commands itself, with limits on the network that must not be lost."""
 
@@ -147,7 +149,7 @@ def confine_command(
         cwd=request.workspace,
         env=env,
         network=True,
-        readable=[*access.readable, *(path for path in own_files if path.is_file())],
+        readable=[*access.readable, *own_files],
         writable=access.writable,
         hidden=[*access.hidden, cache_folder()],
         write_all_but=access.checkouts,
@@ -160,8 +162,8 @@ def confine_cli(
     """What starts an agent CLI, and its variables. Of the user's credentials, it keeps what it `needs`."""
     if not _is_guarded(spec, request):
         return command, env
-    settings = " ".join([*map(_text, needs.settings), needs.inline_settings, *spec.args])
-    named = {*re.findall(r"\w+", settings), *spec.env}
+    named_files = _files(map(os.path.expanduser, re.findall(r"(?<![\w.])~?/[\w./@+-]+", needs.named)))
+    named = {*re.findall(r"\w+", " ".join([needs.named, *map(_script, named_files), *spec.args])), *spec.env}
     withheld = os.environ.keys() - clean_environment().keys() - named
     env = {
         name: value
@@ -175,21 +177,21 @@ def confine_cli(
         folder.prepare()
     arguments = (expand(word).rpartition("=")[2] for word in spec.args)
     # An installer often puts only a link to the program on the PATH.
-    own_files = [Path(command[0]), *_files(arguments), *needs.paths, *(each.path for each in needs.state)]
+    own_files = [Path(command[0]), *_files(arguments), *needs.paths, *named_files]
     # A folder of credentials is lent by naming it in `env`.
-    kept = {*own_files, *(Path(env[name]) for name in spec.env)}
+    kept = {*own_files, *(each.path for each in needs.state), *(Path(env[name]) for name in spec.env)}
     kept |= set(_files(env[name] for name in sandbox.CREDENTIAL_VARIABLES if name in env))
     confined = _isolate(
         command,
         request,
         env,
         readable=[*own_files, *(path for each in needs.state for path in each.matching(each.settings))],
-        writable=[*(each.path for each in needs.state if not each.sealed), *needs.renewed],
+        writable=[*(each.path for each in needs.state if not each.private), *needs.renewed],
         hidden=[
             *(path for path in sandbox.credentials(installing=False) if path not in kept),
             *(path for each in needs.state for path in each.matching(each.history)),
         ],
-        temporary=[path for each in needs.state for path in each.matching(each.scratch)],
+        temporary=[path for each in needs.state for path in each.temporary()],
         nesting=needs.has_sandbox,
     )
     return confined, env
@@ -226,7 +228,8 @@ def _files(words: Iterable[str]) -> list[Path]:
     return [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113  any word is safe here
 
 
-def _text(path: Path) -> str:
-    with suppress(OSError):
-        return path.read_text(errors="replace")
+def _script(path: Path) -> str:
+    """The text of a script, and of no other file."""
+    with suppress(OSError), path.open(errors="replace") as file:
+        return file.read() if file.read(2) == "#!" else ""
     return ""

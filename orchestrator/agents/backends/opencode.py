@@ -1,7 +1,6 @@
 """`opencode:PROVIDER/MODEL`: opencode, headless, with its own providers and logins."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,7 +24,7 @@ FOLDERS = {"CACHE": ".cache", "CONFIG": ".config", "DATA": ".local/share", "STAT
 PROVIDER_CLOUDS = {"amazon-bedrock": "aws", "google-vertex": "google", "azure": "azure"}
 PROVIDER_VARIABLES = {"google": "GEMINI", "huggingface": "HF", "vercel": "AI_GATEWAY", "zai": "ZHIPU"}
 """Where a provider's variables do not start with its own name."""
-FILE_REFERENCE = re.compile(r"\{file:([^}]+)\}")
+REFERENCE = re.compile(r"\{(?:env|file):([^}]+)\}")
 CONFIG = "OPENCODE_CONFIG_CONTENT"
 LOCAL_PROVIDERS = ("ollama", "lmstudio", "llama.cpp", "vllm")
 
@@ -58,19 +57,22 @@ class OpencodeBackend(HeadlessBackend):
             Path(env.get(f"XDG_{name}_HOME") or home(env) / usual, "opencode")
             for name, usual in FOLDERS.items()
         )
-        settings = [*config.glob("*.json*"), *map(Path, filter(None, [env.get("OPENCODE_CONFIG")]))]
-        text = " ".join(path.read_text(errors="replace") for path in settings if path.is_file())
-        referenced = [config / os.path.expanduser(name) for name in FILE_REFERENCE.findall(text)]  # noqa: PTH111  Path's raises on `~nobody`
+        settings = [*config.glob("*.json*"), Path(env.get("OPENCODE_CONFIG", config))]
+        texts = (path.read_text(errors="replace") for path in settings if path.is_file())
+        references = REFERENCE.findall(" ".join([*texts, env.get(CONFIG, "")]))
         vendor = re.split(r"\W", self.model)[0]
         # The provider `togetherai` reads TOGETHER_API_KEY.
         owners = ("opencode", vendor, vendor.removesuffix("ai"), PROVIDER_VARIABLES.get(vendor, vendor))
         variables = tuple(f"{owner.upper()}_" for owner in owners)
         needs = Needs(
-            [StateFolder(cache), StateFolder(config, sealed=True), StateFolder(data), StateFolder(state)],
+            [
+                StateFolder(cache),
+                StateFolder(config, ["*"], private=True),
+                StateFolder(data),
+                StateFolder(state),
+            ],
             variables,
-            paths=referenced,
-            settings=settings,
-            inline_settings=env.get(CONFIG, ""),
+            named=" ".join(references),
         )
         for provider, cloud in PROVIDER_CLOUDS.items():
             if self.model.startswith(provider):

@@ -1,10 +1,12 @@
-"""`sandbox: true` on a `command` agent, and a run on a machine that has no sandbox."""
+"""What a `command` agent and an agent CLI can reach, and a run on a machine that has no sandbox."""
 
+import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
-from support.repos import needs_sandbox
+from support.repos import make_repo, needs_sandbox, write
 
 from orchestrator import Orchestrator
 from orchestrator.model.errors import InputError
@@ -72,3 +74,56 @@ def test_a_worker_that_asks_for_a_sandbox_never_runs_without_one(run, no_sandbox
 def test_a_run_without_a_sandbox_says_so_once_unless_it_asked_for_none(run, no_sandbox, mode, times):
     _, warnings = run(mode=mode)
     assert ["no sandbox" in each and "is not installed" in each for each in warnings] == [True] * times
+
+
+REACH = {
+    "store": "grep -qa SQLite $P/.orchestrator/journal.db",
+    "history": "test -s $P/.git/HEAD",
+    "another task's hidden check": "test -s $P/held-out.sh",
+    "writing to the checkout": "touch $P/stray",
+    "reading the checkout": "test -s $P/README",
+    "writing at home": "touch ~/stray",
+    "aws": 'test -s ~/.aws/credentials && test -n "$AWS_SECRET_ACCESS_KEY"',
+    "ssh": "test -s ~/.ssh/id",
+    "token": 'test -n "$GITHUB_TOKEN"',
+    "login": 'test -s ~/.claude/.credentials.json && test -s "$ANTHROPIC_IDENTITY_TOKEN_FILE"',
+}
+YOURS = {"aws", "ssh", "token", "login"}
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("worker", "mode", "reached"),
+    [
+        ({"use": "command:claude"}, "auto", {*YOURS, "reading the checkout", "writing at home"}),
+        ({"use": "command:claude", "sandbox": True}, "off", YOURS),
+        ({"use": "command:claude"}, "off", set(REACH)),
+        ({"use": "claude-code:haiku"}, "auto", {"login"}),
+        ({"use": "claude-code:haiku", "env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}, "auto", {"login", "aws"}),
+        (
+            {"use": "claude-code:haiku", "env": {"GITHUB_TOKEN": "${GITHUB_TOKEN}"}},
+            "auto",
+            {"login", "token"},
+        ),
+        ({"use": "claude-code:haiku", "sandbox": False}, "auto", set(REACH)),
+    ],
+)
+def test_what_a_worker_reaches(tmp_path, monkeypatch, worker, mode, reached):
+    make_repo(tmp_path, {"README": "Shop"})
+    tries = "".join(f'({line}) 2>/dev/null && found="$found,{name}"\n' for name, line in REACH.items())
+    result = json.dumps({"type": "result", "result": "found%s", "total_cost_usd": 0.01})
+    program = f"#!/bin/sh\nP=$ORCHESTRATOR_TASK_DIR\n{tries}printf '{result}\\n' \"$found\"\n"
+    write(Path.home(), dict.fromkeys([".aws/credentials", ".ssh/id", ".claude/.credentials.json"], "dummy"))
+    write(Path.home(), {"bin/claude": program})
+    (Path.home() / "bin/claude").chmod(0o755)
+    write(tmp_path, {"held-out.sh": "true", "token": "dummy"})
+    monkeypatch.setenv("PATH", f"{Path.home()}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("ANTHROPIC_IDENTITY_TOKEN_FILE", str(tmp_path / "token"))
+    for name in ("GITHUB_TOKEN", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "dummy-value")
+    hidden = {"run": 'sh "$ORCHESTRATOR_TASK_DIR/held-out.sh"', "hidden": True}
+    tasks = [{"id": "t", "prompt": "Look.", "checks": ["true"]}, {"prompt": "Other.", "checks": [hidden]}]
+    with Orchestrator() as orchestrator:
+        orchestrator.run(tasks, workflow={"judge": "none", "sandbox": mode, "ladder": [worker]}, only=["t"])
+        found = orchestrator.output("t").partition("found")[2].partition('"')[0]
+    assert set(found.split(",")[1:]) == reached
