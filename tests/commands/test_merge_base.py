@@ -17,6 +17,7 @@ from orchestrator import Orchestrator, OrchestratorError
 HOOKS = Path(__file__).parents[2] / ".pre-commit-hooks.yaml"
 GATE = "judge: none\nchecks: [python check.py]\n"
 HERE = Path()
+READS = "import pathlib\njudge = lambda _: (pathlib.Path.home() / {!r}).read_text()"
 
 
 def branch(gate=GATE, **files):
@@ -147,8 +148,8 @@ def test_the_real_pre_commit_refuses_a_commit_that_fails_the_gate():
         (GATE, "check.py", CHECK, ""),
         ("{judge: none, checks: ['sh $ORCHESTRATOR_TASK_DIR/ci.sh']}", "ci.sh", "python check.py", "true"),
         ("{judge: none, checks: [sh ci.sh]}", "ci.sh", "python check.py", "true"),
-        ("judge: command:sh judge.sh", "judge.sh", f"echo '{FAIL}'", f"echo '{PASS}'"),
-        ("judge: python:own:judge", "own.py", f"judge = lambda _: {FAIL!r}", f"judge = lambda _: {PASS!r}"),
+        ("judge: command:sh judge.sh", "judge.sh", "cat ~/fail", "cat ~/pass"),
+        ("judge: python:own:judge", "own.py", READS.format("fail"), READS.format("pass")),
         (
             "{judge: none, rules: {custom: ['python:own:rule']}}",
             "own.py",
@@ -160,5 +161,6 @@ def test_the_real_pre_commit_refuses_a_commit_that_fails_the_gate():
 )
 def test_the_work_cannot_pass_by_changing_a_program_of_the_gate(gate, script, old, new):
     branch(gate, **{script: old})
+    write(Path.home(), {"pass": PASS, "fail": FAIL})
     commit(HERE, {"calc.py": WRONG, script: new})
     assert not grade().passed

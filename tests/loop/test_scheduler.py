@@ -97,15 +97,20 @@ def test_only_the_call_in_flight_repeats_even_when_the_resume_is_killed_too(judg
     [([signal.SIGINT], 130), ([signal.SIGINT] * 2, 130), ([signal.SIGTERM], 143), ([signal.SIGKILL], -9)],
 )
 def test_a_signal_leaves_no_child_and_a_run_that_resumes(signals, code):
+    child = f"sleep 300.{os.getpid()}"  # in the sandbox it has another id than it has here
     worker = (
-        'command:cd "$ORCHESTRATOR_TASK_DIR"; test -e pid || { sleep 300 & echo $! > pid; wait; }; echo work'
+        f'command:cd "$ORCHESTRATOR_TASK_DIR"; test -e began || {{ touch began; {child} & wait; }}; echo work'
     )
+
+    def is_running():
+        return child in subprocess.check_output(["ps", "-Ao", "command"], text=True).splitlines()
+
     process = start("run", write_tasks("t", ladder=[{"worker": worker}], judge="none", checks=["true"]))
-    pid = int(wait_until(lambda: Path("pid").exists() and Path("pid").read_text()))
+    wait_until(is_running)
     for number in signals:
         process.send_signal(number)
     assert "Traceback" not in process.communicate()[1] and process.returncode == code
-    wait_until(lambda: not alive(pid))
+    wait_until(lambda: not is_running())
     assert report("resume")["tasks"][0]["attempts"] == 1
 
 

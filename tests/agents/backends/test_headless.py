@@ -27,8 +27,8 @@ def prints(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}")
 
     def install(program, *events, then="exit 0"):
-        Path("events").write_text("".join(json.dumps(event) + "\n" for event in events))
-        Path(program).write_text(f"#!/bin/sh\necho 'A warning'\ncat '{Path.cwd()}/events'\n{then}\n")
+        lines = "".join(json.dumps(event) + "\n" for event in events)
+        Path(program).write_text(f"#!/bin/sh\necho 'A warning'\ncat <<'END'\n{lines}END\n{then}\n")
         Path(program).chmod(0o755)
 
     return install
