@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 from support.projects import PROJECTS, runners
-from support.repos import fingerprint, make_repo, needs_sandbox, write
+from support.repos import fingerprint, make_repo, write
 
 from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.loading.batch import load
@@ -93,15 +93,14 @@ def failing_npm(monkeypatch):
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
 
 
-@needs_sandbox
-def test_what_the_user_installed_is_lent_if_setup_fails_and_workers_are_confined(monkeypatch):
+def test_what_the_user_installed_is_lent_if_setup_fails(monkeypatch):
     failing_npm(monkeypatch)
     said = init(NODE | {".gitignore": "node_modules", "node_modules/a": ""})
     assert "no index" in said and "It passes" in said
     written = yaml.safe_load(Path("orchestrator.yaml").read_text())
     assert (written["link"], written["repo_checks"]) == (["node_modules"], ["npm test"])
     assert "setup" not in written
-    assert [rung["worker"]["sandbox"] for rung in written["ladder"]] == [True, True]
+    assert written["extends"] == "claude-code" and "ladder" not in written
     with Orchestrator() as o:
         assert o.validate(["orchestrator.yaml", "tasks.yaml"]) == 1
 
