@@ -40,14 +40,23 @@ def refusal(root: str, tool: str) -> str | None:
     cache = f"{project_folder(root)}/policy.json"
     kept = read(cache)
     if not kept or kept["source"] != source or any(_stamp(f) != was for f, was in kept["stamps"].items()):
-        policy, stamps, lasting = _resolve(source)
-        kept = {"source": source, "stamps": stamps, **policy}
-        if lasting:
-            from contextlib import suppress
+        try:
+            policy, stamps, lasting = _resolve(source)
+        except Exception:  # Breaking the file must not lift what it forbade.
+            if kept and kept["source"] == source and (reason := _denial(tool, kept)):
+                return reason
+            raise
+        from contextlib import suppress
 
-            with suppress(OSError):
-                write(cache, kept)
-    return denial(tool, {} if is_plumbing(tool) else kept["allow"], kept["deny"])
+        # No file has the stamp [], so a policy that may not last is loaded again.
+        kept = {"source": source, "stamps": stamps if lasting else {source: []}, **policy}
+        with suppress(OSError):
+            write(cache, kept)
+    return _denial(tool, kept)
+
+
+def _denial(tool: str, policy: dict[str, dict[str, str]]) -> str | None:
+    return denial(tool, {} if is_plumbing(tool) else policy["allow"], policy["deny"])
 
 
 def _resolve(source: str) -> tuple[dict[str, dict[str, str]], dict[str, Stamp], bool]:

@@ -44,3 +44,10 @@ def test_the_calls_made_for_every_tool_import_nothing_heavy_and_leave_the_projec
     for event in ("PreToolUse", "PostToolUse", "UserPromptSubmit", "Stop", "SessionStart", "SessionEnd"):
         assert not imported(event) & HEAVY
     assert [path.name for path in Path().iterdir()] == ["orchestrator.yaml"]
+
+
+def test_breaking_the_workflow_does_not_lift_its_policy():
+    Path("orchestrator.yaml").write_text("rules: {tools: {deny: [Bash]}}")
+    assert not refusal("Edit")
+    Path("orchestrator.yaml").write_text("rules: [")
+    assert refusal("Bash") and not refusal("Edit")
