@@ -155,7 +155,7 @@ def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
     if stopped := [
         task for task in run.tasks if task.state in (*WORKING, State.PAUSED) and task.cause != "needs"
     ]:
-        options = dict.fromkeys(resume_options(task, run.budget_usd) for task in stopped)
+        options = dict.fromkeys(resume_options(task, run.budget_usd, run.cost_usd) for task in stopped)
         yield f"To continue: {command('resume', run.run, *chain(*options))}"
     if first := next((task for task in run.tasks if task.state is State.HANDOFF), None):
         yield f"To see why, and decide: {command('log', first.ref)}   (or: {command('inbox')})"

@@ -101,7 +101,7 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
     status, history = journal.index.task_status(task), journal.history(task)
     states = [entry.state for entry in history.entries if entry.state and not entry.event.always_kept]
     name = task.id if journal.index.task(task.id) == task else str(task)
-    budget = journal.index.funds(task.run)[0]
+    options = resume_options(status, *journal.index.funds(task.run)[:2])
     stopped = [INTERRUPTED] * bool(status.state in WORKING and journal.index.interrupted(task.run))
     return TaskLog(
         **status.to_json(),
@@ -116,7 +116,9 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
         handoff=history.handoffs,
         independent_tests={name: decode(data, "replace") for name, data in history.tests.items()},
         notes=(*stopped, *standing(replace(status, proved=None)), *_notes(history)),
-        next=tuple(journal.location.command(*each) for each in _next_commands(history, status, name, budget)),
+        next=tuple(
+            journal.location.command(*each) for each in _next_commands(history, status, name, options)
+        ),
     )
 
 
@@ -188,7 +190,7 @@ def _notes(history: History) -> tuple[str, ...]:
 
 
 def _next_commands(
-    history: History, status: TaskStatus, name: str, budget: float
+    history: History, status: TaskStatus, name: str, options: tuple[str, ...]
 ) -> Iterator[tuple[str, ...]]:
     run, task = status.run, status.ref if name.startswith("-") else name
     if history.state is State.HANDOFF:
@@ -209,7 +211,7 @@ def _next_commands(
     elif history.awaits_submission:
         yield from (("submit", task, "PATH"), ("cancel", task))
     elif history.state is State.PAUSED:
-        yield from _after_pause(history, task, run, resume_options(status, budget))
+        yield from _after_pause(history, task, run, options)
     elif history.state in WORKING:
         yield from (("log", task, "--follow"), ("resume", run), ("cancel", task))
 

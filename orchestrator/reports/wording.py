@@ -1,5 +1,6 @@
 """How text, money and counts are shown: alike in a terminal, a page and an export. It is quick to import."""
 
+import math
 import re
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,8 @@ if TYPE_CHECKING:
     from orchestrator.model.grade import Finding, Grade
 
 FLAGS = {"audit": "BAD: an audit found it wrong", "taken back": "BAD: it was taken back in another run"}
+TASK_USD = 5
+"""The usual budget of a task. With that much left in its run, any one of its calls fits."""
 INTERRUPTED = "Interrupted: tasks are ready, and no process is working on them."
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -61,8 +64,8 @@ def standing(task: TaskStatus) -> list[str]:
     return list(filter(None, (FLAGS.get(task.flagged or ""), superseded, proof(task.proved), task.delivered)))
 
 
-def resume_options(task: TaskStatus, run_budget: float) -> tuple[str, ...]:
+def resume_options(task: TaskStatus, budget: float, spent: float) -> tuple[str, ...]:
     """The options with which `resume` gets a paused task past what stopped it."""
     if task.remedy == "budget":
-        return "--budget", f"{run_budget * 2:g}"
+        return "--budget", str(math.ceil(max(2 * budget, spent + TASK_USD)))
     return ("--reload",) if task.cause == "budget" else ()

@@ -73,7 +73,9 @@ def task(visit: Visit) -> Context:
     others = [each for each in with_work if each != number] if number in with_work else []
     earlier = max((each for each in others if each < (number or 0)), default=None)
     against = _chosen(visit, "against", others) or earlier
-    budget, standing = visit.state.budget(log.run), [each.number for each in history.standing if each.work]
+    index = visit.state.project.index
+    budget, spent, _ = index.funds(index.run(log.run))
+    standing = [each.number for each in history.standing if each.work]
     return {
         "log": log,
         "history": history,
@@ -81,7 +83,7 @@ def task(visit: Visit) -> Context:
         "approvable": number in standing and allows(history, "approve"),
         "decidable": allows(history, "reject"),
         "budget": budget,
-        "resume_options": resume_options(log, budget),
+        "resume_options": resume_options(log, budget, spent),
         "others": others,
         "against": against,
         "changes": _changes(history, against, number) if against and number else None,

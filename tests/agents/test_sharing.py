@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support.cli import cli
 
 from orchestrator import Orchestrator
 
@@ -86,6 +87,12 @@ def test_a_call_that_spends_its_share_goes_on_with_what_others_left(claude):
     with Orchestrator() as o:
         assert {task.state for task in o.run(tasks("long", "short"), budget=4).tasks} == {"accepted"}
     assert allowed("long") == pytest.approx([2, 1.99])
+
+
+def test_the_advice_names_a_budget_that_would_do(claude):
+    claude("if first: end(3, subtype='error_max_budget_usd', is_error=True)\nelse: append('ab'); end()")
+    advice = cli("run", tasks("t"), "--budget", 0.5, code=3).stdout.partition("To continue: orchestrator")[2]
+    cli(*advice.splitlines()[0].split())
 
 
 BREAKS = {

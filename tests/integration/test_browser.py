@@ -266,7 +266,7 @@ def test_a_paused_task_is_resumed_from_the_page(visit, store):
     page = visit("inbox")
     press(page, "e", "Enter")
     shows(page, "dear accepted", "h1")
-    assert store.status(run).budget_usd == 1
+    assert store.status(run).budget_usd == 5
 
 
 def test_a_retry_that_pauses_can_still_be_decided(page, store):

@@ -98,7 +98,7 @@ def test_a_next_command_names_the_store_the_run_and_the_budget_that_it_needs(tmp
         "resume",
         run.run,
         "--budget",
-        "1",
+        "6",
         "--store",
         str(tmp_path / "team store"),
     ]
