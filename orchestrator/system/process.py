@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -93,17 +94,28 @@ async def run(
     limit: int = OUTPUT_LIMIT,
     most: tuple[float, float] = (math.inf, math.inf),
     on_line: Callable[[str], bool] | None = None,
+    watch_stderr: bool = False,
 ) -> Completed:
     """Run `command`, through `sh` if it is a string. Bytes that are not UTF-8 are replaced.
 
     It is ended once its standard output or its standard error has more bytes than `most` gives for each.
     `on_line` sees each whole line of standard output. True means that the result is in: a command that
     lingers after it is ended, and counts as having exited with 0. A later False withdraws that.
+    With `watch_stderr`, it sees the lines of standard error too.
     """
     argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
     out, err = Output(limit, most[0]), Output(limit, most[1])
     code, timed_out = await execute(
-        argv, cwd, env, timeout, stdin, out, None if merge_stderr else err, on_line, strays=True
+        argv,
+        cwd,
+        env,
+        timeout,
+        stdin,
+        out,
+        None if merge_stderr else err,
+        on_line,
+        strays=True,
+        watch_stderr=watch_stderr,
     )
     stdout, stderr = (bytes(each).decode(errors="replace") for each in (out, err))
     return Completed(code, stdout, stderr, timed_out, out.endless or err.endless)
@@ -119,6 +131,7 @@ async def execute(
     err: Output | None,
     on_line: Callable[[str], bool] | None = None,
     strays: bool = False,
+    watch_stderr: bool = False,
 ) -> tuple[int, bool]:
     """`run`, for callers that need bytes. Gives the exit code, and whether time ran out.
 
@@ -131,9 +144,10 @@ async def execute(
             raise SetupError(f"could not start {argv[0]}: {error}") from None
         (err or out).add(f"{error.filename}: {error.strerror}\n".encode(errors="replace"))
         return CANNOT_START[error.errno], False
-    watch = _Watch(out, on_line, timeout, child.delay)
+    watch = _Watch(on_line, timeout, child.delay)
     try:
-        child.connect(stdin, watch.add, partial(watch.collect, err or out))
+        take_errors = watch.add if watch_stderr else watch.collect
+        child.connect(stdin, partial(watch.add, out), partial(take_errors, err or out))
         endings: list[asyncio.Future[Any]] = [child.exited, watch.expired]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if finished := child.exited.done():
@@ -148,12 +162,14 @@ async def execute(
 
 
 class _Watch:
-    """Follows standard output, and says when to stop waiting for the command."""
+    """Follows the output, and says when to stop waiting for the command."""
 
     def __init__(
-        self, out: Output, on_line: Callable[[str], bool] | None, timeout: float, delay: Callable[[], float]
+        self, on_line: Callable[[str], bool] | None, timeout: float, delay: Callable[[], float]
     ) -> None:
-        self._out, self._on_line, self._line = out, on_line, bytearray()
+        self._on_line = on_line
+        self._lines: dict[Output, bytearray] = defaultdict(bytearray)
+        """The unfinished line of each stream."""
         self._loop = asyncio.get_running_loop()
         self._deadline = self._loop.time() + timeout
         self._delay, self._most_delay = delay, MOST_DELAY * timeout
@@ -167,14 +183,14 @@ class _Watch:
         if output.endless:
             self._interrupt()
 
-    def add(self, data: bytes) -> None:
-        self.collect(self._out, data)
+    def add(self, output: Output, data: bytes) -> None:
+        self.collect(output, data)
         if self._on_line:
             for index, piece in enumerate(data.split(b"\n")):
                 if index:
-                    self._end_line()
-                if len(self._line) <= LINE_LIMIT:
-                    self._line += piece
+                    self._end_line(output)
+                if len(self._lines[output]) <= LINE_LIMIT:
+                    self._lines[output] += piece
 
     def stop(self) -> None:
         self._timer.cancel()
@@ -182,8 +198,8 @@ class _Watch:
             self.expired.set_result(None)
 
     def finish(self) -> None:
-        if self._line:
-            self._end_line()
+        for output in [each for each, line in self._lines.items() if line]:
+            self._end_line(output)
         if self._error and not isinstance(self._error, StopCommand):
             raise self._error
 
@@ -198,8 +214,8 @@ class _Watch:
         self.interrupted = True
         self.stop()
 
-    def _end_line(self) -> None:
-        line, self._line = self._line, bytearray()
+    def _end_line(self, output: Output) -> None:
+        line = self._lines.pop(output, b"")
         if self._on_line is None or len(line) > LINE_LIMIT:
             return
         try:
