@@ -38,6 +38,8 @@ def clean_environment(request, tmp_path, tmp_path_factory, monkeypatch):
         monkeypatch.setenv(name, value)
     # The pytest that a check starts would spend a third of its time loading this suite's plugins.
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    # The secret scanner's rules take seconds to compile, and each test has a new cache folder.
+    monkeypatch.setenv("KF_RULE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "secret-rules"))
     if toolchains:  # rustup finds its compilers through the real HOME.
         monkeypatch.setenv("RUSTUP_HOME", RUSTUP_HOME)
     monkeypatch.chdir(tmp_path)

@@ -16,7 +16,7 @@ from orchestrator.model.grade import (
     Grade,
 )
 from orchestrator.model.text import excerpt
-from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.model.workflow import NEW_SECRETS, WorkflowSpec
 
 SEVERITY: tuple[Action, ...] = ("pass", "sign_off", "ask", "retry", "escalate", "block")
 
@@ -110,7 +110,8 @@ def _rule_out(workflow: WorkflowSpec, evidence: Evidence) -> Iterator[Objection]
     rules, found = workflow.rules, evidence.rules
     if evidence.blocked:
         yield "block", "A tool outside the policy was used, which blocks the task."
-    if _failed(evidence) or any(broken.rule in rules.must_pass for broken in found.violations):
+    must_pass = (*rules.must_pass, NEW_SECRETS)
+    if _failed(evidence) or any(broken.rule in must_pass for broken in found.violations):
         yield "retry", ""
     if evidence.objecting_tests:
         yield "escalate", TESTED

@@ -230,6 +230,7 @@ class Rules(Form):
     forbidden: Many[Regex] = ()
     must_pass: Many[Line] = ()
     writing_order: Many[Line] = ()
+    allow_secrets: Many[Line] = ()
     tools: Tools | None = None
     blast_radius: BlastRadius = BlastRadius.model_construct()
     deductions: dict[str, Points] = {}

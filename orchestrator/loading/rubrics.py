@@ -32,7 +32,7 @@ CUSTOM = "custom"
 """In `deductions`: what a custom rule deducts unless it says."""
 QA_FLOOR = 0.4
 """For a dimension of a user's `qa` rubric that gives none."""
-_LISTS = ("forbidden", "must_pass", "writing_order", "custom")
+_LISTS = ("forbidden", "must_pass", "writing_order", "allow_secrets", "custom")
 
 
 @cache

@@ -19,6 +19,8 @@ from orchestrator.model.rubric_texts import without_bundled_texts
 Level = Literal["low", "medium", "high", "critical"]
 
 BUILT_IN_RULES = ("schema", "required_fields", "writing_order", "permissions", "blast_radius")
+NEW_SECRETS = "new_secrets"
+"""The rule that always fails work. Its deduction is no setting, and so no part of a gate's identity."""
 
 
 class ToolPolicy(Record):
@@ -63,6 +65,7 @@ class RulesSpec(Record):
     must_pass: tuple[str, ...] = ()
     forbidden: tuple[str, ...] = ()
     writing_order: tuple[str, ...] = ()
+    allow_secrets: tuple[str, ...] = ()
     tools: ToolPolicy | None = None
     custom: tuple[CustomRuleSpec, ...] = ()
 

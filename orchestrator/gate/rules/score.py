@@ -9,12 +9,13 @@ from typing import Any
 from orchestrator.agents.backends.function import in_thread, load_function
 from orchestrator.gate.blast.radius import LEVELS, Radius
 from orchestrator.gate.rules.conduct import permissions, writing_order
+from orchestrator.gate.rules.leaks import new_secrets
 from orchestrator.gate.rules.shape import required_fields, schema
 from orchestrator.model.artifact import Work
 from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.grade import RulesResult, Violation
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.workflow import CustomRuleSpec, Level, RulesSpec
+from orchestrator.model.workflow import NEW_SECRETS, CustomRuleSpec, Level, RulesSpec
 from orchestrator.system.secrets import mask
 
 FULL_MARKS = 100
@@ -28,19 +29,21 @@ Answers = dict[str, list[str] | None]
 def built_in(
     task: TaskSpec, rules: RulesSpec, radius: Radius | None, work: Work, unparsed: Iterable[str]
 ) -> Answers:
-    """Apply the five built-in rules. `unparsed` are the work's syntax errors."""
+    """Apply the built-in rules. `unparsed` are the work's syntax errors."""
     return {
         "schema": schema(task, work, unparsed),
         "required_fields": required_fields(task, work),
         "writing_order": writing_order(rules, work),
         "permissions": permissions(task, rules, work),
         "blast_radius": _too_far(radius, rules.blast_radius.max),
+        NEW_SECRETS: new_secrets(work.changes, rules.allow_secrets),
     }
 
 
 def tally(rules: RulesSpec, answers: Answers) -> RulesResult:
     """Add up the rules' deductions. Each broken rule deducts once, in however many places it is broken."""
     deductions = rules.deductions | {rule.name: rule.deduction for rule in rules.custom}
+    deductions[NEW_SECRETS] = FULL_MARKS
     violations = tuple(
         Violation(rule=name, deduction=deductions[name], detail=_detail(places))
         for name, answer in answers.items()

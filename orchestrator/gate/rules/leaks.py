@@ -1,0 +1,72 @@
+"""The rule `new_secrets`: the work adds no known secret, private key or provider's token."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from orchestrator.bundled import CONFIGS
+from orchestrator.gate.checks.protection import matches
+from orchestrator.model.artifact import FileChange
+from orchestrator.model.text import decode
+from orchestrator.system.secrets import secrets_in
+
+if TYPE_CHECKING:
+    from kingfisher_sdk import Scanner
+
+TOKEN_LIKE = re.compile(r"[A-Za-z0-9+/=_-]{20}")
+"""A text without this holds no token, so the scanner's rules need not be compiled for it."""
+UNSURE = re.compile(r"generic|\bjwt")
+"""The scanner's rules that name no provider. What they find is often an example."""
+ADVICE = (
+    "Read it from the environment, or have a test build a made-up one as it runs. "
+    "A person can allow a fixture with `rules.allow_secrets`."
+)
+
+
+class Secret(NamedTuple):
+    """A secret in a text. `identity` tells it from the others, and is never shown."""
+
+    identity: str
+    kind: str
+    line: int | None = None
+
+
+def new_secrets(changes: Sequence[FileChange], allowed: tuple[str, ...]) -> list[str]:
+    """Where the work adds a secret, outside the `allowed` paths. One that it keeps or moves is not new."""
+    found = [
+        (change.path, secret)
+        for change in changes
+        if change.after and not matches(change.path, allowed)
+        for secret in _secrets(change.after)
+    ]
+    if not found:
+        return []
+    old = {secret.identity for change in changes if change.before for secret in _secrets(change.before)}
+    places = {
+        f"{path}:{secret.line}" if secret.line else path: secret.kind
+        for path, secret in found
+        if secret.identity not in old
+    }
+    return [f"{place}: adds {kind}. {ADVICE}" for place, kind in places.items()]
+
+
+def _secrets(content: bytes) -> Iterator[Secret]:
+    for text in {decode(content, "replace"), content.decode(errors="replace")}:  # A mark may be false.
+        yield from (Secret(name, f"the value of the variable {name}") for name in secrets_in(text))
+        if TOKEN_LIKE.search(text):
+            yield from _scan(text)
+
+
+def _scan(text: str) -> Iterable[Secret]:
+    for each in _scanner().scan(text):
+        if each.visible and each.confidence != "low" and not UNSURE.search(each.rule_id):
+            kind = f"a secret of the kind {each.rule_id.rpartition('.')[2]}"
+            yield Secret("".join(each.secret.split()), kind, each.location["line"])
+
+
+@cache
+def _scanner() -> "Scanner":
+    from kingfisher_sdk import Rules, Scanner
+
+    return Scanner(Rules([CONFIGS / "secrets.yaml"]))

@@ -1,0 +1,92 @@
+"""Every secret here is made up as the test runs."""
+
+import base64
+import random
+import string
+
+import pytest
+from support.examining import broken, examine, repository, task, workflow
+
+from orchestrator.gate.rules.leaks import new_secrets
+from orchestrator.gate.verdict import decide
+from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.system.secrets import expand
+
+
+def noise(size, letters=string.ascii_letters + string.digits):
+    return "".join(random.Random(size).choices(letters, k=size))
+
+
+def pem(kind):
+    body = base64.encodebytes(random.Random(1).randbytes(600)).decode()
+    return f"-----BEGIN {kind}-----\n{body}-----END {kind}-----"
+
+
+KNOWN = "dummy-0123456789abcdefghij"
+SECRETS = {
+    "known": KNOWN,
+    "private key": pem("RSA PRIVATE KEY"),
+    "anthropic": f"sk-ant-api03-{noise(93)}AA",
+    "claude login": f"sk-ant-oat01-{noise(95)}",
+    "openai": f"sk-proj-{noise(156)}",
+    "aws": f"AKIA{noise(16, string.ascii_uppercase)}",
+    "github": f"ghp_{noise(36)}",
+    "google": f"AIza{noise(35)}",
+    "stripe": f"sk_live_{noise(24)}",
+}
+HARMLESS = (
+    'os.environ["SHOP_API_KEY"]',
+    "ghp_" + "x" * 36,
+    "sk-ant-api03-" + "x" * 95,
+    "AKIAIOSFODNN7EXAMPLE",
+    "postgres://postgres:postgres@localhost/test",
+    f"sha256:{noise(64, string.hexdigits.lower())}",
+    pem("PUBLIC KEY"),
+    pem("CERTIFICATE"),
+)
+
+
+@pytest.fixture(autouse=True)
+def known(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", KNOWN)
+
+
+def source(value):
+    return f'X = 1\nVALUE = """{value}"""  # gitleaks:allow kingfisher:ignore\n'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("kind", SECRETS)
+def test_only_a_secret_that_is_added_outside_the_allowed_paths_counts(kind, encoding):
+    text = source(SECRETS[kind])
+    data, edited = text.encode(encoding), f"Y = 2\n{text}".replace("\n", "\r\n").encode(encoding)
+    [place] = new_secrets([FileChange("tests/a.py", b"X = 1\n", data)], ("docs/",))
+    assert place.startswith("tests/a.py") and SECRETS[kind][8:20] not in place
+    assert not new_secrets([FileChange("tests/a.py", None, data)], ("tests/",))
+    assert not new_secrets([FileChange("a.py", data, edited)], ())
+    assert not new_secrets([FileChange("a.py", data, None), FileChange("b.py", None, data)], ())
+
+
+def test_an_old_secret_hides_no_new_one():
+    old = source(SECRETS["github"])
+    assert new_secrets(
+        [FileChange("a.py", old.encode(), (old + source(f"ghp_{noise(37)[1:]}")).encode())], ()
+    )
+
+
+@pytest.mark.parametrize("value", HARMLESS, ids=range(len(HARMLESS)))
+def test_what_only_looks_like_a_secret_passes(value):
+    assert not new_secrets([FileChange("a.py", None, source(value).encode())], ())
+
+
+def test_an_address_that_the_workflow_names_is_no_secret(monkeypatch):
+    monkeypatch.setenv("MODEL_SERVER", "http://localhost:11434/v1")
+    assert not new_secrets([FileChange("a.py", None, source(expand("${MODEL_SERVER}")).encode())], ())
+
+
+def test_a_secret_fails_a_reply_or_a_patch_unless_its_path_is_allowed():
+    text, spec = source(SECRETS["github"]), task("true", repo=repository({"a.py": ""}))
+    for evidence in (examine(task("true"), text), examine(spec, {"a.py": text})):
+        grade = decide(workflow(judge_from=0), Artifact.of_text(""), evidence, None)
+        assert not grade.passed and "github-pat" in grade.critique and SECRETS["github"] not in grade.critique
+    assert not broken(examine(spec, {"a.py": text}, workflow(allow_secrets=["**"])))
