@@ -123,6 +123,18 @@ def test_claude_code_stops_within_one_turn_of_the_money_that_is_left(api, args):
     assert reply.cost_usd == pytest.approx(0.00045)
 
 
+@pytest.mark.parametrize("use", ["codex:gpt-5", "codex:"])
+def test_codex_is_stopped_within_one_turn_of_the_money_that_is_left(api, use):
+    with Path(os.environ["CODEX_HOME"], "config.toml").open("r+") as config:
+        rest = config.read()
+        config.seek(0)
+        config.write(f'model = "gpt-5"\n{rest}')
+    api.script = in_order(Answer(tools=[shell("codex", "sleep 0.2")]))  # $0.00225 a turn
+    reply = call_with_money(agent(use), usd_left=0.006)
+    assert (reply.stop, reply.out_of_money, len(api.requests)) == ("cut_off", True, 3)
+    assert reply.cost_usd == pytest.approx(0.00675)
+
+
 def test_an_agents_own_lower_spending_limit_is_no_lack_of_money(api):
     api.script = in_order(Answer(tools=[shell("claude-code", "true")]))
     reply = call_with_money(agent("claude-code:haiku", args=("--max-budget-usd=0.0002",)), usd_left=1)

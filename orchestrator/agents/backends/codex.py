@@ -22,6 +22,15 @@ STATUS = re.compile(r'\bstatus"?:? ?(\d{3})\b')
 SPENT = re.compile(r"quota exceeded|out of credits|spend cap", re.I)
 RESET = re.compile(r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", re.I)
 """In local time, with a date unless it is today."""
+USAGE_LOG = "codex_otel.trace_safe[{input_token_count}]=info"
+"""Makes it log each request's tokens. Its events give only their sum, at the end."""
+LOG_FIELD = re.compile(r"(\w+)=(\S+)")
+LOGGED_COUNTS = {
+    "input_tokens": "input_token_count",
+    "output_tokens": "output_token_count",
+    "cached_input_tokens": "cached_token_count",
+    "cache_write_input_tokens": "cache_write_token_count",
+}
 SHORT_PROMPT = 1000
 SETTINGS = (
     *("config.toml", "AGENTS.md", "AGENTS.override.md", "hooks.json", ".env", "*.toml", "*.md"),
@@ -34,6 +43,7 @@ class CodexBackend(HeadlessBackend):
     program = "codex"
     package = "@openai/codex"
     login = "Run `codex login`, or set the key that its provider names."
+    logs_usage = True
 
     def arguments(self, request: Request) -> list[str]:
         # It runs a project's hooks only once the user has trusted that folder, and a workspace is new.
@@ -44,6 +54,9 @@ class CodexBackend(HeadlessBackend):
         settings = options(sandbox=sandbox, model=self.model, config=effort)
         settings += options(config="allow_login_shell=false")  # one would reset the PATH that it is given
         return ["exec", "--json", "--skip-git-repo-check", "--ephemeral", *settings]
+
+    def variables(self, request: Request, inherited: dict[str, str]) -> dict[str, str]:
+        return inherited | {"RUST_LOG": f"{inherited.get('RUST_LOG') or 'error'},{USAGE_LOG}"}
 
     def needs(self, env: Mapping[str, str]) -> Needs:
         folder = Path(env.get("CODEX_HOME") or home(env) / ".codex")
@@ -67,10 +80,18 @@ class CodexBackend(HeadlessBackend):
             _read_item(event["item"], transcript)
         elif event["type"] == "turn.completed":
             transcript.ending = Reply(text=transcript.text)
-            transcript.usages["turn"] = _usage(event["usage"])
+            transcript.usages = {"sum": _usage(event["usage"])}
         elif event["type"] == "turn.failed":
             transcript.ending = self._failure(event["error"]["message"], transcript)
         return transcript.ending is not None
+
+    def read_log(self, line: str, transcript: CliTranscript) -> None:
+        if "codex_otel.trace_safe" not in line or "sum" in transcript.usages:
+            return
+        fields = dict(LOG_FIELD.findall(line))
+        counts = {name: int(fields.get(logged, 0)) for name, logged in LOGGED_COUNTS.items()}
+        transcript.usages[str(len(transcript.usages))] = _usage(counts)
+        transcript.model = transcript.model or fields.get("model")
 
     def _failure(self, said: str, transcript: CliTranscript) -> Reply:
         found = STATUS.search(said)

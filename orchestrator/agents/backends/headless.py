@@ -83,6 +83,8 @@ class HeadlessBackend(Backend):
     login: ClassVar[str]
     keeps_budget: ClassVar[bool] = False
     """It stops by itself at `Request.usd_left`, counting at list prices."""
+    logs_usage: ClassVar[bool] = False
+    """While it works, it reports its usage only on standard error."""
 
     def arguments(self, request: Request) -> list[str]:
         raise NotImplementedError
@@ -90,6 +92,9 @@ class HeadlessBackend(Backend):
     def read(self, event: Json, transcript: CliTranscript) -> bool:
         """Add one event. True if nothing can follow it, so that a program that lingers may be ended."""
         raise NotImplementedError
+
+    def read_log(self, line: str, transcript: CliTranscript) -> None:
+        """Add one line that is no event, such as one of the program's standard error."""
 
     def command(self, request: Request) -> list[str]:
         program = find_program(self.spec, self.program) or self.program
@@ -176,11 +181,12 @@ class HeadlessBackend(Backend):
 
         def on_line(line: str) -> bool:
             nonlocal over, reported
-            if not line.lstrip().startswith("{"):
-                return over
-            # A line that is no event, or has a shape that we do not know, stays in the raw reply.
+            # A line of a shape that we do not know stays in the raw reply.
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                over = self.read(json.loads(line), transcript)
+                if line.lstrip().startswith("{"):
+                    over = self.read(json.loads(line), transcript)
+                else:
+                    self.read_log(line, transcript)
             if transcript.ending is None and (spent := self._spent(transcript) or 0) > reported:
                 reported = spent
                 if request.report:
@@ -200,6 +206,7 @@ class HeadlessBackend(Backend):
             stdin=self.stdin(request).encode(errors="replace"),
             most=(process.ENDLESS, process.ENDLESS),
             on_line=on_line,
+            watch_stderr=self.logs_usage,
         )
 
     def _outcome(self, request: Request, transcript: CliTranscript, done: process.Completed) -> Reply:
