@@ -328,19 +328,24 @@ class Orchestrator:
     async def aland(
         self,
         *tasks: TaskName,
+        all: bool = False,
         branch: str | None = None,
         onto: str | None = None,
         mend: bool = False,
         pr: bool = False,
+        each: bool = False,
+        feedback: bool = False,
     ) -> Landing:
-        """Commit accepted changes to a branch: those named, or all of the latest run.
+        """Commit accepted changes to a branch: those named, those of the latest run, or of `all` runs.
 
         Work that conflicts or turns a check red is left out or, with `mend`, goes back to its worker.
         A new branch starts at `onto`, else where the tasks did. `pr` pushes it and opens a pull request.
+        `each` gives every task a branch of its own. `feedback` has workers address the review comments and
+        failed CI runs of their pull requests, and pushes the result.
         """
-        from orchestrator.delivery.land import land
+        from orchestrator.delivery.land import Options, land
 
-        return await self._run(land, tasks, branch, onto, mend, pr)
+        return await self._run(land, tasks, Options(all, branch, onto, mend, pr, each, feedback))
 
     async def abegin(self, task: Task | Mapping[str, Any], *, workflow: WorkflowChoice = None) -> TaskLog:
         """Start a task whose worker the caller runs.

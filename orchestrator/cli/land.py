@@ -14,6 +14,7 @@ from orchestrator.reports.wording import counted
 
 if TYPE_CHECKING:
     from orchestrator.delivery.apply import Applied
+    from orchestrator.delivery.land import Landing
 
 commands = typer.Typer()
 Named = Annotated[
@@ -63,6 +64,7 @@ def apply(
 @commands.command()
 def land(
     tasks: Named = None,
+    every: Annotated[bool, typer.Option("--all", help="The accepted work of every run.")] = False,
     branch: Annotated[
         str | None, typer.Option(metavar="NAME", help="New, or continued. [default: orchestrator/RUN]")
     ] = None,
@@ -75,29 +77,47 @@ def land(
     pr: Annotated[
         bool, typer.Option("--pr", help="Push the branch, and open a pull request with gh.")
     ] = False,
+    each: Annotated[bool, typer.Option("--each", help="A branch for each task, stacked by needs.")] = False,
+    feedback: Annotated[
+        bool, typer.Option("--feedback", help="Have workers address review comments and red CI, and push.")
+    ] = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Commit accepted work to a branch, a commit for each task, and check it again wherever it is merged."""
-    stopped = "Interrupted. The same command continues, and lands nothing twice."
     named = tasks or []
-    landing = watch(
-        store, lambda o: o.aland(*named, branch=branch, onto=onto, mend=mend, pr=pr), as_json, stopped
-    )
+
+    async def work(orchestrator: Orchestrator) -> "Landing":
+        return await orchestrator.aland(
+            *named, all=every, branch=branch, onto=onto, mend=mend, pr=pr, each=each, feedback=feedback
+        )
+
+    landing = watch(store, work, as_json, "Interrupted. The same command continues, and lands nothing twice.")
     if as_json:
         emit_json(landing)
     else:
-        rows = [(each.id, (each.commit or "left out")[:12], each.reason or "") for each in landing.tasks]
-        done = sum(bool(each.commit) for each in landing.tasks)
-        say(*table(("TASK", "COMMIT", "REASON"), rows), *landing.pull_requests)
-        say(*(f"Reverted the work of {one_line(task)}." for task in landing.reverted))
-        say(f"Landed {done} of {counted(len(rows), 'task')} on {landing.branch}.")
-        if not mend and any(each.mendable for each in landing.tasks):
-            again = command(
-                "land", *named, "--branch", landing.branch, *(("--onto", onto) if onto else ()), "--mend"
-            )
-            say(f"To have workers mend what does not fit: {again}")
+        say(*_summary(landing))
+        if not mend and any(task.mendable for task in landing.tasks):
+            flags = {"--all": every, "--each": each, "--feedback": feedback}
+            given = [*named, *(flag for flag in flags if flags[flag])]
+            if not feedback:
+                given += ["--branch", landing.branch]
+            if onto:
+                given += ["--onto", onto]
+            say(f"To have workers mend what does not fit: {command('land', *given, '--mend')}")
     raise typer.Exit(Code.OK if landing.landed else Code.NOT_ACCEPTED)
+
+
+def _summary(landing: "Landing") -> list[str]:
+    rows = [(task.id, (task.commit or "left out")[:12], task.reason or "") for task in landing.tasks]
+    landed = [task for task in landing.tasks if task.commit]
+    branches = ", ".join(dict.fromkeys(task.branch for task in landed)) or landing.branch
+    return [
+        *(table(("TASK", "COMMIT", "REASON"), rows) if rows else ()),
+        *landing.pull_requests,
+        *(f"Reverted the work of {one_line(task)}." for task in landing.reverted),
+        f"Landed {len(landed)} of {counted(len(rows), 'task')} on {branches}.",
+    ]
 
 
 def _landing_lines(task: str, landed: "Applied") -> list[str]:

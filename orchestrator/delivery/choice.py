@@ -82,7 +82,7 @@ def to_land(project: Project, tasks: Sequence[TaskName], every: bool) -> tuple[H
     scope = changes_of(project, _every_task(project) if every else walk(project.index, project.index.run()))
     wanted = changes_of(project, (ref for ref, each in scope.items() if each.accepted or was_sent_back(each)))
     wanted = {ref: each for ref, each in wanted.items() if each.state is not State.REJECTED}
-    withdrawn = {ref: each for ref, each in scope.items() if ref not in wanted and branches_of(each)}
+    withdrawn = {ref: each for ref, each in scope.items() if ref not in wanted and deliveries_of(each)}
     if not wanted and not withdrawn:
         where = "project" if every else "latest run"
         raise OrchestratorError(f"The {where} has no accepted change to a repository. Name the tasks.")
@@ -122,10 +122,10 @@ def was_sent_back(history: History) -> bool:
     return bool(history.restart and history.restart.task)
 
 
-def branches_of(history: History) -> list[str]:
-    """The branches on which any work of the task has landed, the latest last."""
+def deliveries_of(history: History) -> list[Delivered]:
+    """Each time that any work of the task has landed, the latest last."""
     events = (entry.event for entry in history.entries)
-    return [event.branch for event in events if isinstance(event, Delivered) and event.branch]
+    return [event for event in events if isinstance(event, Delivered) and event.branch]
 
 
 def latest(project: Project) -> Histories:

@@ -3,13 +3,22 @@
 from dataclasses import dataclass
 
 from orchestrator.delivery import messages
-from orchestrator.delivery.choice import Histories, all_needs, branches_of, is_same_task, why_withheld
+from orchestrator.delivery.choice import (
+    Histories,
+    all_needs,
+    deliveries_of,
+    is_same_task,
+    was_sent_back,
+    why_withheld,
+)
 from orchestrator.delivery.messages import Entry
 from orchestrator.delivery.trees import Change, Trees
 from orchestrator.git.branch import Branch
 from orchestrator.git.merging import Merge
 from orchestrator.journal.index import TaskRef
+from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
+from orchestrator.model.status import SETTLED
 from orchestrator.model.task import RepoSpec
 from orchestrator.project import Project
 
@@ -28,29 +37,57 @@ class Held:
 class Contents:
     """The tasks' work on a branch. Commits name it, and the store tells it from the user's changes."""
 
-    def __init__(self, project: Project, trees: Trees, branch: Branch) -> None:
-        self._project, self._trees, self._branch = project, trees, branch
+    def __init__(self, project: Project, trees: Trees, branch: Branch, since: str) -> None:
+        self._project, self._trees, self._branch, self._since = project, trees, branch, since
         self.held: dict[TaskRef, Held] = {}
         self.reverted: dict[TaskRef, str] = {}
         """The commit that took each task's work out."""
         self.stuck: dict[TaskRef, str] = {}
         """Why some work that should go could not be taken out."""
 
-    async def read(self, since: str, wanted: Histories) -> None:
-        """Find the work after `since`. What came with the branch's base counts only for `wanted` tasks."""
+    async def read(self, wanted: Histories) -> None:
+        """Find the work. What came with the branch's base counts only for `wanted` tasks."""
         project, branch = self._project, self._branch
+        self.held = {}
         added = {commit for commit, _, _ in await branch.log(branch.base)}
-        for entry in messages.entries(await branch.log(since)):
+        log = await branch.log(self._since)
+        mentioned = messages.mentioned(log)
+        for task, its in wanted.items():
+            if str(task) not in mentioned and (held := await self._reworded(task, its)):
+                self.held[task] = held
+        for entry in messages.entries(log):
             ref = project.index.named(*entry.task.partition("/")[::2])
             history = project.journal.history(ref) if ref else None
             owner = _successor(project, entry, ref, wanted) or ref
-            landed_here = history and branch.name in branches_of(history)
+            landed_here = history and any(each.branch == branch.name for each in deliveries_of(history))
             if owner and (entry.commit in added or owner in wanted or landed_here):
                 owners = wanted.get(owner) or project.journal.history(owner)
                 made = _made(history or owners, entry.work)
                 work = await self._trees.change(*made) if made else None
                 self.held.pop(owner, None)
                 self.held[owner] = Held(entry, owner, owners, work)
+
+    async def _reworded(self, ref: TaskRef, history: History) -> Held | None:
+        """Work that landed here in a commit that the user has rewritten without its trailers."""
+        branch, trees = self._branch, self._trees
+        deliveries = [each for each in deliveries_of(history) if each.branch == branch.name]
+        if not deliveries or not (made := _made(history, deliveries[-1].artifact_hash)):
+            return None
+        commit, work = deliveries[-1].commit or "", await trees.change(*made)
+        if await branch.holds(commit):
+            return None
+        base, tip = await trees.of_commit(branch.base), await trees.of_commit(branch.tip)
+        is_gone = await trees.merge(tip, work.undone) == Merge(tip)
+        is_in_base = await trees.merge(base, work) == Merge(base)
+        if is_gone or is_in_base or tip == base:
+            return None
+        # Where it may or may not be there, accepted work is merged again and other work is named.
+        is_accepted = history.accepted and history.accepted_work().hash == deliveries[-1].artifact_hash
+        if is_accepted and await trees.merge(tip, work) != Merge(tip):
+            return None
+        return Held(
+            Entry(str(ref), deliveries[-1].artifact_hash, commit, "", replaces=True), ref, history, work
+        )
 
     async def is_current(self, held: Held) -> bool:
         """Whether it is the task's accepted work, or makes the same change."""
@@ -67,8 +104,10 @@ class Contents:
         return replacement is not None and replacement.before == replacement.after
 
     async def is_built_on(self, held: Held) -> bool:
-        """Whether the task's present start has this earlier work in its history."""
-        repo = held.history.task.repo
+        """Whether the task goes on from this earlier work: it revises it, or has it in its start."""
+        repo, restart = held.history.task.repo, held.history.restart
+        if restart and restart.revises == held.entry.work and restart.task and restart.task.repo == repo:
+            return True
         return repo is not None and await self._branch.is_ancestor(held.entry.commit, repo.commit)
 
     async def replacement(self, held: Held) -> Change | None:
@@ -90,7 +129,40 @@ class Contents:
 
     async def revert_stale(self) -> None:
         """Take out, latest first, the work that was taken back or done again, and what was built on it."""
-        stale = await self._stale()
+        await self._revert(await self._stale())
+
+    async def catch_up(self, commit: str, name: str) -> None:
+        """Merge another branch in. A conflict is the user's to resolve."""
+        branch = self._branch
+        if await branch.holds(commit):
+            return
+        if not branch.exists or await branch.is_ancestor(branch.tip, commit):
+            await branch.move(commit)
+            return
+        merged = await self._merged_with(commit)
+        if merged.conflicts:
+            raise OrchestratorError(
+                f"The branch {branch.name} conflicts with {name}. {'; '.join(merged.conflicts)}. "
+                "Merge them by hand, and land again."
+            )
+        patch = await self._trees.patch(await self._trees.of_commit(branch.tip), merged.tree)
+        await branch.move(await branch.commit(branch.tip, patch, merged.tree, f"Merge {name}\n", commit))
+
+    async def restack(self, name: str) -> None:
+        """Merge in the branch below, which has moved. Work in its way is reverted, to be landed again."""
+        branch = self._branch
+        if (await self._merged_with(branch.base)).conflicts:
+            own = {commit for commit, _, _ in await branch.log(branch.base)}
+            in_the_way = (ref for ref, held in self.held.items() if held.entry.commit in own)
+            await self._revert(dict.fromkeys(in_the_way, f"{name} has changed under it"))
+        await self.catch_up(branch.base, name)
+
+    async def _merged_with(self, commit: str) -> Merge:
+        sides = (await self._branch.merge_base(commit), self._branch.tip, commit)
+        base, ours, theirs = [await self._trees.of_commit(side) for side in sides]
+        return await self._trees.merge(ours, Change(base, theirs))
+
+    async def _revert(self, stale: dict[TaskRef, str]) -> None:
         tip = self._branch.tip
         tree = await self._trees.of_commit(tip)
         for ref, why in reversed(stale.items()):
@@ -109,7 +181,7 @@ class Contents:
             tree, tip = merged.tree, await self._branch.commit(tip, patch, merged.tree, message)
             self.reverted[ref] = tip
             del self.held[ref]
-        if self.reverted:
+        if tip != self._branch.tip:
             await self._branch.move(tip)
 
     async def _stale(self) -> dict[TaskRef, str]:
@@ -117,8 +189,11 @@ class Contents:
         needs, stale = all_needs(self._project, self.held), {}
         bad = {ref for ref in needs if why_withheld(self._project, [ref])}
         for ref, held in self.held.items():
-            if not held.history.accepted:
-                stale[ref] = f"the task is now {held.history.state}"
+            history = held.history
+            if history.state not in SETTLED and was_sent_back(history) and await self.is_built_on(held):
+                continue  # It stays until its revision has passed.
+            if not history.accepted:
+                stale[ref] = f"the task is now {history.state}"
             elif ref in bad:
                 stale[ref] = "it was called bad"
             elif not await self.is_current(held) and not await self.is_built_on(held):

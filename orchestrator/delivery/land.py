@@ -1,16 +1,17 @@
-"""`land`: makes a branch of each repository agree with the tasks as they now stand."""
+"""`land`: makes branches agree with the tasks as they now stand, and offers them as pull requests."""
 
-import shutil
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.delivery import mending, messages
+from orchestrator.delivery import mending, targets
 from orchestrator.delivery.apply import checkout_of
-from orchestrator.delivery.choice import Histories, changes_of, to_land, was_sent_back
-from orchestrator.delivery.queue import MergeQueue
+from orchestrator.delivery.choice import Histories, all_needs, changes_of, deliveries_of, to_land
+from orchestrator.delivery.feedback import PullRequest
+from orchestrator.delivery.pull_requests import Remote, require_gh
+from orchestrator.delivery.queue import MergeQueue, take_turns
+from orchestrator.delivery.targets import Target
 from orchestrator.delivery.trees import Trees
 from orchestrator.gate.gate import Gate
 from orchestrator.git.branch import Branch
@@ -19,11 +20,6 @@ from orchestrator.journal.index import TaskRef
 from orchestrator.model.errors import OrchestratorError, as_usage_error
 from orchestrator.model.status import TaskName
 from orchestrator.project import Project
-from orchestrator.reports.export import markdown
-from orchestrator.runs.drive import drive_tasks
-
-MOST_MENDS = 3
-"""Mended work may turn another task's check red, and then goes back once more with that check."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +31,13 @@ class LandedTask:
     reason: str | None = None
     mendable: bool = False
     """It conflicts or turns a check red, which `mend` asks its worker to put right."""
+    branch: str = ""
+    pull_request: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Landing:
-    """The result of `land`."""
+    """The result of `land`. Where each task has a branch of its own, their names start with `branch`."""
 
     branch: str
     tasks: tuple[LandedTask, ...]
@@ -53,117 +51,157 @@ class Landing:
         return not any(task.reason for task in self.tasks)
 
 
-async def land(
-    project: Project,
-    tasks: Sequence[TaskName],
-    name: str | None,
-    onto: str | None,
-    mend: bool,
-    pr: bool,
-    every: bool = False,
-) -> Landing:
-    wanted, withdrawn = to_land(project, tasks, every)
-    if pr and not shutil.which("gh"):
-        raise OrchestratorError("--pr needs GitHub's `gh` on PATH. Install it, then run `gh auth login`.")
+@dataclass(frozen=True, slots=True)
+class Options:
+    """The options of `land`, as `Orchestrator.aland` describes them."""
+
+    every: bool
+    branch: str | None
+    onto: str | None
+    mend: bool
+    pr: bool
+    each: bool
+    feedback: bool
+
+
+async def land(project: Project, tasks: Sequence[TaskName], options: Options) -> Landing:
+    wanted, withdrawn = to_land(project, tasks, options.every)
+    if options.pr or options.feedback:
+        require_gh()
     latest = max(wanted | withdrawn, key=lambda ref: ref.run.key).run
-    name = name or f"orchestrator/{'all' if every else latest.id}"
-    async with project.gate() as gate, AsyncExitStack() as stack:
+    name = options.branch or f"orchestrator/{'all' if options.every else latest.id}"
+    if options.feedback:
+        if options.branch or options.onto:
+            raise OrchestratorError(
+                "--feedback goes on with each pull request's branch. Leave out --branch and --onto."
+            )
+        chosen = targets.stacked(targets.with_pull_requests(wanted), all_needs(project, wanted))
+        name = chosen[0].branch if len(chosen) == 1 else name
+    elif options.each:
+        chosen = targets.stacked(targets.one_each(name, wanted, withdrawn), all_needs(project, wanted))
+    else:
+        chosen = [Target(name, wanted, withdrawn)]
+    async with project.gate() as gate:
+        lander = _Lander(project, gate, options)
+        for target in chosen:
+            async with AsyncExitStack() as stack:
+                await lander.land(stack, target)
+    return Landing(name, tuple(lander.results.values()), tuple(lander.addresses), tuple(lander.reverted))
+
+
+class _Lander:
+    """Lands one target after another, and gathers the results."""
+
+    def __init__(self, project: Project, gate: Gate, options: Options) -> None:
+        self._project, self._gate, self._options = project, gate, options
+        self.results: dict[TaskRef, LandedTask] = {}
+        self.addresses: list[str] = []
+        self.reverted: list[str] = []
+
+    async def land(self, stack: AsyncExitStack, target: Target) -> None:
+        project, options = self._project, self._options
+        if not await self._can_land(target):
+            return
         with as_usage_error("Cannot land"):
             groups: dict[Path, Histories] = {}
-            for ref, history in (wanted | withdrawn).items():
-                groups.setdefault(await checkout_of(gate.workspaces, history.task), {})[ref] = history
-            queues = [await _open(stack, project, gate, at, name, onto, its) for at, its in groups.items()]
-            for queue, histories in zip(queues, groups.values(), strict=True):
-                await queue.contents.revert_stale()
-                there = [*queue.contents.held, *queue.contents.reverted]
-                standing = [ref for ref in there if project.journal.history(ref).accepted]
-                named = [ref for ref in histories if ref in wanted]
-                related = changes_of(project, [*named, *standing])
-                queue.histories = {r: h for r, h in related.items() if r in histories or r in there}
-            await _take_turns(queues)
-            # Mending comes second, so that no task that fits as it is has to make way for a mended one.
-            if mend:
-                await _mend_each(project, queues)
-        with as_usage_error(f"The work is on {name}, but no pull request was opened"):
-            opened = [await _pull_request(project, q, onto) for q in queues if pr and q.commits]
-    results = [each for queue in queues for each in _results(queue, wanted)]
-    gone = (ref.id for queue in queues for ref in queue.contents.reverted if ref not in queue.commits)
-    return Landing(name, tuple(results), tuple(opened), tuple(gone))
-
-
-async def _open(
-    stack: AsyncExitStack,
-    project: Project,
-    gate: Gate,
-    checkout: Path,
-    name: str,
-    onto: str | None,
-    histories: Histories,
-) -> MergeQueue:
-    cache = gate.workspaces.roots.cache
-    starts = [histories[ref].first_start for ref in sorted(histories, key=lambda ref: (ref.run.key, ref.key))]
-    branch = Branch(checkout, project.location.stored(checkout), name, cache)
-    await branch.open(starts[-1].commit, onto)
-    trees = Trees(stack, cache, branch, await stack.enter_async_context(open_start(cache, starts[-1])))
-    await trees.of_commit(branch.tip)
-    queue = MergeQueue(project, gate, trees, branch)
-    await queue.contents.read(starts[0].commit, histories)
-    return queue
-
-
-async def _take_turns(queues: list[MergeQueue]) -> None:
-    """Land in each repository. A task waits for those that it needs in another."""
-    while True:
-        landed = sum(len(queue.commits) for queue in queues)
+            for ref, history in (target.wanted | target.withdrawn).items():
+                groups.setdefault(await checkout_of(self._gate.workspaces, history.task), {})[ref] = history
+            queues = [await self._open(stack, target, checkout, its) for checkout, its in groups.items()]
+            await take_turns(queues)
+            if target.address:
+                pull = PullRequest(project.root, target.address)
+                await mending.take_feedback(project, queues[0], pull, list(target.wanted))
+            # Mending comes last, so that no task that fits as it is has to make way for a mended one.
+            if options.mend:
+                await mending.mend_each(project, queues)
         for queue in queues:
-            others = [other for other in queues if other is not queue]
-            await queue.take([ref for other in others for ref in other.histories if ref not in other.commits])
-        if len(queues) == 1 or landed == sum(len(queue.commits) for queue in queues):
+            for ref, result in _results(queue, target).items():
+                if result.reason or ref not in queue.borrowed:
+                    self.results[ref] = result
+            self.reverted += (ref.id for ref in queue.contents.reverted if ref not in queue.commits)
+            if options.pr or options.feedback:
+                with as_usage_error(f"The work is on {target.branch}, but no pull request has it"):
+                    await self._offer(queue, target)
+
+    async def _can_land(self, target: Target) -> bool:
+        """Whether what the target is stacked on has landed, and any pull request of its own is still open."""
+        below = target.below.wanted if target.below else {}
+        if unmet := [ref.id for ref in below if ref in self.results and not self.results[ref].commit]:
+            reason = f"it needs {unmet[0]}, but that was left out"
+            self.results |= {
+                ref: LandedTask(ref.id, None, reason, branch=target.branch) for ref in target.wanted
+            }
+            return False
+        if not target.address:
+            return True
+        with as_usage_error(f"Cannot read {target.address}"):
+            return bool(await PullRequest(self._project.root, target.address).head())
+
+    async def _open(
+        self, stack: AsyncExitStack, target: Target, checkout: Path, histories: Histories
+    ) -> MergeQueue:
+        """The queue of one repository, whose branch has caught up with others and lost its stale work."""
+        project, options, cache = self._project, self._options, self._gate.workspaces.roots.cache
+        starts = [histories[ref].first_start for ref in sorted(histories, key=lambda ref: ref.key)]
+        branch = Branch(checkout, project.location.stored(checkout), target.branch, cache)
+        below = target.below if target.below and self.results.keys() & target.below.wanted else None
+        await branch.open(below.branch if below else starts[-1].commit, None if below else options.onto)
+        trees = Trees(stack, cache, branch, await stack.enter_async_context(open_start(cache, starts[-1])))
+        await trees.of_commit(branch.tip)
+        queue = MergeQueue(project, self._gate, trees, branch, since=starts[0].commit)
+        contents = queue.contents
+        if (options.pr or options.feedback) and (pushed := await (await Remote.of(branch)).fetch()):
+            await contents.catch_up(pushed, f"the pushed {branch.name}")
+        related = changes_of(project, histories)
+        await contents.read(related)
+        if below and not await branch.holds(branch.base):
+            await contents.restack(below.branch)
+            await contents.read(related)
+        await contents.revert_stale()
+        there = [*contents.held, *contents.reverted]
+        standing = [ref for ref in there if project.journal.history(ref).accepted]
+        for ref, history in changes_of(project, [*target.wanted, *standing]).items():
+            if await checkout_of(self._gate.workspaces, history.task) == checkout:
+                queue.histories[ref] = history
+        if options.each or options.feedback:
+            queue.borrowed = set(queue.histories) - target.wanted.keys()
+        return queue
+
+    async def _offer(self, queue: MergeQueue, target: Target) -> None:
+        """Push the branch, and open its pull request if it has work to show."""
+        shown = [ref for ref in queue.commits if ref not in queue.borrowed]
+        has_news = not await queue.branch.is_ancestor(queue.branch.tip, queue.branch.base)
+        remote = await Remote.of(queue.branch)
+        if not has_news or not (shown or await remote.fetch()):
             return
+        await remote.push()
+        if shown and not self._options.feedback:
+            below = target.below if target.below and target.below.address else None
+            onto = below.branch if below else self._options.onto
+            histories = [queue.histories[ref] for ref in shown]
+            target.address = await remote.open_pull_request(histories, onto, below.address if below else None)
+        if target.address:
+            self.addresses.append(target.address)
+        for ref in shown:
+            history = self._project.journal.history(ref)
+            landed = [each for each in deliveries_of(history) if each.branch == target.branch][-1]
+            if landed.pull_request != target.address:
+                self._project.journal.note(ref, landed.model_copy(update={"pull_request": target.address}))
+            if ref in self.results:
+                self.results[ref] = replace(self.results[ref], pull_request=target.address)
 
 
-async def _mend_each(project: Project, queues: list[MergeQueue]) -> None:
-    """Mend one task at a time, since each starts from the branch with the one before it."""
-    sent: Counter[TaskRef] = Counter()
-    while due := [(queue, ref) for queue in queues for ref in queue.histories if _to_mend(queue, ref, sent)]:
-        queue, ref = due[0]
-        if queue.histories[ref].accepted:
-            await mending.mend(project, queue, ref)
-        else:
-            await drive_tasks(project, [ref])
-        sent[ref] += 1
-        queue.histories[ref] = project.journal.history(ref)
-        await _take_turns(queues)
-
-
-def _to_mend(queue: MergeQueue, ref: TaskRef, sent: Counter[TaskRef]) -> bool:
-    history, obstacle = queue.histories[ref], queue.obstacles.get(ref)
-    if not obstacle or history.task.external or sent[ref] >= MOST_MENDS:
-        return False
-    was_interrupted = was_sent_back(history) and history.due and not sent[ref]
-    return obstacle.mendable or was_interrupted
-
-
-def _results(queue: MergeQueue, wanted: Histories) -> list[LandedTask]:
+def _results(queue: MergeQueue, target: Target) -> dict[TaskRef, LandedTask]:
     """Each task that was asked for, and any other that was replaced or has something amiss."""
-    contents, results = queue.contents, []
+    contents, results = queue.contents, {}
     for ref in dict.fromkeys([*queue.histories, *contents.stuck]):
-        obstacle = queue.obstacles.get(ref)
+        result = LandedTask(ref.id, queue.commits.get(ref), branch=target.branch)
         if ref in contents.stuck:
-            results.append(LandedTask(ref.id, None, contents.stuck[ref]))
-        elif obstacle:
-            results.append(LandedTask(ref.id, None, obstacle.reason, obstacle.mendable))
-        elif ref in queue.failing:
-            reason = f"it is on the branch, but {queue.failing[ref]} fails there"
-            results.append(LandedTask(ref.id, queue.commits[ref], reason))
-        elif ref in wanted or ref in contents.reverted:
-            results.append(LandedTask(ref.id, queue.commits[ref]))
+            results[ref] = replace(result, reason=contents.stuck[ref])
+        elif obstacle := queue.obstacles.get(ref):
+            results[ref] = replace(result, reason=obstacle.reason, mendable=obstacle.mendable)
+        elif trial := queue.failing.get(ref):
+            results[ref] = replace(result, reason=f"it is on the branch, but {trial} fails there")
+        elif ref in target.wanted or ref in contents.reverted:
+            results[ref] = result
     return results
-
-
-async def _pull_request(project: Project, queue: MergeQueue, onto: str | None) -> str:
-    runs = dict.fromkeys(ref.run for ref in queue.histories)
-    title = messages.subject(queue.histories[next(iter(queue.commits))].task)
-    more = f" (and {len(queue.commits) - 1} more)" if len(queue.commits) > 1 else ""
-    body = "\n".join("".join(markdown(project.journal, run)) for run in runs)
-    return await queue.branch.open_pull_request(onto, title + more, body)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from orchestrator.journal.index import TaskRef
 from orchestrator.model.history import History
 from orchestrator.model.task import TaskSpec
-from orchestrator.reports.wording import counted, proof_of, visible
+from orchestrator.reports.github import account, evidence
+from orchestrator.reports.wording import visible
 
 SUBJECT_WIDTH = 72
 TASK_TRAILER, WORK_TRAILER, REVERT_TRAILER = "Orchestrator-Task", "Orchestrator-Work", "Orchestrator-Reverts"
@@ -17,6 +18,11 @@ _TRAILERS = re.compile(
     rf"^ *{TASK_TRAILER}: (?P<task>.+)\n *{WORK_TRAILER}: (?P<work>\w+)$|^ *{REVERT_TRAILER}: (?P<gone>.+)$",
     re.MULTILINE,
 )
+_ANY_TRAILER = re.compile(r"^ *(Orchestrator-\w+|[\w-]+-by|skip-checks):", re.MULTILINE | re.IGNORECASE)
+_CLOSING = re.compile(
+    r"\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?)\s+(?=\S*(?:#|GH-|/issues/)\d)", re.IGNORECASE
+)
+_SKIPPING = re.compile(r"\[((?:skip|no) (?:ci|actions)|(?:ci|actions) skip)\]", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,26 +48,48 @@ def entries(log: Iterable[tuple[str, str, str]]) -> list[Entry]:
     return list(found.values())
 
 
-def subject(task: TaskSpec) -> str:
-    """The first sentence of the prompt, after the task's id if its prompt is shared by the rows of `each`."""
-    prompt = task.prompt[task.preamble :]
-    line = next((line for line in prompt.splitlines() if line.strip("# \t")), task.id)
-    words = visible(" ".join(line.lstrip("# \t").split())).partition(". ")[0].removesuffix(".")
-    subject = f"{visible(task.id)}: {words}" if task.row else words
-    return subject if len(subject) <= SUBJECT_WIDTH else f"{subject[: SUBJECT_WIDTH - 1].rsplit(' ', 1)[0]}…"
+def mentioned(log: Iterable[tuple[str, str, str]]) -> set[str]:
+    """Each RUN/ID that some commit lands or reverts."""
+    return {each["task"] or each["gone"] for _, _, message in log for each in _TRAILERS.finditer(message)}
+
+
+def columns(task: TaskSpec) -> dict[str, str]:
+    """The row that the task stands for, if any, as text under names in lower case."""
+    row = task.whole_row or task.row or {}
+    return {name.lower(): str(value).strip() for name, value in row.items() if value is not None}
+
+
+def subject(history: History) -> str:
+    """The first sentence of the prompt. Rows share a prompt, so each has its title or its account."""
+    task = history.task
+    words = _first_sentence(task.prompt[task.preamble :]) or task.id
+    if title := columns(task).get("title"):
+        words = title
+    elif task.row:
+        words = f"{task.id}: {_first_sentence(account(history)) or words}"
+    line = _inert(" ".join(words.split()))
+    return line if len(line) <= SUBJECT_WIDTH else f"{line[: SUBJECT_WIDTH - 1].rsplit(' ', 1)[0]}…"
 
 
 def landing(ref: TaskRef, history: History) -> str:
-    work, grade = history.accepted_work(), history.accepted and history.accepted.grade
-    facts = ["Accepted by the gate" if history.accepted_by == "gate" else "Approved by a person"]
-    if grade:
-        passed = sum(result.passed for result in grade.checks)
-        checked = f"{passed} of {counted(len(grade.checks), 'check')} passed" if grade.checks else ""
-        facts += [f"score {grade.score:g}", checked, proof_of(grade)]
-    evidence = f"{', '.join(filter(None, facts))}."
-    return f"{subject(history.task)}\n\n{evidence}\n\n{TASK_TRAILER}: {ref}\n{WORK_TRAILER}: {work.hash}\n"
+    trailers = f"{TASK_TRAILER}: {ref}\n{WORK_TRAILER}: {history.accepted_work().hash}\n"
+    title = subject(history)
+    if history.restart and history.restart.feedback:
+        title = f'Address the feedback on "{title}"'
+    return "\n\n".join(filter(None, [title, _inert(account(history)), evidence(history), trailers]))
 
 
 def reverting(entry: Entry, history: History, why: str) -> str:
     said = f"This takes out the task's work in commit {entry.commit}, since {why}."
-    return f'Revert "{subject(history.task)}"\n\n{said}\n\n{REVERT_TRAILER}: {entry.task}\n'
+    return f'Revert "{subject(history)}"\n\n{said}\n\n{REVERT_TRAILER}: {entry.task}\n'
+
+
+def _first_sentence(text: str) -> str:
+    line = next((line for line in text.splitlines() if line.strip("# \t")), "")
+    return " ".join(line.lstrip("# \t").split()).partition(". ")[0].removesuffix(".")
+
+
+def _inert(text: str) -> str:
+    """`text` with nothing in it that git, GitHub or `land` would act on."""
+    text = _CLOSING.sub(r"\1 issue ", visible(text))
+    return _SKIPPING.sub(r"(\1)", _ANY_TRAILER.sub(r"> \g<0>", text))

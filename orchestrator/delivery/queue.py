@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from orchestrator.delivery import messages
-from orchestrator.delivery.choice import Histories, all_needs, record_delivery, was_sent_back, why_withheld
+from orchestrator.delivery.choice import Histories, all_needs, record_delivery, why_withheld
 from orchestrator.delivery.contents import Contents
 from orchestrator.delivery.trees import Change, Trees
 from orchestrator.delivery.trials import Trial, Trials, trials_of
@@ -42,13 +42,15 @@ class Step:
 class MergeQueue:
     """Makes one branch agree with its tasks."""
 
-    def __init__(self, project: Project, gate: Gate, trees: Trees, branch: Branch) -> None:
+    def __init__(self, project: Project, gate: Gate, trees: Trees, branch: Branch, since: str) -> None:
         self._project, self.trees, self.branch = project, trees, branch
-        self.contents, self._trials = Contents(project, trees, branch), Trials(gate, trees, branch)
+        self.contents, self._trials = Contents(project, trees, branch, since), Trials(gate, trees, branch)
         self.histories: Histories = {}
         """The tasks that the branch should hold, each after those that it needs."""
         self._needs: dict[TaskRef, list[TaskRef]] = {}
         self._withheld: dict[TaskRef, str] = {}
+        self.borrowed: set[TaskRef] = set()
+        """Those of them that have a branch of their own, and are here only because they are needed."""
         self.commits: dict[TaskRef, str] = {}
         self.obstacles: dict[TaskRef, Obstacle] = {}
         self.failing: dict[TaskRef, Trial] = {}
@@ -76,8 +78,9 @@ class MergeQueue:
         if held and ref in self.contents.stuck:
             replacement = await self.contents.replacement(held) if held.work else None
             return await self.trees.merge(tree, replacement) if replacement else Merge(tree, ("stuck",))
-        if held and was_sent_back(history):  # It was revised on this branch, as the branch then stood.
-            change = Change(await self.trees.of_commit(history.task.repo.commit), change.after)
+        draft = history.restart.draft if history.restart and history.restart.revises else None
+        if held and draft and await self.contents.is_built_on(held):  # The branch has the draft already.
+            change = Change((await self.trees.change(history.task.repo, draft.patch)).after, change.after)
         return await self.trees.merge(tree, change)
 
     async def _holder(self, ref: TaskRef, history: History) -> str | None:
@@ -204,4 +207,16 @@ class MergeQueue:
         self.commits[ref] = commit
         work = history.accepted_work()
         event = Delivered(artifact_hash=work.hash, path=branch.source, branch=branch.name, commit=commit)
-        record_delivery(self._project, ref, history, event)
+        if ref not in self.borrowed:
+            record_delivery(self._project, ref, history, event)
+
+
+async def take_turns(queues: list[MergeQueue]) -> None:
+    """Land in each repository. A task waits for those that it needs in another."""
+    while True:
+        landed = sum(len(queue.commits) for queue in queues)
+        for queue in queues:
+            others = [other for other in queues if other is not queue]
+            await queue.take([ref for other in others for ref in other.histories if ref not in other.commits])
+        if len(queues) == 1 or landed == sum(len(queue.commits) for queue in queues):
+            return

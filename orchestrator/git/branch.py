@@ -1,8 +1,7 @@
-"""Commits to one branch of the user's repository, without its working tree or index, and pushes it."""
+"""Commits to one branch of the user's repository, without its working tree or index."""
 
 import asyncio
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE
@@ -18,9 +17,6 @@ from orchestrator.git.repository import (
 from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.system.secrets import mask
 
-LONGEST_BODY = 65_536
-"""GitHub refuses a pull request with more characters."""
-
 
 class Branch:
     """A branch in `checkout`. Until it exists, `tip` is where it will start."""
@@ -29,7 +25,7 @@ class Branch:
         self.checkout, self.source, self.name = checkout, source, name
         self.base = self.tip = ""
         self.exists = False
-        self._ref = f"refs/heads/{name}"
+        self.ref = f"refs/heads/{name}"
         self._env = {"GIT_INDEX_FILE": str(cache.new_folder() / "index")}
 
     async def open(self, start: str, onto: str | None) -> None:
@@ -41,7 +37,7 @@ class Branch:
             raise OrchestratorError(f"{self.name!r} cannot be the name of a branch.") from None
         await self._refuse_if_checked_out()
         await self._git("var", "GIT_AUTHOR_IDENT")
-        found, base = await self._find(self._ref), await self._find(onto or start)
+        found, base = await self.find(self.ref), await self.find(onto or start)
         if not base:
             raise OrchestratorError(f"{self.checkout} has no {onto or start!r}. Give --onto a ref it has.")
         self.exists, self.base, self.tip = bool(found), base, found or base
@@ -61,6 +57,9 @@ class Branch:
             return not await self._git("merge-base", "--is-ancestor", commit, later)
         return False
 
+    async def merge_base(self, commit: str) -> str:
+        return await self._git("merge-base", commit, self.tip)
+
     async def log(self, since: str) -> list[tuple[str, str, str]]:
         """The id, first parent and message of each commit after `since`, oldest first."""
         shown = ("--no-commit-header", "--format=%H %P%x00%B%x00", "--ignore-missing")
@@ -69,7 +68,9 @@ class Branch:
         rows = ((ids.split(), message) for ids, message in zip(fields[::2], fields[1::2], strict=True))
         return [(ids[0], ids[1], message) for ids, message in rows if len(ids) > 1]
 
-    async def commit(self, parent: str, patch: bytes, tree: str, message: str) -> str:
+    async def commit(
+        self, parent: str, patch: bytes, tree: str, message: str, merged: str | None = None
+    ) -> str:
         """Make a commit as the user, of the `tree` that `patch` leads to. The branch does not move."""
         await self._git("read-tree", parent)
         if patch:
@@ -77,43 +78,25 @@ class Branch:
         if await self._git("write-tree", "--missing-ok") != tree:
             raise SetupError("this repository's settings give another tree than the one that was checked")
         signed = ["-S"] if await setting(self.checkout, "commit.gpgSign", "--type=bool") == "true" else []
-        asked = ("git", "commit-tree", *signed, "-p", parent, tree)
+        parents = ["-p", parent, "-p", merged] if merged else ["-p", parent]
+        asked = ("git", "commit-tree", *signed, *parents, tree)
         return await run_as_user(self.checkout, *asked, stdin=message)
 
     async def move(self, commit: str) -> None:
         """Point the branch at `commit`, making it if need be. Fails if someone else has moved it."""
         await self._refuse_if_checked_out()
         expected = self.tip if self.exists else ""
-        await self._git("update-ref", "-m", "orchestrator land", self._ref, commit, expected)
+        await self._git("update-ref", "-m", "orchestrator land", self.ref, commit, expected)
         self.exists, self.tip = True, commit
 
-    async def open_pull_request(self, onto: str | None, title: str, body: str) -> str:
-        """Push the branch, and give the address of its pull request, which may have been open already."""
-        remotes = (await self._git("remote")).split()
-        remote = await setting(self.checkout, "remote.pushDefault")
-        remote = remote or (remotes[0] if len(remotes) == 1 else "origin")
-        await run_as_user(self.checkout, "git", "push", "--", remote, f"{self._ref}:{self._ref}")
-        options = ["--head", self.name, "--title", title, "--body-file", "-"]
-        target = await self._git("rev-parse", "--verify", "--abbrev-ref", onto or "HEAD")
-        target = target.removeprefix(f"{remote}/")
-        theirs = target != "HEAD" and await self._find(f"refs/remotes/{remote}/{target}")
-        if theirs and (onto or await self.holds(theirs)):
-            options += ["--base", target]
-        try:
-            said = await run_as_user(self.checkout, "gh", "pr", "create", *options, stdin=body[:LONGEST_BODY])
-        except SetupError as error:
-            if "already exists" not in (said := str(error)):
-                raise
-        return str([said, *re.findall(r"https?://\S+/pull/\d+", said)][-1])
-
     async def _refuse_if_checked_out(self) -> None:
-        if f"branch {self._ref}" in (await self._git("worktree", "list", "--porcelain")).splitlines():
+        if f"branch {self.ref}" in (await self._git("worktree", "list", "--porcelain")).splitlines():
             raise OrchestratorError(
                 f"The branch {self.name} is checked out, and its files would not follow it. "
                 "Switch away from it, or name another with --branch."
             )
 
-    async def _find(self, ref: str) -> str | None:
+    async def find(self, ref: str) -> str | None:
         with suppress(GitError):
             return await self._git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
         return None

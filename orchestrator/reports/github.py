@@ -1,16 +1,22 @@
-"""A grade for GitHub Actions: annotations and a step summary, in which agents' text stays text."""
+"""Annotations, step summaries and pull requests for GitHub, in which agents' text stays text."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 
 from orchestrator.model.grade import Finding, Grade
+from orchestrator.model.history import History
 from orchestrator.model.text import excerpt
 from orchestrator.reports.diffs import located
 from orchestrator.reports.export import DETAIL_LIMIT, fence, span
-from orchestrator.reports.wording import proof_of, sureness, visible
+from orchestrator.reports.wording import counted, proof_of, sureness, visible
+from orchestrator.system.secrets import mask
 
 MOST_LISTED = 30
 """With this many entries in each list, a summary stays under the 1 MiB above which GitHub drops it."""
 OUTCOMES = {"pass": "Passed", "sign_off": "Needs sign-off", "ask": "Needs a decision"}
+LONGEST_BODY = 65_536
+"""GitHub refuses a pull request with more characters."""
+ACCOUNT_WIDTH = 72
 SIGN_OFF = "It changes what tests expect, which a person must accept."
 _IN_MESSAGE = str.maketrans({"%": "%25", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
@@ -72,6 +78,62 @@ def summary(grade: Grade) -> str:
     if max(len(grade.sign_off), len(grade.findings)) > MOST_LISTED:
         parts.append("The step's log has the rest.")
     return "\n".join(filter(None, parts)) + "\n"
+
+
+def pull_request(tasks: Sequence[tuple[str, History]], issues: Sequence[str], below: str | None) -> str:
+    """The text of a pull request for these tasks, each with its subject. It may be stacked on one `below`."""
+    parts = [f"Closes {issue}" for issue in issues]
+    if below:
+        parts.append(f"This builds on {below}, which should be merged first.")
+    for number, (subject, history) in enumerate(tasks):
+        section = "\n\n".join(_about(subject, history))
+        if sum(len(part) + 2 for part in [*parts, section]) > LONGEST_BODY - 100:
+            parts.append(f"The commits tell of {counted(len(tasks) - number, 'more task')}.")
+            break
+        parts.append(section)
+    return "\n\n".join(parts) + "\n"
+
+
+def _about(subject: str, history: History) -> Iterator[str]:
+    task, grade = history.task, history.accepted and history.accepted.grade
+    yield f"## {span(subject)}"
+    if said := account(history):
+        yield f"The worker's account:\n\n{fence(said)}"
+    yield f"Task {span(task.id)}:\n\n{fence(_wrapped(task.prompt[task.preamble :]))}"
+    yield evidence(history)
+    if not grade:
+        return
+    checks = (
+        f"- {'A hidden check' if each.hidden else span(each.name)}: {'ok' if each.passed else '**failed**'}"
+        for each in grade.checks[:MOST_LISTED]
+    )
+    proofs = (f"- {span(test)} fails without the change" for test in grade.proving_tests[:MOST_LISTED])
+    yield "\n".join([*checks, *proofs])
+    if grade.reservations:
+        yield "### Reservations"
+    for finding in grade.reservations[:MOST_LISTED]:
+        yield span(finding.location or finding.dimension) + f"\n\n{fence(_wrapped(finding.issue))}"
+
+
+def account(history: History) -> str:
+    """What the worker said of its accepted work, in lines that suit a commit."""
+    work = history.accepted and history.accepted.artifact
+    return _wrapped(excerpt(work.text, DETAIL_LIMIT)) if work else ""
+
+
+def evidence(history: History) -> str:
+    """One sentence on why the work was accepted."""
+    facts = ["Accepted by the gate" if history.accepted_by == "gate" else "Approved by a person"]
+    if grade := history.accepted and history.accepted.grade:
+        passed = sum(result.passed for result in grade.checks)
+        checked = f"{passed} of {counted(len(grade.checks), 'check')} passed" if grade.checks else ""
+        facts += [f"score {grade.score:g}" if grade.judge else "", checked, proof_of(grade)]
+    return f"{', '.join(filter(None, facts))}."
+
+
+def _wrapped(text: str) -> str:
+    wrapper = textwrap.TextWrapper(ACCOUNT_WIDTH, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, mask(text).strip().splitlines()))
 
 
 def _headline(grade: Grade) -> str:

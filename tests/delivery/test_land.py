@@ -54,11 +54,11 @@ def test_a_commit_is_the_users_and_names_its_task_and_a_second_landing_adds_noth
     first = shop.o.land("b")
     run = shop.o.status().run
     assert first.branch == f"orchestrator/{run}" and [task.id for task in first.tasks] == ["a", "b"]
-    author, subject, _, evidence, _, trailer, _ = git(
+    author, subject, _, account, _, evidence, _, trailer, _ = git(
         shop.repo, "log", "-1", "--format=%an%n%B", first.branch
     ).splitlines()
     assert (author, subject, trailer) == ("test", "Do b", f"Orchestrator-Task: {run}/b")
-    assert "by the gate" in evidence and "1 of 1 check" in evidence
+    assert (account, evidence) == ("Done.", "Accepted by the gate, 1 of 1 check passed.")
     assert shop.o.land() == first and git(shop.repo, "rev-parse", first.branch) == first.tasks[1].commit
     assert shop.o.status().tasks[0].delivered == f"landed on {first.branch} as {first.tasks[1].commit[:12]}"
 
@@ -147,6 +147,27 @@ def test_redone_work_keeps_the_users_edit_to_a_file_that_the_old_work_made():
     shop.by_hand("sed -i s/^1$/one/ list", "--amend", "--no-edit")
     shop.o.retry("a")
     assert shop.land() == {} and shop.show("list").split() == ["one", *LINES.split()[1:-1]]
+
+
+@pytest.mark.parametrize("decision", ["retry", "reject"])
+def test_work_is_found_by_its_content_in_a_commit_that_lost_its_trailers(decision):
+    shop = Shop().add("a", "echo old > a", "echo new > a").run()
+    shop.land()
+    shop.by_hand("echo > mine", "--amend", "-m", "My own words")
+    assert shop.land() == {} and shop.subjects() == ["My own words"]
+    getattr(shop.o, decision)("a")
+    assert shop.land() == {}
+    added = [line for line in git(shop.repo, "diff", "main", BRANCH).splitlines() if line in ("+old", "+new")]
+    assert added == (["+new"] if decision == "retry" else []) and shop.show("mine") == ""
+
+
+def test_work_whose_commit_the_user_dropped_lands_again():
+    shop = Shop().add("a", "echo 2 > limit").run()
+    shop.land()
+    shop.by_hand("git reset -q --hard main; echo > mine")
+    assert shop.land() == {} and shop.show("limit") == "2"
+    shop.by_hand("git reset -q --hard main; echo 7 > limit")
+    assert "conflicts" in shop.land()["a"]
 
 
 def test_a_change_that_two_tasks_made_stays_when_one_is_rejected():
@@ -368,26 +389,18 @@ def test_the_same_lines_in_another_place_are_not_the_work():
     assert shop.add("a", "echo guard >> list").run().calls() == {"a": 2}
 
 
-def test_a_pull_request_is_opened_once_the_branch_is_pushed(tmp_path, monkeypatch):
-    shop = rivals().run()
-    git(".", "init", "-q", "--bare", "remote.git")
-    sh(shop.repo, "git remote add origin ../remote.git; git push -q origin main")
-    address = "https://forge.invalid/a/b/pull/7"
-    script = f"""#!/bin/sh
-    test -f {tmp_path}/body && echo "a pull request already exists: {address}" >&2 && exit 1
-    git ls-remote --exit-code origin {BRANCH} > /dev/null && cat > {tmp_path}/body
-    echo "$@" > {tmp_path}/words; echo {address}"""
-    write(".", {"bin/gh": script})
-    Path("bin/gh").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
-    result = report("land", "--branch", BRANCH, "--pr", code=1)
-    tip = git("remote.git", "rev-parse", BRANCH)
-    assert (result["branch"], result["pull_requests"]) == (BRANCH, [address])
-    assert [(task["id"], task["commit"]) for task in result["tasks"]] == [("two", tip), ("three", None)]
-    assert f"--head {BRANCH} --title Do two" in Path("words").read_text()
-    assert Path("body").read_text() == cli("export", "--format", "markdown").stdout
-    said = cli("land", "--branch", BRANCH, "--pr", code=1).stdout
-    assert address in said and f"orchestrator land --branch {BRANCH} --mend" in said
+def test_all_takes_the_work_of_every_run():
+    shop = Shop()
+    for name in "ab":
+        shop.tasks.clear()
+        shop.add(name, f"echo > {name}").run()
+    result = report("land", "--all")
+    assert (result["branch"], [task["id"] for task in result["tasks"]]) == ("orchestrator/all", ["a", "b"])
+
+
+def test_the_command_says_how_to_mend_what_was_left_out():
+    rivals().run()
+    assert f"orchestrator land --branch {BRANCH} --mend" in cli("land", "--branch", BRANCH, code=1).stdout
 
 
 def test_work_that_is_in_the_start_is_carried_over_though_later_work_changed_it():

@@ -12,6 +12,8 @@ BRANCH = "landed"
 class Shop:
     """A repository, and a worker that runs a task's next script each time that it is called for it."""
 
+    account = "Done."
+
     def __init__(self, files=()):
         self.repo = make_repo(Path("repo").resolve(), {"limit": "1\n", "delay": "1\n", **dict(files)})
         self.o, self.scripts, self.tasks, self.prompts = Orchestrator(), {}, {}, {}
@@ -21,7 +23,7 @@ class Shop:
             said.append(request.prompt)
             scripts = self.scripts[request.task_id]
             sh(request.workspace, scripts[min(len(said), len(scripts)) - 1])
-            return "Done."
+            return self.account
 
         self.workflow = {"judge": "none", "sandbox": "off", "ladder": [{"worker": worker, "attempts": 2}]}
 
