@@ -3,15 +3,18 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from orchestrator.toolchains.bun import Bun
+from orchestrator.toolchains.cmake import CMake
 from orchestrator.toolchains.go import Go
 from orchestrator.toolchains.jvm import Jvm
 from orchestrator.toolchains.node import Node
 from orchestrator.toolchains.others import Others
 from orchestrator.toolchains.python import Python
+from orchestrator.toolchains.ruby import Ruby
 from orchestrator.toolchains.rust import Rust
 from orchestrator.toolchains.toolchain import Recipe, Toolchain
 
-TOOLCHAINS: tuple[Toolchain, ...] = (Python(), Node(), Go(), Rust(), Jvm(), Others())
+TOOLCHAINS: tuple[Toolchain, ...] = (Python(), Node(), Bun(), Go(), Rust(), Jvm(), Ruby(), CMake(), Others())
 
 
 def detect(top: Path, names: Collection[str]) -> list[Recipe]:

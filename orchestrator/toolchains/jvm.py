@@ -78,7 +78,10 @@ class Jvm(Toolchain):
         return {f"gradle/{name}": _gradle_home() / name for name in names}
 
     def attach(self, variables: Mapping[str, str], workspace: Path) -> dict[str, str]:
-        return {"GRADLE_OPTS": f"{variables.get('GRADLE_OPTS', '')} {GRADLE_OPTIONS}"}
+        own = {"GRADLE_OPTS": f"{variables.get('GRADLE_OPTS', '')} {GRADLE_OPTIONS}"}
+        if variables["ORCHESTRATOR_KNOWN_FAILURES"] != "[]":  # One would keep the later modules from running.
+            own["MAVEN_OPTS"] = f"{variables.get('MAVEN_OPTS', '')} -Dmaven.test.failure.ignore=true"
+        return own
 
     def report_folders(self, names: Collection[str]) -> Iterator[tuple[str, str]]:
         for module in sorted(_modules(names, ("pom.xml",))):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.model.text import decode
+from orchestrator.toolchains.bun import uses_bun
 from orchestrator.toolchains.report import Results
 from orchestrator.toolchains.toolchain import (
     HOOKS,
@@ -61,12 +62,12 @@ class Node(Toolchain):
         *("stylelint.config.*", "tsconfig*.json", "jsconfig*.json", ".c8rc*", ".nycrc*"),
     )
     manifests = ("package.json", "pnpm-*.yaml", ".npmrc", ".yarnrc*", "patches/", "*.prisma")
-    locks = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "bun.lockb")
+    locks = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml")
     caches = ("node_modules",)
     litter = (".eslintcache",)
     quiet = (".vite*", "*.tsbuildinfo")
 
-    interpreters = ("node", "deno", "bun", "tsx", "ts-node")
+    interpreters = ("node", "deno", "tsx", "ts-node")
     readers = ("--check",)
     linters = ("eslint", "prettier", "biome", "oxlint", "stylelint", "xo", "standard", "tsc")
     parsers = dict.fromkeys((".cjs", ".mjs"), "node --check")
@@ -87,7 +88,8 @@ class Node(Toolchain):
 
     def detect(self, top: Path, names: Collection[str]) -> Recipe | None:
         package = read_manifest(top / "package.json")
-        if "no test specified" in package.get("scripts", {}).get("test", "no test specified"):
+        script = package.get("scripts", {}).get("test", "no test specified")
+        if "no test specified" in script or uses_bun(top, names):
             return None
         manager, install = _installer(names, package.get("packageManager", ""))
         return Recipe(manager, (f"{manager} {install}",), f"{manager} test", "node_modules")

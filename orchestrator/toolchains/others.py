@@ -4,30 +4,18 @@ from orchestrator.toolchains.toolchain import Toolchain
 
 
 class Others(Toolchain):
-    sources = tuple(
-        f"*.{end}" for end in ("rb", "php", "cs", "swift", "c", "h", "cc", "[ch]pp", "sh", "sql", "md", "rst")
-    )
+    sources = tuple(f"*.{end}" for end in ("php", "cs", "swift", "sh", "sql", "md", "rst"))
     tests = (
-        *("/spec/fixtures/", "*_spec.rb", "*.bats"),
+        *("*.bats", "test_*.sh", "test.sh", "tests.sh", "*_test.exs", "*_test.dart"),
         *("run[_-]test*.sh", "runtests.*", "run[_-]tests.*"),
-        *(f"{stem}.{end}" for stem in ("test_*", "test", "tests") for end in ("sh", "rb", "c", "cpp")),
-        *(f"*_test.{end}" for end in ("rb", "exs", "c", "cc", "cpp", "dart")),
         *(f"*{stem}.{end}" for stem in ("Test", "Tests") for end in ("cs", "php", "swift")),
     )
-    fixtures = ("spec_helper.rb",)
-    settings = (".rspec", "phpunit.xml*")
+    settings = ("phpunit.xml*",)
     lint_settings = (
-        *(
-            ".rubocop*.yml",
-            ".clang-tidy",
-            ".clang-format",
-            ".shellcheckrc",
-            ".editorconfig",
-            "phpstan*.neon*",
-        ),
+        *(".shellcheckrc", ".editorconfig", "phpstan*.neon*"),
         *(".pre-commit-config.yaml", ".markdownlint*", ".yamllint*", ".codespellrc"),
     )
-    manifests = ("Gemfile", "*.gemspec", "composer.json", "*.csproj", "mix.exs", "Makefile")
+    manifests = ("composer.json", "*.csproj", "mix.exs", "Makefile")
     locks = ("*.lock",)
     caches = (".DS_Store",)
     litter = (
@@ -37,30 +25,13 @@ class Others(Toolchain):
     )
     quiet = ("*.log", ".cache", ".tmp")
 
-    interpreters = ("sh", "bash", "dash", "zsh", "source", ".", "ruby", "perl", "php")
+    interpreters = ("sh", "bash", "dash", "zsh", "source", ".", "perl", "php")
     readers = (
-        *(
-            "grep",
-            "egrep",
-            "fgrep",
-            "rg",
-            "jq",
-            "yq",
-            "xmllint",
-            "wc",
-            "head",
-            "tail",
-            "cat",
-            "ls",
-            "stat",
-            "echo",
-        ),
-        *("cc", "gcc", "g++", "c++", "clang", "clang++"),
+        *("grep", "egrep", "fgrep", "rg", "jq", "yq", "xmllint"),
+        *("wc", "head", "tail", "cat", "ls", "stat", "echo"),
     )
-    linters = ("shellcheck", "rubocop", "clang-tidy", "clang-format", "yamllint", "markdownlint", "codespell")
+    linters = ("shellcheck", "yamllint", "markdownlint", "codespell")
     parsers = {".sh": "bash -n"}
 
-    silencing = rb"(#\s*(shellcheck disable|yamllint disable-line)|//\s*(NOLINT|@phpstan-ignore)).*"
-    silencing_all = (
-        rb"(#\s*(rubocop:(disable|todo)|yamllint disable\b|pragma warning disable)|//\s*NOLINTBEGIN).*"
-    )
+    silencing = rb"(#\s*(shellcheck disable|yamllint disable-line)|//\s*@phpstan-ignore).*"
+    silencing_all = rb"#\s*(yamllint disable\b|pragma warning disable).*"

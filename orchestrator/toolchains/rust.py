@@ -24,7 +24,7 @@ _DEEPEST = 20
 class Rust(Toolchain):
     sources = ("*.rs",)
     tests = ("tests/", "tests.rs", "*_tests.rs", "*_test.rs", "*.snap")
-    settings = ("Cargo.toml", ".cargo/", "build.rs", "rust-toolchain", "rust-toolchain.toml")
+    settings = ("Cargo.toml", ".cargo/", "build.rs", "rust-toolchain", "rust-toolchain.toml", "nextest.toml")
     lint_settings = ("clippy.toml", ".clippy.toml", "rustfmt.toml", ".rustfmt.toml", "deny.toml")
     manifests = builds = ("Cargo.toml", "build.rs")
 
@@ -60,7 +60,7 @@ class Rust(Toolchain):
     def dependency_trials(
         self, said: str, runners: Collection[str], names: Collection[str], read: Read
     ) -> dict[str, str]:
-        is_used = "cargo" in runners and "Cargo.toml" in names
+        is_used = ("cargo" in runners or "nextest" in runners) and "Cargo.toml" in names
         return {"the crates of Cargo.toml": "cargo tree --offline --depth 0"} if is_used else {}
 
     def with_tests_of(self, path: str, code: bytes, tests: bytes) -> bytes | None:

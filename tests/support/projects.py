@@ -3,7 +3,7 @@
 In each, `add` subtracts by mistake, so of its three tests `zero` passes, `sum` fails and `later` is skipped.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -156,6 +156,49 @@ QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 BUILD_GRADLE = """plugins { id 'java' }
 dependencies { testImplementation files('/usr/share/java/junit4.jar', '/usr/share/java/hamcrest.jar') }
 """
+RUBY = "def add(a, b)\n  a - b\nend\n"
+RSPEC_TESTS = """require "calc"
+
+RSpec.describe "add" do
+  it("zero") { expect(add(0, 0)).to eq 0 }
+  it("sum") { expect(add(2, 3)).to eq 5 }
+  xit("later") {}
+end
+"""
+MINITEST_TESTS = """require "minitest/autorun"
+require "calc"
+
+describe "add" do
+  it("zero") { assert_equal 0, add(0, 0) }
+  it("sum") { assert_equal 5, add(2, 3) }
+  it("later") { skip }
+end
+"""
+RAKEFILE = 'require "rake/testtask"\nRake::TestTask.new { |task| task.pattern = "test/*_test.rb" }\n'
+C_TESTS = """#include <stdio.h>
+#include <stdlib.h>
+int add(int, int);
+
+int main(int count, char **words) {
+    int got = add(atoi(words[1]), atoi(words[2]));
+    printf("got %d, want %s\\n", got, words[3]);
+    return got != atoi(words[3]);
+}
+"""
+CMAKE_LISTS = """cmake_minimum_required(VERSION 3.21)
+project(calc C)
+enable_testing()
+add_executable(check calc.c test_calc.c)
+add_test(zero check 0 0 0)
+add_test(sum check 2 3 5)
+add_test(later false)
+set_tests_properties(later PROPERTIES SKIP_RETURN_CODE 1)
+"""
+
+
+def _ruby(command, test_file, files):
+    ids = f"{test_file}::add::{{}}"
+    return SampleProject(command, {"lib/calc.rb": RUBY, **files}, "lib/calc.rb", test_file, ids, "exit!(0)")
 
 
 def _python(command, tests, ids):
@@ -172,7 +215,7 @@ def _javascript(script, head="", module=False):
         "calc.js": f"{'export const ' if module else 'exports.'}add = (a, b) => a - b;\n",
         "test/calc.test.js": head + JS_TESTS,
     }
-    link = () if script.startswith("node") else ("node_modules",)
+    link = () if script.startswith(("node", "bun")) else ("node_modules",)
     ids = "test/calc.test.js::add::{}"
     return SampleProject("npm test", files, "calc.js", "test/calc.test.js", ids, "process.exit(0)", link)
 
@@ -190,6 +233,20 @@ PROJECTS = {
     "vitest": _javascript("vitest run", module=True),
     "mocha": _javascript("mocha"),
     "node": _javascript("node --test", 'const { describe, it } = require("node:test");\n'),
+    "bun": replace(_javascript("bun test"), command="bun run test"),
+    "rspec": _ruby("rspec", "spec/calc_spec.rb", {"spec/calc_spec.rb": RSPEC_TESTS}),
+    "minitest": _ruby(
+        "rake test", "test/calc_test.rb", {"test/calc_test.rb": MINITEST_TESTS, "Rakefile": RAKEFILE}
+    ),
+    "ctest": SampleProject(
+        "cmake -B build && cmake --build build && ctest --test-dir build --stop-on-failure",
+        {
+            "CMakeLists.txt": CMAKE_LISTS,
+            "calc.c": "int add(int a, int b) { return a - b; }\n",
+            "test_calc.c": C_TESTS,
+        },
+        *("calc.c", "test_calc.c", "{}", "(__builtin_exit(0), 0)"),
+    ),
     "go": SampleProject(
         "go test ./...",
         {

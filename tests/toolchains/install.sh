@@ -3,18 +3,19 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-programs=(go-nocgo=1.26 gradle=9.3 uv poetry git-lfs gh pre-commit)
+programs=(go-nocgo=1.26 gradle=9.3 uv poetry git-lfs gh pre-commit tox nox cargo-nextest)
 command -v cargo >/dev/null || programs+=(rust)
-packages=(jest@30.5.2 vitest@4.1.12 mocha@12.0.3 pnpm@9 yarn@1.22)
+packages=(jest@30.5.2 vitest@4.1.12 mocha@12.0.3 pnpm@9 yarn@1.22 bun@1.5)
 stamp=.tools/toolchains.installed
 
 # Debian's jars are a Maven repository of their own, so Maven and Gradle run offline.
-java=(maven junit4 libsurefire-java libmaven-compiler-plugin-java libmaven-resources-plugin-java)
-command -v javac >/dev/null || java+=(default-jdk-headless)
-if ! dpkg -s "${java[@]}" >/dev/null 2>&1; then
+debian=(maven junit4 junit5 libsurefire-java libmaven-compiler-plugin-java libmaven-resources-plugin-java)
+debian+=(cmake make gcc libc6-dev ruby rake ruby-bundler ruby-rspec ruby-minitest)
+command -v javac >/dev/null || debian+=(default-jdk-headless)
+if ! dpkg -s "${debian[@]}" >/dev/null 2>&1; then
     as_root=$([[ $EUID == 0 ]] || echo sudo)
     $as_root apt-get update -qq
-    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${java[@]}" >/dev/null
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${debian[@]}" >/dev/null
 fi
 if [[ -f $stamp && $(<"$stamp") == "${programs[*]} ${packages[*]}" ]]; then
     exit 0
@@ -29,8 +30,8 @@ mkdir -p .tools/js .tools/bin
 npm install --prefix .tools/js --no-package-lock --no-audit --no-fund --no-update-notifier --loglevel error "${packages[@]}"
 
 # Only these go on the PATH: the prefix also holds a Python and a git of its own.
-for program in go gofmt gradle uv uvx poetry git-lfs gh pre-commit cargo rustc rustdoc; do
+for program in go gofmt gradle uv uvx poetry git-lfs gh pre-commit tox nox cargo-nextest cargo rustc rustdoc; do
     [[ ! -e $prefix/bin/$program ]] || ln -sf "$prefix/bin/$program" .tools/bin/
 done
-ln -sf "$PWD"/.tools/js/node_modules/.bin/{pnpm,yarn} .tools/bin/
+ln -sf "$PWD"/.tools/js/node_modules/.bin/{pnpm,yarn,bun} .tools/bin/
 echo "${programs[*]} ${packages[*]}" >"$stamp"

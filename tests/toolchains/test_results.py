@@ -4,13 +4,20 @@ import json
 
 import pytest
 from support.examining import check, task
-from support.projects import GO_CACHE, GO_TESTS, JS_TESTS, PROJECTS, RUST, UNITTEST_TESTS, runners
+from support.projects import GO_CACHE, GO_TESTS, JS_TESTS, POM, PROJECTS, RUST, UNITTEST_TESTS, runners
 from support.repos import inside
 
 from orchestrator.gate.checks.execution import execute
 from orchestrator.gate.checks.protection import Protection
+from orchestrator.toolchains.ruby import LOAD_TESTS
 
 OUTCOMES = {"zero": "passed", "sum": "failed", "later": "skipped"}
+TOX = "[tox]\nno_package = true\n[testenv]\nallowlist_externals = pytest\ncommands = pytest\n"
+NOX = """import nox
+@nox.session(python=False)
+def tests(session):
+    session.run("python", "-m", "unittest", env={"PYTHONPATH": "."})
+"""
 toolchains = pytest.mark.toolchains
 
 
@@ -50,8 +57,9 @@ def test_code_that_does_not_parse_is_unloaded(name):
     assert done.report.messages[done.report.unloaded[0]]
 
 
-@pytest.mark.parametrize("name", runners())
+@pytest.mark.parametrize("name", runners(*(name for name in PROJECTS if name != "ctest")))
 def test_an_exit_with_success_in_the_middle_is_no_pass(name):
+    """CTest is left out: to it, a test is a program, and an exit with success is how one passes."""
     done = run(name, PROJECTS[name].exits)
     if name == "vitest":  # it turns the exit into a failure
         assert done.report.tests[PROJECTS[name].ids.format("sum")] == "failed"
@@ -83,6 +91,11 @@ def test_an_exit_with_success_in_the_middle_is_no_pass(name):
                 ("node", "yarn test", {}),
                 ("node", "node --test --test-reporter=dot", {}),
                 ("node", "node --test --test-reporter junit --test-reporter-destination out.xml", {}),
+                ("pytest", "tox", {"tox.ini": TOX}),
+                ("unittest", "nox", {"noxfile.py": NOX}),
+                ("bun", "bun test --bail 1 test/", {}),
+                ("rspec", "bundle exec rspec --fail-fast -f json", {"Gemfile": 'gem "rspec"'}),
+                ("minitest", LOAD_TESTS, {}),
                 ("cargo", "cargo test -- --format terse", {}),
                 ("go", "go vet && go -C . test -failfast -json . | grep Action", {}),
                 ("cargo", "cargo -q build && cargo --color always t -q -- --nocapture --test-threads 1", {}),
@@ -154,10 +167,10 @@ def test_a_run_that_finds_no_test_has_an_empty_report(name):
     assert report.finished and not report.tests and not report.unloaded
 
 
-@pytest.mark.parametrize("name", runners("vitest", "mocha", "node"))
+@pytest.mark.parametrize("name", runners("vitest", "mocha", "node", "bun"))
 def test_a_failed_set_up_is_not_a_test(name):
     project = PROJECTS[name]
-    hook = {"vitest": "beforeAll", "mocha": "before", "node": 'require("node:test").before'}[name]
+    hook = {"mocha": "before", "node": 'require("node:test").before'}.get(name, "beforeAll")
     tests = project.files[project.test_file].replace("{ describe, it, ", "{ beforeAll, describe, it, ")
     tests = tests.replace('  it("zero"', f'  {hook}(() => {{ throw Error("no database"); }});\n  it("zero"')
     report = run(name, {project.test_file: tests}).report
@@ -260,3 +273,68 @@ def test_a_skipped_subtest_hides_no_pass(name, command):
 def test_each_project_has_its_own_results(name, files):
     expected = {f"{test}[{project}]": outcome for test, outcome in usual(name).items() for project in "ab"}
     assert run(name, files).report.tests == expected
+
+
+@toolchains
+def test_nextest_runs_every_test_and_an_exit_with_success_is_no_pass():
+    files = {"tests/it.rs": "#[test]\nfn quits() { std::process::exit(0) }"}
+    done = run("cargo", files, "cargo nextest run --offline -j 1 --max-fail 1")
+    assert done.report.tests == {"calc::tests::zero": "passed", "calc::tests::sum": "failed"}, done.output
+    assert done.report.unfinished == {"calc::it::quits"}
+    assert "left: -1" in done.report.messages["calc::tests::sum"]
+
+
+@toolchains
+def test_a_ctest_test_whose_program_is_missing_has_failed():
+    lists = """project(calc NONE)
+    enable_testing()
+    add_test(gone ./nothing)
+    add_test(off true)
+    set_tests_properties(off PROPERTIES DISABLED ON)
+    """
+    assert run("ctest", {"CMakeLists.txt": lists}).report.tests == {"gone": "failed", "off": "skipped"}
+
+
+@toolchains
+def test_a_check_that_only_builds_has_no_report_when_it_fails():
+    lists = "project(calc NONE)\nadd_custom_target(broken ALL false)\n"
+    done = run("ctest", {"CMakeLists.txt": lists}, "cmake -B build && cmake --build build")
+    assert done.code and done.report is None
+
+
+JUNIT_5 = """import static org.junit.jupiter.api.Assertions.*;
+import org.junit.jupiter.api.*;
+import org.junit.jupiter.params.*;
+import org.junit.jupiter.params.provider.*;
+
+class RowsTest {
+    @ParameterizedTest @ValueSource(ints = {1, 2}) void odd(int row) { assertEquals(1, row); }
+    @ParameterizedTest @ValueSource(ints = {1}) void any(int row) {}
+    @Disabled @Test void later() {}
+}
+"""
+JUPITER = "".join(
+    f"<dependency><groupId>org.junit.jupiter</groupId><artifactId>junit-jupiter-{part}</artifactId>"
+    "<version>debian</version></dependency>"
+    for part in ("engine", "params")
+)
+
+
+@toolchains
+def test_maven_goes_on_to_the_modules_after_a_known_failure_of_junit_5():
+    sample = PROJECTS["maven"].files
+    parent = "<packaging>pom</packaging><modules><module>a</module><module>b</module></modules><properties>"
+    files = {
+        "pom.xml": POM.replace("<properties>", parent),
+        "a/pom.xml": POM.replace(">calc<", ">a<").replace("<dependencies>", f"<dependencies>{JUPITER}"),
+        "a/src/test/java/RowsTest.java": JUNIT_5,
+        "b/pom.xml": POM.replace(">calc<", ">b<"),
+        **{f"b/{name}": text for name, text in sample.items() if name.startswith("src/")},
+    }
+    done = run("maven", files, known_failures=["a::RowsTest::odd{int}[2]"])
+    assert done.report.tests == {f"b::{test}": outcome for test, outcome in usual("maven").items()} | {
+        "a::RowsTest::odd{int}[1]": "passed",
+        "a::RowsTest::odd{int}[2]": "failed",
+        "a::RowsTest::any{int}[1]": "passed",
+        "a::RowsTest::later": "skipped",
+    }, done.output

@@ -115,6 +115,16 @@ def _hooked(
     """The check's variables, with each toolchain's hooks in place. Shims are made in `folder`."""
     withheld = {*INSIDE_A_TEST, "PYTEST_ADDOPTS"} - set(check.env)
     variables = {name: value for name, value in given.items() if name not in withheld}
+    variables |= {
+        "ORCHESTRATOR_RESULTS": str(folder / "results"),
+        "ORCHESTRATOR_SHIMS": str(folder),
+        "ORCHESTRATOR_TOP": str(top.resolve()),
+        "ORCHESTRATOR_HOOKS": str(HOOKS),
+        "ORCHESTRATOR_PYTHON": sys.executable,
+        "ORCHESTRATOR_PROGRAMS": " ".join(each.words[0] for each in line.commands(check.run)),
+        "ORCHESTRATOR_KNOWN_FAILURES": json.dumps(check.known_failures),
+        "ORCHESTRATOR_LINTERS_OFF": " ".join(LINTERS) if linters_off else "",
+    }
     toolchains = [each for each in TOOLCHAINS if each.works_beside_junit or not check.junit]
     shims = {program: script for each in toolchains for program, script in each.shims.items()}
     if linters_off:
@@ -126,15 +136,7 @@ def _hooked(
             (own := folder / script / program).mkdir(parents=True)
             (own / program).symlink_to(HOOKS / "shim")
             variables["PATH"] = f"{own}{os.pathsep}{variables['PATH']}"
-    return variables | {
-        "ORCHESTRATOR_RESULTS": str(folder / "results"),
-        "ORCHESTRATOR_SHIMS": str(folder),
-        "ORCHESTRATOR_TOP": str(top.resolve()),
-        "ORCHESTRATOR_HOOKS": str(HOOKS),
-        "ORCHESTRATOR_PYTHON": sys.executable,
-        "ORCHESTRATOR_KNOWN_FAILURES": json.dumps(check.known_failures),
-        "ORCHESTRATOR_LINTERS_OFF": " ".join(LINTERS) if linters_off else "",
-    }
+    return variables
 
 
 def _switch_off_own_linters(workspace: Workspace) -> None:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 
+from .nextest_relay import run_nextest, tell_of_build
 from .pipe_writer import PipeWriter
 
 # A program that exits in a test can leave half a line before this one.
@@ -12,13 +13,14 @@ _TARGET = re.compile(r"(?m)   (?:Running .*/([\w-]+-[0-9a-f]{16})\b.*|Doc-tests 
 _RESULT = re.compile(r"test (\S+(?: - .*?)?) \.\.\. (ok|ignored)?")
 _MARKS = re.compile(r" - (should panic|compile( fail)?)$")
 _LINE = re.compile(r" (- )?\(line \d+\)")  # a doc test's, which any edit above it would change
-_ERROR = re.compile(r"(?m)^error.*\n +--> (.+?):\d+.*(?:\n.+)*")
 
 
 def main(words: list[str]) -> int:
     at = 0
     while at < len(words) - 1 and words[at].startswith(("-", "+")):
         at += 2 if words[at] in ("--color", "--config", "-C", "-Z") and words[at + 2 :] else 1
+    if words[at : at + 2] in (["nextest", "run"], ["nextest", "r"]):
+        return run_nextest(words[: at + 2], words[at + 2 :])
     if words[at] not in ("test", "t") or any(word.startswith("--message-format") for word in words):
         os.execvp("cargo", ["cargo", *words])
     added = ["--message-format=json-render-diagnostics"]  # names the source of each test program
@@ -39,8 +41,7 @@ def main(words: list[str]) -> int:
     building, *targets = _TARGET.split("".join(lines))
     for event in ("start", "end"):
         pipe.tell(event, "the build")
-    for error in _ERROR.finditer(building) if "error: could not compile" in building else ():
-        pipe.tell("unloaded", error[1], error[0], error[1])
+    tell_of_build(pipe, building)
     for program, crate, output in zip(targets[::3], targets[1::3], targets[2::3], strict=True):
         _tell(pipe, sources.get(program) or f"{crate} (doc)", output)
     return cargo.returncode

@@ -34,6 +34,7 @@ SYNTAX = {
     **dict.fromkeys(("pytest", "unittest"), PYTHON),
     **dict.fromkeys(("jest", "vitest", "mocha", "node"), JS),
     **dict.fromkeys(("maven", "gradle"), JAVA),
+    "rspec": (JS[0], "it(", "xit("),
     "go": (r"(?ms)^func Test_NAME\b.*?^}\n", "T) {", "T) { t.Skip()"),
     "cargo": (r" *#\[test\]\n *fn NAME\b.*\n", "#[test]", "#[test] #[ignore]"),
 }
@@ -46,6 +47,7 @@ SILENCING = {
     "vitest": {"vite.config.mjs": "export default { test: { testNamePattern: 'zero' } };"},
     "mocha": {".mocharc.yml": "grep: zero\n"},
     "node": {"package.json": '{"scripts": {"test": "node --test --test-name-pattern=zero"}}'},
+    "rspec": {".rspec": "--example zero\n"},
     "go": {"main_test.go": 'package calc\n\nimport "testing"\n\nfunc TestMain(m *testing.M) {}\n'},
     "cargo": {"Cargo.toml": PROJECTS["cargo"].files["Cargo.toml"] + "[lib]\ntest = false\n"},
     "maven": {"pom.xml": POM.replace("<properties>", "<properties><test>CalcTest#zero</test>")},
@@ -123,7 +125,7 @@ def each_language(*more):
     return pytest.mark.parametrize("name", runners("pytest", "vitest", "go", "cargo", "maven", *more))
 
 
-@pytest.mark.parametrize("name", runners())
+@pytest.mark.parametrize("name", runners(*SILENCING))
 def test_a_fix_may_add_and_rename_tests_but_settings_cannot_stand_in_for_it(name, no_reruns):
     sample = Sample(name)
     fix = sample.work("a + b", sum=and_another, zero=lambda text: text.replace("zero", "nothing"))

@@ -1,4 +1,4 @@
-"""Python loads this as it starts. It waits for pytest or unittest, which most programs never import."""
+"""Python loads this as it starts. It waits for a runner, tox or nox, which most programs never import."""
 
 import os
 import sys
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _HOOKS = __file__.rsplit("/", 2)[0]  # pathlib would slow every start
 _PACKAGE = "_orchestrator_hooks"
+_AWAITED = ("unittest", "_pytest.config", "tox", "nox")
 _LINTERS_OFF = os.environ.get("ORCHESTRATOR_LINTERS_OFF", "").split()
 
 
@@ -21,7 +22,7 @@ class _Finder(machinery.SourceFileLoader):
     ) -> "machinery.ModuleSpec | None":
         if name in _LINTERS_OFF and sys.argv[:1] == ["-m"]:
             os._exit(0)
-        spec = machinery.PathFinder.find_spec(name, path) if name in ("unittest", "_pytest.config") else None
+        spec = machinery.PathFinder.find_spec(name, path) if name in _AWAITED else None
         if spec and spec.origin:
             spec.loader = cls(name, spec.origin)
         return spec
@@ -31,6 +32,8 @@ class _Finder(machinery.SourceFileLoader):
         sys.modules.setdefault(_PACKAGE, ModuleType(_PACKAGE)).__path__ = [_HOOKS]
         if module.__name__ == "unittest":
             import_module(_PACKAGE + ".unittest_listener").listen()
+        elif module.__name__ in ("tox", "nox"):
+            import_module(_PACKAGE + ".launchers").keep_variables()
         else:  # A variable would reach a pytest that a test starts with another path, and break it.
             vars(module)["default_plugins"] += (_PACKAGE + ".pytest_plugin",)
 

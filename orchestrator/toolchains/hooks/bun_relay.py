@@ -1,0 +1,40 @@
+"""Runs `bun test` to its end, and tells each result from the JUnit XML that it writes when asked."""
+
+import os
+import re
+import subprocess
+from xml.etree.ElementTree import Element
+
+from .pipe_writer import PipeWriter
+from .relaying import read_xml, scratch_file
+
+_NO_TEST = ("(unhandled error)", "(unnamed)")
+"""Bun's names for a file that did not load, and for a hook that failed."""
+
+
+def main(words: list[str]) -> int:
+    if any(word.startswith("--reporter") or word in ("-h", "--help") for word in words):
+        os.execvp("bun", ["bun", *words])
+    path, pipe = scratch_file(".xml"), PipeWriter("bun")
+    own = re.sub(r"\0--bail([=\0]\d+)?(?=\0|$)", "", "\0".join(words)).split("\0")[1:]
+    command = ["bun", "test", "--reporter=junit", f"--reporter-outfile={path}", *own]
+    pipe.start()
+    status = subprocess.call(command)
+    if (report := read_xml(path)) is not None:
+        for file in report:
+            _tell(pipe, file, [pipe.relative(file.get("name", "."))])
+        pipe.end()
+    return status
+
+
+def _tell(pipe: PipeWriter, suite: Element, titles: list[str]) -> None:
+    for inner in suite.findall("testsuite"):
+        _tell(pipe, inner, [*titles, inner.get("name", "")])
+    for case in suite.findall("testcase"):
+        name, failure = case.get("name", ""), case.find("failure")
+        said = "" if failure is None else failure.text or failure.get("message", "")
+        if failure is not None and name in _NO_TEST:
+            pipe.tell("unloaded", "::".join(titles), said, titles[0])
+            continue
+        outcome = "failed" if failure is not None else "passed" if case.find("skipped") is None else "skipped"
+        pipe.tell(outcome, "::".join([*titles, name]), said, titles[0])
