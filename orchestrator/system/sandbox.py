@@ -94,14 +94,15 @@ class Bubblewrap:
 
     def options(self, confinement: Confinement) -> list[str]:
         # Without --cap-drop, root could mount the file system writable again.
-        words = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
-        words += ["--share-net"] if confinement.network else []
+        words = ["--die-with-parent", "--cap-drop", "ALL"]
         # Root needs this one to map itself into an inner sandbox.
         words += ["--cap-add", "CAP_SETFCAP"] if confinement.nesting and os.getuid() == 0 else []
         rights, last = dict(confinement.rights), []
         if rights.pop(ROOT, None) == "write":
-            words += ["--dev-bind", "/", "/", "--proc", "/proc"]
+            # Process ids stay the machine's, since scripts name their files in the shared /tmp by them.
+            words += ["--unshare-user-try", "--dev-bind", "/", "/"]
         else:
+            words += ["--unshare-all", *(["--share-net"] if confinement.network else [])]
             words += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
         for path, right in rights.items():
             if right in ("read", "write"):

@@ -77,7 +77,7 @@ def test_a_run_without_a_sandbox_says_so_once_unless_it_asked_for_none(run, no_s
 
 
 REACH = {
-    "store": "grep -qa SQLite $P/.orchestrator/journal.db",
+    "store": f"grep -qa SQLite $P/.orchestrator/journal.db /proc/{os.getpid()}/cwd/.orchestrator/journal.db",
     "history": "test -s $P/.git/HEAD",
     "another task's hidden check": "test -s $P/held-out.sh",
     "writing to the checkout": "touch $P/stray",
