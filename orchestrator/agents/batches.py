@@ -12,8 +12,9 @@ from orchestrator.agents.backend import Backend, Json, outage, setup_fault
 from orchestrator.agents.backends.anthropic import AnthropicBackend
 from orchestrator.agents.budget import most_tokens, worst_case
 from orchestrator.model.agent import AgentSpec, Fault, Quote, Reply, Request
+from orchestrator.model.attempt import Call
 from orchestrator.model.event import Batched, Event, WaitEnded, WaitStarted
-from orchestrator.model.history import Call, History
+from orchestrator.model.history import History
 from orchestrator.model.status import WORKING
 
 T = TypeVar("T")

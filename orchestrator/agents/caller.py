@@ -28,8 +28,9 @@ from orchestrator.model.agent import (
     Turn,
 )
 from orchestrator.model.artifact import Artifact
+from orchestrator.model.attempt import Call
 from orchestrator.model.errors import Pause, SetupError, UnusableWork
-from orchestrator.model.history import Call, History
+from orchestrator.model.history import History
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.system.secrets import mask

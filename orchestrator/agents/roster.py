@@ -17,8 +17,8 @@ from orchestrator.agents.backends.opencode import OpencodeBackend
 from orchestrator.agents.batches import Batcher
 from orchestrator.agents.pace import Pace
 from orchestrator.model.agent import AgentSpec, Fault
+from orchestrator.model.attempt import Call
 from orchestrator.model.errors import OrchestratorError, Pause, SetupError
-from orchestrator.model.history import Call
 from orchestrator.model.workflow import WorkflowSpec
 
 BACKENDS: dict[str, type[Backend]] = {

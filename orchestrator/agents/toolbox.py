@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from orchestrator.agents import tools
 from orchestrator.agents.caller import CallRecorder
 from orchestrator.model.agent import Tool, ToolCall, ToolResult
+from orchestrator.model.attempt import Call
 from orchestrator.model.event import ToolsUsed
-from orchestrator.model.history import Call
 from orchestrator.system.capacity import command_times
 from orchestrator.workspace.workspace import Workspace
 

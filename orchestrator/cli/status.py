@@ -43,6 +43,7 @@ CAUSES = {
     "sign_off": "Changes what tests expect",
     "disputed": "Fails independent tests, which may be wrong",
     "unsure": "The judge is not sure enough",
+    "outdated": "Approved, and no longer fits the start or the checks",
     "ungraded": "Not graded",
     "outage": "An outage",
     "setup": "A problem in the set-up",

@@ -68,7 +68,7 @@ def prune(project: Project, runs: Sequence[RunName], older_than: float | None) -
                 "Resume, decide or cancel them first."
             )
     if older_than is not None:
-        old = index.started_before(time.time() - older_than * DAY_SECONDS)
+        old = index.idle_since(time.time() - older_than * DAY_SECONDS)
         doomed += (run for run in old if set(index.states(run)) <= set(SETTLED))
     if doomed:
         remove_runs(project.journal, doomed)

@@ -24,8 +24,9 @@ async def checkout(
     project: Project, task: TaskName, folder: str | os.PathLike[str], attempt: int | None
 ) -> None:
     _, history = project.look_up(task)
+    number, work = history.attempt_with_work(attempt)
     async with project.gate() as gate:
-        await gate.workspaces.export(history.task, history.attempt_with_work(attempt)[1], Path(folder))
+        await gate.workspaces.export(history.attempts[number - 1].task, work, Path(folder))
 
 
 class Applier:

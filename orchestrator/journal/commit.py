@@ -1,32 +1,38 @@
 """Writes to the journal in one transaction: events, their large values, the task index and spending."""
 
+import json
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Literal
 
 from orchestrator.journal.database import NANO, Database, Row, Transaction
-from orchestrator.journal.index import WAITING, RunRef, TaskRef
+from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.log import LogLine
 from orchestrator.journal.streams import RunBlobs, read_history
 from orchestrator.journal.totals import RunningTotals, count
 from orchestrator.model.event import (
     CallFinished,
     CallLost,
+    CallReported,
     CallStarted,
-    Carried,
+    Copied,
     Created,
     Decided,
     Delivered,
+    Dropped,
     Entry,
     Event,
     Graded,
     Labelled,
-    Reloaded,
+    Restarted,
+    Revised,
     RunChanged,
     RunStarted,
+    Submitted,
+    standing_label,
 )
 from orchestrator.model.history import History
 from orchestrator.model.status import UNDER_WAY, State
@@ -36,12 +42,8 @@ REASON_LIMIT = 2000
 TITLE_LIMIT = 160
 _ANY_CREATED = Created.model_construct()
 """The log needs only this event's kind, and keeping the events would hold every task of a run in memory."""
+_NEXT_TURN = "SELECT coalesce(max(coalesce(turn, key)), 0) + 1 FROM runs"
 Settlement = Literal["lost", "estimated", "exact"]
-_COPIES = (
-    "FROM tasks t JOIN tasks c ON c.id = t.id WHERE t.key = ? AND (c.key = t.key OR "
-    "c.artifact = coalesce(?, t.artifact) AND (c.found_in_start = 1 OR t.found_in_start = 1))"
-)
-"""A task, and those that share its work but not its fingerprint, since one found that work in its start."""
 
 
 class Outcome(Enum):
@@ -77,27 +79,41 @@ class Commit:
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         return self.execute(sql, parameters).fetchall()
 
-    def run_of(self, input_hash: str) -> tuple[RunRef, float] | None:
-        """The latest run of an input, and its budget. Holds a lock, so that two cannot both find none."""
+    def lock(self) -> None:
+        """Wait for other transactions that find or start a run, so that two cannot both find none."""
         self.execute("UPDATE format SET version = version")
+
+    def run_of(self, conversation: str) -> tuple[RunRef, float] | None:
+        """The latest run of an external worker's conversation, and its budget."""
+        self.lock()
         sql = "SELECT key, id, budget FROM runs WHERE input = ? ORDER BY key DESC LIMIT 1"
-        rows = self.query(sql, (input_hash,))
+        rows = self.query(sql, (conversation,))
         return next(((RunRef(key, name), budget / NANO) for key, name, budget in rows), None)
 
-    def start_run(self, event: RunStarted, label: str, input_hash: str) -> RunRef:
+    def start_run(self, event: RunStarted, conversation: str = "") -> RunRef:
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         [(key,)] = self.query(
-            "INSERT INTO runs (id, created, label, input, budget) VALUES (?, ?, ?, ?, ?) RETURNING key",
-            (name, time.time(), label, input_hash, nanos(event.budget_usd)),
+            "INSERT INTO runs (id, created, label, input, budget, turn) "
+            f"VALUES (?, ?, ?, ?, ?, ({_NEXT_TURN})) RETURNING key",
+            (name, time.time(), conversation, conversation, nanos(event.budget_usd)),
         )
         run = RunRef(key, name)
         self.note_run(run, event)
         return run
 
-    def change_run(self, run: RunRef, event: RunChanged, input_hash: str | None = None) -> None:
-        budget = None if event.budget_usd is None else nanos(event.budget_usd)
-        sql = "UPDATE runs SET budget = coalesce(?, budget), input = coalesce(?, input) WHERE key = ?"
-        self.execute(sql, (budget, input_hash, run.key))
+    def take_up(self, run: RunRef, names: Sequence[str]) -> None:
+        """Make a run the latest, and the run of these files."""
+        sql = f"UPDATE runs SET turn = ({_NEXT_TURN}), label = ? WHERE key = ?"
+        self.execute(sql, (", ".join(names), run.key))
+        self.execute("DELETE FROM inputs WHERE run = ?", (run.key,))
+        self._transaction.executemany("INSERT INTO inputs VALUES (?, ?)", [(name, run.key) for name in names])
+        self.execute(
+            "UPDATE tasks SET superseded_by = NULL WHERE run = ? AND superseded_by IS NOT NULL", (run.key,)
+        )
+
+    def change_run(self, run: RunRef, event: RunChanged) -> None:
+        if event.budget_usd is not None:
+            self.execute("UPDATE runs SET budget = ? WHERE key = ?", (nanos(event.budget_usd), run.key))
         self.note_run(run, event)
 
     def set_driver(self, run: RunRef, owner: str) -> None:
@@ -106,61 +122,92 @@ class Commit:
         if not (driver and self._database.alive(driver)):
             self.execute("UPDATE runs SET driver = ? WHERE key = ?", (owner, run.key))
 
-    def supersede(self, run: RunRef, *, whole: bool) -> int:
-        """Take the waiting tasks of other runs of the same files out of the inbox, and count them.
-
-        A run of only some tasks, not the `whole` files, supersedes only those with its own ids.
-        """
-        mark = f"UPDATE tasks AS t SET superseded_by = ? WHERE {WAITING} AND "
-        self.execute(mark + "run = ? AND superseded_by IS NOT NULL", (None, run.key))
-        others = "SELECT o.key FROM runs o JOIN runs r ON r.label = o.label AND r.key <> o.key"
-        same = "" if whole else f" AND id IN (SELECT id FROM tasks WHERE run = {run.key})"
-        condition = f"superseded_by IS NULL AND run IN ({others} WHERE r.key = ? AND r.label <> ''){same}"
-        return self.execute(mark + condition, (run.id, run.key)).rowcount
+    def supersede(self, old: RunRef, new: RunRef, *, whole: bool) -> None:
+        """Mark the tasks of another run of the same file: the `whole` run, or those that `new` has too."""
+        shared = "" if whole else f" AND id IN (SELECT id FROM tasks WHERE run = {new.key})"
+        sql = f"UPDATE tasks SET superseded_by = ? WHERE run = ? AND superseded_by IS NULL{shared}"
+        self.execute(sql, (new.id, old.key))
 
     def add_task(self, run: RunRef, event: Created) -> TaskRef:
-        counted, needs = count(History(event)), set(event.task.needs)
+        counted = count(History(event))
         [(key,)] = self.query(
-            "INSERT INTO tasks (run, id, fingerprint, title, unmet, counted) VALUES (?, ?, ?, ?, ?, ?) "
-            "RETURNING key",
-            (run.key, event.task.id, event.fingerprint, title(event.task), len(needs), counted),
+            "INSERT INTO tasks (run, id, fingerprint, title, counted, form, scripts) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING key",
+            (
+                run.key,
+                event.task.id,
+                event.fingerprint,
+                title(event.task),
+                counted,
+                event.form,
+                _scripts(event),
+            ),
         )
         self.totals.add(run.key, counted)
-        for needed in needs:
-            self.execute("INSERT INTO needs VALUES (?, ?, ?)", (run.key, key, needed))
         task = TaskRef(run, key, event.task.id)
+        if event.task.needs:
+            self._set_needs(task, event.task.needs)
         at = time.time()
         self._insert(run, task, [Entry(event, State.QUEUED, at)])
         self.lines[-1] = self.lines[-1]._replace(entry=Entry(_ANY_CREATED, State.QUEUED, at))
         return task
 
+    def copy_task(self, run: RunRef, earlier: TaskRef, *, supersede: bool) -> TaskRef:
+        """Add a task with the history of an `earlier` one in another run, which keeps the costs."""
+        first, *rest = (_free_of_charge(entry) for entry in self.history(earlier).entries)
+        assert isinstance(first.event, Created)
+        task, logged = self.add_task(run, first.event), len(self.lines)
+        copied = Entry(Copied(run=earlier.run.id), [first, *rest][-1].state, time.time())
+        history = History.of([first, *rest, copied])
+        self.append(replace(self.seize(task), history=history), [*rest, copied])
+        del self.lines[logged:-1]
+        if supersede:
+            self.execute("UPDATE tasks SET superseded_by = ? WHERE key = ?", (run.id, earlier.key))
+        return task
+
+    def set_form(self, task: TaskRef, form: str | None) -> None:
+        """Note the form that a task's history agrees with. With None, the next `run` reads the history."""
+        self.execute("UPDATE tasks SET form = ? WHERE key = ?", (form, task.key))
+
+    def _set_needs(self, task: TaskRef, needs: Sequence[str]) -> None:
+        where = (task.run.key, task.key)
+        self.execute("DELETE FROM needs WHERE run = ? AND task = ?", where)
+        self._transaction.executemany(
+            "INSERT INTO needs VALUES (?, ?, ?)", [(*where, name) for name in set(needs)]
+        )
+        met = "SELECT 1 FROM tasks d WHERE d.id = n.needed AND d.run = n.run AND d.state = 'accepted'"
+        unmet = f"SELECT count(*) FROM needs n WHERE n.run = ? AND n.task = ? AND NOT EXISTS ({met})"
+        self.execute(f"UPDATE tasks SET unmet = ({unmet}) WHERE key = ?", (*where, task.key))
+
     def task_ids(self, run: RunRef) -> set[str]:
         return {name for (name,) in self.query("SELECT id FROM tasks WHERE run = ?", (run.key,))}
 
-    def dependants(self, task: TaskRef) -> list[TaskRef]:
-        """The tasks that need this one, directly or through others."""
-        rows = self.query(
-            "WITH RECURSIVE built (key, id) AS (SELECT key, id FROM tasks WHERE key = ? UNION "
-            "SELECT t.key, t.id FROM built b JOIN needs n ON n.run = ? AND n.needed = b.id "
-            "JOIN tasks t ON t.key = n.task) SELECT key, id FROM built WHERE key <> ? ORDER BY key",
-            (task.key, task.run.key, task.key),
+    def dependants(self, *tasks: TaskRef) -> list[TaskRef]:
+        """The other tasks that need one of these, directly or through others. All are of one run."""
+        needing = (
+            "SELECT t.key, t.id FROM needs n JOIN tasks t ON t.key = n.task WHERE n.run = ? AND n.needed = ?"
         )
-        return [TaskRef(task.run, *row) for row in rows]
+        seen, waiting = set(tasks), list(tasks)
+        for task in waiting:
+            found = {TaskRef(task.run, *row) for row in self.query(needing, (task.run.key, task.id))}
+            waiting += found - seen
+            seen |= found
+        return sorted(seen.difference(tasks), key=lambda task: task.key)
 
-    def disown(self, task: TaskRef, why: str = "taken back", artifact: str | None = None) -> None:
-        """Flag a task's accepted work, or that artifact, as bad in every run that holds a copy."""
-        self.execute(
-            f"INSERT INTO bad_work SELECT c.fingerprint, coalesce(?, c.artifact), c.run, ? {_COPIES} "
-            "ON CONFLICT DO NOTHING",
-            (artifact, why, task.key, artifact),
-        )
-
-    def _clear(self, task: TaskRef, why: str, artifact: str | None = None) -> None:
-        self.execute(
-            "DELETE FROM bad_work WHERE why = ? AND (fingerprint, artifact) IN "
-            f"(SELECT c.fingerprint, coalesce(?, c.artifact) {_COPIES})",
-            (why, artifact, task.key, artifact),
-        )
+    def _flag(self, task: TaskRef, label: Labelled) -> None:
+        """Flag work as bad wherever the task holds it, or clear that. No command clears a person's label."""
+        [(mark,)] = self.query("SELECT fingerprint FROM tasks WHERE key = ?", (task.key,))
+        work = (mark, label.artifact_hash)
+        if not label.good:
+            sql = "INSERT INTO bad_work VALUES (?, ?, ?, 'audit') ON CONFLICT DO NOTHING"
+            self.execute(sql, (*work, task.run.key))
+            return
+        flags = "FROM bad_work WHERE fingerprint = ? AND artifact = ? AND why = 'audit'"
+        if self.query(f"SELECT 1 {flags}", work):
+            earlier = self.history(task).labels(label.artifact_hash)
+            # With no label of its own, the flag is from a copy or a pruned run, and may be a person's.
+            if standing_label([*earlier, label]) is label and (earlier or not label.command):
+                self.execute(f"DELETE {flags}", work)
 
     def has_live_owner(self, task: TaskRef) -> bool:
         [(owner,)] = self.query("SELECT owner FROM tasks WHERE key = ?", (task.key,))
@@ -175,13 +222,13 @@ class Commit:
         sql = "UPDATE tasks SET owner = ?, epoch = epoch + 1 WHERE key = ? AND epoch = ? AND due = 1"
         if not self.execute(sql, (owner, task.key, epoch)).rowcount:
             return None
-        return Claim(task, owner, epoch + 1, self._history(task), from_dead_owner=previous is not None)
+        return Claim(task, owner, epoch + 1, self.history(task), from_dead_owner=previous is not None)
 
     def seize(self, task: TaskRef) -> Claim:
         """Take a task for the length of this transaction, ending any owner's claim."""
         sql = "UPDATE tasks SET owner = NULL, epoch = epoch + 1 WHERE key = ? RETURNING epoch"
         [(epoch,)] = self.query(sql, (task.key,))
-        return Claim(task, None, epoch, self._history(task))
+        return Claim(task, None, epoch, self.history(task))
 
     def release(self, task: TaskRef, owner: str) -> None:
         self.execute("UPDATE tasks SET owner = NULL WHERE key = ? AND owner = ?", (task.key, owner))
@@ -214,22 +261,18 @@ class Commit:
         self._insert(run, None, [Entry(event, None, time.time())])
 
     def remove_run(self, run: RunRef) -> None:
-        for table in ("charges", "needs", "failures", "bad_work", "totals", "tasks"):
+        for table in ("charges", "needs", "failures", "inputs", "totals", "tasks"):
             self.execute(f"DELETE FROM {table} WHERE run = ?", (run.key,))
         self.execute("DELETE FROM runs WHERE key = ?", (run.key,))
-        sql = f"UPDATE tasks AS t SET superseded_by = NULL WHERE {WAITING} AND superseded_by = ?"
-        self.execute(sql, (run.id,))
+        self.execute("UPDATE tasks SET superseded_by = NULL WHERE superseded_by = ?", (run.id,))
 
-    def _history(self, task: TaskRef) -> History:
+    def history(self, task: TaskRef) -> History:
         return read_history(self.query, task.run.key, task.key)
 
     def _update_index(self, claim: Claim, release: bool) -> bool:
         history, owner = claim.history, None if release else claim.owner
         shown = history.accepted or history.offered or history.graded
-        grade, first = (
-            shown.grade if shown else None,
-            history.first_pass.grade if history.first_pass else None,
-        )
+        grade, first = shown.grade if shown else None, history.first_grade
         choice = grade.open_choice if grade else None
         columns = {
             "owner": owner,
@@ -251,6 +294,7 @@ class Commit:
             "open_choice": choice and choice[:REASON_LIMIT].replace("\0", " "),
             "fingerprint": history.fingerprint,
             "superseded_by": None,
+            "dropped": int(history.dropped),
         }
         sql = f"UPDATE tasks SET {' = ?, '.join(columns)} = ? WHERE key = ? AND epoch = ?"
         task, change = claim.task, self._change_in_acceptance(claim)
@@ -297,15 +341,37 @@ class Commit:
                 "INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows
             )
         elif type(event) is Labelled and event.good is not None:
-            (self._clear if event.good else self.disown)(task, "audit", event.artifact_hash)
-        elif type(event) is Decided and event.action == "approve":
-            self._clear(task, "taken back")
-        elif type(event) is Carried and event.in_start:
-            self.execute("UPDATE tasks SET found_in_start = 1 WHERE key = ?", (task.key,))
+            self._flag(task, event)
         elif type(event) is Delivered:
             self.execute("UPDATE tasks SET delivered = ? WHERE key = ?", (event.where, task.key))
-        elif type(event) is Reloaded:
-            self.execute("UPDATE tasks SET title = ? WHERE key = ?", (title(event.task), task.key))
+        elif isinstance(event, Created) and type(event) is not Created:
+            sql = "UPDATE tasks SET title = ?, scripts = ?, form = NULL WHERE key = ?"
+            self.execute(sql, (title(event.task), _scripts(event), task.key))
+            if type(event) is Revised:
+                self._set_needs(task, event.task.needs)
+        elif type(event) in (Decided, Submitted, Restarted, Dropped, Copied):
+            self.set_form(task, None)
+        if type(event) is Decided and event.action == "approve":  # Formats 1 and 2 flagged copies so.
+            work = "SELECT fingerprint, artifact FROM tasks WHERE key = ?"
+            sql = f"DELETE FROM bad_work WHERE why = 'taken back' AND (fingerprint, artifact) IN ({work})"
+            self.execute(sql, (task.key,))
+
+
+def _scripts(event: Created) -> str | None:
+    return json.dumps(event.scripts) if event.scripts else None
+
+
+def _free_of_charge(entry: Entry) -> Entry:
+    match event := entry.event:
+        case CallStarted():
+            event = event.model_copy(update={"reserved_usd": 0, "presumed_usd": None})
+        case CallFinished(reply=reply):
+            event = event.model_copy(
+                update={"reply": reply.model_copy(update={"cost_usd": 0, "cost_estimated": False})}
+            )
+        case CallLost() | CallReported():
+            event = event.model_copy(update={"cost_usd": 0})
+    return replace(entry, event=event)
 
 
 def title(task: TaskSpec) -> str:

@@ -1,9 +1,8 @@
 """Rewrites the stored workflows of formats 1 and 2, and the hashes that rest on them, for format 3."""
 
-import hashlib
 import json
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from zstandard import ZstdError
 
@@ -11,7 +10,7 @@ from orchestrator.journal.database import Transaction
 from orchestrator.journal.streams import RunBlobs, query_in
 from orchestrator.model.errors import StoreError
 from orchestrator.model.event import Created
-from orchestrator.model.identity import fingerprint, hash_of_input
+from orchestrator.model.identity import fingerprint
 from orchestrator.model.rubric_texts import without_bundled_texts
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
@@ -20,15 +19,6 @@ IMPLIED_FLOORS = {"evaluator": 7, "qa": 0.4}
 """What a dimension with no floor meant, by the rubric's format."""
 DAMAGE = (StoreError, ValueError, KeyError, ZstdError)
 """A damaged task stays as it is for `doctor` to name, and must not keep the others from opening."""
-
-
-class Given(NamedTuple):
-    """A task and its workflow from a `created` or `reloaded` event, beside their old forms."""
-
-    task: TaskSpec
-    workflow: WorkflowSpec
-    old_fingerprint: str
-    old_workflow: bytes
 
 
 def new_workflow(old: dict[str, Any]) -> dict[str, Any]:
@@ -40,23 +30,13 @@ def new_workflow(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def rewrite(transaction: Transaction) -> None:
-    for run, old_input in transaction.execute("SELECT key, input FROM runs").fetchall():
-        tasks = _rewrite_tasks(transaction, run)
-        latest = [events[-1] for events in tasks]
-        # A reload leaves a settled task its workflow, but hashes the input with the edited one.
-        edited = {old.old_workflow: events[-1] for events in tasks for old in events[:-1]}
-        as_edited = [_with_workflow_of(edited.get(each.old_workflow, each), each) for each in latest]
-        for given in (latest, as_edited):
-            if _old_hash_of_input(given) == old_input:
-                new_input = hash_of_input((each.task, each.workflow) for each in given)
-                transaction.execute("UPDATE runs SET input = ? WHERE key = ?", (new_input, run))
+    for (run,) in transaction.execute("SELECT key FROM runs").fetchall():
+        _rewrite_tasks(transaction, run)
 
 
-def _rewrite_tasks(transaction: Transaction, run: int) -> list[list[Given]]:
-    """Rewrite a run's events and rows. Gives each task's forms, oldest first."""
+def _rewrite_tasks(transaction: Transaction, run: int) -> None:
     query = query_in(transaction)
     blobs, workflows = RunBlobs(run, query), dict[bytes, WorkflowSpec]()
-    tasks: dict[int, list[Given]] = {}
     renamed: dict[str, str] = {}
     sql = "SELECT key, task, data FROM events WHERE run = ? AND kind IN ('created', 'reloaded') ORDER BY key"
     for key, task_key, data in query(sql, (run,)):
@@ -66,15 +46,12 @@ def _rewrite_tasks(transaction: Transaction, run: int) -> list[list[Given]]:
             if old not in workflows:
                 workflows[old] = WorkflowSpec.model_validate(new_workflow(json.loads(old)))
             task = TaskSpec.model_validate(event["task"], context=blobs)
-            given = Given(task, workflows[old], event["fingerprint"], old)
-            new = renamed[given.old_fingerprint] = fingerprint(task, given.workflow)
-            encoded = blobs.encode(Created(task=task, workflow=given.workflow, fingerprint=new))
+            new = renamed[event["fingerprint"]] = fingerprint(task, workflows[old])
+            encoded = blobs.encode(Created(task=task, workflow=workflows[old], fingerprint=new))
             transaction.execute("UPDATE events SET data = ? WHERE key = ?", (encoded, key))
             transaction.execute("UPDATE tasks SET fingerprint = ? WHERE key = ?", (new, task_key))
-            tasks.setdefault(task_key, []).append(given)
     blobs.save(transaction)
     _rename_bad_work(transaction, run, renamed)
-    return list(tasks.values())
 
 
 def _rename_bad_work(transaction: Transaction, run: int, renamed: dict[str, str]) -> None:
@@ -85,16 +62,3 @@ def _rename_bad_work(transaction: Transaction, run: int, renamed: dict[str, str]
             "ON CONFLICT DO NOTHING",
             (renamed.get(old, old), artifact, run, why),
         )
-
-
-def _with_workflow_of(source: Given, given: Given) -> Given:
-    return given._replace(workflow=source.workflow, old_workflow=source.old_workflow)
-
-
-def _old_hash_of_input(tasks: list[Given]) -> str:
-    total = hashlib.sha256()
-    for each in tasks:
-        total.update(each.old_fingerprint.encode() + each.old_workflow)
-        if each.task.whole_row is not None:
-            total.update(each.task.model_dump_json(include={"whole_row"}).encode())
-    return total.hexdigest()

@@ -40,7 +40,7 @@ def _record_handoffs(transaction: Transaction) -> None:
     for key, cause, reason in transaction.execute(sql, ("handoff",)).fetchall():
         kinds = transaction.execute("SELECT kind FROM events WHERE key = ?", (key,)).fetchall()
         if any(kind != "handed_off" for (kind,) in kinds):
-            _add_fields(transaction, key, handed_off={"cause": cause, "reason": reason})
+            add_fields(transaction, key, handed_off={"cause": cause, "reason": reason})
 
 
 def _record_regrading(transaction: Transaction) -> None:
@@ -52,7 +52,7 @@ def _record_regrading(transaction: Transaction) -> None:
     )
     for key, attempt in transaction.execute(sql).fetchall():
         if attempt:
-            _add_fields(transaction, key, regrade=[attempt])
+            add_fields(transaction, key, regrade=[attempt])
 
 
 def _record_remedies(transaction: Transaction) -> None:
@@ -64,7 +64,7 @@ def _record_remedies(transaction: Transaction) -> None:
             transaction.execute(
                 "UPDATE tasks SET reason = ?, remedy = ? WHERE key = ?", (reason, remedy, task)
             )
-            _add_fields(transaction, key, reason=reason, remedy=remedy)
+            add_fields(transaction, key, reason=reason, remedy=remedy)
 
 
 def _record_preambles(transaction: Transaction) -> None:
@@ -79,10 +79,10 @@ def _record_preambles(transaction: Transaction) -> None:
                 prompt = RunBlobs(run, query_in(transaction)).get(prompt["hash"]).decode()
             instructions, mark, _ = prompt.partition(AFTER_INSTRUCTIONS)
             if mark:
-                _add_fields(transaction, key, task=task | {"preamble": len(instructions + mark)})
+                add_fields(transaction, key, task=task | {"preamble": len(instructions + mark)})
 
 
-def _add_fields(transaction: Transaction, key: int, **fields: Any) -> None:
+def add_fields(transaction: Transaction, key: int, **fields: Any) -> None:
     """A damaged event stays as it is, for `doctor` to name."""
     for (data,) in transaction.execute("SELECT data FROM events WHERE key = ?", (key,)).fetchall():
         with suppress(ValueError):

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
 from typing import Any
 
 from orchestrator.journal.database import NANO, Database, Row
@@ -14,13 +13,14 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import UNDER_WAY, RunName, RunStatus, RunSummary, State, TaskStatus
 
 WAITING = "t.state IN ('paused', 'handoff')"
-IN_INBOX = f"{WAITING} AND t.superseded_by IS NULL"
+IN_INBOX = f"{WAITING} AND t.superseded_by IS NULL AND t.dropped = 0"
 IS_UNDER_WAY = f"t.state IN {tuple(map(str, UNDER_WAY))}"
 STARTING_SECONDS = 60
 """How long a new run may take to get its driver."""
 _TASKS = "FROM tasks t JOIN runs r ON r.key = t.run"
 _FLAG = "SELECT min(why) FROM bad_work b WHERE b.fingerprint = {0}.fingerprint AND b.artifact = {0}.artifact"
-_SOUND = f"({_FLAG.format('d')}) IS NULL"
+_TURN = "coalesce(r.turn, r.key)"
+"""Orders runs by when `run` last took them up."""
 _NEEDED = "needs n JOIN tasks needed ON needed.id = n.needed AND needed.run = n.run"
 
 
@@ -70,19 +70,69 @@ class Index:
 
     def unfinished_run(self, *, handoffs: bool = False) -> RunRef | None:
         """The latest run with a task that is ready to drive or, with `handoffs`, waits for a person."""
-        sql = "SELECT key, id FROM runs WHERE key IN (SELECT run FROM tasks WHERE due = 1) ORDER BY key DESC"
-        due = (RunRef(*row) for row in self.query(sql))
-        found = [*islice((run for run in due if self.ready(run, limit=1)), 1)]
-        if handoffs and (waiting := self._latest(f"key IN (SELECT run FROM tasks t WHERE {WAITING})")):
-            found.append(waiting)
-        return max(found, key=lambda run: run.key, default=None)
-
-    def run_with_input(self, input_hash: str) -> RunRef | None:
-        return self._latest("input = ?", input_hash)
+        states = f"t.due = 1 UNION SELECT run FROM tasks t WHERE {IN_INBOX}" if handoffs else "t.due = 1"
+        waiting = f"SELECT 1 FROM tasks t WHERE t.run = ? AND {IN_INBOX} LIMIT 1"
+        for run in self._runs(f"key IN (SELECT run FROM tasks t WHERE {states})"):
+            if self.ready(run, limit=1) or (handoffs and self.query(waiting, (run.key,))):
+                return run
+        return None
 
     def _latest(self, condition: str, *values: Any) -> RunRef | None:
-        rows = self.query(f"SELECT key, id FROM runs WHERE {condition} ORDER BY key DESC LIMIT 1", values)
-        return RunRef(*rows[0]) if rows else None
+        return next(iter(self._runs(condition, values, "LIMIT 1")), None)
+
+    def _runs(self, condition: str, values: Sequence[Any] = (), limit: str = "") -> list[RunRef]:
+        sql = f"SELECT key, id FROM runs r WHERE {condition} ORDER BY {_TURN} DESC {limit}"
+        return [RunRef(*row) for row in self.query(sql, values)]
+
+    def runs_of(self, names: Sequence[str]) -> list[RunRef]:
+        """The runs of any of these files, the latest first."""
+        marks = ", ".join("?" * len(names))
+        return self._runs(f"key IN (SELECT run FROM inputs WHERE name IN ({marks}))", names) if names else []
+
+    def inputs(self, run: RunRef) -> list[str]:
+        """The run's files."""
+        return [
+            name for (name,) in self.query("SELECT name FROM inputs WHERE run = ? ORDER BY name", (run.key,))
+        ]
+
+    def is_reconciled(self, run: RunRef) -> bool:
+        """False for a run of format 1 or 2 that `run` has not taken up since."""
+        return bool(self.query("SELECT 1 FROM runs WHERE key = ? AND turn IS NOT NULL", (run.key,)))
+
+    def forms(self, run: RunRef) -> dict[str, tuple[TaskRef, str | None]]:
+        """Each task by its id, with the hash of the form that its history is known to agree with."""
+        rows = self.query("SELECT key, id, form FROM tasks WHERE run = ?", (run.key,))
+        return {name: (TaskRef(run, key, name), form) for key, name, form in rows}
+
+    def fingerprints(self, run: RunRef) -> dict[str, str]:
+        return dict(self.query("SELECT id, fingerprint FROM tasks WHERE run = ?", (run.key,)))
+
+    def scripts(self, run: RunRef) -> list[tuple[TaskRef, str]]:
+        """The tasks that name scripts, each with their hashes as JSON."""
+        sql = "SELECT key, id, scripts FROM tasks WHERE run = ? AND scripts IS NOT NULL AND dropped = 0"
+        return [(TaskRef(run, key, name), hashes) for key, name, hashes in self.query(sql, (run.key,))]
+
+    def twins(self, task_id: str, fingerprint: str) -> list[TaskRef]:
+        """The tasks of that id and fingerprint that no other has superseded, the latest first."""
+        same = "t.id = ? AND t.fingerprint = ? AND t.superseded_by IS NULL"
+        return self.refs(f"{same} ORDER BY {_TURN} DESC", (task_id, fingerprint))
+
+    def successor(self, task: TaskRef) -> TaskRef:
+        """The task that has taken over this one's accepted work. Otherwise this one."""
+        later = "SELECT 1 FROM tasks o WHERE o.key = ? AND o.superseded_by = r.id AND o.artifact = t.artifact"
+        found = self.refs(f"t.id = ? AND EXISTS ({later})", (task.id, task.key))
+        return self.successor(found[0]) if found else task
+
+    def is_dropped(self, task: TaskRef) -> bool:
+        return bool(self.query("SELECT 1 FROM tasks WHERE key = ? AND dropped = 1", (task.key,)))
+
+    def unmet_needs(self, task: TaskRef) -> list[TaskStatus]:
+        needed = "SELECT needed FROM needs WHERE run = ? AND task = ?"
+        condition = f"t.id IN ({needed}) AND t.run = ? AND t.state <> 'accepted' ORDER BY t.key"
+        return self.statuses(condition, (task.run.key, task.key, task.run.key))
+
+    def has_needs_met(self, task: TaskRef) -> bool:
+        return bool(self.query("SELECT 1 FROM tasks WHERE key = ? AND unmet = 0", (task.key,)))
 
     def task(self, name: str | TaskStatus) -> TaskRef:
         """Find a task by `RUN/ID`, or by its id in the latest run that has it."""
@@ -94,7 +144,7 @@ class Index:
         name = name.ref if isinstance(name, TaskStatus) else name
         run, _, rest = name.partition("/")
         found = self.refs("r.id = ? AND t.id = ?", (run, rest)) if rest else []
-        found = found or self.refs("t.id = ? ORDER BY t.run DESC LIMIT 1", (name,))
+        found = found or self.refs(f"t.id = ? ORDER BY t.dropped, {_TURN} DESC LIMIT 1", (name,))
         if not found:
             status = self._location.command("status")
             raise OrchestratorError(f"There is no task named {name!r}. `{status}` lists the latest run's.")
@@ -113,8 +163,9 @@ class Index:
         due, waiting = (self.refs(each + where, values) for each in ("t.due = 1", WAITING))
         return list(dict.fromkeys(due + waiting))
 
-    def started_before(self, at: float) -> list[RunRef]:
-        return [RunRef(*row) for row in self.query("SELECT key, id FROM runs WHERE created < ?", (at,))]
+    def idle_since(self, at: float) -> list[RunRef]:
+        """The runs in which nothing has happened since then."""
+        return self._runs("(SELECT max(at) FROM events e WHERE e.run = r.key) < ?", (at,))
 
     def count_runs(self) -> int:
         return int(self.query("SELECT count(*) FROM runs")[0][0])
@@ -142,7 +193,7 @@ class Index:
         return [run for key, run, driver in rows if not self._is_driven(key, driver)]
 
     def _is_driven(self, run: int, driver: str | None) -> bool:
-        owners = self.query(f"SELECT DISTINCT owner FROM tasks t WHERE run = ? AND {IS_UNDER_WAY}", (run,))
+        owners = self.query("SELECT DISTINCT owner FROM tasks WHERE run = ? AND due = 1", (run,))
         return any(self._database.alive(owner) for (owner,) in [(driver,), *owners] if owner)
 
     def latest_tried(self, run: RunRef, limit: int) -> list[TaskRef]:
@@ -164,44 +215,6 @@ class Index:
             for key, task, needed, state in rows
         }
         return list(news.items())
-
-    def originals(self, run: RunRef) -> list[tuple[TaskRef, TaskRef]]:
-        """Pair each queued task with an identical one, of the same inputs, that an earlier run accepted."""
-        differs = (
-            f"SELECT 1 FROM {_NEEDED} JOIN tasks theirs ON theirs.id = n.needed AND theirs.run = d.run "
-            "WHERE n.run = t.run AND n.task = t.key AND coalesce(needed.artifact, '') <> theirs.artifact"
-        )
-        rows = self.query(
-            "SELECT t.key, t.id, max(d.key) FROM tasks t JOIN tasks d ON d.fingerprint = t.fingerprint "
-            "WHERE t.run = ? AND t.due = 1 AND t.state = 'queued' AND d.state = 'accepted' AND d.run < t.run "
-            f"AND NOT EXISTS ({differs}) AND {_SOUND} GROUP BY t.key, t.id ORDER BY t.key",
-            (run.key,),
-        )
-        return self._pairs(run, rows)
-
-    def namesakes(self, run: RunRef) -> list[tuple[TaskRef, TaskRef]]:
-        """Pair each queued task with each piece of sound work accepted under its id, oldest first."""
-        rows = self.query(
-            "SELECT t.key, t.id, max(d.key) FROM tasks t JOIN tasks d ON d.id = t.id AND d.run < t.run "
-            "WHERE t.run = ? AND t.state = 'queued' AND d.state = 'accepted' "
-            "AND d.fingerprint <> t.fingerprint AND d.artifact NOT IN (SELECT artifact FROM bad_work) "
-            "GROUP BY t.key, t.id, d.artifact ORDER BY 1, 3",
-            (run.key,),
-        )
-        return self._pairs(run, rows)
-
-    def sound(self, task_id: str) -> list[TaskRef]:
-        """The accepted tasks of that id whose work was never called bad, oldest first."""
-        good = "t.state = 'accepted' AND t.artifact NOT IN (SELECT artifact FROM bad_work)"
-        latest = f"SELECT max(key) FROM tasks t WHERE id = ? AND {good} GROUP BY artifact"
-        return self.refs(f"t.key IN ({latest}) ORDER BY t.key", (task_id,))
-
-    def _pairs(self, run: RunRef, rows: Sequence[Row]) -> list[tuple[TaskRef, TaskRef]]:
-        return [(TaskRef(run, key, task), self.refs("t.key = ?", (other,))[0]) for key, task, other in rows]
-
-    def was_accepted(self, fingerprint: str) -> bool:
-        sql = "SELECT 1 FROM tasks d WHERE fingerprint = ? AND state = 'accepted'"
-        return bool(self.query(f"{sql} AND {_SOUND} LIMIT 1", (fingerprint,)))
 
     def statuses(self, condition: str, values: Sequence[Any] = ()) -> list[TaskStatus]:
         """The tasks `t`, of runs `r`, that meet an SQL condition."""
@@ -243,7 +256,7 @@ class Index:
             "SELECT budget, spent, estimates FROM runs WHERE key = ?", (run.key,)
         )
         tasks = (
-            self.statuses("t.run = ? ORDER BY t.key", (run.key,))
+            self.statuses("t.run = ? AND t.dropped = 0 ORDER BY t.key", (run.key,))
             if only is None
             else map(self.task_status, only)
         )
@@ -254,12 +267,13 @@ class Index:
         return self.statuses(f"{IN_INBOX} ORDER BY t.key")
 
     def states(self, run: RunRef) -> dict[str, int]:
-        return dict(self.query("SELECT state, count(*) FROM tasks WHERE run = ? GROUP BY state", (run.key,)))
+        sql = "SELECT state, count(*) FROM tasks WHERE run = ? AND dropped = 0 GROUP BY state"
+        return dict(self.query(sql, (run.key,)))
 
     def runs(self, only: RunRef | None = None) -> list[RunSummary]:
         """Every run, the latest first, or only that one."""
         where, values = ("WHERE key = ?", (only.key,)) if only else ("", ())
-        sql = f"SELECT key, id, created, label, spent, estimates FROM runs {where} ORDER BY key DESC"
+        sql = f"SELECT key, id, created, label, spent, estimates FROM runs r {where} ORDER BY {_TURN} DESC"
         stopped = self.interrupted(only)
         return [
             RunSummary(

@@ -19,7 +19,16 @@ from orchestrator.system.secrets import mask
 Listener = Callable[[str, str | None, Entry], None]
 """Gets the run's name, the task's id and the entry."""
 
-MILESTONES = {"run_started", "attempt_started", "graded", "failed", "carried", "decided", "delivered"}
+MILESTONES = {
+    "run_started",
+    "attempt_started",
+    "graded",
+    "failed",
+    "revised",
+    "rechecked",
+    "decided",
+    "delivered",
+}
 TROUBLE = {"call_lost", "recovered", "wait_started", "paused", "handed_off"}
 SHOWN = ("rung", "worker", "role", "agent", "call", "seconds", "cause", "reason", "action", "by", "error")
 """The fields of an event that go to the log. Prompts, replies and work stay in the journal."""

@@ -88,7 +88,7 @@ MIGRATIONS = (
     CREATE INDEX tasks_ready ON tasks (run, key) WHERE due = 1 AND unmet = 0;
     CREATE INDEX needs_by_needed ON needs (run, needed, task)
     """,
-    # Format 3 also rewrites stored records: see `format_3.py` and `format_3_outcomes.py`.
+    # Format 3 also rewrites stored records: see the files `format_3*.py`.
     """
     UPDATE events SET kind = 'scored' WHERE kind = 'tested';
 
@@ -96,9 +96,16 @@ MIGRATIONS = (
     ALTER TABLE tasks ADD confidence DOUBLE PRECISION;
     ALTER TABLE tasks ADD first_confidence DOUBLE PRECISION;
     ALTER TABLE tasks ADD open_choice TEXT;
-    ALTER TABLE tasks ADD found_in_start INTEGER NOT NULL DEFAULT 0;
-    UPDATE tasks SET found_in_start = 1 WHERE key IN (
-        SELECT task FROM events WHERE kind = 'carried' AND data LIKE '%"in_start":%'
+
+    ALTER TABLE tasks ADD form TEXT;
+    ALTER TABLE tasks ADD scripts TEXT;
+    ALTER TABLE tasks ADD dropped INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD turn BIGINT;
+    CREATE TABLE inputs (name TEXT NOT NULL, run BIGINT NOT NULL, PRIMARY KEY (name, run));
+    CREATE INDEX inputs_by_run ON inputs (run);
+    CREATE TABLE pruned_decisions (
+        id TEXT NOT NULL, task TEXT NOT NULL, input TEXT NOT NULL, event TEXT NOT NULL,
+        PRIMARY KEY (id, task, input)
     );
     """,
 )
@@ -119,10 +126,11 @@ def migrate(transaction: Transaction, types: Mapping[str, str]) -> None:
         transaction.execute("INSERT INTO format VALUES (?)", (version,))
     if 0 < found < FORMAT:
         # Slow to import, and seldom needed.
-        from orchestrator.journal import format_3, format_3_outcomes
+        from orchestrator.journal import format_3, format_3_outcomes, format_3_runs
         from orchestrator.journal.totals import RunningTotals
 
         if found < 3:
             format_3.rewrite(transaction)
             format_3_outcomes.rewrite(transaction)
+            format_3_runs.rewrite(transaction)
         RunningTotals(transaction).recount_all()

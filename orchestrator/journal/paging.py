@@ -59,6 +59,7 @@ def page(
         # CROSS JOIN makes SQLite start from the failures, which are already in order.
         source, key = "failures f CROSS JOIN tasks t", "f.task"
         filters = [("t.key = f.task AND f.run = ?", run.key), ("f.name = ?", failing)]
+    filters.append(("t.dropped = ?", 0))
     if state:
         filters.append(("t.state = ?", str(state)))
     conditions, values = map(list, zip(*filters, (f"{key} > ?", start), strict=True))
@@ -100,7 +101,7 @@ def _listed(index: Index, source: str, *values: object) -> list[Listed]:
 def walk(index: Index, run: RunRef, state: str | None = None) -> Iterator[TaskRef]:
     """Every task of a run, or those in that state."""
     after, (also, values) = 0, (("AND t.state = ?", (state,)) if state else ("", ()))
-    condition = f"t.run = ? {also} AND t.key > ? ORDER BY t.key LIMIT {WALK}"
+    condition = f"t.run = ? AND t.dropped = 0 {also} AND t.key > ? ORDER BY t.key LIMIT {WALK}"
     while tasks := index.refs(condition, (run.key, *values, after)):
         yield from tasks
         after = tasks[-1].key
@@ -114,7 +115,7 @@ def failures(index: Index, run: RunRef) -> dict[str, int]:
 
 def latest_runs(index: Index) -> list[tuple[str, str]]:
     """A page of runs, each as its name and its files."""
-    return index.query("SELECT id, label FROM runs ORDER BY key DESC LIMIT ?", (PAGE,))
+    return index.query("SELECT id, label FROM runs ORDER BY coalesce(turn, key) DESC LIMIT ?", (PAGE,))
 
 
 def count_waiting(index: Index) -> int:

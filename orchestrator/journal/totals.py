@@ -13,8 +13,9 @@ from functools import lru_cache, partial
 from orchestrator.journal.database import NANO, Transaction
 from orchestrator.journal.streams import query_in, read_history
 from orchestrator.model import event as e
+from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import StoreError
-from orchestrator.model.history import Attempt, History
+from orchestrator.model.history import History
 
 LONGEST_NAME = 200
 """PostgreSQL limits the size of a key."""

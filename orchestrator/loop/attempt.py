@@ -17,10 +17,11 @@ from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
 from orchestrator.model.agent import AgentSpec, Prompt, Reply, ToolCall
 from orchestrator.model.artifact import Artifact
+from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.event import Failed
 from orchestrator.model.grade import Baseline
-from orchestrator.model.history import Attempt, History
+from orchestrator.model.history import History
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import excerpt, fenced
 from orchestrator.system.secrets import mask

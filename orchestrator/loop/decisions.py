@@ -1,16 +1,17 @@
 """Checks and records decisions and submissions, and cancels tasks whose needs can never be met."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.location import Location
 from orchestrator.journal.remedies import with_remedy
+from orchestrator.loop.inputs import accepted_inputs
 from orchestrator.loop.machine import Trigger, advance, allows
 from orchestrator.model import event as e
-from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.history import History
+from orchestrator.model.errors import NextStep, OrchestratorError
+from orchestrator.model.history import NOBODY, History
 from orchestrator.model.status import SETTLED, State
 
 EventMaker = Callable[[History], e.Event]
@@ -21,36 +22,72 @@ def decide(
 ) -> list[TaskRef]:
     """Record an event for all the tasks or none. With `handoff`, refuse a task that is past that one.
 
-    Taking an accepted task back restarts the tasks that were built on it. Those are returned.
+    A decision on a settled task queues again those that were built on it or waited for it. They are returned.
     """
 
     def work(commit: Commit) -> list[TaskRef]:
-        taken_back = []
+        was_settled = []
         for task in tasks:
             claim = commit.seize(task)
             history = claim.history
-            # A decision that names a handoff answers that one, so it never takes accepted work back.
-            if not allows(history, trigger) or (history.accepted and handoff is not None):
-                why = _why_not(history, trigger, task.run, journal.location)
-                raise OrchestratorError(f"Cannot {trigger} {task.id}: {why}")
-            if handoff is not None and handoff != history.handoffs:
-                raise OrchestratorError(
-                    f"Cannot {trigger} {task.id}: it was tried again since you looked. Read its log."
-                )
-            if history.accepted:
-                commit.disown(task)
-                taken_back.append(task)
-            commit.append(claim, [advance(history, event_for(history), trigger)])
-        return [each for task in taken_back for each in _restart_dependants(commit, task)]
+            event = _checked_event(journal, task, history, trigger, event_for, handoff)
+            if history.state in SETTLED:
+                was_settled.append(task)
+            commit.append(claim, [advance(history, event, trigger)])
+        spared = tasks if trigger == "approve" else ()
+        reason = "was approved" if trigger == "approve" else "was taken back"
+        reopened = [
+            each
+            for task in was_settled
+            for each in reopen_dependants(commit, task, f"it needs {task.id}, which {reason}", spared=spared)
+        ]
+        for task in tasks if trigger in ("approve", "retry") else ():
+            _require_needs(journal, task, trigger)
+        return reopened
 
-    restarted = journal.commit(work)
+    reopened = journal.commit(work)
     for run in {task.run for task in tasks}:
         cancel_doomed(journal, run)
-    return restarted
+    return reopened
+
+
+def _checked_event(
+    journal: Journal,
+    task: TaskRef,
+    history: History,
+    trigger: Trigger,
+    event_for: EventMaker,
+    handoff: int | None,
+) -> e.Event:
+    """The event of a decision, unless that does not fit the task as it now is."""
+    why = _why_not(history, trigger, task.run, journal.location)
+    refusal = OrchestratorError(f"Cannot {trigger} {task.id}: {why}")
+    # A decision that names a handoff answers that one, so it never undoes another decision.
+    if not allows(history, trigger) or (history.state in SETTLED and handoff is not None):
+        raise refusal
+    if handoff is not None and handoff != history.handoffs:
+        raise OrchestratorError(
+            f"Cannot {trigger} {task.id}: it was tried again since you looked. Read its log."
+        )
+    event = event_for(history)
+    if not (isinstance(event, e.Decided) and event.action == "approve"):
+        return event
+    if history.accepted and history.accepted.number == event.attempt:
+        raise refusal
+    return event.model_copy(update={"inputs": accepted_inputs(journal, task.run, history.latest) or None})
+
+
+def _require_needs(journal: Journal, task: TaskRef, trigger: Trigger) -> None:
+    for needed in journal.index.unmet_needs(task):
+        if needed.state in SETTLED:
+            back = NextStep(("approve", needed.ref), "takes that back")
+            raise OrchestratorError(
+                f"Cannot {trigger} {task.id}: it needs {needed.id}, which is {needed.state}.", back
+            )
 
 
 def restart(journal: Journal, task: TaskRef, event: e.Restarted) -> None:
-    """Have a task begin again on a new base. Its work was right on the old one, so nothing is disowned."""
+    """Have a task begin again on a new base."""
 
     def work(commit: Commit) -> None:
         claim = commit.seize(task)
@@ -62,13 +99,28 @@ def restart(journal: Journal, task: TaskRef, event: e.Restarted) -> None:
     journal.commit(work)
 
 
-def _restart_dependants(commit: Commit, task: TaskRef) -> Iterator[TaskRef]:
-    event = e.Restarted(reason=f"it was built on {task.id}, which was taken back")
+def reopen_dependants(
+    commit: Commit, task: TaskRef, reason: str, *, spared: Collection[TaskRef] = (), accepted: bool = False
+) -> list[TaskRef]:
+    """Queue again the tasks that took in a task's work or were cancelled for it, or only the `accepted` ones.
+
+    Accepted work comes back by a recheck, unless what it was built on is replaced. Rejections stand.
+    """
+    reopened = []
     for dependant in commit.dependants(task):
-        claim = commit.seize(dependant)
-        if (claim.history.standing or claim.history.baseline) and allows(claim.history, "restart"):
-            commit.append(claim, [advance(claim.history, event, "restart")])
-            yield dependant
+        if _is_affected(commit.history(dependant), dependant in spared, accepted):
+            claim = commit.seize(dependant)
+            commit.append(claim, [advance(claim.history, claim.history.as_revised(reason), "revise")])
+            reopened.append(dependant)
+    return reopened
+
+
+def _is_affected(history: History, is_spared: bool, only_accepted: bool) -> bool:
+    if only_accepted or is_spared or history.accepted:
+        return bool(history.accepted) and not is_spared
+    if history.state in SETTLED:
+        return history.is_doomed
+    return bool(history.standing or history.baseline)
 
 
 def answered(history: History) -> int | None:
@@ -83,7 +135,7 @@ def cancel_doomed(journal: Journal, run: RunRef) -> None:
         for task, why in doomed:
             claim = commit.seize(task)
             if claim.history.state is State.QUEUED:
-                event = e.Decided(action="cancel", by="orchestrator", note=why)
+                event = e.Decided(action="cancel", by=NOBODY, note=why)
                 commit.append(claim, [advance(claim.history, event, "cancel")])
 
     while doomed := journal.index.doomed(run):

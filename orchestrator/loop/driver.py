@@ -13,6 +13,7 @@ from orchestrator.loop.disputes import with_disputes
 from orchestrator.loop.inputs import with_inputs
 from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
+from orchestrator.loop.stored import StoredWork
 from orchestrator.model import event as e
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError, UnusableWork
 from orchestrator.model.grade import Baseline, EarlierReview, Grade, Submission
@@ -28,19 +29,21 @@ class Driver:
     def __init__(self, services: Services, recorder: Recorder) -> None:
         self._services, self._recorder = services, recorder
         self._history, self._record = recorder.history, recorder.record
-        self._gate = services.gate
+        self._gate, self._stored = services.gate, StoredWork(services, recorder)
         self._unpacked: Submission | None = None
 
     async def drive(self) -> None:
         history, task = self._history, self._recorder.task
         steps = {State.GENERATING: self.generate, State.SCORING: self.score, State.JUDGING: self.judge}
+        if history.dropped:
+            return
         if history.state is State.PAUSED:
             self._record(e.Resumed(), "resume")
         while history.state in WORKING and not history.awaits_submission:
             try:
                 attempt = history.current.number if history.state in steps else history.next_attempt
                 with log.bound(run=task.run.id, task=task.id, attempt=attempt):
-                    await steps.get(history.state, self.start_attempt)()
+                    await steps.get(history.state, self.begin)()
             except SetupError as error:
                 self._record(e.Paused(cause="setup", reason=str(error), remedy=error.remedy), "pause")
             except Pause as pause:
@@ -48,14 +51,25 @@ class Driver:
             except NeedsPerson as need:
                 self._record(e.HandedOff(cause=need.cause, reason=need.reason), "hand_off")
 
+    async def begin(self) -> None:
+        """From queued, retrying or escalating: try any stored work before more is bought."""
+        history = self._history
+        if history.rechecking:
+            await self._stored.recheck(history.rechecking, await self._prepare())
+        elif history.stored:
+            await self._stored.offer(await self._prepare())
+        else:
+            await self.start_attempt()
+
     async def start_attempt(self) -> None:
-        """From queued, retrying or escalating: pick the rung and its worker."""
+        """Pick the rung and its worker."""
         history, rung = self._history, policy.next_rung(self._history)
         prompt: tuple[str, ...] = ()
         if history.task.external and not history.retry:
             prompt = brief(history, rung, may_write=True, carries_on=bool(history.task.repo)).parts
         else:
             await self._prepare()
+            await self._stored.bring_along()
         number, worker = history.next_attempt, history.worker(rung).use
         self._record(e.AttemptStarted(number=number, rung=rung, worker=worker, prompt=prompt), "start")
 
@@ -133,14 +147,18 @@ class Driver:
     async def _prepare(self) -> Baseline:
         """Before any spending: take in the results of needed tasks, run `setup`, and run the checks once."""
         history, journal = self._history, self._services.journal
-        task, draft = history.task, None
+        task, draft, inputs = history.task, None, dict[str, str]()
         if history.baseline or not (task.checks or task.repo or task.needs):
             return history.baseline or NO_BASELINE
         if takes_inputs := task.needs and not (history.restart and history.restart.task):
-            task, draft = await journal.off_loop(with_inputs, journal, self._recorder.task, history.given)
+            task, draft, inputs = await journal.off_loop(
+                with_inputs, journal, self._recorder.task, history.given
+            )
         with self._recorder.timed():
             baseline = await self._gate.baseline(task, history.workflow)
-        self._record(e.Prepared(baseline=baseline, task=task if takes_inputs else None, draft=draft))
+        self._record(
+            e.Prepared(baseline=baseline, task=task if takes_inputs else None, draft=draft, inputs=inputs)
+        )
         await self._recorder.sync()
         return baseline
 

@@ -14,12 +14,13 @@ from orchestrator.model.history import History
 from orchestrator.model.status import SETTLED, WORKING, State
 
 Trigger = Literal[
-    "start", "produce", "consult", "decide", "hand_off", "pause", "resume", "carry_over", "reload",
-    "approve", "reject", "retry", "submit", "abandon", "cancel", "restart",
+    "start", "produce", "consult", "decide", "hand_off", "pause", "resume", "reload",
+    "approve", "reject", "retry", "submit", "abandon", "cancel", "restart", "revise", "recheck", "regrade",
 ]  # fmt: skip
 
 QUEUED, GENERATING, SCORING, JUDGING = State.QUEUED, State.GENERATING, State.SCORING, State.JUDGING
 RETRYING, ESCALATING = State.RETRYING, State.ESCALATING
+REJECTED, CANCELLED = State.REJECTED, State.CANCELLED
 PAUSED, HANDOFF, ACCEPTED = State.PAUSED, State.HANDOFF, State.ACCEPTED
 
 
@@ -34,6 +35,22 @@ class Guards:
         """The gate has passed the attempt that it graded last."""
         graded = self.history.graded
         return bool(graded and graded.grade and graded.grade.passed)
+
+    def still_passes(self) -> bool:
+        """Accepted work has passed its checks on the present start."""
+        return self.history.accepted is not None
+
+    def was_approved(self) -> bool:
+        """The work that has failed its recheck was a person's choice, so a person chooses again."""
+        return self.history.outdated is not None
+
+    def rechecking(self) -> bool:
+        """The task's work was accepted, and waits for a recheck."""
+        return self.history.rechecking is not None
+
+    def ladder_unused(self) -> bool:
+        """Only work from before the task was revised has been graded."""
+        return not self.history.spent
 
     def sent_back(self) -> bool:
         """A person has asked for another attempt, which has not been made yet."""
@@ -100,22 +117,30 @@ TABLE = [
     _row("consult", [SCORING], JUDGING),
     _row("decide", [SCORING, JUDGING], ACCEPTED, "passed"),
     _row("decide", [SCORING, JUDGING], SCORING, "work_to_regrade"),
+    _row("decide", [SCORING, JUDGING], RETRYING, "ladder_unused"),
     _row("decide", [GENERATING, SCORING, JUDGING], RETRYING, "attempts_left"),
     _row("decide", [GENERATING, SCORING, JUDGING], ESCALATING, "rung_left"),
     _row("decide", [SCORING, JUDGING], RETRYING, "second_opinion_left"),
     _row("decide", [GENERATING, SCORING, JUDGING], HANDOFF),
-    _row("approve", [HANDOFF], ACCEPTED),
-    _row("reject", [HANDOFF, ACCEPTED], State.REJECTED),
-    _row("retry", [HANDOFF, ACCEPTED], RETRYING),
+    _row("approve", [HANDOFF, *SETTLED], ACCEPTED),
+    _row("reject", [HANDOFF, ACCEPTED], REJECTED),
+    _row("retry", [HANDOFF, *SETTLED], RETRYING),
+    _row("reject", [QUEUED, PAUSED], REJECTED, "rechecking"),
+    _row("retry", [QUEUED, PAUSED], RETRYING, "rechecking"),
     _row("approve", [PAUSED], ACCEPTED, "sent_back"),
-    _row("reject", [PAUSED], State.REJECTED, "sent_back"),
+    _row("reject", [PAUSED], REJECTED, "sent_back"),
     _row("retry", [PAUSED], RETRYING, "sent_back"),
-    _row("reject", [PAUSED], State.REJECTED, "checks_cannot_run"),
+    _row("reject", [PAUSED], REJECTED, "checks_cannot_run"),
     _row("retry", [PAUSED], RETRYING, "checks_cannot_run"),
     _row("submit", [HANDOFF], SCORING),
     _row("submit", [GENERATING], SCORING, "awaits_submission"),
     _row("restart", [*WORKING, PAUSED, HANDOFF, ACCEPTED], QUEUED),
-    _row("carry_over", [QUEUED], ACCEPTED),
+    _row("revise", [*State], QUEUED),
+    _row("recheck", [QUEUED], ACCEPTED, "still_passes"),
+    _row("recheck", [QUEUED], HANDOFF, "was_approved"),
+    _row("recheck", [QUEUED], None),
+    _row("regrade", [QUEUED], SCORING, "work_to_regrade"),
+    _row("regrade", [QUEUED], None),
     _row("reload", [*WORKING, PAUSED, HANDOFF], SCORING, "work_to_regrade"),
     _row("reload", [HANDOFF], RETRYING, "attempts_left"),
     _row("reload", [HANDOFF], ESCALATING, "rung_left"),
@@ -125,7 +150,7 @@ TABLE = [
     _row("abandon", [*WORKING, PAUSED], HANDOFF, "external"),
     _row("pause", [*WORKING], PAUSED),
     *(_row("resume", [PAUSED], state, f"paused_in_{state}") for state in WORKING),
-    _row("cancel", [*WORKING, PAUSED, HANDOFF], State.CANCELLED),
+    _row("cancel", [*WORKING, PAUSED, HANDOFF], CANCELLED),
 ]
 
 MACHINE = Machine(model=None, states=State, transitions=TABLE, initial=QUEUED, auto_transitions=False)

@@ -8,10 +8,12 @@ from orchestrator.gate.verdict import decide
 from orchestrator.loop.disputes import disputes_of
 from orchestrator.loop.shortfall import shortfall
 from orchestrator.model.artifact import Artifact
+from orchestrator.model.attempt import Attempt
 from orchestrator.model.errors import HandoffCause
-from orchestrator.model.event import Handoff
+from orchestrator.model.event import Handoff, standing_label
 from orchestrator.model.grade import Evidence, Grade
-from orchestrator.model.history import Attempt, History
+from orchestrator.model.history import History
+from orchestrator.model.identity import hash_of_request
 from orchestrator.model.status import State
 from orchestrator.model.text import listed
 
@@ -28,6 +30,39 @@ def next_rung(history: History) -> int:
         rung = history.spent[-1].rung
         return rung + 1 if history.state is State.ESCALATING else rung
     return history.restart.rung if history.restart else 1
+
+
+def worth_grading(history: History) -> list[Attempt]:
+    """The stored attempts of a revised task that its gate could rightly pass, the latest first.
+
+    Only a judge reads what a task asks. So work that answered something else needs one, and gets one try.
+    """
+    sound = [each for each in reversed(history.stored) if _is_sound(history, each)]
+    answers = [each for each in sound if answers_the_task(history, each)]
+    return answers or (sound[:1] if history.workflow.judge else [])
+
+
+def _is_sound(history: History, attempt: Attempt) -> bool:
+    """Whether the work was not turned down by a person or an audit, and fits the task and its inputs."""
+    work, was, now = attempt.artifact, attempt.task, history.task
+    assert work
+    label = standing_label(history.labels(work.hash))
+    if attempt.refused or (label and label.good is False):
+        return False
+    same_repository = (was.repo and was.repo.source) == (now.repo and now.repo.source)
+    return same_repository and was.read_only == now.read_only and attempt.basis.has_inputs(history.inputs)
+
+
+def answers_the_task(history: History, attempt: Attempt) -> bool:
+    """Whether the attempt was asked for what the task now asks."""
+    return hash_of_request(attempt.ground.given) == hash_of_request(history.given)
+
+
+def outdated(attempt: Attempt, problem: str) -> Handoff | None:
+    """The handoff for work that fails its recheck, if a person approved it. Other work is done again."""
+    if attempt.accepted_by != "human":
+        return None
+    return Handoff(cause="outdated", reason=f"Attempt {attempt.number} was approved, but now {problem}")
 
 
 def to_regrade(history: History, grade: Grade) -> tuple[int, ...]:

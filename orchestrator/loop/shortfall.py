@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from orchestrator.model.attempt import Attempt
 from orchestrator.model.grade import MIN_SCORE, Baseline, Grade
-from orchestrator.model.history import Attempt
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import excerpt
 

@@ -17,7 +17,7 @@ from orchestrator.measure.intervals import interval
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import Record
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.event import Labelled, Sampled
+from orchestrator.model.event import Labelled, Sampled, standing_label
 from orchestrator.model.history import History
 from orchestrator.model.status import TaskName
 from orchestrator.project import Project
@@ -143,7 +143,7 @@ class Audits:
             # A command may have been mended since it last ran, so its audit takes no label over.
             pending = not any(key > drawn_at if sample.command else not each.command for key, each in labels)
             pending &= work.stands
-            standing = _standing([label for _, label in labels])
+            standing = standing_label([label for _, label in labels])
             said: dict[str, Any] = dict(standing) if standing else {"artifact_hash": work.artifact_hash}
             yield Piece(ref=str(work.task), pending=pending, **said)
 
@@ -161,14 +161,6 @@ class Audits:
                 whole.add(pool)
         pools = [pool for pool in (whole, *(p for p in alike.values() if not p.exhaustive)) if pool.drawn]
         return sorted(pools, key=lambda pool: (pool.population, len(pool.drawn)), reverse=True)
-
-
-def _standing(labels: list[Labelled]) -> Labelled | None:
-    """The latest label, except that no command clears work that a person last called bad."""
-    personal = [label for label in labels if label.command is None]
-    if personal and personal[-1].good is False:
-        return personal[-1]
-    return labels[-1] if labels else None
 
 
 def wrong_accepts(pieces: Sequence[Piece]) -> WrongAccepts | None:
@@ -201,7 +193,7 @@ def draw(scan: Scan, audits: Audits, size: int | None, by: str, command: str | N
     if not (sizes := scan.population()):
         raise OrchestratorError(
             "There is no gate-accepted work to audit here. Work that a person approved is not the gate's, "
-            "and work that was carried over is audited with the run that made it."
+            "and work that came from another run is audited with the run that made it."
         )
     population = {run.key: count for run, count in sizes.items()}
     earlier = (each for each in audits.samples.values() if each.sizes == population and not each.command)
@@ -228,9 +220,10 @@ def audited_work(journal: Journal, task: TaskRef) -> tuple[TaskRef, History, Art
     if history.accepted_by != "gate":
         standing = "was approved by a person" if history.accepted_by else f"is {history.state}"
         raise OrchestratorError(f"{task.id} {standing}. Only work that the gate accepted is audited.")
-    if history.carried_from and (maker := journal.index.named(history.carried_from, task.id)):
-        return audited_work(journal, maker)
     assert history.accepted and history.accepted.artifact
+    maker = journal.index.named(history.carried_from, task.id) if history.carried_from else None
+    if maker and (theirs := journal.history(maker).accepted) and theirs.name == history.accepted.name:
+        return audited_work(journal, maker)
     return task, history, history.accepted.artifact
 
 
@@ -276,8 +269,7 @@ def exhibit(project: Project, task: TaskName) -> Exhibit:
 
 def labels_of(history: History) -> list[Labelled]:
     """The labels of a task's accepted work, in order."""
-    events, work = (entry.event for entry in history.entries), history.accepted_work().hash
-    return [each for each in events if isinstance(each, Labelled) and each.artifact_hash == work]
+    return history.labels(history.accepted_work().hash)
 
 
 def label(
@@ -296,7 +288,7 @@ def label(
                 f"While you looked, {ref.id} got {earlier[-1].words}. Yours was not recorded. "
                 "Label it again to replace that."
             )
-        return _standing(earlier)
+        return standing_label(earlier)
 
     return Piece(ref=str(ref), pending=False, replaced=project.journal.commit(work), **dict(label))
 

@@ -10,8 +10,9 @@ from orchestrator.model.status import Remedy
 
 PauseCause = Literal["outage", "setup", "judge", "tester", "budget"]
 HandoffCause = Literal[
-    "exhausted", "blocked", "gave_up", "too_large", "crashes", "ungraded", "sign_off", "disputed", "unsure"
-]
+    "exhausted", "blocked", "gave_up", "too_large", "crashes", "ungraded", "sign_off", "disputed", "unsure",
+    "outdated",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)

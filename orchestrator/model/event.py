@@ -4,8 +4,9 @@ A stored event is never changed, and values equal to their default are not store
 event holds, a field may only be added, with a default, and no default may change.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -14,9 +15,10 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import Blob, Record, Text
 from orchestrator.model.errors import HandoffCause, PauseCause
 from orchestrator.model.grade import Baseline, Evidence, Grade
+from orchestrator.model.identity import fingerprint, hash_of_form
 from orchestrator.model.status import AcceptedBy, Remedy, State
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.workflow import SharedWorkflow
+from orchestrator.model.workflow import SharedWorkflow, WorkflowSpec
 
 KINDS: dict[str, type["Event"]] = {}
 
@@ -64,6 +66,8 @@ class RunChanged(Event):
     kind = "run_changed"
     source: Source | None = None
     budget_usd: float | None = None
+    by_default: bool = False
+    """Nobody chose that budget: it is the default one, given anew for new work."""
 
 
 class WaitSet(Event):
@@ -78,15 +82,56 @@ class Created(Event):
     task: TaskSpec
     workflow: SharedWorkflow
     fingerprint: str
-    """Equal for the same task behind the same gate."""
+    """Equal for the same task behind the same gate, on any start."""
+    scripts: dict[str, str] = {}
+    """The hash of each file outside the workspace that a check or `setup` names."""
+
+    @classmethod
+    def of(cls, task: TaskSpec, workflow: WorkflowSpec, scripts: dict[str, str] | None = None) -> Self:
+        return cls(
+            task=task, workflow=workflow, fingerprint=fingerprint(task, workflow), scripts=scripts or {}
+        )
+
+    @property
+    def form(self) -> str:
+        return hash_of_form(self.task, self.workflow, self.scripts)
 
 
 class Reloaded(Created):
+    """The task goes on in this form, from where it is."""
+
     kind = "reloaded"
 
 
+class Revised(Created):
+    """The task is queued again in this form. Its stored work is rechecked or graded before more is bought."""
+
+    kind = "revised"
+    reason: Text
+
+
+class Moved(Event):
+    """The task's file now gives it another start, which it takes when it next begins."""
+
+    kind = "moved"
+    task: TaskSpec
+
+
+class Dropped(Event):
+    """The task is no longer in its file. It rests as it is until it is put back."""
+
+    kind = "dropped"
+
+
+class Copied(Event):
+    """The events so far are those of the same task in another run, which bears their cost."""
+
+    kind = "copied"
+    run: str
+
+
 class Carried(Event):
-    """The task was accepted, unchanged, in an earlier run."""
+    """In formats 1 and 2: the task was accepted, unchanged, in an earlier run."""
 
     kind = "carried"
     run: str
@@ -98,6 +143,7 @@ class Carried(Event):
     accepted_by: AcceptedBy
     in_start: bool = False
     """The work is already in this run's starting commit."""
+    inputs: dict[str, str] = {}
 
 
 class Prepared(Event):
@@ -107,6 +153,8 @@ class Prepared(Event):
     """The task with the results of those that it needs, if it needs any."""
     draft: Artifact | None = None
     """The accepted work of an earlier phase, for the first attempt to carry on from."""
+    inputs: dict[str, str] = {}
+    """The name of the work that it took in from each task that it needs."""
 
 
 class AttemptStarted(Event):
@@ -225,6 +273,35 @@ class Failed(Event):
     handed_off: Handoff | None = None
 
 
+class Merged(Event):
+    """An attempt's work was merged onto the task's present start."""
+
+    kind = "merged"
+    attempt: int
+    artifact: Artifact | None
+    """None if it conflicts or nothing is left of it. No later attempt then goes on from it."""
+
+
+class Offered(Event):
+    """These attempts, from before the task was revised, go to the gate in this order."""
+
+    kind = "offered"
+    attempts: tuple[int, ...]
+
+
+class Rechecked(Event):
+    """Work that had been accepted was merged onto the present start, and its checks were run there."""
+
+    kind = "rechecked"
+    attempt: int
+    artifact: Artifact | None = None
+    """The work on that start, if it passes."""
+    problem: Text | None = None
+    red: tuple[str, ...] = ()
+    """The checks that it fails."""
+    handed_off: Handoff | None = None
+
+
 class Submitted(Event):
     """Work from an external worker, or a person's version of handed-off work."""
 
@@ -301,6 +378,8 @@ class Decided(Event):
     attempt: int | None = None
     guidance: Text | None = None
     worker: AgentSpec | None = None
+    inputs: dict[str, str] | None = None
+    """With an approval: the name of the accepted work of each task that this one needs."""
 
 
 class Restarted(Event):
@@ -309,7 +388,7 @@ class Restarted(Event):
     kind = "restarted"
     reason: Text
     task: TaskSpec | None = None
-    """The task on its new base. With none, it takes in the results of those that it needs again."""
+    """The task on its new base. Formats 1 and 2 left it out where a task that it needs was taken back."""
     draft: Artifact | None = None
     """The earlier work on that base. With a `task`, `reason` is the worker's critique."""
     rung: int = 1
@@ -376,3 +455,11 @@ class Labelled(Event):
         """What it says and who gave it, for a message."""
         said = {True: "good", False: "bad", None: "skipped"}[self.good]
         return f"the label '{said}' from {self.command or self.by}" + (f" ({self.note})" if self.note else "")
+
+
+def standing_label(labels: Sequence[Labelled]) -> Labelled | None:
+    """The latest label, except that no command clears work that a person last called bad."""
+    personal = [label for label in labels if label.command is None]
+    if personal and personal[-1].good is False:
+        return personal[-1]
+    return labels[-1] if labels else None

@@ -1,133 +1,21 @@
 """Rebuilds a task's attempts, calls and current state from its events."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Self
 
 from orchestrator.model import event as e
-from orchestrator.model.agent import AgentSpec, Reply, Role, ToolResult
+from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact
+from orchestrator.model.attempt import PERSON, Attempt, Basis, Call, Ground, merit
 from orchestrator.model.errors import NextStep, OrchestratorError
-from orchestrator.model.grade import (
-    Action,
-    Baseline,
-    Evidence,
-    Grade,
-    IndependentRun,
-)
-from orchestrator.model.status import WORKING, AcceptedBy, Remedy, State
+from orchestrator.model.grade import Baseline, Grade, IndependentRun
+from orchestrator.model.identity import hash_of_request, start_of
+from orchestrator.model.status import SETTLED, WORKING, AcceptedBy, Remedy, State
 from orchestrator.model.task import RepoSpec
 
-PERSON = "human"
-"""The worker of an attempt that a person submitted."""
-
-
-@dataclass(slots=True)
-class Call:
-    """One try at one turn of an agent. With no reply it is still running, or was lost."""
-
-    started: e.CallStarted
-    reply: Reply | None = None
-    results: tuple[ToolResult, ...] | None = None
-    seconds: float = 0
-    lost: bool = False
-    reported_usd: float = 0
-    replayable: bool = False
-    """Its reply stands in for the call if this turn is asked for again."""
-    batched: e.Batched | None = None
-    artifact: Artifact | None = None
-
-    @property
-    def cost_usd(self) -> float:
-        if self.reply:
-            return self.reply.cost_usd or 0
-        return self.loss.cost_usd if self.lost else 0
-
-    @property
-    def loss(self) -> e.CallLost:
-        """The event that gives this call up. It charges what the call reported, or else what was presumed."""
-        started = self.started
-        presumed = started.reserved_usd if started.presumed_usd is None else started.presumed_usd
-        return e.CallLost(call=started.call, cost_usd=self.reported_usd or presumed)
-
-    @property
-    def cost_estimated(self) -> bool:
-        return self.reply.cost_estimated if self.reply else self.cost_usd > 0
-
-
-@dataclass(slots=True)
-class Attempt:
-    """One try at the task by one worker."""
-
-    number: int
-    rung: int
-    worker: str
-    off_ladder: bool = False
-    """A person asked for it or made it, so no further attempt follows by itself."""
-    external_prompt: tuple[str, ...] = ()
-    calls: list[Call] = field(default_factory=list)
-    artifact: Artifact | None = None
-    unfinished: Artifact | None = None
-    """The edits that its worker had made when the money ran out, for the next call to carry on from."""
-    produced: bool = False
-    failure: e.Failed | None = None
-    evidence: Evidence | None = None
-    grade: Grade | None = None
-
-    @property
-    def spent(self) -> bool:
-        return self.produced or self.failure is not None
-
-    @property
-    def work(self) -> Artifact | None:
-        """Its artifact, unless that is only the text of a refusal or of a reply that was cut off."""
-        left_files = self.artifact and self.artifact.kind != "text" and not self.artifact.empty
-        return self.artifact if self.produced or left_files else None
-
-    @property
-    def action(self) -> Action | None:
-        """What its grade or its failure calls for."""
-        outcome = self.grade or self.failure
-        return outcome.action if outcome else None
-
-    @property
-    def stopped_by_tester(self) -> bool:
-        return bool(self.grade and self.grade.stopped_by_tester)
-
-    @property
-    def critique(self) -> str:
-        return self.grade.critique if self.grade else self.failure.reason if self.failure else ""
-
-    @property
-    def cost_usd(self) -> float:
-        return sum(call.cost_usd for call in self.calls)
-
-    def replayable(self, role: Role) -> list[Call]:
-        """The recorded turns of that role, in order."""
-        return [call for call in self.calls if call.replayable and call.started.role == role]
-
-    def forget(self, role: Role) -> None:
-        """Stop replaying that role's calls, so that it starts afresh. They stay on record."""
-        for call in self.replayable(role):
-            call.replayable = False
-
-
-def _merit(attempt: Attempt) -> tuple[float, ...]:
-    """Orders graded attempts by how far they got through the gate, then by the judge, then by age."""
-    grade = attempt.grade
-    assert grade
-    return (
-        grade.action != "block",
-        not grade.empty,
-        grade.action == "sign_off",
-        grade.is_unsure,
-        grade.judge is not None,
-        -sum(not check.passed for check in grade.checks),
-        grade.confidence or 0,
-        -len(grade.failures()),
-        grade.score,
-        attempt.number,
-    )
+NOBODY = "orchestrator"
+"""Who cancels a task whose needs can never be met."""
 
 
 class History:
@@ -136,11 +24,25 @@ class History:
     def __init__(self, created: e.Created) -> None:
         self.given = self.task = created.task
         """`given` is the task as loaded; `task` also holds the results of those that it needs."""
+        self.latest = created.task
+        """The task as its file last gave it. Stored work may still be on an earlier start, in `given`."""
+        self.origin = start_of(created.task)
+        """The start of `latest` when `given` was last taken from it."""
         self.workflow, self.fingerprint = created.workflow, created.fingerprint
+        self.scripts = created.scripts
+        self.inputs: dict[str, str] = {}
+        """The name of the work that it last took in from each task that it needs."""
+        self.dropped = False
         self.state = self.paused_in = State.QUEUED
         self._paused_for: str | None = None
         self.entries: list[e.Entry] = []
         self.attempts: list[Attempt] = []
+        self.standing: list[Attempt] = []
+        """The attempts that count since the task last began. All are on its present start."""
+        self.stored: list[Attempt] = []
+        """Earlier attempts, which are to be offered to the gate before another is bought."""
+        self.rechecking: Attempt | None = None
+        """The attempt that was accepted, and is so again if it passes the checks on the present start."""
         self.calls: dict[str, Call] = {}
         self.baseline: Baseline | None = None
         self.draft: Artifact | None = None
@@ -155,14 +57,18 @@ class History:
         self.accepted: Attempt | None = None
         self.accepted_by: AcceptedBy | None = None
         self.carried_from: str | None = None
-        self.in_start = self.was_accepted = False
+        self.was_accepted = False
+        self._last_accepted: Attempt | None = None
+        self._rejected: Attempt | None = None
+        """What was accepted until the last decision, if that rejected it."""
+        self._decision: e.Decided | None = None
+        self.outdated: e.Handoff | None = None
+        """Why the last recheck gave approved work back to a person."""
         self.restart: e.Restarted | None = None
-        self._superseded = 0
-        """How many attempts were made before the last restart."""
         self.first_pass: Attempt | None = None
         """What the gate first accepted. It counts in measurements even after it is taken back."""
-        self.deliveries: list[e.Delivered] = []
-        """Where the accepted work has gone."""
+        self.first_grade: Grade | None = None
+        self._delivered: list[e.Delivered] = []
         self.cause: str | None = None
         self.reason: str | None = None
         self.remedy: Remedy | None = None
@@ -197,7 +103,7 @@ class History:
             self.paused_in = before
         elif self.state is State.HANDOFF:
             self.handoffs += 1
-            if isinstance(entry.event, e.Graded | e.Failed) and (why := entry.event.handed_off):
+            if isinstance(entry.event, e.Graded | e.Failed | e.Rechecked) and (why := entry.event.handed_off):
                 self.cause, self.reason = why.cause, why.reason
         elif self.state not in (State.REJECTED, State.CANCELLED):
             self.cause = self.reason = None
@@ -205,18 +111,15 @@ class History:
             self.regrading = []
         self.was_accepted |= self.state is State.ACCEPTED
         if self.state is State.ACCEPTED and self.accepted is None:
-            self.accepted, self.accepted_by = self.graded, "gate"
-            self.first_pass = self.first_pass or self.graded
+            assert self.graded
+            self._accept(self.graded, "gate")
+            if not self.first_pass:
+                self.first_pass, self.first_grade = self.graded, self.graded.grade
 
     @property
     def current(self) -> Attempt:
         """The attempt that is being made or graded."""
         return self.regrading[0] if self.regrading else self.attempts[-1]
-
-    @property
-    def standing(self) -> list[Attempt]:
-        """The attempts that were made from the task's present start."""
-        return self.attempts[self._superseded :]
 
     @property
     def spent(self) -> list[Attempt]:
@@ -225,7 +128,42 @@ class History:
     @property
     def next_attempt(self) -> int:
         """The next attempt's number. An attempt that was begun and never finished is taken up again."""
-        return len(self.attempts) + (not self.standing or self.attempts[-1].spent)
+        is_open = self.attempts and self.attempts[-1] in self.standing and not self.attempts[-1].spent
+        return len(self.attempts) if is_open else len(self.attempts) + 1
+
+    @property
+    def in_start(self) -> bool:
+        """Whether the last recheck found the accepted change in the start."""
+        rechecked = self.accepted and self.accepted.rechecked
+        return bool(rechecked and rechecked[1].kind == "patch" and not rechecked[1].patch)
+
+    @property
+    def deliveries(self) -> list[e.Delivered]:
+        """Where the accepted work has gone."""
+        work = self.accepted and self.accepted.artifact
+        return [each for each in self._delivered if work and each.artifact_hash == work.hash]
+
+    @property
+    def is_doomed(self) -> bool:
+        """Whether it was cancelled only because a task that it needs was given up."""
+        return self.state is State.CANCELLED and bool(self._decision and self._decision.by == NOBODY)
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether a person has settled it."""
+        return self.state in SETTLED and self.accepted_by != "gate" and not self.is_doomed
+
+    def labels(self, artifact_hash: str) -> list[e.Labelled]:
+        """The labels of that work, in order."""
+        events = (entry.event for entry in self.entries)
+        return [
+            each for each in events if isinstance(each, e.Labelled) and each.artifact_hash == artifact_hash
+        ]
+
+    def as_revised(self, reason: str) -> e.Revised:
+        """The event that queues the task again, unedited."""
+        keys = {"workflow": self.workflow, "fingerprint": self.fingerprint, "scripts": self.scripts}
+        return e.Revised.model_validate(keys | {"task": self.latest, "reason": reason})
 
     @property
     def cost_usd(self) -> float:
@@ -256,7 +194,8 @@ class History:
     def due(self) -> bool:
         """Whether an owner has something to do for this task."""
         active = self.state in WORKING and not self.awaits_submission
-        return active or self.state is State.PAUSED or self.owes_notice or bool(self.uncollected)
+        has_step = active or self.state is State.PAUSED or self.owes_notice
+        return (has_step and not self.dropped) or bool(self.uncollected)
 
     def worker(self, rung: int) -> AgentSpec:
         """The agent that makes the next attempt on that rung."""
@@ -278,7 +217,7 @@ class History:
         # Where work that passed is still to be decided on, a person has sent it back.
         sent_back = {each.grade.artifact_hash for each in left if each.grade and each.grade.passed}
         others = [each for each in left if each.grade and each.grade.artifact_hash not in sent_back]
-        return last if self.retry and sent_back else max(others, key=_merit, default=last)
+        return last if self.retry and sent_back else max(others, key=merit, default=last)
 
     @property
     def offered(self) -> Attempt | None:
@@ -290,9 +229,9 @@ class History:
         return self.accepted.grade if self.accepted else None
 
     def attempt_with_work(self, number: int | None) -> tuple[int, Artifact]:
-        """That attempt with its artifact. By default the best."""
-        left = {each.number: each.work for each in self.standing if each.work}
-        if not (best := self.best):
+        """That attempt with its artifact. By default the accepted or rejected one, the best, or the last."""
+        left = {each.number: each.work for each in self.attempts if each.work}
+        if not left:
             raise OrchestratorError(
                 f"No attempt at {self.task.id} has left any work.",
                 NextStep(("log", self.task.id), "says why"),
@@ -302,15 +241,15 @@ class History:
             raise OrchestratorError(
                 f"{self.task.id} has no work from attempt {number}. Choose from: {choices}."
             )
-        number = number or best.number
+        chosen = self.accepted or self.rechecking or self._rejected or self.best
+        number = number or (chosen.number if chosen else max(left))
         return number, left[number]
 
     @property
     def first_start(self) -> RepoSpec:
-        """Where a repository task started when its run began, before any need or any mending."""
-        created = self.entries[0].event
-        assert isinstance(created, e.Created) and created.task.repo
-        return created.task.repo
+        """Where a repository task's file last had it start, before any need or any mending."""
+        assert self.latest.repo
+        return self.latest.repo
 
     def accepted_work(self) -> Artifact:
         if self.accepted and self.accepted.artifact:
@@ -321,25 +260,126 @@ class History:
             NextStep(("output", self.task.id, "--attempt", "N"), "prints an attempt all the same"),
         )
 
+    def _ground(self) -> Ground:
+        return Ground(self.given, self.task, self.baseline, self.origin)
+
+    def _basis(self) -> Basis:
+        return Basis(self.origin, self.scripts, self.inputs)
+
+    def _add_attempt(self, rung: int, worker: str) -> Attempt:
+        attempt = Attempt(len(self.attempts) + 1, rung, worker, self._ground(), self._basis())
+        self.attempts.append(attempt)
+        self.standing.append(attempt)
+        return attempt
+
+    def _place(self, attempt: Attempt) -> None:
+        """Note that the attempt's work is on the present start."""
+        attempt.ground, attempt.basis, attempt.rechecked = self._ground(), self._basis(), None
+
+    def _stand_on(self, attempt: Attempt) -> None:
+        """Go back to the start of an attempt, which may be from before the task last began."""
+        ground = attempt.ground
+        if attempt not in self.standing:
+            self.given = self.given.model_copy(update={"repo": ground.given.repo})
+            self.task = self.task.model_copy(update={"repo": ground.task.repo})
+            self.baseline, self.origin, self.standing = ground.baseline, ground.origin, [attempt]
+
+    def _accept(self, attempt: Attempt, by: AcceptedBy) -> None:
+        assert attempt.artifact
+        mended = self._last_accepted if self.restart and self.restart.task else None
+        attempt.name = attempt.name or (mended.name if mended else attempt.artifact.hash)
+        self.accepted = self._last_accepted = attempt
+        self.accepted_by = attempt.accepted_by = by
+        self.stored, self.rechecking, attempt.refused = [], None, False
+
+    def _begin_on_latest(self) -> None:
+        self.given = self.task = self.latest
+        self.origin, self.baseline, self.draft, self.restart = start_of(self.latest), None, None, None
+
+    def _adopt(self, event: e.Created) -> None:
+        """Take a new form of the task. The independent tests last while it asks for the same."""
+        is_asked_anew = hash_of_request(event.task) != hash_of_request(self.latest)
+        if is_asked_anew or event.workflow.tester != self.workflow.tester:
+            self._forget_tests()
+        self.workflow, self.fingerprint, self.scripts = event.workflow, event.fingerprint, event.scripts
+        self.dropped = False
+
+    def _forget_tests(self) -> None:
+        self.tests, self.tested = {}, {}
+        for attempt in self.attempts:
+            attempt.forget("tester")
+
+    def _grade_again(self, attempts: list[Attempt]) -> None:
+        self.regrading, self.tested = attempts, {}
+        for attempt in attempts:
+            attempt.evidence = attempt.grade = None
+
     def _on_reloaded(self, event: e.Reloaded) -> None:
         workers = [[rung.worker for rung in each.ladder] for each in (self.workflow, event.workflow)]
-        if event.task != self.given or workers[0] != workers[1]:
+        is_edited = event.fingerprint != self.fingerprint
+        if is_edited or workers[0] != workers[1]:
             self._forget_unfinished_turns()
-        asked = [
-            each.model_copy(update={"checks": (), "whole_row": None, "hidden_sources": ()})
-            for each in (self.given, event.task)
-        ]
-        if event.fingerprint != self.fingerprint:
-            if asked[0] != asked[1] or event.workflow.tester != self.workflow.tester:
-                self.tests = {}
-                for attempt in self.attempts:
-                    attempt.forget("tester")
-            self.task, self.baseline, self.tested = event.task, None, {}
-            self.regrading = [attempt for attempt in self.standing if attempt.produced]
-            for attempt in self.regrading:
-                attempt.evidence = attempt.grade = None
-                attempt.forget("judge")
-        self.given, self.workflow, self.fingerprint = event.task, event.workflow, event.fingerprint
+        if (is_edited or event.scripts != self.scripts) and self.state not in SETTLED:
+            self.task, self.baseline = event.task, None
+            waiting = [each for each in self.regrading if each not in self.standing]
+            self._grade_again(waiting + [attempt for attempt in self.standing if attempt.produced])
+        for attempt in self.regrading if is_edited else ():
+            attempt.forget("judge")
+        if is_edited and self.rechecking:
+            self.stored, self.rechecking = [self.rechecking], None
+        self._adopt(event)
+        repo = self.latest.repo and self.latest.repo.model_copy(update={"link": event.task.links})
+        self.task = self.task.model_copy(update={"hidden_sources": event.task.hidden_sources})
+        self.given, self.latest = event.task, event.task.model_copy(update={"repo": repo})
+
+    def _on_revised(self, event: e.Revised) -> None:
+        if event.fingerprint == self.fingerprint:
+            ungraded = [each for each in self.standing + self.regrading if each.produced and not each.grade]
+            self.rechecking = self.accepted or self.rechecking
+            self.stored = list(dict.fromkeys(self.stored + ungraded))
+        else:
+            self.stored, self.rechecking = [each for each in self.attempts if each.produced], None
+        self._adopt(event)
+        self.latest = event.task
+        self._begin_on_latest()
+        self.standing, self.regrading = [], []
+        self.accepted = self.accepted_by = self.graded = self.retry = self._rejected = None
+
+    def _on_moved(self, event: e.Moved) -> None:
+        self.latest = self.latest.model_copy(update={"repo": event.task.repo, "context": event.task.context})
+
+    def _on_dropped(self, event: e.Dropped) -> None:
+        self.dropped = True
+
+    def _on_copied(self, event: e.Copied) -> None:
+        self.carried_from = (self.carried_from or event.run) if self.accepted else None
+        self.first_pass = self.first_grade = None
+
+    def _on_merged(self, event: e.Merged) -> None:
+        attempt = self.attempts[event.attempt - 1]
+        if event.artifact:
+            attempt.artifact = event.artifact
+            self._place(attempt)
+        else:
+            self.standing.remove(attempt)
+
+    def _on_offered(self, event: e.Offered) -> None:
+        self.stored, self.carried_from = [], None
+        self._grade_again([self.attempts[number - 1] for number in event.attempts])
+        for attempt in self.regrading:
+            attempt.forget("judge")
+
+    def _on_rechecked(self, event: e.Rechecked) -> None:
+        attempt = self.attempts[event.attempt - 1]
+        attempt.basis, attempt.red = self._basis(), (*attempt.red, *event.red)
+        attempt.rechecked = (self.task, event.artifact) if event.artifact else None
+        self.stored, self.rechecking, self.outdated = [], None, event.handed_off
+        if event.artifact or event.handed_off:
+            self._stand_on(attempt)
+        if event.artifact:
+            self._accept(attempt, attempt.accepted_by or "gate")
+        else:
+            self.carried_from = None
 
     def _forget_unfinished_turns(self) -> None:
         """Have a worker that has left no artifact yet start afresh: its turns answered another prompt."""
@@ -347,20 +387,26 @@ class History:
             self.attempts[-1].forget("worker")
 
     def _on_carried(self, event: e.Carried) -> None:
-        attempt = Attempt(
-            1, event.rung, event.worker, artifact=event.artifact, produced=True, grade=event.grade
-        )
-        self.attempts.append(attempt)
-        self.task, self.carried_from, self.in_start = event.task, event.run, event.in_start
-        self.accepted, self.accepted_by = attempt, event.accepted_by
+        self.task, self.inputs, self.carried_from = event.task, event.inputs, event.run
+        attempt = self._add_attempt(event.rung, event.worker)
+        attempt.artifact, attempt.produced, attempt.grade = event.artifact, True, event.grade
+        if event.in_start:  # No check has run on this start.
+            attempt.basis = replace(attempt.basis, start=None)
+            attempt.rechecked = self.given, event.artifact.model_copy(update={"patch": b""})
+        self._accept(attempt, event.accepted_by)
 
     def _on_prepared(self, event: e.Prepared) -> None:
+        if not self._basis().has_inputs(event.inputs):  # The tests rested on the work that was replaced.
+            self._forget_tests()
         self.task, self.baseline = event.task or self.task, event.baseline
         self.draft = event.draft or (self.restart.draft if self.restart else None)
+        self.inputs = event.inputs or self.inputs
+        if self.next_attempt == len(self.attempts):
+            self._place(self.attempts[-1])
 
     def _on_attempt_started(self, event: e.AttemptStarted) -> None:
         if event.number > len(self.attempts):
-            self.attempts.append(Attempt(event.number, event.rung, event.worker))
+            self._add_attempt(event.rung, event.worker)
         attempt = self.attempts[-1]
         attempt.rung, attempt.worker, attempt.external_prompt = event.rung, event.worker, event.prompt
         attempt.off_ladder = self.retry is not None
@@ -422,11 +468,12 @@ class History:
     def _on_submitted(self, event: e.Submitted) -> None:
         if event.handoff:
             rung = self.attempts[-1].rung if self.attempts else 1
-            self.attempts.append(Attempt(len(self.attempts) + 1, rung, PERSON, off_ladder=True))
+            self._add_attempt(rung, PERSON).off_ladder = True
         if event.task and event.task != self.task:
             self.task, self.baseline = event.task, None
         self.current.artifact, self.current.produced = event.artifact, True
-        self.retry, self.crashes = None, 0
+        self._place(self.current)
+        self.retry, self.crashes, self.dropped = None, 0, False
 
     def _on_tests_frozen(self, event: e.Frozen) -> None:
         self.tests = event.files
@@ -438,7 +485,10 @@ class History:
 
     def _on_graded(self, event: e.Graded) -> None:
         self.graded, self.crashes = self.current, 0
-        self.graded.grade = event.grade
+        self.graded.grade, self.graded.red = event.grade, ()
+        self._place(self.graded)
+        if self.graded not in self.standing and event.grade.action not in ("retry", "escalate", "block"):
+            self.standing.append(self.graded)
         self.regrading = self.regrading[1:] or [self.attempts[number - 1] for number in event.regrade]
 
     def _on_worked(self, event: e.Worked) -> None:
@@ -456,33 +506,48 @@ class History:
         self.cause, self.reason, self.retry = event.cause, event.reason, None
 
     def _on_decided(self, event: e.Decided) -> None:
-        self.crashes, self.regrading = 0, []
-        self._take_back()
+        self.crashes, self.regrading, self._decision = 0, [], event
+        if event.by != NOBODY or event.action != "cancel":  # A doomed task may yet get its work back.
+            self._take_back(event)
         if event.action == "retry":
             self.retry = event
             self._forget_unfinished_turns()
+            if self.origin != start_of(self.latest):
+                self._begin_on_latest()
         elif event.action == "approve":
             assert event.attempt
-            self.accepted, self.accepted_by = self.attempts[event.attempt - 1], "human"
+            attempt, self.retry = self.attempts[event.attempt - 1], None
+            self._stand_on(attempt)
+            self._accept(attempt, "human")
+            attempt.basis = replace(attempt.basis, inputs=event.inputs or attempt.basis.inputs)
         else:
             done = "Rejected" if event.action == "reject" else "Cancelled"
-            self.cause = None
+            self.cause = self.retry = None
             self.reason = f"{done} by {event.by}" + (f": {event.note}" if event.note else "")
 
+    def _take_back(self, event: e.Decided) -> None:
+        taken = self.accepted or self.rechecking
+        if taken and event.action == "retry":
+            self._stand_on(taken)
+        refused = [taken, *self.standing] if event.action in ("reject", "retry") else []
+        for attempt in filter(None, refused):
+            attempt.refused |= event.action == "reject" or attempt is taken
+        self._rejected = taken if event.action in ("reject", "cancel") else None
+        self.accepted = self.accepted_by = self.carried_from = self.rechecking = None
+        self.stored, self.dropped = [], False
+
     def _on_restarted(self, event: e.Restarted) -> None:
-        self._take_back()
+        if self.accepted:
+            self.origin = self.accepted.basis.start
         if event.task is None:  # The tests rested on the work that was taken back.
             self.tests, self.tested = {}, {}
         self.given = self.task = event.task or self.given
-        self.restart, self._superseded, self.regrading = event, len(self.attempts), []
+        self.restart, self.standing, self.regrading = event, [], []
         self.baseline = self.draft = self.graded = self.retry = None
-
-    def _take_back(self) -> None:
-        self.accepted = self.accepted_by = self.carried_from = None
-        self.deliveries, self.in_start = [], False
+        self.accepted = self.accepted_by = self.carried_from = self.rechecking = None
 
     def _on_delivered(self, event: e.Delivered) -> None:
-        self.deliveries.append(event)
+        self._delivered.append(event)
 
     def _on_notified(self, event: e.Notified) -> None:
         if event.error is None:

@@ -1,32 +1,53 @@
-"""The hashes that say when a task, or a run's input, is one that was seen before.
+"""The hashes that say whether a task is as it was before.
 
 The store keeps them, so a change here needs a new format, whose migration works them out again.
 """
 
-import hashlib
-from collections.abc import Iterable
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.model.base import digest
-from orchestrator.model.task import TaskSpec
+from orchestrator.model.task import CONVENTIONS, TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
+
+StartId = tuple[str, tuple[bytes, ...]] | None
+"""A commit and the uncommitted edits on it. None for a task with no repository."""
+_UNHASHED: dict[str, Any] = {
+    **dict.fromkeys(("hidden_sources", "whole_row", "preamble", "subfolder"), True),
+    "checks": {"__all__": {"sources"}},
+}
+"""Where a file came from, the columns that no model sees, and what formats 1 and 2 did not record."""
+
+
+def start_of(task: TaskSpec) -> StartId:
+    return (task.repo.commit, task.repo.patches) if task.repo else None
+
+
+def _without_start(task: TaskSpec, **left_out: Any) -> str:
+    if task.repo:
+        context = {name: text for name, text in task.context.items() if name not in CONVENTIONS}
+        repo = task.repo.model_copy(update={"commit": "", "patches": ()})
+        task = task.model_copy(update={"repo": repo, "context": context})
+    return task.model_dump_json(exclude_defaults=True, exclude=_UNHASHED | left_out)
+
+
+def hash_of_task(task: TaskSpec) -> str:
+    """Hash what the user wrote of a task, which leaves out its start."""
+    return digest(_without_start(task))
+
+
+def hash_of_request(task: TaskSpec) -> str:
+    """Hash what a task asks for, which also leaves out how the work is tested."""
+    testing = ("checks", "setup", "protect", "unprotect", "require_proof", "json_schema", "required_fields")
+    return digest(_without_start(task, **dict.fromkeys((*testing, "repo", "dir"), True)))
 
 
 def fingerprint(task: TaskSpec, workflow: WorkflowSpec) -> str:
-    """Hash all that a task's pass depends on, which leaves out the ladder and the budget."""
-    # Where a file came from, and the columns that no model sees, are no part of the task.
-    unhashed: dict[str, Any] = {"checks": {"__all__": {"sources"}}, "whole_row": True, "preamble": True}
-    unhashed["subfolder"] = True  # Formats 1 and 2 did not record it, and their accepted work must be found.
-    unhashed["hidden_sources"] = True
-    return digest(task.model_dump_json(exclude_defaults=True, exclude=unhashed) + workflow.gate_hash)
+    """Hash a task and its gate, which leaves out the start, the ladder and the budget."""
+    return digest(_without_start(task) + workflow.gate_hash)
 
 
-def hash_of_input(tasks: Iterable[tuple[TaskSpec, WorkflowSpec]]) -> str:
-    """Hash a run's tasks and their whole workflows, in order, to find that run again."""
-    total = hashlib.sha256()
-    for task, workflow in tasks:
-        total.update(fingerprint(task, workflow).encode())
-        total.update(workflow.whole_hash.encode())
-        if task.whole_row is not None:
-            total.update(task.model_dump_json(include={"whole_row"}).encode())
-    return total.hexdigest()
+def hash_of_form(task: TaskSpec, workflow: WorkflowSpec, scripts: Mapping[str, str]) -> str:
+    """Hash all that was loaded for a task. While that stays the same, `run` need not read its history."""
+    return digest(task.model_dump_json(exclude_defaults=True) + workflow.whole_hash + json.dumps(scripts))

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from orchestrator.model.artifact import Artifact
+from orchestrator.model.attempt import Attempt
 from orchestrator.model.base import digest
 from orchestrator.model.grade import Finding
-from orchestrator.model.history import Attempt
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import binary_note, image_type, lines_of, readable
 from orchestrator.system.secrets import mask

@@ -49,10 +49,19 @@ def _message(entry: e.Entry) -> str:
             return f"{then or 'paused'}: {reason}"
         case e.Decided(action="cancel", note=note):
             return f"cancelled: {note}" if note else "cancelled"
-        case e.Restarted(task=None, reason=reason):
-            return f"starts again: {reason}"
         case e.Notified(error=str(error)):
             return f"on_handoff failed: {error}"
+    return _about_stored_work(entry.event, then)
+
+
+def _about_stored_work(event: e.Event, then: str | None) -> str:
+    match event:
+        case e.Revised(reason=reason):
+            return f"queued again: {reason}"
+        case e.Rechecked(attempt=number, problem=None):
+            return f"attempt {number} still passes its checks; {then}"
+        case e.Rechecked(attempt=number, problem=problem):
+            return f"attempt {number} no longer stands, as {problem}; {then or 'it is done again'}"
     return ""
 
 

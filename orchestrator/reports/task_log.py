@@ -10,8 +10,9 @@ from orchestrator.journal.index import TaskRef, timestamp
 from orchestrator.journal.journal import Journal
 from orchestrator.model import event as e
 from orchestrator.model.agent import Role, ToolCall, ToolResult, Usage
+from orchestrator.model.attempt import Attempt, Call
 from orchestrator.model.grade import Finding, Grade
-from orchestrator.model.history import Attempt, Call, History
+from orchestrator.model.history import History
 from orchestrator.model.status import WORKING, State, TaskStatus
 from orchestrator.model.text import decode
 from orchestrator.reports.wording import INTERRUPTED, resume_options, standing

@@ -95,7 +95,8 @@ def _decide(
 ) -> list[TaskRef]:
     if not tasks:
         raise OrchestratorError(f"Name at least one task to {action}.")
-    refs = list(dict.fromkeys(map(project.index.task, tasks)))
+    index = project.index
+    refs = list(dict.fromkeys(index.successor(index.task(task)) for task in tasks))
 
     def event(history: History) -> Decided:
         basics = {"action": action, "by": person(), "handoff": answered(history), "note": note}

@@ -11,12 +11,11 @@ from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.loop.decisions import decide
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import Created, HandedOff, RunChanged, RunStarted, Source
-from orchestrator.model.identity import fingerprint
 from orchestrator.model.status import BUDGET_USD, TaskName, TaskStatus
 from orchestrator.project import Project
 from orchestrator.reports.task_log import TaskLog, task_log
-from orchestrator.runs import records
 from orchestrator.runs.drive import drive_tasks, require_agents
+from orchestrator.runs.start import require_grading
 
 
 async def begin(project: Project, task: Task | Mapping[str, Any], workflow: WorkflowChoice) -> TaskLog:
@@ -38,7 +37,7 @@ async def abandon(project: Project, task: TaskName, reason: str) -> TaskStatus:
     return (await drive_tasks(project, [ref])).tasks[0]
 
 
-def add_task(project: Project, loaded: Loaded, conversation: str = records.NO_INPUT) -> TaskRef:
+def add_task(project: Project, loaded: Loaded, conversation: str = "") -> TaskRef:
     """Queue an external task, in a run of its own or in that of the `conversation`.
 
     Nobody chose a budget for such a run, so it grows by each task's, which is the limit that holds.
@@ -52,18 +51,17 @@ def add_task(project: Project, loaded: Loaded, conversation: str = records.NO_IN
         else:
             usd = max(BUDGET_USD, workflow.budget.usd)
             started = RunStarted(source=Source(), budget_usd=usd, fresh=True)
-            run = commit.start_run(started, conversation, conversation)
+            run = commit.start_run(started, conversation)
         taken = commit.task_ids(run)
         names = chain([loaded.task.id], (f"{loaded.task.id}-{number}" for number in count(2)))
         unused = next(name for name in names if name not in taken)
         task = loaded.task.model_copy(update={"id": unused, "external": True})
-        mark = fingerprint(task, workflow)
-        return commit.add_task(run, Created(task=task, workflow=workflow, fingerprint=mark))
+        return commit.add_task(run, Created.of(task, workflow))
 
     return project.journal.commit(work)
 
 
 async def require_gate(project: Project, loaded: Loaded) -> None:
     """Refuse a task that nothing would grade, or whose judge cannot be called."""
-    records.input_hash([loaded])
+    require_grading([loaded])
     await require_agents(project, [loaded.workflow.judge] if loaded.workflow.judge else [])

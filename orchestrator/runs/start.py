@@ -1,30 +1,43 @@
 """`run`, `resume` and `validate`, and `serve` for a cluster worker."""
 
 import asyncio
+import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.agents.roster import BACKENDS
 from orchestrator.cluster.portability import Portability
+from orchestrator.gate.gate import would_grade
 from orchestrator.journal.backlog import Backlog, Follower
-from orchestrator.journal.index import RunRef
-from orchestrator.loading.batch import Batch, as_workflow, load
+from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.loading.batch import Batch, Loaded, as_workflow, load
 from orchestrator.loading.forms import Task, WorkflowChoice
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
-from orchestrator.model.event import RunChanged, RunStarted, Source, WaitSet
-from orchestrator.model.status import BUDGET_USD, SETTLED, RunName, RunStatus, State
+from orchestrator.model.event import RunChanged, Source, WaitSet
+from orchestrator.model.status import SETTLED, RunName, RunStatus, State
 from orchestrator.model.task import TaskSpec
+from orchestrator.model.text import listed
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
 from orchestrator.reports.wording import counted
-from orchestrator.runs import records
-from orchestrator.runs.committed import carry_committed
 from orchestrator.runs.drive import Wait, check_limits, connect, drive, follow, require_agents, seconds_of
+from orchestrator.runs.homes import NAMED, Homes
+from orchestrator.runs.reconcile import (
+    Input,
+    Reconciled,
+    prospects,
+    recheck_scripts,
+    reconcile,
+    reload_run,
+    source_of,
+)
 from orchestrator.system.sandbox import sandbox_problem
 
 if TYPE_CHECKING:
@@ -49,29 +62,60 @@ async def start(
     fresh: bool,
     detach: bool,
     wait: Wait = None,
+    name: str | None = None,
 ) -> RunStatus:
     check_limits(jobs, budget)
     given, only, seconds = as_list(tasks), as_ids(only), seconds_of(wait)
     dispatcher = await connect(project) if project.temporal or detach else None
-    batch, key = await asyncio.to_thread(load_tasks, project, given, workflow, only, limit)
-    run = None if fresh else await project.ask(lambda: project.index.run_with_input(key))
+    read = partial(read_input, project, given, workflow, only, limit, name)
+    loaded = replace(await asyncio.to_thread(read), fresh=fresh)
     if dispatcher:  # The keys and programs that matter are the workers'.
-        await asyncio.to_thread(check_portable, project, batch)
-    elif run is None or await project.ask(lambda: bool(run and project.index.ready(run, limit=1))):
-        await require_agents(project, agents_of(batch))
-    if run:
-        project.report(
-            run.id, "continued", f"The same input as run {run.id}, so that continues. --fresh starts anew."
+        await asyncio.to_thread(check_portable, project, loaded.batch)
+    elif await asyncio.to_thread(_needs_agents, project, loaded):
+        await require_agents(project, agents_of(loaded.batch))
+    async with _as_driver(project, dispatcher) as driver:
+        result = await asyncio.to_thread(reconcile, project.journal, loaded, budget, driver)
+        _report(project, result)
+        # Another process may add tasks that only it can drive, such as those with a Python worker.
+        own = result.own if result.has_others or project.functions else None
+        await _continue(project, result.run, jobs, dispatcher, detach, seconds, own)
+        if result.is_partial and not detach:
+            loaded = await asyncio.to_thread(read) if loaded.homes.names and not name else loaded
+            again = await asyncio.to_thread(reconcile, project.journal, loaded, None, driver, result.run)
+            if again.counts:
+                await _continue(project, result.run, jobs, dispatcher, detach, seconds, own)
+    status = await project.ask(lambda: project.index.run_status(result.run))
+    if not result.has_others:
+        return status
+    ids = {task.id for task in result.own}
+    return replace(status, tasks=tuple(task for task in status.tasks if task.id in ids))
+
+
+def _needs_agents(project: Project, loaded: Input) -> bool:
+    return any(prospect == "to do" for _, prospect in prospects(project, loaded, loaded.home()))
+
+
+@asynccontextmanager
+async def _as_driver(project: Project, dispatcher: "Dispatcher | None") -> AsyncIterator[str | None]:
+    """An owner's name, so that the run is seen to be alive from the moment that it has tasks to do."""
+    journal, lease = await project.ask(lambda: project.journal), ExitStack()
+    try:
+        yield (
+            None if dispatcher else await journal.off_loop(lease.enter_context, journal.database.ownership())
         )
-    else:
-        source = _source(project, given, workflow, only, limit)
-        started = RunStarted(source=source, budget_usd=budget or BUDGET_USD, fresh=fresh)
-        run, budget = await asyncio.to_thread(records.start_run, project.journal, batch, started, key), None
-    journal, whole = project.journal, not only and limit is None
-    if count := await journal.off_loop(journal.commit, lambda commit: commit.supersede(run, whole=whole)):
-        message = f"This supersedes {counted(count, 'task')} that other runs left in the inbox."
-        project.report(run.id, "superseded", message)
-    return await _continue(project, run, jobs, budget, dispatcher, detach, seconds)
+    finally:
+        await journal.off_loop(lease.close)
+
+
+def _report(project: Project, result: Reconciled) -> None:
+    run, changes = result.run.id, ", ".join(f"{count} {what}" for what, count in result.counts.items())
+    if not result.is_new:
+        project.report(
+            run, "continued", f"Run {run} continues, with {changes or 'no change'}. --fresh starts anew."
+        )
+    if result.busy:
+        message = f"Another process is working on {listed(result.busy)}, so the change waits until it stops."
+        project.report(run, "warning", message)
 
 
 async def resume(
@@ -95,9 +139,15 @@ async def resume(
     )
     if reload:
         await asyncio.to_thread(_reload, project, ref, reload, workflow)
+    journal = project.journal
     if dispatcher:
         await asyncio.to_thread(_check_stored_portable, project, ref)
-    return await _continue(project, ref, jobs, budget, dispatcher, detach, seconds)
+    if budget is not None:
+        change = RunChanged(budget_usd=budget)
+        await journal.off_loop(journal.commit, lambda commit: commit.change_run(ref, change))
+    await asyncio.to_thread(recheck_scripts, journal, ref)
+    await _continue(project, ref, jobs, dispatcher, detach, seconds)
+    return await journal.off_loop(journal.index.run_status, ref)
 
 
 async def serve(project: Project, jobs: int, wait: Wait = None) -> None:
@@ -123,7 +173,7 @@ def validate(project: Project, tasks: Tasks, workflow: WorkflowChoice) -> int:
         with _collecting(problems):
             load_workflow(choice, root=project.root)
     with _collecting(problems):
-        count = len(load_tasks(project, given, workflow)[0]) if given else 0
+        count = len(load_tasks(project, given, workflow)) if given else 0
     if problems:
         raise InputError(dict.fromkeys(problems))
     return count
@@ -135,35 +185,54 @@ def load_tasks(
     workflow: WorkflowChoice,
     only: Sequence[str] = (),
     limit: int | None = None,
-) -> tuple[Batch, str]:
+) -> Batch:
     if not given:
         raise OrchestratorError("There are no tasks. Give a Task, a mapping or the path of a task file.")
     root = project.root
     batch = load(given, root=root, workflow=workflow, only=only, limit=limit, functions=project.functions)
     for warning in batch.warnings:
         project.report("", "warning", warning)
-    return batch, records.input_hash(batch)
+    require_grading(batch)
+    return batch
+
+
+def require_grading(batch: Iterable[Loaded]) -> None:
+    """Refuse tasks that nothing would grade."""
+    problems = [
+        f"{each.where}: nothing would grade {each.task.id!r}, so a pass would mean nothing. "
+        "Give it a judge, `checks`, a `schema` or `required_fields`."
+        for each in batch
+        if not would_grade(each.task, each.workflow)
+    ]
+    if problems:
+        raise InputError(problems)
+
+
+def read_input(
+    project: Project,
+    given: Sequence[Path | Task | Mapping[str, Any]],
+    workflow: WorkflowChoice,
+    only: Sequence[str] = (),
+    limit: int | None = None,
+    name: str | None = None,
+) -> Input:
+    batch = load_tasks(project, given, workflow, only, limit)
+    files = tuple(project.location.stored(each) for each in given if isinstance(each, Path))
+    homes = Homes(project, (NAMED + name,) if name else files)
+    is_whole = not only and limit is None and bool(name or len(files) == len(given))
+    return Input(batch, _source(project, given, workflow, only, limit), homes, is_whole)
 
 
 async def _continue(
     project: Project,
     run: RunRef,
     jobs: int,
-    budget: float | None,
     dispatcher: "Dispatcher | None",
     detach: bool,
     wait: float | None,
-) -> RunStatus:
+    only: Collection[TaskRef] | None = None,
+) -> None:
     journal = project.journal
-    if budget is not None:
-        await journal.off_loop(
-            journal.commit, lambda commit: commit.change_run(run, RunChanged(budget_usd=budget))
-        )
-    carried = await asyncio.to_thread(records.carry_over, journal, run)
-    if carried := carried + await carry_committed(project, run):
-        project.report(
-            run.id, "carried_over", f"Carried over {carried} accepted and unchanged. --fresh starts anew."
-        )
     states, spent = await project.ask(lambda: (journal.index.states(run), journal.index.funds(run)[1]))
     to_do = sum(count for state, count in states.items() if state not in (*SETTLED, State.HANDOFF))
     project.report(run.id, "driving", f"Run {run.id}: {to_do} of {sum(states.values())} to do.", spent, to_do)
@@ -176,8 +245,7 @@ async def _continue(
                 run.id, "warning", "Without --temporal, this machine takes the run from the workers."
             )
         await asyncio.to_thread(_warn_if_unsandboxed, project, run)
-        await drive(project, run, jobs, wait=wait)
-    return await journal.off_loop(journal.index.run_status, run)
+        await drive(project, run, jobs, only, wait)
 
 
 def _warn_if_unsandboxed(project: Project, run: RunRef) -> None:
@@ -230,7 +298,7 @@ def _source(
 ) -> Source:
     """Record where a run's input came from, for `--reload`. Empty if it came from Python objects."""
     stored = project.location.stored
-    tasks = [stored(each) if isinstance(each, Path) else records.as_json(each) for each in given]
+    tasks = [stored(each) if isinstance(each, Path) else _as_json(each) for each in given]
     named = os.fspath(workflow) if isinstance(workflow, str | os.PathLike) else None
     if not all(tasks) or (workflow is not None and named is None):
         return Source()
@@ -239,8 +307,16 @@ def _source(
     return Source(tasks=tuple(filter(None, tasks)), workflow=named, only=tuple(only), limit=limit)
 
 
+def _as_json(task: object) -> dict[str, Any] | None:
+    """A task that was given as a plain mapping, in a form that can be stored."""
+    try:
+        return dict(json.loads(json.dumps(task)))
+    except (TypeError, ValueError):
+        return None
+
+
 def _reload(project: Project, run: RunRef, reload: bool | Tasks, workflow: WorkflowChoice) -> None:
-    source, root = records.source_of(project.journal, run), project.root
+    source, root = source_of(project.journal, run), project.root
     if not isinstance(reload, bool):
         given = as_list(reload)
     elif source.tasks:
@@ -251,12 +327,17 @@ def _reload(project: Project, run: RunRef, reload: bool | Tasks, workflow: Workf
         )
     if workflow is None and source.workflow:
         workflow = root / source.workflow if (root / source.workflow).is_file() else source.workflow
-    batch, key = load_tasks(project, given, workflow, source.only, source.limit)
+    loaded = read_input(project, given, workflow)
     if project.temporal:
-        check_portable(project, batch)
+        check_portable(project, loaded.batch)
     edited = _source(project, given, workflow, source.only, source.limit)
-    for message in records.reload_run(project.journal, run, batch, key, edited):
+    result = reload_run(project.journal, loaded, run, edited)
+    for task in result.busy:
+        message = f"{task} is being worked on elsewhere, so it is unchanged. Reload again when it stops."
         project.report(run.id, "reloaded", message)
+    added = f", and {result.counts['added']} added" if result.counts["added"] else ""
+    changed = counted(result.counts.total() - result.counts["added"], "unsettled task")
+    project.report(run.id, "reloaded", f"Reloaded: {changed} changed{added}.")
 
 
 @contextmanager

@@ -403,7 +403,7 @@ def test_the_command_says_how_to_mend_what_was_left_out():
     assert f"orchestrator land --branch {BRANCH} --mend" in cli("land", "--branch", BRANCH, code=1).stdout
 
 
-def test_work_that_is_in_the_start_is_carried_over_though_later_work_changed_it():
+def test_work_that_is_in_the_start_stays_accepted_though_later_work_changed_it():
     shop = rivals().add("plan", "true", read_only=True).add("after", "echo 2 > delay", needs=["plan"]).run()
     shop.land(mend=True)
     git(shop.repo, "merge", "-q", BRANCH)
@@ -420,7 +420,7 @@ def test_work_that_is_in_the_start_is_carried_over_though_later_work_changed_it(
     )
 
 
-def test_committed_work_is_planned_as_done_and_its_copy_shares_an_audits_label():
+def test_committed_work_is_planned_as_done_and_keeps_its_audits_label():
     shop = Shop().add("a", "echo > a").run()
     original = shop.o.status().tasks[0]
     shop.o.apply("a")
@@ -436,12 +436,13 @@ def test_committed_work_is_planned_as_done_and_its_copy_shares_an_audits_label()
     assert shop.land() == {}
 
 
-def test_work_is_done_again_if_it_was_reverted_or_called_bad_or_its_task_changed():
+def test_work_is_done_again_if_it_conflicts_or_its_task_changed_and_bad_work_stays_flagged():
     shop = Shop()
     for name in ("kept", "reverted", "bad", "edited"):
         shop.add(name, f"echo more >> {name}").run().o.apply(name)
     commit(shop.repo, {"reverted": "other\n"})
     cli("audit", "bad", "--bad")
     shop.add("edited", "echo more >> edited", prompt="Do more.").run()
-    assert shop.calls() == {"kept": 1, "reverted": 2, "bad": 2, "edited": 2}
+    assert shop.calls() == {"kept": 1, "reverted": 2, "bad": 1, "edited": 2}
+    assert shop.o.log("bad").flagged == "audit"
     assert shop.run(fresh=True).calls()["kept"] == 2

@@ -308,10 +308,10 @@ def test_tasks_that_needed_a_retry_are_started_from_its_page(visit, store):
     shows(page, "2 accepted")
 
 
-def test_a_changed_file_supersedes_the_handoffs_of_its_earlier_run(visit, store):
+def test_a_fresh_run_supersedes_the_handoffs_of_its_earlier_run(visit, store):
     earlier = store.run(write_web_tasks({"first": "Guess."})).run
     page = visit("inbox")
-    later = store.run(write_web_tasks({"first": RIGHT})).run
+    later = store.run(write_web_tasks({"first": RIGHT}), fresh=True).run
     shows(page, "first handed off superseded", "h1")
     shows(page, f"Superseded by run {later}")
     press(page, "I")

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from support.cli import cli, report
@@ -14,10 +13,11 @@ from orchestrator.journal.journal import SharedCommits
 from orchestrator.journal.location import Location
 from orchestrator.journal.migrations import FORMAT
 from orchestrator.journal.pruning import remove_runs
-from orchestrator.loading.batch import load
 from orchestrator.model import event as e
 from orchestrator.model.errors import OrchestratorError, StoreError
-from orchestrator.runs.records import start_run
+from orchestrator.project import Project
+from orchestrator.runs.reconcile import reconcile
+from orchestrator.runs.start import read_input
 
 
 def test_any_text_comes_back_as_it_was_given(journal, connect):
@@ -73,12 +73,18 @@ def test_of_many_claimants_one_gets_the_task(journal, connect):
         assert sum(map(bool, pool.map(lambda rival: claim(rival, task, owner), rivals))) == 1
 
 
-def test_an_input_that_many_start_at_once_makes_one_run(connect):
-    batch = list(load([{"id": str(n), "prompt": "Do it."} for n in range(50)], root=Path.cwd()))
-    started = e.RunStarted(source=e.Source(), budget_usd=1)
-    rivals = [connect() for _ in range(6)]
+def test_an_input_that_many_start_at_once_makes_one_run(store):
+    tasks = [{"id": str(n), "prompt": "Do it."} for n in range(50)]
+
+    def run(rival):
+        given = read_input(rival, tasks, None)
+        return reconcile(rival.journal, given, 1, None).run
+
+    rivals = [Project(store) for _ in range(6)]
     with ThreadPoolExecutor(6) as pool:
-        assert len(set(pool.map(lambda rival: start_run(rival, batch, started, "input"), rivals))) == 1
+        assert len(set(pool.map(run, rivals))) == 1
+    for rival in rivals:
+        rival.close()
 
 
 def test_a_takeover_fences_the_old_owner_but_keeps_its_paid_reply(journal, connect):

@@ -25,7 +25,12 @@ PRICE = 0.01
 
 def test_only_a_pass_a_person_or_an_earlier_pass_accepts():
     ways = {(row["trigger"], row["conditions"]) for row in TABLE if row["dest"] is State.ACCEPTED}
-    assert ways == {("decide", "passed"), ("approve", None), ("approve", "sent_back"), ("carry_over", None)}
+    assert ways == {
+        ("decide", "passed"),
+        ("approve", None),
+        ("approve", "sent_back"),
+        ("recheck", "still_passes"),
+    }
     assert not any(name.startswith("to_") for name in MACHINE.events)
 
 
@@ -78,7 +83,8 @@ class OneTask(RuleBasedStateMachine):
         log = self.o.log("t")
         stalled = action != "submit" and any("--worker AGENT" in command for command in log.next)
         has_work = any(each.grade for each in log.history)
-        taken_back = log.state == "accepted" and action in ("retry", "reject")
+        undoing = ("retry", "reject") if log.state == "accepted" else ("retry", "approve")
+        taken_back = log.state in SETTLED and action in undoing
         fits = (log.state == "handoff" or stalled or taken_back) and (action != "approve" or has_work)
         try:
             getattr(self.o, action)("t", *arguments, **options)

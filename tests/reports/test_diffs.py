@@ -9,8 +9,8 @@ from support.repos import git, make_repo, write
 from support.web import png
 
 from orchestrator.model.artifact import Artifact
+from orchestrator.model.attempt import Attempt
 from orchestrator.model.grade import Finding, Grade, RulesResult
-from orchestrator.model.history import Attempt
 from orchestrator.model.task import TaskSpec
 from orchestrator.reports.diffs import MOST_IMAGE_BYTES, MOST_LINES, annotated, compared, numbered, versions
 

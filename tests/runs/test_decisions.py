@@ -55,8 +55,8 @@ def test_a_decision_on_an_earlier_handoff_is_refused():
 
 def test_several_tasks_are_decided_together_or_not_at_all():
     o = hand_off("a", "b")
-    o.reject("b")
-    with pytest.raises(OrchestratorError, match="already rejected"):
+    o.approve("b")
+    with pytest.raises(OrchestratorError, match="already accepted"):
         o.approve("a", "b")
     with pytest.raises(OrchestratorError, match="Choose from: 1, 2"):
         o.approve("a", attempt=3)

@@ -17,7 +17,7 @@ def test_editing_a_column_that_no_model_sees_costs_nothing_and_shows_in_the_expo
     for owner in ("Ada", "Grace"):
         Path("rows.csv").write_text(f"text,owner\nIt broke,{owner}\n")
         assert o.run(task, workflow=ladder(worker, worker, None)).accepted
-    assert worker.calls == 1 and len(o.runs()) == 2
+    assert worker.calls == 1 and len(o.runs()) == 1
     assert "Grace" in "".join(o.export(format="csv"))
 
 

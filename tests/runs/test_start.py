@@ -32,23 +32,22 @@ def test_the_same_input_continues_its_run_unless_fresh():
     assert report("run", "tasks.yaml", "--fresh")["run"] != first and calls() == "aabb"
 
 
-def test_a_changed_input_carries_over_what_did_not_change():
+def test_a_changed_file_keeps_its_run_and_pays_only_for_what_changed():
     first = report("run", write("a", "b"))["run"]
     result = cli("run", write("a", {"id": "b", "prompt": "Something else."}, "c"))
-    assert "Carried over 1" in result.stderr and calls() == "abbc"
+    assert f"Run {first} continues, with 1 edited, 1 added" in result.stderr and calls() == "abbc"
     o = Orchestrator()
-    assert o.output("a") == "draft 1\n" and first in o.log("a").notes[0]
-    assert o.log(f"{first}/b").prompt == "Do b."
+    assert (o.output("a"), o.output("b"), o.output("b", 1)) == ("draft 1\n", "draft 2\n", "draft 1\n")
+    assert len(o.runs()) == 1
 
 
-def test_work_that_an_audit_marked_bad_is_not_carried_over():
+def test_work_that_an_audit_marked_bad_stays_flagged_and_is_not_graded_again_after_an_edit():
     o = Orchestrator()
     o.run(write("a", "b"))
-    o.run(write("a", "b", "c"))
     for task, good in (("a", False), ("b", False), ("b", True)):
         o.label(task, good)
-    assert [task.id for task in o.plan(write("a", "b", "c", "d")).tasks if task.done] == ["b", "c"]
-    assert o.run("tasks.yaml").accepted and calls() == "aabcd"
+    assert [task.flagged for task in o.run(write("a", "b", "c")).tasks] == ["audit", None, None]
+    assert o.run(write("a", "b", "c", check="test -s output.txt")).accepted and calls() == "aabc"
 
 
 def test_a_run_is_named_by_its_status_and_is_not_pruned_while_a_task_waits():
@@ -61,14 +60,14 @@ def test_a_run_is_named_by_its_status_and_is_not_pruned_while_a_task_waits():
     assert o.prune(run).runs == (run.run,)
 
 
-def test_a_pass_is_not_carried_past_a_changed_gate():
+def test_a_pass_does_not_outlast_a_changed_gate():
     o = Orchestrator()
     o.run(write("a"))
     assert o.run(write("a", attempts=3)).accepted and calls() == "a"
     assert not o.run(write("a", check="false")).accepted
 
 
-def test_a_task_is_carried_over_only_with_the_results_that_it_was_given():
+def test_a_task_stays_accepted_only_with_the_results_that_it_was_given():
     worker, o = Script(lambda request: f"work {hash(request.prompt)}"), Orchestrator()
     workflow = ladder(worker, worker, Script(PASS))
 

@@ -51,14 +51,27 @@ def test_a_rejection_cancels_what_was_built_on_it_and_still_counts_as_a_pass_of_
         o.output("a")
 
 
-def test_work_that_was_taken_back_is_flagged_in_other_runs_and_never_carried_over():
-    o, worker, workflow = accepted(CHAIN[:1])
-    first = o.status().tasks[0]
-    o.run([CHAIN[0], CHAIN[3]], workflow=workflow)
+def test_a_rejection_stands_when_tasks_are_added_and_can_be_taken_back_at_no_cost():
+    o, worker, workflow = accepted(CHAIN[:3])
     o.reject("a")
-    assert o.log(first).flagged == "taken back"
-    o.run(CHAIN[:2], workflow=workflow)
-    assert [request.task_id for request in worker.requests] == ["a", "other", "a", "b"]
+    states = [task.state for task in o.run(CHAIN, workflow=workflow).tasks]
+    assert states == ["rejected", "cancelled", "cancelled", "accepted"]
+    assert o.output("b", 1) == "draft 1 of b"
+    with pytest.raises(OrchestratorError, match="it needs a, which is rejected"):
+        o.approve("b")
+    o.approve("a")
+    assert [task.accepted_by for task in o.resume().tasks] == ["human", "gate", "gate", "gate"]
+    assert worker.calls == 4
+
+
+def test_approve_reaches_an_attempt_from_before_a_retry_and_what_was_built_on_the_other_is_redone():
+    o, worker, _ = accepted(CHAIN[:2])
+    o.retry("a")
+    o.approve("a", attempt=1)
+    assert o.resume().accepted and o.output("a") == "draft 1 of a"
+    assert "draft 1 of a" in worker.requests[-1].prompt
+    with pytest.raises(OrchestratorError, match="already accepted"):
+        o.approve("a")
 
 
 def test_the_same_work_again_goes_to_a_person_who_may_approve_it():

@@ -7,14 +7,15 @@ from orchestrator.loading.batch import load
 from orchestrator.loop.machine import advance
 from orchestrator.model import event as e
 from orchestrator.model.agent import Reply
-from orchestrator.runs import records
 
 
 def start(journal, *tasks, budget=25):
     """A run and its tasks, each of which may be just an id."""
     given = [{"id": task, "prompt": "Do it."} if isinstance(task, str) else task for task in tasks]
     started = e.RunStarted(source=e.Source(), budget_usd=budget)
-    run = records.start_run(journal, load(given, root=Path.cwd()), started, records.NO_INPUT)
+    run = journal.commit(lambda commit: commit.start_run(started))
+    created = [e.Created.of(each.task, each.workflow) for each in load(given, root=Path.cwd())]
+    journal.commit(lambda commit: [commit.add_task(run, each) for each in created])
     return run, journal.index.refs("t.run = ? ORDER BY t.key", (run.key,))
 
 

@@ -141,20 +141,22 @@ def test_accepted_work_is_taken_back_only_as_the_page_showed_it(site, store):
     assert site.act(action="reject", task="good", handoff=None, attempt=2).status == 200
 
 
-def test_only_a_run_of_the_same_tasks_supersedes_and_only_while_it_is_kept(store):
+def test_the_inbox_holds_each_task_once_and_none_that_has_left_its_file(store):
     def inbox():
         return sorted((task.run, task.id) for task in store.inbox())
 
-    first = store.run(write_web_tasks({"a": "Guess.", "b": "Guess more."})).run
+    both = {"a": "Guess.", "b": "Guess more."}
+    first = store.run(write_web_tasks(both)).run
     other = store.run(write_web_tasks({"a": "Guess elsewhere."}, "other.yaml")).run
-    part = store.run(write_web_tasks({"a": "Guess anew.", "b": "Guess more."}), only=["a"]).run
-    assert inbox() == sorted([(first, "b"), (other, "a"), (part, "a")])
-    whole = store.run(write_web_tasks({"renamed": "Say it right."})).run
-    assert inbox() == [(other, "a")] and store.log(f"{first}/b").superseded_by == whole
-    store.prune(whole)
-    assert inbox() == sorted([(first, "b"), (other, "a"), (part, "a")])
-    assert store.run(write_web_tasks({"a": "Guess.", "b": "Guess more."})).run == first
+    store.run(write_web_tasks(both | {"a": "Guess anew."}), only=["a"])
     assert inbox() == sorted([(first, "a"), (first, "b"), (other, "a")])
+    store.run(write_web_tasks({"renamed": "Say it right."}))
+    assert inbox() == [(other, "a")]
+    store.run(write_web_tasks(both))
+    assert inbox() == sorted([(first, "a"), (first, "b"), (other, "a")])
+    fresh = store.run(write_web_tasks(both), fresh=True).run
+    assert inbox() == sorted([(fresh, "a"), (fresh, "b"), (other, "a")])
+    assert store.log(f"{first}/b").superseded_by == fresh
 
 
 def test_a_malformed_action_does_nothing(site, store):

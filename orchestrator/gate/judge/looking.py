@@ -13,8 +13,8 @@ from orchestrator.agents.tools import tools_for
 from orchestrator.gate.judge.judge import Judge
 from orchestrator.model.agent import Prompt, Reply, Tool, ToolCall, ToolResult
 from orchestrator.model.artifact import Artifact
+from orchestrator.model.attempt import Call
 from orchestrator.model.grade import Submission
-from orchestrator.model.history import Call
 from orchestrator.workspace.workspace import WorkspaceRoots
 from orchestrator.workspace.workspaces import Workspaces
 

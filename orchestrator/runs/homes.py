@@ -1,0 +1,72 @@
+"""Finds the run in which an input's tasks have their history."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from orchestrator.journal.index import Index, RunRef, TaskRef
+from orchestrator.loading.batch import Loaded
+from orchestrator.model.identity import fingerprint
+from orchestrator.model.status import State
+from orchestrator.project import Project
+
+NAMED = "--id "
+"""Opens the name of an input that is no file."""
+
+
+@dataclass(frozen=True, slots=True)
+class Homes:
+    """The runs of an input. `names` are its files, and are empty for Python objects and a bare prompt."""
+
+    project: Project
+    names: tuple[str, ...]
+
+    @property
+    def index(self) -> Index:
+        return self.project.index
+
+    def run_for(self, batch: Iterable[Loaded]) -> RunRef | None:
+        """The run of these files. Failing that, one that has one of the tasks and no file of its own."""
+        if runs := self.index.runs_of(self.names):
+            return runs[0] if self.index.is_reconciled(runs[0]) else self._closest(runs, batch)
+        refused: set[RunRef] = set()
+        for each in batch if self.index.count_runs() else ():
+            for twin in self.index.twins(each.task.id, fingerprint(each.task, each.workflow)):
+                if twin.run not in refused and self._may_join(twin.run, batch):
+                    return twin.run
+                refused.add(twin.run)
+        return None
+
+    def _closest(self, runs: list[RunRef], batch: Iterable[Loaded]) -> RunRef:
+        """Formats 1 and 2 made a run for each version of a file, and the file may be back at any of them."""
+        marks = {fingerprint(each.task, each.workflow) for each in batch}
+        return max(runs, key=lambda run: len(marks.intersection(self.index.fingerprints(run).values())))
+
+    def _may_join(self, run: RunRef, batch: Iterable[Loaded]) -> bool:
+        theirs = self.index.inputs(run)
+        if self.names:  # The file was renamed.
+            return bool(theirs) and not self.existing(theirs)
+        # With no file, only its content says which task is meant. So an edited one is another task.
+        held = self.index.fingerprints(run)
+        shared = (each for each in batch if each.task.id in held)
+        return not theirs and all(
+            held[each.task.id] == fingerprint(each.task, each.workflow) for each in shared
+        )
+
+    def existing(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name.startswith(NAMED) or (self.project.root / name).exists()]
+
+    def earlier(self, task_id: str, mark: str, runs: Collection[RunRef]) -> tuple[TaskRef, bool] | None:
+        """The task whose history a new one begins with, and whether it is the very same task.
+
+        It is the same in one of the input's other `runs`. Another input's gives only work that was accepted.
+        """
+        for run in runs:
+            if task := self.index.task_in(run, task_id):
+                return task, True
+        for twin in self.index.twins(task_id, mark)[:1]:
+            if not (self.names or self.index.inputs(twin.run)):
+                return twin, True
+            status = self.index.task_status(twin)
+            if status.state is State.ACCEPTED and not status.flagged:
+                return twin, False
+        return None

@@ -1,0 +1,55 @@
+"""Finds the files outside a workspace that a task's checks name, and hashes them."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from orchestrator.gate.checks import line
+from orchestrator.model.task import TaskSpec
+from orchestrator.system.files import is_under, stored
+
+_TASK_DIR = re.compile(r".*\$(ORCHESTRATOR_TASK_DIR\b|\{ORCHESTRATOR_TASK_DIR\})")
+_HOME = re.compile(r"(.*/)?(~|\$HOME|\$\{HOME\})(?=/)")
+
+
+class Scripts:
+    """The scripts as they are now. Each line and each file is read once."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._named, self._hash = cache(self._named_by), cache(self._hash_of)
+
+    def of(self, task: TaskSpec) -> dict[str, str]:
+        """The hash of each file that a check or `setup` names, by its stored path."""
+        lines = (*(check.run for check in task.checks), *task.setup)
+        checkout = task.repo.source if task.repo else ""
+        return self.hashes(
+            name for each in lines for name in self._named(each, task.dir, checkout, task.links)
+        )
+
+    def hashes(self, names: Iterable[str]) -> dict[str, str]:
+        """Those that are no readable files are left out."""
+        return {name: found for name in sorted(names) if (found := self._hash(name))}
+
+    def _named_by(self, text: str, folder: str, checkout: str, links: tuple[str, ...]) -> list[str]:
+        paths = []
+        for word in line.named(text):
+            if start := _TASK_DIR.match(word):
+                paths.append(f"{self._root / folder}/{word[start.end() :]}")
+            elif start := _HOME.match(word):
+                paths.append(f"{os.environ.get('HOME', '')}{word[start.end() :]}")
+            elif word.startswith("/"):
+                paths.append(word)
+            elif is_under(word, links):
+                paths.append(f"{self._root / checkout}/{word}")
+        return [stored(Path(path), self._root) for path in paths if os.path.isfile(path)]  # noqa: PTH113
+
+    def _hash_of(self, name: str) -> str | None:
+        try:
+            with (self._root / name).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError:
+            return None
