@@ -90,7 +90,7 @@ class Model:
 
     def verdict(self, seen, schema):
         short = self.obeys and "under 15 words" in seen.text
-        values = {"array": [], "string": " ".join(EXPLANATION[: 1 if short else 3])}
+        values = {"array": [], "integer": 95, "string": " ".join(EXPLANATION[: 1 if short else 3])}
         return {
             key: values.get(inner["type"], dict.fromkeys(inner.get("properties", ()), 9))
             for key, inner in schema["properties"].items()
