@@ -19,7 +19,9 @@ from orchestrator.project import Project
 from orchestrator.reports.wording import counted
 
 REPLY_TOKENS = {"JSON": 40, "text": 800, "repository": 4000}
-VERDICT_TOKENS = 70
+ROW_VERDICT_TOKENS = 70
+VERDICT_TOKENS = 400
+"""Unlike a row's, this verdict lists what the task requires."""
 EVIDENCE_TOKENS = 100
 TESTER_CALLS = 2
 """Each is taken to be the size of the worker's."""
@@ -48,7 +50,7 @@ class Estimator:
         guess = self._guess(task, workflow, "")
         like = next((each for each in _likenesses(task, workflow) if each in self._earlier), None)
         if like is None:
-            self._used[_kind(task)] = GUESS.format(REPLY_TOKENS[_kind(task)], VERDICT_TOKENS)
+            self._used[_kind(task)] = GUESS.format(REPLY_TOKENS[_kind(task)], _verdict_tokens(task))
             return guess
         spent, guessed = zip(*self._earlier[like], strict=True)
         self._used[like] = f"what {counted(len(spent), 'similar task')} cost in this store"
@@ -74,7 +76,7 @@ class Estimator:
         if workflow.judge:
             prompt = judge_prompt(task, workflow, work=())
             read = likely_tokens(prompt.body) + reply + EVIDENCE_TOKENS
-            usage = Usage(input_tokens=read, output_tokens=VERDICT_TOKENS)
+            usage = Usage(input_tokens=read, output_tokens=_verdict_tokens(task))
             cost += self._call(workflow.judge, run, prompt.system, usage)
         return cost
 
@@ -95,6 +97,10 @@ def _finished(project: Project) -> Iterator[tuple[str, History]]:
         for task in project.index.run_status(project.index.run(run.run)).tasks:
             if task.state in (State.ACCEPTED, State.HANDOFF, State.REJECTED) and task.cost_usd:
                 yield run.run, project.look_up(task)[1]
+
+
+def _verdict_tokens(task: TaskSpec) -> int:
+    return VERDICT_TOKENS if task.row is None else ROW_VERDICT_TOKENS
 
 
 def _kind(task: TaskSpec) -> str:

@@ -28,7 +28,7 @@ def judge(request):
     print("a stray line")
     with open(os.environ["HOME"] + "/judged", "a") as log:
         log.write(request.prompt)
-    return {FAIL!r} if "shoddy" in request.prompt else {PASS!r}
+    return {FAIL!r} if "shoddy" in request.prompt.partition("# Your earlier review")[0] else {PASS!r}
 """
 GAP = 0.05
 """Between the deeds of different authors, so that file times can tell them apart."""
