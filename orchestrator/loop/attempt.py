@@ -174,7 +174,7 @@ def _so_far(history: History, rung: int, carries_on: bool) -> Iterator[str]:
     elif spent and not spent[-1].action:
         yield f"Attempt {spent[-1].number} could not be graded."
     elif spent:
-        yield f"Attempt {spent[-1].number} did not pass. Keep what works, and mend everything in its critique:"
+        yield f"Attempt {spent[-1].number} did not pass. Mend everything in its critique:"
         yield spent[-1].critique
     if history.retry and history.retry.guidance:
         yield f"A person has looked at the attempts, and adds:\n{history.retry.guidance}"
