@@ -49,9 +49,8 @@ def answer(seen, chance):
     """Only the user's gate sees plain faults, only the judge subtle ones, and only the tester quiet ones."""
     in_repository, tool = "Fill in work.json" in seen.text, None
     if seen.is_judge:
-        text = (
-            "Splendid!" if chance.random() < 0.2 else FAIL if '"subtly wrong", "call"' in seen.text else PASS
-        )
+        work = seen.text.partition("# Your earlier review")[0]
+        text = "Splendid!" if chance.random() < 0.2 else FAIL if '"subtly wrong", "call"' in work else PASS
         tool = "read", {"path": "tests/old.sh"}
     elif is_tester(seen):
         text, test = "Done.", chance.choice([TEST, TEST, WRONG_TEST])
