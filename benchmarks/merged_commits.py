@@ -121,7 +121,11 @@ class Replay:
         }
         lines = []
         for way, artifact in works.items():
-            grade = await self.grade(task, artifact)
+            try:
+                grade = await self.grade(task, artifact)
+            except SetupError:
+                lines.append(f"tests {way}: paused, since they still do not load")
+                continue
             status = "non-zero" if "[gate] It exited with status" in grade.checks[0].output else "0"
             lines.append(f"tests {way}, command exits {status}: {OUTCOMES.get(grade.action, 'refused')}")
         return lines
