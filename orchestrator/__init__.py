@@ -34,7 +34,11 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     from importlib import import_module
 
+    from orchestrator.system.platforms import platform_problem
+
     for home, names in _HOMES.items():
         if name in names:
+            if problem := platform_problem():
+                raise ImportError(problem)
             return getattr(import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,11 +2,15 @@
 
 import sys
 
+from orchestrator.system.platforms import platform_problem
+
 VERBOSE = {"-v", "--verbose"}
 
 
 def main() -> None:
     """Run the `orchestrator` command. `hook` bypasses typer, which is slow and exits 2 on bad arguments."""
+    if problem := platform_problem():
+        sys.exit(problem)
     arguments = sys.argv[1:]
     at = _command_at(arguments)
     if arguments[at : at + 1] == ["hook"] and not {"-h", "--help"} & set(arguments):

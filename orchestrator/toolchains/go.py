@@ -1,13 +1,16 @@
 """Go. A shim hands `go test` to `hooks/go_relay.py`, which reads its JSON events."""
 
 import os
+import re
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
-from orchestrator.toolchains.toolchain import Caches, Read, Recipe, Toolchain
+from orchestrator.system import files
+from orchestrator.toolchains.toolchain import Caches, Read, Recipe, Toolchain, text_of
 
 SETUP = ("go mod download", "go list -e -export -test ./... > /dev/null")
 """The second command compiles the packages and their tests, so that checks find them in the cache."""
@@ -38,8 +41,19 @@ class Go(Toolchain):
         own = {"GOCACHE": str(caches.folder / "go-build")}
         if "go" in caches.online:  # A check needs the downloads, so they move only if the task can fill them.
             own["GOMODCACHE"] = str(caches.folder / "go")
-            own |= _proxy(caches.variables.get("PATH"), caches.variables.get("GOPROXY"))
+            if user := _settings(caches.variables):  # Go only reads a proxy.
+                own["GOPROXY"] = f"{user.downloads.as_uri()},{user.proxies}"
         return own
+
+    def seed_caches(self, caches: Caches) -> None:
+        """Sending private modules through the proxies would tell a public one their names."""
+        if "go" not in caches.online or not (user := _settings(caches.variables)) or not user.private:
+            return
+        for sums in (*caches.workspace.glob("go*.sum"), *caches.workspace.glob("*/go.sum")):
+            for name in _downloads(text_of(sums)):
+                own = files.resolve(caches.folder, f"go/cache/download/{name}", follow=False)
+                if own and not (caches.folder / own).exists() and (entry := files.load(user.downloads, name)):
+                    files.put(caches.folder, own, entry)
 
     def dependency_trials(
         self, said: str, runners: Collection[str], names: Collection[str], read: Read
@@ -47,17 +61,33 @@ class Go(Toolchain):
         return {"the modules of go.mod": "go mod download"} if "go" in runners and "go.mod" in names else {}
 
 
+class _Settings(NamedTuple):
+    downloads: Path
+    proxies: str
+    private: str
+    """The modules for which Go asks no proxy."""
+
+
+def _settings(variables: Mapping[str, str]) -> _Settings | None:
+    """The user's settings, if they have downloaded any module."""
+    deciding = ("HOME", "GOPATH", "GOMODCACHE", "GOPROXY", "GOPRIVATE", "GONOPROXY")
+    match _ask_go(variables.get("PATH"), tuple(map(os.getenv, deciding))):
+        case [modules, proxies, private] if (folder := Path(modules, "cache/download")).is_dir():
+            return _Settings(folder, proxies, private)
+    return None
+
+
 @lru_cache
-def _ask_go(search_path: str | None, _settings: tuple[str | None, ...]) -> list[str]:
+def _ask_go(search_path: str | None, _deciding: tuple[str | None, ...]) -> list[str]:
     with suppress(OSError):
-        ask, env = ["go", "env", "GOMODCACHE", "GOPROXY"], {**os.environ, "PATH": search_path or ""}
+        ask = ["go", "env", "GOMODCACHE", "GOPROXY", "GONOPROXY"]
+        env = {**os.environ, "PATH": search_path or ""}
         return subprocess.run(ask, cwd="/", env=env, capture_output=True, text=True).stdout.splitlines()
     return []
 
 
-def _proxy(search_path: str | None, proxy: str | None) -> dict[str, str]:
-    """The user's downloaded modules as the first proxy, which Go only reads."""
-    match _ask_go(search_path, (proxy, *map(os.getenv, ("HOME", "GOPATH", "GOMODCACHE")))):
-        case [modules, proxies] if (folder := Path(modules, "cache/download")).is_dir():
-            return {"GOPROXY": f"{folder.as_uri()},{proxies}"}
-    return {}
+def _downloads(sums: str) -> Iterator[str]:
+    """The files of a module cache that a `go.sum` vouches for."""
+    for module, version, only_manifest in re.findall(r"(?m)^(\S+) ([^\s/]+)(/go\.mod)? ", sums):
+        stem = re.sub("[A-Z]", lambda capital: f"!{capital[0].lower()}", f"{module}/@v/{version}")
+        yield from (stem + end for end in ((".mod", ".info") if only_manifest else (".zip", ".ziphash")))

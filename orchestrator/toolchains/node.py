@@ -1,5 +1,6 @@
 """JavaScript and TypeScript. `hooks/preload.cjs` sees Jest, Vitest or Mocha start, and adds its hook."""
 
+import os
 import posixpath
 import re
 import shlex
@@ -8,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.model.text import decode
+from orchestrator.system import files
+from orchestrator.system.secrets import REFERENCE
 from orchestrator.toolchains.bun import uses_bun
 from orchestrator.toolchains.report import Results
 from orchestrator.toolchains.toolchain import (
@@ -20,6 +23,7 @@ from orchestrator.toolchains.toolchain import (
     parse_manifest,
     pick,
     read_manifest,
+    text_of,
 )
 
 RUNNER_KEYS = ("scripts", "config", "jest", "vitest", "mocha", "ava", "tap", "babel")
@@ -102,8 +106,11 @@ class Node(Toolchain):
             folders |= {"npm_config_store_dir": "pnpm", "npm_config_cache_dir": "pnpm-metadata"}
         if not (caches.workspace / ".yarnrc.yml").exists():  # From Yarn 2 on, it may be in the repository.
             folders["YARN_CACHE_FOLDER"] = "yarn"
+        is_pinned = '"packageManager"' in text_of(caches.workspace / "package.json")
+        if is_pinned and any(manager in caches.online for manager in ("npm", "pnpm", "yarn", "corepack")):
+            folders |= {"COREPACK_HOME": "corepack", "PNPM_HOME": "pnpm-home"}  # They fetch that version.
         own = {name: str(caches.folder / folder) for name, folder in folders.items()}
-        return own | {"pnpm_config_verify_deps_before_run": "false"}
+        return own | _stand_ins(caches) | {"pnpm_config_verify_deps_before_run": "false"}
 
     def attach(self, variables: Mapping[str, str], workspace: Path) -> dict[str, str]:
         return {
@@ -136,6 +143,21 @@ class Node(Toolchain):
                     places = (shlex.quote(posixpath.join(top, "node_modules", package)) for top in tops)
                     trials[package] = " || ".join(f"test -e {place}" for place in places)
         return trials
+
+
+def _stand_ins(caches: Caches) -> dict[str, str]:
+    """A value for each withheld variable that the settings name, since Yarn does not start without one."""
+    top = caches.workspace
+    settings = (
+        path
+        for name in (".npmrc", ".yarnrc", ".yarnrc.yml")
+        for path in (files.home() / name, top / name, *top.glob(f"*/{name}"))
+    )
+    named: set[str] = set()
+    for path in settings:
+        with suppress(OSError):
+            named.update(REFERENCE.findall(text_of(path)))
+    return {name: "withheld" for name in named if name in os.environ and name not in caches.variables}
 
 
 def _installer(names: Collection[str], declared: str) -> tuple[str, str]:

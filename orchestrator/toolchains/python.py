@@ -90,13 +90,19 @@ class Python(Toolchain):
         )
 
     def cache_variables(self, caches: Caches) -> dict[str, str]:
-        return {
+        own = {
             "UV_CACHE_DIR": str(caches.folder / "uv"),
             "PIP_CACHE_DIR": str(caches.folder / "pip"),
             "POETRY_CACHE_DIR": str(caches.folder / "poetry"),
             "UV_LINK_MODE": "copy",  # A hard link changes the file in the cache, which is then copied again.
             "POETRY_VIRTUALENVS_IN_PROJECT": "true",
         }
+        if "uv" in caches.online:  # It may fetch a Python. Those that it fetched for the user still serve.
+            theirs = sorted(map(str, _uv_pythons(caches.variables).glob("*/bin")), reverse=True)
+            own["PATH"] = os.pathsep.join([caches.variables.get("PATH", os.defpath), *theirs])
+            own["UV_PYTHON_INSTALL_DIR"] = str(caches.folder / "uv-python")
+            own["UV_PYTHON_BIN_DIR"] = str(caches.folder / "uv-python-bin")
+        return own
 
     def attach(self, variables: Mapping[str, str], workspace: Path) -> dict[str, str]:
         # This serves a line that sets PYTHONPATH and calls the workspace's own Python by its path.
@@ -161,6 +167,11 @@ class Python(Toolchain):
             return any(_EXIT.fullmatch(ast.unparse(line)) for line in lines)
         except (ValueError, RecursionError):
             return False
+
+
+def _uv_pythons(variables: Mapping[str, str]) -> Path:
+    data = Path(variables.get("XDG_DATA_HOME") or files.home() / ".local/share")
+    return Path(variables.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python")
 
 
 def _ini_sections(text: str) -> tuple[object, object]:

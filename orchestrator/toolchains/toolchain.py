@@ -96,8 +96,11 @@ class Toolchain:
         return None
 
     def cache_variables(self, caches: Caches) -> dict[str, str]:
-        """The variables that point the tools at a workspace's own caches."""
+        """The variables that point the tools at a workspace's own caches, and that they need to start there."""
         return {}
+
+    def seed_caches(self, caches: Caches) -> None:
+        """Copy in what the project needs of the user's caches, where no variable lets a tool read those."""
 
     def user_settings(self) -> dict[str, Path]:
         """The user's settings that a tool keeps beside its cache, by their name in the workspace's caches."""

@@ -15,6 +15,8 @@ def variables(folder: Path, task: TaskSpec, given: Mapping[str, str], workspace:
     """`given`, with the caches moved to `folder`."""
     online = _words([*task.setup, *(check.run for check in task.checks if check.network)])
     caches = Caches(folder, workspace, given, online)
+    for toolchain in TOOLCHAINS:
+        toolchain.seed_caches(caches)
     own = {name: value for each in TOOLCHAINS for name, value in each.cache_variables(caches).items()}
     replaced = {name.lower() for name in own}  # npm reads them in either case
     return {name: value for name, value in given.items() if name.lower() not in replaced} | own

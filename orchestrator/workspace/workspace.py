@@ -202,7 +202,7 @@ class Workspace:
         slot = self._slot
         variables = tool_caches.variables(slot.caches, self.task, given, self.path) if slot else {**given}
         # Otherwise an installer would put the workspace's dependencies in the user's own environment.
-        for name in ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"):
+        for name in ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "CONDA_PREFIX", "CONDA_DEFAULT_ENV"):
             variables.pop(name, None)
         venv = self._venv()
         search = (venv and venv / "bin", variables.get("PATH"), Path(sys.executable).parent)
