@@ -34,4 +34,5 @@ class Bun(Toolchain):
 def uses_bun(top: Path, names: Collection[str]) -> bool:
     if declared := read_manifest(top / "package.json").get("packageManager"):
         return str(declared).startswith("bun@")
-    return any(name in names for name in (*LOCKS, "bunfig.toml"))
+    is_locked = any(name in names for name in ("package-lock.json", "pnpm-lock.yaml", "yarn.lock"))
+    return any(lock in names for lock in LOCKS) or ("bunfig.toml" in names and not is_locked)

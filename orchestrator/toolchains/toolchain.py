@@ -96,7 +96,7 @@ class Toolchain:
         return None
 
     def cache_variables(self, caches: Caches) -> dict[str, str]:
-        """The variables that point the tools at a workspace's own caches, and that they need to start there."""
+        """The variables that tools need in a workspace, such as those that point them at its own caches."""
         return {}
 
     def seed_caches(self, caches: Caches) -> None:
