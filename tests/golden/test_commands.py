@@ -97,7 +97,7 @@ def test_commands_that_read_keep_their_json():
         *("validate first.yaml", "run first.yaml --dry-run", "doctor --workflow flow.yaml"),
     )
     cli("runs")  # A later release upgrades the store here, before the commands that run side by side.
-    reports = each_of(lambda line: report(*line.split(), code=None if "doctor" in line else 0), lines)
+    reports = each_of(lambda line: report(*line.split()), lines)
     assert_kept(
         "json-reading", (fact for line, each in reports.items() for fact in fields(f"`{line}`", each))
     )
