@@ -26,6 +26,7 @@ class CMake(Toolchain):
 
     readers = ("cc", "gcc", "g++", "c++", "clang", "clang++")
     linters = ("clang-tidy", "clang-format", "cppcheck", "cpplint")
+    excusers = ("ctest",)
 
     silencing = rb"//\s*(NOLINT|cppcheck-suppress\s).*|/\*\s*(NOLINT|cppcheck-suppress\s)[^*]*\*/"
     silencing_all = (

@@ -65,6 +65,7 @@ class Python(Toolchain):
     interpreters = ("python", "python[0-9]*", "pypy*", "pytest")
     readers = ("py_compile", "compileall", "json.tool", "doctest", "--doctest-modules")
     linters = LINTERS
+    excusers = ("pytest",)
 
     silencing = (
         rb"(?i:#\s*(noqa|nosec|(type|pyright|ty|pyrefly|ruff):\s*ignore|pragma:?\s*no\s*(cover|branch)"

@@ -157,10 +157,10 @@ def test_unittest_reports_subtests_and_set_up_but_not_the_runs_that_its_tests_st
     assert report.finished
 
 
-@pytest.mark.parametrize("name", runners("unittest", "jest", "vitest", "go", "cargo"))
+@pytest.mark.parametrize("name", runners("unittest", "jest", "vitest", "bun", "go", "cargo"))
 def test_a_run_that_finds_no_test_has_an_empty_report(name):
     project = PROJECTS[name]
-    if name in ("jest", "vitest"):
+    if name in ("jest", "vitest", "bun"):
         report = run(name, command="npm test -- nothing").report
     else:
         report = run(name, {project.test_file: "package calc\n" * (name == "go")}).report
@@ -285,14 +285,15 @@ def test_nextest_runs_every_test_and_an_exit_with_success_is_no_pass():
 
 
 @toolchains
-def test_a_ctest_test_whose_program_is_missing_has_failed():
+def test_a_ctest_test_whose_program_is_missing_has_failed_and_may_be_a_known_failure():
     lists = """project(calc NONE)
     enable_testing()
     add_test(gone ./nothing)
     add_test(off true)
     set_tests_properties(off PROPERTIES DISABLED ON)
     """
-    assert run("ctest", {"CMakeLists.txt": lists}).report.tests == {"gone": "failed", "off": "skipped"}
+    done = run("ctest", {"CMakeLists.txt": lists}, known_failures=["gone"])
+    assert (done.code, done.report.tests) == (0, {"gone": "failed", "off": "skipped"})
 
 
 @toolchains

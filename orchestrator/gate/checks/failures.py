@@ -16,6 +16,7 @@ MESSAGES_SHOWN = 8
 MESSAGES_KEPT = 50
 MESSAGE_ROOM = 500
 BUILDERS = {runner for each in TOOLCHAINS for runner in each.builders}
+EXCUSERS = {runner for each in TOOLCHAINS for runner in each.excusers}
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,10 +115,10 @@ def how_they_failed(check: CheckSpec, run: Execution) -> dict[str, str]:
 def _status_is_excused(check: CheckSpec, run: Execution) -> bool:
     """Known failures explain the status, and no later step can have failed or been left out.
 
-    pytest's plugin has excused them already, so there the status is another step's.
+    Some runners' hooks have excused them already, so there the status is another step's.
     """
     report = run.report
-    if report is None or report.runners == {"pytest"} or not line.is_one_step(check.run):
+    if report is None or report.runners <= EXCUSERS or not line.is_one_step(check.run):
         return False
     return bool(report.unloaded or "failed" in report.tests.values()) and not red_tests(check, report)
 

@@ -2,12 +2,13 @@
 
 import os
 import re
-import subprocess
 from xml.etree.ElementTree import Element
 
 from .pipe_writer import PipeWriter
-from .relaying import read_xml, scratch_file
+from .relaying import read_xml, run_aloud, scratch_file
 
+_NO_FILES = re.compile(r"(?m)^(No tests found!|The following filters did not match any test files)")
+"""Bun writes no XML then."""
 _NO_TEST = ("(unhandled error)", "(unnamed)")
 """Bun's names for a file that did not load, and for a hook that failed."""
 
@@ -19,10 +20,12 @@ def main(words: list[str]) -> int:
     own = re.sub(r"\0--bail([=\0]\d+)?(?=\0|$)", "", "\0".join(words)).split("\0")[1:]
     command = ["bun", "test", "--reporter=junit", f"--reporter-outfile={path}", *own]
     pipe.start()
-    status = subprocess.call(command)
+    status, said = run_aloud(command)
     if (report := read_xml(path)) is not None:
         for file in report:
             _tell(pipe, file, [pipe.relative(file.get("name", "."))])
+        pipe.end()
+    elif _NO_FILES.search(said):
         pipe.end()
     return status
 

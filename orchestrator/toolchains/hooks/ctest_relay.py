@@ -1,12 +1,15 @@
 """Runs `ctest` to its end, and tells each result from the JUnit XML that it writes when asked."""
 
+import json
 import os
 import subprocess
 from xml.etree.ElementTree import Element
 
+from .known import is_among
 from .pipe_writer import MESSAGE_LIMIT, PipeWriter
 from .relaying import read_xml, scratch_file
 
+_TESTS_FAILED = 8
 _ASIDE = {"--output-junit", "--build-and-test", "-S", "--script", "-N", "--show-only", "--version", "--help"}
 
 
@@ -16,15 +19,20 @@ def main(words: list[str]) -> int:
     path, pipe = scratch_file(".xml"), PipeWriter("ctest")
     command = ["ctest", "--output-junit", str(path), *(word for word in words if word != "--stop-on-failure")]
     status = subprocess.call(command, env={**os.environ, "ORCHESTRATOR_IN_TEST": "1"})
-    if (report := read_xml(path)) is not None:  # CTest before 3.21 writes none
-        with pipe.running():
-            for case in report.iter("testcase"):
-                reason = "".join(child.get("message", "") for child in case)
-                said = case.findtext("system-out", "")[-MESSAGE_LIMIT // 2 :]
-                pipe.tell(_outcome(case, reason), case.get("name", ""), f"{said}\n{reason}")
-    elif path.exists():
-        pipe.tell("unfinished", "ctest")
-    return status
+    if (report := read_xml(path)) is None:
+        if path.exists():  # CTest before 3.21 writes none
+            pipe.tell("unfinished", "ctest")
+        return status
+    known, failed = json.loads(os.environ["ORCHESTRATOR_KNOWN_FAILURES"]), []
+    with pipe.running():
+        for case in report.iter("testcase"):
+            name, reason = case.get("name", ""), "".join(child.get("message", "") for child in case)
+            said = case.findtext("system-out", "")[-MESSAGE_LIMIT // 2 :]
+            pipe.tell(outcome := _outcome(case, reason), name, f"{said}\n{reason}")
+            if outcome == "failed":
+                failed.append(name)
+    is_excused = status == _TESTS_FAILED and failed and all(is_among(name, known) for name in failed)
+    return 0 if is_excused else status
 
 
 def _outcome(case: Element, reason: str) -> str:

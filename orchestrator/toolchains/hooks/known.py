@@ -1,4 +1,4 @@
-"""Matches tests with a check's `known_failures`. The gate and the pytest plugin both use it."""
+"""Matches tests with a check's `known_failures`. The gate and some hooks use it."""
 
 import re
 from collections.abc import Iterable

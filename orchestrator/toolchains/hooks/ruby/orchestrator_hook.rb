@@ -22,8 +22,8 @@ module OrchestratorHook
       write(event: "start", id: @run = Random.urandom(8).unpack1("H*")) unless @run
     end
 
-    def started?
-      !@run.nil?
+    def waiting?
+      @run && !@running
     end
 
     # An exception leaves the run without its end record.
@@ -35,10 +35,6 @@ module OrchestratorHook
       write(event: "end", id: @run)
       @run, @running, ENV["ORCHESTRATOR_IN_TEST"] = nil, false, nil
       status
-    end
-
-    def running?
-      @running
     end
 
     private
@@ -152,9 +148,7 @@ module OrchestratorHook
 
   # Minitest runs as the program ends, and not at all if a file did not load.
   def self.tell_of_loading(error)
-    return if Process.pid != PID || MINITEST.running? || !error || (error.is_a?(SystemExit) && error.success?)
-    loads_tests = MINITEST.started? || ($0.end_with?("/rake_test_loader.rb") && error.is_a?(ScriptError))
-    return unless loads_tests
+    return unless error && Process.pid == PID && MINITEST.waiting?
     error = error.cause || error if error.is_a?(SystemExit)
     MINITEST.running { MINITEST.tell("unloaded", nil, [], describe(error)) }
   end
