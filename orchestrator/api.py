@@ -109,16 +109,17 @@ class Orchestrator:
         fresh: bool = False,
         detach: bool = False,
         wait: Wait = None,
+        name: str | None = None,
     ) -> RunStatus:
         """Run tasks until each is settled, handed off or paused.
 
-        The same input continues its run, and a changed one carries over the accepted tasks that did not
-        change, unless `fresh`. `budget` caps the whole run in dollars. `detach` only submits to workers.
+        A file keeps its run, and only what has changed is paid for, unless `fresh`. Tasks with no file are
+        treated so under a `name`. `budget` caps the whole run in dollars. `detach` only submits to workers.
         `wait` is how long to wait out an outage or a usage limit: seconds, or a text such as "8h".
         """
         from orchestrator.runs.start import start
 
-        return await self._run(start, tasks, workflow, jobs, budget, only, limit, fresh, detach, wait)
+        return await self._run(start, tasks, workflow, jobs, budget, only, limit, fresh, detach, wait, name)
 
     async def aresume(
         self,
@@ -148,11 +149,12 @@ class Orchestrator:
         only: Sequence[str] = (),
         limit: int | None = None,
         fresh: bool = False,
+        name: str | None = None,
     ) -> Plan:
         """What `run` would do, and the most that it could cost. Nothing is called or stored."""
         from orchestrator.runs.plan import plan_run
 
-        return await self._run(plan_run, tasks, workflow, budget, only, limit, fresh)
+        return await self._run(plan_run, tasks, workflow, budget, only, limit, fresh, name)
 
     async def aserve(self, *, jobs: int = JOBS, wait: Wait = None) -> None:
         """Drive the tasks that Temporal dispatches, `jobs` at a time, until cancelled."""
@@ -170,6 +172,10 @@ class Orchestrator:
         """The tasks of that run, or of the latest."""
         index = self._project.index
         return index.run_status(index.run(run))
+
+    def overview(self) -> list[RunStatus]:
+        """The project's tasks as they now stand, by run, the latest last."""
+        return self._project.index.overview()
 
     def runs(self) -> list[RunSummary]:
         """Every run, the latest first."""
@@ -242,7 +248,7 @@ class Orchestrator:
         note: str | None = None,
         handoff: int | None = None,
     ) -> list[TaskStatus]:
-        """Accept handed-off work as it is: that attempt, or the best.
+        """Accept work as it is, even after a rejection: that attempt, or the best.
 
         Like every decision, it is made for all the tasks or for none. `handoff` is the number in the log that
         the person read: if the task has been handed off again since, the decision is refused.
@@ -260,7 +266,7 @@ class Orchestrator:
         return settle(self._project, "reject", tasks, note, handoff)
 
     def cancel(self, *tasks: TaskName, note: str | None = None) -> list[TaskStatus]:
-        """Stop tasks for good. A call in flight ends by itself, and its reply and cost are kept."""
+        """Stop tasks. A call in flight ends by itself, and its reply and cost are kept."""
         from orchestrator.runs.decisions import settle
 
         return settle(self._project, "cancel", tasks, note)
@@ -273,7 +279,7 @@ class Orchestrator:
         note: str | None = None,
         handoff: int | None = None,
     ) -> RunStatus:
-        """Give handed-off or accepted tasks one more attempt, at once, by `worker` or on the last rung.
+        """Give handed-off or settled tasks one more attempt, at once, by `worker` or on the last rung.
 
         Tasks that were built on accepted work are done again, and are in the result.
         """
@@ -515,7 +521,7 @@ class Orchestrator:
         return await self._run(doctor, workflow, live)
 
     def prune(self, *runs: RunName, older_than: float | None = None) -> Pruned:
-        """Free unused workspaces; remove the named runs, and settled ones over `older_than` days old."""
+        """Free unused workspaces; remove the named runs, and delivered ones idle for `older_than` days."""
         from orchestrator.commands.maintenance import prune
 
         return prune(self._project, runs, older_than)

@@ -312,7 +312,7 @@ class Caller:
         held = sum(
             call.started.reserved_usd for call in history.calls.values() if not (call.reply or call.lost)
         )
-        run_left, task_left = budget - spent, history.workflow.budget.usd - history.cost_usd
+        run_left, task_left = budget - spent, history.workflow.budget.usd - history.used.usd
         free = min(run_left - reserved, task_left - held)
         if allowance.usd and (reserved or held) and allowance.usd > free + 1e-9:
             return None

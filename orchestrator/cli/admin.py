@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
-from orchestrator.cli.output import emit_json, join, plain, say, send, styled, warn
+from orchestrator.cli.output import command, emit_json, join, one_line, plain, say, send, styled, warn
 from orchestrator.cli.watch import watch
 from orchestrator.model.errors import MissingExtra
 from orchestrator.model.status import JOBS
@@ -84,7 +84,8 @@ def prune(
         list[str] | None, Argument(metavar="[RUN]...", help="Runs to remove, with their logs.")
     ] = None,
     older_than: Annotated[
-        float | None, Option(metavar="DAYS", min=0, help="Also remove settled runs of this age or more.")
+        float | None,
+        Option(metavar="DAYS", min=0, help="Also remove delivered runs that are idle this long."),
     ] = None,
     store: options.Store = None,
     as_json: options.Json = False,
@@ -94,7 +95,12 @@ def prune(
         pruned = o.prune(*runs or (), older_than=older_than)
     removed = counted(len(pruned.runs), "run")
     summary = f"Freed {pruned.freed_bytes / MEGABYTE:.1f} MB of workspaces and clones, and removed {removed}."
-    emit_json(pruned) if as_json else say(summary)
+    kept = (
+        f"Kept the run of {task}, whose work was never delivered. "
+        f"To remove it: {command('prune', task.partition('/')[0])}"
+        for task in map(one_line, pruned.kept)
+    )
+    emit_json(pruned) if as_json else say(summary, *kept)
 
 
 @commands.command()

@@ -27,7 +27,7 @@ def approve(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Accept handed-off work as it is: the best attempt, unless told."""
+    """Accept work as it is, even after a rejection: the best attempt, unless told."""
     _decide("approve", tasks, store, as_json, attempt=attempt, note=note)
 
 
@@ -49,7 +49,7 @@ def cancel(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Stop tasks for good, wherever they are."""
+    """Stop tasks, wherever they are."""
     _decide("cancel", tasks, store, as_json, note=note)
 
 
@@ -83,7 +83,7 @@ def retry(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Give handed-off or accepted tasks one more attempt, at once."""
+    """Give handed-off or settled tasks one more attempt, at once."""
     status = watch(store, lambda o: o.aretry(*tasks, guidance=guidance, worker=worker, note=note), as_json)
     finish(status, as_json, _released(status.tasks, store))
 

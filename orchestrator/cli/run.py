@@ -67,6 +67,9 @@ def demo(store: options.Store = None, as_json: options.Json = False) -> None:
 def run(
     files: Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="Task files.")] = None,
     prompt: Annotated[str | None, Option(metavar="TEXT", help="Run one task, with no file.")] = None,
+    name: Annotated[
+        str | None, Option("--id", metavar="ID", help="With --prompt: its id, under which it can be edited.")
+    ] = None,
     check: options.Checks = None,
     repo: Annotated[
         str | None, Option(metavar="DIR", help="With --prompt: the repository to change.")
@@ -90,13 +93,14 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Run tasks, without paying again for what is done."""
-    tasks = _tasks(files, prompt, checks=check, repo=repo, output=output)
+    tasks = _tasks(files, prompt, id=name, checks=check, repo=repo, output=output)
     chosen: dict[str, Any] = {
         "workflow": workflow,
         "budget": budget,
         "only": only or (),
         "limit": limit,
         "fresh": fresh,
+        "name": name,
     }
     if dry_run:
         _show_plan(watch(store, lambda o: o.aplan(tasks, **chosen), as_json, temporal=temporal), as_json)
@@ -148,14 +152,14 @@ def finish(status: RunStatus, as_json: bool, advice: Iterable[str] = ()) -> NoRe
 
 
 def _tasks(files: list[Path] | None, prompt: str | None, **keys: Any) -> list[Path] | dict[str, Any]:
-    given = {key: value for key, value in keys.items() if value}
+    given = {key: value for key, value in keys.items() if value or (key == "id" and value is not None)}
     if bool(files) == (prompt is not None):
         raise OrchestratorError(
             "Give either task files or --prompt TEXT. `orchestrator init` writes a task file."
         )
     if files and given:
         raise OrchestratorError(
-            f"--check, --repo and --output go with --prompt. In a file, use: {', '.join(given)}."
+            f"--id, --check, --repo and --output go with --prompt. In a file, use: {', '.join(given)}."
         )
     if "repo" in given and Path(given["repo"]).exists():
         given["repo"] = str(Path(given["repo"]).resolve())

@@ -26,6 +26,7 @@ from orchestrator.cli.output import (
     table,
     warn,
 )
+from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import WORKING, RunStatus, RunSummary, State, TaskStatus
 from orchestrator.reports.wording import INTERRUPTED, counted, dollars, resume_options, standing, sureness
 
@@ -54,11 +55,27 @@ CAUSES = {
 
 
 @commands.command()
-def status(run: options.Run = None, store: options.Store = None, as_json: options.Json = False) -> None:
-    """Show the tasks of a run, or of the latest."""
+def status(
+    run: options.Run = None,
+    every: Annotated[bool, Option("--all", help="Every task of the project, as it now stands.")] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show the tasks of a run, of the latest, or of all."""
+    if run and every:
+        raise OrchestratorError("Name a run, or give --all, but not both.")
     with Orchestrator(store) as orchestrator:
-        found = orchestrator.status(run)
-    emit_json(found) if as_json else say(*run_lines(found, found.tasks))
+        found = orchestrator.overview() if every else [orchestrator.status(run)]
+    if not every:
+        emit_json(found[0]) if as_json else say(*run_lines(found[0], found[0].tasks))
+    elif as_json:
+        tasks, stopped = (
+            [task for each in found for task in each.tasks],
+            [each.run for each in found if each.interrupted],
+        )
+        emit_json({"tasks": tasks, "cost_usd": sum(each.cost_usd for each in found), "interrupted": stopped})
+    else:
+        say(*_overview_lines(found))
 
 
 @commands.command()
@@ -153,13 +170,35 @@ def run_lines(run: RunStatus, shown: Sequence[TaskStatus]) -> Iterator[str]:
         yield styled(INTERRUPTED, "yellow")
     yield from _delays("Waiting", (task for task in run.tasks if task.cause == "waiting"))
     yield from _delays("Paused", (task for task in run.tasks if task.state is State.PAUSED))
-    if stopped := [
-        task for task in run.tasks if task.state in (*WORKING, State.PAUSED) and task.cause != "needs"
-    ]:
-        options = dict.fromkeys(resume_options(task, run.budget_usd, run.cost_usd) for task in stopped)
-        yield f"To continue: {command('resume', run.run, *chain(*options))}"
+    yield from _ways_on(run)
     if first := next((task for task in run.tasks if task.state is State.HANDOFF), None):
         yield f"To see why, and decide: {command('log', first.ref)}   (or: {command('inbox')})"
+
+
+def _ways_on(run: RunStatus) -> Iterator[str]:
+    """The command that continues a run, unless what it has left is being worked on or waits."""
+    paused = [task for task in run.tasks if task.state is State.PAUSED]
+    if paused or run.interrupted:
+        options = dict.fromkeys(resume_options(task, run.budget_usd, run.cost_usd) for task in paused)
+        yield f"To continue: {command('resume', run.run, *chain(*options))}"
+
+
+def _overview_lines(runs: Sequence[RunStatus]) -> Iterator[str]:
+    tasks = [task for run in runs for task in run.tasks]
+    if not tasks:
+        yield "There are no runs in this store yet."
+        return
+    ids = Counter(task.id for task in tasks)
+    rows = [(task.id if ids[task.id] == 1 else task.ref, *_row(task)[1:]) for task in tasks]
+    yield from table(("task", "state", "attempts", "cost", ""), rows)
+    yield ""
+    cost = dollars(sum(run.cost_usd for run in runs), any(run.cost_estimated for run in runs))
+    states = Counter[str](task.state for task in tasks)
+    yield styled(f"{counted(len(runs), 'run')}: {tally(states)}. {cost}.", bold=True)
+    for run in runs:
+        yield from _ways_on(run)
+    if states[State.HANDOFF]:
+        yield f"To see why, and decide: {command('inbox')}"
 
 
 def _delays(heading: str, tasks: Iterable[TaskStatus]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from orchestrator.commands.trial_calls import Diagnosis as Diagnosis
 from orchestrator.commands.trial_calls import call_agents
 from orchestrator.git import clones
 from orchestrator.git.repository import require_version
-from orchestrator.journal.pruning import remove_runs
+from orchestrator.journal.pruning import remove_runs, undelivered
 from orchestrator.loading.forms import WorkflowChoice
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.errors import OrchestratorError, SetupError
@@ -40,6 +40,8 @@ class Pruned:
 
     runs: tuple[str, ...]
     freed_bytes: int
+    kept: tuple[str, ...] = ()
+    """For each old run that stays, a task whose work was never delivered."""
 
 
 async def doctor(project: Project, workflow: WorkflowChoice, live: bool = False) -> list[Diagnosis]:
@@ -67,14 +69,20 @@ def prune(project: Project, runs: Sequence[RunName], older_than: float | None) -
                 f"Run {run.id} has unsettled tasks ({', '.join(unsettled)}). "
                 "Resume, decide or cancel them first."
             )
-    if older_than is not None:
-        old = index.idle_since(time.time() - older_than * DAY_SECONDS)
-        doomed += (run for run in old if set(index.states(run)) <= set(SETTLED))
+    kept = []
+    for run in () if older_than is None else index.idle_since(time.time() - older_than * DAY_SECONDS):
+        if run in doomed or not set(index.states(run)) <= set(SETTLED):
+            continue
+        if task := undelivered(project.journal, run):
+            kept.append(str(task))
+        else:
+            doomed.append(run)
     if doomed:
         remove_runs(project.journal, doomed)
     open_tasks = index.unsettled()
     repositories = {repo.source for task in open_tasks if (repo := project.journal.history(task).task.repo)}
-    return Pruned(tuple(dict.fromkeys(run.id for run in doomed)), clones.prune(project.root, repositories))
+    freed = clones.prune(project.root, repositories)
+    return Pruned(tuple(dict.fromkeys(run.id for run in doomed)), freed, tuple(kept))
 
 
 def _diagnose_git() -> Diagnosis:

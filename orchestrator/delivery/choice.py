@@ -91,12 +91,8 @@ def to_land(project: Project, tasks: Sequence[TaskName], every: bool) -> tuple[H
 
 
 def _every_task(project: Project) -> Iterable[TaskRef]:
-    """The tasks of all runs, but for those that a later run of their file has too."""
-    found: dict[tuple[str, str], TaskRef] = {}
-    for summary in reversed(project.index.runs()):
-        for ref in walk(project.index, project.index.run(summary)):
-            found[summary.source or summary.run, ref.id] = ref
-    return found.values()
+    """The tasks of all runs, but for those that a later run has superseded."""
+    return (project.index.task(task) for run in project.index.overview() for task in run.tasks)
 
 
 def is_same_task(project: Project, one: TaskRef, other: TaskRef) -> bool:

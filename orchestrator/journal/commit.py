@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import Any, Literal
 
 from orchestrator.journal.database import NANO, Database, Row, Transaction
-from orchestrator.journal.index import RunRef, TaskRef
+from orchestrator.journal.index import WAITING, RunRef, TaskRef
 from orchestrator.journal.log import LogLine
 from orchestrator.journal.streams import RunBlobs, read_history
 from orchestrator.journal.totals import RunningTotals, count
@@ -264,7 +264,12 @@ class Commit:
         for table in ("charges", "needs", "failures", "inputs", "totals", "tasks"):
             self.execute(f"DELETE FROM {table} WHERE run = ?", (run.key,))
         self.execute("DELETE FROM runs WHERE key = ?", (run.key,))
-        self.execute("UPDATE tasks SET superseded_by = NULL WHERE superseded_by = ?", (run.id,))
+        sql = f"UPDATE tasks AS t SET superseded_by = NULL WHERE {WAITING} AND superseded_by = ?"
+        self.execute(sql, (run.id,))
+
+    def forget_pruned(self, task_id: str, task_hash: str) -> None:
+        """Remove a pruned run's decision, which a task has taken over."""
+        self.execute("DELETE FROM pruned_decisions WHERE id = ? AND task = ?", (task_id, task_hash))
 
     def history(self, task: TaskRef) -> History:
         return read_history(self.query, task.run.key, task.key)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -262,6 +262,14 @@ class Index:
         )
         interrupted = bool(self.interrupted(run))
         return RunStatus(run.id, budget / NANO, spent / NANO, estimates > 0, tuple(tasks), interrupted)
+
+    def overview(self) -> list[RunStatus]:
+        """Each run with its tasks that no other run has superseded, if it has any. The latest is last."""
+        current = "SELECT 1 FROM tasks t WHERE t.run = r.key AND t.superseded_by IS NULL AND t.dropped = 0"
+        runs = map(self.run_status, reversed(self._runs(f"EXISTS ({current})")))
+        return [
+            replace(run, tasks=tuple(task for task in run.tasks if not task.superseded_by)) for run in runs
+        ]
 
     def inbox(self) -> list[TaskStatus]:
         return self.statuses(f"{IN_INBOX} ORDER BY t.key")

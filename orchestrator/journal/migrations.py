@@ -110,6 +110,11 @@ MIGRATIONS = (
     """,
 )
 FORMAT = len(MIGRATIONS)
+IN_USE = (
+    "This store has an older format, and a process of an older release is using it, which an upgrade would "
+    "break. Let that end or stop it, on every machine, and run this again. It may be a run, a cluster "
+    "worker, `web` or `mcp`."
+)
 
 
 def migrate(transaction: Transaction, types: Mapping[str, str]) -> None:

@@ -27,7 +27,7 @@ from orchestrator.journal.database import (
     expanded,
     without_password,
 )
-from orchestrator.journal.migrations import FORMAT, migrate
+from orchestrator.journal.migrations import FORMAT, IN_USE, migrate
 from orchestrator.model.errors import OrchestratorError, StoreError
 
 LEASE_SECONDS = 15.0
@@ -71,7 +71,7 @@ FROZEN_SECONDS = 10
 """How long a silent client may keep its transaction, and so its locks."""
 FIRST_WAIT, LONGEST_WAIT = 0.05, 1.0
 DEFAULTS = {
-    "application_name": "orchestrator",
+    "application_name": f"orchestrator format {FORMAT}",
     "connect_timeout": 10,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
@@ -199,9 +199,21 @@ class Postgres:
             link.execute(f"CREATE SCHEMA {SCHEMA}")
         # Setting the path again drops what the session has cached from before the wait for the lock.
         link.execute(f"LOCK pg_namespace IN ACCESS SHARE MODE; SET LOCAL search_path = {SCHEMA}")
+        if _has_table(link, "store") and link.fetch(VERSION) < [(FORMAT,)] and self._is_in_use():
+            raise OrchestratorError(IN_USE)
         migrate(link, TYPES)
         if not _has_table(link, "store"):
             link.execute(OWN_TABLES)
+
+    def _is_in_use(self) -> bool:
+        """Whether an older release has a lease or a connection. A pooler's outlast their clients."""
+        link = self._writer
+        sessions = (
+            "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() "
+            "AND application_name ~ '^orchestrator( format [0-9]+)?$' AND application_name <> ?"
+        )
+        connected = not link.pooled and link.fetch(sessions, (DEFAULTS["application_name"],))
+        return bool(connected or link.fetch("SELECT 1 FROM living"))
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         if self._writing_thread == threading.get_ident():

@@ -1,4 +1,4 @@
-"""Removes runs from the store, in steps that are small enough for a full disk."""
+"""Removes runs from the store, in steps that are small enough for a full disk. Their decisions stay."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,13 +6,52 @@ from functools import partial
 
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.database import Transaction
-from orchestrator.journal.index import RunRef
+from orchestrator.journal.index import Index, RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.sqlite import RESERVE_NAME
+from orchestrator.model.errors import StoreError
+from orchestrator.model.event import Decided
+from orchestrator.model.identity import hash_of_task
 
 ROWS_AT_ONCE = 50
 LARGE_TABLES = {"blobs": "hash", "events": "key"}
 """Each with the column that tells a run's rows apart."""
+
+
+def undelivered(journal: Journal, run: RunRef) -> TaskRef | None:
+    """A task of the run whose paid work exists nowhere else."""
+    index = journal.index
+    built_on = (
+        "SELECT 1 FROM needs n JOIN tasks d ON d.key = n.task "
+        "WHERE n.run = t.run AND n.needed = t.id AND d.state = 'accepted'"
+    )
+    condition = f"t.run = ? AND t.attempts > 0 AND t.delivered IS NULL AND NOT EXISTS ({built_on})"
+    for task in index.refs(f"{condition} ORDER BY t.key", (run.key,)):
+        if index.successor(task) == task:
+            history = journal.history(task)
+            if any(attempt.work for attempt in history.attempts) and not history.in_start:
+                return task
+    return None
+
+
+def pruned_decisions(index: Index, names: Sequence[str]) -> dict[tuple[str, str], Decided]:
+    """The rejections and cancellations of these files' pruned runs, by the task's id and hash."""
+    rows = index.query("SELECT id, task, input, event FROM pruned_decisions")
+    ours = (row for row in rows if row[2] in (names or ("",)))
+    return {(name, task): Decided.model_validate_json(event) for name, task, _, event in ours}
+
+
+def _remove_run(index: Index, run: RunRef, commit: Commit) -> None:
+    given_up = "t.run = ? AND t.state IN ('rejected', 'cancelled') AND t.superseded_by IS NULL"
+    for task in index.refs(given_up, (run.key,)):
+        with suppress(StoreError):  # A damaged task must not keep its run from going.
+            history = commit.history(task)
+            if history.is_decided and history.decision:
+                key, event = (task.id, hash_of_task(history.latest)), history.decision.model_dump_json()
+                sql = "INSERT INTO pruned_decisions VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+                for name in index.inputs(run) or [""]:
+                    commit.execute(sql, (*key, name, event))
+    commit.remove_run(run)
 
 
 def remove_runs(journal: Journal, runs: Sequence[RunRef]) -> None:
@@ -28,7 +67,7 @@ def remove_runs(journal: Journal, runs: Sequence[RunRef]) -> None:
             database.query("PRAGMA wal_checkpoint")
 
     for run in runs:
-        journal.commit(partial(Commit.remove_run, run=run))
+        journal.commit(partial(_remove_run, journal.index, run))
         reuse_room()
     for table in LARGE_TABLES:
         sql = f"SELECT DISTINCT run FROM {table} WHERE run NOT IN (SELECT key FROM runs)"

@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.journal.database import VERSION, Row, T, Transaction
-from orchestrator.journal.migrations import FORMAT, migrate
-from orchestrator.model.errors import NextStep, StoreError
+from orchestrator.journal.migrations import FORMAT, IN_USE, migrate
+from orchestrator.model.errors import NextStep, OrchestratorError, StoreError
 
 FILE_NAME = "journal.db"
 RESERVE_NAME, RESERVE_BYTES = "reserve", 256 * 1024
 """A file that `prune` removes first, since on a full disk even a deletion needs room."""
 BUSY_SECONDS = 120
+CLOSING_SECONDS = 1
+"""How long an upgrade waits for a short command of an older release."""
 PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
 TYPES = {
     "serial": "INTEGER PRIMARY KEY",
@@ -73,6 +75,7 @@ class Sqlite:
                 self._file.touch(PRIVATE_FILE)
             elif not self._file.stat().st_size and any(folder.glob("logs/*")):
                 raise sqlite3.DatabaseError("its file is empty")
+            _upgrade_alone(self._file)
             self._connect(self._file.as_uri())
             self._inodes = _inode(self._file), _inode(self._log)
 
@@ -224,6 +227,23 @@ class Sqlite:
         )
 
 
+def _upgrade_alone(file: Path) -> None:
+    """Migrate an older store, unless another process has it open: each holds a shared lock on the file."""
+    with closing(_connection(file.as_uri())) as connection:
+        made = connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'format'").fetchall()
+        if not made or connection.execute(VERSION).fetchone()[0] >= FORMAT:
+            return
+    with closing(_connection(file.as_uri(), CLOSING_SECONDS)) as connection, connection:
+        connection.execute("PRAGMA locking_mode=EXCLUSIVE")
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise OrchestratorError(IN_USE) from None
+            raise
+        migrate(connection, TYPES)
+
+
 def _inode(path: Path) -> int:
     """0 for a file that is not there."""
     try:
@@ -232,8 +252,8 @@ def _inode(path: Path) -> int:
         return 0
 
 
-def _connection(target: str) -> sqlite3.Connection:
-    return sqlite3.connect(target, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+def _connection(target: str, patience: float = BUSY_SECONDS) -> sqlite3.Connection:
+    return sqlite3.connect(target, patience, isolation_level=None, check_same_thread=False, uri=True)
 
 
 @contextmanager

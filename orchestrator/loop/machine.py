@@ -16,6 +16,7 @@ from orchestrator.model.status import SETTLED, WORKING, State
 Trigger = Literal[
     "start", "produce", "consult", "decide", "hand_off", "pause", "resume", "reload",
     "approve", "reject", "retry", "submit", "abandon", "cancel", "restart", "revise", "recheck", "regrade",
+    "uphold",
 ]  # fmt: skip
 
 QUEUED, GENERATING, SCORING, JUDGING = State.QUEUED, State.GENERATING, State.SCORING, State.JUDGING
@@ -47,6 +48,10 @@ class Guards:
     def rechecking(self) -> bool:
         """The task's work was accepted, and waits for a recheck."""
         return self.history.rechecking is not None
+
+    def was_rejected(self) -> bool:
+        """The decision that a pruned run has left for the task is a rejection."""
+        return bool(self.history.decision and self.history.decision.action == "reject")
 
     def ladder_unused(self) -> bool:
         """Only work from before the task was revised has been graded."""
@@ -135,6 +140,8 @@ TABLE = [
     _row("submit", [HANDOFF], SCORING),
     _row("submit", [GENERATING], SCORING, "awaits_submission"),
     _row("restart", [*WORKING, PAUSED, HANDOFF, ACCEPTED], QUEUED),
+    _row("uphold", [QUEUED], REJECTED, "was_rejected"),
+    _row("uphold", [QUEUED], CANCELLED),
     _row("revise", [*State], QUEUED),
     _row("recheck", [QUEUED], ACCEPTED, "still_passes"),
     _row("recheck", [QUEUED], HANDOFF, "was_approved"),

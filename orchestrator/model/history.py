@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from orchestrator.model import event as e
 from orchestrator.model.agent import AgentSpec
@@ -16,6 +16,14 @@ from orchestrator.model.task import RepoSpec
 
 NOBODY = "orchestrator"
 """Who cancels a task whose needs can never be met."""
+
+
+class Used(NamedTuple):
+    """Amounts of what a task's budget limits."""
+
+    usd: float
+    seconds: float
+    tokens: int
 
 
 class History:
@@ -61,7 +69,8 @@ class History:
         self._last_accepted: Attempt | None = None
         self._rejected: Attempt | None = None
         """What was accepted until the last decision, if that rejected it."""
-        self._decision: e.Decided | None = None
+        self.decision: e.Decided | None = None
+        """The last one."""
         self.outdated: e.Handoff | None = None
         """Why the last recheck gave approved work back to a person."""
         self.restart: e.Restarted | None = None
@@ -75,6 +84,7 @@ class History:
         """That of the present pause."""
         self.handoffs = self.notified = self.crashes = self.tokens = 0
         self.seconds = 0.0
+        self._used_before = Used(0, 0, 0)
 
     @classmethod
     def of(cls, entries: Iterable[e.Entry]) -> Self:
@@ -146,7 +156,7 @@ class History:
     @property
     def is_doomed(self) -> bool:
         """Whether it was cancelled only because a task that it needs was given up."""
-        return self.state is State.CANCELLED and bool(self._decision and self._decision.by == NOBODY)
+        return self.state is State.CANCELLED and bool(self.decision and self.decision.by == NOBODY)
 
     @property
     def is_decided(self) -> bool:
@@ -168,6 +178,12 @@ class History:
     @property
     def cost_usd(self) -> float:
         return sum(call.cost_usd for call in self.calls.values())
+
+    @property
+    def used(self) -> Used:
+        """What counts against the task's budget: all since it was last revised."""
+        usd, seconds, tokens = self._used_before
+        return Used(self.cost_usd - usd, self.seconds - seconds, self.tokens - tokens)
 
     @property
     def awaits_submission(self) -> bool:
@@ -340,7 +356,7 @@ class History:
         else:
             self.stored, self.rechecking = [each for each in self.attempts if each.produced], None
         self._adopt(event)
-        self.latest = event.task
+        self.latest, self._used_before = event.task, Used(self.cost_usd, self.seconds, self.tokens)
         self._begin_on_latest()
         self.standing, self.regrading = [], []
         self.accepted = self.accepted_by = self.graded = self.retry = self._rejected = None
@@ -506,7 +522,7 @@ class History:
         self.cause, self.reason, self.retry = event.cause, event.reason, None
 
     def _on_decided(self, event: e.Decided) -> None:
-        self.crashes, self.regrading, self._decision = 0, [], event
+        self.crashes, self.regrading, self.decision = 0, [], event
         if event.by != NOBODY or event.action != "cancel":  # A doomed task may yet get its work back.
             self._take_back(event)
         if event.action == "retry":

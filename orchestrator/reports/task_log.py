@@ -101,6 +101,7 @@ class TaskLog(TaskStatus):
 def task_log(journal: Journal, task: TaskRef) -> TaskLog:
     status, history = journal.index.task_status(task), journal.history(task)
     states = [entry.state for entry in history.entries if entry.state and not entry.event.always_kept]
+    is_stopped = history.state in WORKING and bool(journal.index.interrupted(task.run))
     name = task.id if journal.index.task(task.id) == task else str(task)
     options = resume_options(status, *journal.index.funds(task.run)[:2])
     stopped = [INTERRUPTED] * bool(status.state in WORKING and journal.index.interrupted(task.run))
@@ -118,7 +119,8 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
         independent_tests={name: decode(data, "replace") for name, data in history.tests.items()},
         notes=(*stopped, *standing(replace(status, proved=None)), *_notes(history)),
         next=tuple(
-            journal.location.command(*each) for each in _next_commands(history, status, name, options)
+            journal.location.command(*each)
+            for each in _next_commands(history, status, name, options, is_stopped)
         ),
     )
 
@@ -178,12 +180,21 @@ def _notes(history: History) -> tuple[str, ...]:
     notes = list(history.baseline.warnings if history.baseline else ())
     if history.attempts and (work := history.current.work) and work.left_out:
         notes.append(work.omission)
+    if history.dropped:
+        notes.append("It is no longer in its file, and rests until it is put back.")
+    if recheck := next(
+        (each.event for each in reversed(history.entries) if isinstance(each.event, e.Rechecked)), None
+    ):
+        notes.append(
+            f"At its last recheck, attempt {recheck.attempt} "
+            + (f"failed: {recheck.problem}" if recheck.problem else "passed.")
+        )
     if history.restart:
         notes.append(f"Started again: {history.restart.reason}")
     if history.first_pass and history.first_pass is not history.accepted:
         notes.append(f"The gate accepted attempt {history.first_pass.number}, which no longer stands.")
     if history.carried_from:
-        notes.append(f"Carried over from run {history.carried_from}, which has its whole log.")
+        notes.append(f"Its work is from run {history.carried_from}, which bears the cost.")
     failures = [each.event.error for each in history.entries if isinstance(each.event, e.Notified)]
     if history.owes_notice and failures and failures[-1]:
         notes.append(f"on_handoff failed, and the next resume sends it again: {failures[-1]}")
@@ -191,7 +202,7 @@ def _notes(history: History) -> tuple[str, ...]:
 
 
 def _next_commands(
-    history: History, status: TaskStatus, name: str, options: tuple[str, ...]
+    history: History, status: TaskStatus, name: str, options: tuple[str, ...], is_stopped: bool
 ) -> Iterator[tuple[str, ...]]:
     run, task = status.run, status.ref if name.startswith("-") else name
     if history.state is State.HANDOFF:
@@ -214,7 +225,18 @@ def _next_commands(
     elif history.state is State.PAUSED:
         yield from _after_pause(history, task, run, options)
     elif history.state in WORKING:
-        yield from (("log", task, "--follow"), ("resume", run), ("cancel", task))
+        yield "log", task, "--follow"
+        if is_stopped:
+            yield "resume", run
+        yield "cancel", task
+    elif not history.is_doomed:
+        yield from _undoing(history, task)
+
+
+def _undoing(history: History, task: str) -> Iterator[tuple[str, ...]]:
+    if any(attempt.work for attempt in history.attempts):
+        yield "approve", task
+    yield "retry", task, "--guidance", "..."
 
 
 def _after_pause(

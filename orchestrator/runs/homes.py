@@ -27,7 +27,7 @@ class Homes:
     def run_for(self, batch: Iterable[Loaded]) -> RunRef | None:
         """The run of these files. Failing that, one that has one of the tasks and no file of its own."""
         if runs := self.index.runs_of(self.names):
-            return runs[0] if self.index.is_reconciled(runs[0]) else self._closest(runs, batch)
+            return runs[0] if self.index.is_reconciled(runs[0]) or not self._went_back(runs, batch) else None
         refused: set[RunRef] = set()
         for each in batch if self.index.count_runs() else ():
             for twin in self.index.twins(each.task.id, fingerprint(each.task, each.workflow)):
@@ -36,10 +36,15 @@ class Homes:
                 refused.add(twin.run)
         return None
 
-    def _closest(self, runs: list[RunRef], batch: Iterable[Loaded]) -> RunRef:
-        """Formats 1 and 2 made a run for each version of a file, and the file may be back at any of them."""
-        marks = {fingerprint(each.task, each.workflow) for each in batch}
-        return max(runs, key=lambda run: len(marks.intersection(self.index.fingerprints(run).values())))
+    def _went_back(self, runs: list[RunRef], batch: Iterable[Loaded]) -> bool:
+        """Whether a task is as an earlier run has it, and not as the latest does.
+
+        Formats 1 and 2 made a run for each version of a file. A new run then gathers each task's own.
+        """
+        latest, *earlier = map(self.index.fingerprints, runs)
+        marks = ((each.task.id, fingerprint(each.task, each.workflow)) for each in batch)
+        changed = ((name, mark) for name, mark in marks if latest.get(name, mark) != mark)
+        return any(held.get(name) == mark for name, mark in changed for held in earlier)
 
     def _may_join(self, run: RunRef, batch: Iterable[Loaded]) -> bool:
         theirs = self.index.inputs(run)
@@ -60,9 +65,9 @@ class Homes:
 
         It is the same in one of the input's other `runs`. Another input's gives only work that was accepted.
         """
-        for run in runs:
-            if task := self.index.task_in(run, task_id):
-                return task, True
+        if held := [task for run in runs if (task := self.index.task_in(run, task_id))]:
+            alike = self.index.refs("t.id = ? AND t.fingerprint = ?", (task_id, mark))
+            return next((task for task in held if task in alike), held[0]), True
         for twin in self.index.twins(task_id, mark)[:1]:
             if not (self.names or self.index.inputs(twin.run)):
                 return twin, True

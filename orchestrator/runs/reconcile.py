@@ -9,12 +9,14 @@ from typing import Literal
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
+from orchestrator.journal.pruning import pruned_decisions
 from orchestrator.loading.batch import Batch
 from orchestrator.loop.decisions import reopen_dependants
 from orchestrator.loop.inputs import accepted_inputs
 from orchestrator.loop.machine import advance
 from orchestrator.model import event as e
 from orchestrator.model.history import History
+from orchestrator.model.identity import hash_of_task
 from orchestrator.model.status import BUDGET_USD, SETTLED, State
 from orchestrator.project import Project
 from orchestrator.runs import changes
@@ -125,13 +127,15 @@ class _Reconciler:
 
     def reconcile(self) -> None:
         given, result, run = self._given, self._result, self._run
-        known = self._index.forms(run)
+        known, pruned = self._index.forms(run), pruned_decisions(self._index, given.homes.names)
         for now in given.tasks():
             task, form = known.pop(now.task.id, (None, None))
             if task is None:
                 task = self._add(now)
             elif form != now.form:
                 self._update(task, now)
+            if pruned and (decision := pruned.get((task.id, hash_of_task(now.task)))):
+                self._uphold(task, now, decision)
             result.own.add(task)
         self._reopen_dependants()
         names = dict.fromkeys([*given.homes.existing(self._index.inputs(run)), *given.homes.names])
@@ -179,6 +183,16 @@ class _Reconciler:
         result.is_partial |= is_behind
         commit.set_form(task, None if is_behind else now.form)
 
+    def _uphold(self, task: TaskRef, now: e.Created, decision: e.Decided) -> None:
+        """Give a task the decision that it had when its run was pruned."""
+        self._commit.forget_pruned(task.id, hash_of_task(now.task))
+        if not self._given.fresh:
+            claim = self._commit.seize(task)
+            revised = claim.history.as_revised("it was given up in a run that has been pruned")
+            steps: list[changes.Step] = [(revised, "revise"), (decision, "uphold")]
+            self._commit.append(claim, [advance(claim.history, *step) for step in steps])
+            self._revised[task] = True
+
     def _reopen_dependants(self) -> None:
         """Recheck accepted work that was built on a revised task. Other such work waits for the outcome."""
         commit, result = self._commit, self._result
@@ -200,7 +214,11 @@ def prospects(project: Project, given: Input, run: RunRef | None) -> Iterator[tu
     """What `reconcile` would leave each task to do. Nothing is written."""
     index, other_runs = given.homes.index, given.other_runs(run)
     known, may_copy = index.forms(run) if run else {}, not given.fresh and index.count_runs() > 0
+    pruned = {} if given.fresh else pruned_decisions(index, given.homes.names)
     for now in given.tasks():
+        if pruned and (now.task.id, hash_of_task(now.task)) in pruned:
+            yield now.task.id, "done"
+            continue
         task, form = known.get(now.task.id, (None, None))
         if (
             task is None

@@ -200,13 +200,18 @@ def test_doctor_names_a_missing_key_and_the_sandbox():
     assert report("doctor", env={"ANTHROPIC_API_KEY": "dummy"})["ok"]
 
 
-def test_prune_removes_only_what_is_asked_for_and_settled():
+def test_prune_removes_only_what_is_named_or_was_delivered():
     kept = report("run", write_tasks("a", **PLAIN | {"checks": ["false"]}), code=1)["run"]
-    first = report("run", write_tasks("b", **PLAIN))["run"]
-    second = report("run", write_tasks("b", "c", **PLAIN))["run"]
+    first = report("run", Path(write_tasks("b", **PLAIN)).rename("b.yaml"))["run"]
+    second = report(
+        "run", Path(write_tasks({"id": "c", "prompt": "Do c.", "output": "c.txt"}, **PLAIN)).rename("c.yaml")
+    )["run"]
+    cli("apply", "c")
     assert report("prune")["runs"] == report("prune", "--older-than", 1)["runs"] == []
-    assert report("prune", first)["runs"] == [first] and cli("output", "b").stdout == "work\n"
-    assert report("prune", "--older-than", 0)["runs"] == [second]
+    pruned = report("prune", "--older-than", 0)
+    assert (pruned["runs"], pruned["kept"]) == ([second], [f"{first}/b"])
+    assert f"prune {first}" in cli("prune", "--older-than", 0).stdout
+    assert report("prune", first)["runs"] == [first]
     assert [path.stem for path in Path(".orchestrator/logs").iterdir()] == [kept]
 
 

@@ -17,6 +17,8 @@ from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.bundled import CONFIGS
 from orchestrator.journal import migrations, sqlite
 from orchestrator.journal.location import Location
+from orchestrator.project import Project
+from orchestrator.runs.start import read_input
 
 STORES = Path(__file__).parents[1] / "golden" / "stores"
 RELEASED = sorted(int(path.name) for path in STORES.glob("[0-9]"))
@@ -131,8 +133,7 @@ def test_run_continues_an_old_run_that_was_reloaded(version, monkeypatch):
         assert o.plan(Path("tasks.yaml")).continues == o.status().run
 
 
-def test_an_old_run_that_uses_every_key_is_still_the_same_input(monkeypatch):
-    """An input's hash covers each task's fingerprint, so all of these would be carried over too."""
+def test_an_old_run_that_uses_every_key_is_unchanged(monkeypatch):
     restore("every-key")
     for script in (STORES / "1" / "repo.sh", "project.sh"):
         subprocess.run(["sh", script], check=True)
@@ -143,6 +144,69 @@ def test_an_old_run_that_uses_every_key_is_still_the_same_input(monkeypatch):
     with Orchestrator("store") as o:
         assert plan["continues"] == o.status().run
         assert all(o.log(task).state == task.state for task in o.status().tasks)
+    monkeypatch.setenv("ORCHESTRATOR_STORE", "store")
+    project = Project()
+    loaded = read_input(project, [Path("jobs/tasks.yaml")], None)
+    assert project.index.fingerprints(loaded.home()) == {
+        each.task.id: each.fingerprint for each in loaded.tasks()
+    }
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_several_old_runs_of_one_file_become_one_history_and_nothing_is_paid_again(
+    version, store, monkeypatch
+):
+    shutil.copytree(STORES / f"edited-{version}", ".", dirs_exist_ok=True)
+    subprocess.run(["sh", STORES / "1" / "repo.sh"], check=True)
+    if store.startswith("postgres"):
+        copy_to_postgres(store, version, monkeypatch)
+    with Orchestrator(store) as o:
+        old = [task for run in o.runs() for task in o.status(run).tasks]
+        assert len(o.runs()) == 3 and all(
+            list(o.events(task)) and o.log(task).state == task.state for task in old
+        )
+        assert sorted(task.id for run in o.overview() for task in run.tasks) == [
+            "after",
+            "change",
+            "kept",
+            "refused",
+            "reworded",
+        ]
+        run = o.run(Path("tasks.yaml"))
+        states = {task.id: task.state for task in run.tasks}
+        assert states == dict.fromkeys(states, "accepted") | {"refused": "rejected"} and len(states) == 5
+        assert o.overview() == [run] and len(o.runs()) == 3 and not Path("calls").exists()
+        first_copy = next(task for task in reversed(old) if task.id == "kept")
+        assert [task.run for task in o.retry(first_copy).tasks] == [run.run] * 2
+    assert Path("calls").read_text().split() == ["kept", "after"]
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_an_old_file_that_goes_back_to_an_earlier_version_pays_nothing(version):
+    shutil.copytree(STORES / f"edited-{version}", ".", dirs_exist_ok=True)
+    subprocess.run(["sh", STORES / "1" / "repo.sh"], check=True)
+    Path("tasks.yaml").write_text(Path("tasks.yaml").read_text().replace("a better", "a first"))
+    with Orchestrator("store") as o:
+        run = o.run(Path("tasks.yaml"))
+        assert [task.id for task in run.tasks if task.state != "accepted"] == ["refused"]
+        assert o.overview() == [run] and not Path("calls").exists()
+
+
+def test_a_store_is_not_migrated_while_an_older_release_has_it_open(store, monkeypatch):
+    restore(2)
+    if store.startswith("postgres"):
+        copy_to_postgres(store, 2, monkeypatch)
+        hold = f"import psycopg; c = psycopg.connect({store!r}, application_name='orchestrator')"
+    else:
+        hold = "import sqlite3; c = sqlite3.connect('store/journal.db'); [*c.execute('SELECT 1 FROM runs')]"
+    program = [sys.executable, "-c", f"{hold}; print(flush=True); input(); c.close()"]
+    with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as older:
+        older.stdout.readline()
+        with pytest.raises(OrchestratorError, match="older release is using it"):
+            Orchestrator(store).status()
+        older.communicate(b"\n")
+    with Orchestrator(store) as o:
+        assert len(o.status().tasks) == 9
 
 
 def restore_with(statement):

@@ -165,9 +165,10 @@ def test_an_unchanged_approval_is_a_wrong_rejection_and_never_the_gates_accept(o
 
 
 def test_carried_tasks_count_once_and_their_labels_go_to_the_run_that_made_them(o):
-    first = run("a")
-    run("a", "b")
-    assert (o.stats().tasks, o.stats().carried_over, o.audit().population) == (2, 1, 2)
+    first = run("a", "b")
+    tasks = [{"id": "a", "prompt": "Do a."}, {"id": "b", "prompt": "Do b anew."}]
+    o.run(tasks, workflow={"ladder": [{"worker": strong, "attempts": 1}], "judge": judge})
+    assert (o.stats().tasks, o.stats().carried_over, o.audit().population) == (3, 1, 3)
     assert o.label("a", False).ref == f"{first}/a"
 
 
