@@ -198,7 +198,8 @@ def test_a_store_is_not_migrated_while_an_older_release_has_it_open(store, monke
         copy_to_postgres(store, 2, monkeypatch)
         hold = f"import psycopg; c = psycopg.connect({store!r}, application_name='orchestrator')"
     else:
-        hold = "import sqlite3; c = sqlite3.connect('store/journal.db'); [*c.execute('SELECT 1 FROM runs')]"
+        hold = "import sqlite3; c = sqlite3.connect('store/journal.db')"
+        hold += "; c.executescript('PRAGMA journal_mode=WAL; SELECT 1 FROM runs')"
     program = [sys.executable, "-c", f"{hold}; print(flush=True); input(); c.close()"]
     with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as older:
         older.stdout.readline()
