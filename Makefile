@@ -72,6 +72,7 @@ soak: .venv/.dev
 	rm -rf .tools/soak && mkdir -p .tools/soak
 	env -i PATH="$$PATH" HOME="$(CURDIR)/.tools/soak" PYTHONPATH=tests $(BIN)/python -m support.soak .tools/soak 1000
 	env -i PATH="$$PATH" HOME="$(CURDIR)/.tools/soak" PYTHONPATH=tests $(BIN)/python -m support.histories $(HISTORIES)
+	LANDING_HISTORIES=200 $(BIN)/pytest -q -n auto tests/delivery/test_landing_law.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,5 +1,6 @@
 """Finds whose work a branch holds, and reverts the work that no longer stands."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.delivery import messages
@@ -11,10 +12,11 @@ from orchestrator.delivery.choice import (
     was_sent_back,
     why_withheld,
 )
-from orchestrator.delivery.messages import Entry
-from orchestrator.delivery.trees import Change, Trees
+from orchestrator.delivery.messages import Receipt
+from orchestrator.delivery.trees import TreeChange, Trees
 from orchestrator.git.branch import Branch
 from orchestrator.git.merging import Merge
+from orchestrator.git.repository import GitError
 from orchestrator.journal.index import TaskRef
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
@@ -27,10 +29,10 @@ from orchestrator.project import Project
 class Held:
     """Work on a branch, and the task that it now belongs to."""
 
-    entry: Entry
+    receipt: Receipt
     ref: TaskRef
     history: History
-    work: Change | None
+    work: TreeChange | None
     """What the worker did to its start. None if the store lacks that work."""
 
 
@@ -55,17 +57,17 @@ class Contents:
         for task, its in wanted.items():
             if str(task) not in mentioned and (held := await self._reworded(task, its)):
                 self.held[task] = held
-        for entry in messages.entries(log):
-            ref = project.index.named(*entry.task.partition("/")[::2])
+        for receipt in messages.receipts(log):
+            ref = project.index.named(*receipt.task.partition("/")[::2])
             history = project.journal.history(ref) if ref else None
-            owner = _successor(project, entry, ref, wanted) or ref
+            owner = _successor(project, receipt, ref, wanted) or ref
             landed_here = history and any(each.branch == branch.name for each in deliveries_of(history))
-            if owner and (entry.commit in added or owner in wanted or landed_here):
+            if owner and (receipt.commit in added or owner in wanted or landed_here):
                 owners = wanted.get(owner) or project.journal.history(owner)
-                made = _made(history or owners, entry.work)
+                made = _made(history or owners, receipt.work)
                 work = await self._trees.change(*made) if made else None
                 self.held.pop(owner, None)
-                self.held[owner] = Held(entry, owner, owners, work)
+                self.held[owner] = Held(receipt, owner, owners, work)
 
     async def _reworded(self, ref: TaskRef, history: History) -> Held | None:
         """Work that landed here in a commit that the user has rewritten without its trailers."""
@@ -86,7 +88,7 @@ class Contents:
         if is_accepted and await trees.merge(tip, work) != Merge(tip):
             return None
         return Held(
-            Entry(str(ref), deliveries[-1].artifact_hash, commit, "", replaces=True), ref, history, work
+            Receipt(str(ref), deliveries[-1].artifact_hash, commit, "", replaces=True), ref, history, work
         )
 
     async def is_current(self, held: Held) -> bool:
@@ -94,9 +96,9 @@ class Contents:
         history = held.history
         if not history.accepted or not history.task.repo:
             return False
-        if held.entry.work == history.accepted_work().hash or history.in_start:
+        if held.receipt.work == history.accepted_work().hash:
             return True
-        if not history.accepted_work().patch:  # The task's start has gained the work.
+        if history.in_start and await self._branch.holds(history.first_start.commit):
             return True
         if not held.work or await self.is_built_on(held):
             return False
@@ -106,26 +108,31 @@ class Contents:
     async def is_built_on(self, held: Held) -> bool:
         """Whether the task goes on from this earlier work: it revises it, or has it in its start."""
         repo, restart = held.history.task.repo, held.history.restart
-        if restart and restart.revises == held.entry.work and restart.task and restart.task.repo == repo:
+        if restart and restart.revises == held.receipt.work and restart.task and restart.task.repo == repo:
             return True
-        return repo is not None and await self._branch.is_ancestor(held.entry.commit, repo.commit)
+        if repo is None:
+            return False
+        if await self._branch.is_ancestor(held.receipt.commit, repo.commit):
+            return True
+        start = await self._trees.of_start(RepoSpec(source=repo.source, commit=repo.commit))
+        return held.work is not None and await self._trees.merge(start, held.work) == Merge(start)
 
-    async def replacement(self, held: Held) -> Change | None:
+    async def replacement(self, held: Held) -> TreeChange | None:
         """The change from this work to the task's accepted work. None if those cannot be compared."""
         assert held.history.task.repo
         old = await self.share(held)
         new = await self._trees.change(held.history.task.repo, held.history.accepted_work().patch)
         merged = await self._trees.merge(old.before, new)
-        return None if merged.conflicts else Change(old.after, merged.tree)
+        return None if merged.conflicts else TreeChange(old.after, merged.tree)
 
-    async def share(self, held: Held) -> Change:
+    async def share(self, held: Held) -> TreeChange:
         """What the work added to the branch. Whatever else its commit holds is the user's."""
         assert held.work
-        if held.entry.replaces:
+        if held.receipt.replaces:
             return held.work
-        parent = await self._trees.of_commit(held.entry.parent)
+        parent = await self._trees.of_commit(held.receipt.parent)
         merged = await self._trees.merge(parent, held.work)
-        return held.work if merged.conflicts else Change(parent, merged.tree)
+        return held.work if merged.conflicts else TreeChange(parent, merged.tree)
 
     async def revert_stale(self) -> None:
         """Take out, latest first, the work that was taken back or done again, and what was built on it."""
@@ -148,19 +155,28 @@ class Contents:
         patch = await self._trees.patch(await self._trees.of_commit(branch.tip), merged.tree)
         await branch.move(await branch.commit(branch.tip, patch, merged.tree, f"Merge {name}\n", commit))
 
+    async def is_squashed(self) -> bool:
+        """Whether the base has gained all that the branch has, though not its commits."""
+        branch = self._branch
+        if await branch.holds(branch.base):
+            return False
+        with suppress(GitError):
+            return await self._merged_with(branch.base) == Merge(await self._trees.of_commit(branch.base))
+        return False
+
     async def restack(self, name: str) -> None:
         """Merge in the branch below, which has moved. Work in its way is reverted, to be landed again."""
         branch = self._branch
         if (await self._merged_with(branch.base)).conflicts:
             own = {commit for commit, _, _ in await branch.log(branch.base)}
-            in_the_way = (ref for ref, held in self.held.items() if held.entry.commit in own)
+            in_the_way = (ref for ref, held in self.held.items() if held.receipt.commit in own)
             await self._revert(dict.fromkeys(in_the_way, f"{name} has changed under it"))
         await self.catch_up(branch.base, name)
 
     async def _merged_with(self, commit: str) -> Merge:
         sides = (await self._branch.merge_base(commit), self._branch.tip, commit)
         base, ours, theirs = [await self._trees.of_commit(side) for side in sides]
-        return await self._trees.merge(ours, Change(base, theirs))
+        return await self._trees.merge(ours, TreeChange(base, theirs))
 
     async def _revert(self, stale: dict[TaskRef, str]) -> None:
         tip = self._branch.tip
@@ -170,13 +186,13 @@ class Contents:
             merged = await self._without(held, tree, [h for r, h in self.held.items() if r not in stale])
             if merged.conflicts:
                 self.stuck[ref] = (
-                    f"{why}, but commit {held.entry.commit[:12]} cannot be reverted, and is still on the "
+                    f"{why}, but commit {held.receipt.commit[:12]} cannot be reverted, and is still on the "
                     f"branch. {'; '.join(merged.conflicts)}"
                 )
                 continue
             patch, message = (
                 await self._trees.patch(tree, merged.tree),
-                messages.reverting(held.entry, held.history, why),
+                messages.reverting(held.receipt, held.history, why),
             )
             tree, tip = merged.tree, await self._branch.commit(tip, patch, merged.tree, message)
             self.reverted[ref] = tip
@@ -216,13 +232,13 @@ class Contents:
         return result
 
 
-def _successor(project: Project, entry: Entry, ref: TaskRef | None, wanted: Histories) -> TaskRef | None:
-    """The task that has taken this entry over: its own next phase, or itself in a later run."""
-    name = ref.id if ref else entry.task.partition("/")[2]
+def _successor(project: Project, receipt: Receipt, ref: TaskRef | None, wanted: Histories) -> TaskRef | None:
+    """The task that has taken this receipt over: its own next phase, or itself in a later run."""
+    name = ref.id if ref else receipt.task.partition("/")[2]
     for each, history in wanted.items():
         if ref and each.run == ref.run and history.given.continues == name:
             return each
-        if each.id == name and history.accepted and history.accepted_work().hash == entry.work:
+        if each.id == name and history.accepted and history.accepted_work().hash == receipt.work:
             return each
         if each.id == name and ref and ref.run.key < each.run.key and is_same_task(project, ref, each):
             return each

@@ -18,6 +18,7 @@ from orchestrator.git.branch import Branch
 from orchestrator.git.start import open_start
 from orchestrator.journal.index import TaskRef
 from orchestrator.model.errors import OrchestratorError, as_usage_error
+from orchestrator.model.history import History
 from orchestrator.model.status import TaskName
 from orchestrator.project import Project
 
@@ -142,16 +143,19 @@ class _Lander:
     ) -> MergeQueue:
         """The queue of one repository, whose branch has caught up with others and lost its stale work."""
         project, options, cache = self._project, self._options, self._gate.workspaces.roots.cache
-        starts = [histories[ref].first_start for ref in sorted(histories, key=lambda ref: ref.key)]
+        by_age = [histories[ref] for ref in sorted(histories, key=lambda ref: ref.key)]
+        start, since = by_age[-1].first_start, History.of(by_age[0].entries[:1]).first_start.commit
         branch = Branch(checkout, project.location.stored(checkout), target.branch, cache)
         below = target.below if target.below and self.results.keys() & target.below.wanted else None
-        await branch.open(below.branch if below else starts[-1].commit, None if below else options.onto)
-        trees = Trees(stack, cache, branch, await stack.enter_async_context(open_start(cache, starts[-1])))
+        await branch.open(below.branch if below else start.commit, None if below else options.onto)
+        trees = Trees(stack, cache, branch, await stack.enter_async_context(open_start(cache, start)))
         await trees.of_commit(branch.tip)
-        queue = MergeQueue(project, self._gate, trees, branch, since=starts[0].commit)
+        queue = MergeQueue(project, self._gate, trees, branch, since)
         contents = queue.contents
         if (options.pr or options.feedback) and (pushed := await (await Remote.of(branch)).fetch()):
             await contents.catch_up(pushed, f"the pushed {branch.name}")
+        if not below and await contents.is_squashed():
+            await contents.catch_up(branch.base, branch.base[:12])
         related = changes_of(project, histories)
         await contents.read(related)
         if below and not await branch.holds(branch.base):

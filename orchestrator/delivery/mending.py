@@ -7,7 +7,7 @@ from orchestrator.delivery.choice import was_sent_back
 from orchestrator.delivery.contents import Held
 from orchestrator.delivery.feedback import PullRequest, Remark
 from orchestrator.delivery.queue import MergeQueue, Obstacle, take_turns
-from orchestrator.delivery.trees import Change
+from orchestrator.delivery.trees import TreeChange
 from orchestrator.journal.index import TaskRef
 from orchestrator.loop.decisions import restart
 from orchestrator.model.artifact import Artifact
@@ -94,7 +94,7 @@ async def _revise(project: Project, queue: MergeQueue, held: Held, remarks: list
     assert history.task.repo
     tip, share = await trees.of_commit(queue.branch.tip), await queue.contents.share(held)
     # In this order, a file in which a reviewer has changed the task's lines counts as the task's work.
-    others = await trees.merge(share.before, Change(share.after, tip))
+    others = await trees.merge(share.before, TreeChange(share.after, tip))
     start, tree = await trees.as_graded(others.tree), await trees.as_graded(tip)
     patch = await trees.patch(await trees.of_commit(queue.branch.base), start)
     patches = (patch,) if patch else ()
@@ -108,7 +108,7 @@ async def _revise(project: Project, queue: MergeQueue, held: Held, remarks: list
         reason=f"Your change is in place, and has a pull request. Address the latest {FEEDBACK}.",
         task=history.task.model_copy(update={"repo": repo, "context": context}),
         draft=Artifact(kind="patch", hash=tree, patch=await trees.patch(start, tree)),
-        revises=held.entry.work,
+        revises=held.receipt.work,
         feedback=tuple(each for remark in remarks for each in remark.ids),
     )
     await _send_back(project, held.ref, history, event)

@@ -26,7 +26,7 @@ _SKIPPING = re.compile(r"\[((?:skip|no) (?:ci|actions)|(?:ci|actions) skip)\]", 
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Receipt:
     """A commit that says that it holds the `work`, a hash, of the `task`, a RUN/ID."""
 
     task: str
@@ -37,14 +37,14 @@ class Entry:
     """The parent holds earlier work of that task."""
 
 
-def entries(log: Iterable[tuple[str, str, str]]) -> list[Entry]:
-    """The latest entry of each task that has not been reverted, oldest first."""
-    found: dict[str, Entry] = {}
+def receipts(log: Iterable[tuple[str, str, str]]) -> list[Receipt]:
+    """The latest receipt of each task that has not been reverted, oldest first."""
+    found: dict[str, Receipt] = {}
     for commit, parent, message in log:
         for trailer in _TRAILERS.finditer(message):
             earlier = found.pop(trailer["task"] or trailer["gone"], None)
             if task := trailer["task"]:
-                found[task] = Entry(task, trailer["work"], commit, parent, replaces=earlier is not None)
+                found[task] = Receipt(task, trailer["work"], commit, parent, replaces=earlier is not None)
     return list(found.values())
 
 
@@ -79,9 +79,9 @@ def landing(ref: TaskRef, history: History) -> str:
     return "\n\n".join(filter(None, [title, _inert(account(history)), evidence(history), trailers]))
 
 
-def reverting(entry: Entry, history: History, why: str) -> str:
-    said = f"This takes out the task's work in commit {entry.commit}, since {why}."
-    return f'Revert "{subject(history)}"\n\n{said}\n\n{REVERT_TRAILER}: {entry.task}\n'
+def reverting(receipt: Receipt, history: History, why: str) -> str:
+    said = f"This takes out the task's work in commit {receipt.commit}, since {why}."
+    return f'Revert "{subject(history)}"\n\n{said}\n\n{REVERT_TRAILER}: {receipt.task}\n'
 
 
 def _first_sentence(text: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrator.delivery import messages
 from orchestrator.delivery.choice import Histories, all_needs, record_delivery, why_withheld
 from orchestrator.delivery.contents import Contents
-from orchestrator.delivery.trees import Change, Trees
+from orchestrator.delivery.trees import TreeChange, Trees
 from orchestrator.delivery.trials import Trial, Trials, trials_of
 from orchestrator.gate.gate import Gate
 from orchestrator.git.branch import Branch
@@ -32,7 +32,7 @@ class Obstacle:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Candidate:
     """The branch's `tree` once that task, and those before it, have been merged."""
 
     ref: TaskRef
@@ -80,14 +80,14 @@ class MergeQueue:
             return await self.trees.merge(tree, replacement) if replacement else Merge(tree, ("stuck",))
         draft = history.restart.draft if history.restart and history.restart.revises else None
         if held and draft and await self.contents.is_built_on(held):  # The branch has the draft already.
-            change = Change((await self.trees.change(history.task.repo, draft.patch)).after, change.after)
+            change = TreeChange((await self.trees.change(history.task.repo, draft.patch)).after, change.after)
         return await self.trees.merge(tree, change)
 
     async def _holder(self, ref: TaskRef, history: History) -> str | None:
         """The commit by which the branch has the task's work already."""
         held, start = self.contents.held.get(ref), history.first_start
         if held and ref not in self.contents.stuck and await self.contents.is_current(held):
-            return held.entry.commit
+            return held.receipt.commit
         if history.in_start and not start.patches and await self.branch.holds(start.commit):
             return None if self._why_not(ref, ()) else start.commit
         return None
@@ -96,42 +96,44 @@ class MergeQueue:
         """Commit as many of the waiting tasks as pass together."""
         tip = await self.trees.of_commit(self.branch.tip)
         self.obstacles, excused = {}, set[Trial]()
-        steps = await self._extend(tip, [], unmet)
-        while suspects := await self._red(tip, steps, excused):
+        candidates = await self._extend(tip, [], unmet)
+        while suspects := await self._red(tip, candidates, excused):
             for trial in suspects:
-                while (blamed := await self._bisect(trial, tip, steps, excused)) is not None:
-                    trial_as_named = self._owned(steps[: blamed + 1], excused)[trial]
-                    red = trial_as_named, await self._run(trial_as_named, steps[blamed].tree)
+                while (blamed := await self._bisect(trial, tip, candidates, excused)) is not None:
+                    trial_as_named = self._owned(candidates[: blamed + 1], excused)[trial]
+                    red = trial_as_named, await self._run(trial_as_named, candidates[blamed].tree)
                     reason = f"merged with the branch, it fails {trial_as_named}"
-                    self.obstacles[steps[blamed].ref] = Obstacle(reason, red=red)
-                    steps = await self._extend(tip, steps[:blamed], unmet)
-        await self._commit(tip, steps)
-        tip = steps[-1].tree if steps else tip
+                    self.obstacles[candidates[blamed].ref] = Obstacle(reason, red=red)
+                    candidates = await self._extend(tip, candidates[:blamed], unmet)
+        await self._commit(tip, candidates)
+        tip = candidates[-1].tree if candidates else tip
         self.failing = {}
         for ref in self.commits:
             for trial in trials_of(self.histories[ref]):
                 if trial in excused and not (await self._run(trial, tip)).passed:
                     self.failing[ref] = trial
 
-    async def _extend(self, tip: str, steps: list[Step], unmet: Sequence[TaskRef]) -> list[Step]:
-        """Merge each task that comes after `steps`, but for those that have been blamed or cannot land."""
-        steps, waiting = list(steps), [ref for ref in self.histories if ref not in self.commits]
-        for ref in waiting[waiting.index(steps[-1].ref) + 1 :] if steps else waiting:
+    async def _extend(
+        self, tip: str, candidates: list[Candidate], unmet: Sequence[TaskRef]
+    ) -> list[Candidate]:
+        """Merge each task after `candidates`, but for those that have been blamed or cannot land."""
+        candidates, waiting = list(candidates), [ref for ref in self.histories if ref not in self.commits]
+        for ref in waiting[waiting.index(candidates[-1].ref) + 1 :] if candidates else waiting:
             if ref in self.obstacles and self.obstacles[ref].red:
                 continue
             self.obstacles.pop(ref, None)
             if reason := self._why_not(ref, {*unmet, *self.obstacles}):
                 self.obstacles[ref] = Obstacle(reason)
                 continue
-            merged = await self.merge(ref, steps[-1].tree if steps else tip)
+            merged = await self.merge(ref, candidates[-1].tree if candidates else tip)
             if not merged.conflicts:
-                steps.append(Step(ref, merged.tree))
+                candidates.append(Candidate(ref, merged.tree))
             elif ref in self.contents.stuck:
                 self.obstacles[ref] = Obstacle(self.contents.stuck[ref])
             else:
                 reason = f"it conflicts with the branch. {'; '.join(merged.conflicts)}"
                 self.obstacles[ref] = Obstacle(reason, conflicts=True)
-        return steps
+        return candidates
 
     def _why_not(self, ref: TaskRef, left_out: Container[TaskRef]) -> str | None:
         history = self.histories[ref]
@@ -143,35 +145,38 @@ class MergeQueue:
         needed = (each for each in self._needs[ref] if each in left_out or each in self._withheld)
         return next((f"it needs {each.id}, but that was left out" for each in needed), None)
 
-    def _owned(self, steps: Sequence[Step], excused: set[Trial]) -> dict[Trial, Trial]:
-        """Each distinct trial that must pass after `steps`, as the last task that has it names it."""
+    def _owned(self, candidates: Sequence[Candidate], excused: set[Trial]) -> dict[Trial, Trial]:
+        """Each distinct trial that must pass after `candidates`, as the last task that has it names it."""
         landed = (t for ref in self.commits for t in trials_of(self.histories[ref]) if t not in excused)
-        waiting = (trial for step in steps for trial in trials_of(self.histories[step.ref]))
+        waiting = (trial for each in candidates for trial in trials_of(self.histories[each.ref]))
         return {trial: trial for trial in (*landed, *waiting)}
 
-    async def _red(self, tip: str, steps: list[Step], excused: set[Trial]) -> list[Trial]:
-        tree = steps[-1].tree if steps else tip
-        trials = self._owned(steps, excused).values()
+    async def _red(self, tip: str, candidates: list[Candidate], excused: set[Trial]) -> list[Trial]:
+        tree = candidates[-1].tree if candidates else tip
+        trials = self._owned(candidates, excused).values()
         return [trial for trial in trials if not (await self._run(trial, tree)).passed]
 
-    async def _bisect(self, trial: Trial, tip: str, steps: list[Step], excused: set[Trial]) -> int | None:
-        """Which step turns the trial red. None if it is green, or was red before any and is now excused."""
-        trees = [tip, *(step.tree for step in steps)]
-        if trial not in self._owned(steps, excused) or (await self._run(trial, trees[-1])).passed:
+    async def _bisect(
+        self, trial: Trial, tip: str, candidates: list[Candidate], excused: set[Trial]
+    ) -> int | None:
+        """Which each turns the trial red. None if it is green, or was red before any and is now excused."""
+        trees = [tip, *(each.tree for each in candidates)]
+        if trial not in self._owned(candidates, excused) or (await self._run(trial, trees[-1])).passed:
             return None
         green = 0
         if trial in self._owned([], excused):
             before = await self._run(trial, tip)
-            if not before.passed and (before.finished or not steps):
+            if not before.passed and (before.finished or not candidates):
                 excused.add(trial)
-                return await self._bisect(trial, tip, steps, excused)
-        else:  # It binds from the step of its first owner on, which is to blame if it is red there.
+                return await self._bisect(trial, tip, candidates, excused)
+        else:  # It binds from the each of its first owner on, which is to blame if it is red there.
             green = (
-                next(n for n, step in enumerate(steps) if trial in trials_of(self.histories[step.ref])) + 1
+                next(n for n, each in enumerate(candidates) if trial in trials_of(self.histories[each.ref]))
+                + 1
             )
             if not (await self._run(trial, trees[green])).passed:
                 return green - 1
-        red = len(steps)
+        red = len(candidates)
         while red - green > 1:
             middle = (green + red) // 2
             if (await self._run(trial, trees[middle])).passed:
@@ -185,15 +190,15 @@ class MergeQueue:
             self._project.report("", "checking", f"checking {trial}")
         return await self._trials.run(trial, tree)
 
-    async def _commit(self, tree: str, steps: list[Step]) -> None:
+    async def _commit(self, tree: str, candidates: list[Candidate]) -> None:
         """The branch moves once, so that a kill never leaves it on a tree that was not tested."""
         commit, made = self.branch.tip, {}
-        for step in steps:
-            if step.tree != tree or step.ref in self.contents.stuck:
-                patch = await self.trees.patch(tree, step.tree)
-                message = messages.landing(step.ref, self.histories[step.ref])
-                commit = await self.branch.commit(commit, patch, step.tree, message)
-            tree, made[step.ref] = step.tree, commit
+        for each in candidates:
+            if each.tree != tree or each.ref in self.contents.stuck:
+                patch = await self.trees.patch(tree, each.tree)
+                message = messages.landing(each.ref, self.histories[each.ref])
+                commit = await self.branch.commit(commit, patch, each.tree, message)
+            tree, made[each.ref] = each.tree, commit
         if commit != self.branch.tip:
             await self.branch.move(commit)
         for ref, commit in made.items():

@@ -12,15 +12,15 @@ from orchestrator.model.task import RepoSpec
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class TreeChange:
     """The difference between two trees, whose files are as git would store them."""
 
     before: str
     after: str
 
     @property
-    def undone(self) -> "Change":
-        return Change(self.after, self.before)
+    def undone(self) -> "TreeChange":
+        return TreeChange(self.after, self.before)
 
 
 class Trees:
@@ -31,7 +31,7 @@ class Trees:
         self._repository = first.repository
         self._filters = Filters(self._repository, branch.checkout, branch.tip)
         self._starts: dict[RepoSpec, str] = {}
-        self._changes: dict[tuple[RepoSpec, bytes], Change] = {}
+        self._changes: dict[tuple[RepoSpec, bytes], TreeChange] = {}
         self._commits: dict[str, str] = {}
 
     async def of_commit(self, commit: str) -> str:
@@ -49,16 +49,16 @@ class Trees:
             self._starts[repo] = await self._repository.id("rev-parse", f"{start.commit}^{{tree}}")
         return self._starts[repo]
 
-    async def change(self, repo: RepoSpec, patch: bytes) -> Change:
+    async def change(self, repo: RepoSpec, patch: bytes) -> TreeChange:
         """What `patch` does to a task's start."""
         if (repo, patch) not in self._changes:
             start = await self.of_start(repo)
             before = await self._filters.clean(repo.commit, start) if repo.patches else start
             after = await self._filters.clean(repo.commit, await self._repository.apply(start, patch))
-            self._changes[repo, patch] = Change(before, after)
+            self._changes[repo, patch] = TreeChange(before, after)
         return self._changes[repo, patch]
 
-    async def merge(self, tree: str, change: Change) -> Merge:
+    async def merge(self, tree: str, change: TreeChange) -> Merge:
         return await merge(self._repository, change.before, tree, change.after, self._branch.checkout)
 
     async def patch(self, old: str, new: str) -> bytes:
@@ -68,7 +68,7 @@ class Trees:
         """`tree`, with the work's files as they were before any filter."""
         return await self._filters.undo(tree)
 
-    async def names(self, change: Change) -> set[bytes]:
+    async def names(self, change: TreeChange) -> set[bytes]:
         """The files that differ."""
         asked = ("diff-tree", "-r", "-z", "--name-only", change.before, change.after)
         return set((await self._repository.git(*asked)).split(b"\0")[:-1])

@@ -45,8 +45,7 @@ class Trial:
 
 def trials_of(history: History) -> list[Trial]:
     """What must pass wherever the task's work lands. A failure that a person overruled need not."""
-    grade = history.accepted and history.accepted.grade
-    overruled = {result.name for result in grade.checks if not result.passed} if grade else set()
+    overruled = history.accepted.overruled if history.accepted else set()
     setting = history.task.model_dump_json(include={"setup", "files", "dir"})
     trials = [
         Trial(setting + check.model_dump_json(exclude={"name", "sources", "timeout"}), history, check)

@@ -58,6 +58,7 @@ class Branch:
         return False
 
     async def merge_base(self, commit: str) -> str:
+        """The last commit that the branch shares with `commit`. Raises GitError if they are unrelated."""
         return await self._git("merge-base", commit, self.tip)
 
     async def log(self, since: str) -> list[tuple[str, str, str]]:

@@ -170,6 +170,16 @@ def test_work_whose_commit_the_user_dropped_lands_again():
     assert "conflicts" in shop.land()["a"]
 
 
+def test_a_branch_that_was_squashed_into_the_start_goes_on_from_there():
+    shop = Shop().add("a", "echo 2 > limit", "echo 3 > limit")
+    shop.run().land()
+    sh(shop.repo, f"git merge -q --squash {BRANCH}; echo > mine; git add mine; git commit -qm Squashed")
+    assert shop.add("b", "echo more >> mine").run().land() == {}
+    assert git(shop.repo, "diff", "--name-only", f"main...{BRANCH}") == "mine"
+    shop.add("a", "sed -i s/2/3/ limit", prompt="Raise it.", check="grep -q 3 limit").run()
+    assert shop.land() == {} and shop.show("limit") == "3"
+
+
 def test_a_change_that_two_tasks_made_stays_when_one_is_rejected():
     shop = Shop().add("a", "echo 2 > limit; echo > a").add("b", "echo 2 > limit; echo > b").run()
     shop.land()
