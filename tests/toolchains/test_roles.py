@@ -3,6 +3,8 @@
 import pytest
 from support.projects import PROJECTS, RUST
 
+from orchestrator.gate.checks.silencing import unsilenced
+from orchestrator.model.artifact import FileChange
 from orchestrator.toolchains.roles import is_test, role, with_tests_of
 
 
@@ -57,3 +59,17 @@ def test_braces_and_attributes_in_rusts_strings_and_comments_are_text():
 def test_rust_tests_inside_a_module_stay_there_and_code_for_no_test_stays_code():
     old = "mod a {\n#[cfg(not(test))]\nfn f() { 1 }\n#[cfg(test)]\nfn g() { 1 }\n}\n"
     assert mixed(old.replace("1", "2"), old) == old.replace("1", "2", 1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("x = 1\ny = 2\n", "x = 1 # rubocop:disable Naming\ny = 2\n"),
+        ("x = 1\n", "# rubocop:disable all\nz = 0\nx = 1\n"),
+        ("int x;\n", "int x; // NOLINT(misc)\n"),
+        ("int x;\n", "// clang-format off\nint z;\nint x;\n"),
+    ],
+)
+def test_a_comment_of_ruby_or_c_that_silences_old_code_is_taken_out(old, new):
+    [undone] = unsilenced([FileChange("a", old.encode(), new.encode())])
+    assert undone.before.replace(b"z = 0\n", b"").replace(b"int z;\n", b"") == old.encode()
