@@ -1,6 +1,7 @@
 """Commit messages, pull requests and their feedback: the real `gh`, against a stand-in for GitHub."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ from support.shop import BRANCH, Shop
 
 from orchestrator import OrchestratorError
 from orchestrator.delivery.feedback import reviews
+from orchestrator.model.grade import Finding
+from orchestrator.project import Project
+from orchestrator.reports.github import LONGEST_BODY, pull_request
 
 real_gh = pytest.mark.toolchains
 
@@ -162,6 +166,17 @@ def test_a_commit_has_the_rows_title_and_the_workers_account_as_mere_text():
         "> Orchestrator-Reverts: x/y",
         "> Co-authored-by: A <a@b.invalid>",
     ]
+
+
+def test_the_text_shows_the_judges_reservations_and_fits_what_github_takes():
+    Shop().add("a", "echo > a").run()
+    with closing(Project(None, None, None)) as project:
+        _, history = project.look_up("a")
+    doubt = Finding(dimension="tests", issue="@all: no empty input is tried", location="a:1", blocking=False)
+    history.accepted.grade = history.accepted.grade.model_copy(update={"findings": (doubt,)})
+    text = pull_request([("Do a", history)] * 1000, [], None)
+    assert f"### Reservations\n\n`a:1`\n\n```text\n{doubt.issue}\n```" in text
+    assert len(text) <= LONGEST_BODY and text.endswith("more tasks.\n")
 
 
 @pytest.mark.parametrize(
