@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,9 +12,10 @@ from orchestrator.agents.caller import CallRecorder
 from orchestrator.agents.roster import Roster
 from orchestrator.bundled import WORKFLOWS
 from orchestrator.gate.blast.radius import Radius, measure
+from orchestrator.gate.checks import packages
 from orchestrator.gate.checks.baseline import Baselines
 from orchestrator.gate.checks.protection import Protection
-from orchestrator.gate.checks.run import examine_check, run_check
+from orchestrator.gate.checks.run import CheckEvidence, examine_check, run_check
 from orchestrator.gate.judge.looking import open_judge
 from orchestrator.gate.rules.conduct import denied_tools, permissions
 from orchestrator.gate.rules.project_python import unparsed
@@ -76,7 +78,10 @@ class Gate:
         """Run the checks before any work. Raises `SetupError` for a check or a rule that cannot start."""
         for rule in workflow.rules.custom:
             self._custom.find(rule)
-        parts = [await self._baselines.of(task, check, workflow.sandbox) for check in task.checks]
+        checks = [check for check in task.checks if not check.if_touched]
+        if task.services and all(check.services is not None for check in checks):  # only the worker has them
+            await self._baselines.require_services(task, task.services, workflow.sandbox)
+        parts = [await self._baselines.of(task, check, workflow.sandbox) for check in checks]
         return Baseline(
             tests={name: tests for part in parts for name, tests in part.tests.items()},
             failing={name: files for part in parts for name, files in part.failing.items()},
@@ -110,7 +115,7 @@ class Gate:
         answers = await _computed(is_small, built_in, task, rules, radius, work, errors)
         for custom in rules.custom:
             answers[custom.name] = await self._custom.apply(custom, work)
-        checked = [await examine_check(self._baselines, submission, check) for check in task.checks]
+        checked = await self._examine_checks(submission, task.checks, is_final=True)
         facts = [fact for each in checked for fact in each.facts]
         facts += filter(None, [artifact.omission])
         # Where some check reports tests, one that does not is taken for a build or a linter.
@@ -161,10 +166,7 @@ class Gate:
         """Run the visible checks for a worker, and describe the results in a text of bounded size."""
         task, changes = submission.task, submission.changes
         visible = [check for check in task.checks if not check.hidden]
-        results = [
-            (await examine_check(self._baselines, submission, check, is_final=False)).result
-            for check in visible
-        ]
+        results = [each.result for each in await self._examine_checks(submission, visible, is_final=False)]
         room = REHEARSAL_LIMIT // (len(results) + 1)
         parts = [
             f"{each.name}: {'passed' if each.passed else 'FAILED'}\n{excerpt(each.output, room)}".strip()
@@ -179,6 +181,24 @@ class Gate:
     ) -> tuple[CheckResult, ...]:
         """Run each of these checks once on the work as it is, with no comparison, rule or judge."""
         return tuple([await run_check(self._baselines, submission, check) for check in checks])
+
+    async def _examine_checks(
+        self, submission: Submission, checks: Sequence[CheckSpec], *, is_final: bool
+    ) -> list[CheckEvidence]:
+        """Another package's check gets its baseline only now, if the work may have broken that package."""
+        task, paths, found = submission.task, [each.path for each in submission.changes], []
+        for check in checks:
+            baseline = submission.baseline
+            if check.if_touched:
+                is_touched = packages.touches(check, paths)
+                if not (is_touched or packages.touches_shared(task.checks, paths)):
+                    continue
+                baseline = await self._baselines.of(task, check, submission.workflow.sandbox)
+                if baseline.failing and not is_touched:
+                    continue
+            compared = replace(submission, baseline=baseline)
+            found.append(await examine_check(self._baselines, compared, check, is_final=is_final))
+        return found
 
     def _suite(self, files: Files) -> Suite:
         return Suite(self._baselines, files)

@@ -87,6 +87,7 @@ def _rubric(workflow: WorkflowSpec, kind: ArtifactType) -> str:
 def _checks(task: TaskSpec) -> Iterator[str]:
     lines = [
         check.run
+        + (f"\n  Only if you change {', '.join(check.package)} or shared files." if check.if_touched else "")
         + (f"\n  Its output must hold: {check.expect}" if check.expect else "")
         + (f"\n  These may stay red: {', '.join(check.known_failures)}" if check.known_failures else "")
         for check in task.checks
@@ -94,6 +95,9 @@ def _checks(task: TaskSpec) -> Iterator[str]:
     ]
     if lines:
         yield _bullets("Each of these checks runs on a clean copy of your work, and must pass:", lines)
+    if task.services:
+        names = ", ".join(one_line(each.name) for each in task.services)
+        yield f"Each run of a check gets new, empty servers, which its variables name: {names}."
     if any(check.hidden for check in task.checks):
         yield "There are checks that you cannot see, so solve the task itself and not only its visible tests."
 

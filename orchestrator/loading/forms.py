@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
 
 from orchestrator.loading.fields import (
     AnyText,
     Choice,
+    Count,
     Form,
     Line,
     Many,
@@ -24,9 +25,10 @@ from orchestrator.loading.fields import (
     listed,
 )
 from orchestrator.loading.parts import Agent, Budget, Content, Rubric, Rules, Rung, Table, TesterAgent
-from orchestrator.loading.problems import quote
+from orchestrator.loading.problems import quote, suggest
 from orchestrator.model.agent import SandboxMode
-from orchestrator.model.task import ArtifactType
+from orchestrator.model.task import ArtifactType, ServiceSpec
+from orchestrator.workspace.services import READY_MADE
 
 # What a type checker accepts from Python. Validation brings each to the one shape that its field has.
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -35,6 +37,7 @@ AgentLike: TypeAlias = str | Callable[..., Any] | Keys
 ContentLike: TypeAlias = PathLike | bytes | Keys
 FilesLike: TypeAlias = Mapping[str, ContentLike] | Sequence[PathLike]
 ChecksLike: TypeAlias = "Sequence[str | Check | Keys] | Check"
+ServicesLike: TypeAlias = Sequence[str | Keys]
 WorkflowChoice: TypeAlias = "PathLike | Keys | Workflow | None"
 _FILES_SHAPE = dict[str, Content] | list[str] | str
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
@@ -99,6 +102,45 @@ Probes = Annotated[
 ]
 
 
+def _new_variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError(f"{quote(name)} cannot be a variable. Use letters, digits and `_`")
+    return name
+
+
+class Service(Form):
+    """A server that each run of a check, and each call of a worker, gets for itself alone."""
+
+    shorthand = "name"
+    name: Annotated[Choice[Line], AfterValidator(lambda name: _new_variable(name.replace("-", "_")))]
+    run: Line | None = None
+    ready: Line | None = None
+    port: Annotated[Count, Field(le=65535)] | None = None
+    variables: dict[Annotated[AnyText, AfterValidator(_new_variable)], Line] = {}
+    timeout: Positive | None = None
+
+    @model_validator(mode="after")
+    def _can_start(self) -> Self:
+        if self.run is None and self.name not in READY_MADE:
+            fix = f"Give it `run`, or name a ready-made one. {suggest(self.name, READY_MADE)}"
+            raise ValueError(f"the service {quote(self.name)} has no command. {fix}")
+        return self
+
+
+def _distinct(services: tuple[Service, ...]) -> tuple[Service, ...]:
+    names = [each.name for each in services]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"two services are named {quote(twice[0])}. Keep one, or rename it")
+    return services
+
+
+def resolve_services(services: Sequence[Service]) -> tuple[ServiceSpec, ...]:
+    return tuple(ServiceSpec(**each.given()) for each in services)
+
+
+Services = Annotated[Many[Service], AfterValidator(_distinct)]
+
+
 class Check(PublicForm):
     """A command that the gate runs on a clean copy of the work. It passes by exiting with 0."""
 
@@ -115,6 +157,8 @@ class Check(PublicForm):
     network: bool = False
     exclusive: bool = False
     probe: Line | None = None
+    services: Services = ()
+    package: Many[Name] = ()
 
     if TYPE_CHECKING:
 
@@ -133,6 +177,8 @@ class Check(PublicForm):
             network: bool = False,
             exclusive: bool = False,
             probe: str | None = None,
+            services: ServicesLike = ...,
+            package: Sequence[str] = (),
         ) -> None: ...
 
 
@@ -173,6 +219,7 @@ class Workflow(Stage):
     subagents: Many[Line] = ("*",)
     setup: Many[Line] = ()
     link: Many[Name] = ()
+    services: Services = ()
     repo_checks: Many[Check] = ()
     require_proof: bool = False
 
@@ -200,6 +247,7 @@ class Workflow(Stage):
             subagents: Sequence[str] = ...,
             setup: Sequence[str] = (),
             link: Sequence[str] = (),
+            services: ServicesLike = (),
             repo_checks: ChecksLike = (),
             require_proof: bool = False,
             tester: AgentLike = ...,
@@ -225,6 +273,7 @@ class Task(PublicForm):
     base: Line | None = None
     link: Many[Name] = ()
     setup: Many[Line] = ()
+    services: Services = ()
     protect: Many[Line] = ()
     unprotect: Many[Line] = ()
     read_only: bool = False
@@ -254,6 +303,7 @@ class Task(PublicForm):
             base: str | None = None,
             link: Sequence[str] = (),
             setup: Sequence[str] = (),
+            services: ServicesLike = (),
             protect: Sequence[str] = (),
             unprotect: Sequence[str] = (),
             read_only: bool = False,

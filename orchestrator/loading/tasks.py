@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.gate.checks.hints import held_scripts
+from orchestrator.gate.checks.packages import for_folder
 from orchestrator.gate.tester.suite import checks_for
 from orchestrator.git.checkout import pin
 from orchestrator.git.clones import is_url
 from orchestrator.loading.documents import parse_json, read_document, typed
 from orchestrator.loading.fields import as_text, fill
-from orchestrator.loading.forms import Phase, Task
+from orchestrator.loading.forms import Phase, Task, resolve_services
 from orchestrator.loading.parts import Content, Table
 from orchestrator.loading.problems import Place, Problems, quote, suggest
 from orchestrator.loading.reader import Reader, is_file, locate
@@ -32,7 +33,7 @@ from orchestrator.model.text import fold, image_type
 from orchestrator.model.workflow import WorkflowSpec
 
 _NO_COLUMN = object()
-_RESOLVED = {"id", "files", "checks", "context", "reference", "json_schema", "repo"}
+_RESOLVED = {"id", "files", "checks", "context", "reference", "json_schema", "repo", "services"}
 _AS_WRITTEN = (Task.model_fields.keys() & TaskSpec.model_fields.keys()) - _RESOLVED
 NO_TESTER = (
     "{}: nothing could run the tester's tests, so this task gets none. Give it a Python `output`, or a "
@@ -83,8 +84,16 @@ class TaskLoader:
             (phase, resolve_checks(() if phase.read_only else task.checks, checks_place, reader, own.checks))
             for phase, own in route.phases
         ]
+        folder = keys.get("subfolder", "")
+        phases = [(phase, for_folder(checks, folder)) for phase, checks in phases]
         if task.checks or route.checks:
-            keys["checks"] = resolve_checks(task.checks, checks_place, reader, route.checks)
+            keys["checks"] = for_folder(
+                resolve_checks(task.checks, checks_place, reader, route.checks), folder
+            )
+        if "services" in task.model_fields_set:
+            keys["services"] = resolve_services(task.services)
+        elif task.repo or "checks" in keys or any(checks for _, checks in phases):
+            keys["services"] = route.spec.services
         spec = TaskSpec(**keys)
         if route.spec.tester and not (spec.read_only or checks_for(spec, route.spec)):
             reader.problems.warn(NO_TESTER.format(where))
@@ -376,7 +385,8 @@ def in_phases(task: TaskSpec, phases: Sequence[tuple[Phase, tuple[CheckSpec, ...
                 prompt += "\n\nThe finished work must meet these criteria:\n- " + "\n- ".join(task.criteria)
             keys |= {key: TaskSpec.model_fields[key].default for key in _OF_THE_WORK}
             keys |= {"type": "document", "read_only": True, "criteria": phase.criteria}
-            keys["setup"] = task.setup if checks else ()
+            if not checks:
+                keys |= {"setup": (), "services": ()}
         else:
             keys |= {"criteria": task.criteria + phase.criteria, "continues": draft}
             draft = name

@@ -14,7 +14,7 @@ from orchestrator.loading import rubrics
 from orchestrator.loading.documents import read_document
 from orchestrator.loading.fields import NONE, Form, fill
 from orchestrator.loading.foreign import is_opencode, read_agent_file, translate
-from orchestrator.loading.forms import Check, Phase, Stage, Workflow, WorkflowChoice
+from orchestrator.loading.forms import Check, Phase, Stage, Workflow, WorkflowChoice, resolve_services
 from orchestrator.loading.parts import Agent
 from orchestrator.loading.problems import Place, quote, suggest
 from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
@@ -238,6 +238,7 @@ class WorkflowLoader:
             budget=BudgetSpec(**budget),
             on_handoff=None if str(target).lower() == NONE else notifier,
             tester=_tester(layers, aliases, reader),
+            services=resolve_services(_last(layers, "services", ())[0]),
             **{key: getattr(form, key) for form, _ in layers for key in form.model_fields_set & _AS_WRITTEN},
         )
 
@@ -247,9 +248,10 @@ def _file(place: Place) -> Path:
 
 
 def _installing(layers: Sequence[Layer]) -> list[Layer]:
-    """The layers with only their `setup` and `link`."""
+    """The layers with only their `setup`, `link` and `services`."""
+    kept = ("setup", "link", "services")
     return [
-        (Workflow.model_construct(**{k: v for k, v in form.given().items() if k in ("setup", "link")}), place)
+        (Workflow.model_construct(**{k: v for k, v in form.given().items() if k in kept}), place)
         for form, place in layers
     ]
 
@@ -435,6 +437,8 @@ def resolve_checks(
         taken.add(name)
         keys = check.given()
         keys["files"] = reader.files(check.files, place.at(index, "files")) if check.files else {}
+        if "services" in keys:
+            keys["services"] = resolve_services(check.services)
         if check.hidden:
             keys["sources"] = reader.sources(check.files, place.at(index, "files"))
         if check.probe is not None:

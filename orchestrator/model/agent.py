@@ -218,6 +218,8 @@ class Access:
     sandbox: SandboxMode = "auto"
     environment: Callable[[dict[str, str]], dict[str, str]] = dict
     """Turns the user's variables into the ones that the workspace's checks see."""
+    serving: Callable[[str | list[str]], list[str]] | None = None
+    """Turns a worker's command into one that has the task's services, if there are any."""
 
 
 @dataclass(frozen=True, slots=True)

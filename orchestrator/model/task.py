@@ -14,6 +14,17 @@ CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 """The files in which a repository instructs agents. A task has them in its `context`, under these names."""
 
 
+class ServiceSpec(Record):
+    """A server that a check or a worker gets for itself alone. With no `run`, it is a ready-made one."""
+
+    name: str
+    run: str | None = None
+    ready: str | None = None
+    port: int | None = None
+    variables: dict[str, str] = {}
+    timeout: float = 60
+
+
 class CheckSpec(Record):
     """A command that the gate runs on a clean copy of the work."""
 
@@ -31,6 +42,12 @@ class CheckSpec(Record):
     probe: str | None = None
     sources: tuple[str, ...] = ()
     """The user's files that a hidden check was read from. A sandboxed worker cannot read them."""
+    services: tuple[ServiceSpec, ...] | None = None
+    """None stands for the task's."""
+    package: tuple[str, ...] = ()
+    """The folders of a monorepo that it checks."""
+    if_touched: bool = False
+    """The task is about another package, so this check holds only for work that reaches into its own."""
 
 
 class RepoSpec(Record):
@@ -86,6 +103,10 @@ class TaskSpec(Record):
     """The folder inside the repository that `repo` named, unless that is its top."""
     hidden_sources: tuple[str, ...] = ()
     """The user's files behind the hidden checks of the whole run. A confined worker cannot read them."""
+    services: tuple[ServiceSpec, ...] = ()
+
+    def services_of(self, check: CheckSpec) -> tuple[ServiceSpec, ...]:
+        return self.services if check.services is None else check.services
 
     @property
     def output_name(self) -> str:

@@ -15,6 +15,7 @@ from pydantic import (
 from orchestrator.model.agent import AgentSpec, SandboxMode
 from orchestrator.model.base import Record, digest
 from orchestrator.model.rubric_texts import without_bundled_texts
+from orchestrator.model.task import ServiceSpec
 
 Level = Literal["low", "medium", "high", "critical"]
 
@@ -149,6 +150,8 @@ class WorkflowSpec(Record):
     """Like `setup`, for each repository task that has none of its own."""
     require_proof: bool = False
     tester: TesterSpec | None = None
+    services: tuple[ServiceSpec, ...] = ()
+    """For each task with a repository or a check that has none of its own."""
 
     def __hash__(self) -> int:
         return hash(self.encoded)

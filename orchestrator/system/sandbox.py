@@ -76,6 +76,8 @@ class Sandbox(Protocol):
     temporary: tuple[Path, ...]
     """The folders in which any command may keep temporary files."""
     install: str
+    has_own_network: bool
+    """Whether a command without the network has a loopback of its own."""
 
     def options(self, confinement: Confinement) -> list[str]:
         """The arguments of `program` that go before the command."""
@@ -91,6 +93,7 @@ class Bubblewrap:
     program = "bwrap"
     temporary: tuple[Path, ...] = (Path("/tmp"), Path("/var/tmp"), Path("/run"))
     install = "On Debian and Ubuntu, run `apt install bubblewrap`."
+    has_own_network = True
 
     def options(self, confinement: Confinement) -> list[str]:
         # Without --cap-drop, root could mount the file system writable again.
@@ -135,6 +138,7 @@ class Seatbelt:
     program = "sandbox-exec"
     temporary: tuple[Path, ...] = (Path("/tmp"), Path("/var/tmp"), Path("/var/folders"))
     install = "It is part of macOS: put /usr/bin on the PATH."
+    has_own_network = False
 
     def options(self, confinement: Confinement) -> list[str]:
         rules = [
@@ -285,13 +289,19 @@ def confine(
 
 
 def counting_refusals(line: str, counters: Path) -> list[str]:
-    """A command that runs `line` and, if that fails, saves the counters of its network namespace."""
-    saving = '{ status=$?; cat /proc/net/snmp /proc/net/snmp6 >"$2" 2>/dev/null; exit $status; }'
-    return ["/bin/sh", "-c", f'/bin/sh -c "$1" || {saving}', "sh", line, str(counters)]
+    """A command that runs `line` and saves its network's counters: before, and after a failure."""
+    save = "cat /proc/net/snmp /proc/net/snmp6 2>/dev/null"
+    script = f'{save} >"$2.before"; /bin/sh -c "$1" || {{ status=$?; {save} >"$2"; exit $status; }}'
+    return ["/bin/sh", "-c", script, "sh", line, str(counters)]
 
 
 def refused_any(counters: Path) -> bool:
     """Whether the saved counters show a connection that found no route, or nothing listening."""
+    before, after = _counts(counters.with_suffix(".before")), _counts(counters)
+    return any(after[name] != before.get(name, "0") for name in REFUSALS if name in after)
+
+
+def _counts(counters: Path) -> dict[str, str]:
     rows = (
         [row.split() for row in counters.read_text(errors="replace").splitlines()]
         if counters.is_file()
@@ -302,7 +312,7 @@ def refused_any(counters: Path) -> bool:
     for names, numbers in pairwise(rows):
         if names[:1] == numbers[:1]:
             counts |= {names[0] + name: number for name, number in zip(names, numbers, strict=False)}
-    return any(counts.get(name, "0") != "0" for name in REFUSALS)
+    return counts
 
 
 def _real(path: Path) -> Path:

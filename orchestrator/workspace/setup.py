@@ -35,6 +35,7 @@ VERSION_FILE = "_version.py"
 _EDITABLE = re.compile(rb'"editable":\s*true')
 _EXTRAS = re.compile(r"(?<=[\w.])\[[\w,.-]+]")
 """In `pip install -e .[tests]`, `tests` is no folder."""
+_IN_FOLDER = re.compile(r"^cd ([\w./-]+) *&&")
 _INSTALLER_VARIABLE = re.compile(r"(PIP|UV|POETRY|NPM|YARN|PNPM)_|NODE_AUTH_TOKEN|\w+_PROXY$", re.IGNORECASE)
 
 
@@ -52,8 +53,11 @@ class Spare:
 
 def manifests(task: TaskSpec, names: Iterable[str]) -> list[str]:
     """Those of `names` that say what to install, or that a command of `setup` mentions."""
-    commands = _EXTRAS.sub(" ", " ".join(task.setup))
-    words = {os.path.normpath(word) for word in re.findall(r"[\w./-]+", commands)}
+    words = set()
+    for command in task.setup:
+        folder = moved[1] if (moved := _IN_FOLDER.match(command)) else "."
+        named = re.findall(r"[\w./-]+", _EXTRAS.sub(" ", _IN_FOLDER.sub("", command)))
+        words |= {os.path.normpath(f"{folder}/{word}") for word in named if os.path.normpath(word) != "."}
     return sorted(name for name in names if files.is_under(name, words) or roles.is_manifest(name))
 
 

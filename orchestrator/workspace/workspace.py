@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from orchestrator.git import ignoring
@@ -17,7 +18,7 @@ from orchestrator.model.agent import Access, SandboxMode, ToolCall
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import scrub
 from orchestrator.model.errors import SetupError, UnusableWork
-from orchestrator.model.task import TaskSpec
+from orchestrator.model.task import ServiceSpec, TaskSpec
 from orchestrator.system import files, process, sandbox
 from orchestrator.system.capacity import Room, on_a_core
 from orchestrator.system.copies import to_the_end, written_since
@@ -26,6 +27,7 @@ from orchestrator.system.secrets import clean_environment, mask
 from orchestrator.toolchains import roles
 from orchestrator.workspace import artifacts, privacy, snapshots, tool_caches
 from orchestrator.workspace.links import LentPaths
+from orchestrator.workspace.services import SUPERVISOR, Services
 from orchestrator.workspace.slots import Slot
 
 READ_BYTES = 200_000_000
@@ -71,6 +73,7 @@ class Workspace:
         """The file system's time when the workspace was handed over, to name edits to what was `made`."""
         self.reusable = True
         """False while something that cannot be stopped may still write here."""
+        self.services = Services()
         self._roots, self.mode = roots, mode
         self._path = slot.home / "work" if slot else None
         self._making = threading.Lock()
@@ -164,12 +167,18 @@ class Workspace:
         installing: bool = False,
         adjust: Callable[[Mapping[str, str]], dict[str, str]] = dict,
         masked: bool = True,
+        services: Sequence[ServiceSpec] = (),
     ) -> process.Completed:
         """Run a command with no credentials but `passed` and, if `installing`, the installers' own.
 
         `adjust` has the last word on its variables. Unless `masked`, the caller must mask its output.
+        Raises ServiceFailed if one of `services` does not start.
         """
         variables = adjust(self.environment({**clean_environment(passed), **env}))
+        if services:
+            is_isolated = self.sandboxed and not network and sandbox.system_sandbox().has_own_network
+            command = self.services.around(services, command, is_isolated=is_isolated)
+            readable, writable = [*readable, SUPERVISOR], [*writable, self.services.folder]
         line = command
         if sandbox.is_on(self.mode):
             if not network:  # `uv run` would ask the index whether its cache, or a lent `.venv`, is current
@@ -195,6 +204,8 @@ class Workspace:
                 )
         if done.code:
             room.refuse_if_short()
+            if services:
+                self.services.require_started()
         return replace(done, stdout=mask(done.stdout)) if masked else done
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
@@ -240,7 +251,7 @@ class Workspace:
         sources = privacy.hidden_sources(self.task, roots.root)
         sources += [roots.root / name for name in self.task.hidden_sources]
         history = (*(top / ".git" for top in tops), self.start.clone.origin if self.start else None)
-        return Access(
+        access = Access(
             readable=self._objects(),
             writable=tuple(self._writable()),
             hidden=tuple(filter(None, (roots.store, slots_folder(), *history, *sources))),
@@ -248,6 +259,15 @@ class Workspace:
             folders=(*folders, *tops),
             sandbox=self.mode,
             environment=self.environment,
+        )
+        if not self.task.services:
+            return access
+        # They started before any work. If one fails now, the worker may have to mend its own draft.
+        return replace(
+            access,
+            readable=(*access.readable, SUPERVISOR),
+            writable=(*access.writable, self.services.folder),
+            serving=partial(self.services.around, self.task.services, is_required=False),
         )
 
     def _named(self, checkouts: Collection[Path]) -> list[Path]:

@@ -202,6 +202,8 @@ class Workspaces:
         return None
 
     async def _close(self, workspace: Workspace, slot: Slot | None) -> None:
+        if workspace.services.is_used:
+            await to_the_end(files.remove, workspace.services.folder)
         if slot is None:
             if workspace.home:
                 await self.roots.cache.discard(workspace.home)

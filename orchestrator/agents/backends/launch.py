@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator.git.clones import cache_folder
 from orchestrator.model.agent import Access, AgentSpec, Request
@@ -18,6 +19,8 @@ GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR",
 """Set inside a git hook. They would aim the agent's git at the user's own repository."""
 KEYCHAINS = "Library/Keychains"
 """Where macOS saves a renewed login."""
+
+Command = TypeVar("Command", str, list[str])
 
 
 @dataclass(frozen=True)
@@ -135,17 +138,23 @@ def _is_guarded(spec: AgentSpec, request: Request) -> bool:
     return spec.sandbox or not (opted_out or request.role == "judge")
 
 
+def _with_services(request: Request, command: Command) -> Command | list[str]:
+    serving = request.access().serving
+    return serving(command) if serving and request.role == "worker" else command
+
+
 def confine_command(
     spec: AgentSpec, request: Request, line: str, env: Mapping[str, str], own_files: Sequence[Path]
 ) -> str | list[str]:
     """What starts a `command` agent. Unless it has `sandbox: true`, it keeps the rest of the machine."""
+    command = _with_services(request, line)
     if not is_confined(spec, request):
-        return line
+        return command
     if spec.sandbox:
-        return _isolate(line, request, env, readable=own_files)
+        return _isolate(command, request, env, readable=own_files)
     access = request.access()
     return sandbox.confine(
-        line,
+        command,
         cwd=request.workspace,
         env=env,
         network=True,
@@ -160,6 +169,7 @@ def confine_cli(
     spec: AgentSpec, request: Request, command: list[str], env: dict[str, str], needs: Needs
 ) -> tuple[list[str], dict[str, str]]:
     """What starts an agent CLI, and its variables. Of the user's credentials, it keeps what it `needs`."""
+    program, command = Path(command[0]), _with_services(request, command)
     if not _is_guarded(spec, request):
         return command, env
     named_files = _files(map(os.path.expanduser, re.findall(r"(?<![\w.])~?/[\w./@+-]+", needs.named)))
@@ -177,7 +187,7 @@ def confine_cli(
         folder.prepare()
     arguments = (expand(word).rpartition("=")[2] for word in spec.args)
     # An installer often puts only a link to the program on the PATH.
-    own_files = [Path(command[0]), *_files(arguments), *needs.paths, *named_files]
+    own_files = [program, *_files(arguments), *needs.paths, *named_files]
     # A folder of credentials is lent by naming it in `env`.
     kept = {*own_files, *(each.path for each in needs.state), *(Path(env[name]) for name in spec.env)}
     kept |= set(_files(env[name] for name in sandbox.CREDENTIAL_VARIABLES if name in env))

@@ -5,7 +5,7 @@ import fcntl
 import os
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -21,7 +21,7 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.grade import Baseline
-from orchestrator.model.task import CheckSpec, TaskSpec
+from orchestrator.model.task import CheckSpec, ServiceSpec, TaskSpec
 from orchestrator.model.text import listed
 from orchestrator.system.locks import wait_for_lock
 from orchestrator.toolchains.report import Tests
@@ -33,7 +33,7 @@ RERUNS = 4
 RERUN_SECONDS = 120
 """Once they have taken this long, there is no other."""
 
-_START = {"repo", "files", "setup", "protect", "unprotect", "output", "dir"}
+_START = {"repo", "files", "setup", "protect", "unprotect", "output", "dir", "services"}
 STAND_IN = Artifact.of_text("#!/bin/sh\n")
 """An output that does nothing, to see whether a check lacks only that."""
 
@@ -76,6 +76,13 @@ class Baselines:
                     await self._refuse_unpassable(workspace, check, run)
                 shared.first = run
             return shared.first
+
+    async def require_services(
+        self, task: TaskSpec, services: Sequence[ServiceSpec], sandbox: SandboxMode
+    ) -> None:
+        """Raise ServiceFailed if one of them does not start without any work."""
+        async with self.workspaces.open(task, sandbox=sandbox) as workspace:
+            await workspace.run(":", timeout=sum(each.timeout + 1 for each in services), services=services)
 
     async def again(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> Baseline:
         """`of`, with a new run unless a finished one is known."""

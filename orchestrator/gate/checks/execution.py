@@ -81,6 +81,7 @@ async def execute(
                 writable=[folder],
                 adjust=partial(_hooked, workspace.path, check, folder, linters_off),
                 masked=False,
+                services=workspace.task.services_of(check),
             )
         was_refused = sandbox.refused_any(folder / "network")
     output = without_colour(done.stdout).replace(f"{workspace.path}/", "")

@@ -14,6 +14,7 @@ from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt, listed
 from orchestrator.system.files import is_safe
 from orchestrator.toolchains.roles import role
+from orchestrator.workspace.services import hinted
 
 LINES_QUOTED = 6
 QUOTE_ROOM = 600
@@ -24,7 +25,13 @@ _READ_ONLY = re.compile(r"Read-only file system|EROFS", re.IGNORECASE)
 def sandbox_hint(run: Execution) -> str | None:
     """Says so when a failure looks like the sandbox's doing."""
     if run.was_refused:
-        return "The sandbox refused it a connection: a check has no network unless it sets `network: true`."
+        said = "\n".join([run.output, *(run.report.messages.values() if run.report else ())])
+        names = ", ".join(hinted(said)) or "{name: server, run: COMMAND, port: USUAL_PORT}"
+        return (
+            "The sandbox refused it a connection. To give it a server of its own, add to the task or to "
+            f"orchestrator.yaml:\n  services: [{names}]\n"
+            "To let it reach the network, and your own servers, give the check `network: true`."
+        )
     if run.sandboxed and _READ_ONLY.search(run.output):
         return "The sandbox probably caused this: a check may write only to its workspace and /tmp."
     return None

@@ -15,6 +15,7 @@ from orchestrator.system.capacity import TRIES_TO_FINISH, speaks_of_a_kill
 from orchestrator.system.logs import log
 from orchestrator.toolchains.report import Report, Tests
 from orchestrator.toolchains.roles import is_lock_file, is_manifest
+from orchestrator.workspace.services import ServiceFailed
 
 
 class Variants:
@@ -52,21 +53,24 @@ class Variants:
 
     async def run_once(self, variant: Variant) -> Execution:
         """Manifests are undone after `setup`, which so installs what the new code needs. The rest, before."""
-        submission, check = self.submission, self.check
+        submission, task, check = self.submission, self.submission.task, self.check
         undone = [*self._refused, *variant.undone]
         late = [each for each in undone if is_manifest(each.path)]
         artifact = _without(submission.artifact, [each for each in undone if each not in late])
         late += [each for each in submission.changes if is_leftover(each) or _locks(each, late)]
         log.debug("variant runs", check=check.name, undone=sorted(each.path for each in undone))
         for _ in range(TRIES_TO_FINISH):
-            opened = self._baselines.workspaces.open(
-                submission.task, artifact, sandbox=submission.workflow.sandbox
-            )
+            opened = self._baselines.workspaces.open(task, artifact, sandbox=submission.workflow.sandbox)
             async with opened as workspace, self._baselines.turn(check):
                 put_back(workspace, late)
                 if variant == THE_WORK:
                     self._settings_named = settings_named(workspace, check, await workspace.names())
-                run = await execute(workspace, check, self._protection, linters_off=variant.linters_off)
+                try:
+                    run = await execute(workspace, check, self._protection, linters_off=variant.linters_off)
+                except ServiceFailed as failure:  # It pauses, unless the services start without the work.
+                    await self._baselines.require_services(task, task.services_of(check), workspace.mode)
+                    run = Execution(code=1, output=str(failure), sandboxed=workspace.sandboxed)
+                    continue
                 if variant == THE_WORK and run.code in CANNOT_START:
                     await refuse_misuse(workspace, check, run)  # The baseline may not have got that far.
             # The work ended in time, so one timeout in another variant may be the machine's doing too.

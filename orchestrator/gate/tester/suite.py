@@ -61,7 +61,7 @@ def checks_for(task: TaskSpec, workflow: WorkflowSpec) -> list[CheckSpec]:
     is_pytest = file and file.endswith(".py") and not task.repo
     if run := workflow.tester.run or (is_pytest and PYTEST.format(shlex.quote(str(file)))):
         return [CheckSpec(name="of the tester", run=run)]
-    return [check for check in task.checks if not check.hidden]
+    return [check for check in task.checks if not (check.hidden or check.if_touched)]
 
 
 def _is_module(task: TaskSpec) -> bool:
