@@ -528,12 +528,15 @@ class Orchestrator:
 
     @staticmethod
     def init(
-        path: str | os.PathLike[str] = "tasks.yaml", *, on_line: Callable[[str], object] = lambda _: None
+        path: str | os.PathLike[str] = "tasks.yaml",
+        *,
+        on_line: Callable[[str], object] = lambda _: None,
+        trial: bool = True,
     ) -> None:
-        """Write a task file to start from and, in a repository, a tried `orchestrator.yaml`."""
-        from orchestrator.commands.init import init
+        """Write a task file to start from and, in a repository, an `orchestrator.yaml` after a `trial`."""
+        from orchestrator.commands.init.command import init
 
-        run_to_end(init(Path(path), on_line))
+        run_to_end(init(Path(path), on_line, trial=trial))
 
     @staticmethod
     def schema(kind: Literal["task", "workflow", "rubric"] = "task") -> dict[str, Any]:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
@@ -17,9 +17,10 @@ commands = typer.Typer()
 @commands.command()
 def init(
     path: Annotated[Path, Argument(metavar="[FILE]", help="Where to write it.")] = Path("tasks.yaml"),
+    trial: Annotated[bool, Option(help="Run the commands once, and keep those that work.")] = True,
 ) -> None:
     """Write a first task file and, in a repository, an orchestrator.yaml that runs its tests."""
-    Orchestrator.init(path, on_line=say)
+    Orchestrator.init(path, on_line=say, trial=trial)
 
 
 @commands.command()

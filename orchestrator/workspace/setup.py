@@ -120,7 +120,7 @@ async def _run(workspace: Workspace, slot: Slot) -> tuple[str, ...] | None:
     before, since = await to_the_end(_stamps, path), await to_the_end(slot.next_tick)
     try:
         for command in workspace.task.setup:
-            await _run_command(workspace, command)
+            await run_command(workspace, command)
     finally:
         after = await to_the_end(_stamps, path)
         made = after.keys() - before.keys()
@@ -137,7 +137,8 @@ async def _run(workspace: Workspace, slot: Slot) -> tuple[str, ...] | None:
     return names if await to_the_end(_only_dependencies, workspace, names, before) else None
 
 
-async def _run_command(workspace: Workspace, command: str) -> None:
+async def run_command(workspace: Workspace, command: str) -> None:
+    """Run one command of `setup`. Raises SetupFailed."""
     passed = {name: value for name, value in os.environ.items() if _INSTALLER_VARIABLE.match(name)}
     for _ in range(TRIES_TO_FINISH):
         done = await workspace.run(command, timeout=SETUP_SECONDS, env=passed, network=True, installing=True)

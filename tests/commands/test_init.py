@@ -1,14 +1,17 @@
 """`init` in a repository."""
 
 import os
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 import yaml
 from support.projects import PROJECTS, runners
-from support.repos import fingerprint, make_repo, write
+from support.repos import fingerprint, make_repo, needs_sandbox, write
 
 from orchestrator import Orchestrator, OrchestratorError
+from orchestrator.commands.init.packages import find_packages
+from orchestrator.commands.init.servers import suggested_services
 from orchestrator.loading.batch import load
 from orchestrator.toolchains import detect
 from orchestrator.toolchains.go import SETUP as GO_SETUP
@@ -52,11 +55,18 @@ FOUND = [
 ]
 
 
-def init(files):
+def init(files, folder=".", **options):
     make_repo(Path.cwd(), files)
     said = []
-    Orchestrator.init(on_line=said.append)
+    with chdir(folder):
+        Orchestrator.init(on_line=said.append, **options)
     return "\n".join(said)
+
+
+def written():
+    with Orchestrator(Path.home() / "store") as o:
+        o.validate(["orchestrator.yaml"])
+    return yaml.safe_load(Path("orchestrator.yaml").read_text())
 
 
 @pytest.mark.parametrize(("files", "commands"), FOUND)
@@ -69,6 +79,9 @@ def test_the_commands_are_read_from_the_files(tmp_path, files, commands):
 def test_after_init_a_run_needs_nothing_more(tmp_path, runner):
     project = PROJECTS[runner]
     assert "1 failed" in init(project.files)
+    (check,) = (config := written())["repo_checks"]
+    assert len(check.pop("known_failures")) == 1
+    Path("orchestrator.yaml").write_text(yaml.safe_dump(config))
     before = fingerprint(tmp_path)
 
     def state(edits):
@@ -97,10 +110,7 @@ def test_what_the_user_installed_is_lent_if_setup_fails(monkeypatch):
     failing_npm(monkeypatch)
     said = init(NODE | {".gitignore": "node_modules", "node_modules/a": ""})
     assert "no index" in said and "It passes" in said
-    written = yaml.safe_load(Path("orchestrator.yaml").read_text())
-    assert (written["link"], written["repo_checks"]) == (["node_modules"], ["npm test"])
-    assert "setup" not in written
-    assert written["extends"] == "claude-code" and "ladder" not in written
+    assert written() == {"extends": "claude-code", "link": ["node_modules"], "repo_checks": ["npm test"]}
     with Orchestrator() as o:
         assert o.validate(["orchestrator.yaml", "tasks.yaml"]) == 1
 
@@ -137,7 +147,134 @@ def test_files_that_exist_are_left_alone(monkeypatch):
     assert Path("tasks.yaml").read_text() == Path("orchestrator.yaml").read_text() == "mine"
 
 
-def test_a_repository_without_tests_or_with_a_broken_manifest_is_told_so():
-    assert "Found no test command" in init({"a": ""}) and not Path("orchestrator.yaml").exists()
-    with pytest.raises(OrchestratorError, match=r"cannot read .*package\.json"):
-        init({"package.json": "{"})
+@pytest.mark.parametrize(
+    ("files", "said"), [({"a": ""}, "Found no test command"), ({"package.json": "{"}, "cannot read")]
+)
+def test_with_no_tests_or_a_broken_manifest_there_is_still_a_file_to_edit(files, said):
+    assert said in init(files) and "repo_checks" not in written()
+    assert "# repo_checks:" in Path("orchestrator.yaml").read_text()
+
+
+def test_a_trial_that_is_interrupted_leaves_the_untried_file():
+    def interrupt(line):
+        if "setting up" in line:
+            raise InterruptedError
+
+    make_repo(Path.cwd(), NODE)
+    with pytest.raises((InterruptedError, OrchestratorError)):
+        Orchestrator.init(on_line=interrupt)
+    assert written()["repo_checks"] == ["npm test"]
+
+
+def under(folder, files):
+    return {f"{folder}/{name}": text for name, text in files.items()}
+
+
+PYTHON, MEMBERS = TEST | {"pyproject.toml": "[project]"}, '{"workspaces": ["a"], "scripts": {%s}}'
+IN_VENV = 'cd api && export PATH="$PWD/.venv/bin:$PATH" && '
+
+
+@pytest.mark.parametrize(
+    ("files", "setup", "tests"),
+    [
+        (under("my api", NODE), ["cd 'my api' && npm install"], ["cd 'my api' && npm test"]),
+        (
+            under("api", PYTHON) | under("examples/a", NODE),
+            [f"cd api && {VENV}", "cd api && .venv/bin/python -m pip install pytest -e ."],
+            [IN_VENV + PYTEST],
+        ),
+        (
+            under("api", PYTHON)
+            | {"pyproject.toml": "[tool.uv.workspace]", "uv.lock": f"[[package]]\n{LOCKED}"},
+            ["uv sync --frozen --all-packages --all-extras"],
+            [f"cd api && {PYTEST}"],
+        ),
+        (
+            under("a", NODE) | under("b", NODE) | {"package.json": MEMBERS % "", "yarn.lock": ""},
+            ["yarn install --frozen-lockfile"],
+            ["cd a && yarn test", "cd b && yarn test"],
+        ),
+        (under("a", NODE) | {"package.json": MEMBERS % '"test": "x"'}, ["npm install"], ["npm test"]),
+        (NODE | under("a", NODE), ["npm install", "cd a && npm install"], ["npm test", "cd a && npm test"]),
+        ({"Cargo.toml": "", "a/Cargo.toml": ""}, ["cargo fetch"], ["cargo test --workspace"]),
+    ],
+)
+def test_each_package_is_installed_where_it_belongs_and_tested_in_its_folder(files, setup, tests):
+    assert "trying" not in init(files, trial=False)
+    checks = [each if isinstance(each, str) else each["run"] for each in written()["repo_checks"]]
+    assert (written()["setup"], checks) == (setup, tests)
+
+
+def test_in_a_subfolder_the_file_goes_to_the_top_and_names_that_package():
+    init(under("examples/a", NODE), "examples/a", trial=False)
+    assert [each["package"] for each in written()["repo_checks"]] == ["examples/a"]
+
+
+HOOK = (
+    "- repo: https://example.invalid/ruff-pre-commit\n  rev: v0.9.1\n  hooks: [{id: ruff}, {id: ruff-format}]"
+)
+
+
+@pytest.mark.parametrize(
+    ("files", "linters"),
+    [
+        (PYTHON, []),
+        (
+            PYTHON | {".pre-commit-config.yaml": HOOK, "Makefile": "a:\n\tmypy --strict lib", "lib/a.py": ""},
+            [
+                ("ruff check --no-fix .", "ruff==0.9.1"),
+                ("ruff format --check .", "ruff==0.9.1"),
+                ("mypy lib", "mypy"),
+            ],
+        ),
+        (
+            {"package.json": '{"scripts": {"test": "x", "types": "tsc", "lint": "biome lint --write"}}'}
+            | {"biome.json": "", "tsconfig.json": ""},
+            [("npm run types", None), ("npm exec --no -- biome check .", None)],
+        ),
+    ],
+)
+def test_the_linters_are_those_that_the_project_uses_and_none_writes(tmp_path, files, linters):
+    write(tmp_path, files)
+    (package,) = find_packages(tmp_path, files, "", print)
+    assert [(each.run, each.requirement) for each in package.linters] == linters
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "services"),
+    [
+        (
+            "compose.yml",
+            "services:\n  db:\n    image: 'postgis/postgis:16'\n  b: {image: mysql}",
+            ["postgres", "mysql"],
+        ),
+        (".github/workflows/ci.yml", "- uses: someone/redis-github-action@1", ["redis"]),
+        (".gitlab-ci.yml", "services:\n  - postgres:15", ["postgres"]),
+        ("compose.yml", "# image: redis\nimage: app  # with postgres", []),
+        ("notes.yml", "image: redis", []),
+    ],
+)
+def test_compose_files_and_ci_workflows_suggest_services(tmp_path, name, text, services):
+    write(tmp_path, {name: text})
+    assert list(suggested_services(tmp_path, [name])) == services
+
+
+@needs_sandbox
+def test_the_trial_keeps_the_service_the_linters_that_pass_and_the_red_tests():
+    tests = """import socket, unittest
+class Store(unittest.TestCase):
+    def setUp(self): socket.create_connection(("127.0.0.1", 6379)).close()
+    def test_green(self): pass
+    def test_red(self): self.fail()
+"""
+    scripts = '{"test": "python -m unittest", "lint": "true", "types": "false"}'
+    files = {"package.json": f'{{"scripts": {scripts}}}', "test_store.py": tests}
+    init(
+        under("api", files)
+        | {"compose.yaml": "image: redis:7", "old/package.json": '{"scripts": {"test": "false"}}'}
+    )
+    tests, lint = written()["repo_checks"]
+    assert (written()["services"], written()["setup"]) == (["redis"], ["cd api && npm install"])
+    assert [name.rpartition("test_")[2] for name in tests["known_failures"]] == ["red"]
+    assert lint == {"name": "api/lint", "run": "cd api && npm run lint", "package": "api", "services": []}
+    assert "#   run: cd old && npm test" in Path("orchestrator.yaml").read_text()

@@ -1,0 +1,1 @@
+"""`init`: guesses how a repository is installed and checked, tries that, and writes it down."""

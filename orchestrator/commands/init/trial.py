@@ -1,0 +1,161 @@
+"""Runs a package's commands on the last commit, as the gate would, and keeps those that work."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+
+from orchestrator.commands.init.draft import Keys, Part, keys_of_tests, linter_keys, untried
+from orchestrator.commands.init.linters import Linter
+from orchestrator.commands.init.packages import Package
+from orchestrator.gate.checks.execution import execute
+from orchestrator.gate.checks.failures import Execution, failures, red_tests
+from orchestrator.gate.checks.hints import first_error, quoted, sandbox_hint
+from orchestrator.gate.checks.protection import Protection
+from orchestrator.git.checkout import pin
+from orchestrator.model.errors import OrchestratorError, SetupError
+from orchestrator.model.task import CheckSpec, ServiceSpec, TaskSpec
+from orchestrator.workspace.services import ServiceFailed
+from orchestrator.workspace.setup import SetupFailed, run_command
+from orchestrator.workspace.workspaces import Workspace, Workspaces
+
+Say = Callable[[str], object]
+
+PROGRESS_SECONDS = 15
+BUNDLED = "bundle exec "
+
+
+class Trial:
+    """Tries packages one by one, and says what it is doing."""
+
+    def __init__(self, workspaces: Workspaces, services: tuple[str, ...], say: Say) -> None:
+        self._workspaces, self._services, self._say = workspaces, services, say
+
+    async def of(self, found: Package) -> Part:
+        top = self._workspaces.roots.root
+        for package in self._ways_to_install(found):
+            part = untried(package, self._services)
+            means = "; ".join(part.setup) or "".join(f"your own {name}" for name in part.link)
+            try:
+                async with AsyncExitStack() as stack:
+                    async with self._step(f"{package}: setting up with {means or 'what this machine has'}"):
+                        repo = pin(str(top), "HEAD", top)[0].model_copy(update={"link": part.link})
+                        # The task names its test, so that the workspace has the caches which that needs.
+                        task = TaskSpec(id="init", prompt="", repo=repo, setup=part.setup)
+                        task = task.model_copy(update={"checks": (_spec(part.test, ()),)})
+                        workspace = await stack.enter_async_context(self._workspaces.open(task))
+                    # Linters go first, since in the gate they will not find what the tests build.
+                    part = await self._try_linters(workspace, package, part)
+                    return await self._try_tests(workspace, package, part)
+            except (SetupError, OrchestratorError) as error:
+                self._say(f"  It cannot run yet: {error}")
+        return replace(untried(found, self._services), works=False)
+
+    def _ways_to_install(self, package: Package) -> Iterator[Package]:
+        """Its `setup`, then what the user has installed."""
+        yield package
+        bare = replace(package.recipe, setup=(), test=package.recipe.test.removeprefix(BUNDLED))
+        is_installed = package.installed and (self._workspaces.roots.root / package.installed).is_dir()
+        if package.setup and (is_installed or bare.test != package.recipe.test):
+            linters = tuple(replace(each, run=each.run.removeprefix(BUNDLED)) for each in package.linters)
+            yield replace(package, recipe=bare, linters=linters)
+
+    async def _try_linters(self, workspace: Workspace, package: Package, part: Part) -> Part:
+        setup, kept, left_out = list(part.setup), [], []
+        installs: dict[str | None, str] = {}
+        for linter in package.linters:
+            keys = linter_keys(package, linter)
+            try:
+                if install := _install(workspace, package, linter):
+                    async with self._step(f"{package}: {install}"):
+                        await run_command(workspace, install)
+                    installs[linter.requirement] = install
+            except SetupFailed:
+                self._say("  That failed, so it is left out.")
+                left_out.append((keys, f"{linter.requirement} did not install"))
+                continue
+            check, run = await self._run(workspace, package, keys, ())
+            needs = [installs[linter.requirement]] if linter.requirement in installs else []
+            if failures(check, run):
+                self._say(f"  It fails on the untouched code, so it is left out.{quoted(check, run.output)}")
+                left_out.append((keys, "; needs ".join(["it fails on the untouched code", *needs])))
+            else:
+                self._say("  It passes.")
+                setup += needs
+                kept.append(keys)
+        return replace(part, setup=tuple(setup), linters=tuple(kept), left_out=tuple(left_out))
+
+    async def _try_tests(self, workspace: Workspace, package: Package, part: Part) -> Part:
+        """With the suggested services first. If no test passes then, the services may be in their way."""
+        has_started = False
+        if part.services:
+            try:
+                check, run = await self._run(workspace, package, part.test, part.services)
+            except ServiceFailed as failure:
+                self._say(f"  {failure}")
+            else:
+                has_started = True
+                if (tried := self._concluded(part, check, run)).works:
+                    return tried
+        alone = replace(part, test=keys_of_tests(package, ()), services=())
+        check, run = await self._run(workspace, package, alone.test, ())
+        if part.services and run.was_refused and failures(check, run):
+            self._say("  The tests need a server, so the services stay. Tasks cannot pass until they run.")
+            return replace(part, works=not has_started)
+        return self._concluded(alone, check, run)
+
+    def _concluded(self, part: Part, check: CheckSpec, run: Execution) -> Part:
+        counts = ", ".join(f"{n} {outcome}" for outcome, n in sorted(Counter(run.tests.values()).items()))
+        if not (found := failures(check, run)):
+            self._say(f"  It passes: {counts or 'no report of single tests, so its exit status decides'}.")
+            return part
+        red = red_tests(check, run.report) if run.report else []
+        has_passes = "passed" in run.tests.values()
+        if red and has_passes and not run.timed_out:
+            self._say(f"  It is red on the untouched code: {counts}. Those are now its `known_failures`.")
+            part = replace(part, test=part.test | {"known_failures": red})
+        else:
+            self._say(f"  It fails on the untouched code ({counts or 'no test'}). {found[0]}")
+            self._say(quoted(check, first_error(run)).lstrip("\n"))
+        if hint := sandbox_hint(run):
+            self._say(f"  {hint}")
+        return replace(part, works=has_passes)
+
+    async def _run(
+        self, workspace: Workspace, package: Package, keys: Keys, services: tuple[str, ...]
+    ) -> tuple[CheckSpec, Execution]:
+        check = _spec(keys, services)
+        async with self._step(" with ".join([f"{package}: trying `{check.run}`", *services])):
+            return check, await execute(workspace, check, Protection(workspace.task, [check]))
+
+    @asynccontextmanager
+    async def _step(self, doing: str) -> AsyncIterator[None]:
+        async def tell_the_time() -> None:
+            began = time.monotonic()
+            while True:
+                await asyncio.sleep(PROGRESS_SECONDS)
+                self._say(f"  {time.monotonic() - began:.0f} s so far")
+
+        self._say(doing)
+        telling = asyncio.create_task(tell_the_time())
+        try:
+            yield
+        finally:
+            telling.cancel()
+
+
+def _spec(keys: Keys, services: tuple[str, ...]) -> CheckSpec:
+    specs = tuple(ServiceSpec(name=name) for name in services)
+    return CheckSpec(name="trial", run=keys["run"], network=keys.get("network", False), services=specs)
+
+
+def _install(workspace: Workspace, package: Package, linter: Linter) -> str | None:
+    """The command that installs a Python tool which `setup` did not."""
+    if not (linter.requirement and package.setup):
+        return None
+    if (workspace.path / f"{package.installed}/bin/{linter.run.split()[0]}").exists():
+        return None
+    installer = "uv pip" if package.recipe.name == "uv" else "python -m pip"
+    return package.installing(f"{installer} install {linter.requirement}")
