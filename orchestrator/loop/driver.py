@@ -148,7 +148,7 @@ class Driver:
         """Before any spending: take in the results of needed tasks, run `setup`, and run the checks once."""
         history, journal = self._history, self._services.journal
         task, draft, inputs = history.task, None, dict[str, str]()
-        if history.baseline or not (task.checks or task.repo or task.needs):
+        if history.baseline or not (task.checks or task.repo or task.needs or task.services):
             return history.baseline or NO_BASELINE
         if takes_inputs := task.needs and not (history.restart and history.restart.task):
             task, draft, inputs = await journal.off_loop(

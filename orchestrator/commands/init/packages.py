@@ -74,7 +74,8 @@ def find_packages(
     python = [each for each in folders if any(posixpath.join(each, mark) in names for mark in PYTHON_MARKS)]
     found: list[Package] = []
     for folder in folders:
-        inner = {each for each in python if each != folder and folder in _outer(each)}
+        # Python's tests are found by their names alone, so those of an inner package are taken away.
+        inner = {each for each in (python if folder in python else folders) if folder in _outer(each)}
         start = f"{folder}/" if folder else ""
         own = {
             name.removeprefix(start)
