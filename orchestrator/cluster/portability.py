@@ -44,7 +44,7 @@ class Portability:
             yield f"`repo: {task.repo.source}` is a path on this machine. Push it, and give its URL."
         if task.links:
             yield "`link` lends folders of this machine. Build them with `setup`."
-        commands = (*task.setup, *(check.run for check in task.checks), workflow.rules.blast_radius.command)
+        commands = (*task.lines, workflow.rules.blast_radius.command)
         if any(TASK_DIR in line for line in commands if line):
             yield f"a command reads ${TASK_DIR}, a folder of this machine. List what it needs under `files`."
 

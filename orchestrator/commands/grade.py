@@ -183,6 +183,7 @@ def _overlaid(own: Loaded, flags: Loaded, keys: Mapping[str, Any]) -> Loaded:
         "setup": task.setup or (own.workflow.setup if repo and not task.repo else ()),
         **{name: getattr(extra, name) for name in ("type", "reference", "setup") if name in keys},
         "checks": (*task.checks, *added),
+        "services": task.services or extra.services,
         "unprotect": task.unprotect + extra.unprotect,
         "output": task.output or extra.output,
         "repo": repo,

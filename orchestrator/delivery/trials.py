@@ -38,19 +38,25 @@ class Trial:
         """The checks that hold another task's worker to this trial."""
         task = self.owner.task
         for check in [self.check] if self.check else _running_tests(self.owner):
-            yield check.model_copy(
-                update={"name": f"{task.id}: {check.name}", "files": task.files | check.files}
-            )
+            keys = {
+                "name": f"{task.id}: {check.name}",
+                "files": task.files | check.files,
+                "if_touched": False,
+            }
+            yield check.model_copy(update=keys | {"services": task.services_of(check) or check.services})
 
 
 def trials_of(history: History) -> list[Trial]:
     """What must pass wherever the task's work lands. A failure that a person overruled need not."""
     overruled = history.accepted.overruled if history.accepted else set()
-    setting = history.task.model_dump_json(include={"setup", "files", "dir"})
+    grade = history.accepted and history.accepted.grade
+    graded = {result.name for result in grade.checks} if grade else set()
+    setting = history.task.model_dump_json(include={"setup", "files", "dir", "services"})
+    unkeyed = {"name", "sources", "timeout", "if_touched"}
     trials = [
-        Trial(setting + check.model_dump_json(exclude={"name", "sources", "timeout"}), history, check)
+        Trial(setting + check.model_dump_json(exclude=unkeyed), history, check)
         for check in history.task.checks
-        if check.name not in overruled
+        if check.name not in overruled and (check.name in graded or not check.if_touched)
     ]
     if _passed_tests(history):
         trials.append(Trial(f"{history.task.id} {history.accepted_work().hash}", history, None))

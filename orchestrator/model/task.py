@@ -109,6 +109,13 @@ class TaskSpec(Record):
         return self.services if check.services is None else check.services
 
     @property
+    def lines(self) -> list[str]:
+        """Every shell line of its `setup`, checks and services."""
+        services = (*self.services, *(each for check in self.checks for each in check.services or ()))
+        serving = (line for each in services for line in (each.run, each.ready) if line)
+        return [*self.setup, *(check.run for check in self.checks), *serving]
+
+    @property
     def output_name(self) -> str:
         """The file that a reply is saved as."""
         return self.output or DEFAULT_OUTPUT

@@ -23,11 +23,10 @@ class Scripts:
         self._named, self._hash = cache(self._named_by), cache(self._hash_of)
 
     def of(self, task: TaskSpec) -> dict[str, str]:
-        """The hash of each file that a check or `setup` names, by its stored path."""
-        lines = (*(check.run for check in task.checks), *task.setup)
+        """The hash of each file that a check, a service or `setup` names, by its stored path."""
         checkout = task.repo.source if task.repo else ""
         return self.hashes(
-            name for each in lines for name in self._named(each, task.dir, checkout, task.links)
+            name for each in task.lines for name in self._named(each, task.dir, checkout, task.links)
         )
 
     def hashes(self, names: Iterable[str]) -> dict[str, str]:

@@ -271,10 +271,9 @@ class Workspace:
         )
 
     def _named(self, checkouts: Collection[Path]) -> list[Path]:
-        """What `setup` and the checks name in the user's checkouts. That lends it, to be read."""
+        """What the task's lines name in the user's checkouts. That lends it, to be read."""
         task_dir = (self._roots.root / self.task.dir).resolve()
-        lines = (*self.task.setup, *(check.run for check in self.task.checks))
-        named = (path for line in lines for path in privacy.named_paths(line, task_dir))
+        named = (path for line in self.task.lines for path in privacy.named_paths(line, task_dir))
         return [path for path in named if any(map(path.is_relative_to, checkouts))]
 
     def _venv(self) -> Path | None:
