@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from orchestrator.delivery.apply import Applied, apply_work
+from orchestrator.git.moving import Patch, move
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.paging import walk
 from orchestrator.model.errors import OrchestratorError
@@ -25,8 +26,21 @@ async def checkout(
 ) -> None:
     _, history = project.look_up(task)
     number, work = history.attempt_with_work(attempt)
+    made_on, now = history.attempts[number - 1].task, history.task
     async with project.gate() as gate:
-        await gate.workspaces.export(history.attempts[number - 1].task, work, Path(folder))
+        roots = gate.workspaces.roots
+        # `submit` compares the folder with the present start, so older work is put on that where it fits.
+        if (
+            history.state is State.HANDOFF
+            and work.patch
+            and made_on.repo
+            and now.repo not in (None, made_on.repo)
+        ):
+            assert now.repo
+            moved = await move(roots.cache, Patch(made_on.repo, work.patch), now.repo, roots.checkout(now))
+            if not moved.conflicts:
+                made_on, work = now, work.model_copy(update={"patch": moved.patch})
+        await gate.workspaces.export(made_on, work, Path(folder))
 
 
 class Applier:

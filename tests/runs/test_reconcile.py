@@ -96,6 +96,16 @@ def test_approved_work_that_a_commit_breaks_goes_back_to_the_person():
     assert o.run(task, workflow=workflow).accepted and worker.calls == 1
 
 
+def test_an_attempt_from_an_earlier_start_is_checked_out_on_the_present_one():
+    repo, (workflow, _) = make_repo(Path("repo"), {"README": "Shop\n"}), editing("one", "two")
+    o, task = Orchestrator(), {"id": "t", "repo": "repo", "checks": ["false"]}
+    o.run(task | {"prompt": "Write."}, workflow=workflow, name="t")
+    commit(repo, {"notes": "More."})
+    o.run(task | {"prompt": "Write again."}, workflow=workflow, name="t")
+    o.checkout("t", "fix", attempt=1)
+    assert (Path("fix/file").read_text(), Path("fix/notes").read_text()) == ("one", "More.")
+
+
 def test_committed_work_is_not_bought_again_when_a_check_is_added():
     repo, (workflow, worker) = make_repo(Path("repo"), {"README": "Shop\n"}), editing("one")
     o, task = Orchestrator(), {"id": "t", "prompt": "Write.", "repo": "repo"}
