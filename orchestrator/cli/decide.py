@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from orchestrator.api import Orchestrator
 from orchestrator.cli import options
-from orchestrator.cli.output import command, emit_json, one_line, say
+from orchestrator.cli.output import command, emit_json, one_line, say, warn
 from orchestrator.cli.run import finish
 from orchestrator.cli.watch import watch
 from orchestrator.model.errors import OrchestratorError
@@ -56,6 +56,10 @@ def cancel(
 def _decide(action: str, tasks: list[str], store: str | None, as_json: bool, **details: Any) -> None:
     with Orchestrator(store) as orchestrator:
         decided = getattr(orchestrator, action)(*tasks, **details)
+        for log in map(orchestrator.log, decided if action == "approve" else ()):
+            if len(log.decisions) > 1 and (last := log.decisions[-2]).action in ("reject", "cancel"):
+                given_up = "rejected" if last.action == "reject" else "cancelled"
+                warn(one_line(f"{log.id} was already {given_up} by {last.by}. This takes that back."))
     if as_json:
         emit_json({"tasks": decided})
     else:

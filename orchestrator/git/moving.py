@@ -19,7 +19,7 @@ class Patch(NamedTuple):
     patch: bytes
 
 
-class Moved(NamedTuple):
+class Rebased(NamedTuple):
     """Work on another start. Files that conflict are as that start has them."""
 
     tree: str
@@ -29,7 +29,7 @@ class Moved(NamedTuple):
 
 async def move(
     cache: Cache, work: Patch, onto: RepoSpec, checkout: Path | None, later: Sequence[Patch] = ()
-) -> Moved:
+) -> Rebased:
     """Merge `work` onto a start. The patch is empty if that has the work already.
 
     A start may hold the work under `later` changes to the same lines. Those are taken out again to see.
@@ -46,7 +46,7 @@ async def move(
             others = [await _change(cache, stack, start, each) for each in later]
             if await _is_under(start, tree, change, list(filter(None, others)), checkout):
                 merged = Merge(tree)
-        return Moved(merged.tree, await repository.patch(start.commit, merged.tree), merged.conflicts)
+        return Rebased(merged.tree, await repository.patch(start.commit, merged.tree), merged.conflicts)
 
 
 async def _change(cache: Cache, stack: AsyncExitStack, start: Start, work: Patch) -> tuple[str, str] | None:

@@ -123,6 +123,20 @@ class Index:
         found = self.refs(f"t.id = ? AND EXISTS ({later})", (task.id, task.key))
         return self.successor(found[0]) if found else task
 
+    def alike(self, task_id: str, fingerprint: str) -> list[TaskRef]:
+        """The tasks of that id and fingerprint, even superseded ones."""
+        return self.refs("t.id = ? AND t.fingerprint = ?", (task_id, fingerprint))
+
+    def needing(self, task: TaskRef) -> list[TaskRef]:
+        """The tasks that name this one in their `needs`."""
+        return self.refs(
+            "t.key IN (SELECT task FROM needs WHERE run = ? AND needed = ?)", (task.run.key, task.id)
+        )
+
+    def tried_beside(self, task: TaskRef) -> list[TaskRef]:
+        """The other tasks of its run that have made an attempt."""
+        return self.refs("t.run = ? AND t.key <> ? AND t.attempts > 0", (task.run.key, task.key))
+
     def is_dropped(self, task: TaskRef) -> bool:
         return bool(self.query("SELECT 1 FROM tasks WHERE key = ? AND dropped = 1", (task.key,)))
 

@@ -93,16 +93,13 @@ class StoredWork:
 
 
 def _is_draft(journal: Journal, task: TaskRef) -> bool:
-    needing = journal.index.refs(
-        "t.key IN (SELECT task FROM needs WHERE run = ? AND needed = ?)", (task.run.key, task.id)
-    )
-    phases = (each for each in needing if task.id.startswith(each.id.rpartition("/")[0] or each.id))
-    return any(journal.history(each).given.continues == task.id for each in phases)
+    """Whether a later phase goes on from the task's work."""
+    return any(journal.history(each).given.continues == task.id for each in journal.index.needing(task))
 
 
 def _neighbours(journal: Journal, task: TaskRef, work: Patch) -> Iterator[Patch]:
     """The work that was accepted for the run's other tasks, where it changes a file that `work` does."""
-    others = journal.index.refs("t.run = ? AND t.key <> ? AND t.attempts > 0", (task.run.key, task.key))
+    others = journal.index.tried_beside(task)
     for attempt in filter(None, map(_standing_work, map(journal.history, others))):
         repo, patch = attempt.task.repo, attempt.work.patch if attempt.work else b""
         if repo and repo.source == work.start.source and _files(patch) & _files(work.patch):

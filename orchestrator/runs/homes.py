@@ -66,7 +66,7 @@ class Homes:
         It is the same in one of the input's other `runs`. Another input's gives only work that was accepted.
         """
         if held := [task for run in runs if (task := self.index.task_in(run, task_id))]:
-            alike = self.index.refs("t.id = ? AND t.fingerprint = ?", (task_id, mark))
+            alike = self.index.alike(task_id, mark)
             return next((task for task in held if task in alike), held[0]), True
         for twin in self.index.twins(task_id, mark)[:1]:
             if not (self.names or self.index.inputs(twin.run)):

@@ -142,7 +142,7 @@ def test_reasons_that_differ_only_in_a_number_are_shown_once():
 
 def test_the_advice_for_an_earlier_run_names_that_runs_task():
     earlier = report("run", write_tasks("t", **PLAIN | {"checks": ["false"]}), code=1)["run"]
-    cli("run", write_tasks("t", **PLAIN))
+    cli("run", write_tasks("t", **PLAIN), "--fresh")
     assert f"orchestrator log {earlier}/t " in cli("status", earlier).stdout
 
 

@@ -123,7 +123,7 @@ def test_commands_that_act_keep_their_json_and_exit_codes():
         (0, "audit"),
         (0, "audit", "--with", "true"),
         (0, "audit", "retried", "--bad"),
-        (2, "approve", "rejected"),
+        (2, "approve", "approved"),
         (2, "run", "missing.yaml"),
         (2, "status", "--no-such-option"),
         (3, "run", "down.yaml"),

@@ -41,8 +41,10 @@ def test_of_two_people_who_decide_at_once_the_second_is_told_what_happened():
     hand_off()
     people = [start("approve", "t"), start("cancel", "t")]
     errors = [each.communicate()[1] for each in people]
-    assert sorted(each.returncode for each in people) == [0, 2]
-    assert f"already {Orchestrator().log('t').state} by" in "".join(errors)
+    # A later approval takes the cancellation back, and a later cancellation is refused.
+    assert [each.returncode for each in people] in ([0, 0], [0, 2])
+    first = "accepted" if people[1].returncode else "cancelled"
+    assert f"already {first} by" in "".join(errors) and Orchestrator().log("t").state == "accepted"
 
 
 def test_a_decision_on_an_earlier_handoff_is_refused():

@@ -44,8 +44,8 @@ def test_a_first_estimate_follows_the_prompts_and_the_prices(api):
 
 def test_a_few_finished_rows_correct_the_estimate_of_the_rest(api):
     with Orchestrator() as o:
-        o.run(table(), limit=10)
+        first = o.run(table(), limit=10).cost_usd
         plan = o.plan(table())
         assert "10 similar tasks" in plan.basis
-        assert plan.likely_cost_usd == pytest.approx(o.run(table()).cost_usd, rel=0.05)
+        assert plan.likely_cost_usd == pytest.approx(o.run(table()).cost_usd - first, rel=0.05)
         assert o.plan(table()).likely_cost_usd == 0

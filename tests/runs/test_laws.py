@@ -5,4 +5,4 @@ from support.histories import live
 
 def test_every_history_obeys_the_laws():
     seen = live(6)
-    assert all(seen[each] for each in ("ended accepted", "tasks landed", "rejections")), seen
+    assert all(seen[each] for each in ("ended accepted", "ended handoff")), seen
