@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-packages=(@anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5 @openai/codex@0.177.3)
+packages=(@anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5 @openai/codex@0.177.3 @google/gemini-cli@0.72.0)
 stamp=.tools/agent-clis
 
 if [[ -f $stamp && $(<"$stamp") == "${packages[*]}" ]]; then

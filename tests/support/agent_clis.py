@@ -21,6 +21,7 @@ WORKERS = {
     "opencode": "opencode:anthropic/claude-haiku-5-5",
     "codex": "codex:gpt-5",
 }
+ACP_WORKERS = {"gemini": "acp:gemini --acp --model gemini-2.5-flash", "opencode": "acp:opencode acp --pure"}
 QUIET = (
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
     "DISABLE_AUTOUPDATER",
@@ -45,16 +46,24 @@ wire_api = "responses"
 request_max_retries = 0
 stream_max_retries = 0
 """
+GEMINI_SETTINGS = {
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+}
 
 
 def environment(api, home):
-    """A test's own (already emptied) variables, plus all that the three programs need. It makes `home`."""
+    """A test's own (already emptied) variables, plus all that the programs need. It makes `home`."""
     if not (BIN / "claude").exists():
         pytest.fail("The agent CLIs are not installed. Run tests/integration/install.sh", pytrace=False)
     folders = {"CODEX_HOME": home / ".codex", "XDG_RUNTIME_DIR": home / "run", "TMPDIR": home / "tmp"}
     for folder in folders.values():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folders["CODEX_HOME"] / "config.toml").write_text(CODEX_CONFIG.format(url=api.url))
+    (home / ".gemini").mkdir(exist_ok=True)
+    (home / ".gemini/settings.json").write_text(json.dumps(GEMINI_SETTINGS))
     provider = {"anthropic": {"options": {"baseURL": f"{api.url}/v1", "apiKey": KEY}}}
     return {
         **os.environ,
@@ -64,8 +73,10 @@ def environment(api, home):
         "HOME": str(home),
         "PATH": os.pathsep.join([str(BIN), os.environ["PATH"]]),
         "CLAUDE_CODE_MAX_RETRIES": "0",
+        "GOOGLE_GEMINI_BASE_URL": api.url,
+        "GEMINI_API_KEY": KEY,
         "OPENCODE_CONFIG_CONTENT": json.dumps(
-            {"provider": provider, "autoupdate": False, "share": "disabled"}
+            {"provider": provider, "model": "anthropic/claude-haiku-5-5", "autoupdate": False, "share": "disabled"}
         ),
     }
 
@@ -74,6 +85,8 @@ def write(cli, name, text):
     """The tool call with which that program's model makes a new file, for `Answer(tools=[...])`."""
     if cli == "claude-code":
         return "Write", {"file_path": name, "content": text}
+    if cli == "gemini":
+        return "write_file", {"file_path": name, "content": text}
     if cli == "opencode":
         return "write", {"filePath": name, "content": text}
     lines = "".join(f"+{line}\n" for line in text.splitlines())
@@ -95,6 +108,8 @@ def shell(cli, command):
     """The tool call with which that program's model runs a command."""
     if cli == "codex":
         return "exec_command", {"cmd": command}
+    if cli == "gemini":
+        return "run_shell_command", {"command": command, "description": "Run it"}
     return "Bash" if cli == "claude-code" else "bash", {"command": command, "description": "Run it"}
 
 

@@ -1,4 +1,4 @@
-"""A loopback model server that speaks Messages (in batches too, and as the clouds), Chat and Responses.
+"""A loopback server that speaks Messages (in batches too, and as the clouds), Chat, Responses and Gemini.
 
 A script is a plain function from the request (`Seen`) to a text or an `Answer`. Each call has its own thread.
 
@@ -57,7 +57,7 @@ class Seen:
 
     @property
     def messages(self):
-        return self.body.get("messages") or self.body.get("input") or []
+        return self.body.get("messages") or self.body.get("input") or self.body.get("contents") or []
 
     @property
     def text(self):
@@ -66,12 +66,13 @@ class Seen:
 
     @property
     def tools(self):
-        return [tool.get("function", tool).get("name") for tool in self.body.get("tools") or ()]
+        groups = (tool.get("functionDeclarations", [tool]) for tool in self.body.get("tools") or ())
+        return [tool.get("function", tool).get("name") for group in groups for tool in group]
 
     @property
     def turn(self):
         """How many times the model has already answered in this conversation."""
-        said = [m.get("role") == "assistant" or m.get("type") == "function_call" for m in self.messages]
+        said = [m.get("role") in ("assistant", "model") or m.get("type") == "function_call" for m in self.messages]
         return sum(now and not before for before, now in zip([False, *said], said, strict=False))
 
     @property
@@ -310,7 +311,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n")
 
     def _stream(self, seen, answer):
-        protocol = _chat if "/chat/" in seen.path else _responses if "/responses" in seen.path else _messages
+        by_path = {"/chat/": _chat, "/responses": _responses, ":streamGenerateContent": _gemini}
+        protocol = next((each for part, each in by_path.items() if part in seen.path), _messages)
         content, ending = protocol(seen, answer)
         if answer.cut:
             ending = [_error(Answer(), 529)] if answer.cut == "error" else []
@@ -410,6 +412,15 @@ def _chat(seen, answer):
         usage = {"prompt_tokens": fresh + read, "completion_tokens": output}
         ending.append({"choices": [], "usage": usage | {"prompt_tokens_details": {"cached_tokens": read}}})
     return events, [*ending, {}]
+
+
+def _gemini(seen, answer):
+    parts = [{"text": answer.text}] if answer.text else []
+    parts += [{"functionCall": {"name": name, "args": arguments}} for name, arguments in answer.tools]
+    fresh, output, read, _ = answer.usage or (0, 0, 0, 0)
+    usage = {"promptTokenCount": fresh + read, "candidatesTokenCount": output, "cachedContentTokenCount": read}
+    candidate = {"content": {"role": "model", "parts": parts}, "finishReason": answer.stop or "STOP"}
+    return [], [{"candidates": [candidate], "usageMetadata": usage}]
 
 
 def _responses(seen, answer):
