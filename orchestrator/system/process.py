@@ -56,6 +56,22 @@ class StopCommand(Exception):
     """Raised by `on_line` to end the command at once."""
 
 
+class Input:
+    """Standard input that is written while a command runs. To end it is to say that the result is in."""
+
+    def __init__(self, data: bytes = b"", *, ended: bool = False) -> None:
+        self.unsent, self.ended = bytearray(data), ended
+        self.on_change: Callable[[], None] = lambda: None
+
+    def write(self, data: bytes) -> None:
+        self.unsent += data
+        self.on_change()
+
+    def end(self) -> None:
+        self.ended = True
+        self.on_change()
+
+
 class Output:
     """Collects a stream within a size limit, by keeping its start and its end."""
 
@@ -89,7 +105,7 @@ async def run(
     cwd: Path,
     env: Mapping[str, str],
     timeout: float,
-    stdin: bytes = b"",
+    stdin: bytes | Input = b"",
     merge_stderr: bool = False,
     limit: int = OUTPUT_LIMIT,
     most: tuple[float, float] = (math.inf, math.inf),
@@ -126,7 +142,7 @@ async def execute(
     cwd: Path,
     env: Mapping[str, str],
     timeout: float,
-    stdin: bytes,
+    stdin: bytes | Input,
     out: Output,
     err: Output | None,
     on_line: Callable[[str], bool] | None = None,
@@ -145,9 +161,17 @@ async def execute(
         (err or out).add(f"{error.filename}: {error.strerror}\n".encode(errors="replace"))
         return CANNOT_START[error.errno], False
     watch = _Watch(on_line, timeout, child.delay)
+    source = Input(stdin, ended=True) if isinstance(stdin, bytes) else stdin
+
+    def pass_on() -> None:
+        child.write(source)
+        watch.set_result(source.ended)
+
+    source.on_change = pass_on
     try:
         take_errors = watch.add if watch_stderr else watch.collect
-        child.connect(stdin, partial(watch.add, out), partial(take_errors, err or out))
+        child.connect(partial(watch.add, out), partial(take_errors, err or out))
+        child.write(source)
         endings: list[asyncio.Future[Any]] = [child.exited, watch.expired]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if finished := child.exited.done():
@@ -224,6 +248,9 @@ class _Watch:
             self._error, self._on_line = error, None
             self._interrupt()
             return
+        self.set_result(has_result)
+
+    def set_result(self, has_result: bool) -> None:
         if has_result != self.has_result and not self.expired.done():
             self._timer.cancel()
             when = min(self._deadline, self._loop.time() + RESULT_GRACE) if has_result else self._deadline
@@ -255,14 +282,29 @@ class _Child:
         self.exited: asyncio.Future[int] = self._loop.create_future()
         threading.Thread(target=self._wait, daemon=True).start()
 
-    def connect(self, stdin: bytes, out: Callable[[bytes], None], err: Callable[[bytes], None]) -> None:
+    def connect(self, out: Callable[[bytes], None], err: Callable[[bytes], None]) -> None:
         for pipe, sink in ((self._process.stdout, out), (self._process.stderr, err)):
             if pipe:
                 self._reading[pipe] = self._loop.create_future()
                 self._loop.add_reader(pipe, self._read, pipe, sink)
         if pipe := self._process.stdin:
             os.set_blocking(pipe.fileno(), False)
-            self._write(pipe, memoryview(stdin))
+
+    def write(self, source: Input) -> None:
+        """Pass on as much as the pipe takes now, and the rest when it has room."""
+        pipe = self._process.stdin
+        if pipe is None or pipe.closed:
+            return
+        try:
+            del source.unsent[: pipe.write(source.unsent) or 0]
+        except BrokenPipeError:
+            source.unsent.clear()
+        if source.unsent:
+            self._loop.add_writer(pipe, self.write, source)
+        elif source.ended:
+            self._disconnect(pipe)
+        else:
+            self._loop.remove_writer(pipe)
 
     def delay(self) -> float:
         """How long other work on this machine has held the command up, as far as can be seen."""
@@ -299,16 +341,6 @@ class _Child:
         else:
             self._disconnect(pipe)
             self._reading[pipe].set_result(None)
-
-    def _write(self, pipe: IO[bytes], rest: memoryview) -> None:
-        try:
-            rest = rest[pipe.write(rest) or 0 :]
-        except BrokenPipeError:
-            rest = rest[:0]
-        if rest:
-            self._loop.add_writer(pipe, self._write, pipe, rest)
-        else:
-            self._disconnect(pipe)
 
     def _disconnect(self, pipe: IO[bytes]) -> None:
         self._loop.remove_reader(pipe.fileno())

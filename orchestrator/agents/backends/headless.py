@@ -5,7 +5,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -77,7 +77,7 @@ class HeadlessBackend(Backend):
     settings = (*Backend.settings, "effort", "allowance", "args", "env", "sandbox")
     can_judge = False
 
-    program: ClassVar[str]
+    program: str
     package: ClassVar[str]
     """Its name in npm."""
     login: ClassVar[str]
@@ -115,6 +115,11 @@ class HeadlessBackend(Backend):
         """The model's name, or an empty text to let the program choose."""
         return expand(self.spec.target)
 
+    @property
+    def missing(self) -> str:
+        """What to say where the program is not found."""
+        return f"`{self.program}` is not on the PATH. Install it: npm install -g {self.package}"
+
     def list_price(self, model: str) -> budget.Tariff | None:
         return budget.list_price(model)
 
@@ -141,7 +146,7 @@ class HeadlessBackend(Backend):
         except SetupError as unset:
             return f"{use}: {unset}"
         if found is None:
-            return f"{use}: `{self.program}` is not on the PATH. Install it: npm install -g {self.package}"
+            return f"{use}: {self.missing}"
         return missing_sandbox(self.spec)
 
     def price(self, usage: Usage) -> float:
@@ -158,7 +163,7 @@ class HeadlessBackend(Backend):
             return setup_fault(problem)
         transcript = CliTranscript(request.workspace)
         try:
-            done = await self._run(request, transcript)
+            done = await self.exchange(request, transcript)
         except (SetupError, OSError) as error:
             return setup_fault(f"{self.spec.use} could not start: {error}")
         reply = self._outcome(request, transcript, done)
@@ -175,7 +180,18 @@ class HeadlessBackend(Backend):
             facts["out_of_money"] = True
         return reply.model_copy(update=facts)
 
-    async def _run(self, request: Request, transcript: CliTranscript) -> process.Completed:
+    async def exchange(self, request: Request, transcript: CliTranscript) -> process.Completed:
+        """Give the program its prompt, and read what it says into `transcript`."""
+        return await self.run(request, transcript, self.stdin(request).encode(errors="replace"), self.read)
+
+    async def run(
+        self,
+        request: Request,
+        transcript: CliTranscript,
+        stdin: bytes | process.Input,
+        read: Callable[[Json, CliTranscript], bool],
+    ) -> process.Completed:
+        """Start the program in the sandbox, and stop it where its money ends."""
         over, reported = False, 0.0
         limit = None if self.keeps_budget and not self.spec.price else request.usd_left
 
@@ -184,7 +200,7 @@ class HeadlessBackend(Backend):
             # A line of a shape that we do not know stays in the raw reply.
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 if line.lstrip().startswith("{"):
-                    over = self.read(json.loads(line), transcript)
+                    over = read(json.loads(line), transcript)
                 else:
                     self.read_log(line, transcript)
             if transcript.ending is None and (spent := self._spent(transcript) or 0) > reported:
@@ -203,7 +219,7 @@ class HeadlessBackend(Backend):
             cwd=request.workspace,
             env=env,
             timeout=request.timeout,
-            stdin=self.stdin(request).encode(errors="replace"),
+            stdin=stdin,
             most=(process.ENDLESS, process.ENDLESS),
             on_line=on_line,
             watch_stderr=self.logs_usage,
