@@ -76,7 +76,12 @@ def environment(api, home):
         "GOOGLE_GEMINI_BASE_URL": api.url,
         "GEMINI_API_KEY": KEY,
         "OPENCODE_CONFIG_CONTENT": json.dumps(
-            {"provider": provider, "model": "anthropic/claude-haiku-5-5", "autoupdate": False, "share": "disabled"}
+            {
+                "provider": provider,
+                "model": "anthropic/claude-haiku-5-5",
+                "autoupdate": False,
+                "share": "disabled",
+            }
         ),
     }
 

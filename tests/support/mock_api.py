@@ -72,7 +72,9 @@ class Seen:
     @property
     def turn(self):
         """How many times the model has already answered in this conversation."""
-        said = [m.get("role") in ("assistant", "model") or m.get("type") == "function_call" for m in self.messages]
+        said = [
+            m.get("role") in ("assistant", "model") or m.get("type") == "function_call" for m in self.messages
+        ]
         return sum(now and not before for before, now in zip([False, *said], said, strict=False))
 
     @property
@@ -418,7 +420,11 @@ def _gemini(seen, answer):
     parts = [{"text": answer.text}] if answer.text else []
     parts += [{"functionCall": {"name": name, "args": arguments}} for name, arguments in answer.tools]
     fresh, output, read, _ = answer.usage or (0, 0, 0, 0)
-    usage = {"promptTokenCount": fresh + read, "candidatesTokenCount": output, "cachedContentTokenCount": read}
+    usage = {
+        "promptTokenCount": fresh + read,
+        "candidatesTokenCount": output,
+        "cachedContentTokenCount": read,
+    }
     candidate = {"content": {"role": "model", "parts": parts}, "finishReason": answer.stop or "STOP"}
     return [], [{"candidates": [candidate], "usageMetadata": usage}]
 
