@@ -110,6 +110,8 @@ def test_commands_that_act_keep_their_json_and_exit_codes():
     names = ("approved", "rejected", "cancelled", "retried", "submitted")
     write("tasks.yaml", {"workflow": flow, "tasks": [{"id": name, "prompt": "Write."} for name in names]})
     write("down.yaml", {"prompt": "Write.", "workflow": flow | {"ladder": ["command:exit 1"]}})
+    right = {"ladder": ["command:echo right"], "checks": ["true"], "judge": "none"}
+    write("shipped.yaml", {"id": "shipped", "prompt": "Write.", "output": "shipped.txt", "workflow": right})
     Path("right.txt").write_text("right\n")
     steps = (
         (1, "run", "tasks.yaml"),
@@ -128,6 +130,8 @@ def test_commands_that_act_keep_their_json_and_exit_codes():
         (2, "status", "--no-such-option"),
         (3, "run", "down.yaml"),
         (3, "resume"),
+        (0, "run", "shipped.yaml"),
+        (0, "apply", "shipped"),
         (0, "prune", "--older-than", "0"),
     )
     facts = [
