@@ -112,7 +112,7 @@ class Service(Form):
     """A server that each run of a check, and each call of a worker, gets for itself alone."""
 
     shorthand = "name"
-    name: Annotated[Choice[Line], AfterValidator(lambda name: _new_variable(name.replace("-", "_")))]
+    name: Choice[Line]
     run: Line | None = None
     ready: Line | None = None
     port: Annotated[Count, Field(le=65535)] | None = None

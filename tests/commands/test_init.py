@@ -166,6 +166,12 @@ def test_a_trial_that_is_interrupted_leaves_the_untried_file():
     assert written()["repo_checks"] == ["npm test"]
 
 
+def test_the_projects_own_script_serves_where_the_usual_command_passes_no_test():
+    files = {"package.json": '{"scripts": {"test": "test $MODE"}}', "scripts/test.sh": "MODE=test npm test"}
+    init(files)
+    assert written()["repo_checks"] == ["bash scripts/test.sh"]
+
+
 def under(folder, files):
     return {f"{folder}/{name}": text for name, text in files.items()}
 

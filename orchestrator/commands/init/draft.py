@@ -27,7 +27,7 @@ class Part:
     services: tuple[str, ...] = ()
     """Those that its tests get."""
     works: bool = True
-    """False if the trial saw none of its tests pass."""
+    """False if the trial saw none of its tests pass, or ran out of time."""
     linters: tuple[Keys, ...] = ()
     left_out: tuple[tuple[Keys, str], ...] = ()
     """The linters that were not seen to pass, each with the reason."""
@@ -65,7 +65,7 @@ def render(parts: Sequence[Part], other_services: Sequence[str]) -> str:
     checks = []
     for part in parts:
         test = part.test if part.services else part.test | unserved
-        why = "no test passed" + "".join(f"; needs `{each}`" for each in part.setup if part not in installed)
+        why = "it did not pass" + "".join(f"; needs `{each}`" for each in part.setup if part not in installed)
         checks.append(_item(test) if part in held else _commented(test, why))
         checks += [_item(each | unserved) for each in part.linters]
         checks += [_commented(each | unserved, why) for each, why in part.left_out]

@@ -1,5 +1,6 @@
 """Finds the packages of a repository, and words their commands so that they run from its top."""
 
+import os
 import posixpath
 import shlex
 from collections.abc import Callable, Collection, Iterator
@@ -24,6 +25,7 @@ NO_PACKAGES = {
 }
 NODE_LOCKS = {"package-lock.json", "pnpm-lock.yaml", "yarn.lock", ".yarnrc.yml", "bun.lock", "bun.lockb"}
 BUILD_WHAT_IS_BELOW = ("Cargo", "Maven", "Gradle", "CMake")
+TEST_SCRIPTS = ("scripts/test.sh", "scripts/test", "script/test", "bin/test", "test.sh", "run_tests.sh")
 VENV = ".venv"
 
 
@@ -38,6 +40,8 @@ class Package:
     linters: tuple[Linter, ...] = ()
     migrate: str | None = None
     """Gives an empty database the tables that the tests expect."""
+    script: str | None = None
+    """Runs the project's own test script, which may prepare what the recipe's command lacks."""
 
     def __str__(self) -> str:
         return f"{self.recipe.name} in {self.folder}" if self.folder else self.recipe.name
@@ -86,7 +90,8 @@ def find_packages(
             for package in _packages_in(top, names, folder, own):
                 if not any(_covers(outer, package) for outer in found):
                     linters = tuple(find_linters(top, names, folder, package.recipe))
-                    found.append(replace(package, linters=linters, migrate=_migration(package.recipe, own)))
+                    migrate, script = _migration(package.recipe, own), _test_script(top / folder, own)
+                    found.append(replace(package, linters=linters, migrate=migrate, script=script))
         except OrchestratorError as error:
             say(f"Left out: {error}")
     return found
@@ -128,6 +133,11 @@ def _migration(recipe: Recipe, own: Collection[str]) -> str | None:
     if recipe.installed == VENV and "alembic.ini" in own:
         return "alembic upgrade head"
     return None
+
+
+def _test_script(path: Path, own: Collection[str]) -> str | None:
+    name = next((each for each in TEST_SCRIPTS if each in own), None)
+    return name and (f"./{name}" if os.access(path / name, os.X_OK) else f"bash {name}")
 
 
 def _is_node_workspace(path: Path) -> bool:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from textwrap import indent
 
 from orchestrator.commands.init.draft import Keys, Part, keys_of_tests, linter_keys, untried
 from orchestrator.commands.init.linters import Linter
@@ -48,7 +49,8 @@ class Trial:
                         workspace = await stack.enter_async_context(self._workspaces.open(task))
                     # Linters go first, since in the gate they will not find what the tests build.
                     part = await self._try_linters(workspace, package, part)
-                    return await self._try_tests(workspace, package, part)
+                    part = await self._try_tests(workspace, package, part)
+                    return part if part.works else await self._try_script(workspace, package, part)
             except (SetupError, OrchestratorError) as error:
                 self._say(f"  It cannot run yet: {error}")
         return replace(untried(found, self._services), works=False)
@@ -89,22 +91,32 @@ class Trial:
 
     async def _try_tests(self, workspace: Workspace, package: Package, part: Part) -> Part:
         """With the suggested services first. If no test passes then, the services may be in their way."""
-        has_started = False
+        served = None
         if part.services:
             try:
                 check, run = await self._run(workspace, package, part.test, part.services)
             except ServiceFailed as failure:
                 self._say(f"  {failure}")
             else:
-                has_started = True
-                if (tried := self._concluded(part, check, run)).works:
-                    return tried
+                served = self._concluded(part, check, run)
+                if served.works or run.timed_out:
+                    return served
         alone = replace(part, test=keys_of_tests(package, ()), services=())
         check, run = await self._run(workspace, package, alone.test, ())
         if part.services and run.was_refused and failures(check, run):
-            self._say("  The tests need a server, so the services stay. Tasks cannot pass until they run.")
-            return replace(part, works=not has_started)
+            if served is None:
+                self._say("  The tests need a server, so the services stay. Tasks pause until those start.")
+            return served or part
         return self._concluded(alone, check, run)
+
+    async def _try_script(self, workspace: Workspace, package: Package, failed: Part) -> Part:
+        if package.script is None:
+            return failed
+        scripted = replace(package, recipe=replace(package.recipe, test=package.script))
+        test = keys_of_tests(scripted, self._services)
+        part = replace(failed, test=test, services=self._services, works=True)
+        part = await self._try_tests(workspace, scripted, part)
+        return part if part.works else failed
 
     def _concluded(self, part: Part, check: CheckSpec, run: Execution) -> Part:
         counts = ", ".join(f"{n} {outcome}" for outcome, n in sorted(Counter(run.tests.values()).items()))
@@ -120,8 +132,8 @@ class Trial:
             self._say(f"  It fails on the untouched code ({counts or 'no test'}). {found[0]}")
             self._say(quoted(check, first_error(run)).lstrip("\n"))
         if hint := sandbox_hint(run):
-            self._say(f"  {hint}")
-        return replace(part, works=has_passes)
+            self._say(indent(hint, "  "))
+        return replace(part, works=has_passes and not run.timed_out)
 
     async def _run(
         self, workspace: Workspace, package: Package, keys: Keys, services: tuple[str, ...]
