@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from orchestrator.journal.paging import PAGE, Listed, page
+from orchestrator.journal.undelivered import Undelivered, count_undelivered, to_review
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import (
     CONFIDENCE,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from orchestrator.reports.task_log import TaskLog
     from orchestrator.runs.drive import Wait
     from orchestrator.runs.plan import Plan
+    from orchestrator.runs.review import Review
     from orchestrator.runs.start import Tasks
 
 P = ParamSpec("P")
@@ -304,6 +306,44 @@ class Orchestrator:
 
         return await self._run(submit, task, path, text, note, handoff)
 
+    def undelivered(self) -> Undelivered:
+        """Count the accepted work that waits to be reviewed, and the reviewed that waits to be delivered."""
+        return count_undelivered(self._project.index)
+
+    def to_review(self, limit: int = PAGE) -> list[Listed]:
+        """The accepted work of every run that is neither delivered nor reviewed, least sure first."""
+        return to_review(self._project.index, limit)
+
+    def review(self, task: TaskName) -> Review:
+        """Return a task with its accepted work, the worker's account and the grade, for a person to read."""
+        from orchestrator.runs.review import review
+
+        return review(self._project, task)
+
+    def mark(self, task: TaskName, *, seen: str, reviewed: bool = True) -> TaskStatus:
+        """Mark accepted work as reviewed, or take the mark off. It holds only for that very work.
+
+        `seen` is that of the `review` that the person read: if the work has changed since, this is refused.
+        """
+        from orchestrator.runs.review import mark
+
+        return mark(self._project, task, seen, reviewed)
+
+    async def asend_back(self, task: TaskName, *, seen: str, guidance: str | None = None) -> list[TaskStatus]:
+        """Take accepted work back for one more attempt, unless it has changed since it was `seen`.
+
+        It gives the task and those that were built on it, which wait for `work_on` or `resume`.
+        """
+        from orchestrator.runs.review import send_back
+
+        return await self._run(send_back, task, seen, guidance)
+
+    async def awork_on(self, *tasks: TaskName) -> RunStatus:
+        """Continue just these tasks, such as those that were sent back."""
+        from orchestrator.runs.review import work_on
+
+        return await self._run(work_on, tasks)
+
     async def acheckout(
         self, task: TaskName, folder: str | os.PathLike[str], *, attempt: int | None = None
     ) -> None:
@@ -341,17 +381,19 @@ class Orchestrator:
         pr: bool = False,
         each: bool = False,
         feedback: bool = False,
+        reviewed: bool = False,
     ) -> Landing:
         """Commit accepted changes to a branch: those named, those of the latest run, or of `all` runs.
 
         Work that conflicts or turns a check red is left out or, with `mend`, goes back to its worker.
         A new branch starts at `onto`, else where the tasks did. `pr` pushes it and opens a pull request.
         `each` gives every task a branch of its own. `feedback` has workers address the review comments and
-        failed CI runs of their pull requests, and pushes the result.
+        failed CI runs of their pull requests, and pushes the result. `reviewed` leaves out any work that no
+        person has marked or approved.
         """
         from orchestrator.delivery.land import Options, land
 
-        return await self._run(land, tasks, Options(all, branch, onto, mend, pr, each, feedback))
+        return await self._run(land, tasks, Options(all, branch, onto, mend, pr, each, feedback, reviewed))
 
     async def abegin(self, task: Task | Mapping[str, Any], *, workflow: WorkflowChoice = None) -> TaskLog:
         """Start a task whose worker the caller runs.
@@ -573,6 +615,8 @@ class Orchestrator:
     serve = _blocking(aserve)
     retry = _blocking(aretry)
     submit = _blocking(asubmit)
+    send_back = _blocking(asend_back)
+    work_on = _blocking(awork_on)
     checkout = _blocking(acheckout)
     apply = _blocking(aapply)
     land = _blocking(aland)

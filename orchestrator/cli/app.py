@@ -8,12 +8,22 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from orchestrator.cli import admin, decide, grade, hosts, land, measure, run, setup, status
+from orchestrator.cli import admin, decide, grade, hosts, inbox, land, measure, run, setup, status
 from orchestrator.cli.output import Code, command, emit_json, warn
 from orchestrator.model.errors import NoVerdict, OrchestratorError, StoreError
 
 YOUNG_OBJECTS = 50_000
 """With Python's default of 700, a fifth of start-up goes on collecting while the SDKs are imported."""
+HELP_WIDTH = 120
+GROUPS = {
+    "Hand out work": ("run", "resume", "status", "log", "output", "cancel"),
+    "Decide and review": ("inbox", "ui", "approve", "retry", "reject", "checkout", "submit"),
+    "Deliver": ("land", "apply", "export"),
+    "Set up": ("demo", "init", "doctor", "validate", "install"),
+    "Measure the gate": ("grade", "stats", "audit", "calibrate"),
+    "Plumbing": ("runs", "prune", "worker", "mcp", "hook", "schema", "graph"),
+}
+"""The commands as `--help` lists them."""
 
 
 def _verbose(wanted: bool) -> None:
@@ -32,13 +42,20 @@ Verbose = Annotated[
 
 
 class Commands(TyperGroup):
-    """Gives every command the `--verbose` of `orchestrator` itself."""
+    """Lists the commands in groups, and gives each the `--verbose` of `orchestrator` itself."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         verbose = [option for option in self.params if option.name == "verbose"]
         for each in self.commands.values():
             each.params += verbose
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, names in GROUPS.items():
+            rows = [(name.ljust(width), self.commands[name].get_short_help_str(HELP_WIDTH)) for name in names]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
 
 app = typer.Typer(
@@ -48,7 +65,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for module in (run, status, decide, land, grade, measure, setup, hosts, admin):
+for module in (run, status, inbox, decide, land, grade, measure, setup, hosts, admin):
     app.add_typer(module.commands)
 
 

@@ -65,6 +65,9 @@ def apply(
 def land(
     tasks: Named = None,
     every: Annotated[bool, typer.Option("--all", help="The accepted work of every run.")] = False,
+    reviewed: Annotated[
+        bool, typer.Option("--reviewed", help="Leave out work that you have not reviewed or approved.")
+    ] = False,
     branch: Annotated[
         str | None, typer.Option(metavar="NAME", help="New, or continued. [default: orchestrator/RUN]")
     ] = None,
@@ -89,7 +92,15 @@ def land(
 
     async def work(orchestrator: Orchestrator) -> "Landing":
         return await orchestrator.aland(
-            *named, all=every, branch=branch, onto=onto, mend=mend, pr=pr, each=each, feedback=feedback
+            *named,
+            all=every,
+            branch=branch,
+            onto=onto,
+            mend=mend,
+            pr=pr,
+            each=each,
+            feedback=feedback,
+            reviewed=reviewed,
         )
 
     landing = watch(store, work, as_json, "Interrupted. The same command continues, and lands nothing twice.")
@@ -98,7 +109,7 @@ def land(
     else:
         say(*_summary(landing))
         if not mend and any(task.mendable for task in landing.tasks):
-            flags = {"--all": every, "--each": each, "--feedback": feedback}
+            flags = {"--all": every, "--reviewed": reviewed, "--each": each, "--feedback": feedback}
             given = [*named, *(flag for flag in flags if flags[flag])]
             if not feedback:
                 given += ["--branch", landing.branch]

@@ -10,7 +10,7 @@ from orchestrator.model.status import State
 from orchestrator.model.text import excerpt
 from orchestrator.reports.diffs import plain_names
 from orchestrator.reports.task_log import AttemptLog, CallLog, TaskLog
-from orchestrator.reports.wording import counted, dollars, proof_of, sureness
+from orchestrator.reports.wording import counted, dollars, proof_of, sureness, verdict_of
 
 CHECK_OUTPUT_LIMIT = 1500
 FAILED_REPLY_LIMIT = 500
@@ -77,7 +77,7 @@ def _attempt_lines(attempt: AttemptLog, before: AttemptLog | None) -> Iterator[s
 
 def grade_lines(grade: Grade) -> Iterator[str]:
     basis = filter(None, (EVIDENCE[grade.evidence], proof_of(grade), sureness(grade.confidence)))
-    verdict = styled(f"{grade.verdict}, score {grade.score:g}", "green" if grade.passed else "red", bold=True)
+    verdict = styled(verdict_of(grade), "green" if grade.passed else "red", bold=True)
     yield join(verdict, f" ({'; '.join(basis)})")
     yield from (f"     proved by {one_line(test)}" for test in grade.proving_tests[:PROOFS_SHOWN])
     yield from _sign_off_lines(grade)

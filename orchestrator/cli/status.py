@@ -1,4 +1,4 @@
-"""The commands `status`, `runs`, `inbox`, `log` and `output`, and how runs and tasks are printed."""
+"""The commands `status`, `runs`, `log` and `output`, and how runs and tasks are printed."""
 
 import re
 import sys
@@ -28,7 +28,7 @@ from orchestrator.cli.output import (
 )
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import WORKING, RunStatus, RunSummary, State, TaskStatus
-from orchestrator.reports.wording import INTERRUPTED, counted, dollars, resume_options, standing, sureness
+from orchestrator.reports.wording import INTERRUPTED, counted, dollars, grounds, resume_options, standing
 
 commands = typer.Typer()
 FOLLOW_SECONDS = 0.5
@@ -84,14 +84,6 @@ def runs(store: options.Store = None, as_json: options.Json = False) -> None:
     with Orchestrator(store) as orchestrator:
         found = orchestrator.runs()
     emit_json({"runs": found}) if as_json else say(*runs_lines(found))
-
-
-@commands.command()
-def inbox(store: options.Store = None, as_json: options.Json = False) -> None:
-    """List handed-off and paused tasks, grouped by cause."""
-    with Orchestrator(store) as orchestrator:
-        found = orchestrator.inbox()
-    emit_json({"tasks": found}) if as_json else say(*inbox_lines(found))
 
 
 @commands.command()
@@ -224,8 +216,7 @@ def _remark(task: TaskStatus) -> str:
     if task.state is not State.ACCEPTED:
         superseded = f"Superseded by run {task.superseded_by}. " if task.superseded_by else ""
         return one_line(superseded + (task.reason or ""), REASON_WIDTH)
-    how = "approved by a person" if task.accepted_by == "human" else f"score {task.score:g}"
-    return "; ".join(filter(None, [how, sureness(task.confidence), *standing(task)]))
+    return one_line("; ".join([*grounds(task), *standing(task)]))
 
 
 def runs_lines(runs: Sequence[RunSummary]) -> Sequence[str]:
@@ -254,5 +245,3 @@ def inbox_lines(tasks: Sequence[TaskStatus]) -> Iterator[str]:
         yield f"Read one, then approve, reject or retry it: {command('log', first.ref)}"
     if first := next((task for task in tasks if task.state is State.PAUSED), None):
         yield f"Mend a pause's cause. Its log says how to continue: {command('log', first.ref)}"
-    if not tasks:
-        yield "Nothing is waiting for you."

@@ -63,6 +63,7 @@ class Options:
     pr: bool
     each: bool
     feedback: bool
+    reviewed: bool
 
 
 async def land(project: Project, tasks: Sequence[TaskName], options: Options) -> Landing:
@@ -150,7 +151,7 @@ class _Lander:
         await branch.open(below.branch if below else start.commit, None if below else options.onto)
         trees = Trees(stack, cache, branch, await stack.enter_async_context(open_start(cache, start)))
         await trees.of_commit(branch.tip)
-        queue = MergeQueue(project, self._gate, trees, branch, since)
+        queue = MergeQueue(project, self._gate, trees, branch, since, options.reviewed)
         contents = queue.contents
         if (options.pr or options.feedback) and (pushed := await (await Remote.of(branch)).fetch()):
             await contents.catch_up(pushed, f"the pushed {branch.name}")

@@ -42,7 +42,10 @@ class Candidate:
 class MergeQueue:
     """Makes one branch agree with its tasks."""
 
-    def __init__(self, project: Project, gate: Gate, trees: Trees, branch: Branch, since: str) -> None:
+    def __init__(
+        self, project: Project, gate: Gate, trees: Trees, branch: Branch, since: str, only_reviewed: bool
+    ) -> None:
+        self._only_reviewed = only_reviewed
         self._project, self.trees, self.branch = project, trees, branch
         self.contents, self._trials = Contents(project, trees, branch, since), Trials(gate, trees, branch)
         self.histories: Histories = {}
@@ -142,6 +145,8 @@ class MergeQueue:
             return f"it is not accepted, but {status.state}. {status.reason or ''}".strip()
         if ref in self._withheld:
             return self._withheld[ref]
+        if self._only_reviewed and not history.is_reviewed and not history.in_start:
+            return f"it is not reviewed. To review it: {self._project.location.command('inbox', '--review')}"
         needed = (each for each in self._needs[ref] if each in left_out or each in self._withheld)
         return next((f"it needs {each.id}, but that was left out" for each in needed), None)
 

@@ -27,6 +27,7 @@ from orchestrator.model.event import (
     Event,
     Graded,
     Labelled,
+    Marked,
     Restarted,
     Revised,
     RunChanged,
@@ -131,8 +132,8 @@ class Commit:
     def add_task(self, run: RunRef, event: Created) -> TaskRef:
         counted = count(History(event))
         [(key,)] = self.query(
-            "INSERT INTO tasks (run, id, fingerprint, title, counted, form, scripts) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING key",
+            "INSERT INTO tasks (run, id, fingerprint, title, counted, form, scripts, continues) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING key",
             (
                 run.key,
                 event.task.id,
@@ -141,6 +142,7 @@ class Commit:
                 counted,
                 event.form,
                 _scripts(event),
+                event.task.continues,
             ),
         )
         self.totals.add(run.key, counted)
@@ -257,6 +259,13 @@ class Commit:
         if any(type(event) in (CallFinished, CallLost) for event in events):
             self.totals.recount(task.run.key, task.key)
 
+    def mark(self, task: TaskRef, event: Marked) -> History:
+        """Record a person's mark, and give the history that ends with it."""
+        self.note(task, [event])
+        history = self.history(task)
+        self.execute("UPDATE tasks SET reviewed = ? WHERE key = ?", (int(history.is_reviewed), task.key))
+        return history
+
     def note_run(self, run: RunRef, event: Event) -> None:
         self._insert(run, None, [Entry(event, None, time.time())])
 
@@ -276,10 +285,8 @@ class Commit:
 
     def _update_index(self, claim: Claim, release: bool) -> bool:
         history, owner = claim.history, None if release else claim.owner
-        shown = history.accepted or history.offered or history.graded
-        grade, first = shown.grade if shown else None, history.first_grade
-        choice = grade.open_choice if grade else None
-        columns = {
+        first = history.first_grade
+        columns = work_columns(history) | {
             "owner": owner,
             "due": int(history.due),
             "state": str(history.state),
@@ -287,16 +294,12 @@ class Commit:
             "accepted_by": history.accepted_by,
             "artifact": history.accepted_work().hash if history.accepted else None,
             "cause": history.cause,
-            "reason": history.reason and history.reason[:REASON_LIMIT].replace("\0", " "),
+            "reason": _storable(history.reason),
             "remedy": history.remedy,
-            "score": grade and grade.score,
-            "proved": None if grade is None or grade.proved is None else int(grade.proved),
             "delivered": history.deliveries[-1].where if history.deliveries else None,
             "first_pass": first and first.artifact_hash,
             "first_score": first and first.score,
-            "confidence": grade and grade.confidence,
             "first_confidence": first and first.confidence,
-            "open_choice": choice and choice[:REASON_LIMIT].replace("\0", " "),
             "fingerprint": history.fingerprint,
             "superseded_by": None,
             "dropped": int(history.dropped),
@@ -348,10 +351,11 @@ class Commit:
         elif type(event) is Labelled and event.good is not None:
             self._flag(task, event)
         elif type(event) is Delivered:
-            self.execute("UPDATE tasks SET delivered = ? WHERE key = ?", (event.where, task.key))
+            sql = "UPDATE tasks SET delivered = ? WHERE key = ? AND artifact = ?"
+            self.execute(sql, (event.where, task.key, event.artifact_hash))
         elif isinstance(event, Created) and type(event) is not Created:
-            sql = "UPDATE tasks SET title = ?, scripts = ?, form = NULL WHERE key = ?"
-            self.execute(sql, (title(event.task), _scripts(event), task.key))
+            sql = "UPDATE tasks SET title = ?, scripts = ?, continues = ?, form = NULL WHERE key = ?"
+            self.execute(sql, (title(event.task), _scripts(event), event.task.continues, task.key))
             if type(event) is Revised:
                 self._set_needs(task, event.task.needs)
         elif type(event) in (Decided, Submitted, Restarted, Dropped, Copied):
@@ -360,6 +364,26 @@ class Commit:
             work = "SELECT fingerprint, artifact FROM tasks WHERE key = ?"
             sql = f"DELETE FROM bad_work WHERE why = 'taken back' AND (fingerprint, artifact) IN ({work})"
             self.execute(sql, (task.key,))
+
+
+def work_columns(history: History) -> dict[str, Any]:
+    """What the index holds of the work that a task has to show."""
+    shown = history.accepted or history.offered or history.graded
+    grade = shown.grade if shown else None
+    return {
+        "score": grade and grade.score,
+        "proved": None if grade is None or grade.proved is None else int(grade.proved),
+        "confidence": grade and grade.confidence,
+        "open_choice": grade and _storable(grade.open_choice),
+        "checked": grade and _storable(grade.checked),
+        "judged": int(grade is not None and grade.judge is not None),
+        "reviewed": int(history.is_reviewed),
+        "delivery": history.delivery,
+    }
+
+
+def _storable(text: str | None) -> str | None:
+    return text[:REASON_LIMIT].replace("\0", " ") if text else None
 
 
 def _scripts(event: Created) -> str | None:

@@ -235,6 +235,7 @@ class Index:
         rows = self.query(
             "SELECT r.id, t.id, t.state, t.attempts, t.accepted_by, t.reason, t.cause, t.score, t.spent, "
             f"t.estimates, t.proved, t.delivered, ({_FLAG.format('t')}), t.superseded_by, t.remedy, "
+            "t.checked, t.judged, t.reviewed, "
             "t.confidence, t.open_choice, t.run, t.key, t.state = 'queued' AND EXISTS "
             f"(SELECT 1 FROM needs n WHERE n.run = t.run AND n.task = t.key) {_TASKS} WHERE {condition}",
             values,
@@ -243,7 +244,8 @@ class Index:
 
     def _status(self, row: Row) -> TaskStatus:
         run, task, state, attempts, by, reason, cause, score, spent, estimates = row[:10]
-        proved, delivered, flagged, superseded_by, remedy, confidence, open_choice = row[10:-3]
+        proved, delivered, flagged, superseded_by, remedy = row[10:15]
+        checked, judged, reviewed, confidence, open_choice = row[15:20]
         run_key, key, has_needs = row[-3:]
         reason = reason and with_remedy(reason, remedy, run, self._location)
         if has_needs:
@@ -260,6 +262,9 @@ class Index:
             remedy=remedy,
             confidence=confidence,
             open_choice=open_choice,
+            checked=checked,
+            judged=bool(judged),
+            reviewed=bool(reviewed),
         )
 
     def task_status(self, task: TaskRef) -> TaskStatus:

@@ -97,6 +97,12 @@ MIGRATIONS = (
     ALTER TABLE tasks ADD first_confidence DOUBLE PRECISION;
     ALTER TABLE tasks ADD open_choice TEXT;
 
+    ALTER TABLE tasks ADD checked TEXT;
+    ALTER TABLE tasks ADD judged INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE tasks ADD reviewed INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE tasks ADD delivery TEXT;
+    ALTER TABLE tasks ADD continues TEXT;
+
     ALTER TABLE tasks ADD form TEXT;
     ALTER TABLE tasks ADD scripts TEXT;
     ALTER TABLE tasks ADD dropped INTEGER NOT NULL DEFAULT 0;
@@ -131,11 +137,12 @@ def migrate(transaction: Transaction, types: Mapping[str, str]) -> None:
         transaction.execute("INSERT INTO format VALUES (?)", (version,))
     if 0 < found < FORMAT:
         # Slow to import, and seldom needed.
-        from orchestrator.journal import format_3, format_3_outcomes, format_3_runs
+        from orchestrator.journal import format_3, format_3_outcomes, format_3_reviews, format_3_runs
         from orchestrator.journal.totals import RunningTotals
 
         if found < 3:
             format_3.rewrite(transaction)
             format_3_outcomes.rewrite(transaction)
             format_3_runs.rewrite(transaction)
+            format_3_reviews.rewrite(transaction)
         RunningTotals(transaction).recount_all()

@@ -416,6 +416,17 @@ class Delivered(Event):
         return f"landed on {self.branch} as {self.commit[:12]}" if self.commit else f"applied to {self.path}"
 
 
+class Marked(Event):
+    """A person marked accepted work as reviewed, or took that mark off."""
+
+    kind = "marked"
+    always_kept = True
+    seal: str
+    """The `History.seal` of what they saw."""
+    by: Text
+    reviewed: bool = True
+
+
 class Notified(Event):
     kind = "notified"
     always_kept = True

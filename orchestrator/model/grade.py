@@ -18,6 +18,7 @@ MIN_CONFIDENCE = "min_confidence"
 """The same, where it fails on the judge's confidence alone."""
 UNSEEN = "unseen"
 """The `dimension` of a finding that names a file which the judge could not see."""
+CHECKS_NAMED = 3
 GATE_SAYS = "[gate] "
 """Starts each remark that the gate adds to the end of a check's output."""
 UNPROVED = (
@@ -233,6 +234,20 @@ class Grade(Record):
     def reservations(self) -> tuple[Finding, ...]:
         """The findings that do not stop a pass."""
         return tuple(each for each in self.findings if self.passed or not each.blocking)
+
+    @property
+    def checked(self) -> str:
+        """What was run on the work and how that went, in a few words. Empty if nothing was."""
+        said = []
+        for verb, passed in (("passed", True), ("failed", False)):
+            names = [each.name for each in self.checks if each.passed is passed]
+            if len(names) > CHECKS_NAMED:
+                names = [f"{len(names)} checks"]
+            if self.independent_tests > self.set_aside and self.stopped_by_tester is not passed:
+                names.append("independent tests")
+            if names:
+                said.append(f"{verb} {', '.join(names)}")
+        return "; ".join(said)
 
     def failures(self) -> list[str]:
         """The names of what failed, as `rule:NAME`, `check:NAME`, `tester` and `dimension:NAME`."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from orchestrator.model import event as e
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.attempt import PERSON, Attempt, Basis, Call, Ground, merit
+from orchestrator.model.base import digest
 from orchestrator.model.errors import NextStep, OrchestratorError
 from orchestrator.model.grade import Baseline, Grade, IndependentRun
 from orchestrator.model.identity import hash_of_request, start_of
@@ -78,6 +79,7 @@ class History:
         """What the gate first accepted. It counts in measurements even after it is taken back."""
         self.first_grade: Grade | None = None
         self._delivered: list[e.Delivered] = []
+        self._marks: dict[str, bool] = {}
         self.cause: str | None = None
         self.reason: str | None = None
         self.remedy: Remedy | None = None
@@ -152,6 +154,29 @@ class History:
         """Where the accepted work has gone."""
         work = self.accepted and self.accepted.artifact
         return [each for each in self._delivered if work and each.artifact_hash == work.hash]
+
+    @property
+    def seal(self) -> str | None:
+        """Names the accepted work with what it was asked to do. Two starts can lead to one tree."""
+        if not (work := self.accepted and self.accepted.artifact):
+            return None
+        return digest(hash_of_request(self.latest) + work.hash + digest(work.patch))
+
+    @property
+    def is_reviewed(self) -> bool:
+        """Whether a person has approved the accepted work, or marked it as it now is."""
+        if self.accepted_by == "human":
+            return True
+        return bool(self._marks) and self._marks.get(self.seal or "", False)
+
+    @property
+    def delivery(self) -> Literal["land", "apply", "output"] | None:
+        """The command that hands over the accepted work. None if there is none, or the user has it."""
+        if not self.accepted or self.in_start or self.task.external:
+            return None
+        if self.task.repo and not self.task.read_only:
+            return "land"
+        return "apply" if self.task.output or self.accepted_work().kind != "text" else "output"
 
     @property
     def is_doomed(self) -> bool:
@@ -542,7 +567,7 @@ class History:
             self.reason = f"{done} by {event.by}" + (f": {event.note}" if event.note else "")
 
     def _take_back(self, event: e.Decided) -> None:
-        taken = self.accepted or self.rechecking
+        taken, self._marks = self.accepted or self.rechecking, {}
         if taken and event.action == "retry":
             self._stand_on(taken)
         refused = [taken, *self.standing] if event.action in ("reject", "retry") else []
@@ -564,6 +589,9 @@ class History:
 
     def _on_delivered(self, event: e.Delivered) -> None:
         self._delivered.append(event)
+
+    def _on_marked(self, event: e.Marked) -> None:
+        self._marks[event.seal] = event.reviewed
 
     def _on_notified(self, event: e.Notified) -> None:
         if event.error is None:

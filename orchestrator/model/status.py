@@ -68,6 +68,12 @@ class TaskStatus:
     """From 0 to 100: how likely the judge thinks it that the work is right. None if it did not say."""
     open_choice: str | None = None
     """A choice that the task left open, as the judge's question."""
+    checked: str | None = None
+    """Which checks the work passed and failed, in words. None if it had none."""
+    judged: bool = False
+    """Whether a judge read the work. Otherwise `score` is only what the rules left."""
+    reviewed: bool = False
+    """A person has approved the accepted work, or marked this very work as reviewed."""
 
     @property
     def ref(self) -> str:

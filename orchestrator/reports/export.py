@@ -155,10 +155,11 @@ def _row(task: TaskStatus) -> str:
     state = spoken(task.state)
     if task.accepted_by == "human":
         state += " by a person"
-    score = "" if task.score is None else f"{task.score:g}"
+    score = f"{task.score:g}" if task.judged else ""
     cost = dollars(task.cost_usd, task.cost_estimated)
     notes = (
         FLAGS.get(task.flagged or ""),
+        task.checked and span(task.checked),
         proof(task.proved),
         sureness(task.confidence),
         task.delivered and span(task.delivered),

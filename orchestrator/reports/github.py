@@ -8,7 +8,7 @@ from orchestrator.model.history import History
 from orchestrator.model.text import excerpt
 from orchestrator.reports.diffs import located
 from orchestrator.reports.export import DETAIL_LIMIT, fence, span
-from orchestrator.reports.wording import counted, proof_of, sureness, visible
+from orchestrator.reports.wording import counted, proof_of, score_of, sureness, visible
 from orchestrator.system.secrets import mask
 
 MOST_LISTED = 30
@@ -127,7 +127,7 @@ def evidence(history: History) -> str:
     if grade := history.accepted and history.accepted.grade:
         passed = sum(result.passed for result in grade.checks)
         checked = f"{passed} of {counted(len(grade.checks), 'check')} passed" if grade.checks else ""
-        facts += [f"score {grade.score:g}" if grade.judge else "", checked, proof_of(grade)]
+        facts += [score_of(grade), checked, proof_of(grade)]
     return f"{', '.join(filter(None, facts))}."
 
 
@@ -138,7 +138,7 @@ def _wrapped(text: str) -> str:
 
 def _headline(grade: Grade) -> str:
     outcome = OUTCOMES.get(grade.action, "Did not pass")
-    return ", ".join(filter(None, (outcome, f"score {grade.score:g}", sureness(grade.confidence))))
+    return ", ".join(filter(None, (outcome, score_of(grade), sureness(grade.confidence))))
 
 
 def _advice(finding: Finding) -> str:

@@ -5,7 +5,7 @@ from orchestrator.journal.remedies import with_remedy
 from orchestrator.model import event as e
 from orchestrator.model.grade import Grade
 from orchestrator.model.status import Progress, State
-from orchestrator.reports.wording import proof_of
+from orchestrator.reports.wording import proof_of, verdict_of
 
 NEXT = {
     State.RETRYING: "retrying with the critique",
@@ -68,4 +68,4 @@ def _about_stored_work(event: e.Event, then: str | None) -> str:
 def _outcome(grade: Grade) -> str:
     failures = ", ".join(failure.replace(":", " ", 1) for failure in grade.failures())
     detail = failures or proof_of(grade)
-    return f"{grade.verdict}, score {grade.score:g}" + (f" ({detail})" if detail else "")
+    return verdict_of(grade) + (f" ({detail})" if detail else "")

@@ -41,6 +41,27 @@ def proof_of(grade: "Grade") -> str:
     return "" if grade.sign_off and not grade.proved else proof(grade.proved, len(grade.proving_tests))
 
 
+def score_of(grade: "Grade") -> str:
+    """Empty where no judge gave a score and no rule took from it, since 100 would then say nothing."""
+    return f"score {grade.score:g}" if grade.judge is not None or grade.rules.violations else ""
+
+
+def verdict_of(grade: "Grade") -> str:
+    return ", ".join(filter(None, (grade.verdict, score_of(grade))))
+
+
+def grounds(task: TaskStatus) -> list[str]:
+    """Why a task's work was accepted: who vouches for it, and what was checked."""
+    said = []
+    if task.accepted_by == "human":
+        said.append("approved by a person")
+    elif task.reviewed:
+        said.append("reviewed")
+    said.append(task.checked or "no check")
+    said.append(f"score {task.score:g}" if task.judged else "no judge")
+    return list(filter(None, (*said, sureness(task.confidence))))
+
+
 def sureness(confidence: float | None) -> str:
     return "" if confidence is None else f"confidence {confidence:g}"
 

@@ -65,7 +65,7 @@ async def retry(
     if worker is not None:
         ladder = {"ladder": [{"worker": worker}]}
         agent = load_workflow(ladder, root=project.root, functions=project.functions).agents[0]
-    await _require_for_retry(project, tasks, agent)
+    await require_for_retry(project, tasks, agent)
     refs = _decide(project, "retry", tasks, note, handoff, guidance=guidance, worker=agent)
     return await drive_tasks(project, refs)
 
@@ -107,7 +107,7 @@ def _decide(
     return list(dict.fromkeys(refs + decide(project.journal, refs, action, event, handoff)))
 
 
-async def _require_for_retry(project: Project, tasks: Sequence[TaskName], worker: AgentSpec | None) -> None:
+async def require_for_retry(project: Project, tasks: Sequence[TaskName], worker: AgentSpec | None) -> None:
     """Check a retry's agents first, so that one that cannot start leaves its tasks as they are."""
     users: dict[AgentSpec, list[TaskName]] = {}
     for task in tasks:

@@ -162,7 +162,7 @@ def test_a_terminal_gets_live_progress_and_a_pipe_gets_plain_lines():
     screen = in_terminal("run", "tasks.yaml")
     assert "generating" in screen and "0 of 1 done · $0.00" in screen
     piped = cli("run", "tasks.yaml", "--fresh")
-    assert "t: pass, score 100; accepted\n" in piped.stderr and "\x1b" not in piped.stderr + piped.stdout
+    assert "t: pass; accepted\n" in piped.stderr and "\x1b" not in piped.stderr + piped.stdout
 
 
 def test_the_store_is_private_ignored_by_git_and_found_from_below():

@@ -157,7 +157,7 @@ def test_a_handoff_says_that_its_check_was_red_before_any_work(failing, said):
 
 def test_a_sign_off_is_not_told_as_a_change_that_no_test_sees():
     entry = play(started(1), SIGN_OFF).entries[-1]
-    assert progress("run", "task", entry, Location.find(None)).message == "sign_off, score 50; handed off"
+    assert progress("run", "task", entry, Location.find(None)).message == "sign_off; handed off"
 
 
 def test_a_refused_trigger_leaves_the_history_as_it_was():

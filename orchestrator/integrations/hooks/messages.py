@@ -52,9 +52,8 @@ def critique(log: TaskLog) -> str:
 
 def passed(agent: Subagent, log: TaskLog) -> str:
     what = "its changes" if log.history[-1].kind == "patch" else "its report (it changed no file)"
-    result = "; ".join(
-        filter(None, (f"with a score of {log.score:g}", proof(log.proved), sureness(log.confidence)))
-    )
+    basis = f"with a score of {log.score:g}" if log.judged else "with no judge"
+    result = "; ".join(filter(None, (basis, proof(log.proved), sureness(log.confidence))))
     news = f"subagent {agent.id} passed the gate on {what}, {result}. Task: {log.id}."
     return "\n".join([news, *caveats(log.history[-1].grade)])
 

@@ -1,0 +1,103 @@
+"""A person's review of accepted work: what they are shown, their mark, and sending the work back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from orchestrator.journal.commit import Commit
+from orchestrator.journal.index import TaskRef
+from orchestrator.loop.decisions import decide
+from orchestrator.model.errors import NextStep, OrchestratorError
+from orchestrator.model.event import Decided, Marked
+from orchestrator.model.grade import Grade
+from orchestrator.model.history import History
+from orchestrator.model.status import RunStatus, TaskName, TaskStatus
+from orchestrator.project import Project
+from orchestrator.reports.diffs import FileView, numbered
+from orchestrator.runs.decisions import person, require_for_retry
+from orchestrator.runs.drive import drive_tasks
+from orchestrator.system.secrets import mask
+
+
+@dataclass(frozen=True, slots=True)
+class Review(TaskStatus):
+    """A task's status, with all that a person needs to review its accepted work."""
+
+    seen: str
+    """Names this very work for this very request. `mark` and `send_back` take it."""
+    attempt: int
+    prompt: str
+    row: dict[str, Any] | None
+    criteria: tuple[str, ...]
+    files: tuple[FileView, ...]
+    """The diff, or the files or the text that are the work."""
+    account: str
+    """What the worker says of it. Empty where its reply is the work."""
+    grade: Grade | None
+    """It has the checks, the proof and the judge's reservations."""
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(to_jsonable_python(self))
+
+
+def review(project: Project, task: TaskName) -> Review:
+    ref = _current(project, task)
+    history = project.journal.history(ref)
+    work = history.accepted_work()
+    assert history.accepted and history.seal
+    return Review(
+        **project.index.task_status(ref).to_json(),
+        seen=history.seal,
+        attempt=history.accepted.number,
+        prompt=history.task.prompt[history.task.preamble :],
+        row=history.task.row,
+        criteria=history.task.criteria,
+        files=tuple(numbered(history.task, work)),
+        account="" if work.kind == "text" else mask(work.text).strip(),
+        grade=history.accepted_grade,
+    )
+
+
+def mark(project: Project, task: TaskName, seen: str, reviewed: bool) -> TaskStatus:
+    ref = _current(project, task)
+
+    def work(commit: Commit) -> None:
+        # The mark comes first, since that locks the task. A refusal undoes it.
+        _require_seen(commit.mark(ref, Marked(seal=seen, by=person(), reviewed=reviewed)), seen, "mark")
+
+    project.journal.commit(work)
+    return project.index.task_status(ref)
+
+
+async def send_back(project: Project, task: TaskName, seen: str, guidance: str | None) -> list[TaskStatus]:
+    ref = _current(project, task)
+
+    def event(history: History) -> Decided:
+        _require_seen(history, seen, "send back")
+        return Decided(action="retry", by=person(), guidance=guidance)
+
+    await require_for_retry(project, [str(ref)], None)
+    project.listen()
+    built_on_it = decide(project.journal, [ref], "retry", event, None)
+    return list(map(project.index.task_status, [ref, *built_on_it]))
+
+
+async def work_on(project: Project, tasks: Sequence[TaskName]) -> RunStatus:
+    if not tasks:
+        raise OrchestratorError("Name at least one task to work on.")
+    return await drive_tasks(project, list(dict.fromkeys(map(project.index.task, tasks))))
+
+
+def _current(project: Project, task: TaskName) -> TaskRef:
+    return project.index.successor(project.index.task(task))
+
+
+def _require_seen(history: History, seen: str, action: str) -> None:
+    if history.seal is None or history.seal != seen:
+        now = "it has other work now" if history.accepted else f"it is {history.state} now"
+        raise OrchestratorError(
+            f"Cannot {action} {history.task.id}, which has changed since you looked: {now}.",
+            NextStep(("log", history.task.id), "says what happened"),
+        )
