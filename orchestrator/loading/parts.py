@@ -75,6 +75,8 @@ class Table(Form):
     columns: Many[Line] = ()
     id: Line | None = None
     sheet: Line | None = None
+    under: Line | None = None
+    where: dict[str, Many[Line]] = Field(default_factory=dict)
 
 
 def _use(value: Any) -> str | Callable[..., Any]:

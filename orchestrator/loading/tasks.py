@@ -32,6 +32,8 @@ from orchestrator.model.task import CONVENTIONS, CheckSpec, RepoSpec, TaskSpec
 from orchestrator.model.text import fold, image_type
 from orchestrator.model.workflow import WorkflowSpec
 
+FINISHED = ("done", "closed", "resolved", "completed", "cancelled")
+"""Statuses that only word a hint."""
 _NO_COLUMN = object()
 _RESOLVED = {"id", "files", "checks", "context", "reference", "json_schema", "repo", "services"}
 _AS_WRITTEN = (Task.model_fields.keys() & TaskSpec.model_fields.keys()) - _RESOLVED
@@ -141,10 +143,12 @@ class TaskLoader:
         path = locate(table.path, place.folder)
         found: dict[str, str] = {}
         with problems.catching(place):
-            for row in read_table(path, problems, table.sheet):
+            for row in read_table(path, problems, table.sheet, table.under):
                 whole = scrub(typed(row.value))
                 columns = {fold(column): column for column in whole}
                 found |= columns
+                if not _is_wanted(row, table, problems):
+                    continue
                 chosen = (columns.get(fold(name)) for name in table.columns)
                 data = {name: whole[name] for name in chosen if name} if table.columns else whole
                 name = self._row_id(row, table, data, prefix=f"{spec.id}/" if task.id else "")
@@ -153,10 +157,9 @@ class TaskLoader:
                 update = {"id": name, "row": data, "whole_row": whole if table.columns else None}
                 yield spec.model_copy(update=update), str(row)
             if not members and not problems:
-                problems.add(
-                    place, f"{shown(path)} has no rows. A table needs a header, then a row for each task"
-                )
-        for name in filter(None, (*table.columns, table.id)):
+                fix = "None fits `where`" if found else "A table needs a header, then a row for each task"
+                problems.add(place, f"{shown(path)} has no rows. {fix}")
+        for name in filter(None, (*table.columns, table.id, *table.where)):
             if found and fold(name) not in found:
                 problems.add(
                     place, f"{shown(path)} has no column {quote(name)}. {suggest(name, found.values())}"
@@ -173,6 +176,20 @@ class TaskLoader:
         values = [data[column] for column in sorted(data, key=fold)]
         title = " ".join(map(str, data.values()))
         return self.ids.unused(prefix + default_id(title, json.dumps(values)))
+
+
+def _is_wanted(row: Place, table: Table, problems: Problems) -> bool:
+    """Whether a row has, in each column of `where`, one of the values that are given for it."""
+    cells = {fold(column): value for column, value in row.value.items()}
+    if not table.where and fold(status := cells.get("status")) in FINISHED:
+        fix = "To leave them out, name the statuses that you want, as in `where: {status: [pending]}`"
+        problems.warn(f"{row.source}: rows whose status is {quote(str(status))} give tasks too. {fix}.")
+    for column, wanted in table.where.items():
+        cell = cells.get(fold(column))
+        values = cell if isinstance(cell, list) else [cell]
+        if set(map(fold, values)).isdisjoint(map(fold, wanted)):
+            return False
+    return True
 
 
 def _with_defaults(keys: dict[str, Any], task: Task, workflow: WorkflowSpec) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Tables, and the tasks that `each` makes of them."""
 
 import json
+import random
 from datetime import datetime
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import pytest
 from support.loading import faults, ids, tasks, write
 
 from orchestrator.loading.batch import load
-from orchestrator.loading.rows import read_rows
+from orchestrator.loading.problems import Problems
+from orchestrator.loading.rows import read_rows, read_table
 from orchestrator.model.errors import InputError
 
 ROWS = [{"id": "010", "text": "café, s'il; vous\nplaît"}, {"id": "2", "text": "tea"}]
@@ -51,7 +53,6 @@ def test_a_cell_may_be_long():
     ("content", "expected"),
     [
         ("a,b\n1,2,3\n4\n", ["r.csv:2: this row has 3 cells", "r.csv:3: this row has 1"]),
-        ("a,A\n1,2\n", ["r.csv:1: the column 'a' is given twice"]),
         ("a,,b\n1,2,3\n", ["r.csv:1: column 2 has no name"]),
         ('a,b\n1,"open\n2,3\n', ["r.csv:2: not valid CSV"]),
         ("review\nGood, fast\nBad, slow\nDear, small\n", ["r.csv:2: this row has 2 cells"]),
@@ -199,3 +200,126 @@ def test_a_spreadsheet_gives_the_rows_of_its_csv():
     assert "Did you mean 'March'?" in faults("{prompt: x, each: {from: rows.xlsx, sheet: Marhc}}")[0]
     write("rows.xlsx", TABLE)
     assert "cannot be read as a spreadsheet" in faults("{prompt: x, each: rows.xlsx}")[0]
+
+
+def read(name, content):
+    """The rows of a file, and the lines that it has notes on."""
+    problems = Problems()
+    rows = [row.value for row in read_table(write(name, content), problems)]
+    problems.raise_any()
+    return rows, [int(warning.split(":")[1]) for warning in problems.warnings]
+
+
+@pytest.mark.parametrize("label", ["Average", "Total", "Sum", "Subtotal", "Mean", "Total (all)", "合計"])
+def test_no_row_is_dropped_for_its_label(label):
+    draw = random.Random(label)
+    for _ in range(60):
+        figures = draw.sample([101, 223, 457, 1009, 2111, 4507], draw.randint(2, 6))
+        rows = [f"item{at},{figure},fine" for at, figure in enumerate(figures)]
+        rows.insert(
+            draw.randint(0, len(rows)), f"{label},{draw.choice([17, 330, ''])},{draw.choice(['', 'ok'])}"
+        )
+        assert len(read("r.csv", "\n".join(["name,figure,note", *rows]))[0]) == len(rows), rows
+
+
+@pytest.mark.parametrize(
+    ("rows", "kept", "noted"),
+    [
+        ("Awful,1,a;Poor,2,b;Average,3,;Good,4,c", 4, [4]),
+        ("Great,5,a;Good,4,b;Poor,2,c;Awful,1,d;Average,3,", 5, [6]),
+        ("Shell,1,a;BP,2,b;Total,3,c;Esso,4,d", 4, [4]),
+        ("a,4,x;b,7,x;Subtotal,11,;c,5,x;South Total,5,;Total,16,", 3, [4, 6, 7]),
+        ("a,4,x;b,7,x;North,11,;c,5,x;d,9,x;South,14,;e,1,x", 7, [4, 7]),
+        ("a,4,x;b,7,x;North,11,subtotal;c,5,x", 4, [4]),
+        (",kg,;a,4,x;b,7,x", 3, [2]),
+        (",(kg),;a,4,x;b,7,x", 2, [2]),
+        ("---,---,---;a,4,x;b,7,x", 2, [2]),
+        ("a,unknown,x;b,4,x;c,7,x", 3, [2]),
+        ("a,,x;b,4,x;c,7,x", 3, []),
+        ("Name,How many?,Note;{id},{q1},{q2};a,4,x;b,7,x", 2, [2, 3]),
+        ("a,4,x;NAME,Figure,Note;b,7,x", 2, [3]),
+        ("a,4,x;;b,7,x;;c,,;;d,1,x", 4, []),
+    ],
+)
+def test_a_row_that_may_be_no_data_is_named_and_left_out_only_where_that_is_plain(rows, kept, noted):
+    found, lines = read("r.csv", "name,figure,note\n" + rows.replace(";", "\n"))
+    assert (len(found), lines) == (kept, noted)
+
+
+def test_a_repeated_column_gives_a_list_which_where_can_search():
+    write("jira.csv", "Issue key,Labels,Status,labels\nA-1,api,To Do,urgent\nA-2,,Done,\nA-3,ui,To Do,\n")
+    task = "{{prompt: x, each: {{from: jira.csv, id: issue key, {}}}}}".format
+    assert [each.row["Labels"] for each in tasks(task(""))] == [["api", "urgent"], [], ["ui"]]
+    assert "'Done' give tasks too" in load([Path("tasks.yaml")], root=Path.cwd()).warnings[0]
+    assert ids(task("where: {status: to do}")) == ["A-1", "A-3"]
+    assert ids(task("where: {status: [to do, done], labels: urgent}")) == ["A-1"]
+    assert "None fits `where`" in faults(task("where: {status: open}"))[0]
+    assert "Did you mean 'Status'?" in faults(task("where: {stats: open}"))[1]
+
+
+ITEMS = [{"id": 1, "title": "Log in", "subtasks": [{"id": 1}]}, {"id": 2, "title": "Log out"}]
+
+
+@pytest.mark.parametrize(
+    ("document", "keys", "expected"),
+    [
+        ({"master": {"tasks": ITEMS, "metadata": {"tags": ["a"]}}}, "", ["1", "2"]),
+        ({"total": 2, "issues": ITEMS}, "", ["1", "2"]),
+        ({"a": {"tasks": ITEMS}, "b": {"tasks": ITEMS[1:]}}, "under: b.tasks", ["2"]),
+        ({"id": 7, "labels": ["bug"]}, "", ["7"]),
+        ({"a": {"tasks": ITEMS}, "b": {"tasks": ITEMS}}, "", "`under`: a.tasks, b.tasks"),
+        ({"id": 7, "comments": ITEMS}, "", "`under`: comments"),
+        ({"master": {"tasks": []}}, "", "holds no list of rows"),
+        ({"tasks": ITEMS}, "under: task", "Did you mean 'tasks'?"),
+    ],
+)
+def test_a_list_may_lie_under_a_key(document, keys, expected):
+    write("plan.json", json.dumps(document))
+    task = f"{{prompt: x, each: {{from: plan.json, {keys}}}}}"
+    if isinstance(expected, list):
+        assert ids(task) == expected
+    else:
+        assert expected in faults(task)[0]
+
+
+CHECKLIST = """\
+# Plan
+
+- A note, and [a link](x)
+
+## Set-up
+
+- [X] T001 Make the folders
+- [ ] T002 [P] Add a
+  linter
+  - with these rules
+
+```
+- [ ] T000 An example
+```
+<!--
+- [ ] A hint
+-->
+
+## Models
+
+1. [ ] Write the models
+   * [x] User
+   * [ ] Order
+2. [-] Given up
+"""
+
+
+def test_a_checklist_gives_its_open_items():
+    assert read("plan.md", CHECKLIST) == (
+        [
+            {"id": "T002", "task": "T002 [P] Add a\nlinter\n- with these rules", "section": "Set-up"},
+            {"task": "Order", "section": "Models", "part_of": "Write the models"},
+        ],
+        [21, 24],
+    )
+    before = ids("{prompt: x, each: plan.md}")
+    write("plan.md", CHECKLIST.replace("[ ] T002", "[x] T002"))
+    assert ids("{prompt: x, each: plan.md}") == before[1:]
+    write("plan.md", CHECKLIST.replace("[ ]", "[x]"))
+    assert "every item is ticked" in faults("{prompt: x, each: plan.md}")[0]
