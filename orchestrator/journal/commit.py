@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Literal
 
+from orchestrator.journal.columns import storable, work_columns
 from orchestrator.journal.database import NANO, Database, Row, Transaction
 from orchestrator.journal.index import WAITING, RunRef, TaskRef
 from orchestrator.journal.log import LogLine
@@ -39,7 +40,6 @@ from orchestrator.model.history import History
 from orchestrator.model.status import UNDER_WAY, State
 from orchestrator.model.task import TaskSpec
 
-REASON_LIMIT = 2000
 TITLE_LIMIT = 160
 _ANY_CREATED = Created.model_construct()
 """The log needs only this event's kind, and keeping the events would hold every task of a run in memory."""
@@ -294,7 +294,7 @@ class Commit:
             "accepted_by": history.accepted_by,
             "artifact": history.accepted_work().hash if history.accepted else None,
             "cause": history.cause,
-            "reason": _storable(history.reason),
+            "reason": storable(history.reason),
             "remedy": history.remedy,
             "delivered": history.deliveries[-1].where if history.deliveries else None,
             "first_pass": first and first.artifact_hash,
@@ -364,26 +364,6 @@ class Commit:
             work = "SELECT fingerprint, artifact FROM tasks WHERE key = ?"
             sql = f"DELETE FROM bad_work WHERE why = 'taken back' AND (fingerprint, artifact) IN ({work})"
             self.execute(sql, (task.key,))
-
-
-def work_columns(history: History) -> dict[str, Any]:
-    """What the index holds of the work that a task has to show."""
-    shown = history.accepted or history.offered or history.graded
-    grade = shown.grade if shown else None
-    return {
-        "score": grade and grade.score,
-        "proved": None if grade is None or grade.proved is None else int(grade.proved),
-        "confidence": grade and grade.confidence,
-        "open_choice": grade and _storable(grade.open_choice),
-        "checked": grade and _storable(grade.checked),
-        "judged": int(grade is not None and grade.judge is not None),
-        "reviewed": int(history.is_reviewed),
-        "delivery": history.delivery,
-    }
-
-
-def _storable(text: str | None) -> str | None:
-    return text[:REASON_LIMIT].replace("\0", " ") if text else None
 
 
 def _scripts(event: Created) -> str | None:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from orchestrator.journal.commit import work_columns
+from orchestrator.journal.columns import work_columns
 from orchestrator.journal.database import Transaction
 from orchestrator.journal.streams import query_in, read_history
 from orchestrator.model.errors import StoreError
