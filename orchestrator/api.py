@@ -19,6 +19,7 @@ from orchestrator.model.status import (
     CONFIDENCE,
     JOBS,
     MAX_WRONG,
+    Activity,
     Figure,
     Progress,
     RunName,
@@ -194,6 +195,21 @@ class Orchestrator:
         ref = self._project.index.task(task)  # First, since the journal would create a missing store.
         return task_log(self._project.journal, ref)
 
+    def activity(self, task: TaskName, *, after: int = 0) -> Activity:
+        """What a task is doing, with its latest steps. For only the new ones, give the last `number` seen."""
+        from orchestrator.journal.activity import read_steps
+
+        index = self._project.index
+        ref = index.task(task)
+        return Activity(index.task_status(ref), read_steps(index.query, ref, after))
+
+    def draft(self, task: TaskName) -> str | None:
+        """The work as it stands, of a task that is busy or waits for an answer. It has passed no gate."""
+        from orchestrator.journal.activity import read_draft
+
+        work = read_draft(self._project.index.query, *self._project.look_up(task))
+        return work.content().decode(errors="surrogateescape") if work else None
+
     def events(self, task: TaskName) -> Iterator[dict[str, Any]]:
         """The task's raw events, in order."""
         from pydantic_core import from_json
@@ -268,7 +284,7 @@ class Orchestrator:
         return settle(self._project, "reject", tasks, note, handoff)
 
     def cancel(self, *tasks: TaskName, note: str | None = None) -> list[TaskStatus]:
-        """Stop tasks. A call in flight ends by itself, and its reply and cost are kept."""
+        """Stop tasks. Their agents are ended within seconds, and their edits and cost are kept."""
         from orchestrator.runs.decisions import settle
 
         return settle(self._project, "cancel", tasks, note)
@@ -284,6 +300,8 @@ class Orchestrator:
         """Give handed-off or settled tasks one more attempt, at once, by `worker` or on the last rung.
 
         Tasks that were built on accepted work are done again, and are in the result.
+        A worker's question takes `guidance` as its answer, and a busy task is steered by it. Both go on from
+        their edits, and spend no attempt.
         """
         from orchestrator.runs.decisions import retry
 

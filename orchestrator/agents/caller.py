@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 from uuid import uuid4
@@ -14,6 +15,7 @@ from orchestrator.agents.batches import TaskRecorder, Uncollected, with_first_ro
 from orchestrator.agents.budget import Allowance, allow, out_of_time, share
 from orchestrator.agents.retries import LONGEST_BACKOFF, Delay, Retries
 from orchestrator.agents.roster import AgentHandle
+from orchestrator.agents.steps import show_news
 from orchestrator.model import event as e
 from orchestrator.model.agent import (
     NO_TOOLS_IN_BATCH,
@@ -33,6 +35,7 @@ from orchestrator.model.errors import Pause, SetupError, UnusableWork
 from orchestrator.model.history import History
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.system.activity import show
 from orchestrator.system.secrets import mask
 
 CANCEL_POLL_SECONDS = 2
@@ -129,6 +132,8 @@ class Caller:
         self.agent = agent
         self.kept: Artifact | None = None
         """The artifact that was recorded with the latest reply."""
+        self.so_far = Reply()
+        """What the latest call reported while it was in flight."""
         self._role, self._recorder, self._workspace, self._access = role, recorder, workspace, access
         self._history, self._attempt = recorder.history, recorder.history.current
         self._recorded = self._attempt.replayable(role)
@@ -198,13 +203,14 @@ class Caller:
         now = self._attempt.number, self._role, self._turn, self.agent.spec.use
         same_turn = (then.attempt, then.role, then.turn, then.agent) == now
         same_prompt = bool(prompt.turns) or (then.system, then.prompt) == (prompt.system, prompt.parts)
-        return same_turn and same_prompt
+        return same_turn and same_prompt and not call.outdated
 
     async def _wait(self, delay: Delay) -> None:
         if not delay.reason:
             await asyncio.sleep(delay.seconds)
             return
         until = time.time() + delay.seconds  # By the wall clock, which goes on while a laptop sleeps.
+        show(f"{self._role}: {delay.reason}")
         self._recorder.record(e.WaitStarted(reason=delay.reason, until=until))
         while (left := until - time.time()) > 0:
             await self._recorder.confirm()
@@ -220,8 +226,10 @@ class Caller:
             max_tokens=allowance.max_tokens,
             timeout=allowance.timeout,
             usd_left=allowance.usd_left,
-            report=lambda usd: self._recorder.report(e.CallReported(call=started.call, cost_usd=usd)),
+            report=partial(self._hear, started.call),
         )
+        self.so_far = Reply()
+        show(f"{self._role}: turn {self._turn} of {self.agent.spec.use}")
         began = time.monotonic()
         try:
             reply = await self.agent.backend.call(request)
@@ -240,6 +248,12 @@ class Caller:
             problem = out_of_time(self._history)
         return await self._finish(started, reply, began, keep, problem)
 
+    def _hear(self, call: str, so_far: Reply) -> None:
+        before, self.so_far = self.so_far, so_far
+        if so_far.cost_usd and so_far.cost_usd > (before.cost_usd or 0):
+            self._recorder.report(e.CallReported(call=call, cost_usd=so_far.cost_usd))
+        show_news(self._role, before, so_far)
+
     async def _try_in_batch(self, wanted: Request, keep: Keep | None) -> Call:
         """Collect this turn's open call, or start one. Meanwhile another task has this one's place."""
         batcher, aside = self.agent.batcher, self._recorder.aside
@@ -252,6 +266,7 @@ class Caller:
             started, _ = await self._start(with_first_room(wanted, self._history), batcher.quote(wanted))
             call = self._history.calls[started.call]
         room = call.started.max_tokens
+        show(f"{self._role}: waits for a batch of {self.agent.spec.use}")
         async with aside():
             reply = await batcher.answer(call, replace(wanted, max_tokens=room), self._recorder)
             cut_short = reply.stop == "cut_off" and room < wanted.max_tokens

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from orchestrator.agents import tools
 from orchestrator.agents.caller import CallRecorder
-from orchestrator.model.agent import Tool, ToolCall, ToolResult
+from orchestrator.agents.steps import show_tool
+from orchestrator.model.agent import Role, Tool, ToolCall, ToolResult
 from orchestrator.model.attempt import Call
 from orchestrator.model.event import ToolsUsed
 from orchestrator.system.capacity import command_times
@@ -33,18 +34,19 @@ class Toolbox:
         uses = [tools.describe(each) for each in asked]
         if call.results is None:
             with command_times() as times:
-                results = tuple([await self._use(use) for use in uses])
+                results = tuple([await self._use(use, call.started.role) for use in uses])
             seconds = round(sum(times), 3)
             self._recorder.record(ToolsUsed(call=call.started.call, results=results, seconds=seconds))
         else:  # A resumed agent has a new workspace, in which the recorded edits are made again.
             results = call.results
             for use, result in zip(uses, results, strict=True):
                 if use.writes and not result.is_error:
-                    await self._use(use)
+                    await self._use(use, call.started.role)
         self.used += (use for use, result in zip(uses, results, strict=True) if not result.is_error)
         return results
 
-    async def _use(self, use: ToolCall) -> ToolResult:
+    async def _use(self, use: ToolCall, role: Role) -> ToolResult:
+        show_tool(role, use)
         if use.name not in self._offered:
             return ToolResult(id=use.id, output=f"There is no tool named {use.name!r}.", is_error=True)
         return await tools.use(self._workspace, use, self._run_checks)

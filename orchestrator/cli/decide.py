@@ -49,7 +49,7 @@ def cancel(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Stop tasks, wherever they are."""
+    """Stop tasks and their agents, and keep their edits."""
     _decide("cancel", tasks, store, as_json, note=note)
 
 
@@ -87,7 +87,7 @@ def retry(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Give handed-off or settled tasks one more attempt, at once."""
+    """Give tasks one more attempt, answer a question, or steer a busy task."""
     status = watch(store, lambda o: o.aretry(*tasks, guidance=guidance, worker=worker, note=note), as_json)
     finish(status, as_json, _released(status.tasks, store))
 

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.cli.output import COLOURS, join, one_line, styled
 from orchestrator.model.grade import Grade
-from orchestrator.model.status import State
+from orchestrator.model.status import State, Step
 from orchestrator.model.text import excerpt
 from orchestrator.reports.diffs import plain_names
 from orchestrator.reports.task_log import AttemptLog, CallLog, TaskLog
-from orchestrator.reports.wording import counted, dollars, proof_of, sureness, verdict_of
+from orchestrator.reports.wording import counted, doing, dollars, duration, proof_of, sureness, verdict_of
 
 CHECK_OUTPUT_LIMIT = 1500
 FAILED_REPLY_LIMIT = 500
 DIFF_LINES = 30
+STEPS_SHOWN = 10
 PROOFS_SHOWN = 5
 DIFFABLE_LINES = 5000
 PROMPT_WIDTH = 200
@@ -22,12 +23,14 @@ INDENT = "  "
 EVIDENCE = {"executed": "checks ran", "judged": "judged, with no check", "rules": "by rules alone"}
 
 
-def log_lines(log: TaskLog) -> Iterator[str]:
+def log_lines(log: TaskLog, steps: Sequence[Step] = ()) -> Iterator[str]:
     yield join(
         styled(one_line(log.id), bold=True), ": ", styled(_headline(log), COLOURS.get(log.state), bold=True)
     )
     if log.reason:
         yield log.reason
+    if log.doing:
+        yield f"Busy for {one_line(doing(log))}"
     cost = dollars(log.cost_usd, log.cost_estimated)
     yield styled(f"Run {log.run}, {counted(log.attempts, 'attempt')}, {cost}", dim=True)
     yield styled(f"Task: {one_line(log.prompt, PROMPT_WIDTH)}", dim=True)
@@ -37,6 +40,9 @@ def log_lines(log: TaskLog) -> Iterator[str]:
         yield ""
         yield from _attempt_lines(attempt, before)
         before = attempt if attempt.output is not None else before
+    if steps:
+        yield from ("", styled("Latest steps", bold=True))
+        yield from (INDENT + step_line(step) for step in steps[-STEPS_SHOWN:])
     if log.decisions:
         yield ""
     for decision in log.decisions:
@@ -48,10 +54,16 @@ def log_lines(log: TaskLog) -> Iterator[str]:
         yield from ("", styled("Next", bold=True), *(INDENT + command for command in log.next))
 
 
+def step_line(step: Step) -> str:
+    return f"{duration(step.busy_seconds):>6} {dollars(step.cost_usd):>8}  {one_line(step.text)}"
+
+
 def _headline(log: TaskLog) -> str:
     if log.state is State.ACCEPTED:
         by = "a person" if log.accepted_by == "human" else "the gate"
         return f"accepted by {by} (attempt {log.accepted_attempt})"
+    if log.state is State.HANDOFF and log.cause == "question":
+        return "the worker asks"
     return "handed off" if log.state is State.HANDOFF else log.state
 
 
@@ -67,6 +79,8 @@ def _attempt_lines(attempt: AttemptLog, before: AttemptLog | None) -> Iterator[s
         said = next((call.reply for call in reversed(attempt.calls) if call.role == "worker"), None)
         lines = [styled(f"Failed: {attempt.failure}", "red")]
         lines += _block(excerpt(said, FAILED_REPLY_LIMIT)) if said else ()
+    elif any(call.stop == "in_flight" for call in attempt.calls):
+        lines = ["Under way."]
     else:
         lines = ["Not graded yet." if attempt.output is not None else "No work yet."]
     lines += (line for call in attempt.calls for line in _call_lines(call))
@@ -137,9 +151,10 @@ def _block(text: str) -> Sequence[str]:
 
 def _call_lines(call: CallLog) -> Iterator[str]:
     """Yield a warning for a call that was lost, failed, was repeated or cost more than was reserved."""
-    if call.stop == "lost":
+    if call.stop in ("lost", "interrupted"):
         charged = f", and is charged {dollars(call.cost_usd, True)}" if call.cost_usd else ""
-        yield styled(f"A {call.role} call was in flight when its owner stopped{charged}.", "yellow")
+        what = "in flight when its owner stopped" if call.stop == "lost" else "interrupted"
+        yield styled(f"A {call.role} call was {what}{charged}.", "yellow")
     elif call.error:
         yield styled(f"A {call.role} call failed: {one_line(call.error, PROMPT_WIDTH)}", "yellow")
     elif call.role == "judge" and call.turn > 1 and call.prompt:

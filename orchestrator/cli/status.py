@@ -28,7 +28,15 @@ from orchestrator.cli.output import (
 )
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import WORKING, RunStatus, RunSummary, State, TaskStatus
-from orchestrator.reports.wording import INTERRUPTED, counted, dollars, grounds, resume_options, standing
+from orchestrator.reports.wording import (
+    INTERRUPTED,
+    counted,
+    doing,
+    dollars,
+    grounds,
+    resume_options,
+    standing,
+)
 
 commands = typer.Typer()
 FOLLOW_SECONDS = 0.5
@@ -36,6 +44,7 @@ REASON_WIDTH = 100
 PAUSES_SHOWN = 3
 _NUMBER = re.compile(r"\b\w*\d\w*")
 CAUSES = {
+    "question": "The worker asks",
     "exhausted": "Every attempt failed",
     "blocked": "Blocked by the gate",
     "gave_up": "The worker gave up",
@@ -105,18 +114,27 @@ def log(
         if as_json:
             emit_json({"events": list(orchestrator.events(name))} if events else orchestrator.log(name))
         elif not events:
-            say(*log_lines(orchestrator.log(name)))
+            found = orchestrator.log(name)
+            say(*log_lines(found, orchestrator.activity(name).steps if found.state in WORKING else ()))
 
 
 def _stream(orchestrator: Orchestrator, task: str, *, raw: bool, follow: bool) -> None:
-    seen, state = 0, None
+    from orchestrator.cli.log_view import step_line
+
+    seen, last_step, state = 0, 0, None
     while True:
+        lines = []
         for event in islice(orchestrator.events(task), seen, None):
             seen, state = seen + 1, event["state"]
             if raw:
                 emit_json(event, indent=None)
-            else:
-                warn(f"{event['at'][11:19]}  {state:<11}{event['event'].replace('_', ' ')}")
+            elif event["event"] != "call_reported":  # The steps have the cost.
+                lines.append((event["at"], f"{state:<11}{event['event'].replace('_', ' ')}"))
+        for step in () if raw else orchestrator.activity(task, after=last_step).steps:
+            last_step = step.number
+            lines.append((step.at, step_line(step)))
+        for at, line in sorted(lines, key=lambda each: each[0]):
+            warn(f"{at[11:19]}  {line}")
         if not follow or state not in WORKING:
             return
         time.sleep(FOLLOW_SECONDS)
@@ -129,11 +147,14 @@ def output(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Print a task's accepted text or patch."""
+    """Print a task's accepted text or patch or, while it is busy, its edits so far."""
     with Orchestrator(store) as orchestrator:
-        work = orchestrator.output(task, attempt)
+        draft = orchestrator.draft(task) if attempt is None else None
+        work = draft or orchestrator.output(task, attempt)
+    if draft:
+        warn("This is the work as it stands. It has not passed the gate.")
     if as_json:
-        emit_json({"output": work})
+        emit_json({"output": work, "draft": True} if draft else {"output": work})
     elif sys.stdout.isatty():
         say(work.removesuffix("\n"))
     else:  # A pipe or a file gets the very bytes that were graded.
@@ -215,7 +236,7 @@ def _row(task: TaskStatus) -> tuple[str, ...]:
 def _remark(task: TaskStatus) -> str:
     if task.state is not State.ACCEPTED:
         superseded = f"Superseded by run {task.superseded_by}. " if task.superseded_by else ""
-        return one_line(superseded + (task.reason or ""), REASON_WIDTH)
+        return one_line(superseded + (task.reason or doing(task)), REASON_WIDTH)
     return one_line("; ".join([*grounds(task), *standing(task)]))
 
 
@@ -237,10 +258,14 @@ def inbox_lines(tasks: Sequence[TaskStatus]) -> Iterator[str]:
         yield styled(
             f"{heading}, {'paused' if state is State.PAUSED else 'handed off'}", COLOURS[state], bold=True
         )
-        for reason, alike in _by_reason(members):
+        # Questions that differ only in a number are different questions.
+        each_alone = ((task.reason or "", [task]) for task in members)
+        for reason, alike in each_alone if cause == "question" else _by_reason(members):
             yield from (f"  {one_line(task.ref)}" for task in alike)
             yield styled(f"    {one_line(reason)}", dim=True)
         yield ""
+    if first := next((task for task in tasks if task.cause == "question"), None):
+        yield f"Answer a question: {command('retry', first.ref, '--guidance', 'ANSWER')}"
     if first := next((task for task in tasks if task.state is State.HANDOFF), None):
         yield f"Read one, then approve, reject or retry it: {command('log', first.ref)}"
     if first := next((task for task in tasks if task.state is State.PAUSED), None):

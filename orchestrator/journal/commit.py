@@ -232,6 +232,19 @@ class Commit:
         [(epoch,)] = self.query(sql, (task.key,))
         return Claim(task, None, epoch, self.history(task))
 
+    def interrupt(self, task: TaskRef) -> Claim:
+        """Like `seize`, but nobody can claim the task until its owner has saved its edits and let go."""
+        sql = "UPDATE tasks SET epoch = epoch + 1 WHERE key = ? RETURNING epoch, owner, state"
+        [(epoch, owner, state)] = self.query(sql, (task.key,))
+        # The owner of a handoff only sends its notice, and may be waiting for this very decision.
+        is_busy = owner and state != State.HANDOFF and self._database.alive(owner)
+        return Claim(task, owner if is_busy else None, epoch, self.history(task))
+
+    def is_held(self, claim: Claim) -> bool:
+        """Whether the task is still with the claim's owner, even if that has been interrupted."""
+        sql = "UPDATE tasks SET epoch = epoch WHERE key = ? AND owner = ?"
+        return bool(self.execute(sql, (claim.task.key, claim.owner)).rowcount)
+
     def release(self, task: TaskRef, owner: str) -> None:
         self.execute("UPDATE tasks SET owner = NULL WHERE key = ? AND owner = ?", (task.key, owner))
 
@@ -270,7 +283,7 @@ class Commit:
         self._insert(run, None, [Entry(event, None, time.time())])
 
     def remove_run(self, run: RunRef) -> None:
-        for table in ("charges", "needs", "failures", "inputs", "totals", "tasks"):
+        for table in ("charges", "needs", "failures", "inputs", "totals", "steps", "checkpoints", "tasks"):
             self.execute(f"DELETE FROM {table} WHERE run = ?", (run.key,))
         self.execute("DELETE FROM runs WHERE key = ?", (run.key,))
         sql = f"UPDATE tasks AS t SET superseded_by = NULL WHERE {WAITING} AND superseded_by = ?"
@@ -343,6 +356,9 @@ class Commit:
             settle(self._transaction, task, event.call, event.reply.cost_usd or 0, status)
         elif type(event) is CallLost:
             settle(self._transaction, task, event.call, event.cost_usd, "lost")
+        elif type(event) is CallReported:
+            sql = "UPDATE charges SET reported = ? WHERE run = ? AND task = ? AND call = ?"
+            self.execute(sql, (nanos(event.cost_usd), task.run.key, task.key, event.call))
         elif type(event) is Graded and not event.grade.passed:
             rows = [(task.run.key, name, task.key) for name in event.grade.failures()]
             self._transaction.executemany(
@@ -400,7 +416,7 @@ def reserve(transaction: Transaction, task: TaskRef, call: str, usd: float, owne
     if not transaction.execute(sql, (amount, task.run.key, amount)).rowcount:
         return False
     values = (task.run.key, task.key, call, amount, owner)
-    transaction.execute("INSERT INTO charges VALUES (?, ?, ?, ?, 'reserved', ?)", values)
+    transaction.execute("INSERT INTO charges VALUES (?, ?, ?, ?, 'reserved', ?, NULL)", values)
     return True
 
 
@@ -415,7 +431,7 @@ def settle(transaction: Transaction, task: TaskRef, call: str, usd: float, statu
     if (status == "lost" and was != "reserved") or not (amount or held):
         return
     transaction.execute(
-        "INSERT INTO charges VALUES (?, ?, ?, ?, ?, NULL) "
+        "INSERT INTO charges VALUES (?, ?, ?, ?, ?, NULL, NULL) "
         "ON CONFLICT (run, task, call) DO UPDATE SET amount = excluded.amount, status = excluded.status",
         (*key, amount, status),
     )

@@ -10,7 +10,7 @@ from orchestrator.journal.database import NANO, Database, Row
 from orchestrator.journal.location import Location
 from orchestrator.journal.remedies import with_remedy
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.status import UNDER_WAY, RunName, RunStatus, RunSummary, State, TaskStatus
+from orchestrator.model.status import UNDER_WAY, WORKING, RunName, RunStatus, RunSummary, State, TaskStatus
 
 WAITING = "t.state IN ('paused', 'handoff')"
 IN_INBOX = f"{WAITING} AND t.superseded_by IS NULL AND t.dropped = 0"
@@ -236,11 +236,31 @@ class Index:
             "SELECT r.id, t.id, t.state, t.attempts, t.accepted_by, t.reason, t.cause, t.score, t.spent, "
             f"t.estimates, t.proved, t.delivered, ({_FLAG.format('t')}), t.superseded_by, t.remedy, "
             "t.checked, t.judged, t.reviewed, "
-            "t.confidence, t.open_choice, t.run, t.key, t.state = 'queued' AND EXISTS "
+            "t.confidence, t.open_choice, t.owner, t.run, t.key, t.state = 'queued' AND EXISTS "
             f"(SELECT 1 FROM needs n WHERE n.run = t.run AND n.task = t.key) {_TASKS} WHERE {condition}",
             values,
         )
-        return [self._status(row) for row in rows]
+        statuses = {row[-2]: self._status(row) for row in rows}
+        if any(each.state in (*WORKING, State.CANCELLED) for each in statuses.values()):
+            for key, usd in self._reported("task").items():
+                if status := statuses.get(key):
+                    statuses[key] = replace(status, cost_usd=status.cost_usd + usd, cost_estimated=True)
+        for run_key, key, owner in ((row[-3], row[-2], row[-4]) for row in rows):
+            if owner and statuses[key].state in WORKING and self._database.alive(owner):
+                statuses[key] = self._with_step(statuses[key], run_key, key)
+        return list(statuses.values())
+
+    def _reported(self, by: str) -> dict[int, float]:
+        """What calls in flight say that they have cost so far, by the key of their `task` or `run`."""
+        in_flight = "charges WHERE status = 'reserved' AND reported > 0"
+        sql = f"SELECT {by}, sum(reported) FROM {in_flight} GROUP BY {by}"
+        return {key: int(amount) / NANO for key, amount in self.query(sql)}
+
+    def _with_step(self, status: TaskStatus, run: int, task: int) -> TaskStatus:
+        sql = "SELECT at, seconds, text FROM steps WHERE run = ? AND task = ? ORDER BY key DESC LIMIT 1"
+        for at, seconds, text in self.query(sql, (run, task)):
+            return replace(status, doing=text, busy_seconds=round(seconds + max(0, time.time() - at), 1))
+        return status
 
     def _status(self, row: Row) -> TaskStatus:
         run, task, state, attempts, by, reason, cause, score, spent, estimates = row[:10]
@@ -280,7 +300,9 @@ class Index:
             else map(self.task_status, only)
         )
         interrupted = bool(self.interrupted(run))
-        return RunStatus(run.id, budget / NANO, spent / NANO, estimates > 0, tuple(tasks), interrupted)
+        reported = self._reported("run").get(run.key, 0)
+        cost, estimated = spent / NANO + reported, bool(estimates or reported)
+        return RunStatus(run.id, budget / NANO, cost, estimated, tuple(tasks), interrupted)
 
     def overview(self) -> list[RunStatus]:
         """Each run with its tasks that no other run has superseded, if it has any. The latest is last."""

@@ -29,7 +29,7 @@ MILESTONES = {
     "decided",
     "delivered",
 }
-TROUBLE = {"call_lost", "recovered", "wait_started", "paused", "handed_off"}
+TROUBLE = {"call_lost", "recovered", "wait_started", "paused", "handed_off", "asked"}
 SHOWN = ("rung", "worker", "role", "agent", "call", "seconds", "cause", "reason", "action", "by", "error")
 """The fields of an event that go to the log. Prompts, replies and work stay in the journal."""
 

@@ -113,6 +113,16 @@ MIGRATIONS = (
         id TEXT NOT NULL, task TEXT NOT NULL, input TEXT NOT NULL, event TEXT NOT NULL,
         PRIMARY KEY (id, task, input)
     );
+
+    ALTER TABLE charges ADD reported BIGINT;
+    CREATE TABLE steps (
+        key {serial}, run BIGINT NOT NULL, task BIGINT NOT NULL, at DOUBLE PRECISION NOT NULL,
+        seconds DOUBLE PRECISION NOT NULL, spent BIGINT NOT NULL, text TEXT NOT NULL
+    );
+    CREATE INDEX steps_by_task ON steps (run, task, key);
+    CREATE TABLE checkpoints (
+        run BIGINT NOT NULL, task BIGINT NOT NULL, data {bytes} NOT NULL, PRIMARY KEY (run, task)
+    );
     """,
 )
 FORMAT = len(MIGRATIONS)

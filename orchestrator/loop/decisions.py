@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 
+from orchestrator.journal.activity import settle_checkpoint
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
@@ -18,22 +19,30 @@ EventMaker = Callable[[History], e.Event]
 
 
 def decide(
-    journal: Journal, tasks: Sequence[TaskRef], trigger: Trigger, event_for: EventMaker, handoff: int | None
+    journal: Journal,
+    tasks: Sequence[TaskRef],
+    trigger: Trigger,
+    event_for: EventMaker,
+    handoff: int | None,
+    steers: Callable[[History], bool] = lambda _: False,
 ) -> list[TaskRef]:
     """Record an event for all the tasks or none. With `handoff`, refuse a task that is past that one.
 
     A decision on a settled task queues again those that were built on it or waited for it. They are returned.
+    `steers` says of a task that the trigger is `steer` instead.
     """
 
     def work(commit: Commit) -> list[TaskRef]:
         was_settled = []
         for task in tasks:
-            claim = commit.seize(task)
+            claim = commit.interrupt(task)
             history = claim.history
-            event = _checked_event(journal, task, history, trigger, event_for, handoff)
+            settle_checkpoint(commit, task, history)
+            fired = "steer" if steers(history) else trigger
+            event = _checked_event(journal, task, history, fired, event_for, handoff)
             if history.state in SETTLED:
                 was_settled.append(task)
-            commit.append(claim, [advance(history, event, trigger)])
+            commit.append(claim, [advance(history, event, fired)])
         spared = tasks if trigger == "approve" else ()
         reason = "was approved" if trigger == "approve" else "was taken back"
         reopened = [
@@ -154,4 +163,6 @@ def _why_not(history: History, trigger: Trigger, run: RunRef, store: Location) -
         reason = with_remedy(history.reason or "", history.remedy or "resume", run.id, store)
         return f"it is paused, not handed off. {reason}"
     sent_back = f", since {history.retry.by} asked for another attempt" if history.retry else ""
-    return f"it is {history.state}{sent_back}. Only a handed-off task waits for a decision."
+    can_steer = trigger == "retry" and allows(history, "steer")
+    hint = " Guidance alone, with no other worker, steers a busy one." if can_steer else ""
+    return f"it is {history.state}{sent_back}. Only a handed-off task waits for a decision.{hint}"

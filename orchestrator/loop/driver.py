@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Awaitable
 from dataclasses import replace
+from typing import TypeVar
 
 from orchestrator.gate.gate import needs_tests
 from orchestrator.gate.tester.suite import checks_for
 from orchestrator.gate.verdict import decide, needs_judge
 from orchestrator.loop import policy
-from orchestrator.loop.attempt import AttemptMaker, brief
+from orchestrator.loop.attempt import AttemptMaker, brief, guidance
 from orchestrator.loop.disputes import with_disputes
 from orchestrator.loop.inputs import with_inputs
 from orchestrator.loop.recorder import Recorder
@@ -20,6 +21,7 @@ from orchestrator.model.grade import Baseline, EarlierReview, Grade, Submission
 from orchestrator.model.status import WORKING, State
 from orchestrator.system.logs import log
 
+T = TypeVar("T")
 NO_BASELINE = Baseline()
 
 
@@ -79,8 +81,8 @@ class Driver:
         making = AttemptMaker(self._services, self._recorder, baseline).run()
         if checks_for(self._history.task, self._history.workflow):
             making = _beside(making, self._freeze_tests(baseline))
-        if failure := await making:
-            self._record(failure, "decide")
+        if outcome := await making:
+            self._record(outcome, "hand_off" if isinstance(outcome, e.Asked) else "decide")
         else:
             self._record(e.Produced(), "produce")
 
@@ -113,7 +115,11 @@ class Driver:
         evidence = history.current.evidence
         assert evidence
         submission = self._unpacked or await self._unpack(history.baseline or NO_BASELINE)
-        submission = replace(submission, earlier=await self._earlier_review())
+        # Work that follows its author's guidance is judged by that too.
+        task = submission.task.model_copy(
+            update={"prompt": "\n\n".join([history.task.prompt, *guidance(history)])}
+        )
+        submission = replace(submission, task=task, earlier=await self._earlier_review())
         self._decide(await self._gate.grade(submission, evidence, self._services.roster, self._recorder))
 
     async def _earlier_review(self) -> EarlierReview | None:
@@ -163,7 +169,7 @@ class Driver:
         return baseline
 
 
-async def _beside(making: Awaitable[e.Failed | None], other: Awaitable[None]) -> e.Failed | None:
+async def _beside(making: Awaitable[T], other: Awaitable[None]) -> T:
     """Run both to their end, even if one raises, so that no call that is being paid for is dropped."""
     made, done = await asyncio.gather(making, other, return_exceptions=True)
     if isinstance(made, BaseException):

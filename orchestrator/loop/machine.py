@@ -9,6 +9,7 @@ from typing import Any, Literal
 from transitions import Machine, MachineError
 
 from orchestrator.loop import policy
+from orchestrator.model.attempt import PERSON
 from orchestrator.model.event import Entry, Event
 from orchestrator.model.history import History
 from orchestrator.model.status import SETTLED, WORKING, State
@@ -16,7 +17,7 @@ from orchestrator.model.status import SETTLED, WORKING, State
 Trigger = Literal[
     "start", "produce", "consult", "decide", "hand_off", "pause", "resume", "reload",
     "approve", "reject", "retry", "submit", "abandon", "cancel", "restart", "revise", "recheck", "regrade",
-    "uphold",
+    "uphold", "steer",
 ]  # fmt: skip
 
 QUEUED, GENERATING, SCORING, JUDGING = State.QUEUED, State.GENERATING, State.SCORING, State.JUDGING
@@ -60,6 +61,18 @@ class Guards:
     def sent_back(self) -> bool:
         """A person has asked for another attempt, which has not been made yet."""
         return self.history.retry is not None
+
+    def asked(self) -> bool:
+        """The worker's question waits for its answer."""
+        return self.history.question is not None
+
+    def attempt_to_come(self) -> bool:
+        """A worker that we run is to make an attempt."""
+        return not (self.external() or self.rechecking())
+
+    def worker_has_it(self) -> bool:
+        """The attempt under way is a new one by a worker that we run: no stored work, and no person's."""
+        return not (self.external() or self.work_to_regrade() or self.history.current.worker == PERSON)
 
     def checks_cannot_run(self) -> bool:
         """A set-up problem paused the scoring. The work may be its cause, as when it fills the disk."""
@@ -137,6 +150,9 @@ TABLE = [
     _row("retry", [PAUSED], RETRYING, "sent_back"),
     _row("reject", [PAUSED], REJECTED, "checks_cannot_run"),
     _row("retry", [PAUSED], RETRYING, "checks_cannot_run"),
+    _row("steer", [QUEUED, RETRYING, ESCALATING], None, "attempt_to_come"),
+    _row("steer", [GENERATING, SCORING, JUDGING], GENERATING, "worker_has_it"),
+    _row("steer", [HANDOFF], GENERATING, "asked"),
     _row("submit", [HANDOFF], SCORING),
     _row("submit", [GENERATING], SCORING, "awaits_submission"),
     _row("restart", [*WORKING, PAUSED, HANDOFF, ACCEPTED], QUEUED),

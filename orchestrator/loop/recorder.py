@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -40,8 +40,10 @@ class Recorder:
     """Records the events of one claimed task. It is the loop's `CallRecorder`."""
 
     def __init__(self, commits: SharedCommits, claim: Claim, aside: Aside = nullcontext) -> None:
-        self._commits, self._claim = commits, claim
-        self.aside: Aside | None = aside
+        self._commits, self.claim, self._aside = commits, claim, aside
+        self.aside: Aside | None = self._step_aside
+        self.shields = 0
+        """How many blocks are running that an interruption must wait for."""
         self.starting = asyncio.Lock()
         self._next = _Write(claim)
         self._queued: tuple[asyncio.Future[Outcome], CallFinished] | None = None
@@ -69,8 +71,25 @@ class Recorder:
     def report(self, event: CallReported) -> None:
         """Write what a call in flight has cost, without waiting. The next sync meets any error too."""
         self.history.apply(event)
-        written = self._commits.submit(lambda commit: commit.note(self.task, [event]))
-        written.add_done_callback(asyncio.Future.exception)
+        self.write_aside(lambda commit: commit.note(self.task, [event]))
+
+    def write_aside(self, work: Callable[[Commit], None]) -> None:
+        """Queue a write that changes no state, and do not wait for it."""
+        self._commits.submit(work).add_done_callback(asyncio.Future.exception)
+
+    @contextmanager
+    def shielded(self) -> Iterator[None]:
+        self.shields += 1
+        try:
+            yield
+        finally:
+            self.shields -= 1
+
+    @asynccontextmanager
+    async def _step_aside(self) -> AsyncIterator[None]:
+        with self.shielded():  # A task that waits for a batch asks for itself whether it is still wanted.
+            async with self._aside():
+                yield
 
     async def confirm(self) -> None:
         """Sync, and raise `Fenced` if the task was cancelled or taken over, even with nothing to write."""
@@ -118,14 +137,14 @@ class Recorder:
     def _open(self) -> _Write:
         """The write that a new entry can join."""
         if self._queued and self._queued[0].done():
-            written, self._queued, self._next = self._queued[0], None, _Write(self._claim)
+            written, self._queued, self._next = self._queued[0], None, _Write(self.claim)
             written.result()  # Nothing may be recorded after a reply that was not.
         return self._next
 
     async def _write(self, release: bool) -> Outcome:
         self._open().release = release
         written = self._queued[0] if self._queued else self._commits.submit(self._next)
-        self._queued, self._next = None, _Write(self._claim)
+        self._queued, self._next = None, _Write(self.claim)
         if (outcome := await written) is Outcome.FENCED:
             raise Fenced
         return outcome

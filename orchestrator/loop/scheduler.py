@@ -1,14 +1,17 @@
 """Claims the tasks of a run, recovers those whose owner died, drives each, and releases it."""
 
 import asyncio
+import time
 import traceback
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, nullcontext, suppress
 from enum import Enum, auto
+from functools import partial
 
 from orchestrator.agents.batches import Uncollected, unsettled
 from orchestrator.agents.caller import Aside, masked
-from orchestrator.journal.commit import Claim
+from orchestrator.journal.activity import settle_checkpoint
+from orchestrator.journal.commit import Claim, Commit
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.loop.decisions import cancel_doomed
 from orchestrator.loop.driver import Driver
@@ -48,11 +51,16 @@ class Ending(Enum):
 
 async def own(services: Services, task: TaskRef, *, alone: bool = True, aside: Aside = nullcontext) -> Ending:
     """Claim a task, drive it as far as it goes, and release it. `alone`: no other task is running."""
-    commits, owner = services.commits, services.owner
+    commits, owner, since = services.commits, services.owner, time.time()
     try:
-        claim = await commits.submit(lambda commit: commit.claim(task, owner))
-        return await _drive_claim(services, claim, alone, aside) if claim else Ending.TAKEN
-    except Fenced:
+        claim = await commits.submit(partial(_claim, task=task, owner=owner))
+        while claim:
+            recorder = Recorder(commits, claim, aside)
+            try:
+                return await _drive_claim(services, recorder, alone, since)
+            except Fenced:
+                await _give_up_calls(recorder)
+                claim = await commits.submit(partial(_claim_again, ended=claim, owner=owner))
         return Ending.TAKEN
     except BaseException:
         # An orderly stop is no crash. If even this write fails, the next owner will count one.
@@ -61,8 +69,31 @@ async def own(services: Services, task: TaskRef, *, alone: bool = True, aside: A
         raise
 
 
-async def _drive_claim(services: Services, claim: Claim, alone: bool, aside: Aside) -> Ending:
-    recorder, history = Recorder(services.commits, claim, aside), claim.history
+def _claim(commit: Commit, task: TaskRef, owner: str) -> Claim | None:
+    if claim := commit.claim(task, owner):
+        settle_checkpoint(commit, task, claim.history, after_crash=True)
+    return claim
+
+
+def _claim_again(commit: Commit, ended: Claim, owner: str) -> Claim | None:
+    """Keep the edits of a task that a person interrupted, and let go. One that was steered goes on here."""
+    if not commit.is_held(ended):
+        return None
+    settle_checkpoint(commit, ended.task, commit.history(ended.task))
+    commit.release(ended.task, owner)
+    return commit.claim(ended.task, owner)
+
+
+async def _give_up_calls(recorder: Recorder) -> None:
+    """Charge the calls that an interruption has ended."""
+    for call in recorder.history.in_flight:
+        recorder.record(call.loss.model_copy(update={"interrupted": True}))
+    with suppress(Fenced):
+        await recorder.sync()
+
+
+async def _drive_claim(services: Services, recorder: Recorder, alone: bool, since: float) -> Ending:
+    claim, history = recorder.claim, recorder.history
     _recover(recorder, claim)
     if history.crashes >= SUSPECT_CRASHES and history.state in WORKING and not alone:
         await recorder.sync(release=True)
@@ -70,7 +101,8 @@ async def _drive_claim(services: Services, claim: Claim, alone: bool, aside: Asi
     if claim.from_dead_owner:
         await recorder.sync()
     try:
-        await Driver(services, recorder).drive()
+        with services.lookout.watching(recorder, since):
+            await Driver(services, recorder).drive()
     except (Fenced, StoreError):
         raise
     except Exception as error:  # One task's breakage must not stop the others.
@@ -81,7 +113,8 @@ async def _drive_claim(services: Services, claim: Claim, alone: bool, aside: Asi
         problem = await notify(history.workflow.on_handoff, log.to_json(), services.root)
         recorder.record(e.Notified(handoff=history.handoffs, error=problem))
     if history.uncollected and history.state is not State.PAUSED:
-        async with aside():
+        assert recorder.aside
+        async with recorder.aside():
             await _collect_unwanted(services, recorder)
     await recorder.sync(release=True)
     return Ending.STALLED if history.due else Ending.DONE
@@ -101,9 +134,8 @@ async def _collect_unwanted(services: Services, recorder: Recorder) -> None:
 
 def _recover(recorder: Recorder, claim: Claim) -> None:
     history = claim.history
-    for call in history.calls.values():
-        if call.reply is None and not call.lost and not call.started.batch_key:
-            recorder.record(call.loss)
+    for call in history.in_flight:
+        recorder.record(call.loss)
     if history.cause == "waiting":
         recorder.record(e.WaitEnded())
     elif claim.from_dead_owner and history.state in WORKING and not history.uncollected:

@@ -1,5 +1,6 @@
 """Opens the journal, agents and gate that all the tasks of one owner share."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from orchestrator.agents.roster import Roster
 from orchestrator.gate.gate import Gate
 from orchestrator.journal.index import RunRef
 from orchestrator.journal.journal import Journal, SharedCommits
+from orchestrator.loop.lookout import Lookout
 from orchestrator.model.agent import AgentSpec
 from orchestrator.project import Project
 
@@ -25,6 +27,7 @@ class Services:
     commits: SharedCommits
     roster: Roster
     gate: Gate
+    lookout: Lookout
 
 
 @asynccontextmanager
@@ -41,7 +44,9 @@ async def open_services(project: Project, run: RunRef, wait: float | None) -> As
         for agent in await journal.off_loop(_answered, journal, run):
             roster[agent].answered()
         gate = await stack.enter_async_context(project.gate())
-        yield Services(project.root, owner, journal, commits, roster, gate)
+        lookout = Lookout(commits)
+        stack.callback(asyncio.create_task(lookout.run()).cancel)
+        yield Services(project.root, owner, journal, commits, roster, gate, lookout)
 
 
 def _answered(journal: Journal, run: RunRef) -> list[AgentSpec]:

@@ -238,8 +238,11 @@ class Request:
     usd_left: float | None = None
     """The most that an agent CLI may spend on this call."""
     access: Callable[[], Access] = field(default=Access, repr=False)
-    report: Callable[[float], None] | None = field(default=None, repr=False)
-    """Takes the dollars that an agent CLI has spent so far, in case its call never ends."""
+    report: Callable[[Reply], None] | None = field(default=None, repr=False)
+    """Takes the reply as it stands, whenever that changes: the latest `text`, and all `tool_calls` and cost.
+
+    People who watch see it, and it is what counts if the call is cancelled or never ends.
+    """
 
     @property
     def prompt(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.model import event as e
-from orchestrator.model.agent import Reply, Role, ToolResult
+from orchestrator.model.agent import Reply, Role, ToolCall, ToolResult
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import Action, Baseline, Evidence, Grade
 from orchestrator.model.identity import StartId
@@ -24,6 +24,9 @@ class Call:
     results: tuple[ToolResult, ...] | None = None
     seconds: float = 0
     lost: bool = False
+    interrupted: bool = False
+    outdated: bool = False
+    """Its task was steered while it was in flight, so its reply answers an old prompt."""
     reported_usd: float = 0
     replayable: bool = False
     """Its reply stands in for the call if this turn is asked for again."""
@@ -37,6 +40,11 @@ class Call:
         return self.loss.cost_usd if self.lost else 0
 
     @property
+    def cost_so_far(self) -> float:
+        """Its cost or, while it is in flight, what it has reported."""
+        return self.cost_usd if self.reply or self.lost else self.reported_usd
+
+    @property
     def loss(self) -> e.CallLost:
         """The event that gives this call up. It charges what the call reported, or else what was presumed."""
         started = self.started
@@ -45,7 +53,15 @@ class Call:
 
     @property
     def cost_estimated(self) -> bool:
-        return self.reply.cost_estimated if self.reply else self.cost_usd > 0
+        return self.reply.cost_estimated if self.reply else self.cost_so_far > 0
+
+
+@dataclass(frozen=True, slots=True)
+class Guidance:
+    """What a person told a worker in the middle of an attempt. With a `question`, it is the answer."""
+
+    question: str | None
+    text: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,11 +99,15 @@ class Attempt:
     """That on which it was last graded or rechecked."""
     off_ladder: bool = False
     """A person asked for it or made it, so no further attempt follows by itself."""
+    request: e.Decided | None = None
+    """The `retry` that asked for it."""
     external_prompt: tuple[str, ...] = ()
     calls: list[Call] = field(default_factory=list)
     artifact: Artifact | None = None
     unfinished: Artifact | None = None
-    """The edits that its worker had made when the money ran out, for the next call to carry on from."""
+    """The edits that its worker had made when it was stopped or asked a question, to carry on from."""
+    used_tools: tuple[ToolCall, ...] = ()
+    """The tool calls until then, which the rules have yet to see."""
     produced: bool = False
     failure: e.Failed | None = None
     evidence: Evidence | None = None
@@ -120,9 +140,12 @@ class Attempt:
 
     @property
     def work(self) -> Artifact | None:
-        """Its artifact, unless that is only the text of a refusal or of a reply that was cut off."""
+        """Its artifact, unless that is only the text of a refusal or of a reply that was cut off.
+
+        Until it has one, its unfinished edits.
+        """
         left_files = self.artifact and self.artifact.kind != "text" and not self.artifact.empty
-        return self.artifact if self.produced or left_files else None
+        return self.artifact if self.produced or left_files else self.unfinished
 
     @property
     def action(self) -> Action | None:
@@ -145,6 +168,24 @@ class Attempt:
     def replayable(self, role: Role) -> list[Call]:
         """The recorded turns of that role, in order."""
         return [call for call in self.calls if call.replayable and call.started.role == role]
+
+    def set_aside(self, artifact: Artifact) -> None:
+        """Keep the edits of a call that gave no finished work. Its words are no draft."""
+        self.used_tools = artifact.tool_calls or ()
+        if artifact.kind != "text":
+            self.unfinished = None if artifact.empty else artifact
+
+    def reopen(self) -> None:
+        """Have its worker go on from what it has made, in a new conversation."""
+        if self.artifact:
+            self.set_aside(self.artifact)
+        if self.produced and self.artifact and not self.artifact.empty:
+            self.unfinished = self.artifact
+        self.artifact, self.evidence, self.produced = None, None, False
+        self.forget("worker")
+        self.forget("judge")
+        for call in self.calls:
+            call.outdated = call.reply is None and call.started.role != "tester"
 
     def forget(self, role: Role) -> None:
         """Stop replaying that role's calls, so that it starts afresh. They stay on record."""

@@ -11,7 +11,7 @@ from orchestrator.model.status import Remedy
 PauseCause = Literal["outage", "setup", "judge", "tester", "budget"]
 HandoffCause = Literal[
     "exhausted", "blocked", "gave_up", "too_large", "crashes", "ungraded", "sign_off", "disputed", "unsure",
-    "outdated",
+    "outdated", "question",
 ]  # fmt: skip
 
 

@@ -216,6 +216,17 @@ class CallLost(Event):
     always_kept = True
     call: str
     cost_usd: float
+    interrupted: bool = False
+    """Its owner ended it, since the task was cancelled, steered or taken away."""
+
+
+class Drafted(Event):
+    """The edits that a worker had made when it was interrupted, or when its owner died."""
+
+    kind = "drafted"
+    always_kept = True
+    attempt: int
+    artifact: Artifact
 
 
 class Batched(Event):
@@ -252,6 +263,13 @@ class Produced(Event):
     """The worker's artifact goes to the gate."""
 
     kind = "produced"
+
+
+class Asked(Event):
+    """The worker needs a decision. Its attempt stays open for the answer."""
+
+    kind = "asked"
+    question: Text
 
 
 class Handoff(Record):
@@ -370,7 +388,8 @@ class HandedOff(Event):
 
 class Decided(Event):
     kind = "decided"
-    action: Literal["approve", "reject", "cancel", "retry"]
+    action: Literal["approve", "reject", "cancel", "retry", "steer"]
+    """`steer` gives guidance, or the answer to a question, to the attempt that is being made."""
     by: Text
     handoff: int | None = None
     """The handoff that it answers, counted from 1."""

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 from orchestrator.model import event as e
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.attempt import PERSON, Attempt, Basis, Call, Ground, merit
+from orchestrator.model.attempt import PERSON, Attempt, Basis, Call, Ground, Guidance, merit
 from orchestrator.model.base import digest
 from orchestrator.model.errors import NextStep, OrchestratorError
 from orchestrator.model.grade import Baseline, Grade, IndependentRun
@@ -63,6 +63,9 @@ class History:
         self.graded: Attempt | None = None
         self.retry: e.Decided | None = None
         """A person's request for one more attempt, until that attempt is spent."""
+        self.guidance: list[Guidance] = []
+        """It holds for every later attempt, until the task is edited."""
+        self.questions: list[str] = []
         self.accepted: Attempt | None = None
         self.accepted_by: AcceptedBy | None = None
         self.carried_from: str | None = None
@@ -138,10 +141,26 @@ class History:
         return [attempt for attempt in self.standing if attempt.spent]
 
     @property
-    def next_attempt(self) -> int:
-        """The next attempt's number. An attempt that was begun and never finished is taken up again."""
+    def open_attempt(self) -> Attempt | None:
+        """The attempt that was begun and is not finished."""
         is_open = self.attempts and self.attempts[-1] in self.standing and not self.attempts[-1].spent
-        return len(self.attempts) if is_open else len(self.attempts) + 1
+        return self.attempts[-1] if is_open else None
+
+    @property
+    def next_attempt(self) -> int:
+        """The next attempt's number. An open attempt is taken up again."""
+        return len(self.attempts) if self.open_attempt else len(self.attempts) + 1
+
+    @property
+    def question(self) -> str | None:
+        """What the worker has asked, while the task waits for the answer."""
+        return self.questions[-1] if self.cause == "question" else None
+
+    @property
+    def in_flight(self) -> list[Call]:
+        """The calls that have no outcome yet, apart from those in batches, which outlive their owner."""
+        calls = self.calls.values()
+        return [call for call in calls if not (call.reply or call.lost or call.started.batch_key)]
 
     @property
     def in_start(self) -> bool:
@@ -326,6 +345,7 @@ class History:
             self.baseline, self.origin, self.standing = ground.baseline, ground.origin, [attempt]
 
     def _accept(self, attempt: Attempt, by: AcceptedBy) -> None:
+        attempt.artifact = attempt.work or attempt.artifact
         assert attempt.artifact
         mended = self._last_accepted if self.restart and self.restart.task else None
         attempt.name = attempt.name or (mended.name if mended else attempt.artifact.hash)
@@ -380,6 +400,7 @@ class History:
             self.stored = list(dict.fromkeys(self.stored + ungraded))
         else:
             self.stored, self.rechecking = [each for each in self.attempts if each.produced], None
+            self.guidance, self.questions = [], []
         self._adopt(event)
         self.latest, self._used_before = event.task, Used(self.cost_usd, self.seconds, self.tokens)
         self._begin_on_latest()
@@ -398,11 +419,14 @@ class History:
 
     def _on_merged(self, event: e.Merged) -> None:
         attempt = self.attempts[event.attempt - 1]
-        if event.artifact:
-            attempt.artifact = event.artifact
-            self._place(attempt)
-        else:
+        if not event.artifact:
             self.standing.remove(attempt)
+            return
+        if attempt.work is attempt.unfinished:
+            attempt.unfinished = event.artifact
+        else:
+            attempt.artifact = event.artifact
+        self._place(attempt)
 
     def _on_offered(self, event: e.Offered) -> None:
         self.stored, self.carried_from = [], None
@@ -442,15 +466,15 @@ class History:
         self.task, self.baseline = event.task or self.task, event.baseline
         self.draft = event.draft or (self.restart.draft if self.restart else None)
         self.inputs = event.inputs or self.inputs
-        if self.next_attempt == len(self.attempts):
-            self._place(self.attempts[-1])
+        if self.open_attempt and not self.open_attempt.unfinished:  # Its edits have yet to be merged.
+            self._place(self.open_attempt)
 
     def _on_attempt_started(self, event: e.AttemptStarted) -> None:
         if event.number > len(self.attempts):
             self._add_attempt(event.rung, event.worker)
         attempt = self.attempts[-1]
         attempt.rung, attempt.worker, attempt.external_prompt = event.rung, event.worker, event.prompt
-        attempt.off_ladder = self.retry is not None
+        attempt.off_ladder, attempt.request = self.retry is not None, self.retry
 
     def _on_call_started(self, event: e.CallStarted) -> None:
         call = Call(event)
@@ -474,17 +498,26 @@ class History:
         if call.lost and not call.started.batch_key:  # A late reply: the next owner has already asked again.
             return
         self.crashes = 0
-        call.replayable = event.reply.fault is None and not event.discarded
+        call.replayable = not (event.reply.fault or event.discarded or call.outdated)
         if event.artifact and call.started.role == "worker":
             attempt = self.attempts[call.started.attempt - 1]
             if call.replayable:
                 attempt.artifact = event.artifact
-            elif event.artifact.kind != "text" and not event.artifact.empty:
-                attempt.unfinished = event.artifact
+            else:
+                attempt.set_aside(event.artifact)
 
     def _on_call_lost(self, event: e.CallLost) -> None:
         call = self.calls[event.call]
         call.lost = call.lost or call.reply is None
+        call.interrupted |= event.interrupted
+
+    def _on_drafted(self, event: e.Drafted) -> None:
+        self.attempts[event.attempt - 1].set_aside(event.artifact)
+
+    def _on_asked(self, event: e.Asked) -> None:
+        self.current.reopen()
+        self.questions.append(event.question)
+        self.cause, self.reason = "question", event.question
 
     def _on_batched(self, event: e.Batched) -> None:
         self.calls[event.call].batched = event
@@ -500,7 +533,7 @@ class History:
         self.seconds += event.seconds
 
     def _on_produced(self, event: e.Produced) -> None:
-        self.current.produced, self.retry = True, None
+        self.current.produced, self.current.unfinished, self.retry = True, None, None
 
     def _on_failed(self, event: e.Failed) -> None:
         self.current.failure, self.retry = event, None
@@ -550,7 +583,11 @@ class History:
         self.crashes, self.regrading, self.decision = 0, [], event
         if event.by != NOBODY or event.action != "cancel":  # A doomed task may yet get its work back.
             self._take_back(event)
-        if event.action == "retry":
+        if event.action == "steer" or (event.action == "retry" and self.question):
+            self.guidance.append(Guidance(self.question, event.guidance))
+        if event.action == "steer":
+            self._steer()
+        elif event.action == "retry":
             self.retry = event
             self._forget_unfinished_turns()
             if self.origin != start_of(self.latest):
@@ -565,6 +602,12 @@ class History:
             done = "Rejected" if event.action == "reject" else "Cancelled"
             self.cause = self.retry = None
             self.reason = f"{done} by {event.by}" + (f": {event.note}" if event.note else "")
+
+    def _steer(self) -> None:
+        if self.state in (State.GENERATING, State.SCORING, State.JUDGING):
+            self.current.reopen()
+            self.retry = self.current.request
+            self.tested.pop(self.current.number, None)
 
     def _take_back(self, event: e.Decided) -> None:
         taken, self._marks = self.accepted or self.rechecking, {}

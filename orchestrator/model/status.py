@@ -74,6 +74,10 @@ class TaskStatus:
     """Whether a judge read the work. Otherwise `score` is only what the rules left."""
     reviewed: bool = False
     """A person has approved the accepted work, or marked this very work as reviewed."""
+    doing: str | None = None
+    """The latest step of a busy task, such as a check or a tool call."""
+    busy_seconds: float | None = None
+    """For how long its present owner has worked on it."""
 
     @property
     def ref(self) -> str:
@@ -82,6 +86,26 @@ class TaskStatus:
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in TaskStatus.__slots__}
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Something that a busy task began to do, with its time and its cost until then."""
+
+    number: int
+    """Higher than that of any earlier step of the task."""
+    at: str
+    text: str
+    busy_seconds: float
+    cost_usd: float
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """What a task is doing, and its latest steps, oldest first."""
+
+    status: TaskStatus
+    steps: tuple[Step, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,8 +43,10 @@ def _message(entry: e.Entry) -> str:
             return reply.fault.message if reply.fault and reply.fault.transient else omission
         case e.WaitStarted(reason=reason):
             return reason
-        case e.CallLost():
-            return "a call was in flight when its owner stopped"
+        case e.Asked(question=question):
+            return f"handed off with a question: {question}"
+        case e.CallLost(interrupted=interrupted):
+            return "its agent was stopped" if interrupted else "a call was in flight when its owner stopped"
         case e.Paused(reason=reason) | e.HandedOff(reason=reason):
             return f"{then or 'paused'}: {reason}"
         case e.Decided(action="cancel", note=note):

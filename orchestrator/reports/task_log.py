@@ -21,7 +21,7 @@ from orchestrator.system.secrets import mask
 
 @dataclass(frozen=True, slots=True)
 class CallLog:
-    """One call to an agent. `stop` is the reply's, or `lost`, or `in_flight`."""
+    """One call to an agent. `stop` is the reply's, or `lost`, `interrupted` or `in_flight`."""
 
     role: Role
     turn: int
@@ -139,7 +139,7 @@ def _attempt(attempt: Attempt) -> AttemptLog:
         report=artifact.text if artifact and artifact.kind != "text" else None,
         grade=attempt.grade,
         failure=attempt.failure.reason if attempt.failure else None,
-        cost_usd=round(attempt.cost_usd, 9),
+        cost_usd=round(sum(call.cost_so_far for call in attempt.calls), 9),
         calls=calls,
     )
 
@@ -153,16 +153,22 @@ def _call(call: Call) -> CallLog:
         model=reply.model if reply else None,
         prompt="\n\n".join(filter(None, (started.system, *started.prompt))),
         reply=(reply.text or reply.raw) if reply else None,
-        stop=reply.stop if reply else "lost" if call.lost else "in_flight",
+        stop=reply.stop if reply else _without_reply(call),
         error=reply.fault.message if reply and reply.fault else None,
         tool_calls=(reply.tool_calls or ()) if reply else (),
         tool_results=call.results or (),
         usage=reply.usage if reply else None,
         seconds=call.seconds,
         reserved_usd=started.reserved_usd,
-        cost_usd=call.cost_usd,
+        cost_usd=call.cost_so_far,
         cost_estimated=call.cost_estimated,
     )
+
+
+def _without_reply(call: Call) -> str:
+    if call.interrupted:
+        return "interrupted"
+    return "lost" if call.lost else "in_flight"
 
 
 def _decision(entry: e.Entry) -> DecisionLog | None:
@@ -205,7 +211,9 @@ def _next_commands(
     history: History, status: TaskStatus, name: str, options: tuple[str, ...], is_stopped: bool
 ) -> Iterator[tuple[str, ...]]:
     run, task = status.run, status.ref if name.startswith("-") else name
-    if history.state is State.HANDOFF:
+    if history.question:
+        yield from (("retry", task, "--guidance", "ANSWER"), ("reject", task))
+    elif history.state is State.HANDOFF:
         yield "retry", task, "--guidance", "..."
         if work := [attempt.number for attempt in history.standing if attempt.produced]:
             # Named where the last work is only what a failed attempt left behind.
@@ -225,12 +233,18 @@ def _next_commands(
     elif history.state is State.PAUSED:
         yield from _after_pause(history, task, run, options)
     elif history.state in WORKING:
-        yield "log", task, "--follow"
-        if is_stopped:
-            yield "resume", run
-        yield "cancel", task
+        yield from _while_working(status, task, is_stopped)
     elif not history.is_doomed:
         yield from _undoing(history, task)
+
+
+def _while_working(status: TaskStatus, task: str, is_stopped: bool) -> Iterator[tuple[str, ...]]:
+    yield "log", task, "--follow"
+    if status.doing:
+        yield from (("output", task), ("retry", task, "--guidance", "..."))
+    if is_stopped:
+        yield "resume", status.run
+    yield "cancel", task
 
 
 def _undoing(history: History, task: str) -> Iterator[tuple[str, ...]]:

@@ -25,6 +25,18 @@ def dollars(amount: float, estimated: bool = False) -> str:
     return f"{'~' * estimated}${amount:,.{2 if amount == 0 or amount >= 1 else 4}f}"
 
 
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(int(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def doing(task: TaskStatus) -> str:
+    """For how long a task has been busy, and what it does now. Empty if it is not busy."""
+    return f"{duration(task.busy_seconds or 0)}  {task.doing}" if task.doing else ""
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

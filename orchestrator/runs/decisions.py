@@ -39,6 +39,8 @@ def settle(
 ) -> list[TaskStatus]:
     """Approve, reject or cancel tasks."""
     refs = _decide(project, action, tasks, note, handoff, attempt)
+    for run in {ref.run for ref in refs} if action == "cancel" else ():
+        project.journal.charge_lost_calls(run)  # Nobody may ever resume it.
     if action == "cancel" and any(project.journal.history(ref).uncollected for ref in refs):
         run_to_end(_cancel_batches(project, {ref.run for ref in refs}))
     return list(map(project.index.task_status, refs))
@@ -65,8 +67,14 @@ async def retry(
     if worker is not None:
         ladder = {"ladder": [{"worker": worker}]}
         agent = load_workflow(ladder, root=project.root, functions=project.functions).agents[0]
+
+    def steers(history: History) -> bool:
+        """A question gets its answer. A busy task takes guidance, unless that was meant for a handoff."""
+        is_meant = history.question or (guidance and guidance.strip() and handoff is None)
+        return bool(is_meant) and agent is None and allows(history, "steer")
+
     await require_for_retry(project, tasks, agent)
-    refs = _decide(project, "retry", tasks, note, handoff, guidance=guidance, worker=agent)
+    refs = _decide(project, "retry", tasks, note, handoff, steers=steers, guidance=guidance, worker=agent)
     return await drive_tasks(project, refs)
 
 
@@ -91,6 +99,7 @@ def _decide(
     note: str | None,
     handoff: int | None,
     attempt: int | None = None,
+    steers: Callable[[History], bool] = lambda _: False,
     **details: object,
 ) -> list[TaskRef]:
     if not tasks:
@@ -99,12 +108,13 @@ def _decide(
     refs = list(dict.fromkeys(index.successor(index.task(task)) for task in tasks))
 
     def event(history: History) -> Decided:
-        basics = {"action": action, "by": person(), "handoff": answered(history), "note": note}
+        done = "steer" if steers(history) else action
+        basics = {"action": done, "by": person(), "handoff": answered(history), "note": note}
         chosen = history.attempt_with_work(attempt)[0] if action == "approve" else None
         return Decided.model_validate(basics | details | {"attempt": chosen})
 
     project.listen()
-    return list(dict.fromkeys(refs + decide(project.journal, refs, action, event, handoff)))
+    return list(dict.fromkeys(refs + decide(project.journal, refs, action, event, handoff, steers)))
 
 
 async def require_for_retry(project: Project, tasks: Sequence[TaskName], worker: AgentSpec | None) -> None:
@@ -112,7 +122,10 @@ async def require_for_retry(project: Project, tasks: Sequence[TaskName], worker:
     users: dict[AgentSpec, list[TaskName]] = {}
     for task in tasks:
         history = project.look_up(task)[1]
-        needed = (worker or history.workflow.ladder[-1].worker, history.workflow.judge)
+        usual = history.workflow.ladder[-1].worker
+        if history.question:
+            usual = history.worker(history.current.rung)
+        needed = (worker or usual, history.workflow.judge)
         for agent in filter(None, needed if allows(history, "retry") else ()):
             users.setdefault(agent, []).append(task)
     for agent, its_tasks in users.items():

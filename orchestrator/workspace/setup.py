@@ -15,6 +15,7 @@ from orchestrator.git.clones import Cache
 from orchestrator.model.base import digest
 from orchestrator.model.task import TaskSpec
 from orchestrator.system import files
+from orchestrator.system.activity import show
 from orchestrator.system.capacity import TRIES_TO_FINISH, speaks_of_a_kill
 from orchestrator.system.copies import to_the_end, written_since
 from orchestrator.system.files import Edits
@@ -140,6 +141,7 @@ async def _run(workspace: Workspace, slot: Slot) -> tuple[str, ...] | None:
 async def run_command(workspace: Workspace, command: str) -> None:
     """Run one command of `setup`. Raises SetupFailed."""
     passed = {name: value for name, value in os.environ.items() if _INSTALLER_VARIABLE.match(name)}
+    show(f"setup: {command}")
     for _ in range(TRIES_TO_FINISH):
         done = await workspace.run(command, timeout=SETUP_SECONDS, env=passed, network=True, installing=True)
         if done.timed_out or not speaks_of_a_kill(done.code, done.stdout):

@@ -108,7 +108,7 @@ def test_a_pause_and_a_failed_notice_wait_for_resume(workers, journal):
         assert kinds(journal, unheard).count("notified") == 2
 
 
-def test_a_cancel_keeps_the_reply_and_a_stopped_worker_hands_its_task_on(workers, journal):
+def test_a_cancel_ends_the_call_and_a_stopped_worker_hands_its_task_on(workers, journal):
     write_tasks("cancelled", "moved", **ONE_TRY)
     with MockApi(lambda seen: api.hang() or (PASS if seen.is_judge else "Work.")) as api:
         machines = workers.start(2, jobs=1, **api.env)
@@ -117,14 +117,16 @@ def test_a_cancel_keeps_the_reply_and_a_stopped_worker_hands_its_task_on(workers
         until(lambda: "attempt 1" in following.stderr.readline(), "the follower")
         following.send_signal(signal.SIGINT)
         assert "The workers carry on" in following.communicate()[1] and following.returncode == 130
+        until(lambda: "worker: turn 1" in (report("log", "cancelled")["doing"] or ""), "the worker's step")
         cli("cancel", "cancelled")
+        until(lambda: "call_lost" in kinds(journal, journal.index.task("cancelled")), "the call's end")
         [holder] = (each for each in machines if "moved: attempt 1" in workers.said(each))
         holder.terminate()
         assert holder.wait() == 143 and "Traceback" not in workers.said(holder)
         api.release()
         status = report("resume", code=1)
     assert states(status) == {"cancelled": "cancelled", "moved": "accepted"}
-    assert kinds(journal, journal.index.task("cancelled"))[-1] == "call_finished"
+    assert report("log", "cancelled")["history"][0]["calls"][0]["stop"] == "interrupted"
     assert "recovered" not in kinds(journal, journal.index.task("moved"))
 
 

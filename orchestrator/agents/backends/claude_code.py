@@ -263,6 +263,7 @@ def _read_message(event: Json, transcript: CliTranscript) -> None:
             )
     if not event.get("parent_tool_use_id") and message["model"] != "<synthetic>":
         transcript.model = message["model"]
+        transcript.text = "".join(block.get("text", "") for block in message["content"]) or transcript.text
     transcript.usages[message["id"]] = message_usage(message["usage"])  # in case no totals follow
 
 

@@ -76,7 +76,8 @@ class CodexBackend(HeadlessBackend):
         return lambda usage: sum(rates[kind] * tokens for kind, tokens in usage)
 
     def read(self, event: Json, transcript: CliTranscript) -> bool:
-        if event["type"] == "item.completed":
+        begins_command = event["type"] == "item.started" and event["item"]["type"] == "command_execution"
+        if event["type"] == "item.completed" or begins_command:
             _read_item(event["item"], transcript)
         elif event["type"] == "turn.completed":
             transcript.ending = Reply(text=transcript.text)

@@ -192,7 +192,7 @@ class HeadlessBackend(Backend):
         read: Callable[[Json, CliTranscript], bool],
     ) -> process.Completed:
         """Start the program in the sandbox, and stop it where its money ends."""
-        over, reported = False, 0.0
+        over, reported = False, Reply()
         limit = None if self.keeps_budget and not self.spec.price else request.usd_left
 
         def on_line(line: str) -> bool:
@@ -203,10 +203,11 @@ class HeadlessBackend(Backend):
                     over = read(json.loads(line), transcript)
                 else:
                     self.read_log(line, transcript)
-            if transcript.ending is None and (spent := self._spent(transcript) or 0) > reported:
-                reported = spent
-                if request.report:
-                    request.report(spent)
+            if transcript.ending is None:
+                spent = self._spent(transcript) or 0
+                so_far = Reply(text=transcript.text, cost_usd=spent, tool_calls=(*transcript.calls.values(),))
+                if request.report and so_far != reported:
+                    request.report(reported := so_far)
                 if limit is not None and spent > limit + 1e-9:
                     transcript.ending = Reply(stop="cut_off")
                     raise process.StopCommand

@@ -22,6 +22,7 @@ from orchestrator.model.base import digest
 from orchestrator.model.task import CheckSpec
 from orchestrator.model.text import decode
 from orchestrator.system import sandbox
+from orchestrator.system.activity import show
 from orchestrator.system.logs import log
 from orchestrator.system.secrets import mask
 from orchestrator.toolchains import TOOLCHAINS, roles
@@ -59,6 +60,7 @@ async def execute(
 
     With `linters_off`, the linters that the toolchains know do nothing, and succeed.
     """
+    show(f"check {check.name}")
     _lay_out(workspace, check)
     names = {*await workspace.names(), *check.files}
     if linters_off:
