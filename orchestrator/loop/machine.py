@@ -20,6 +20,9 @@ Trigger = Literal[
     "uphold", "steer",
 ]  # fmt: skip
 
+DECISIONS = ("approve", "reject", "retry", "steer")
+"""Their guards ask how the task stood when a person decided. The others' ask what the event has brought."""
+
 QUEUED, GENERATING, SCORING, JUDGING = State.QUEUED, State.GENERATING, State.SCORING, State.JUDGING
 RETRYING, ESCALATING = State.RETRYING, State.ESCALATING
 REJECTED, CANCELLED = State.REJECTED, State.CANCELLED
@@ -193,9 +196,11 @@ def advance(history: History, event: Event, trigger: Trigger | None = None) -> E
     if trigger and not allows(history, trigger):
         raise MachineError(f"The table does not allow {trigger} from {history.state}.")
     attempt = history.current.number if history.regrading else None
-    history.apply(event)
     guards = Guards(history)
-    if trigger:
+    if trigger in DECISIONS:
+        MACHINE.events[trigger].trigger(guards)
+    history.apply(event)
+    if trigger and trigger not in DECISIONS:
         MACHINE.events[trigger].trigger(guards)
     if trigger == "decide" and guards.state is HANDOFF:
         event = event.model_copy(update={"handed_off": policy.handoff(history)})

@@ -121,7 +121,8 @@ def test_work_that_holds_a_secret_is_not_edited_and_is_masked_wherever_it_is_sho
     monkeypatch.setenv("SOME_API_KEY", SECRET)
     worker = Script(lambda request: f"key {SECRET} of attempt {request.attempt}")
     with Orchestrator() as o:
-        o.run(Task(id="t", prompt="Do it."), workflow=ladder(worker, worker, Script(FAIL, PASS)))
+        workflow = ladder(worker, worker, Script(FAIL, PASS), rules={"allow_secrets": ["**"]})
+        o.run(Task(id="t", prompt="Do it."), workflow=workflow)
         assert o.output("t") == f"key {SECRET} of attempt 2"
         log, events = o.log("t"), json.dumps(list(o.events("t")))
     [logged] = tmp_path.rglob("logs/*.jsonl")
