@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.backend import Backend
+from orchestrator.agents.backends.acp import AcpBackend
 from orchestrator.agents.backends.anthropic import AnthropicBackend, BedrockBackend, VertexBackend
 from orchestrator.agents.backends.claude_code import ClaudeCodeBackend
 from orchestrator.agents.backends.codex import CodexBackend
@@ -29,6 +30,7 @@ BACKENDS: dict[str, type[Backend]] = {
     "claude-code": ClaudeCodeBackend,
     "opencode": OpencodeBackend,
     "codex": CodexBackend,
+    "acp": AcpBackend,
     "command": CommandBackend,
     "python": FunctionBackend,
     "replay": ReplayBackend,

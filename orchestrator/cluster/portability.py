@@ -61,7 +61,7 @@ class Portability:
             yield f"{agent.use} reads a file on this machine. Use another agent, or leave out --temporal."
         elif agent.backend == "python":
             yield from self._function(agent.use, agent.dir)
-        elif agent.backend == "command":
+        elif agent.backend in ("command", "acp"):
             yield from self._command(" ".join((agent.target, *agent.args)), agent.dir)
 
     def _function(self, use: str, folder: str) -> Iterator[str]:

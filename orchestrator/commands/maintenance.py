@@ -26,6 +26,8 @@ DAY_SECONDS = 86_400
 EXTRAS = {
     "openai": "openai",
     "javascript": "tree_sitter",
+    "acp": "acp",
+    "notify": "apprise",
     "mcp": "mcp",
     "web": "uvicorn",
     "otel": "opentelemetry.sdk",

@@ -7,6 +7,7 @@ from functools import partial
 from graphlib import TopologicalSorter
 from typing import get_args
 
+from orchestrator.agents.backends.local import LocalBackend
 from orchestrator.agents.roster import BACKENDS, Roster
 from orchestrator.loading.batch import Loaded
 from orchestrator.loading.forms import WorkflowChoice
@@ -66,7 +67,9 @@ def _plan(project: Project, loaded: Input, budget: float | None, problems: list[
 
 def _planned(each: Loaded, prospect: Prospect) -> PlannedTask:
     task, workflow = each.task, each.workflow
-    free = all(BACKENDS[agent.backend].is_local and not agent.price for agent in workflow.agents)
+    free = all(
+        issubclass(BACKENDS[agent.backend], LocalBackend) and not agent.price for agent in workflow.agents
+    )
     return PlannedTask(
         id=task.id,
         done=prospect != "to do",

@@ -56,7 +56,7 @@ class StopCommand(Exception):
     """Raised by `on_line` to end the command at once."""
 
 
-class Input:
+class Feed:
     """Standard input that is written while a command runs. To end it is to say that the result is in."""
 
     def __init__(self, data: bytes = b"", *, ended: bool = False) -> None:
@@ -105,7 +105,7 @@ async def run(
     cwd: Path,
     env: Mapping[str, str],
     timeout: float,
-    stdin: bytes | Input = b"",
+    stdin: bytes | Feed = b"",
     merge_stderr: bool = False,
     limit: int = OUTPUT_LIMIT,
     most: tuple[float, float] = (math.inf, math.inf),
@@ -142,7 +142,7 @@ async def execute(
     cwd: Path,
     env: Mapping[str, str],
     timeout: float,
-    stdin: bytes | Input,
+    stdin: bytes | Feed,
     out: Output,
     err: Output | None,
     on_line: Callable[[str], bool] | None = None,
@@ -161,7 +161,7 @@ async def execute(
         (err or out).add(f"{error.filename}: {error.strerror}\n".encode(errors="replace"))
         return CANNOT_START[error.errno], False
     watch = _Watch(on_line, timeout, child.delay)
-    source = Input(stdin, ended=True) if isinstance(stdin, bytes) else stdin
+    source = Feed(stdin, ended=True) if isinstance(stdin, bytes) else stdin
 
     def pass_on() -> None:
         child.write(source)
@@ -290,7 +290,7 @@ class _Child:
         if pipe := self._process.stdin:
             os.set_blocking(pipe.fileno(), False)
 
-    def write(self, source: Input) -> None:
+    def write(self, source: Feed) -> None:
         """Pass on as much as the pipe takes now, and the rest when it has room."""
         pipe = self._process.stdin
         if pipe is None or pipe.closed:

@@ -188,7 +188,7 @@ class HeadlessBackend(Backend):
         self,
         request: Request,
         transcript: CliTranscript,
-        stdin: bytes | process.Input,
+        stdin: bytes | process.Feed,
         read: Callable[[Json, CliTranscript], bool],
     ) -> process.Completed:
         """Start the program in the sandbox, and stop it where its money ends."""
