@@ -166,6 +166,7 @@ def test_a_trial_that_is_interrupted_leaves_the_untried_file():
     assert written()["repo_checks"] == ["npm test"]
 
 
+@needs_sandbox
 def test_the_projects_own_script_serves_where_the_usual_command_passes_no_test():
     files = {"package.json": '{"scripts": {"test": "test $MODE"}}', "scripts/test.sh": "MODE=test npm test"}
     init(files)

@@ -1,6 +1,8 @@
 """Each runner's results, from the real program, with the command as a user would write it."""
 
 import json
+import os
+import subprocess
 
 import pytest
 from support.examining import check, task
@@ -10,6 +12,7 @@ from support.repos import inside
 from orchestrator.gate.checks.execution import execute
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.toolchains.ruby import LOAD_TESTS
+from orchestrator.toolchains.toolchain import HOOKS
 
 OUTCOMES = {"zero": "passed", "sum": "failed", "later": "skipped"}
 TOX = "[tox]\nno_package = true\n[testenv]\nallowlist_externals = pytest\ncommands = pytest\n"
@@ -339,3 +342,16 @@ def test_maven_goes_on_to_the_modules_after_a_known_failure_of_junit_5():
         "a::RowsTest::any{int}[1]": "passed",
         "a::RowsTest::later": "skipped",
     }, done.output
+
+
+@toolchains
+def test_a_vitest_that_calls_both_ends_of_its_reporter_reports_each_test_once(tmp_path):
+    calls = f"""
+        const reporter = new (await import("{HOOKS}/vitest.mjs")).default();
+        const file = {{ filepath: "a.test.js", tasks: [{{ name: "adds", result: {{ state: "pass" }} }}] }};
+        reporter.onTestRunEnd([{{ task: file }}], []);
+        reporter.onFinished([file], []);
+    """
+    env = os.environ | {"ORCHESTRATOR_RESULTS": "results", "ORCHESTRATOR_TOP": str(tmp_path)}
+    subprocess.run(["node", "--input-type=module", "-e", calls], env=env, check=True)
+    assert json.loads((tmp_path / "results").read_text())["id"] == "a.test.js::adds"

@@ -110,7 +110,8 @@ class Trial:
         return self._concluded(alone, check, run)
 
     async def _try_script(self, workspace: Workspace, package: Package, failed: Part) -> Part:
-        if package.script is None:
+        """Only in the sandbox, since such a script may reset the user's own containers or databases."""
+        if package.script is None or not workspace.sandboxed or package.recipe.network:
             return failed
         scripted = replace(package, recipe=replace(package.recipe, test=package.script))
         test = keys_of_tests(scripted, self._services)

@@ -23,8 +23,10 @@ export default class {
   onInit = start;
   onTestRunEnd = (modules, errors) => this.onFinished(modules.map((module) => module.task), errors);
 
-  // Vitest 2 and older call this one.
+  // Vitest 2 and older call this one, and Vitest 3 calls both.
   onFinished(files = [], errors = []) {
+    if (this.hasTold) return;
+    this.hasTold = true;
     for (const file of files) walk(file, file, []);
     if (errors.length) tell("unloaded", "", ["errors outside the tests"], words(errors));
     end();
