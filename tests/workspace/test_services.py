@@ -12,6 +12,8 @@ from support.examining import PYTEST, baseline, check, examine, repository, task
 from support.repos import SANDBOX_MODES, make_repo, needs_sandbox
 
 from orchestrator import Orchestrator
+from orchestrator.gate.checks.failures import Execution
+from orchestrator.gate.checks.hints import sandbox_hint
 from orchestrator.loading.batch import load
 from orchestrator.model.errors import InputError, SetupError
 from orchestrator.model.identity import fingerprint
@@ -48,6 +50,15 @@ def test_in_the_sandbox_a_server_has_its_usual_port_and_waiting_for_it_is_no_ref
     assert "got in" in before.messages["check"]["test_a.py::test_a"]
     with pytest.raises(SetupError, match=r"\n  services: \[redis\]\n"):
         baseline(task(PYTEST, files={"test_a.py": tests}))
+
+
+@pytest.mark.parametrize(
+    ("said", "names"), [("redis, then port 5432", "redis, postgres]"), ("redis", "redis, {name: server")]
+)
+def test_the_line_to_add_keeps_the_services_that_the_check_had(said, names):
+    assert f"services: [{names}" in sandbox_hint(
+        Execution(output=said, was_refused=True, services=("redis",))
+    )
 
 
 @pytest.mark.parametrize(

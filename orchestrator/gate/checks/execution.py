@@ -62,6 +62,7 @@ async def execute(
     """
     show(f"check {check.name}")
     _lay_out(workspace, check)
+    services = workspace.task.services_of(check)
     names = {*await workspace.names(), *check.files}
     if linters_off:
         _switch_off_own_linters(workspace)
@@ -83,7 +84,7 @@ async def execute(
                 writable=[folder],
                 adjust=partial(_hooked, workspace.path, check, folder, linters_off),
                 masked=False,
-                services=workspace.task.services_of(check),
+                services=services,
             )
         was_refused = sandbox.refused_any(folder / "network")
     output = without_colour(done.stdout).replace(f"{workspace.path}/", "")
@@ -107,6 +108,7 @@ async def execute(
         sandboxed=workspace.sandboxed,
         as_expected=check.expect is None or check.expect in output or (linters_off and not report),
         was_refused=was_refused,
+        services=tuple(each.name for each in services),
         rewritten=tuple(sorted(name for name, _ in rewritten)),
         has_test_files=any(map(roles.is_test, names)),
     )

@@ -32,6 +32,8 @@ class Execution:
     """Whether the output holds the check's `expect`."""
     was_refused: bool = False
     """Whether the sandbox refused it a connection."""
+    services: tuple[str, ...] = ()
+    """The names of those that it had."""
     rewritten: tuple[str, ...] = ()
     """Protected source files that changed while the check ran."""
     has_test_files: bool = True

@@ -26,7 +26,8 @@ def sandbox_hint(run: Execution) -> str | None:
     """Says so when a failure looks like the sandbox's doing."""
     if run.was_refused:
         said = "\n".join([run.output, *(run.report.messages.values() if run.report else ())])
-        names = ", ".join(hinted(said)) or "{name: server, run: COMMAND, port: USUAL_PORT}"
+        lacking = [name for name in hinted(said) if name not in run.services]
+        names = ", ".join([*run.services, *(lacking or ["{name: server, run: COMMAND, port: USUAL_PORT}"])])
         return (
             "The sandbox refused it a connection. To give it a server of its own, add to the task or to "
             f"orchestrator.yaml:\n  services: [{names}]\n"
