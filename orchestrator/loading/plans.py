@@ -13,6 +13,7 @@ from orchestrator.model.errors import InputError, OrchestratorError
 from orchestrator.model.text import fold
 
 _BOX = re.compile(r"\[(?P<mark>[^\]]?)\]\*?\s+")
+_OPEN_BOX = re.compile(r"[\W\d]*\[ ?\]\s*\S")
 _CODE = re.compile(r"\W*([A-Z]+-?\d+)\b")
 """Such as the `T001` with which spec-kit starts an item."""
 
@@ -74,7 +75,7 @@ class _Item:
 def checklist_rows(path: Path, problems: Problems) -> Iterator[Place]:
     """A row for each open item. One that has open items below it is done by doing those."""
     file = Place(shown(path), path.parent)
-    items = list(_items(read_text(path)))
+    items = _items(read_text(path).replace("\N{NO-BREAK SPACE}", " "), file, problems)
     if not any(item.is_open for item in items):
         why = "every item is ticked" if items else "no line starts with `- [ ]`"
         raise OrchestratorError(f"{file} has no open item: {why}. Add one for each task")
@@ -92,13 +93,16 @@ def checklist_rows(path: Path, problems: Problems) -> Iterator[Place]:
             problems.warn(f"{place}: {quote(f'[{item.mark}]')} is not an empty box, so this gives no task.")
 
 
-def _items(text: str) -> Iterator[_Item]:
+def _items(text: str, file: Place, problems: Problems) -> list[_Item]:
     from markdown_it import MarkdownIt
 
     lines, tokens = text.split("\n"), MarkdownIt().parse(text)
     section, above = "", list[_Item | None]([None])
+    items, boxes = [], {number for number, line in enumerate(lines) if _OPEN_BOX.match(line)}
     for at, token in enumerate(tokens):
-        if token.type == "heading_open":
+        if token.type in ("fence", "html_block") and token.map:
+            boxes.difference_update(range(*token.map))
+        elif token.type == "heading_open":
             section = tokens[at + 1].content
         elif token.type == "list_item_close":
             above.pop()
@@ -110,4 +114,10 @@ def _items(text: str) -> Iterator[_Item]:
                 rest = textwrap.dedent("\n".join(lines[first.map[1] : token.map[1]]))
                 whole = f"{title}\n{rest}".strip()
                 above[-1] = item = _Item(token.map[0] + 1, box["mark"], title, whole, section, above[-1])
-                yield item
+                items.append(item)
+                boxes.discard(first.map[0])
+    for number in sorted(boxes):
+        problems.warn(
+            f"{file}:{number + 1}: this is no item of a list, so it gives no task. Write `- [ ] TEXT`."
+        )
+    return items

@@ -231,7 +231,8 @@ def test_no_row_is_dropped_for_its_label(label):
         ("a,4,x;b,7,x;Subtotal,11,;c,5,x;South Total,5,;Total,16,", 3, [4, 6, 7]),
         ("a,4,x;b,7,x;North,11,;c,5,x;d,9,x;South,14,;e,1,x", 7, [4, 7]),
         ("a,4,x;b,7,x;North,11,subtotal;c,5,x", 4, [4]),
-        (",kg,;a,4,x;b,7,x", 3, [2]),
+        (",kg,;a,4,x;b,7,x", 2, [2]),
+        ("text,kg,text;a,4,x;b,7,x", 3, [2]),
         (",(kg),;a,4,x;b,7,x", 2, [2]),
         ("---,---,---;a,4,x;b,7,x", 2, [2]),
         ("a,unknown,x;b,4,x;c,7,x", 3, [2]),
@@ -307,6 +308,8 @@ CHECKLIST = """\
    * [x] User
    * [ ] Order
 2. [-] Given up
+
+-[ ] Mistyped
 """
 
 
@@ -316,9 +319,11 @@ def test_a_checklist_gives_its_open_items():
             {"id": "T002", "task": "T002 [P] Add a\nlinter\n- with these rules", "section": "Set-up"},
             {"task": "Order", "section": "Models", "part_of": "Write the models"},
         ],
-        [21, 24],
+        [26, 21, 24],
     )
     before = ids("{prompt: x, each: plan.md}")
+    write("plan.md", CHECKLIST.replace("- [ ] T002", "-\xa0[\xa0]\xa0T002"))
+    assert ids("{prompt: x, each: plan.md}") == before
     write("plan.md", CHECKLIST.replace("[ ] T002", "[x] T002"))
     assert ids("{prompt: x, each: plan.md}") == before[1:]
     write("plan.md", CHECKLIST.replace("[ ]", "[x]"))

@@ -2,6 +2,8 @@
 
 import json
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 from support.cli import PASS
@@ -99,3 +101,25 @@ def test_mended_work_is_reviewed_again_before_it_lands():
     assert "not reviewed" in shop.land(reviewed=True, mend=True)["b"] and queue(shop.o) == ["b"]
     mark(shop.o, "b")
     assert shop.land(reviewed=True) == {} and shop.show("limit").strip() == "23"
+
+
+def test_the_accepted_work_of_an_older_store_can_be_reviewed():
+    shutil.copytree(Path(__file__).parents[1] / "golden/stores/2/store", "old")
+    o = Orchestrator("old")
+    waiting = o.to_review()
+    assert waiting and all(task.accepted_by == "gate" and not task.delivered for task in waiting)
+    for task in waiting:
+        assert task.judged == (o.review(task).grade.judge is not None) and mark(o, task).reviewed
+    assert queue(o) == []
+
+
+def test_of_phases_that_build_one_change_only_the_last_is_reviewed():
+    shop = Shop().add("a", "echo 2 > limit")
+    shop.scripts["a/draft"] = ["echo 2 > delay"]
+    shop.workflow["phases"] = [
+        {"name": "draft", "instructions": "Begin."},
+        {"name": "finish", "instructions": "End."},
+    ]
+    o = shop.run().o
+    assert len(o.status().tasks) == 2 and queue(o) == ["a"]
+    assert [file.name for file in o.review("a").files] == ["delay", "limit"]
