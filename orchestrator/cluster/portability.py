@@ -53,8 +53,8 @@ class Portability:
             yield from self._agent(agent)
         for rule in workflow.rules.custom:
             yield from self._function(rule.use, rule.dir)
-        if workflow.on_handoff:
-            yield from self._command(workflow.on_handoff.target, workflow.on_handoff.dir)
+        for notifier in workflow.notifiers:
+            yield from self._command(notifier.target, notifier.dir)
 
     def _agent(self, agent: AgentSpec) -> Iterator[str]:
         if agent.backend == "replay":

@@ -13,6 +13,7 @@ from temporalio.worker import Worker as TemporalWorker
 
 from orchestrator.cluster.dispatch import ACTIVITY, Dispatcher, TaskWorkflow
 from orchestrator.journal.backlog import Backlog, Waiting
+from orchestrator.loop.notify import tell_of_end
 from orchestrator.loop.scheduler import SUSPECT_CRASHES, Ending, own
 from orchestrator.loop.services import Services, open_services
 from orchestrator.model.errors import StoreError
@@ -112,9 +113,11 @@ class Worker:
         """Claim and drive a task. False means that it still waits, so Temporal should try again."""
         off_loop, waiting = self._journal.off_loop, None
         try:
-            if not (waiting := await off_loop(self._backlog.waiting, key)):
-                return True
-            ending = await self._own(waiting)
+            waiting = await off_loop(self._backlog.waiting, key)
+            ending = await self._own(waiting) if waiting else Ending.DONE
+            # Also where the task is done, since the worker that did it may have died before it told.
+            if run := await off_loop(self._backlog.run_of, key):
+                await tell_of_end(self._journal, run, self._project.root)
             return ending in (Ending.DONE, Ending.STALLED) or not await off_loop(self._backlog.waiting, key)
         except StoreError as error:
             self._warn(str(error))

@@ -21,13 +21,17 @@ _FROM = "FROM tasks t JOIN dispatched_runs d ON d.run = t.run"
 _STREAM = "FROM events e WHERE e.run = t.run AND e.task = t.key AND e.key > d.since"
 _RUNNABLE = f"""
     t.due = 1 AND t.unmet = 0
-    AND CASE t.state
-        WHEN 'paused' THEN NOT EXISTS (SELECT 1 {_STREAM} AND e.kind = 'paused')
-        WHEN 'handoff' THEN 'notified' IS DISTINCT FROM (SELECT e.kind {_STREAM} ORDER BY e.key DESC LIMIT 1)
+    AND CASE WHEN t.owner IS NOT NULL THEN true
+        WHEN t.state = 'paused' THEN NOT EXISTS (SELECT 1 {_STREAM} AND e.kind = 'paused')
+        WHEN t.state = 'handoff'
+            THEN 'notified' IS DISTINCT FROM (SELECT e.kind {_STREAM} ORDER BY e.key DESC LIMIT 1)
         ELSE true END
     AND NOT EXISTS (SELECT 1 FROM dispatches x WHERE x.task = t.key AND x.failures >= {MOST_FAILURES})
 """
-"""A pause, or a notice that failed, after the run was last submitted waits for the next `resume`."""
+"""A pause, or a notice that failed, after the run was last submitted waits for the next `resume`.
+
+A task that still has an owner is not yet there: it may have notices to send.
+"""
 _WAITING = f"{_RUNNABLE} AND (t.owner IS NULL OR t.owner NOT IN (SELECT owner FROM living))"
 
 POLL_SECONDS = 0.25
@@ -116,6 +120,10 @@ class Backlog:
         for run_key, run, task, since, orphaned, started in rows:
             return Waiting(TaskRef(RunRef(run_key, run), key, task), since, orphaned, started)
         return None
+
+    def run_of(self, key: int) -> RunRef | None:
+        rows = self._query(f"SELECT r.key, r.id {_FROM} JOIN runs r ON r.key = t.run WHERE t.key = ?", (key,))
+        return RunRef(*rows[0]) if rows else None
 
     def busy(self, run: RunRef, only: Collection[TaskRef] | None) -> bool:
         """Whether the cluster workers have more to do for the run, or for the tasks in `only`."""

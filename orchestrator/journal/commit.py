@@ -39,6 +39,7 @@ from orchestrator.model.event import (
 from orchestrator.model.history import History
 from orchestrator.model.status import UNDER_WAY, State
 from orchestrator.model.task import TaskSpec
+from orchestrator.model.workflow import WorkflowSpec
 
 TITLE_LIMIT = 160
 _ANY_CREATED = Created.model_construct()
@@ -122,6 +123,15 @@ class Commit:
         [(driver,)] = self.query("SELECT driver FROM runs WHERE key = ?", (run.key,))
         if not (driver and self._database.alive(driver)):
             self.execute("UPDATE runs SET driver = ? WHERE key = ?", (owner, run.key))
+
+    def claim_end(self, run: RunRef, owner: str) -> bool:
+        """Become the one who tells of a run's end, unless a live owner is doing that."""
+        # Updating the row locks it, so that two cannot both find nobody.
+        [(teller,)] = self.query("UPDATE runs SET teller = teller WHERE key = ? RETURNING teller", (run.key,))
+        if teller and self._database.alive(teller):
+            return False
+        self.execute("UPDATE runs SET teller = ? WHERE key = ?", (owner, run.key))
+        return True
 
     def supersede(self, old: RunRef, new: RunRef, *, whole: bool) -> None:
         """Mark the tasks of another run of the same file: the `whole` run, or those that `new` has too."""
@@ -314,6 +324,7 @@ class Commit:
             "first_score": first and first.score,
             "first_confidence": first and first.confidence,
             "fingerprint": history.fingerprint,
+            "end_notifiers": _end_notifiers(history.workflow),
             "superseded_by": None,
             "dropped": int(history.dropped),
         }
@@ -384,6 +395,11 @@ class Commit:
 
 def _scripts(event: Created) -> str | None:
     return json.dumps(event.scripts) if event.scripts else None
+
+
+def _end_notifiers(workflow: WorkflowSpec) -> str | None:
+    notifiers = [each.model_dump() for each in workflow.notify if "end" in each.when]
+    return json.dumps(notifiers) if notifiers else None
 
 
 def _free_of_charge(entry: Entry) -> Entry:

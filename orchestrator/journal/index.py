@@ -1,5 +1,6 @@
 """Queries on the tables of runs and tasks, which answer without reading any event."""
 
+import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -331,6 +332,28 @@ class Index:
             )
             for key, run, at, label, spent, estimates in self.query(sql, values)
         ]
+
+    def end_notifiers(self, run: RunRef) -> list[dict[str, Any]]:
+        """The notifiers that any of the run's tasks wants told of its end."""
+        where = "run = ? AND end_notifiers IS NOT NULL AND dropped = 0"
+        rows = self.query(f"SELECT DISTINCT end_notifiers FROM tasks WHERE {where}", (run.key,))
+        return [notifier for (text,) in rows for notifier in json.loads(text)]
+
+    def has_work_left(self, run: RunRef) -> bool:
+        """Whether any task is being worked on, or could be, with no person's help."""
+        ready = f"t.due = 1 AND t.unmet = 0 AND (t.owner IS NOT NULL OR NOT {WAITING})"
+        under_way = f"{IS_UNDER_WAY} AND t.dropped = 0"  # An external worker's task is not due.
+        sql = "SELECT 1 FROM tasks t WHERE t.run = ? AND {} LIMIT 1"
+        return any(self.query(sql.format(each), (run.key,)) for each in (ready, under_way))
+
+    def work_done(self, run: RunRef) -> list[int]:
+        """Totals that change when a run gets further, and not when a person only settles a handoff."""
+        [totals] = self.query(
+            "SELECT count(*), sum(attempts), sum(spent), count(CASE WHEN state = 'paused' THEN 1 END), "
+            "count(CASE WHEN accepted_by = 'gate' THEN 1 END) FROM tasks WHERE run = ?",
+            (run.key,),
+        )
+        return [int(total or 0) for total in totals]
 
     def count_owned(self, run: RunRef) -> int:
         """How many of the run's tasks are being worked on."""

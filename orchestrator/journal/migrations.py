@@ -105,9 +105,12 @@ MIGRATIONS = (
 
     ALTER TABLE tasks ADD form TEXT;
     ALTER TABLE tasks ADD scripts TEXT;
+    ALTER TABLE tasks ADD end_notifiers TEXT;
+    ALTER TABLE runs ADD teller TEXT;
     ALTER TABLE tasks ADD dropped INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD turn BIGINT;
     CREATE TABLE inputs (name TEXT NOT NULL, run BIGINT NOT NULL, PRIMARY KEY (name, run));
+    CREATE INDEX tasks_with_end_notifiers ON tasks (run, end_notifiers) WHERE end_notifiers IS NOT NULL;
     CREATE INDEX inputs_by_run ON inputs (run);
     CREATE TABLE pruned_decisions (
         id TEXT NOT NULL, task TEXT NOT NULL, input TEXT NOT NULL, event TEXT NOT NULL,

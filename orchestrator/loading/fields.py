@@ -68,6 +68,7 @@ _WORKFLOW_KEYS = (
     "budget",
     "sandbox",
     "on_handoff",
+    "notify",
 )
 
 

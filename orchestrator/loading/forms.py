@@ -24,7 +24,17 @@ from orchestrator.loading.fields import (
     as_text,
     listed,
 )
-from orchestrator.loading.parts import Agent, Budget, Content, Rubric, Rules, Rung, Table, TesterAgent
+from orchestrator.loading.parts import (
+    Agent,
+    Budget,
+    Content,
+    Recipient,
+    Rubric,
+    Rules,
+    Rung,
+    Table,
+    TesterAgent,
+)
 from orchestrator.loading.problems import quote, suggest
 from orchestrator.model.agent import SandboxMode
 from orchestrator.model.task import ArtifactType, ServiceSpec
@@ -215,6 +225,7 @@ class Workflow(Stage):
     models: Named[Agent] = {}
     sandbox: Annotated[Choice[SandboxMode], BeforeValidator(_off)] = "auto"
     on_handoff: Line | None = None
+    notify: Many[Recipient] = ()
     phases: Many[Phase] = ()
     subagents: Many[Line] = ("*",)
     setup: Many[Line] = ()
@@ -243,6 +254,7 @@ class Workflow(Stage):
             models: Mapping[str, AgentLike] = ...,
             sandbox: Literal["auto", "required", "off"] = ...,
             on_handoff: str | None = None,
+            notify: Sequence[str | Keys] | Keys = (),
             phases: Sequence[Keys] = (),
             subagents: Sequence[str] = ...,
             setup: Sequence[str] = (),

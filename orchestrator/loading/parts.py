@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -36,7 +36,7 @@ from orchestrator.loading.fields import (
 from orchestrator.loading.problems import quote
 from orchestrator.model.agent import Effort
 from orchestrator.model.text import fold
-from orchestrator.model.workflow import Level
+from orchestrator.model.workflow import Level, News
 from orchestrator.system.secrets import REFERENCE, is_literal_secret
 
 _NEVER_STORED = "secrets are never stored. Put it in an environment variable, and write ${ITS_NAME} here"
@@ -136,6 +136,7 @@ class Agent(Form):
     args: Many[AnyText] | None = None
     env: Annotated[dict[str, AnyText], AfterValidator(_named_secrets)] | None = None
     sandbox: bool | None = None
+    state: Many[Line] | None = None
     batch: bool | None = None
 
 
@@ -144,6 +145,14 @@ class TesterAgent(Agent):
 
     file: Name | None = None
     run: Line | None = None
+
+
+class Recipient(Form):
+    """A command or a URL, and the news that it is told."""
+
+    shorthand = "to"
+    to: Line
+    when: Many[Choice[News]] = get_args(News)
 
 
 class Rung(Form):

@@ -33,6 +33,7 @@ from orchestrator.model.workflow import (
     ToolPolicy,
     WorkflowSpec,
 )
+from orchestrator.system import recipients
 from orchestrator.system.files import git_root
 
 Aliases = Mapping[str, tuple[Agent, Place]]
@@ -223,8 +224,6 @@ class WorkflowLoader:
         reader = self._reader
         rubric = _rubric(layers, kind, reader)
         probes, probes_place = _last(layers, "probes")
-        target, notifier_place = _last(layers, "on_handoff")
-        notifier = target and Notifier(target=target, dir=reader.stored(notifier_place.folder))
         budget = {key: value for form, _ in layers for key, value in form.budget.given().items()}
         return WorkflowSpec(
             name=name,
@@ -236,7 +235,8 @@ class WorkflowLoader:
                 [(form.rules, place.at("rules")) for form, place in layers], own, reader
             ),
             budget=BudgetSpec(**budget),
-            on_handoff=None if str(target).lower() == NONE else notifier,
+            on_handoff=_notifier(*_last(layers, "on_handoff"), reader),
+            notify=_notifiers(layers, reader),
             tester=_tester(layers, aliases, reader),
             services=resolve_services(_last(layers, "services", ())[0]),
             **{key: getattr(form, key) for form, _ in layers for key in form.model_fields_set & _AS_WRITTEN},
@@ -286,6 +286,20 @@ def _judge(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> AgentSp
         fix = f"Name a model's API, claude-code:MODEL or {NONE}"
         reader.problems.add(place, f"{quote(spec.use)} can work but not judge. {fix}")
     return spec
+
+
+def _notifier(target: str | None, place: Place, reader: Reader, **keys: Any) -> Notifier | None:
+    if target is None or target.lower() == NONE:
+        return None
+    if problem := recipients.target_problem(target):
+        reader.problems.add(place, problem)
+    return Notifier(target=target, dir=reader.stored(place.folder), **keys)
+
+
+def _notifiers(layers: Sequence[Layer], reader: Reader) -> tuple[Notifier, ...]:
+    written, place = _last(layers, "notify", ())
+    notifiers = (_notifier(each.to, place.at(n), reader, when=each.when) for n, each in enumerate(written))
+    return tuple(filter(None, notifiers))
 
 
 def _tester(layers: Sequence[Layer], aliases: Aliases, reader: Reader) -> TesterSpec | None:

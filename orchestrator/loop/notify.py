@@ -1,56 +1,90 @@
-"""Sends a handed-off task's failure log to the workflow's `on_handoff` command or URL."""
+"""Tells a workflow's notifiers of handoffs, questions, pauses and a run's end, and records who has heard."""
 
-import asyncio
-import json
-import os
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
+from orchestrator.journal.index import RunRef
+from orchestrator.journal.journal import Journal
+from orchestrator.loop.recorder import Recorder
+from orchestrator.loop.services import Services
+from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
+from orchestrator.model.event import Notified
+from orchestrator.model.status import State
 from orchestrator.model.workflow import Notifier
-from orchestrator.system import process
-from orchestrator.system.secrets import expand, mask
-
-TIMEOUT_SECONDS = 30
-ERROR_LIMIT = 500
+from orchestrator.reports.notices import end_notice, task_notice
+from orchestrator.system.recipients import Notice, address, send
 
 
-async def notify(notifier: Notifier, log: dict[str, Any], root: Path) -> str | None:
-    """Send a failure log. Gives what went wrong, if anything did."""
-    handoff_id = f"{log['run']}/{log['id']}#{log['handoff']}"
-    body = json.dumps({"handoff_id": handoff_id, **log}).encode()
+async def tell_of_task(services: Services, recorder: Recorder) -> None:
+    """Send what a handed-off or paused task still owes. Each delivery is recorded before the next begins."""
+    history, journal = recorder.history, services.journal
+    if not (unheard := history.unheard):
+        return
+    await recorder.sync()
+    _learn_secrets(history.workflow.notifiers)
+    notice = await journal.off_loop(task_notice, journal, recorder.task, history)
+    for notifier in unheard:
+        key = notifier.key
+        if history.state is State.PAUSED:
+            # A spent budget pauses every task, and one message says so.
+            shared = key, history.cause
+            async with services.pause_lock:
+                if shared not in services.pauses_told:
+                    services.pauses_told[shared] = await _send(notice, notifier, services.root)
+            event = Notified(to=key, mark=history.pause_mark, error=services.pauses_told[shared])
+        else:
+            problem = await _send(notice, notifier, services.root)
+            event = Notified(to=key, handoff=history.handoffs, error=problem)
+        recorder.record(event)
+        await recorder.sync()
+
+
+async def tell_of_end(journal: Journal, run: RunRef, root: Path) -> None:
+    """If the run has gone as far as it can, tell those who have not yet heard of this end of it."""
+    mark, unheard = await journal.off_loop(_unheard_of_end, journal, run)
+    if not unheard:
+        return
+    lease = ExitStack()
     try:
-        if notifier.target.startswith(("http://", "https://", "${")) and " " not in notifier.target:
-            target = expand(notifier.target)
-            if target.startswith(("http://", "https://")):
-                return await asyncio.to_thread(_post, target, body)
-        env = {**os.environ, "ORCHESTRATOR_TASK": log["id"], "ORCHESTRATOR_HANDOFF": handoff_id}
-        done = await process.run(
-            notifier.target,
-            cwd=root / notifier.dir if (root / notifier.dir).is_dir() else root,
-            env=env,
-            timeout=TIMEOUT_SECONDS,
-            stdin=body,
-            merge_stderr=True,
-        )
-    except (SetupError, OSError, ValueError) as error:
-        return mask(str(error))
-    if done.timed_out:
-        return f"it did not end in {TIMEOUT_SECONDS} s"
-    return f"it exited with {done.code}: {mask(done.stdout)[-ERROR_LIMIT:].strip()}" if done.code else None
+        owner = await journal.off_loop(lease.enter_context, journal.database.ownership())
+        if not await journal.off_loop(journal.commit, lambda commit: commit.claim_end(run, owner)):
+            return
+        mark, unheard = await journal.off_loop(_unheard_of_end, journal, run)
+        _learn_secrets(unheard)
+        notice = await journal.off_loop(end_notice, journal, run, mark)
+        for notifier in unheard:
+            event = Notified(to=notifier.key, mark=mark, error=await _send(notice, notifier, root))
+            await journal.off_loop(_note, journal, run, event)
+    finally:
+        await journal.off_loop(lease.close)
 
 
-def _post(url: str, body: bytes) -> str | None:
-    import http.client
-    import urllib.request
+def _unheard_of_end(journal: Journal, run: RunRef) -> tuple[str, list[Notifier]]:
+    """What tells this end from the run's others, and who is still to hear of it."""
+    if journal.index.has_work_left(run) or not (stored := journal.index.end_notifiers(run)):
+        return "", []
+    notifiers = {each.key: each for each in map(Notifier.model_validate, stored)}
+    mark = digest(repr(journal.index.work_done(run)))[:12]
+    events = (entry.event for entry in journal.entries(run))
+    heard = {
+        each.to for each in events if isinstance(each, Notified) and each.mark == mark and not each.error
+    }
+    return mark, [notifier for key, notifier in notifiers.items() if key not in heard]
 
-    class Unmoved(urllib.request.HTTPRedirectHandler):
-        def redirect_request(self, *_: Any) -> None:
-            """Refuse the redirect: following it would send a GET without the log, and look delivered."""
 
-    request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
-    try:
-        urllib.request.build_opener(Unmoved).open(request, timeout=TIMEOUT_SECONDS).close()
-    except http.client.HTTPException as error:
-        return mask(repr(error))
-    return None
+def _note(journal: Journal, run: RunRef, event: Notified) -> None:
+    journal.commit(lambda commit: commit.note_run(run, event))
+
+
+def _learn_secrets(notifiers: Iterable[Notifier]) -> None:
+    """A variable is masked once it has been read, and one notifier's must not reach another."""
+    for notifier in notifiers:
+        with suppress(SetupError):
+            address(notifier.target)
+
+
+async def _send(notice: Notice, notifier: Notifier, root: Path) -> str | None:
+    folder = root / notifier.dir
+    return await send(notice, notifier.target, folder if folder.is_dir() else root)

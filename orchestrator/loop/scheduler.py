@@ -15,13 +15,12 @@ from orchestrator.journal.commit import Claim, Commit
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.loop.decisions import cancel_doomed
 from orchestrator.loop.driver import Driver
-from orchestrator.loop.notify import notify
+from orchestrator.loop.notify import tell_of_task
 from orchestrator.loop.recorder import Fenced, Recorder
 from orchestrator.loop.services import Services
 from orchestrator.model import event as e
 from orchestrator.model.errors import OrchestratorError, StoreError
 from orchestrator.model.status import WORKING, State
-from orchestrator.reports.task_log import task_log
 from orchestrator.system.secrets import mask
 
 SUSPECT_CRASHES = 2
@@ -107,11 +106,7 @@ async def _drive_claim(services: Services, recorder: Recorder, alone: bool, sinc
         raise
     except Exception as error:  # One task's breakage must not stop the others.
         recorder.record(_pause_for(error), "pause")
-    if history.owes_notice and history.workflow.on_handoff:
-        await recorder.sync()
-        log = await services.journal.off_loop(task_log, services.journal, claim.task)
-        problem = await notify(history.workflow.on_handoff, log.to_json(), services.root)
-        recorder.record(e.Notified(handoff=history.handoffs, error=problem))
+    await tell_of_task(services, recorder)
     if history.uncollected and history.state is not State.PAUSED:
         assert recorder.aside
         async with recorder.aside():

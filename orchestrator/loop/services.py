@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.agents.roster import Roster
@@ -28,6 +28,9 @@ class Services:
     roster: Roster
     gate: Gate
     lookout: Lookout
+    pauses_told: dict[tuple[str, str | None], str | None] = field(default_factory=dict)
+    """By notifier and cause, the pauses that this owner has told of, each with what went wrong."""
+    pause_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 @asynccontextmanager

@@ -55,6 +55,8 @@ class AgentSpec(Record):
     """`sandbox: true`: it never starts without the sandbox, and writes only to its workspace."""
     unconfined: bool = False
     """`sandbox: false`: it runs with the user's rights. With neither, it is confined where that works."""
+    state: tuple[str, ...] = ()
+    """The folders in which an ACP agent keeps its login and its state, and so may write to."""
     batch: bool = False
     """Its calls go through Message Batches, at half the price."""
 

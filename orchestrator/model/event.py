@@ -447,9 +447,15 @@ class Marked(Event):
 
 
 class Notified(Event):
+    """A notice was sent to one notifier or, with an `error`, could not be."""
+
     kind = "notified"
     always_kept = True
-    handoff: int
+    to: str = ""
+    """The notifier's key. Formats 1 and 2 had only `on_handoff`, and left it out."""
+    handoff: int = 0
+    mark: str = ""
+    """Which pause or end it told of, where it was no handoff."""
     error: Text | None = None
 
 

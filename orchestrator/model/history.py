@@ -14,6 +14,7 @@ from orchestrator.model.grade import Baseline, Grade, IndependentRun
 from orchestrator.model.identity import hash_of_request, start_of
 from orchestrator.model.status import SETTLED, WORKING, AcceptedBy, Remedy, State
 from orchestrator.model.task import RepoSpec
+from orchestrator.model.workflow import News, Notifier
 
 NOBODY = "orchestrator"
 """Who cancels a task whose needs can never be met."""
@@ -87,7 +88,9 @@ class History:
         self.reason: str | None = None
         self.remedy: Remedy | None = None
         """That of the present pause."""
-        self.handoffs = self.notified = self.crashes = self.tokens = 0
+        self.handoffs = self.crashes = self.tokens = 0
+        self._heard: set[tuple[str, int | str]] = set()
+        """Each notifier's key, with the number of a handoff or the mark of a pause that it was told of."""
         self.seconds = 0.0
         self._used_before = Used(0, 0, 0)
 
@@ -240,10 +243,25 @@ class History:
         return self.paused_in is State.SCORING and self._paused_for == "setup"
 
     @property
-    def owes_notice(self) -> bool:
-        return bool(
-            self.state is State.HANDOFF and self.workflow.on_handoff and self.notified < self.handoffs
-        )
+    def news(self) -> News | None:
+        """What there is to tell a notifier."""
+        if self.state is State.HANDOFF:
+            return "question" if self.cause == "question" else "handoff"
+        return "pause" if self.state is State.PAUSED else None
+
+    @property
+    def pause_mark(self) -> str:
+        """Tells this pause from earlier ones. A resume that gets no further leaves it as it was."""
+        answered = sum(1 for call in self.calls.values() if call.reply and not call.reply.fault)
+        return digest(f"{answered} {self.cause} {self.reason}")[:12]
+
+    @property
+    def unheard(self) -> list[Notifier]:
+        """The notifiers that are still to be told of the present handoff or pause."""
+        news = self.news
+        wanting = {each.key: each for each in self.workflow.notifiers if news in each.when}
+        which = self.pause_mark if wanting and news == "pause" else self.handoffs
+        return [each for key, each in wanting.items() if (key, which) not in self._heard]
 
     @property
     def uncollected(self) -> list[Call]:
@@ -254,7 +272,7 @@ class History:
     def due(self) -> bool:
         """Whether an owner has something to do for this task."""
         active = self.state in WORKING and not self.awaits_submission
-        has_step = active or self.state is State.PAUSED or self.owes_notice
+        has_step = active or self.state is State.PAUSED or bool(self.unheard)
         return (has_step and not self.dropped) or bool(self.uncollected)
 
     def worker(self, rung: int) -> AgentSpec:
@@ -638,4 +656,5 @@ class History:
 
     def _on_notified(self, event: e.Notified) -> None:
         if event.error is None:
-            self.notified = max(self.notified, event.handoff)
+            on_handoff = self.workflow.on_handoff
+            self._heard.add((event.to or (on_handoff.key if on_handoff else ""), event.mark or event.handoff))

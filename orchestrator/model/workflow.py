@@ -18,6 +18,7 @@ from orchestrator.model.rubric_texts import without_bundled_texts
 from orchestrator.model.task import ServiceSpec
 
 Level = Literal["low", "medium", "high", "critical"]
+News = Literal["handoff", "question", "pause", "end"]
 
 BUILT_IN_RULES = ("schema", "required_fields", "writing_order", "permissions", "blast_radius")
 NEW_SECRETS = "new_secrets"
@@ -122,10 +123,16 @@ class BudgetSpec(Record):
 
 
 class Notifier(Record):
-    """The command or URL, from `on_handoff`, that is told of each handoff."""
+    """A command or a URL, and the news that it is told. By default that is what `on_handoff` hears."""
 
     target: str
     dir: str = "."
+    when: tuple[News, ...] = ("handoff", "question")
+
+    @property
+    def key(self) -> str:
+        """The name under which its deliveries are recorded."""
+        return digest(self.target)[:12]
 
 
 class WorkflowSpec(Record):
@@ -143,6 +150,7 @@ class WorkflowSpec(Record):
     sandbox: SandboxMode = "auto"
     budget: BudgetSpec
     on_handoff: Notifier | None = None
+    notify: tuple[Notifier, ...] = ()
     subagents: tuple[str, ...] = ("*",)
     """Globs of the Claude Code agent types that the hook grades."""
     setup: tuple[str, ...] = ()
@@ -160,6 +168,10 @@ class WorkflowSpec(Record):
     def agents(self) -> list[AgentSpec]:
         others = filter(None, (self.judge, self.tester.agent if self.tester else None))
         return [*(rung.worker for rung in self.ladder), *others]
+
+    @property
+    def notifiers(self) -> list[Notifier]:
+        return [self.on_handoff, *self.notify] if self.on_handoff else [*self.notify]
 
     @cached_property
     def encoded(self) -> bytes:

@@ -52,7 +52,7 @@ def _message(entry: e.Entry) -> str:
         case e.Decided(action="cancel", note=note):
             return f"cancelled: {note}" if note else "cancelled"
         case e.Notified(error=str(error)):
-            return f"on_handoff failed: {error}"
+            return f"a notice failed, and the next resume sends it again: {error}"
     return _about_stored_work(entry.event, then)
 
 

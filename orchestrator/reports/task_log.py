@@ -201,9 +201,17 @@ def _notes(history: History) -> tuple[str, ...]:
         notes.append(f"The gate accepted attempt {history.first_pass.number}, which no longer stands.")
     if history.carried_from:
         notes.append(f"Its work is from run {history.carried_from}, which bears the cost.")
-    failures = [each.event.error for each in history.entries if isinstance(each.event, e.Notified)]
-    if history.owes_notice and failures and failures[-1]:
-        notes.append(f"on_handoff failed, and the next resume sends it again: {failures[-1]}")
+    errors = {
+        each.event.to: each.event.error for each in history.entries if isinstance(each.event, e.Notified)
+    }
+    for notifier in history.unheard:
+        if error := errors.get(notifier.key, errors.get("")):
+            name = (
+                "on_handoff"
+                if notifier == history.workflow.on_handoff
+                else f"The notice to {notifier.target}"
+            )
+            notes.append(f"{name} failed, and the next resume sends it again: {error}")
     return tuple(notes)
 
 

@@ -12,6 +12,7 @@ from orchestrator.cluster.portability import Portability
 from orchestrator.journal.backlog import Backlog, Follower
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.log import EventLog
+from orchestrator.loop.notify import tell_of_end
 from orchestrator.loop.scheduler import Scheduler
 from orchestrator.loop.services import open_services
 from orchestrator.model.agent import AgentSpec
@@ -71,6 +72,7 @@ async def drive(
                 await Scheduler(services, run, jobs, only).drive()
     finally:
         await journal.off_loop(journal.charge_lost_calls, run)
+    await tell_of_end(journal, run, project.root)
 
 
 async def follow(project: Project, run: RunRef, follower: Follower) -> None:
@@ -81,6 +83,7 @@ async def follow(project: Project, run: RunRef, follower: Follower) -> None:
         cancel = project.location.command("cancel", "TASK")
         project.report(run.id, "detached", f"The workers carry on. `{cancel}` stops a task.")
         raise
+    await tell_of_end(project.journal, run, project.root)
     await off_loop(follower.copy_log, EventLog(project.location.folder))
     if not await off_loop(backlog.holds, run):
         project.report(run.id, "warning", "Someone has resumed this run without Temporal, and drives it now.")

@@ -33,12 +33,15 @@ class Program:
     """The files of `folder` in which it saves a login that it has renewed."""
     history: Sequence[str] = ()
     """What in `folder` belongs to the user's own conversations. Each call starts without it."""
+    caches: Sequence[str] = ()
+    """Folders into which it unpacks programs that later runs start. Each call gets empty ones."""
 
     def needs(self, env: Mapping[str, str]) -> Needs:
         folder = home(env) / self.folder
         present = {path.name for path in folder.glob("*")}
         state = StateFolder(folder, sorted(present - {*self.logins, *self.history}), private=True)
-        return Needs([state], self.variables, renewed=[folder / name for name in self.logins])
+        caches = [StateFolder(home(env) / name, private=True) for name in self.caches]
+        return Needs([state, *caches], self.variables, renewed=[folder / name for name in self.logins])
 
 
 PROGRAMS = {
@@ -54,12 +57,14 @@ PROGRAMS = {
         logins=("oauth_creds.json",),
         history=("tmp", "projects", "debug", "todos"),
     ),
-    "copilot": Program(".copilot", ("COPILOT_",), history=("session-state", "logs")),
+    "copilot": Program(
+        ".copilot", ("COPILOT_",), history=("session-state", "logs"), caches=(".cache/copilot",)
+    ),
 }
 
 
 class AcpBackend(HeadlessBackend):
-    settings = (*Backend.settings, "allowance", "args", "env", "sandbox")
+    settings = (*Backend.settings, "allowance", "args", "env", "sandbox", "state")
     is_local = True
     login = "Log in with the program itself, or name its key in the agent's `env`."
 
@@ -123,8 +128,9 @@ class AcpBackend(HeadlessBackend):
             needs = self._opencode.needs(env)
         elif self._name in PROGRAMS:
             needs = PROGRAMS[self._name].needs(env)
+        folders = [StateFolder(self.folder / self._located(expand(path))) for path in self.spec.state]
         scripts = [Path(word) for word in self._words if word.startswith("/") and Path(word).is_file()]
-        return replace(needs, paths=[*needs.paths, *scripts])
+        return replace(needs, state=[*needs.state, *folders], paths=[*needs.paths, *scripts])
 
     async def exchange(self, request: Request, transcript: CliTranscript) -> process.Completed:
         from orchestrator.agents.backends.acp_session import AcpSession

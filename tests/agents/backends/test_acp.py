@@ -165,7 +165,7 @@ def test_a_command_that_is_no_agent_is_a_free_set_up_fault(use, settings, said, 
 def test_it_gets_only_the_credentials_and_folders_that_it_names(monkeypatch):
     monkeypatch.setenv("OWN_API_KEY", "own-value")
     monkeypatch.setenv("OTHER_API_KEY", "other-value")
-    line = 'echo "$OWN_API_KEY,$OTHER_API_KEY" > seen; touch ~/outside'
-    call(playing({"run": line}, END, env={"OWN_API_KEY": "${OWN_API_KEY}"}))
-    assert (workspace() / "seen").read_text() == "own-value,\n"
+    line = 'echo "$OWN_API_KEY,$OTHER_API_KEY" > ~/.agent/seen; touch ~/outside'
+    call(playing({"run": line}, END, env={"OWN_API_KEY": "${OWN_API_KEY}"}, state=("~/.agent",)))
+    assert (Path.home() / ".agent/seen").read_text() == "own-value,\n"
     assert not (Path.home() / "outside").exists()
