@@ -18,6 +18,7 @@ from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.checks.run import CheckEvidence, examine_check, run_check
 from orchestrator.gate.judge.looking import open_judge
 from orchestrator.gate.rules.conduct import denied_tools, permissions
+from orchestrator.gate.rules.leaks import new_secrets, redacted
 from orchestrator.gate.rules.project_python import unparsed
 from orchestrator.gate.rules.score import CustomRules, built_in, tally
 from orchestrator.gate.rules.shape import language, syntax_problems
@@ -25,12 +26,13 @@ from orchestrator.gate.syntax import parse_yaml
 from orchestrator.gate.tester.suite import Files, Suite, checks_for
 from orchestrator.gate.tester.tester import Tester
 from orchestrator.gate.verdict import decide, is_ruled_out, needs_judge
-from orchestrator.model.artifact import Artifact, Work
+from orchestrator.model.artifact import Artifact, FileChange, Work
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.grade import Baseline, CheckResult, Evidence, Grade, Submission
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt
-from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.model.workflow import NEW_SECRETS, WorkflowSpec
+from orchestrator.system.copies import to_the_end
 from orchestrator.workspace.workspaces import Workspace, Workspaces
 
 T = TypeVar("T")
@@ -113,9 +115,14 @@ class Gate:
         problems = await _computed(is_small, syntax_problems, task, changes)
         errors = await unparsed(self.workspaces, submission, problems)
         answers = await _computed(is_small, built_in, task, rules, radius, work, errors)
+        if answers[NEW_SECRETS]:
+            answers[NEW_SECRETS] = await self._secrets_not_at_start(submission)
         for custom in rules.custom:
             answers[custom.name] = await self._custom.apply(custom, work)
         checked = await self._examine_checks(submission, task.checks, is_final=True)
+        results = tuple(each.result for each in checked)
+        if answers[NEW_SECRETS]:
+            results = await asyncio.to_thread(_without_secrets, results, changes)
         facts = [fact for each in checked for fact in each.facts]
         facts += filter(None, [artifact.omission])
         # Where some check reports tests, one that does not is taken for a build or a linter.
@@ -124,7 +131,7 @@ class Gate:
         changed = {each.test: each for found in checked for each in found.sign_off}
         return Evidence(
             rules=tally(rules, answers),
-            checks=tuple(each.result for each in checked),
+            checks=results,
             facts=(radius.summary(), *facts) if radius and radius.level else tuple(facts),
             blocked=blocked,
             proved=bool(proving) if testing else None,
@@ -200,6 +207,13 @@ class Gate:
             found.append(await examine_check(self._baselines, compared, check, is_final=is_final))
         return found
 
+    async def _secrets_not_at_start(self, submission: Submission) -> list[str]:
+        """The answer of `new_secrets` once it has read every starting file, which most work never needs."""
+        workflow = submission.workflow
+        async with self.workspaces.open(submission.task, sandbox=workflow.sandbox, reading=True) as start:
+            others = map(start.read, await start.names())
+            return await to_the_end(new_secrets, submission.changes, workflow.rules.allow_secrets, others)
+
     def _suite(self, files: Files) -> Suite:
         return Suite(self._baselines, files)
 
@@ -215,6 +229,14 @@ class Gate:
                 return await measure(workspace, submission.changes, settings)
         except UnusableWork:
             return None
+
+
+def _without_secrets(
+    results: Sequence[CheckResult], changes: Sequence[FileChange]
+) -> tuple[CheckResult, ...]:
+    """A check may print the work, and its output goes into the critique."""
+    work = [change.after for change in changes]
+    return tuple(each.model_copy(update={"output": redacted(each.output, work)}) for each in results)
 
 
 async def _computed(inline: bool, function: Callable[..., T], *arguments: object) -> T:

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from orchestrator.gate.rules.leaks import redacted
 from orchestrator.model.grade import Finding, Grade
 from orchestrator.model.history import History
 from orchestrator.model.text import excerpt
@@ -118,7 +119,8 @@ def _about(subject: str, history: History) -> Iterator[str]:
 def account(history: History) -> str:
     """What the worker said of its accepted work, in lines that suit a commit."""
     work = history.accepted and history.accepted.artifact
-    return _wrapped(excerpt(work.text, DETAIL_LIMIT)) if work else ""
+    said = work.text if work else ""
+    return _wrapped(excerpt(redacted(said, [said.encode()]), DETAIL_LIMIT))
 
 
 def evidence(history: History) -> str:

@@ -23,6 +23,8 @@ _POSSIBLE = re.compile(
 )
 """Names of variables that may hold a credential. They are kept from checks, and not masked."""
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+_STOCK_LOGIN = re.compile(r"://([^/\s:@]+):\1@")
+"""A password that is the user's name, as in `postgres:postgres@`, keeps nobody out."""
 _ADDRESS = re.compile(r"UR[LI]|DSN|PROXY|CONNECTION|STORE", re.IGNORECASE)
 _WITHHELD = re.compile(
     r"(ANTHROPIC|OPENAI|CLAUDE|CODEX|AWS|AZURE|TEMPORAL)_|ORCHESTRATOR_STORE|(\w*_)?DATABASE_URL|KUBECONFIG"
@@ -62,7 +64,8 @@ def secrets_in(text: str) -> list[str]:
     A variable that is masked only because the user has named it, such as a server's address, is none.
     """
     held = {name for value, name in _known() if len(value) >= SHORTEST_IN_WORK and value in text}
-    return sorted(name for name in held if _CERTAIN.search(name) or _is_credential(name, os.getenv(name, "")))
+    values = {name: _STOCK_LOGIN.sub("://", os.getenv(name, "")) for name in held}
+    return sorted(name for name in held if _CERTAIN.search(name) or _is_credential(name, values[name]))
 
 
 def clean_environment(passed: Iterable[str] = ()) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.bundled import CONFIGS
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 TOKEN_LIKE = re.compile(r"[A-Za-z0-9+/=_-]{20}")
 """A text without this holds no token, so the scanner's rules need not be compiled for it."""
+PART = re.compile(r"\S{12,}")
 UNSURE = re.compile(r"generic|\bjwt")
 """The scanner's rules that name no provider. What they find is often an example."""
 ADVICE = (
@@ -30,10 +32,17 @@ class Secret(NamedTuple):
     identity: str
     kind: str
     line: int | None = None
+    parts: tuple[str, ...] = ()
+    """What to hide of one that `mask` does not know. A key of several lines may be printed in any layout."""
 
 
-def new_secrets(changes: Sequence[FileChange], allowed: tuple[str, ...]) -> list[str]:
-    """Where the work adds a secret, outside the `allowed` paths. One that it keeps or moves is not new."""
+def new_secrets(
+    changes: Sequence[FileChange], allowed: tuple[str, ...], others: Iterable[bytes | None] = ()
+) -> list[str]:
+    """Where the work adds a secret, outside the `allowed` paths.
+
+    One that it keeps or moves is not new, nor is one in the `others` of the files that it started with.
+    """
     found = [
         (change.path, secret)
         for change in changes
@@ -42,13 +51,22 @@ def new_secrets(changes: Sequence[FileChange], allowed: tuple[str, ...]) -> list
     ]
     if not found:
         return []
-    old = {secret.identity for change in changes if change.before for secret in _secrets(change.before)}
+    start = chain((change.before for change in changes), others)
+    old = {secret.identity for content in start if content for secret in _secrets(content)}
     places = {
         f"{path}:{secret.line}" if secret.line else path: secret.kind
         for path, secret in found
         if secret.identity not in old
     }
     return [f"{place}: adds {kind}. {ADVICE}" for place, kind in places.items()]
+
+
+def redacted(text: str, sources: Iterable[bytes | None]) -> str:
+    """`text` without the private keys and providers' tokens that `sources` hold."""
+    parts = {part for content in sources if content for secret in _secrets(content) for part in secret.parts}
+    for part in sorted(parts, key=len, reverse=True):
+        text = text.replace(part, "[secret]")
+    return text
 
 
 def _secrets(content: bytes) -> Iterator[Secret]:
@@ -62,7 +80,8 @@ def _scan(text: str) -> Iterable[Secret]:
     for each in _scanner().scan(text):
         if each.visible and each.confidence != "low" and not UNSURE.search(each.rule_id):
             kind = f"a secret of the kind {each.rule_id.rpartition('.')[2]}"
-            yield Secret("".join(each.secret.split()), kind, each.location["line"])
+            parts = tuple(PART.findall(each.secret.replace("\\n", "\n")))
+            yield Secret("".join(each.secret.split()), kind, each.location["line"], parts)
 
 
 @cache

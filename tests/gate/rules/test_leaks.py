@@ -3,10 +3,12 @@
 import base64
 import random
 import string
+import subprocess
 
 import pytest
 from support.examining import broken, examine, repository, task, workflow
 
+from orchestrator import Orchestrator
 from orchestrator.gate.rules.leaks import new_secrets
 from orchestrator.gate.verdict import decide
 from orchestrator.model.artifact import Artifact, FileChange
@@ -90,3 +92,33 @@ def test_a_secret_fails_a_reply_or_a_patch_unless_its_path_is_allowed():
         grade = decide(workflow(judge_from=0), Artifact.of_text(""), evidence, None)
         assert not grade.passed and "github-pat" in grade.critique and SECRETS["github"] not in grade.critique
     assert not broken(examine(spec, {"a.py": text}, workflow(allow_secrets=["**"])))
+
+
+@pytest.mark.parametrize("kind", SECRETS)
+def test_a_check_that_prints_the_secret_does_not_put_it_in_the_critique(kind):
+    evidence = examine(task("sed 's/^/E   /' output.txt; false"), source(SECRETS[kind]))
+    critique = decide(workflow(), Artifact.of_text(""), evidence, None).critique
+    assert "E   X = 1" in critique
+    assert not any(word in critique for word in SECRETS[kind].split() if len(word) > 15)
+
+
+def test_a_fixture_that_the_project_already_holds_may_be_used_again():
+    spec = task("true", repo=repository({"old.py": source(SECRETS["github"])}))
+    found = broken(examine(spec, {"same.py": source(SECRETS["github"]), "new.py": source(SECRETS["google"])}))
+    assert "new.py" in found["new_secrets"] and "same.py" not in found["new_secrets"]
+
+
+@pytest.mark.parametrize(("login", "is_secret"), [("app:app", False), ("app:apple7", True)])
+def test_an_address_is_a_secret_only_by_a_password_of_its_own(monkeypatch, login, is_secret):
+    monkeypatch.setenv("DATABASE_URL", address := f"postgres://{login}@localhost:5432/shop")
+    assert bool(new_secrets([FileChange("README", None, address.encode())], ())) == is_secret
+
+
+def test_a_token_in_a_workers_account_is_not_committed():
+    repository({"a": ""})
+    worker = f"command:echo b >b; echo Tried {SECRETS['github']} twice."
+    with Orchestrator() as orchestrator:
+        given = {"id": "t", "prompt": "Add b.", "repo": "project", "checks": ["true"]}
+        orchestrator.run(given, workflow={"judge": "none", "ladder": [worker]})
+        orchestrator.land("t", branch="landed")
+    assert b"Tried [secret] twice." in subprocess.check_output(["git", "-C", "project", "log", "landed"])
