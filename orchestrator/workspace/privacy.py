@@ -1,17 +1,24 @@
 """Finds what of the user's own folders a command must not read, and what a check's line asks to read."""
 
+import glob
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.git import repository as git
 from orchestrator.model.task import TaskSpec
 from orchestrator.system import files
+from orchestrator.system.sandbox import system_sandbox
 
-_TASK_DIR = re.compile(r"\$(ORCHESTRATOR_TASK_DIR\b|\{ORCHESTRATOR_TASK_DIR\})")
+SYSTEM_FOLDERS = (
+    *("/bin", "/sbin", "/usr", "/lib", "/lib64", "/etc", "/dev", "/proc", "/sys", "/run", "/var/run"),
+    *("/nix", "/opt/homebrew", "/System", "/Library"),
+)
+
+_START = re.compile(r"\$(ORCHESTRATOR_TASK_DIR|HOME)\b|\$\{(ORCHESTRATOR_TASK_DIR|HOME)\}|^~(?=/|$)")
 
 
 def checkouts(folders: Iterable[Path]) -> set[Path]:
@@ -20,7 +27,7 @@ def checkouts(folders: Iterable[Path]) -> set[Path]:
 
 
 async def private_paths(checkout: Path) -> list[Path]:
-    """The history of a checkout, and what git ignores in it and in its submodules."""
+    """The history of a checkout, and what git ignores in it and in the repositories within it."""
     found = [checkout / ".git"]
     if checkout == files.home().resolve():  # a repository of dot files ignores all the user's tools
         return found
@@ -33,6 +40,11 @@ async def private_paths(checkout: Path) -> list[Path]:
         if (checkout / ".gitmodules").is_file():
             listing = ("submodule", "--quiet", "foreach", r'printf "%s\0" "$sm_path"')
             for name in git.split(await git.user_git(checkout, *listing)):
+                found += await private_paths(checkout / name)
+        # Of what is untracked, git lists a folder only if that is a repository.
+        untracked = await git.user_git(checkout, "ls-files", "-z", "--others", "--exclude-standard")
+        for name in git.split(untracked):
+            if name.endswith("/"):
                 found += await private_paths(checkout / name)
     return found
 
@@ -53,21 +65,45 @@ def hidden_sources(task: TaskSpec, root: Path) -> list[Path]:
         path
         for check in checks
         for path in named_paths(check.run, task_dir)
-        # A program that a hidden check starts, such as a Python, is no secret.
-        if any(map(path.is_relative_to, folders))
-        and not (path.is_file() and path.parent.name in ("bin", ".bin"))
+        if not _is_program(path) and (any(map(path.is_relative_to, folders)) or not _is_common(path))
     ]
     return [*(root / source for check in checks for source in check.sources), *named]
 
 
+def _is_program(path: Path) -> bool:
+    """A program that a hidden check starts, such as a Python, is no secret."""
+    return path.is_file() and path.parent.name in ("bin", ".bin")
+
+
+def _is_common(path: Path) -> bool:
+    """Whether other commands may need it: a part of the system, an installation, or a tool's own folder."""
+    home = files.home()
+    needed = (home, *system_sandbox().temporary, *map(Path, os.get_exec_path()))
+    return (
+        any(map(path.is_relative_to, SYSTEM_FOLDERS))
+        or any(each.is_relative_to(path) for each in needed)
+        or (path.is_dir() and (str(path).startswith(f"{home}/.") or os.access(path / "bin", os.F_OK)))
+    )
+
+
 def named_paths(line: str, task_dir: Path) -> list[Path]:
-    """What a shell line names by a full path or through `$ORCHESTRATOR_TASK_DIR`, and that exists."""
+    """What exists of a line's paths and globs that start at `/`, the home folder or the task's folder."""
+    starts = {"ORCHESTRATOR_TASK_DIR": task_dir, "HOME": files.home()}
+    parts = (part for word in _words(line) for part in (word, *re.split("[=:]", word)))
+    patterns = (
+        _START.sub(lambda found: glob.escape(str(starts[found[1] or found[2] or "HOME"])), part)
+        for part in dict.fromkeys(parts)
+    )
+    names = (name for each in patterns if each.startswith("/") for name in glob.glob(each))  # noqa: PTH207
+    return [Path(os.path.normpath(name)) for name in names]
+
+
+def _words(line: str) -> Iterator[str]:
+    """The words of a shell line. A word that is a line itself, as after `sh -c`, is followed by its own."""
     words = shlex.shlex(line, posix=True, punctuation_chars=True)
     words.whitespace_split = True
-    found = []
     with suppress(ValueError):  # a quote that is not closed, as in a here-document
         for word in words:
-            value = _TASK_DIR.sub(lambda _: str(task_dir), word.rpartition("=")[2])
-            if value.startswith("/") and os.access(value, os.F_OK):
-                found.append(Path(os.path.normpath(value)))
-    return found
+            yield word
+            if word != line:
+                yield from (inner for inner in _words(word) if inner != word)

@@ -168,10 +168,12 @@ class Workspace:
         adjust: Callable[[Mapping[str, str]], dict[str, str]] = dict,
         masked: bool = True,
         services: Sequence[ServiceSpec] = (),
+        is_shown: bool = False,
     ) -> process.Completed:
         """Run a command with no credentials but `passed` and, if `installing`, the installers' own.
 
         `adjust` has the last word on its variables. Unless `masked`, the caller must mask its output.
+        If that `is_shown` to a worker, the command cannot read a hidden check.
         Raises ServiceFailed if one of `services` does not start.
         """
         variables = adjust(self.environment({**clean_environment(passed), **env}))
@@ -187,14 +189,16 @@ class Workspace:
                     variables["UV_NO_SYNC"] = "1"
             tops = privacy.checkouts(self._folders())
             private = [path for top in tops for path in await privacy.private_paths(top)]
+            lent = [path for path in self._named(self.task.lines) if any(map(path.is_relative_to, tops))]
+            held_out = self._held_out(tops) if is_shown else []
             line = sandbox.confine(
                 command,
                 cwd=self.path,
                 env=variables,
                 network=network,
-                readable=[*self._folders(), *self._objects(), *self._named(tops), *readable],
+                readable=[*self._folders(), *self._objects(), *lent, *readable],
                 writable=[*self._writable(), *writable],
-                hidden=[*sandbox.credentials(installing=installing), *self._hidden()],
+                hidden=[*sandbox.credentials(installing=installing), *self._hidden(), *held_out],
                 withheld=private,
             )
         async with on_a_core():
@@ -248,13 +252,11 @@ class Workspace:
         """What an agent needs here, and what it is kept from."""
         roots, folders = self._roots, self._folders()
         tops = privacy.checkouts(folders)
-        sources = privacy.hidden_sources(self.task, roots.root)
-        sources += [roots.root / name for name in self.task.hidden_sources]
         history = (*(top / ".git" for top in tops), self.start.clone.origin if self.start else None)
         access = Access(
             readable=self._objects(),
             writable=tuple(self._writable()),
-            hidden=tuple(filter(None, (roots.store, slots_folder(), *history, *sources))),
+            hidden=tuple(filter(None, (roots.store, slots_folder(), *history, *self._hidden_sources()))),
             checkouts=tuple(tops),
             folders=(*folders, *tops),
             sandbox=self.mode,
@@ -270,11 +272,22 @@ class Workspace:
             serving=partial(self.services.around, self.task.services, is_required=False),
         )
 
-    def _named(self, checkouts: Collection[Path]) -> list[Path]:
-        """What the task's lines name in the user's checkouts. That lends it, to be read."""
+    def _named(self, lines: Iterable[str]) -> list[Path]:
+        """What these lines of the task name outside the workspace."""
         task_dir = (self._roots.root / self.task.dir).resolve()
-        named = (path for line in self.task.lines for path in privacy.named_paths(line, task_dir))
-        return [path for path in named if any(map(path.is_relative_to, checkouts))]
+        return [path for line in lines for path in privacy.named_paths(line, task_dir)]
+
+    def _hidden_sources(self) -> list[Path]:
+        """The files and folders of the hidden checks of the whole run."""
+        root = self._roots.root
+        return [*privacy.hidden_sources(self.task, root), *(root / name for name in self.task.hidden_sources)]
+
+    def _held_out(self, checkouts: Collection[Path]) -> list[Path]:
+        """Those that the task's visible lines can do without."""
+        hidden = {check.run for check in self.task.checks if check.hidden}
+        visible = self._named(line for line in self.task.lines if line not in hidden)
+        needed = {path.resolve() for path in (*self._folders(), *checkouts, *visible)}
+        return [path for path in self._hidden_sources() if path.resolve() not in needed]
 
     def _venv(self) -> Path | None:
         # One that came with the work could hold any `python` at all.

@@ -85,6 +85,7 @@ async def execute(
                 adjust=partial(_hooked, workspace.path, check, folder, linters_off),
                 masked=False,
                 services=services,
+                is_shown=not check.hidden,
             )
         was_refused = sandbox.refused_any(folder / "network")
     output = without_colour(done.stdout).replace(f"{workspace.path}/", "")

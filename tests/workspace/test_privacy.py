@@ -1,0 +1,73 @@
+"""What a line names, and who can read it."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+from support.repos import make_repo, needs_sandbox, write
+
+from orchestrator import Orchestrator
+from orchestrator.model.task import CheckSpec, TaskSpec
+from orchestrator.workspace.privacy import hidden_sources, private_paths
+
+
+def sources(line, root):
+    task = TaskSpec(id="t", prompt="Do it.", checks=(CheckSpec(name="c", run=line, hidden=True),))
+    return set(hidden_sources(task, root))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'sh "{}/held/a.sh"',
+        'sh "{}"/held/*.sh',
+        "bash -c 'set -e; sh \"{}/held/a.sh\"'",
+        'pytest "{}/held/a.sh::test_one"',
+        "python -c \"exec(open('{}/held/a.sh').read())\"",
+        'SCRIPTS=".:{}/held/a.sh" make',
+    ],
+)
+@pytest.mark.parametrize("start", ["$ORCHESTRATOR_TASK_DIR", "${ORCHESTRATOR_TASK_DIR}/..", "$HOME"])
+def test_a_hidden_check_is_found_however_its_line_spells_it(tmp_path, line, start):
+    root = tmp_path / "my [project]"
+    folder = {"$ORCHESTRATOR_TASK_DIR": root, "$HOME": Path.home()}.get(start, tmp_path)
+    root.mkdir()
+    write(folder, {"held/a.sh": "true"})
+    assert sources(line.format(start), root) == {folder / "held/a.sh"}
+
+
+def test_what_other_commands_need_is_no_hidden_check(tmp_path):
+    write(Path.home(), {".m2/a": "", "jdk/bin/java": ""})
+    line = "JAVA_HOME=~/jdk /bin/sh ~/jdk/bin/java --repo=$HOME/.m2 --base=/tmp / ~ /etc/passwd >/dev/null"
+    assert not sources(line, tmp_path / "project")
+
+
+def test_a_repository_within_the_checkout_keeps_its_ignored_files(tmp_path):
+    top = make_repo(tmp_path / "top", {"README": ""})
+    inner = make_repo(top / "vendor/inner", {".gitignore": "key\n"})
+    write(inner, {"key": "dummy"})
+    assert set(asyncio.run(private_paths(top))) == {top / ".git", inner / ".git", inner / "key"}
+
+
+@needs_sandbox
+def test_only_a_hidden_check_reads_its_files(tmp_path):
+    top = make_repo(tmp_path / "top", {".gitignore": "private/\n"})
+    write(top, {"private/a.sh": "true ANSWER", "notes": "PLAIN"})
+    write(Path.home(), {"held/b.sh": "true ANSWER"})
+    look = "cd $ORCHESTRATOR_TASK_DIR; cat notes private/a.sh ~/held/b.sh tasks.yaml; true"
+    write(Path.home(), {"worker.sh": f"echo '{look}' >look.sh; {look}"})
+    tasks = """
+    id: t
+    prompt: Look.
+    repo: .
+    checks:
+      - {name: open, run: "cat look.sh | sh"}
+      - {hidden: true, run: 'grep -q ANSWER $ORCHESTRATOR_TASK_DIR/private/*.sh && grep -q ANS ~/held/b.sh'}
+    workflow: {judge: none, ladder: ["command:sh ~/worker.sh"]}
+    """
+    write(top, {"tasks.yaml": tasks})
+    with Orchestrator() as orchestrator:
+        assert orchestrator.run(top / "tasks.yaml").tasks[0].state == "accepted"
+        [attempt] = orchestrator.log("t").history
+    for seen in (attempt.report, attempt.grade.checks[0].output):
+        assert "PLAIN" in seen and "ANSWER" not in seen
