@@ -67,6 +67,9 @@ def test_an_old_store_opens_whole_and_resumes(version, store, monkeypatch):
         assert o.log("approved").accepted_by == "human" and "+wrong again" in o.output("editing", 1)
         assert run.cost_estimated and run.cost_usd == pytest.approx(o.stats(run).cost_usd)
         assert (len(o.pending()), o.stats().wrong_accepts.audited) == (2, 3)
+        waiting = o.to_review()
+        assert len(waiting) == o.undelivered().to_review > 0
+        assert o.mark(waiting[0], seen=o.review(waiting[0]).seen).reviewed and o.to_review() == waiting[1:]
         Path("mended").touch()
         for name, value in api.env.items():
             monkeypatch.setenv(name, value)
