@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -37,6 +37,8 @@ class LentPaths:
     checkout: Path
     workspace: Path
     places: Mapping[str, Path]
+    in_place: tuple[Path, ...] = ()
+    """What the copies still lead to elsewhere: programs, and editable installs. No worker may edit these."""
 
     def moved(self, path: str) -> str:
         """The workspace's counterpart of an absolute path. One outside the checkout has none, and stays."""
@@ -126,10 +128,22 @@ async def lend(checkout: Path, task: TaskSpec, slot: Slot) -> LentPaths:
         await to_the_end(slot.copy_in, (checkout / name).resolve(), place, lent.copy)
         if files.is_venv(place):
             await to_the_end(lent.make_editable, place, slot.tracked.listing)
-    return LentPaths(checkout, top, places | await to_the_end(_lend_targets, lent, slot))
+    return await to_the_end(_lend_targets, lent, slot)
 
 
-def _lend_targets(lent: LentPaths, slot: Slot) -> dict[str, Path]:
+def _editable_installs(venv: Path) -> Iterator[Path]:
+    for origin in venv.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
+        with suppress(OSError, ValueError, LookupError):
+            if (about := json.loads(origin.read_bytes()))["dir_info"]["editable"]:
+                yield Path(unquote(urlsplit(about["url"]).path))
+    for listing in venv.glob("lib/*/site-packages/*.pth"):
+        with suppress(OSError):
+            yield from (
+                Path(line) for line in os.fsdecode(listing.read_bytes()).split("\n") if line[:1] == "/"
+            )
+
+
+def _lend_targets(lent: LentPaths, slot: Slot) -> LentPaths:
     """Point each link that leads out at a copy of its target, so that nothing is written through it."""
     copies: dict[str, Path] = {}
     outside = slot.home / "outside"
@@ -153,7 +167,17 @@ def _lend_targets(lent: LentPaths, slot: Slot) -> dict[str, Path]:
         if link.is_symlink():
             link.unlink()
             link.symlink_to(outside / target.relative_to("/"))
-    return {name: place for name, place in copies.items() if place.exists()}
+    projects = (project for place in lent.places.values() for project in _editable_installs(place))
+    reached = {Path(os.path.realpath(path)) for path in (*waiting, *projects)}
+    return replace(
+        lent,
+        places={**lent.places, **{name: place for name, place in copies.items() if place.exists()}},
+        in_place=tuple(
+            path
+            for path in reached
+            if (path.is_file() or path.is_dir()) and not path.is_relative_to(slot.home)
+        ),
+    )
 
 
 def _is_out_of_reach(link: Path, target: Path) -> bool:

@@ -257,7 +257,7 @@ class Workspace:
             readable=self._objects(),
             writable=tuple(self._writable()),
             hidden=tuple(filter(None, (roots.store, slots_folder(), *history, *self._hidden_sources()))),
-            checkouts=tuple(tops),
+            checkouts=(*tops, *(self.lent.in_place if self.lent else ())),
             folders=(*folders, *tops),
             sandbox=self.mode,
             environment=self.environment,

@@ -1,6 +1,7 @@
 """What a line names, and who can read it."""
 
 import asyncio
+import json
 from pathlib import Path
 
 import pytest
@@ -71,3 +72,22 @@ def test_only_a_hidden_check_reads_its_files(tmp_path):
         [attempt] = orchestrator.log("t").history
     for seen in (attempt.report, attempt.grade.checks[0].output):
         assert "PLAIN" in seen and "ANSWER" not in seen
+
+
+@needs_sandbox
+def test_a_worker_cannot_edit_what_a_lent_folder_leads_to(tmp_path):
+    top = make_repo(tmp_path / "top", {".gitignore": "lent/\n"})
+    siblings = ["tool/cli", "listed/a.py", "found/a.py"]
+    write(tmp_path, dict.fromkeys([*siblings, "unrelated"], "old"))
+    origin = {"url": (tmp_path / "found").as_uri(), "dir_info": {"editable": True}}
+    installs = {"listed.pth": f"{tmp_path}/listed\n", "found.dist-info/direct_url.json": json.dumps(origin)}
+    write(top / "lent/lib/python3/site-packages", installs)
+    (top / "lent/bin").mkdir()
+    (top / "lent/bin/cli").symlink_to(tmp_path / "tool/cli")
+    edited = f"work lent/bin/cli {tmp_path}/listed/a.py {tmp_path}/found/a.py {tmp_path}/unrelated"
+    task = {"prompt": "Edit.", "repo": str(top), "link": ["lent"], "checks": ["true"]}
+    with Orchestrator() as orchestrator:
+        orchestrator.run(
+            task, workflow={"judge": "none", "ladder": [f"command:echo new | tee {edited}; true"]}
+        )
+    assert [(tmp_path / name).read_text() for name in (*siblings, "unrelated")] == [*["old"] * 3, "new\n"]
