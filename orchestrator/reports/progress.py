@@ -49,11 +49,17 @@ def _message(entry: e.Entry) -> str:
             return "its agent was stopped" if interrupted else "a call was in flight when its owner stopped"
         case e.Paused(reason=reason) | e.HandedOff(reason=reason):
             return f"{then or 'paused'}: {reason}"
-        case e.Decided(action="cancel", note=note):
-            return f"cancelled: {note}" if note else "cancelled"
+        case e.Decided() as decision:
+            return _about_decision(decision)
         case e.Notified(error=str(error)):
             return f"a notice failed, and the next resume sends it again: {error}"
     return _about_stored_work(entry.event, then)
+
+
+def _about_decision(decision: e.Decided) -> str:
+    if decision.action == "cancel":
+        return f"cancelled: {decision.note}" if decision.note else "cancelled"
+    return "goes on from its edits, with the guidance" if decision.action == "steer" else ""
 
 
 def _about_stored_work(event: e.Event, then: str | None) -> str:

@@ -108,6 +108,16 @@ def test_a_pause_and_a_failed_notice_wait_for_resume(workers, journal):
         assert kinds(journal, unheard).count("notified") == 2
 
 
+def test_a_task_on_a_cluster_worker_shows_its_edits_and_is_steered(workers):
+    worker = "command:if grep -q 'Finish now'; then echo rest >> work; else echo half > work; sleep 600; fi"
+    write_tasks("t", ladder=[{"worker": worker, "attempts": 1}], judge="none", checks=["true"])
+    workers.start(1)
+    cli("run", "tasks.yaml", "--detach")
+    until(lambda: cli("output", "t", code=None).stdout == "half\n", "the worker's edits")
+    [task] = report("retry", "t", "--guidance", "Finish now.")["tasks"]
+    assert (task["attempts"], cli("output", "t").stdout) == (1, "half\nrest\n")
+
+
 def test_a_cancel_ends_the_call_and_a_stopped_worker_hands_its_task_on(workers, journal):
     write_tasks("cancelled", "moved", **ONE_TRY)
     with MockApi(lambda seen: api.hang() or (PASS if seen.is_judge else "Work.")) as api:

@@ -32,7 +32,7 @@ def script(seen):
 def session(tmp_path, monkeypatch):
     """A run in another process, whose worker has edited a file and is now in a long command."""
     monkeypatch.chdir(make_repo(tmp_path / "home/project", {"README": "start\n"}))
-    task = {"id": "t", "prompt": "Write work.txt.", "repo": ".", "checks": ["true"]}
+    task = {"id": "t", "prompt": "Write work.txt.", "repo": "project", "checks": ["true"]}
     tasks = write_tasks(task, path="../tasks.yaml", ladder=[{"worker": WORKERS[CLI]}], judge="none")
     with MockApi(script) as api, Orchestrator() as o:
         api.variables = environment(api, tmp_path / "home")
