@@ -38,6 +38,7 @@ from orchestrator.runs.reconcile import (
     reload_run,
     source_of,
 )
+from orchestrator.system import recipients
 from orchestrator.system.sandbox import sandbox_problem
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ async def start(
         await asyncio.to_thread(check_portable, project, loaded.batch)
     elif await asyncio.to_thread(_needs_agents, project, loaded):
         await require_agents(project, agents_of(loaded.batch))
+        await asyncio.to_thread(_warn_of_notifiers, project, loaded.batch)
     async with _as_driver(project, dispatcher) as driver:
         result = await asyncio.to_thread(reconcile, project.journal, loaded, budget, driver)
         _report(project, result)
@@ -246,6 +248,13 @@ async def _continue(
             )
         await asyncio.to_thread(_warn_if_unsandboxed, project, run)
         await drive(project, run, jobs, only, wait)
+
+
+def _warn_of_notifiers(project: Project, batch: Batch) -> None:
+    """Say it now: when the notice fails, nobody may be looking."""
+    for target in sorted({notifier.target for each in batch for notifier in each.workflow.notifiers}):
+        if problem := recipients.obstacle(target):
+            project.report("", "warning", f"No notice can go to {target}: {problem}")
 
 
 def _warn_if_unsandboxed(project: Project, run: RunRef) -> None:

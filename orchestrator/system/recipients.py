@@ -57,6 +57,17 @@ def target_problem(target: str) -> str | None:
     return None
 
 
+def obstacle(target: str) -> str | None:
+    """What would stop a notice from being sent now, as far as can be known without sending one."""
+    try:
+        url = address(target)
+        if url and not url.lower().startswith(WEB):
+            _services(url)
+    except SetupError as error:
+        return str(error)
+    return None
+
+
 async def send(notice: Notice, target: str, folder: Path) -> str | None:
     """Send a notice without its secrets. Gives what went wrong, if anything did."""
     try:

@@ -20,6 +20,7 @@ CREDENTIALS = (
     *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".config/git/credentials", ".config/gh", ".pgpass"),
     *(".aws", ".azure", ".config/gcloud", ".kube", ".docker/config.json", ".terraform.d", ".vault-token"),
     *(".claude", ".claude.json", ".codex", ".anthropic", ".config/anthropic", ".gemini", ".env"),
+    *(".qwen", ".copilot"),
     *(".config/opencode", ".local/share/opencode", ".cache/huggingface/token", ".my.cnf"),
     *(".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials"),
     *(".password-store", ".local/share/keyrings", ".mozilla", ".config/google-chrome", ".config/chromium"),

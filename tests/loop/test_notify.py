@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from support.cli import cli, write_tasks
 from support.mock_api import Answer, MockApi, in_order
 from support.scripted import Script, drafts
 
@@ -151,6 +152,11 @@ def test_a_bad_notifier_is_refused_before_any_work(notify, said):
     with Orchestrator() as o, pytest.raises(InputError, match=said) as refused:
         o.run(task("t"), workflow=flow(notify=notify))
     assert "a0token" not in str(refused.value)
+
+
+def test_a_run_says_at_its_start_that_a_notifiers_variable_is_not_set():
+    said = cli("run", write_tasks("t", **flow(notify="${SLACK_URL}", checks=["true"]))).stderr
+    assert said.index("SLACK_URL is not set") < said.index("attempt 1")
 
 
 def test_accepted_work_stands_when_a_notifier_is_added():

@@ -1,6 +1,8 @@
 """A busy task is watched, steered, answered and cancelled from another process."""
 
+import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -97,6 +99,35 @@ def test_a_cancel_ends_a_worker_and_its_children_and_keeps_its_edits(repo, tmp_p
     cli("output", "t", code=2)
     cli("retry", "t")
     assert "+half\n+rest" in cli("output", "t").stdout
+
+
+def test_an_acp_agent_is_watched_steered_asked_and_cancelled_for_its_allowance(repo):
+    def playing(*steps):
+        Path("steps.json").write_text(json.dumps(steps))
+
+    def runs(line):
+        call = {"sessionUpdate": "tool_call", "toolCallId": "1", "kind": "execute", "title": line}
+        return call, {"run": line}
+
+    agent = Path(__file__).parents[1] / "support/acp_agent.py"
+    worker = {"use": f"acp:{sys.executable} {agent} ./steps.json", "allowance": 0.25}
+    playing(*runs("echo half > new.txt; sleep 600"))
+    running = fork("run", save(repo, worker))
+    wait_for_step("echo half")
+    wait_until(lambda: "+half" in cli("output", "t", code=None).stdout)
+    asks = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": ASKS}}
+    playing(asks, {"result": {"stopReason": "end_turn"}})
+    cli("retry", "t", "--guidance", "Ask first.", code=1)
+    running.communicate()
+    assert report("log", "t")["cause"] == "question"
+    playing(*runs("echo rest >> new.txt; sleep 600"))
+    running = fork("retry", "t", "--guidance", "Tabs.")
+    wait_until(lambda: "+rest" in cli("output", "t", code=None).stdout)
+    cli("cancel", "t")
+    running.communicate()
+    log = report("log", "t")
+    assert (log["state"], log["attempts"], log["cost_usd"]) == ("cancelled", 0, 0.75)
+    assert "+half\n+rest" in cli("output", "t", "--attempt", 1).stdout
 
 
 def test_set_up_and_checks_are_shown_and_guidance_reaches_work_that_is_being_checked(repo, tmp_path):
