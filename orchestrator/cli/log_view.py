@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.cli.output import COLOURS, join, one_line, styled
 from orchestrator.model.grade import Grade
-from orchestrator.model.status import State, Step
+from orchestrator.model.status import State, TaskStep
 from orchestrator.model.text import excerpt
 from orchestrator.reports.diffs import plain_names
 from orchestrator.reports.task_log import AttemptLog, CallLog, TaskLog
@@ -23,7 +23,7 @@ INDENT = "  "
 EVIDENCE = {"executed": "checks ran", "judged": "judged, with no check", "rules": "by rules alone"}
 
 
-def log_lines(log: TaskLog, steps: Sequence[Step] = ()) -> Iterator[str]:
+def log_lines(log: TaskLog, steps: Sequence[TaskStep] = ()) -> Iterator[str]:
     yield join(
         styled(one_line(log.id), bold=True), ": ", styled(_headline(log), COLOURS.get(log.state), bold=True)
     )
@@ -54,7 +54,7 @@ def log_lines(log: TaskLog, steps: Sequence[Step] = ()) -> Iterator[str]:
         yield from ("", styled("Next", bold=True), *(INDENT + command for command in log.next))
 
 
-def step_line(step: Step) -> str:
+def step_line(step: TaskStep) -> str:
     return f"{duration(step.busy_seconds):>6} {dollars(step.cost_usd):>8}  {one_line(step.text)}"
 
 

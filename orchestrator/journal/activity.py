@@ -14,7 +14,7 @@ from orchestrator.journal.streams import Query
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.event import Drafted
 from orchestrator.model.history import History
-from orchestrator.model.status import WORKING, Step
+from orchestrator.model.status import WORKING, TaskStep
 
 STEPS_KEPT = 200
 _OF_TASK = "WHERE run = ? AND task = ?"
@@ -30,10 +30,10 @@ def add_steps(commit: Commit, task: TaskRef, steps: Iterable[tuple[float, float,
     commit.execute(f"DELETE FROM steps {_OF_TASK} AND key <= ({too_old})", (*key, *key))
 
 
-def read_steps(query: Query, task: TaskRef, after: int = 0) -> tuple[Step, ...]:
+def read_steps(query: Query, task: TaskRef, after: int = 0) -> tuple[TaskStep, ...]:
     sql = f"SELECT key, at, seconds, spent, text FROM steps {_OF_TASK} AND key > ? ORDER BY key"
     return tuple(
-        Step(number, timestamp(at), text, seconds, spent / NANO)
+        TaskStep(number, timestamp(at), text, seconds, spent / NANO)
         for number, at, seconds, spent, text in query(sql, (task.run.key, task.key, after))
     )
 

@@ -89,7 +89,7 @@ class TaskStatus:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TaskStep:
     """Something that a busy task began to do, with its time and its cost until then."""
 
     number: int
@@ -105,7 +105,7 @@ class Activity:
     """What a task is doing, and its latest steps, oldest first."""
 
     status: TaskStatus
-    steps: tuple[Step, ...]
+    steps: tuple[TaskStep, ...]
 
 
 @dataclass(frozen=True, slots=True)
