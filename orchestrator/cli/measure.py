@@ -40,7 +40,7 @@ WRONG_SHOWN = 20
 
 @commands.command()
 def stats(
-    run: options.Run = None,
+    run: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Runs' names, from `runs`.")] = None,
     since: Since = None,
     until: Until = None,
     max_wrong: MaxWrong = MAX_WRONG,
@@ -48,7 +48,7 @@ def stats(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show what the ladder saves, and the wrong-accept rate, of a run, a period, or every run."""
+    """Show what the ladder saves, and the wrong-accept rate, of some runs, a period, or every run."""
     with Orchestrator(store) as orchestrator:
         found = orchestrator.stats(run, since=since, until=until, max_wrong=max_wrong, workflow=workflow)
     emit_json(found) if as_json else say(*stats_lines(found))
@@ -120,7 +120,7 @@ def _consequences(piece: "Piece") -> Iterator[str]:
     if piece.replaced:
         yield f"That replaces {piece.replaced.words}."
     if piece.good is False:
-        yield f"To send it back: {command('retry', piece.ref, '--guidance', '...')}"
+        yield f"To send it back: {command('retry', piece.ref, '--guidance', piece.note or '...')}"
         yield f"To reject it: {command('reject', piece.ref)}"
 
 
@@ -147,7 +147,9 @@ def _interview(orchestrator: Orchestrator, sample: "Audit") -> "Audit":
 
 def _label(orchestrator: Orchestrator, exhibit: "Exhibit", good: bool | None, note: str) -> "Piece | None":
     try:
-        piece = orchestrator.label(exhibit.ref, good, note=note or None, seen=exhibit.labels)
+        piece = orchestrator.label(
+            exhibit.ref, good, note=note or None, seen=exhibit.labels, work=exhibit.artifact_hash
+        )
     except OrchestratorError as refusal:
         say(str(refusal))
         return None
@@ -227,8 +229,9 @@ def stats_lines(stats: "Stats") -> Iterator[str]:
     yield ""
     judge, each = stats.judge, stats.cost_per_accepted_usd
     cost = f"{dollars(stats.cost_usd, stats.cost_estimated)}, of which judging {dollars(judge.cost_usd)}"
+    taken_back = f" ({stats.taken_back} since taken back)" if stats.taken_back else ""
     facts = {
-        "Accepted": f"{stats.accepted_by_gate} by the gate, {stats.accepted_by_human} by a person",
+        "Accepted": f"{stats.accepted_by_gate} by the gate{taken_back}, {stats.accepted_by_human} by a person",
         "Handoffs": str(stats.handoffs),
         "Wrong rejections": f"{stats.wrong_rejections} (handed off, then approved unchanged)",
         "Calls saved": f"{stats.calls_saved} to the top rung, by work accepted below it",
@@ -284,7 +287,7 @@ def _measured(stats: "Stats") -> Iterator[str]:
     if rate and audit and audit.samples > 1 and rate.audited < audit.population:
         yield f"It joins {audit.samples} samples. Drawing again until the bound looks good would void it."
     if audit and audit.left_out:
-        yield f"Left out: {counted(audit.left_out, 'sample')} of other runs. See `stats RUN`."
+        yield f"{audit.omission} `{command('audit', '--list')}` shows every sample."
     if size.if_none_wrong:
         bound = f"A bound of {_percent(size.max_wrong)}"
         at_this_rate = (
@@ -323,8 +326,11 @@ def _listing(audits: Sequence["Audit"]) -> Iterator[str]:
 def audit_lines(audit: "Audit") -> Iterator[str]:
     bad = sorted((piece for piece in audit.pieces if piece.good is False), key=lambda piece: piece.ref)
     for piece in bad[:WRONG_SHOWN]:
-        last_words = (piece.note or "marked bad").splitlines()[0 if piece.timed_out else -1]
-        yield f"{one_line(piece.ref)}: {one_line(last_words, REASON_WIDTH)}"
+        if piece.command and piece.note:
+            said = one_line(piece.note.splitlines()[0 if piece.timed_out else -1], REASON_WIDTH)
+        else:
+            said = f"{piece.note or 'marked bad'} ({piece.by})"
+        yield f"{one_line(piece.ref)}: {said}"
     if len(bad) > WRONG_SHOWN:
         yield f"and {len(bad) - WRONG_SHOWN} more"
     if skipped := audit.skipped:

@@ -1,7 +1,7 @@
 """Lists, filters and counts tasks. A page starts from a key, so its cost does not grow with the store."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,13 @@ LARGEST_PAGE = 10_000
 LONGEST_SEARCH = 500
 WALK = 500
 REVISION_DEPTH = 500
+OTHER_FAILURES = (
+    *("tester", "gave_up", "empty", "sign_off", "min_score", "min_confidence", "low_score"),
+    *("out_of_turns", "cut_off", "timed_out", "refused", "too_large", "unusable", "fault", "end"),
+)
+"""Why an attempt can fail, beside a dimension, a check or a rule."""
 _MATCH = "lower(t.id || ' ' || t.title || ' ' || coalesce(t.reason, '')) LIKE lower(?) ESCAPE '!'"
+_FAILED = "t.key IN (SELECT task FROM failures WHERE run = ? AND name = ?)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +45,8 @@ def page(
     """The first tasks after `after` that pass every filter."""
     if state is not None and state not in tuple(State):
         raise OrchestratorError(f"There is no state named {state!r}. Choose from: {', '.join(State)}.")
-    if failing is not None and not re.match("(dimension|check|rule):|tester$", failing):
-        choices = "dimension:NAME, check:NAME, rule:NAME or tester"
+    if failing is not None and not (failing in OTHER_FAILURES or re.match("(dimension|check|rule):", failing)):
+        choices = f"dimension:NAME, check:NAME, rule:NAME, or one of: {', '.join(OTHER_FAILURES)}"
         raise OrchestratorError(f"failing is {failing!r}. Give {choices}.")
     if not 1 <= limit <= LARGEST_PAGE:
         raise OrchestratorError(f"limit is {limit}. It must be from 1 to {LARGEST_PAGE:,}.")
@@ -63,9 +69,10 @@ def page(
     if state:
         filters.append(("t.state = ?", str(state)))
     conditions, values = map(list, zip(*filters, (f"{key} > ?", start), strict=True))
-    for patterns in map(_patterns, words):
-        conditions.append(f"({' OR '.join([_MATCH] * len(patterns))})")
-        values += patterns
+    for word in words:
+        patterns = _patterns(word)
+        conditions.append(f"({' OR '.join([_FAILED, *[_MATCH] * len(patterns)])})")
+        values += [run.key, word.lower(), *patterns]
     return _listed(index, f"{source} WHERE {' AND '.join(conditions)} ORDER BY {key} LIMIT ?", *values, limit)
 
 
@@ -75,11 +82,11 @@ def _patterns(word: str) -> set[str]:
     return {"%" + re.sub("[!%_]", r"!\g<0>", form) + "%" for form in forms}
 
 
-def waiting(index: Index, around: int) -> list[Listed]:
+def waiting(index: Index, around: int) -> tuple[list[Listed], list[Listed]]:
     """A page of the inbox before the task key `around`, and a page from it on."""
     inbox = f"tasks t WHERE {IN_INBOX}"
     before = _listed(index, f"{inbox} AND t.key < ? ORDER BY t.key DESC LIMIT ?", around, PAGE)
-    return before + _listed(index, f"{inbox} AND t.key >= ? ORDER BY t.key LIMIT ?", around, PAGE)
+    return before, _listed(index, f"{inbox} AND t.key >= ? ORDER BY t.key LIMIT ?", around, PAGE)
 
 
 def flagged(index: Index, run: str | None) -> list[Listed]:
@@ -89,6 +96,10 @@ def flagged(index: Index, run: str | None) -> list[Listed]:
         "AND t.fingerprint = b.fingerprint AND t.artifact = b.artifact AND t.run = b.run"
     )
     return _listed(index, source + (f" AND b.run = {index.run(run).key}" if run else "") + " LIMIT ?", PAGE)
+
+
+def with_keys(index: Index, keys: Sequence[int]) -> list[Listed]:
+    return _listed(index, f"tasks t WHERE t.key IN ({', '.join('?' * len(keys))})", *keys) if keys else []
 
 
 def _listed(index: Index, source: str, *values: object) -> list[Listed]:
@@ -108,9 +119,15 @@ def walk(index: Index, run: RunRef, state: str | None = None) -> Iterator[TaskRe
 
 
 def failures(index: Index, run: RunRef) -> dict[str, int]:
-    """How many tasks had an attempt fail each rule, check and dimension. The commonest is first."""
+    """How many tasks had an attempt fail for each reason. The commonest is first."""
     sql = "SELECT name, count(*) FROM failures WHERE run = ? GROUP BY name ORDER BY count(*) DESC, name"
     return dict(index.query(sql, (run.key,)))
+
+
+def sources(index: Index, runs: Collection[str]) -> dict[str, str]:
+    """The files of each of these runs."""
+    sql = f"SELECT id, label FROM runs WHERE id IN ({', '.join('?' * len(runs))})"
+    return dict(index.query(sql, tuple(runs))) if runs else {}
 
 
 def latest_runs(index: Index) -> list[tuple[str, str]]:

@@ -1,5 +1,6 @@
-"""Reads for statistics and audits: of one run, of a period, or of every run."""
+"""Reads for statistics and audits: of some runs, of a period, or of every run."""
 
+import json
 import random
 import re
 import time
@@ -19,6 +20,7 @@ from orchestrator.model.workflow import WorkflowSpec
 
 Moment = str | date | None
 """A date, a time, or an age such as `36h`, `7d` or `2w`. Local, unless it names a zone."""
+Runs = RunName | Sequence[RunName] | None
 E = TypeVar("E", bound=Event)
 PAGE = 2000
 _TOTALS = "runs r JOIN totals x ON x.run = r.key"
@@ -34,20 +36,19 @@ class Accepted:
     artifact_hash: str
     score: float
     confidence: float | None
-    stands: bool
-    """False once it has been taken back or made again."""
 
 
 class Scan:
-    """Reads one run, or the runs that started in a period. No method reads all their tasks."""
+    """Reads the runs that are named, or those that started in a period. No method reads all their tasks."""
 
-    def __init__(self, index: Index, run: RunName | None, since: Moment = None, until: Moment = None) -> None:
+    def __init__(self, index: Index, run: Runs, since: Moment = None, until: Moment = None) -> None:
         self._query = index.query
         self._values: tuple[Any, ...]
-        if run is not None:
+        if names := [run] if isinstance(run, RunName) else run:
             if since or until:
                 raise OrchestratorError("Give a run or a period, not both.")
-            self._runs, self._values = "r.key = ?", (index.run(run).key,)
+            self._runs = f"r.key IN ({', '.join('?' * len(names))})"
+            self._values = tuple(index.run(name).key for name in names)
             return
         first = _seconds("since", since) if since else 0.0
         last = _seconds("until", until) if until else float("inf")
@@ -74,6 +75,17 @@ class Scan:
         test = "SELECT 1 FROM totals w WHERE w.run = r.key AND w.amount > 0 AND w.workflow"
         self._runs += f" AND NOT EXISTS ({test} <> ?)" if only else f" AND EXISTS ({test} = ?)"
         self._values += (workflow,)
+
+    def failing(self, name: str, workflow: str | None, after: int, limit: int) -> list[int]:
+        """The keys of the tasks, after that key, in which an attempt failed for that reason."""
+        start = json.dumps([workflow])[:-1] if workflow else ""  # How a task's part of the totals begins.
+        rows = self._query(
+            f"SELECT t.key FROM runs r CROSS JOIN failures f CROSS JOIN tasks t WHERE {self._runs} "
+            "AND f.run = r.key AND f.name = ? AND f.task > ? AND t.key = f.task "
+            f"AND substr(t.counted, 1, {len(start)}) = ? ORDER BY t.key LIMIT ?",
+            (*self._values, name, after, start, limit),
+        )
+        return [key for (key,) in rows]
 
     def count_runs(self) -> int:
         return int(self._query(f"SELECT count(*) FROM runs r WHERE {self._runs}", self._values)[0][0])
@@ -108,16 +120,14 @@ class Scan:
     def _accepted(self, column: str, values: Sequence[Any]) -> Iterator[Accepted]:
         for page in (values[start : start + PAGE] for start in range(0, len(values), PAGE)):
             rows = self._query(
-                "SELECT r.key, r.id, t.key, t.id, t.first_pass, t.first_score, t.first_confidence, "
-                "t.artifact FROM tasks t CROSS JOIN runs r "
+                "SELECT r.key, r.id, t.key, t.id, t.first_pass, t.first_score, t.first_confidence "
+                "FROM tasks t CROSS JOIN runs r "
                 f"WHERE r.key = t.run AND {column} IN ({', '.join('?' * len(page))}) "
                 f"AND {self._runs} AND t.first_pass IS NOT NULL",
                 (*page, *self._values),
             )
-            for run_key, run, key, task, first, score, confidence, now in rows:
-                yield Accepted(
-                    TaskRef(RunRef(run_key, run), key, task), first, score, confidence, first == now
-                )
+            for run_key, run, key, task, first, score, confidence in rows:
+                yield Accepted(TaskRef(RunRef(run_key, run), key, task), first, score, confidence)
 
     def _phases(self) -> dict[int, int]:
         """The run of each accepted plan or draft, by its key. They are not handed back, so not audited."""

@@ -46,11 +46,20 @@ class RunningTotals:
             self._transaction.execute("UPDATE tasks SET counted = ? WHERE key = ?", (counted, task))
             self.add(run, before, -1)
             self.add(run, counted)
+            self.index_failures(run, task, history)
+
+    def index_failures(self, run: int, task: int, history: History) -> None:
+        """List a task under each reason for which the totals count one of its attempts as failed."""
+        names = {short(name) for attempt in history.attempts for name in _failures(attempt)}
+        if rows := [(run, name.removeprefix("other:"), task) for name in sorted(names)]:
+            self._transaction.executemany("INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
 
     def recount_all(self) -> None:
         for run, task in self._query("SELECT run, key FROM tasks", ()):
             with suppress(StoreError):  # A damaged task must not keep the others from opening.
-                self.recount(run, task)
+                history = read_history(self._query, run, task)
+                self.recount(run, task, history)
+                self.index_failures(run, task, history)
         self.save()
 
     def save(self) -> None:
@@ -95,6 +104,7 @@ def _count_task(counts: Counts, history: History) -> None:
     counts["seconds"][f"{round(seconds, 3):.3g}"] = 1  # Rounded, so that few rows give the median.
     tasks["milliseconds"] = round(seconds * 1000)
     tasks["gate"], tasks["human"] = int(bool(history.first_pass)), int(bool(approved))
+    tasks["taken_back"] = int(bool(history.first_pass) and not _standing_pass(history))
     tasks["handoffs"] = min(history.handoffs, 1)
     tasks["estimated"] = int(any(call.cost_estimated and call.cost_usd for call in history.calls.values()))
     for call in history.calls.values():
@@ -117,6 +127,8 @@ def _count_attempts(counts: Counts, history: History) -> None:
     numbers = {entry.event.number for entry in history.entries if type(entry.event) is e.AttemptStarted}
     made, ladder = [each for each in history.attempts if each.number in numbers], history.workflow.ladder
     top = f"{len(ladder)}{SEPARATOR}{short(ladder[-1].worker.use)}"
+    standing = _standing_pass(history)
+    passed = standing or history.first_pass
     for attempt in made:
         rung = counts[SEPARATOR.join(("rung", str(attempt.rung), short(attempt.worker), top))]
         replies = [call.reply for call in attempt.calls if call.reply and call.started.role == "worker"]
@@ -126,17 +138,23 @@ def _count_attempts(counts: Counts, history: History) -> None:
         for step in (rung, counts[f"attempt{SEPARATOR}{attempt.number}"]):
             step["tasks"] |= ended
             step["attempts"] += ended
-            step["accepted"] += attempt is history.first_pass
+            step["accepted"] += attempt is passed
             step["worker_calls"] += len(replies)
             step["cost"] += round(cost * NANO)
-        if attempt is history.first_pass:
-            counts["tasks"]["saved"] += max(each.rung for each in made) < len(ladder)
+        if attempt is standing and max(each.rung for each in made) < len(ladder):
+            counts["tasks"]["saved"] = rung["saved"] = 1
             for kind, tokens in (pair for reply in replies for pair in reply.usage or ()):
                 rung[kind] += tokens
         elif attempt is history.accepted and not history.first_pass:
             counts["tasks"]["overruled"] += attempt.grade is not None
     for name in (name for attempt in history.attempts for name in _failures(attempt)):
         counts["failures"][short(name)] += 1
+
+
+def _standing_pass(history: History) -> Attempt | None:
+    """The attempt that the gate passed and that the task stands by, even while it is rechecked."""
+    kept = history.accepted or history.rechecking
+    return kept if history.first_pass and kept and kept.grade and kept.grade.passed else None
 
 
 def _failures(attempt: Attempt) -> Iterator[str]:

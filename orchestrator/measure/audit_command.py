@@ -19,11 +19,12 @@ from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.scans import Scan
-from orchestrator.measure.audits import Audit, Audits, Draw, audited_work, draw
+from orchestrator.measure.audits import Audit, Audits, Draw, draw, gate_passes
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.model.event import Labelled
 from orchestrator.model.grade import Baseline, Submission
+from orchestrator.model.history import History
 from orchestrator.model.task import CheckSpec
 from orchestrator.model.text import excerpt
 from orchestrator.project import Project
@@ -63,12 +64,13 @@ class CommandAudit:
                 if len(self._false_starts) >= FALSE_STARTS and not self._labelled:
                     return
                 try:
-                    label = await self._run(task)
+                    history = await self.journal.off_loop(self.journal.history, task)
+                    labels = [await self._run(task, each) for each in gate_passes(history)]
                 except (SetupError, UnusableWork, OSError) as error:
                     self._false_starts.append(f"{task.id}: {error}")
                     continue
                 async with recording:
-                    await self.journal.off_loop(self._record, task, label)
+                    await self.journal.off_loop(self._record, task, labels)
 
         await together(work, jobs)
         if self._false_starts:
@@ -81,17 +83,17 @@ class CommandAudit:
             )
             raise OrchestratorError(f"The command cannot start for {self._false_starts[0]}\n{outcome}")
 
-    def _record(self, task: TaskRef, label: Labelled) -> None:
+    def _record(self, task: TaskRef, labels: Sequence[Labelled]) -> None:
         def work(commit: Commit) -> None:
             if self.unrecorded:
                 self.unrecorded.record(commit)
-            commit.note(task, [label])
+            commit.note(task, labels)
 
         self.journal.commit(work)
         self.unrecorded, self._labelled = None, self._labelled + 1
 
-    async def _run(self, task: TaskRef) -> Labelled:
-        _, history, artifact = await self.journal.off_loop(audited_work, self.journal, task)
+    async def _run(self, task: TaskRef, history: History) -> Labelled:
+        artifact = history.accepted_work()
         spec, check = (
             history.task,
             CheckSpec(name="of the audit", run=_TASK.sub(lambda _: task.id, self.command)),

@@ -14,10 +14,9 @@ from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.scans import Accepted, Scan
 from orchestrator.measure.intervals import interval
-from orchestrator.model.artifact import Artifact
 from orchestrator.model.base import Record
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.event import Labelled, Sampled, standing_label
+from orchestrator.model.event import Graded, Labelled, Sampled, standing_label
 from orchestrator.model.history import History
 from orchestrator.model.status import TaskName
 from orchestrator.project import Project
@@ -27,6 +26,7 @@ from orchestrator.system.secrets import mask
 
 SAMPLE_SIZE = 72
 """The fewest labels that can show a rate under 5%."""
+LARGEST_SAMPLE = 1_000_000
 
 
 class Piece(Record):
@@ -142,7 +142,6 @@ class Audits:
             labels = [(key, label) for key, label in given if key > self._first_drawn[name]]
             # A command may have been mended since it last ran, so its audit takes no label over.
             pending = not any(key > drawn_at if sample.command else not each.command for key, each in labels)
-            pending &= work.stands
             standing = standing_label([label for _, label in labels])
             said: dict[str, Any] = dict(standing) if standing else {"artifact_hash": work.artifact_hash}
             yield Piece(ref=str(work.task), pending=pending, **said)
@@ -188,8 +187,8 @@ class Draw:
 
 def draw(scan: Scan, audits: Audits, size: int | None, by: str, command: str | None = None) -> Draw:
     """Choose `size` gate-accepted tasks at random, or all. A person is not given the same ones again."""
-    if size is not None and size < 1:
-        raise OrchestratorError(f"The sample size is {size}. It must be 1 or more.")
+    if size is not None and not 1 <= size <= LARGEST_SAMPLE:
+        raise OrchestratorError(f"The sample size is {size}. It must be from 1 to {LARGEST_SAMPLE:,}.")
     if not (sizes := scan.population()):
         raise OrchestratorError(
             "There is no gate-accepted work to audit here. Work that a person approved is not the gate's, "
@@ -214,17 +213,45 @@ def draw(scan: Scan, audits: Audits, size: int | None, by: str, command: str | N
     return Draw(name, tasks, parts)
 
 
-def audited_work(journal: Journal, task: TaskRef) -> tuple[TaskRef, History, Artifact]:
-    """What the gate accepted for a task, in the run that made it."""
+def audited_work(journal: Journal, task: TaskRef, work_hash: str | None = None) -> tuple[TaskRef, History]:
+    """A task in the run that made its work, and its history up to where the gate had accepted that work.
+
+    That is the work with this hash. With none it is the present work, unless a sample still waits for a label
+    of the first, or nothing that the gate accepted stands.
+    """
     history = journal.history(task)
-    if history.accepted_by != "gate":
+    passes = gate_passes(history)
+    if len(passes) > 1 and work_hash is None and _awaits_label(journal, task):
+        passes = passes[-1:]
+    if not passes:
         standing = "was approved by a person" if history.accepted_by else f"is {history.state}"
         raise OrchestratorError(f"{task.id} {standing}. Only work that the gate accepted is audited.")
-    assert history.accepted and history.accepted.artifact
-    maker = journal.index.named(history.carried_from, task.id) if history.carried_from else None
-    if maker and (theirs := journal.history(maker).accepted) and theirs.name == history.accepted.name:
+    found = next((each for each in passes if work_hash in (None, each.accepted_work().hash)), None)
+    if found is None:
+        raise OrchestratorError(f"The work of {task.id} was replaced while you looked. Read it again.")
+    assert found.accepted
+    maker = journal.index.named(found.carried_from, task.id) if found.carried_from else None
+    if maker and (theirs := journal.history(maker).accepted) and theirs.name == found.accepted.name:
         return audited_work(journal, maker)
-    return task, history, history.accepted.artifact
+    return task, found
+
+
+def gate_passes(history: History) -> list[History]:
+    """The history with the gate-accepted work that stands, then as it was at a first pass of other work.
+
+    A sample draws the first pass, so taking work back neither hides it nor keeps it from its label.
+    """
+    passes = {history.accepted_work().hash: history} if history.accepted_by == "gate" else {}
+    for count, entry in enumerate(history.entries, 1):
+        if isinstance(entry.event, Graded) and entry.event.grade is history.first_grade:
+            passes.setdefault(entry.event.grade.artifact_hash, History.of(history.entries[:count]))
+    return list(passes.values())
+
+
+def _awaits_label(journal: Journal, task: TaskRef) -> bool:
+    audits = Audits(Scan(journal.index, task.run.id))
+    pieces = (piece for sample in audits.samples.values() for piece in audits.pieces(sample))
+    return any(piece.ref == str(task) and (piece.pending or piece.good is None) for piece in pieces)
 
 
 class Exhibit(Record):
@@ -253,7 +280,8 @@ def audit(project: Project, scan: Scan, sample: int | None) -> Audit:
 
 
 def exhibit(project: Project, task: TaskName) -> Exhibit:
-    ref, history, artifact = audited_work(project.journal, project.index.task(task))
+    ref, history = audited_work(project.journal, project.index.task(task))
+    artifact = history.accepted_work()
     return Exhibit(
         ref=str(ref),
         prompt=history.task.prompt,
@@ -263,26 +291,28 @@ def exhibit(project: Project, task: TaskName) -> Exhibit:
         work=plain_names(artifact.content().decode(errors="replace")),
         artifact_hash=artifact.hash,
         files={name: file_text(data) for name, data in history.task.files.items()},
-        labels=len(labels_of(history)),
+        labels=len(project.journal.history(ref).labels(artifact.hash)),
     )
 
 
-def labels_of(history: History) -> list[Labelled]:
-    """The labels of a task's accepted work, in order."""
-    return history.labels(history.accepted_work().hash)
-
-
 def label(
-    project: Project, task: TaskName, good: bool | None, note: str | None, by: str | None, seen: int | None
+    project: Project,
+    task: TaskName,
+    good: bool | None,
+    note: str | None,
+    by: str | None,
+    seen: int | None,
+    work_hash: str | None = None,
 ) -> Piece:
     if not isinstance(good, bool | None):
         raise OrchestratorError(f"good is {good!r}. Give True, False, or None to skip.")
-    ref, _, artifact = audited_work(project.journal, project.index.task(task))
+    ref, history = audited_work(project.journal, project.index.task(task), work_hash)
+    artifact = history.accepted_work()
     label = Labelled(artifact_hash=artifact.hash, good=good, by=by or person(), note=note and mask(note))
 
     def work(commit: Commit) -> Labelled | None:
         commit.note(ref, [label])  # First, since it locks the task. A refusal undoes it.
-        *earlier, _ = labels_of(audited_work(project.journal, ref)[1])
+        *earlier, _ = commit.history(ref).labels(artifact.hash)
         if seen is not None and len(earlier) > seen:
             raise OrchestratorError(
                 f"While you looked, {ref.id} got {earlier[-1].words}. Yours was not recorded. "

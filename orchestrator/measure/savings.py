@@ -12,7 +12,7 @@ from orchestrator.reports.wording import counted, dollars
 
 
 class Saving(Record):
-    """What one rung of one ladder saved: a top-rung attempt for each task that it got accepted."""
+    """What one rung of one ladder saved: a top-rung attempt for each task that it finished."""
 
     workflow: str
     rung: int
@@ -20,6 +20,7 @@ class Saving(Record):
     top: str
     """The agent of the ladder's top rung."""
     accepted: int
+    """The tasks whose work from this rung stands, and for which the top rung was never asked."""
     cost_usd: float
     saved_usd: float | None
     """An estimate, net of `cost_usd`. Below zero the rung loses money. None where there is no basis."""
@@ -45,7 +46,7 @@ def savings(amounts: Amounts) -> Iterator[Saving]:
         for (number, agent), step in sorted(rungs.items()):
             if number < highest and step["attempts"]:
                 each, basis = _top_attempt(top, rungs.get((highest, top), Counter()), step)
-                cost, accepted = step["cost"] / NANO, step["accepted"]
+                cost, accepted = step["cost"] / NANO, step["saved"]
                 yield Saving(
                     workflow=workflow,
                     rung=number,
@@ -54,19 +55,19 @@ def savings(amounts: Amounts) -> Iterator[Saving]:
                     accepted=accepted,
                     cost_usd=cost,
                     saved_usd=None if each is None else round(accepted * each - cost, 9),
-                    basis=f"It cost {dollars(cost)} and got {counted(accepted, 'task')} accepted. {basis}",
+                    basis=f"It cost {dollars(cost)} and finished {counted(accepted, 'task')}. {basis}",
                 )
 
 
 def _top_attempt(top: str, its: Counter[str], lower: Counter[str]) -> tuple[float | None, str]:
     """What one attempt by the top rung is taken to cost, and why."""
-    if not lower["accepted"]:
+    if not lower["saved"]:
         return 0, f"It spared {top} nothing."
     spared = f"Each spared one attempt by {top}"
     if its["attempts"] and its["cost"]:
         each = its["cost"] / NANO / its["attempts"]
         return each, f"{spared}, at {dollars(each)}: the mean of its {counted(its['attempts'], 'attempt')}."
-    usage = Usage(**{name: lower[name] // lower["accepted"] for name in Usage.model_fields})
+    usage = Usage(**{name: lower[name] // lower["saved"] for name in Usage.model_fields})
     if not its["attempts"] and usage.total and (tariff := list_price(top.partition(":")[2])):
         return tariff(usage), f"{spared}, at {dollars(tariff(usage))}: the same tokens at its list price."
     return None, f"No cost is known for {top}. It needs an attempt here, and a `price` if it reports none."

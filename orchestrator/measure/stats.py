@@ -15,6 +15,7 @@ from orchestrator.model.base import Record
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import MAX_WRONG
 from orchestrator.project import Project
+from orchestrator.reports.wording import counted
 
 COMMONEST = 10
 Counts = dict[str, Counter[str]]
@@ -27,7 +28,7 @@ class Step(Record):
     tasks: int = 0
     attempts: int = 0
     accepted: int = 0
-    """By the gate."""
+    """By the gate. A task that passed more than once counts where its present work was made."""
     worker_calls: int = 0
     cost_usd: float = 0
     agent: str | None = None
@@ -71,6 +72,17 @@ class Coverage(Record):
     labelled_by: dict[str, int]
     left_out: int
     """Samples of other populations, which cannot be pooled with these."""
+    left_out_labelled: int = 0
+    left_out_wrong: int = 0
+    """The work that only those samples drew and that has a label, and how much of it is bad."""
+
+    @property
+    def omission(self) -> str:
+        """What the rate leaves out, in a sentence. Empty if nothing."""
+        if not self.left_out:
+            return ""
+        found = f"{self.left_out_wrong:,} of {self.left_out_labelled:,} wrong"
+        return f"This leaves out {counted(self.left_out, 'sample')} drawn from other work, with {found}."
 
 
 class SampleSize(Record):
@@ -97,7 +109,7 @@ class Stats(Record):
     by_rung: tuple[Step, ...]
     by_attempt: tuple[Step, ...]
     calls_saved: int
-    """Tasks that the gate accepted before their top rung was asked: each saved at least one call to it."""
+    """Tasks whose pass stands, and whose top rung was never asked: each saved at least one call to it."""
     failures: Failures
     judge: JudgeStats
     seconds: float
@@ -115,6 +127,8 @@ class Stats(Record):
     savings: tuple[Saving, ...] = ()
     saved_usd: float | None = None
     """The sum of those `savings` that could be estimated."""
+    taken_back: int = 0
+    """Those of `accepted_by_gate` that have no passing work now."""
     workflows: tuple[str, ...] = ()
     """All that the run or the period has, whichever one was chosen."""
 
@@ -154,6 +168,7 @@ def _totals(counts: Counts) -> dict[str, Any]:
         "states": counts["states"],
         "accepted_by_gate": tasks["gate"],
         "accepted_by_human": tasks["human"],
+        "taken_back": tasks["taken_back"],
         "handoffs": tasks["handoffs"],
         "wrong_rejections": tasks["overruled"],
         "by_rung": tuple(_steps(counts, "rung")),
@@ -209,12 +224,17 @@ def _measured(audits: Audits, max_wrong: float) -> dict[str, Any]:
         pieces = list(audits.pieces(pools[0]))
         givers = Counter(piece.command or piece.by or "" for piece in pieces if piece.good is not None)
         rate = wrong_accepts(pieces)
+        others = {piece.ref: piece.good for pool in pools[1:] for piece in audits.pieces(pool)}
+        counted_in = {piece.ref for piece in pieces}
+        left_out = Counter(good for ref, good in others.items() if ref not in counted_in)
         coverage = Coverage(
             population=pools[0].population,
             samples=pools[0].draws,
             unlabelled=len(pieces) - givers.total(),
             labelled_by=givers,
             left_out=sum(pool.draws for pool in pools[1:]),
+            left_out_labelled=left_out[True] + left_out[False],
+            left_out_wrong=left_out[False],
         )
     size = SampleSize(
         max_wrong=max_wrong,

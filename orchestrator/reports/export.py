@@ -48,10 +48,12 @@ def html(journal: Journal, run: RunRef) -> Iterator[str]:
     style = (TEMPLATES / "log.css").read_text(encoding="utf-8")
     template = environment().get_template("export.html")
     accepted = set(walk(journal.index, run, State.ACCEPTED))
-    accepted_last = sorted(walk(journal.index, run), key=lambda task: task in accepted)
+    flagged = {task for task in accepted if journal.index.task_status(task).flagged}
+    good_last = sorted(walk(journal.index, run), key=lambda task: task in accepted and task not in flagged)
     return template.generate(
         run=journal.index.runs(run)[0],
-        tasks=((task_log(journal, task), journal.history(task)) for task in accepted_last),
+        tasks=((task_log(journal, task), journal.history(task)) for task in good_last),
+        flagged=len(flagged),
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )

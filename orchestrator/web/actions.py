@@ -1,69 +1,106 @@
-"""The actions that a page can post: decide on a task, resume a run, label work, or draw an audit sample."""
+"""The actions that a page can post. Each carries what the page showed, and is refused if that has changed."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
+from orchestrator.journal.paging import walk
 from orchestrator.model.base import Record, Text
 from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.status import WORKING, State
+from orchestrator.reports.wording import counted, dollars
+from orchestrator.runs.limits import raise_task_budgets
 from orchestrator.web.state import WebState
+
+Limit = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+UNFINISHED = (*WORKING, State.PAUSED)
 
 
 class Decision(Record):
-    """A decision on a task. It is refused unless the task still stands as the page showed it.
+    """A decision on a task. `seen` is that of the log that the page showed."""
 
-    That is at that `handoff` or, with none, accepted at that `attempt`.
-    """
-
-    action: Literal["approve", "reject", "retry"]
+    action: Literal["approve", "reject", "retry", "cancel"]
     task: Text
-    handoff: int | None
+    seen: Text
     attempt: int | None = None
     words: Text = ""
 
     def do(self, state: WebState) -> str:
-        api, words, log = state.api, self.words.strip() or None, state.api.log(self.task)
-        said = {"approve": "Approved ", "reject": "Rejected ", "retry": "Retrying "}[self.action] + log.id
-        if self.handoff is None and (self.attempt is None or self.attempt != log.accepted_attempt):
-            raise OrchestratorError(f"Cannot {self.action} {log.id}: it has changed since you looked.")
-        if self.action == "approve":
-            api.approve(log, attempt=self.attempt, note=words, handoff=self.handoff)
-            if log.run in state.interrupted():
-                said += f". Other tasks can start now: {state.command('resume', log.run)}"
-        elif self.action == "reject":
-            api.reject(log, note=words, handoff=self.handoff)
-        else:
-            state.drive(log.run, lambda: api.aretry(log, guidance=words, handoff=self.handoff))
-        state.changed(log.ref)
-        return said
+        api, words, task = state.api, self.words.strip(), state.project.index.task(self.task)
+        name, run = str(task), task.run.id
+        match self.action:
+            case "approve":
+                api.approve(name, attempt=self.attempt, note=words or None, seen=self.seen)
+                if run in state.interrupted():
+                    return f"Approved {task.id}. Other tasks can start now: {state.command('resume', run)}"
+                return f"Approved {task.id}"
+            case "reject":
+                api.reject(name, note=words or None, seen=self.seen)
+                return f"Rejected {task.id}"
+            case "cancel":
+                api.cancel(name, note=words or None, seen=self.seen)
+                return f"Cancelled {task.id}"
+            case "retry":
+                state.drive(run, lambda: api.aretry(name, guidance=words, seen=self.seen))
+                return f"Retrying {task.id}"
 
 
 class Resume(Record):
+    """`seen` is the run's budget on the page. The limits are for the tasks that their own budget stopped."""
+
     action: Literal["resume"]
     run: Text
-    budget: float | None = None
+    seen: float
+    budget: float
+    usd: Limit | None = None
+    minutes: Limit | None = None
+    tokens: Annotated[int, Field(gt=0)] | None = None
     reload: bool = False
 
     def do(self, state: WebState) -> str:
-        budget = None if self.budget == state.budget(self.run) else self.budget
+        if (now := state.budget(self.run)) != self.seen:
+            raise OrchestratorError(
+                f"Run {self.run} was not resumed: its budget was set to {dollars(now)} since you looked."
+            )
+        limits = self.model_dump(include={"usd", "minutes", "tokens"}, exclude_none=True)
+        raise_task_budgets(state.project.journal, state.project.index.run(self.run), limits)
+        budget = None if self.budget == now else self.budget
         state.drive(self.run, lambda: state.api.aresume(self.run, budget=budget, reload=self.reload))
-        state.changed()
-        return f"Resumed run {self.run}"
+        return f"Resumed run {self.run}, with a budget of {dollars(self.budget)}"
+
+
+class CancelRun(Record):
+    """Cancels a run's paused and unfinished tasks. `seen` is how many the page showed."""
+
+    action: Literal["stop"]
+    run: Text
+    seen: int
+    words: Text = ""
+
+    def do(self, state: WebState) -> str:
+        index = state.project.index
+        tasks = [str(task) for each in UNFINISHED for task in walk(index, index.run(self.run), each)]
+        if len(tasks) != self.seen:
+            raise OrchestratorError(
+                f"Nothing was cancelled: run {self.run} now has {counted(len(tasks), 'unfinished task')}."
+            )
+        state.api.cancel(*tasks, note=self.words.strip() or None)
+        return f"Cancelled {counted(len(tasks), 'task')}"
 
 
 class Label(Record):
-    """An audit label. `seen` is how many the page showed, so that nobody replaces one unseen."""
+    """An audit label for the `work` with that hash. `seen` is how many labels the page showed."""
 
     action: Literal["good", "bad", "skip"]
     task: Text
+    work: Text | None = None
     seen: int | None = None
     words: Text = ""
 
     def do(self, state: WebState) -> str:
         good = None if self.action == "skip" else self.action == "good"
-        piece = state.api.label(self.task, good, note=self.words.strip() or None, seen=self.seen)
-        state.changed()
-        state.labelled = piece
+        note = self.words.strip() or None
+        piece = state.api.label(self.task, good, note=note, seen=self.seen, work=self.work)
         name = self.task.split("/", 1)[-1]
         said = f"Skipped {name}" if good is None else f"Labelled {name} {self.action}"
         return said + (f". That replaces {piece.replaced.words}" if piece.replaced else "")
@@ -76,12 +113,11 @@ class DrawSample(Record):
 
     def do(self, state: WebState) -> str:
         audit = state.api.audit(self.run or None, sample=self.sample)
-        state.changed()
         if audit.pending:
             return f"{len(audit.pending)} to label"
         left = f"{len(audit.skipped)} skipped, still to label" if audit.skipped else "it has its labels"
         return f"All accepted work has been drawn already: {left}"
 
 
-Action = Decision | Resume | Label | DrawSample
+Action = Decision | Resume | CancelRun | Label | DrawSample
 ACTION: TypeAdapter[Action] = TypeAdapter(Annotated[Action, Field(discriminator="action")])

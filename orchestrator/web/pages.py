@@ -1,51 +1,18 @@
 """One function for each page, which gathers the data for the template of the same name."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeVar
-from urllib.parse import urlencode
-
 from orchestrator.journal import paging
+from orchestrator.journal.index import TaskRef
 from orchestrator.journal.paging import PAGE
-from orchestrator.loop.machine import allows
-from orchestrator.measure.audits import labels_of
-from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.history import History
-from orchestrator.reports.diffs import FileView, compared, numbered
-from orchestrator.reports.markup import titled
-from orchestrator.reports.wording import resume_options
-from orchestrator.web.state import WebState
-
-T = TypeVar("T")
-Context = dict[str, Any]
-
-
-@dataclass(slots=True)
-class Visit:
-    """One request for a page."""
-
-    state: WebState
-    path: str
-    query: Mapping[str, str]
-    revision: str = ""
-    current: bool = True
-    """False once it has used a total from before `revision`. The browser then goes on asking."""
-
-    def total(self, question: Callable[..., T], *arguments: object, **options: object) -> T:
-        key = (question, *arguments, *options.items())
-        value, current = self.state.total(key, self.revision, lambda: question(*arguments, **options))
-        self.current &= current
-        return value
-
-    def here(self, **changes: object) -> str:
-        """This page's address, with those parameters changed."""
-        return link(self.path, **{**self.query, **changes})
-
-
-def link(path: str, /, **parameters: object) -> str:
-    """Names go in the query, since an id may hold slashes and dots."""
-    query = urlencode({name: value for name, value in parameters.items() if value})
-    return f"{path}?{query}" if query else path
+from orchestrator.journal.scans import Scan
+from orchestrator.measure.audits import audited_work
+from orchestrator.model.errors import OrchestratorError, StoreError
+from orchestrator.model.event import Labelled
+from orchestrator.model.stamp import stamp
+from orchestrator.reports.diffs import numbered
+from orchestrator.runs.decisions import audit_note
+from orchestrator.web.actions import UNFINISHED
+from orchestrator.web.detail import budgets, detail
+from orchestrator.web.visit import Context, Visit
 
 
 def runs(visit: Visit) -> Context:
@@ -56,107 +23,110 @@ def runs(visit: Visit) -> Context:
 
 def run(visit: Visit) -> Context:
     summary, failures = visit.total(visit.state.summary, visit.query.get("run", ""))
+    visit.pin(run=summary.run)
     filters = {name: visit.query.get(name) for name in ("state", "failing", "search", "after")}
     tasks = visit.state.api.tasks(summary.run, limit=PAGE + 1, **filters)
     page = {"tasks": tasks[:PAGE], "more": len(tasks) > PAGE, **filters}
-    return {"run": summary, "budget": visit.state.budget(summary.run), "failures": failures, **page}
+    unfinished = sum(summary.states.get(state, 0) for state in UNFINISHED)
+    money = budgets(visit, visit.state.project.index.run(summary.run))
+    return {"run": summary, "failures": failures, "unfinished": unfinished, **money, **page}
 
 
 def task(visit: Visit) -> Context:
-    log = visit.state.api.log(visit.query.get("task", ""))
-    history = visit.state.project.look_up(log)[1]
-    numbers = [attempt.number for attempt in log.history]
-    with_work = [number for number in numbers if history.attempts[number - 1].work]
-    best = history.best if allows(history, "approve") else None
-    default = log.accepted_attempt or (best.number if best else max(with_work or numbers, default=None))
-    number = _chosen(visit, "attempt", numbers) or default
-    others = [each for each in with_work if each != number] if number in with_work else []
-    earlier = max((each for each in others if each < (number or 0)), default=None)
-    against = _chosen(visit, "against", others) or earlier
-    index = visit.state.project.index
-    budget, spent, _ = index.funds(index.run(log.run))
-    standing = [each.number for each in history.standing if each.work]
-    return {
-        "log": log,
-        "history": history,
-        "shown": log.history[number - 1] if number else None,
-        "approvable": number in standing and allows(history, "approve"),
-        "decidable": allows(history, "reject"),
-        "budget": budget,
-        "resume_options": resume_options(log, budget, spent),
-        "others": others,
-        "against": against,
-        "changes": _changes(history, against, number) if against and number else None,
-    }
+    return detail(visit, visit.query.get("task", ""))
 
 
 def inbox(visit: Visit) -> Context:
     name, index = visit.query.get("task"), visit.state.project.index
-    queue = paging.waiting(index, index.task(name).key if name else 0)
+    before, after = paging.waiting(index, index.task(name).key if name else 0)
     # Of several runs of the same files, only the latest is worth going on with.
     current = {source or run: run for run, source in reversed(paging.latest_runs(index))}.values()
-    context: Context = {"queue": queue, "recent": visit.state.recent(), "log": None, "current": current}
+    queue, recent = before + after, [visit.state.api.log(str(each)) for each in visit.decided()]
+    context: Context = {"queue": queue, "recent": recent, "log": None, "current": current}
+    context["sources"] = paging.sources(index, {each.run for each in queue})
     if not name and not queue:
         return context
-    # The address names the task, so that a refresh never puts another under the person's hand.
-    visit.query = {**visit.query, "task": name or queue[0].ref}
-    context |= task(visit)
-    return context | _neighbours([each.ref for each in queue], context["log"].ref)
+    context |= detail(visit, name or queue[0].ref)
+    later = [each.ref for each in after if each.ref != context["log"].ref]
+    return context | visit.neighbours([each.ref for each in before], later)
 
 
 def audit(visit: Visit) -> Context:
     """The piece that the address names, else the first to label, else the list of samples."""
     state, scope = visit.state, visit.query.get("run")
-    queue = [piece.ref for piece in visit.total(state.api.pending, scope)]
-    context: Context = {"scope": scope, "queue": queue, "exhibit": None, "last": state.labelled, "most": PAGE}
+    samples = visit.total(state.api.audits, scope)
+    pieces = next((each.pieces for each in reversed(samples) if each.pending and not each.command), ())
+    queue = [piece.ref for piece in pieces if piece.pending]
+    last = next(((str(ref), label) for ref in visit.decided()[:1] if (label := _label_of(visit, ref))), None)
+    context: Context = {"scope": scope, "queue": queue, "piece": None, "last": last, "most": PAGE}
     name = visit.query.get("task") or next(iter(queue), None)
     if not name or "list" in visit.query:
-        context |= {"stats": visit.total(state.api.stats, scope)}
-        context |= {"samples": visit.total(state.api.audits, scope)}
-        return context | {"flagged": paging.flagged(state.project.index, scope)}
-    visit.query = {**visit.query, "task": name}
-    exhibit = state.api.exhibit(name)
-    history = state.project.look_up(exhibit.ref)[1]
-    shown = {"exhibit": exhibit, "history": history, "labels": labels_of(history)[: exhibit.labels]}
-    sheets = numbered(history.task, history.accepted_work())
-    return context | shown | {"sheets": sheets} | _neighbours(queue, name)
+        flagged = paging.flagged(state.project.index, scope)
+        return context | {"stats": visit.total(state.api.stats, scope), "samples": samples, "flagged": flagged}
+    context |= _piece(visit, name)
+    order = [piece.ref for piece in pieces]
+    at = order.index(context["piece"]) if context["piece"] in order else -1
+    before, after = ([ref for ref in part if ref in queue] for part in (order[: max(at, 0)], order[at + 1 :]))
+    return context | visit.neighbours(before, after, scope)
+
+
+def _piece(visit: Visit, name: str) -> Context:
+    project = visit.state.project
+    ref, passed = audited_work(project.journal, project.index.task(name), visit.query.get("work"))
+    work, now = passed.accepted_work(), project.journal.history(ref)
+    visit.pin(task=str(ref), work=work.hash)
+    return {
+        "piece": str(ref),
+        "task": passed.task,
+        "work": work.hash,
+        "sheets": numbered(passed.task, work),
+        "labels": now.labels(work.hash),
+        "stands": bool(now.accepted) and now.accepted_work().hash == work.hash,
+        "seen": stamp(now),
+        "guidance": audit_note(now) or "",
+    }
+
+
+def _label_of(visit: Visit, task: TaskRef) -> Labelled | None:
+    events = (entry.event for entry in reversed(visit.state.project.journal.history(task).entries))
+    return next((event for event in events if isinstance(event, Labelled)), None)
 
 
 def stats(visit: Visit) -> Context:
-    scope = visit.query.get("run")
-    chosen = {name: visit.query.get(name) for name in ("since", "until", "workflow")}
-    if scope:
-        chosen |= {"since": None, "until": None}
-    found = visit.total(visit.state.api.stats, scope, **chosen)
+    """A choice that cannot be met is explained under the form, which stays."""
+    index, scope = visit.state.project.index, _scope(visit)
+    runs, chosen = scope["run"], {name: scope[name] for name in ("since", "until", "workflow")}
+    sources = dict(paging.latest_runs(index)) | paging.sources(index, runs)
+    context: Context = {"scope": scope, "sources": sources, "stats": None, "problem": None}
+    try:
+        found = visit.total(visit.state.api.stats, runs, **chosen)
+    except StoreError:
+        raise
+    except OrchestratorError as error:
+        return context | {"problem": error.worded(visit.state.command)}
     failures = [
-        (count, kind.removesuffix("s"), name)
+        (count, name if kind == "other" else f"{kind.removesuffix('s')}:{name}")
         for kind, names in found.failures
         for name, count in names.items()
     ]
-    failures.sort(key=lambda each: -each[0])
-    latest = paging.latest_runs(visit.state.project.index)
-    choices = {"runs": {run: f"{run} {titled(source)}" for run, source in latest}}
-    choices["workflows"] = {name: name for name in found.workflows}
-    return {"scope": scope, "stats": found, "failures": failures, **chosen, **choices}
+    return context | {"stats": found, "failures": sorted(failures, key=lambda each: -each[0])}
 
 
-PAGES = {"/": runs, "/run": run, "/task": task, "/inbox": inbox, "/audit": audit, "/stats": stats}
+def failed(visit: Visit) -> Context:
+    """The tasks behind one bar of the commonest failures."""
+    index, scope, name = visit.state.project.index, _scope(visit), visit.query.get("failing", "")
+    after = index.task(visit.query["after"]).key if "after" in visit.query else 0
+    scan = Scan(index, scope["run"], scope["since"], scope["until"])
+    tasks = paging.with_keys(index, scan.failing(name, scope["workflow"], after, PAGE + 1))
+    sources = paging.sources(index, {each.run for each in tasks})
+    return {"failing": name, "tasks": tasks[:PAGE], "more": len(tasks) > PAGE, "sources": sources}
 
 
-def _chosen(visit: Visit, name: str, numbers: list[int]) -> int | None:
-    given = visit.query.get(name)
-    if given is not None and given not in map(str, numbers):
-        choices = ", ".join(map(str, numbers)) or "none yet"
-        raise OrchestratorError(f"The address has {name}={given}. The attempts to choose from: {choices}.")
-    return int(given) if given else None
+def _scope(visit: Visit) -> Context:
+    """The runs or else the period, and the workflow, that the address chooses."""
+    runs = tuple(filter(None, visit.query.get("run", "").split(",")))
+    period = {name: None if runs else visit.query.get(name) for name in ("since", "until")}
+    return {"run": runs, "workflow": visit.query.get("workflow"), **period}
 
 
-def _changes(history: History, *numbers: int) -> list[FileView]:
-    before, after = (history.attempts[number - 1].work for number in sorted(numbers))
-    assert before and after
-    return compared(history.task, before, after)
-
-
-def _neighbours(queue: list[str], name: str) -> Context:
-    at = queue.index(name) if name in queue else -1
-    return {"previous": queue[at - 1] if at > 0 else None, "following": next(iter(queue[at + 1 :]), None)}
+PAGES = {"/": runs} | {f"/{page.__name__}": page for page in (run, task, inbox, audit, stats, failed)}

@@ -16,14 +16,15 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from orchestrator.journal.paging import LONGEST_SEARCH
-from orchestrator.measure.audits import SAMPLE_SIZE
+from orchestrator.measure.audits import LARGEST_SAMPLE, SAMPLE_SIZE
 from orchestrator.model.errors import OrchestratorError, StoreError
 from orchestrator.reports.markup import TEMPLATES, environment
 from orchestrator.reports.wording import visible
 from orchestrator.web.actions import ACTION
 from orchestrator.web.guard import Guard
-from orchestrator.web.pages import PAGES, Visit, link
+from orchestrator.web.pages import PAGES
 from orchestrator.web.state import WebState
+from orchestrator.web.visit import Visit, link
 
 HERE = Path(__file__).parent
 LOOPBACK = "127.0.0.1"
@@ -51,6 +52,7 @@ class Server:
             "link": link,
             "command": self._state.command,
             "sample_size": SAMPLE_SIZE,
+            "largest_sample": LARGEST_SAMPLE,
             "longest_search": LONGEST_SEARCH,
         }
         routes = [
@@ -90,8 +92,10 @@ class Server:
 
     def _page(self, request: Request) -> Response:
         """Render a page. Starlette calls this in a thread, as it is not async."""
-        query = {name: value for name, value in request.query_params.items() if value and name != "token"}
-        visit = Visit(self._state, request.scope["path"], query)
+        given = request.query_params
+        query = {name: ",".join(filter(None, given.getlist(name))) for name in given if name != "token"}
+        query = {name: value for name, value in query.items() if value}
+        visit = Visit(self._state, request.scope["path"], query, request.headers.get("x-recent", "").split())
         page = PAGES[visit.path]
         try:
             visit.revision = self._state.revision()
@@ -115,3 +119,5 @@ class Server:
             return PlainTextResponse(f"Nothing was done: {'; '.join(problems)}.", 400)
         except OrchestratorError as error:
             return PlainTextResponse(visible(error.worded(self._state.command)), 409)
+        finally:
+            self._state.forget_totals()

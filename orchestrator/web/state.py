@@ -5,23 +5,18 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from orchestrator.api import Orchestrator
 from orchestrator.journal import paging
-from orchestrator.measure.audits import Piece
-from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.status import Progress, RunSummary
 from orchestrator.project import Project
-from orchestrator.reports.task_log import TaskLog
 
 T = TypeVar("T")
 CACHE_FACTOR = 20
 """A total is cached for this many times as long as it took, so that watching a large run is cheap."""
-RECENT = 4
 _recorded: ContextVar[Future[None]] = ContextVar("recorded")
 
 
@@ -41,10 +36,7 @@ class WebState:
         self.api, self.project = Orchestrator(store, on_progress=self._hear), Project(store)
         self.command, self._warn = self.project.location.command, warn
         self._driving: list[str] = []
-        self.labelled: Piece | None = None
-        """The piece that was last labelled here."""
         self._totals: dict[object, Total] = {}
-        self._recent: list[str] = []
         self.revision()  # A store that cannot be opened is reported now, not in the browser.
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
         self._driver = threading.Thread(target=self._work, name="driver", daemon=True)
@@ -61,27 +53,16 @@ class WebState:
 
     def total(self, key: object, revision: str, count: Callable[[], T]) -> tuple[T, bool]:
         """The cached or new result of `count`, and whether it is up to date with `revision`."""
-        totals = self._totals  # If `changed` drops these meanwhile, it drops this answer too.
+        totals = self._totals  # If `forget_totals` drops these meanwhile, it drops this answer too.
         total, began = totals.get(key), time.monotonic()
         if total is None or (total.revision != revision and began >= total.good_until):
             value = count()
             total = totals[key] = Total(value, revision, began + CACHE_FACTOR * (time.monotonic() - began))
         return cast(T, total.value), total.revision == revision
 
-    def changed(self, decided: str | None = None) -> None:
-        """Drop the cached totals after a person's action, and remember the task that they decided on."""
+    def forget_totals(self) -> None:
+        """After a person's action, whose effect they must see at once."""
         self._totals = {}
-        self.labelled = None
-        if decided:
-            self._recent = [decided, *(each for each in self._recent if each != decided)][:RECENT]
-
-    def recent(self) -> list[TaskLog]:
-        """Where the tasks that were last decided here stand now."""
-        found = []
-        for name in self._recent:
-            with suppress(OrchestratorError):  # Its run was pruned.
-                found.append(self.api.log(name))
-        return found
 
     def interrupted(self) -> list[str]:
         """The runs that wait to be resumed. One that this server is starting on has no driver yet."""
@@ -120,6 +101,8 @@ class WebState:
                     recorded.set_exception(error)
             finally:
                 self._driving.remove(run)
+                if not recorded.done():
+                    recorded.set_result(None)
 
         asyncio.run_coroutine_threadsafe(job(), self._loop)
         recorded.result()

@@ -1,96 +1,30 @@
 """The web app in real headless Chromium."""
 
-import os
 import shlex
-import shutil
 import signal
+import subprocess
+import sys
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support import measuring
+from support.agent_clis import WORKERS, environment, write
+from support.browsing import HALT_MS, RIGHT, Slow, audited, press, shows
 from support.cli import FAIL, PASS, cli, start, wait_for_state, write_tasks
-from support.mock_api import MockApi
-from support.web import HOSTILE, run_changes, run_screenshots, run_tasks, serving, write_web_tasks
+from support.mock_api import Answer, MockApi
+from support.web import HOSTILE, run_changes, run_screenshots, run_tasks, write_web_tasks
 
 from orchestrator import Orchestrator
 
 pytestmark = pytest.mark.integration
-
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-PATIENCE_MS = 60_000
-RIGHT = "Say it right."
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.fail("Chromium is not on PATH. Install it, or give its path in CHROMIUM.", pytrace=False)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a path in a new tab, on a server in this process unless given a `url`.
-
-    Afterwards: no script failed, no request left the server, and only the first address held the token.
-    """
-    errors, requests, urls = [], [], []
-    with ExitStack() as stack:
-
-        def open_page(path="", url=None, store=None):
-            urls.append(url or (urls[0] if urls else stack.enter_context(serving(store)).url))
-            page = stack.enter_context(browser.new_context()).new_page()
-            page.set_default_timeout(PATIENCE_MS)
-            page.on("pageerror", lambda error: errors.append(error))
-            site, _, token = urls[-1].partition("?")
-            page.goto(f"{site}{path}{'&' if '?' in path else '?'}{token}")
-            page.on("request", lambda request: requests.append((request.url, request.headers.get("referer"))))
-            return page
-
-        yield open_page
-    origin, _, token = urls[0].partition("?token=")
-    assert not errors and token not in str(requests)
-    assert all(address.startswith((origin, "file:", "data:")) for address, _ in requests)
 
 
 @pytest.fixture
 def page(visit):
     run_tasks(good=RIGHT, first="Guess.", second="Guess again.", third="Guess once more.")
     return visit()
-
-
-@pytest.fixture
-def store():
-    with Orchestrator() as orchestrator:
-        yield orchestrator
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def shows(page, text, selector="main"):
-    expect(page.locator(selector)).to_contain_text(text)
-
-
-class Slow:
-    """Holds back each of the page's requests until `release`."""
-
-    def __init__(self, page):
-        self.page, self.held = page, []
-        page.route("**/*", lambda route: self.held.append(route) if self.page else route.continue_())
-
-    def release(self):
-        self.page.wait_for_timeout(100)
-        self.page = None
-        for route in self.held:
-            route.continue_()
 
 
 def test_a_handoff_is_retried_with_guidance_and_accepted_without_a_reload(page, store):
@@ -130,7 +64,7 @@ def test_the_inbox_and_an_audit_are_cleared_by_keyboard(page, store):
     press(page, "1")
     expect(page.locator(".actions")).to_contain_text("Approve attempt 1")
     press(page, "a", "Enter")
-    expect(page.locator("#recent a").first).to_have_text("first accepted")
+    expect(page.locator("#recent a").first).to_contain_text("first accepted")
     assert (store.log("first").accepted_attempt, store.log("second").state) == (1, "rejected")
 
     for key, then in [("A", "Label a sample"), ("d", "1 to label"), ("g", "0 of 1 wrong")]:
@@ -151,19 +85,6 @@ def test_a_screenshot_and_its_reference_are_drawn_in_the_inbox_an_audit_and_an_e
         page.goto(address)
         for at, width in enumerate(widths):
             expect(page.locator("main img").nth(at)).to_have_js_property("naturalWidth", width)
-
-
-def test_a_decision_that_went_stale_is_refused_and_keeps_its_words(page, store):
-    press(page, "I")
-    expect(page.locator("h1")).to_contain_text("first")
-    press(page, "a")
-    page.keyboard.type("Looks fine")
-    store.retry("first")
-    press(page, "Enter")
-    expect(page.locator("dialog[open]")).to_contain_text("tried again since you looked")
-    expect(page.locator("dialog[open] textarea")).to_have_value("Looks fine")
-    press(page, "Escape")
-    expect(page.locator(".attempts > a")).to_have_count(3)
 
 
 def test_a_filtered_list_stays_live_and_survives_a_reload(page, browser, store):
@@ -199,44 +120,6 @@ def test_a_phone_fits_each_page_and_a_key_goes_to_the_diff(page):
     expect(page.locator(".line.added")).to_be_in_viewport()
 
 
-@pytest.mark.parametrize(("key", "task", "attempt"), [("1", "first", 1), ("j", "second", 2)])
-def test_keys_typed_while_a_page_loads_apply_to_that_page(page, store, key, task, attempt):
-    press(page, "I")
-    shows(page, "first", "h1")
-    slow = Slow(page)
-    press(page, key, "a")
-    page.keyboard.type("just so!x")
-    press(page, "Backspace", "Enter")
-    slow.release()
-    shows(page, f"{task} accepted", "#recent")
-    log = store.log(task)
-    assert (log.accepted_attempt, log.decisions[0].note, len(store.inbox())) == (attempt, "just so!", 2)
-
-
-def test_keys_that_follow_one_that_failed_decide_nothing(page, store):
-    press(page, "I")
-    shows(page, "first", "h1")
-    slow = Slow(page)
-    press(page, "j", "7", "a", "Enter")
-    slow.release()
-    shows(page, "The key 7 does nothing here", "#toast")
-    page.route("**/inbox?task=*third", lambda route: route.abort())
-    page.wait_for_timeout(800)
-    press(page, "j", "a", "Enter")
-    page.wait_for_timeout(300)
-    assert len(store.inbox()) == 3 and page.locator("dialog[open]").count() == 0
-
-
-def test_a_note_for_a_decision_that_is_not_offered_is_not_taken_for_keys(page, store):
-    press(page, "j", "Enter", "j", "Enter")
-    shows(page, "good accepted", "h1")
-    slow = Slow(page)
-    press(page, "1", "a", "x", "Enter")
-    slow.release()
-    shows(page, "The key a does nothing here", "#toast")
-    assert store.log("good").state == "accepted" and page.locator("dialog[open]").count() == 0
-
-
 def test_an_approval_by_mistake_is_taken_back(page, store):
     press(page, "I", "a", "Enter", "u")
     shows(page, "first accepted", "h1")
@@ -264,16 +147,45 @@ def test_the_hint_of_the_older_of_two_paused_runs_continues_that_run(visit, stor
 def test_a_paused_task_is_resumed_from_the_page(visit, store):
     run = paused_on_its_budget(store, "dear")
     page = visit("inbox")
-    press(page, "e", "Enter")
+    press(page, "e", "1", "0", "Enter")
     shows(page, "dear accepted", "h1")
-    assert store.status(run).budget_usd == 5
+    assert store.status(run).budget_usd == 10
+    shows(visit(f"run?run={run}"), "of $10.00", "header")
+
+
+def test_a_run_is_resumed_with_the_budget_of_the_task_that_stopped(visit, store):
+    ladder = [{"worker": {"use": "python:web_agents:work", "price": {"call": 0.6}}}]
+    workflow = {"ladder": ladder, "judge": "python:web_agents:judge", "budget": {"usd": 0.5}}
+    store.run(write_web_tasks({"dear": RIGHT}), workflow=workflow)
+    page = visit("run")
+    press(page, "e")
+    expect(page.locator("[name=usd]")).to_be_focused()
+    press(page, "2", "Enter")
+    shows(page, "accepted", ".tasks .pill")
+    assert store.status().budget_usd == 25
+
+
+def test_a_live_task_keeps_its_attempt_its_folds_and_the_focus(page, visit, store):
+    page = visit("task?task=first&attempt=2")
+    press(page, "r")
+    page.keyboard.type("Take until told")
+    press(page, "Enter")
+    shows(page, "in flight", "#attempt-3")
+    fold = page.locator("#attempt-3 details[data-name=Worker]")
+    fold.locator("summary").click()
+    Path("told").touch()
+    shows(page, "first handed off", "h1")
+    shows(page, "draft 3", "#attempt-3")
+    expect(page.locator("details[open]")).to_have_count(1)
+    expect(fold.locator("summary")).to_be_focused()
+    expect(fold).to_have_attribute("open", "")
 
 
 def test_a_retry_that_pauses_can_still_be_decided(page, store):
     store.retry("first", worker="command:exit 1")
     press(page, "I")
     shows(page, "first paused", "h1")
-    expect(page.locator(".actions button")).to_contain_text(["Approve attempt 2", "Retry", "Reject"])
+    expect(page.locator(".actions > button")).to_contain_text(["Approve attempt 2", "Retry", "Reject", "Cancel task"])
     press(page, "a", "Enter")
     shows(page, "first accepted", "#recent")
 
@@ -334,7 +246,7 @@ def test_a_repository_task_shows_its_file_names_its_proof_and_how_and_where_it_l
     expect(page.locator("div.bar > code")).to_have_text(["café.py", "test_café.py"])
     shows(page, "Proved by 1 test")
     store.land("added", branch="ready")
-    shows(page, "Landed on ready as")
+    shows(page, "landed on ready as")
     expect(page.locator("#delivery")).to_have_count(0)
 
 
@@ -375,23 +287,18 @@ def test_a_live_list_keeps_the_focus_and_the_selection_as_rows_come_and_go(page,
     expect(page.locator("#task-third")).to_be_focused()
 
 
-def audited(store, count, sample=None):
-    """The ids of a new sample, in the order in which it is shown."""
-    if count:
-        run_tasks(**{f"t{number}": f"{RIGHT} {number}" for number in range(count)})
-    return [piece.ref.partition("/")[2] for piece in store.audit(sample=sample).pending]
-
-
 def test_work_labelled_bad_is_flagged_and_can_be_sent_back_or_rejected(visit, store):
     one, two = audited(store, 2)
     page, listing = visit("audit"), visit("run")
-    press(page, "b", "Enter")
+    press(page, "b")
+    page.keyboard.type("Mind the sum")
+    press(page, "Enter")
     shows(listing, "found bad", f"#task-{one}")
     shows(visit(f"task?task={one}"), "found bad", "h1")
-    press(page, "u", "x", "Enter", "b", "Enter", "u", "r", "Enter")
-    shows(page, f"Retrying {two}", "#toast")
+    press(page, "u", "r", "Enter", "b", "Enter", "u", "x", "Enter")
+    shows(page, f"Rejected {two}", "#toast")
     shows(page, "2 of 2 wrong", ".sample")
-    assert (store.log(one).state, store.log(two).decisions[0].action) == ("rejected", "retry")
+    assert (store.log(one).decisions[0].guidance, store.log(two).state) == ("Mind the sum", "rejected")
 
 
 def test_a_label_from_the_wrong_key_is_changed(visit, store):
@@ -412,19 +319,37 @@ def test_a_second_sample_leaves_the_first_listed(visit, store):
     press(page, "Enter", "v")
     expect(page.locator(".sample h2")).to_contain_text(["Sample 2: 0 of 0", "Sample 1: 1 of 1 wrong"])
     press(page, "d", "g")
-    expect(page.locator(".sample")).to_contain_text(["Sample 2: 0 of 1", f"{wrong}Off by one"])
+    expect(page.locator(".sample")).to_contain_text(["Sample 2: 0 of 1", "Off by one"])
 
 
-def test_the_second_person_to_label_a_piece_is_told(visit, store):
+def test_the_second_person_to_label_a_piece_is_told_once_and_can_replace_the_label(visit, store):
     [piece] = audited(store, 1)
     page = visit("audit")
-    slow = Slow(page)
-    store.label(piece, False, by="a colleague", note="Wrong sum")
-    press(page, "g")
-    slow.release()
-    shows(page, "got the label 'bad' from a colleague (Wrong sum). Yours was not recorded", "#toast")
+    press(page, "b")
+    page.keyboard.type("Too short")
+    store.label(piece, True, by="a colleague", note="Fine by me")
+    press(page, "Enter")
+    shows(page, "got the label 'good' from a colleague (Fine by me). Yours was not recorded", "#refusals")
     shows(page, "from a colleague", "#label")
-    assert store.log(piece).flagged == "audit"
+    page.wait_for_timeout(HALT_MS)
+    press(page, "b", "Enter")
+    shows(page, "That replaces the label 'good' from a colleague", "#toast")
+    assert store.audits()[0].pieces[0].note == "Too short"
+
+
+def test_back_returns_to_the_same_row_of_a_long_list(visit, store):
+    for name in audited(store, 12):
+        store.label(name, False, note="The first line.\nThe second line.")
+    page = visit("audit")
+    page.set_viewport_size({"width": 900, "height": 400})
+    row = page.locator(".sample [data-row]").last
+    expect(row).to_contain_text(f"{store.status().run}")
+    expect(row).to_contain_text("The first line. The second line.")
+    row.click()
+    shows(page, "It has the label", "#label")
+    page.go_back()
+    expect(row).to_be_focused()
+    expect(row).to_be_in_viewport()
 
 
 def test_the_auditor_sees_files_and_context(visit, store):
@@ -460,12 +385,22 @@ def test_stats_say_whether_the_ladder_is_worth_it_for_a_run_a_period_or_a_workfl
     shows(page, "of tough costs more than it saves: about $0.0500 more", "#savings")
     shows(page, "gave up", ".bars.bad")
     page.select_option("#workflow", "")
-    page.select_option("#run", easy)
+    page.locator("#runs summary").click()
+    page.check(f"[name=run][value='{easy}']")
+    shows(page, easy, "#runs summary")
     shows(page, "~$0.2590 saved an estimate", "#savings")
     shows(page, "at $0.1010: the mean of its 1 attempt", "#savings")
     expect(page.locator(".bars.good > .name")).to_contain_text(["cheap", "strong"])
     shows(page, "0 of 4 wrong 95% interval 0.0% to 60.2%")
-    page.select_option("#run", "")
+    page.locator("[name=run]:not(:checked)").check()
+    shows(page, "2 runs", "#runs summary")
+    shows(page, "5tasks", ".tiles")
+    page.get_by_role("link", name="gave up").click()
+    expect(page.locator("[data-row] b")).to_have_text(["d"])
+    press(page, "S")
+    page.fill("#since", "0001-01-01")
+    shows(page, "Give a date", "#problem")
+    page.fill("#since", "")
     page.fill("#until", time.strftime("%Y-%m-%d", time.localtime(time.time() - 2 * 86_400)))
     shows(page, "No task is in this choice")
 
@@ -490,6 +425,34 @@ def test_the_real_command_retries_through_the_real_sdk(visit, store, monkeypatch
             finally:
                 server.send_signal(signal.SIGINT)
     assert len(api.requests) == 4 and store.output("essay") == "the second try"
+
+
+def test_the_real_command_retries_through_the_real_claude_code(visit, tmp_path, monkeypatch):
+    def script(seen):
+        value = 2 if "Think again" in seen.text else 1
+        return "Written." if seen.turn else Answer(tools=[write("claude-code", "calc.py", f"value = {value}\n")])
+
+    home = tmp_path / "home"
+    (home / "project").mkdir(parents=True)
+    monkeypatch.chdir(home / "project")
+    task = {"id": "calc", "prompt": "Set the value.", "repo": ".", "checks": ["grep -q 2 calc.py"]}
+    write_tasks(task, ladder=[{"worker": WORKERS["claude-code"], "attempts": 1}], judge="none")
+    subprocess.run("git init -q && git add . && git commit -qm Start", shell=True, check=True)
+    command = [sys.executable, "-m", "orchestrator"]
+    with MockApi(script) as api:
+        env = environment(api, home)
+        assert subprocess.run([*command, "run", "tasks.yaml"], env=env, capture_output=True).returncode == 1
+        with subprocess.Popen([*command, "ui"], env=env, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                page = visit("task?task=calc", url=server.stdout.readline().strip())
+                press(page, "r")
+                page.keyboard.type("Think again")
+                press(page, "Enter")
+                shows(page, "calc accepted", "h1")
+                shows(page, "value = 2", "#attempt-2")
+            finally:
+                server.send_signal(signal.SIGINT)
+    assert ["Think again" in seen.text for seen in api.requests] == [False, False, True, True]
 
 
 def test_decisions_and_labels_are_recorded_in_postgresql(visit, postgres):

@@ -4,8 +4,9 @@ from datetime import date
 from pathlib import Path
 
 import pytest
-from support.cli import PASS, verdict
+from support.cli import FAIL, PASS, verdict
 from support.measuring import cheap, judge, many, run, strong
+from support.mock_api import MockApi
 
 from orchestrator import NoVerdict, Orchestrator, OrchestratorError, Reply, Usage
 from orchestrator.agents.budget import list_price
@@ -95,6 +96,72 @@ def test_the_totals_follow_a_task_that_is_under_way_taken_back_or_pruned(o):
     run("b")
     o.prune(first)
     assert (o.stats().tasks, o.stats().cost_usd) == (1, 0.011)
+
+
+def test_cheap_work_that_is_taken_back_saves_nothing_and_the_counts_agree(o):
+    run("a", "b", "c", "hard")
+    assert o.stats().saved_usd == pytest.approx(3 * 0.101 - 4 * 0.011)
+    o.retry("a")
+    o.reject("b")
+    stats = o.stats()
+    assert stats.saved_usd == pytest.approx(0.101 - 4 * 0.011)
+    assert stats.calls_saved == stats.savings[0].accepted == stats.taken_back == 1
+    assert [step.accepted for step in stats.by_rung] == [2, 2] and stats.accepted_by_gate == 4
+
+
+def test_the_saving_is_the_difference_between_two_bills_of_the_mock(o, monkeypatch):
+    def script(seen):
+        if seen.is_judge:
+            return FAIL if "| NONSENSE" in seen.text else PASS
+        return "NONSENSE" if "haiku" in seen.model and "Do hard" in seen.text else f"fine, by {seen.model}"
+
+    def bill(*workers):
+        """What the mock was asked for, at list price. Each of its answers has the same usage."""
+        with MockApi(script) as api:
+            for name, value in api.env.items():
+                monkeypatch.setenv(name, value)
+            ladder = [{"worker": each, "attempts": 1} for each in workers]
+            name = run(*many(4), "hard", fresh=True, ladder=ladder, judge="sonnet")
+            if workers[1:]:
+                o.retry("t0")
+        usage = Usage(input_tokens=1000, output_tokens=100)
+        return name, sum(list_price(seen.model)(usage) for seen in api.requests)
+
+    (laddered, paid), (_, at_the_top) = bill("haiku", "opus"), bill("opus")
+    assert o.stats(laddered).cost_usd == pytest.approx(paid)
+    assert o.stats(laddered).saved_usd == pytest.approx(at_the_top - paid)
+
+
+def test_several_runs_can_be_measured_together(o):
+    first, _, third = run("a"), run("b", "c"), run("d", "e", "f")
+    assert (o.stats([first, third]).runs, o.stats([first, third]).tasks) == (2, 4)
+
+
+def test_drawn_work_is_labelled_even_after_it_was_taken_back(o):
+    run("a", "b")
+    sample = o.audit()
+    o.retry("a")
+    o.reject("b")
+    assert o.pending() == sample.pieces and o.exhibit("a").work == o.exhibit("b").work == "fine work"
+    o.label("a", False)
+    o.label("b", True)
+    assert counts(o.stats()) == (2, 1) and o.log("a").flagged is None
+    assert o.exhibit("a").work == "fine again"
+
+
+def test_a_command_labels_both_the_drawn_work_and_what_replaced_it(o):
+    run("a")
+    o.retry("a")
+    assert o.audit_with("grep work output.txt").pieces[0].good and o.log("a").flagged == "audit"
+
+
+def test_a_persons_note_on_bad_work_guides_the_retry_and_a_commands_output_never_does(o):
+    run("a", "b")
+    o.audit_with("echo the hidden answer; false")
+    o.label("a", False, note="Mind the sum")
+    o.retry("a", "b")
+    assert "Mind the sum" in o.log("a").history[-1].prompt
+    assert "hidden answer" not in o.log("b").history[-1].prompt
 
 
 def test_a_reply_that_comes_after_its_task_was_cancelled_is_in_the_cost(o):
@@ -238,6 +305,7 @@ def test_samples_of_different_populations_are_not_pooled(o):
     label_all(o, o.audit(large, sample=2), good=False)
     stats = o.stats()
     assert counts(stats) == (2, 2) and (stats.audit.population, stats.audit.left_out) == (40, 1)
+    assert stats.audit.omission.endswith("1 sample drawn from other work, with 0 of 9 wrong.")
     assert counts(o.stats(small)) == (9, 0)
 
 

@@ -3,16 +3,30 @@
 import html
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
-from support.cli import PASS, verdict, wait_until, write_tasks
-from support.web import HOSTILE, run_tasks, serving, write_web_tasks
+from support import measuring
+from support.cli import PASS, cli, verdict, wait_until, write_tasks
+from support.web import HOSTILE, run_changes, run_tasks, serving, write_web_tasks
 
-from orchestrator import OrchestratorError
+from orchestrator import Orchestrator, OrchestratorError, Reply
 from orchestrator.journal.paging import PAGE
 from orchestrator.journal.pruning import remove_runs
 from orchestrator.project import Project
+
+
+def seen(name):
+    """A task as a page would show it now."""
+    with Orchestrator() as orchestrator:
+        return {"task": name, "seen": orchestrator.log(name).seen}
+
+
+def form(page, action):
+    """What the form of that action posts."""
+    forms = map(json.loads, re.findall(r"data-action='([^']+)'", page))
+    return next(each for each in forms if each["action"] == action)
 
 
 def listed(page):
@@ -43,7 +57,8 @@ def test_the_answer_to_a_decision_spells_out_control_characters():
     name = "a\u202eb"
     run_tasks(**{name: "Guess."})
     with serving() as site:
-        done, refused = (site.act(action="reject", task=name, handoff=1).text for _ in range(2))
+        shown = seen(name)
+        done, refused = (site.act(action="reject", **shown).text for _ in range(2))
     assert done == "Rejected a\\u202eb" and "a\\u202eb" in refused
 
 
@@ -108,7 +123,7 @@ def test_decisions_are_recorded_and_lead_to_the_next_handoff(site, store, run):
     fixed, then = re.search(r"data-action='([^']+)' data-then=\"([^\"]+)", page).groups()
     assert then == f"/inbox?task={run}%2Fsecond"
     assert site.act(**json.loads(fixed), words="Near enough").text == "Approved first"
-    assert site.act(action="reject", task="second", handoff=1).status == 200
+    assert site.act(action="reject", **seen("second")).status == 200
     log = store.log("first")
     assert (log.accepted_by, log.accepted_attempt, log.decisions[0].note) == ("human", 1, "Near enough")
     assert store.log("second").state == "rejected"
@@ -120,25 +135,115 @@ def test_an_approval_says_how_to_start_the_tasks_that_waited_for_it(store):
     file = write_tasks("first", {"id": "later", "prompt": "Then this.", "needs": "first"})
     run = store.run(file, workflow=workflow).run
     with serving() as site:
-        assert site.act(action="approve", task="first", handoff=1).text.endswith(f"orchestrator resume {run}")
+        assert site.act(action="approve", **seen("first")).text.endswith(f"orchestrator resume {run}")
 
 
-def test_a_decision_on_an_earlier_handoff_is_refused(site, store):
-    assert site.act(action="retry", task="first", handoff=1).status == 200
-    wait_until(lambda: store.log("first").handoff == 2)
-    for action in ("approve", "reject", "retry"):
-        answer = site.act(action=action, task="first", handoff=1)
-        assert answer.status == 409 and "tried again since you looked" in answer.text
-    assert site.act(action="retry", task="first", handoff=2, words="Say it right").status == 200
-    wait_until(lambda: store.log("first").accepted_by == "gate")
+CHANGES = {
+    "retried": lambda store: store.retry("first"),
+    "approved": lambda store: store.approve("first"),
+    "approved and sent back": lambda store: (store.approve("first"), store.retry("first")),
+    "rejected and approved again": lambda store: (store.reject("first"), store.approve("first")),
+    "another attempt approved": lambda store: store.approve("first", attempt=1),
+}
 
 
-def test_accepted_work_is_taken_back_only_as_the_page_showed_it(site, store):
-    assert store.retry("good", worker=lambda request: "the right answer, anew").accepted
-    stale = site.act(action="reject", task="good", handoff=None, attempt=1)
-    assert stale.status == 409 and "changed since you looked" in stale.text
-    assert site.act(action="reject", task="first", handoff=None).status == 409
-    assert site.act(action="reject", task="good", handoff=None, attempt=2).status == 200
+@pytest.mark.parametrize("approved", [False, True])
+@pytest.mark.parametrize("change", CHANGES)
+def test_no_decision_lands_on_a_task_that_has_changed(site, store, change, approved):
+    if approved:
+        store.approve("first", attempt=1 if change.startswith("approved") else 2)
+    shown = seen("first")
+    if approved and change.startswith("approved"):
+        store.reject("first")
+    CHANGES[change](store)
+    decided = store.log("first").decisions
+    for action in ("approve", "reject", "retry", "cancel"):
+        assert site.act(action=action, **shown).status == 409
+    with pytest.raises(OrchestratorError):
+        store.submit("first", text="Mine", seen=shown["seen"])
+    assert store.log("first").decisions == decided
+    assert site.act(action="reject", **seen("first")).status == 200
+
+
+def test_the_commands_refuse_a_task_that_has_changed_since_its_log_was_read(run, store):
+    stamp = json.loads(cli("log", "first", "--json").stdout)["seen"]
+    store.retry("first")
+    assert "changed since you looked" in cli("approve", "first", "--seen", stamp, code=2).stderr
+    cli("approve", "first", "--seen", store.log("first").seen)
+
+
+def test_a_disputed_attempt_is_the_one_that_opens_and_is_approved(store):
+    test = "from calc import value\n\n\ndef test_value():\n    assert value == 7\n"
+    ladder = [{"worker": lambda request: "value = 1\n" if request.attempt == 1 else "value = (", "attempts": 2}]
+    task = {"id": "t", "prompt": "Set the value.", "output": "calc.py"}
+    store.run(task, workflow={"ladder": ladder, "judge": "none", "tester": {"use": lambda _: Reply(text=test)}})
+    with serving() as site:
+        page = site.page("/inbox")
+    assert 'id="attempt-1"' in page and "Disputed" in page and form(page, "approve")["attempt"] == 1
+
+
+def test_a_paused_run_is_resumed_or_cancelled_only_as_its_page_showed_it(store):
+    run = store.run(write_web_tasks({"one": "Guess.", "two": "Guess again."}, price=0.6), budget=0.1).run
+    with serving() as site:
+        page = site.page("/run", run=run)
+        store.resume(run, budget=0.3)
+        stale = site.act(**form(page, "resume"), budget=0.2)
+        assert "set to $0.3000 since you looked" in stale.text and store.status().budget_usd == 0.3
+        assert site.act(**form(site.page("/task", task="one"), "cancel")).text == "Cancelled one"
+        assert "now has 1 unfinished task" in site.act(**form(page, "stop")).text
+        assert site.act(**form(site.page("/run", run=run), "stop")).text == "Cancelled 1 task"
+    assert {task.state for task in store.status().tasks} == {"cancelled"}
+
+
+def test_a_page_and_the_log_say_where_delivered_work_now_is(store):
+    def said():
+        page = html.unescape(site.page("/task", task="added"))
+        assert all(each in page for each in store.log("added").notes)
+        return " ".join(store.log("added").whereabouts)
+
+    def git(*words):
+        subprocess.run(["git", "-C", "repo", *words], check=True, capture_output=True)
+
+    run_changes(store)
+    with serving() as site:
+        store.land("added", branch="ready")
+        store.apply("added")
+        assert re.fullmatch(rf"The work was landed on ready as \w+\. .* applied to {Path('repo').resolve()}\.", said())
+        git("branch", "copy", "ready")
+        store.reject("added")
+        assert "no longer stands was landed" in said() and "It is still on copy, ready." in said()
+        store.approve("changed")
+        store.land("changed", branch="ready")
+        assert "took it out again. It is still on copy." in said()
+        git("branch", "-D", "ready", "copy")
+        assert "ready has since been deleted or rewritten. No local branch has that commit." in said()
+
+
+def test_each_of_the_commonest_failures_leads_to_its_tasks_in_any_scope(store):
+    replies = {"quits": "CANNOT_COMPLETE: no", "blank": " ", "never": "NONSENSE", "also": "CANNOT_COMPLETE: no"}
+    ladder = [{"worker": lambda request: replies[request.task_id], "attempts": 1}]
+    one = measuring.run("quits", "blank", "never", ladder=ladder, name="one")
+    two = measuring.run("also", ladder=ladder, name="two")
+    with serving() as site:
+        for scope in ({}, {"run": one}, {"run": f"{one},{two}"}, {"workflow": "two"}, {"since": "1h"}):
+            bars = re.findall(r'(?s)href="(/failed[^"]+)".*?"number">(\d+)', site.page("/stats", **scope))
+            assert bars
+            for address, count in bars:
+                assert len(listed(site.request("GET", html.unescape(address)).text)) == int(count)
+        assert listed(site.page("/run", run=one, search="gave_up")) == ["quits"]
+        assert 'id="filters"' in site.page("/stats", since="2027-02-01", until="0020-01-01")
+    assert [task.id for task in store.tasks(one, failing="gave_up")] == ["quits"]
+
+
+def test_the_inbox_names_each_tasks_run(site, run):
+    other = run_tasks(other="Guess.")
+    assert re.findall(r'<small class="clip">(\d+-\S+) · ', site.page("/inbox"))[-1] == other
+
+
+def test_an_empty_store_offers_commands_that_use_it():
+    with serving("elsewhere") as site:
+        for path in ("/", "/audit", "/stats"):
+            assert f"orchestrator run tasks.yaml --store {Path('elsewhere').resolve()}" in site.page(path)
 
 
 def test_the_inbox_holds_each_task_once_and_none_that_has_left_its_file(store):
@@ -163,13 +268,13 @@ def test_a_malformed_action_does_nothing(site, store):
     for body in ("", "[", '{"action": "approve", "task": "first"}', '{"action": "drop"}', b"\xff"):
         answer = site.request("POST", "/act", body)
         assert answer.status == 400 and answer.text.startswith("Nothing was done")
-    assert site.act(action="approve", task="first", handoff=1, attempt=7).status == 409
+    assert site.act(action="approve", **seen("first"), attempt=7).status == 409
     assert len(store.inbox()) == 2
 
 
 def test_a_retry_that_the_server_outlives_is_left_to_resume(run, store):
     with serving() as site:
-        assert site.act(action="retry", task="first", handoff=1, words="Take for ever").status == 200
+        assert site.act(action="retry", **seen("first"), words="Take for ever").status == 200
         wait_until(
             lambda: "in flight" in site.page("/task", task="first", attempt=len(store.log("first").history))
         )
@@ -180,6 +285,7 @@ def test_a_retry_that_the_server_outlives_is_left_to_resume(run, store):
 
 def test_an_audit_hides_the_grade_and_its_labels_reach_the_plot(site, store, run):
     assert site.act(action="draw", sample=0).status == 409
+    assert "from 1 to 1,000,000" in site.act(action="draw", sample=10**30).text
     assert site.act(action="draw", sample=5, run=run).text == "1 to label"
     page = site.page("/audit")
     assert "the right answer" in page and "correctness" not in page
@@ -217,5 +323,6 @@ def test_the_same_pages_come_from_postgresql(postgres):
         filters = {"failing": "dimension:correctness", "state": "handoff", "search": "GUESS %"}
         assert listed(site.page("/run", run=run, **filters)) == ["first"]
         assert "Approve attempt 2" in site.page("/inbox")
-        assert site.act(action="retry", task="first", handoff=1, words="Say it right").status == 200
+        assert site.act(**form(site.page("/inbox"), "retry"), words="Say it right").status == 200
+        assert "failing=dimension" in site.page("/stats") and "first" in site.page("/failed", **filters)
         wait_until(lambda: "2 accepted" in site.page("/"))

@@ -1,10 +1,12 @@
 // Keeps pages live, and gives every control a key. All markup comes from the server, which escapes it.
+// A key acts on what is on screen, at once or not at all. None is kept for a page that is yet to come.
 
 const POLL_MS = 1000;
 const TYPING_MS = 200;
 const TOAST_MS = 3000;
 const READING_MS = 70; // For each character.
-const HALT_MS = 700; // Keys that follow a failed one this closely were typed before it was seen to fail.
+const HALT_MS = 700; // Keys that follow a dropped one this closely were typed before it was seen to be dropped.
+const RECENT = 4;
 
 const $ = (selector, within = document) => within.querySelector(selector);
 const address = () => location.pathname + location.search;
@@ -12,15 +14,21 @@ const address = () => location.pathname + location.search;
 const token = new URLSearchParams(location.search).get("token");
 if (token && !$(".locked")) localStorage.setItem("token", token);
 const authorization = () => ({ Authorization: `Bearer ${localStorage.getItem("token")}` });
+const recent = () => sessionStorage.getItem("recent")?.split(" ") ?? []; // Where this tab last decided.
 
+const ahead = new Map(); // The next items' pages, by address.
+const refused = new Map(); // The words of refused decisions, until their dialog is opened again.
 let latest = 0; // Only the answer to the latest request is shown.
-let moving = false; // Until the next page is up, keys would act on the one that the person has left.
-let typedAhead = []; // The keys that wait for that page.
+let seen = $("main").dataset.seen; // How the item stood when the person came to it.
+let posted = Promise.resolve();
 let haltedUntil = 0;
 let typing, toasting;
 
-// Nodes of one kind are paired in order. An id makes a row its own kind, so that it is found wherever it moves.
-const kind = (node) => node.id || node.nodeName + (node.classList?.[0] ?? "");
+const moving = () => document.body.classList.contains("moving");
+const changed = () => document.body.classList.contains("changed");
+
+// Nodes of one kind are paired in order. An id or a name makes a node its own kind, so it is found wherever it moves.
+const kind = (node) => node.id || node.nodeName + (node.dataset?.name ?? node.classList?.[0] ?? "");
 
 // Make `old` equal to `fresh` in place, so that focus, scroll, selection and open folds survive.
 function morph(old, fresh) {
@@ -28,7 +36,7 @@ function morph(old, fresh) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
-  if (old === document.activeElement && old.matches("select")) return;
+  if (old === document.activeElement && old.matches("#filters :is(input, select)")) return; // The person is still choosing.
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue;
@@ -50,32 +58,47 @@ function morph(old, fresh) {
 
 const rows = () => [...document.querySelectorAll("[data-row]")];
 
-function refresh(page) {
+function update(page) {
   const at = rows().indexOf(document.activeElement);
   morph($("#page"), page);
   // If the focused row has left the list, the one in its place takes over.
   if (at >= 0 && document.activeElement === document.body) (rows()[at] ?? rows().at(-1))?.focus({ preventScroll: true });
 }
 
+// A page's markup, after every decision so far. Empty if it is still at `revision`, or the server is gone.
+async function load(url, revision = "") {
+  await posted;
+  const headers = { ...authorization(), "X-Revision": revision, "X-Recent": recent().join(" ") };
+  const text = await fetch(url, { headers }).then((response) => response.text()).catch(() => null);
+  $("#offline").hidden = text !== null;
+  return text;
+}
+
+function loadAhead() {
+  const wanted = $("main").dataset.ahead?.match(/\S+/g) ?? [];
+  for (const url of ahead.keys()) if (!wanted.includes(url)) ahead.delete(url);
+  for (const url of wanted.filter((each) => !ahead.has(each))) {
+    const page = {};
+    ahead.set(url, page);
+    load(url).then((text) => (page.text = text));
+  }
+}
+
 // `how` is "refresh" (the same page, if the store changed), "stay" (in place), "go" or "back".
 async function show(url, how) {
   const mine = ++latest;
   if (how === "go") clearTimeout(typing);
-  const revision = how === "refresh" ? ($("#page").dataset.revision ?? "") : "";
-  moving = how !== "refresh";
-  let text, ok;
-  try {
-    const response = await fetch(url, { headers: { ...authorization(), "X-Revision": revision } });
-    [text, ok] = [await response.text(), response.ok];
-  } catch {}
-  $("#offline").hidden = text !== undefined;
+  document.body.classList.toggle("moving", how !== "refresh");
+  const revision = how === "refresh" ? $("#page").dataset.revision : "";
+  const text = (how === "go" && ahead.get(url)?.text) || (await load(url, revision));
   if (mine !== latest) return;
-  moving = false;
+  document.body.classList.remove("moving");
+  if (!text && how !== "refresh") halt();
   // A decision is about what was on the page when its dialog opened.
-  if (text && !(how === "refresh" && $("dialog[open]"))) draw(text, url, how);
-  if (how !== "refresh" && !ok) halt();
-  while (!moving && typedAhead.length) replay(typedAhead.shift());
+  else if (text && !(how === "refresh" && $("dialog[open]"))) draw(text, url, how);
 }
+
+const refresh = () => moving() || $("dialog[open]") || show(address(), "refresh");
 
 function draw(text, url, how) {
   const fresh = new DOMParser().parseFromString(text, "text/html");
@@ -83,58 +106,91 @@ function draw(text, url, how) {
   if (!page) return toast(text, true);
   document.title = fresh.title;
   const there = page.dataset.address ?? url;
-  history[how === "go" && there !== address() ? "pushState" : "replaceState"](null, "", there);
-  if (how === "refresh" || how === "stay") return refresh(page);
+  if (how === "go" && there !== address()) {
+    history.replaceState({ top: scrollY, row: document.activeElement.id }, "");
+    history.pushState(null, "", there);
+  } else history.replaceState(how === "go" ? null : history.state, "", there);
+  if (how === "refresh" || how === "stay") update(page);
+  else arrive(page);
+  document.body.classList.toggle("changed", ![seen, undefined].includes($("main").dataset.seen));
+  loadAhead();
+}
+
+function arrive(page) {
   $("#page").replaceWith(page);
-  if (how === "go") scrollTo(0, 0);
+  seen = $("main").dataset.seen;
+  const row = document.getElementById(history.state?.row);
+  row?.closest("details")?.setAttribute("open", "");
+  row?.focus();
+  scrollTo(0, history.state?.top ?? 0);
   const current = $("#queue [aria-current=true]");
   if (!current) return;
   $("aside").scrollTop = current.offsetTop - innerHeight / 2;
   $("#queue").scrollLeft = current.offsetLeft - innerWidth / 3;
 }
 
-function toast(message, bad) {
+function toast(message, bad = false) {
   Object.assign($("#toast"), { textContent: message, hidden: false }).classList.toggle("bad", bad);
   clearTimeout(toasting);
   toasting = setTimeout(() => ($("#toast").hidden = true), TOAST_MS + READING_MS * message.length);
 }
 
-async function act(form) {
-  const body = JSON.stringify({ ...Object.fromEntries(new FormData(form)), ...JSON.parse(form.dataset.action) });
-  let ok = false;
-  let message = "The server did not answer, so this may not have been recorded.";
-  latest++;
-  moving = true;
-  try {
-    const response = await fetch("/act", { method: "POST", headers: authorization(), body });
-    message = response.status === 403 ? "The token has changed. Open the new address." : await response.text();
-    ok = response.ok;
-  } catch {}
-  moving = false;
-  if (!ok) halt();
-  const alert = $("[role=alert]", form);
-  // A refusal leaves the dialog open, so that what was typed is not lost.
-  if (!ok && alert) return Object.assign(alert, { textContent: message, hidden: false });
-  toast(message, !ok);
-  if (!ok) return show(address(), "refresh");
-  form.closest("dialog")?.close();
-  await show(form.dataset.then || address(), "go");
-}
-
-// Something failed, so the keys that were typed after it no longer mean what the person meant.
+// The keys that are typed next no longer mean what the person meant, and may be the letters of a note.
 function halt(message) {
-  typedAhead = [];
   haltedUntil = performance.now() + HALT_MS;
   if (message) toast(message, true);
 }
 
+function mayDecide() {
+  if (changed()) halt("This has changed, so nothing was done. Press o to see it as it is now.");
+  return !changed() && !moving();
+}
+
+function ask(dialog) {
+  const form = $("form", dialog);
+  if (form && !mayDecide()) return;
+  form?.reset();
+  const draft = dialog.id + $("main").id;
+  if (refused.has(draft)) form.words.value = refused.get(draft);
+  refused.delete(draft);
+  dialog.showModal();
+  $("input[autofocus]", dialog)?.select();
+}
+
+async function post(action) {
+  try {
+    const response = await fetch("/act", { method: "POST", headers: authorization(), body: JSON.stringify(action) });
+    return [response.ok, response.status === 403 ? "The token has changed. Open the new address." : await response.text()];
+  } catch {
+    return [false, `The server did not answer, so this may not have been recorded: ${action.action} ${action.task ?? ""}`];
+  }
+}
+
+// The next item is shown while the decision is on its way. A refusal leads back.
+async function act(form) {
+  const action = { ...Object.fromEntries(new FormData(form)), ...JSON.parse(form.dataset.action) };
+  const [from, item] = [address(), $("main").id];
+  form.closest("dialog")?.close();
+  for (const line of [...$("#refusals").children]) if (line.dataset.item === item) line.remove();
+  if (action.task) sessionStorage.setItem("recent", [...new Set([from, ...recent()])].slice(0, RECENT).join(" "));
+  const answer = post(action);
+  posted = Promise.all([posted, answer]);
+  show(form.dataset.then || from, "go");
+  const [ok, message] = await answer;
+  if (ok) {
+    toast(message);
+    return refresh();
+  }
+  if (action.words) refused.set(action.action + item, action.words);
+  $("#refusals").append(Object.assign(document.createElement("p"), { textContent: message, className: "toast bad" }));
+  $("#refusals").lastChild.dataset.item = item;
+  if (!$("dialog[open]")) await show(from, "go").then(() => halt());
+}
+
 function filter() {
-  const url = new URL(location);
-  url.searchParams.delete("after");
-  for (const { name, value } of document.querySelectorAll("[data-filter]")) url.searchParams.set(name, value);
   clearTimeout(typing);
   typing = null;
-  if ($("[data-filter]")) show(url, "stay");
+  if ($("#filters")) show(`${location.pathname}?${new URLSearchParams(new FormData($("#filters")))}`, "stay");
 }
 
 // Do what a key is for here. False if it is left to the browser.
@@ -142,10 +198,14 @@ function press({ key, shiftKey, repeat }) {
   const focus = document.activeElement;
   if (key === "Enter" && !shiftKey && focus.matches("textarea")) {
     if (!repeat) focus.form.requestSubmit();
-  } else if (focus.matches("input[data-filter]") && ["Enter", "Escape"].includes(key)) {
+  } else if (focus.matches("#filters input") && ["Enter", "Escape"].includes(key)) {
     focus.blur();
     if (typing) filter();
-  } else return !$("dialog[open]") && !focus.matches("input, select, textarea") && shortcut(key, repeat);
+  } else if ($("dialog[open]") || focus.matches("#filters :is(input, select)")) return false;
+  else if (key === "Escape") $("#refusals").replaceChildren();
+  else if (performance.now() < haltedUntil) halt();
+  else if (moving()) halt("The page was still loading, so those keys did nothing.");
+  else return !focus.matches("input") && shortcut(key, repeat);
   return true;
 }
 
@@ -154,61 +214,51 @@ function shortcut(key, repeat) {
   const by = { j: 1, k: -1 }[key];
   if (control?.matches("input")) control.focus();
   else if (control) (!repeat || control.matches("a")) && control.click(); // A held key must not label unseen work.
+  else if (key === "u" && recent().length) show(recent()[0], "go");
   else if (by && rows().length) rows()[Math.max(0, rows().indexOf(document.activeElement) + by)]?.focus();
   else if (/^\w$/.test(key)) halt(`The key ${key} does nothing here, so the keys right after it were dropped.`);
   else return false;
   return true;
 }
 
-// The browser has not seen this key, so its part is done here too.
-function replay(event) {
-  const focus = document.activeElement;
-  if (press(event)) return;
-  if (event.key === "Escape") $("dialog[open]")?.close();
-  else if (event.key === "Enter" && !focus.matches("textarea")) focus.matches("input") ? focus.form?.requestSubmit() : focus.click();
-  else if (event.key === "Backspace") document.execCommand("delete");
-  else document.execCommand("insertText", false, event.key === "Enter" ? "\n" : event.key);
-}
-
 addEventListener("click", (event) => {
-  const control = event.target.closest("a[href], [data-opens], [data-closes]");
+  event.target.closest("#refusals p")?.remove();
+  const control = event.target.closest("a[href], button");
   if (!control || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  // The second half of a double click would land on the next item.
+  if (event.detail > 1) return event.preventDefault();
+  if (!control.matches("a, [data-opens], [data-closes]")) return;
   event.preventDefault();
   if (control.hash) $(control.hash).scrollIntoView();
-  else if (control.matches("a")) show(control.href, "stay" in control.dataset ? "stay" : "go");
-  else if (!control.dataset.opens) control.closest("dialog").close();
-  else if (!moving) document.getElementById(control.dataset.opens).showModal();
+  else if (control.matches("a")) show(control.getAttribute("href"), "stay" in control.dataset ? "stay" : "go");
+  else if (control.dataset.opens) ask(document.getElementById(control.dataset.opens));
+  else control.closest("dialog").close();
 });
 
 addEventListener("submit", (event) => {
   event.preventDefault();
-  if (!moving) act(event.target);
+  if (event.target.dataset.action && mayDecide()) act(event.target);
 });
 
 addEventListener("input", ({ target }) => {
-  if (!target.matches("[data-filter]")) return;
+  if (!target.matches("#filters *")) return;
   clearTimeout(typing);
   typing = setTimeout(filter, TYPING_MS);
 });
 
 addEventListener("keydown", (event) => {
   if (event.isComposing || event.ctrlKey || event.metaKey || event.altKey) return;
-  const typed = [...event.key].length === 1 || ["Enter", "Escape", "Backspace"].includes(event.key);
-  if (!typed) return;
-  if (performance.now() < haltedUntil && event.key !== "Escape") {
-    event.preventDefault();
-    halt(); // Until the typing stops, since the letters of a note are keys too.
-  } else if (moving && !event.target.matches("[data-filter]")) {
-    event.preventDefault();
-    if (!event.repeat) typedAhead.push(event);
-  } else if (press(event)) event.preventDefault();
+  const typed = [...event.key].length === 1 || ["Enter", "Escape"].includes(event.key);
+  if (typed && press(event)) event.preventDefault();
 });
 
 addEventListener("popstate", () => show(address(), "back"));
 
+history.scrollRestoration = "manual";
 if ($(".locked")) await show(address(), "back");
 else history.replaceState(null, "", $("#page").dataset.address);
+loadAhead();
 for (;;) {
   await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-  if (!moving && !document.hidden && !$("dialog[open]")) await show(address(), "refresh");
+  if (!document.hidden) await refresh();
 }
