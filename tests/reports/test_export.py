@@ -199,3 +199,14 @@ def test_a_bad_format_or_run_is_refused_before_anything_is_printed(store, capsys
     assert capsys.readouterr().out == ""
     assert command(["export", store.status().run, "--format", "jsonl"]) == 0
     assert capsys.readouterr().out == text(store, "jsonl")
+
+
+def test_the_page_has_what_the_worker_was_given_and_leads_with_work_found_bad():
+    given = {"id": "wrong", "prompt": "Do.", "files": {"rates.csv": "EUR,1.08"}, "context": {"style": "Be terse."}}
+    with Orchestrator() as orchestrator:
+        orchestrator.run(write_tasks("right", given), workflow=WORKFLOW)
+        orchestrator.label("wrong", False)
+        page = "".join(orchestrator.export(format="html"))
+    first = page[page.index("<b>wrong</b>") : page.index("<b>right</b>")]
+    assert "EUR,1.08" in first and "Be terse." in first and "found bad" in first
+    assert not re.search('class="[^"]*accepted">(accepted</span>|Attempt)', first)
