@@ -45,7 +45,9 @@ def page(
     """The first tasks after `after` that pass every filter."""
     if state is not None and state not in tuple(State):
         raise OrchestratorError(f"There is no state named {state!r}. Choose from: {', '.join(State)}.")
-    if failing is not None and not (failing in OTHER_FAILURES or re.match("(dimension|check|rule):", failing)):
+    if failing is not None and not (
+        failing in OTHER_FAILURES or re.match("(dimension|check|rule):", failing)
+    ):
         choices = f"dimension:NAME, check:NAME, rule:NAME, or one of: {', '.join(OTHER_FAILURES)}"
         raise OrchestratorError(f"failing is {failing!r}. Give {choices}.")
     if not 1 <= limit <= LARGEST_PAGE:

@@ -52,7 +52,9 @@ class RunningTotals:
         """List a task under each reason for which the totals count one of its attempts as failed."""
         names = {short(name) for attempt in history.attempts for name in _failures(attempt)}
         if rows := [(run, name.removeprefix("other:"), task) for name in sorted(names)]:
-            self._transaction.executemany("INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+            self._transaction.executemany(
+                "INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows
+            )
 
     def recount_all(self) -> None:
         for run, task in self._query("SELECT run, key FROM tasks", ()):

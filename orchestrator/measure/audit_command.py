@@ -221,8 +221,6 @@ async def audit_with(
     else:
         drawn = draw(scan, audits, sample, person(), mask(command))
         name, tasks = drawn.id, drawn.tasks
-    # Work that was taken back stays in the sample, and needs no label.
-    tasks = [task for task in tasks if project.index.task_status(task).accepted_by == "gate"]
     project.report("", "auditing", f"{'A new' if drawn else 'Continuing an'} audit: {len(tasks)} to label.")
     async with project.gate() as gate:
         await CommandAudit(project.journal, gate, command, timeout, person(), drawn).label(tasks, jobs)

@@ -54,7 +54,9 @@ def budgets(visit: Visit, run: RunRef, shown: History | None = None) -> Context:
     """The run's budget, a higher one if that has paused a task, and a task that its own budget has paused."""
     project = visit.state.project
     budget, spent, _ = project.index.funds(run)
-    is_spent = project.index.refs("t.run = ? AND t.state = 'paused' AND t.remedy = 'budget' LIMIT 1", (run.key,))
+    is_spent = project.index.refs(
+        "t.run = ? AND t.state = 'paused' AND t.remedy = 'budget' LIMIT 1", (run.key,)
+    )
     stopped = at_their_limit(project.index, run)
     if shown and any(each.id == shown.task.id for each in stopped):
         at_limit: History | None = shown

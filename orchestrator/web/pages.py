@@ -62,7 +62,11 @@ def audit(visit: Visit) -> Context:
     name = visit.query.get("task") or next(iter(queue), None)
     if not name or "list" in visit.query:
         flagged = paging.flagged(state.project.index, scope)
-        return context | {"stats": visit.total(state.api.stats, scope), "samples": samples, "flagged": flagged}
+        return context | {
+            "stats": visit.total(state.api.stats, scope),
+            "samples": samples,
+            "flagged": flagged,
+        }
     context |= _piece(visit, name)
     order = [piece.ref for piece in pieces]
     at = order.index(context["piece"]) if context["piece"] in order else -1

@@ -185,7 +185,9 @@ def test_a_retry_that_pauses_can_still_be_decided(page, store):
     store.retry("first", worker="command:exit 1")
     press(page, "I")
     shows(page, "first paused", "h1")
-    expect(page.locator(".actions > button")).to_contain_text(["Approve attempt 2", "Retry", "Reject", "Cancel task"])
+    expect(page.locator(".actions > button")).to_contain_text(
+        ["Approve attempt 2", "Retry", "Reject", "Cancel task"]
+    )
     press(page, "a", "Enter")
     shows(page, "first accepted", "#recent")
 
@@ -430,7 +432,9 @@ def test_the_real_command_retries_through_the_real_sdk(visit, store, monkeypatch
 def test_the_real_command_retries_through_the_real_claude_code(visit, tmp_path, monkeypatch):
     def script(seen):
         value = 2 if "Think again" in seen.text else 1
-        return "Written." if seen.turn else Answer(tools=[write("claude-code", "calc.py", f"value = {value}\n")])
+        return (
+            "Written." if seen.turn else Answer(tools=[write("claude-code", "calc.py", f"value = {value}\n")])
+        )
 
     home = tmp_path / "home"
     (home / "project").mkdir(parents=True)

@@ -31,7 +31,11 @@ def page(visit):
 
 
 def decisions(store):
-    return [(name, each.action, each.note or each.guidance) for name in NAMES for each in store.log(name).decisions]
+    return [
+        (name, each.action, each.note or each.guidance)
+        for name in NAMES
+        for each in store.log(name).decisions
+    ]
 
 
 def test_quick_keys_act_on_the_next_item_before_the_server_has_answered(page, store):
@@ -121,7 +125,12 @@ addEventListener("keydown", ({ key }) => {
 """Notes what a person could read at each key. It knows nothing of what the script keeps or sends."""
 PHRASES = [
     *(["a", "Enter"], ["x", "Enter"], ["r", "Enter"], ["a", "x", "a", "Enter"], ["x", "j", "g", "Enter"]),
-    *(["x", "a", "Escape"], ["a", "r", "Tab", "Enter"], ["b", "s", "Enter"], ["r", "u", "Shift+Enter", "g", "Enter"]),
+    *(
+        ["x", "a", "Escape"],
+        ["a", "r", "Tab", "Enter"],
+        ["b", "s", "Enter"],
+        ["r", "u", "Shift+Enter", "g", "Enter"],
+    ),
     *([key] for key in ("j", "k", "u", "o", "o", "1", "2", "g", "g", "s", "Enter", "Escape")),
 ]
 ELSEWHERE = "elsewhere"

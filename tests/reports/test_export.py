@@ -202,7 +202,12 @@ def test_a_bad_format_or_run_is_refused_before_anything_is_printed(store, capsys
 
 
 def test_the_page_has_what_the_worker_was_given_and_leads_with_work_found_bad():
-    given = {"id": "wrong", "prompt": "Do.", "files": {"rates.csv": "EUR,1.08"}, "context": {"style": "Be terse."}}
+    given = {
+        "id": "wrong",
+        "prompt": "Do.",
+        "files": {"rates.csv": "EUR,1.08"},
+        "context": {"style": "Be terse."},
+    }
     with Orchestrator() as orchestrator:
         orchestrator.run(write_tasks("right", given), workflow=WORKFLOW)
         orchestrator.label("wrong", False)

@@ -74,10 +74,10 @@ def test_approve_reaches_an_attempt_from_before_a_retry_and_what_was_built_on_th
         o.approve("a")
 
 
-def test_a_command_audits_the_rest_when_accepted_work_was_rejected():
+def test_a_command_audits_even_work_that_was_rejected():
     o, _, _ = accepted(CHAIN[::3])
     o.reject("a")
-    assert sorted(bool(piece.good) for piece in o.audit_with("true").pieces) == [False, True]
+    assert [piece.good for piece in o.audit_with("true").pieces] == [True, True]
 
 
 def test_the_same_work_again_goes_to_a_person_who_may_approve_it():

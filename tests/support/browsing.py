@@ -29,7 +29,9 @@ def shows(page, text, selector="main"):
 
 def loaded_ahead(page, count):
     """Wait until that many pages beside this one have been fetched."""
-    others = "performance.getEntriesByType('resource').map(each => each.name).filter(url => url.includes('task='))"
+    others = (
+        "performance.getEntriesByType('resource').map(each => each.name).filter(url => url.includes('task='))"
+    )
     while page.evaluate(f"new Set({others}.filter(url => url != location.href)).size") < count:
         page.wait_for_timeout(50)
     page.wait_for_timeout(100)

@@ -174,9 +174,13 @@ def test_the_commands_refuse_a_task_that_has_changed_since_its_log_was_read(run,
 
 def test_a_disputed_attempt_is_the_one_that_opens_and_is_approved(store):
     test = "from calc import value\n\n\ndef test_value():\n    assert value == 7\n"
-    ladder = [{"worker": lambda request: "value = 1\n" if request.attempt == 1 else "value = (", "attempts": 2}]
+    ladder = [
+        {"worker": lambda request: "value = 1\n" if request.attempt == 1 else "value = (", "attempts": 2}
+    ]
     task = {"id": "t", "prompt": "Set the value.", "output": "calc.py"}
-    store.run(task, workflow={"ladder": ladder, "judge": "none", "tester": {"use": lambda _: Reply(text=test)}})
+    store.run(
+        task, workflow={"ladder": ladder, "judge": "none", "tester": {"use": lambda _: Reply(text=test)}}
+    )
     with serving() as site:
         page = site.page("/inbox")
     assert 'id="attempt-1"' in page and "Disputed" in page and form(page, "approve")["attempt"] == 1
@@ -208,7 +212,9 @@ def test_a_page_and_the_log_say_where_delivered_work_now_is(store):
     with serving() as site:
         store.land("added", branch="ready")
         store.apply("added")
-        assert re.fullmatch(rf"The work was landed on ready as \w+\. .* applied to {Path('repo').resolve()}\.", said())
+        assert re.fullmatch(
+            rf"The work was landed on ready as \w+\. .* applied to {Path('repo').resolve()}\.", said()
+        )
         git("branch", "copy", "ready")
         store.reject("added")
         assert "no longer stands was landed" in said() and "It is still on copy, ready." in said()
@@ -220,7 +226,12 @@ def test_a_page_and_the_log_say_where_delivered_work_now_is(store):
 
 
 def test_each_of_the_commonest_failures_leads_to_its_tasks_in_any_scope(store):
-    replies = {"quits": "CANNOT_COMPLETE: no", "blank": " ", "never": "NONSENSE", "also": "CANNOT_COMPLETE: no"}
+    replies = {
+        "quits": "CANNOT_COMPLETE: no",
+        "blank": " ",
+        "never": "NONSENSE",
+        "also": "CANNOT_COMPLETE: no",
+    }
     ladder = [{"worker": lambda request: replies[request.task_id], "attempts": 1}]
     one = measuring.run("quits", "blank", "never", ladder=ladder, name="one")
     two = measuring.run("also", ladder=ladder, name="two")
