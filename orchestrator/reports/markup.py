@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING
 
 from orchestrator.model.status import UNDER_WAY, State
 from orchestrator.reports.diffs import annotated, given, reference
-from orchestrator.reports.wording import INTERRUPTED, counted, dollars, finding_line, proof, standing, visible
+from orchestrator.reports.wording import (
+    INTERRUPTED,
+    counted,
+    doing,
+    dollars,
+    duration,
+    finding_line,
+    grounds,
+    proof,
+    standing,
+    visible,
+)
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -57,7 +68,20 @@ def environment(*folders: Path) -> "Environment":
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    filters = (dollars, counted, spoken, ordered, titled, as_text, gist, standing, finding_line)
+    filters = (
+        dollars,
+        counted,
+        spoken,
+        ordered,
+        titled,
+        as_text,
+        gist,
+        standing,
+        finding_line,
+        grounds,
+        doing,
+        duration,
+    )
     templates.filters |= {each.__name__: each for each in filters}
     templates.filters |= {
         "figure": lambda number: f"{round(number, 2):,}".removesuffix(".0"),

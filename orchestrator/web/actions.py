@@ -42,7 +42,20 @@ class Decision(Record):
                 return f"Cancelled {task.id}"
             case "retry":
                 state.drive(run, lambda: api.aretry(name, guidance=words, seen=self.seen))
-                return f"Retrying {task.id}"
+                return f"{task.id} goes on, with your words" if words else f"Retrying {task.id}"
+
+
+class Mark(Record):
+    """Marks accepted work as reviewed, or takes the mark off. `seen` is the seal of the work on the page."""
+
+    action: Literal["mark"]
+    task: Text
+    seen: Text
+    reviewed: bool
+
+    def do(self, state: WebState) -> str:
+        task = state.api.mark(self.task, seen=self.seen, reviewed=self.reviewed)
+        return f"Marked {task.id} as reviewed" if self.reviewed else f"Took the mark off {task.id}"
 
 
 class Resume(Record):
@@ -119,5 +132,5 @@ class DrawSample(Record):
         return f"All accepted work has been drawn already: {left}"
 
 
-Action = Decision | Resume | CancelRun | Label | DrawSample
+Action = Decision | Mark | Resume | CancelRun | Label | DrawSample
 ACTION: TypeAdapter[Action] = TypeAdapter(Annotated[Action, Field(discriminator="action")])

@@ -1,12 +1,13 @@
 """Gathers what is shown of one task, on its own page or beside a queue."""
 
+from orchestrator.journal.activity import read_draft
 from orchestrator.journal.index import RunRef
 from orchestrator.loop.machine import allows
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
 from orchestrator.model.stamp import stamp
-from orchestrator.model.status import WORKING
-from orchestrator.reports.diffs import FileView, compared
+from orchestrator.model.status import UNDER_WAY, WORKING
+from orchestrator.reports.diffs import FileView, compared, numbered
 from orchestrator.reports.whereabouts import deliveries
 from orchestrator.reports.wording import higher_budget, resume_options
 from orchestrator.runs.decisions import audit_note
@@ -28,10 +29,15 @@ def detail(visit: Visit, name: str) -> Context:
     earlier = max((each for each in others if each < (number or 0)), default=None)
     against = _chosen(visit, "against", others) or earlier
     successor = project.index.successor(ref)
-    allowed = {action for action in ("approve", "reject", "retry", "cancel") if allows(history, action)}
+    allowed = {
+        action for action in ("approve", "reject", "retry", "steer", "cancel") if allows(history, action)
+    }
     if number not in with_work or number == log.accepted_attempt:
         allowed.discard("approve")
-    visit.current &= not any(each.branch for each in deliveries(history))  # Branches move without the store.
+    # Steps are taken, and branches move, with no event.
+    visit.current &= log.state not in UNDER_WAY and not any(each.branch for each in deliveries(history))
+    is_live = bool(history.open_attempt) and number == history.next_attempt
+    draft = read_draft(project.index.query, ref, history) if is_live else None
     return {
         "log": log,
         "history": history,
@@ -41,6 +47,8 @@ def detail(visit: Visit, name: str) -> Context:
         "successor": None if successor == ref else str(successor),
         "guidance": audit_note(history) or "",
         "resume_options": resume_options(log, *project.index.funds(ref.run)[:2]),
+        "steps": visit.state.api.activity(log).steps if log.state in UNDER_WAY else (),
+        "draft": numbered(history.task, draft) if draft else [],
         "others": others,
         "against": against,
         "changes": _changes(history, against, number) if against and number else None,
@@ -88,7 +96,7 @@ def _attempt_shown(visit: Visit, history: History, numbers: list[int], with_work
         return chosen
     if is_working and (history.retry or not numbers):
         return history.next_attempt
-    if with_work and not is_working:
+    if with_work and not is_working and not history.question:
         return history.attempt_with_work(None)[0]
     return max(numbers, default=None)
 

@@ -8,6 +8,7 @@ from orchestrator.measure.audits import audited_work
 from orchestrator.model.errors import OrchestratorError, StoreError
 from orchestrator.model.event import Labelled
 from orchestrator.model.stamp import stamp
+from orchestrator.model.status import UNDER_WAY
 from orchestrator.reports.diffs import numbered
 from orchestrator.runs.decisions import audit_note
 from orchestrator.web.actions import UNFINISHED
@@ -27,6 +28,7 @@ def run(visit: Visit) -> Context:
     filters = {name: visit.query.get(name) for name in ("state", "failing", "search", "after")}
     tasks = visit.state.api.tasks(summary.run, limit=PAGE + 1, **filters)
     page = {"tasks": tasks[:PAGE], "more": len(tasks) > PAGE, **filters}
+    visit.current &= not any(each.state in UNDER_WAY for each in tasks)  # Steps are taken with no event.
     unfinished = sum(summary.states.get(state, 0) for state in UNFINISHED)
     money = budgets(visit, visit.state.project.index.run(summary.run))
     return {"run": summary, "failures": failures, "unfinished": unfinished, **money, **page}
@@ -49,6 +51,22 @@ def inbox(visit: Visit) -> Context:
     context |= detail(visit, name or queue[0].ref)
     later = [each.ref for each in after if each.ref != context["log"].ref]
     return context | visit.neighbours([each.ref for each in before], later)
+
+
+def review(visit: Visit) -> Context:
+    """The accepted work that nobody has reviewed. `next` keeps the place of work that has left the queue."""
+    api, name = visit.state.api, visit.query.get("task")
+    queue, recent = visit.total(api.to_review), [api.log(str(each)) for each in visit.decided()]
+    sources = paging.sources(visit.state.project.index, {each.run for each in queue})
+    context: Context = {"queue": queue, "recent": recent, "log": None, "sources": sources}
+    if not name and not queue:
+        return context
+    context |= detail(visit, name or queue[0].ref)
+    order, shown = [each.ref for each in queue], context["log"].ref
+    at = next((order.index(each) for each in (shown, visit.query.get("next")) if each in order), 0)
+    after = [each for each in order[at:] if each != shown]
+    visit.pin(next=next(iter(after), None))
+    return context | visit.neighbours(order[:at], after)
 
 
 def audit(visit: Visit) -> Context:
@@ -133,4 +151,4 @@ def _scope(visit: Visit) -> Context:
     return {"run": runs, "workflow": visit.query.get("workflow"), **period}
 
 
-PAGES = {"/": runs} | {f"/{page.__name__}": page for page in (run, task, inbox, audit, stats, failed)}
+PAGES = {"/": runs} | {f"/{page.__name__}": page for page in (run, task, inbox, review, audit, stats, failed)}

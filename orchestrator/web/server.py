@@ -103,10 +103,12 @@ class Server:
                 return Response(status_code=204)
             name, status = page.__name__, 200
             context = page(visit) | {"waiting": visit.total(self._state.count_waiting)}
+            context["undelivered"] = visit.total(self._state.api.undelivered)
             context["interrupted"] = self._state.interrupted()
         except OrchestratorError as error:
             name, status = "error", 503 if isinstance(error, StoreError) else 404
-            context, visit.current = {"message": error.worded(self._state.command), "waiting": 0}, False
+            context = {"message": error.worded(self._state.command), "waiting": 0, "undelivered": None}
+            visit.current = False
         template = self._templates.get_template(f"{name}.html")
         return HTMLResponse(template.render(context, visit=visit, here=visit.here), status)
 

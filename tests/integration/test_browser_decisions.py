@@ -202,9 +202,12 @@ def test_random_keys_decide_only_what_was_on_screen(visit, store, monkeypatch, s
     page = visit(path)
     page.evaluate(WITNESS)
     useful = [each for each in PHRASES if (each[0] in "gbs") == (path == "audit") or len(each) == 1]
-    for _ in range(50):
+    for _ in range(40):
         keys = [key for phrase in chance.choices(useful, k=chance.randint(1, 4)) for key in phrase]
-        interruption = chance.randrange(3 * len(keys))
+        if chance.random() < 0.8 and page.is_visible("#changed"):
+            page.wait_for_timeout(HALT_MS)
+            press(page, "o")
+        interruption = chance.randrange(4 * len(keys))
         for at, key in enumerate(keys):
             if at == interruption:
                 meddle()

@@ -71,6 +71,8 @@ async def work(request):
     while "Take until told" in request.prompt and not os.path.exists("told"):
         await asyncio.sleep(0.05)
     right = "Say it right" in request.prompt
+    if "Ask me" in request.prompt and not right:
+        return "NEED_DECISION: Tabs or spaces?"
     last = "the right answer" if right else f"draft {{request.attempt}}"
     return Reply(text={HOSTILE!r} + "\\n" + last + "\\nthe end", cost_usd=0.01)
 

@@ -246,6 +246,37 @@ def test_each_of_the_commonest_failures_leads_to_its_tasks_in_any_scope(store):
     assert [task.id for task in store.tasks(one, failing="gave_up")] == ["quits"]
 
 
+def test_the_review_queue_marks_only_the_work_that_it_showed(store):
+    run = run_tasks(one="Say it right.", two="Say it right again.", three="Say it right at last.")
+    with serving() as site:
+        first, second = site.page("/review"), site.page("/review", task="two")
+        store.retry("one", worker=lambda request: "the right answer, anew")
+        assert "changed since you looked" in site.act(**form(first, "mark")).text
+        assert site.act(**form(second, "mark")).text == "Marked two as reviewed"
+        again = site.request("GET", html.unescape(re.search('data-address="([^"]+)"', second)[1])).text
+    assert [task.id for task in store.to_review()] == ["one", "three"]
+    assert not form(again, "mark")["reviewed"] and f'data-then="/review?task={run}%2Fthree"' in again
+
+
+def test_a_busy_task_shows_its_steps_and_is_steered(site, store):
+    site.act(action="retry", **seen("first"), words="Take for ever")
+    wait_until(lambda: 'id="steps"' in site.page("/task", task="first"))
+    page = site.page("/task", task="first")
+    assert html.escape(store.log("first").doing) in site.page("/run") and "Steer first" in page
+    assert site.act(**form(page, "retry"), words="Be brief").status == 200
+    assert store.log("first").decisions[-1].action == "steer"
+
+
+def test_a_question_is_answered_from_the_inbox(store):
+    store.run(write_web_tasks({"asks": "Ask me."}))
+    with serving() as site:
+        page = site.page("/inbox")
+        assert "The worker asks:</b> Tabs or spaces?" in page and "Answer asks" in page
+        assert site.act(**form(page, "retry"), words="Say it right").status == 200
+        wait_until(lambda: store.log("asks").state == "accepted")
+    assert store.log("asks").attempts == 1
+
+
 def test_the_inbox_names_each_tasks_run(site, run):
     other = run_tasks(other="Guess.")
     assert re.findall(r'<small class="clip">(\d+-\S+) · ', site.page("/inbox"))[-1] == other
