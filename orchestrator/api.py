@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from orchestrator.commands.maintenance import Diagnosis, Pruned
     from orchestrator.delivery.apply import Applied
     from orchestrator.delivery.land import Landing
-    from orchestrator.journal.scans import Moment, Scan
+    from orchestrator.journal.scans import Moment, Runs, Scan
     from orchestrator.loading.forms import Check, Task, WorkflowChoice
     from orchestrator.measure.audits import Audit, Exhibit, Piece
     from orchestrator.measure.calibration import Calibration
@@ -243,8 +243,8 @@ class Orchestrator:
     ) -> list[Listed]:
         """One page of tasks. For the next, give the last as `after`.
 
-        `failing` is `dimension:NAME`, `check:NAME`, `rule:NAME` or `tester`, in any attempt. Each word of
-        `search` must be in the id, the title or the reason.
+        `failing` is `dimension:NAME`, `check:NAME`, `rule:NAME` or another reason, such as `gave_up`, in any
+        attempt. Each word of `search` must be in the id, the title or the reason, or be such a reason.
         """
         return page(self._project.index, run, state, failing, search, after, limit)
 
@@ -265,29 +265,31 @@ class Orchestrator:
         attempt: int | None = None,
         note: str | None = None,
         handoff: int | None = None,
+        seen: str | None = None,
     ) -> list[TaskStatus]:
         """Accept work as it is, even after a rejection: that attempt, or the best.
 
-        Like every decision, it is made for all the tasks or for none. `handoff` is the number in the log that
-        the person read: if the task has been handed off again since, the decision is refused.
+        Like every decision, it is made for all the tasks or for none. `seen` is that of the log that the
+        person read: if the task has changed since, the decision is refused. With that log's `handoff`, it is
+        refused unless it answers that handoff.
         """
         from orchestrator.runs.decisions import settle
 
-        return settle(self._project, "approve", tasks, note, handoff, attempt)
+        return settle(self._project, "approve", tasks, note, handoff, attempt, seen)
 
     def reject(
-        self, *tasks: TaskName, note: str | None = None, handoff: int | None = None
+        self, *tasks: TaskName, note: str | None = None, handoff: int | None = None, seen: str | None = None
     ) -> list[TaskStatus]:
         """Give up on handed-off or accepted tasks. Those that need them are cancelled."""
         from orchestrator.runs.decisions import settle
 
-        return settle(self._project, "reject", tasks, note, handoff)
+        return settle(self._project, "reject", tasks, note, handoff, seen=seen)
 
-    def cancel(self, *tasks: TaskName, note: str | None = None) -> list[TaskStatus]:
+    def cancel(self, *tasks: TaskName, note: str | None = None, seen: str | None = None) -> list[TaskStatus]:
         """Stop tasks. Their agents are ended within seconds, and their edits and cost are kept."""
         from orchestrator.runs.decisions import settle
 
-        return settle(self._project, "cancel", tasks, note)
+        return settle(self._project, "cancel", tasks, note, seen=seen)
 
     async def aretry(
         self,
@@ -296,6 +298,7 @@ class Orchestrator:
         worker: str | Callable[..., object] | None = None,
         note: str | None = None,
         handoff: int | None = None,
+        seen: str | None = None,
     ) -> RunStatus:
         """Give handed-off or settled tasks one more attempt, at once, by `worker` or on the last rung.
 
@@ -305,7 +308,7 @@ class Orchestrator:
         """
         from orchestrator.runs.decisions import retry
 
-        return await self._run(retry, tasks, guidance, worker, note, handoff)
+        return await self._run(retry, tasks, guidance, worker, note, handoff, seen)
 
     async def asubmit(
         self,
@@ -315,6 +318,7 @@ class Orchestrator:
         text: str | None = None,
         note: str | None = None,
         handoff: int | None = None,
+        seen: str | None = None,
     ) -> RunStatus:
         """Grade a person's version of handed-off work, or an external worker's result.
 
@@ -322,7 +326,7 @@ class Orchestrator:
         """
         from orchestrator.runs.decisions import submit
 
-        return await self._run(submit, task, path, text, note, handoff)
+        return await self._run(submit, task, path, text, note, handoff, seen)
 
     def undelivered(self) -> Undelivered:
         """Count the accepted work that waits to be reviewed, and the reviewed that waits to be delivered."""
@@ -464,7 +468,7 @@ class Orchestrator:
 
     def stats(
         self,
-        run: RunName | None = None,
+        run: Runs = None,
         *,
         since: Moment = None,
         until: Moment = None,
@@ -524,14 +528,16 @@ class Orchestrator:
         note: str | None = None,
         by: str | None = None,
         seen: int | None = None,
+        work: str | None = None,
     ) -> Piece:
         """Mark gate-accepted work good or bad, or skip it with None. Only sampled work enters the rate.
 
         `seen` is the `labels` of the exhibit that the person read: if it has had more since, this is refused.
+        `work` is its `artifact_hash`, so that the label goes to that very work.
         """
         from orchestrator.measure.audits import label
 
-        return label(self._project, task, good, note, by, seen)
+        return label(self._project, task, good, note, by, seen, work)
 
     async def aaudit_with(
         self,
@@ -612,7 +618,7 @@ class Orchestrator:
 
         return mermaid()
 
-    def _scan(self, run: RunName | None, since: Moment, until: Moment) -> Scan:
+    def _scan(self, run: Runs, since: Moment, until: Moment) -> Scan:
         from orchestrator.journal.scans import Scan
 
         return Scan(self._project.index, run, since, until)

@@ -24,33 +24,36 @@ def approve(
     tasks: options.Tasks,
     attempt: options.AttemptNumber = None,
     note: options.Note = None,
+    seen: options.Seen = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Accept work as it is, even after a rejection: the best attempt, unless told."""
-    _decide("approve", tasks, store, as_json, attempt=attempt, note=note)
+    _decide("approve", tasks, store, as_json, attempt=attempt, note=note, seen=seen)
 
 
 @commands.command()
 def reject(
     tasks: options.Tasks,
     note: options.Note = None,
+    seen: options.Seen = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Give up on handed-off tasks, or take accepted ones back."""
-    _decide("reject", tasks, store, as_json, note=note)
+    _decide("reject", tasks, store, as_json, note=note, seen=seen)
 
 
 @commands.command()
 def cancel(
     tasks: options.Tasks,
     note: options.Note = None,
+    seen: options.Seen = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Stop tasks and their agents, and keep their edits."""
-    _decide("cancel", tasks, store, as_json, note=note)
+    _decide("cancel", tasks, store, as_json, note=note, seen=seen)
 
 
 def _decide(action: str, tasks: list[str], store: str | None, as_json: bool, **details: Any) -> None:
@@ -84,11 +87,14 @@ def retry(
     guidance: Annotated[str | None, Option(metavar="TEXT", help="Added to the worker's prompt.")] = None,
     worker: Annotated[str | None, Option(metavar="AGENT", help="Who tries. [default: the last rung]")] = None,
     note: options.Note = None,
+    seen: options.Seen = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Give tasks one more attempt, answer a question, or steer a busy task."""
-    status = watch(store, lambda o: o.aretry(*tasks, guidance=guidance, worker=worker, note=note), as_json)
+    status = watch(
+        store, lambda o: o.aretry(*tasks, guidance=guidance, worker=worker, note=note, seen=seen), as_json
+    )
     finish(status, as_json, _released(status.tasks, store))
 
 
@@ -111,12 +117,13 @@ def submit(
     task: options.Task,
     path: Annotated[str, Argument(metavar="PATH", help="A file, a folder, or - for standard input.")],
     note: options.Note = None,
+    seen: options.Seen = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Grade your version of the work, as a new attempt."""
     where, text = (None, standard_input()) if path == "-" else (path, None)
-    status = watch(store, lambda o: o.asubmit(task, where, text=text, note=note), as_json)
+    status = watch(store, lambda o: o.asubmit(task, where, text=text, note=note, seen=seen), as_json)
     finish(status, as_json, _released(status.tasks, store))
 
 

@@ -229,9 +229,9 @@ def stats_lines(stats: "Stats") -> Iterator[str]:
     yield ""
     judge, each = stats.judge, stats.cost_per_accepted_usd
     cost = f"{dollars(stats.cost_usd, stats.cost_estimated)}, of which judging {dollars(judge.cost_usd)}"
-    taken_back = f" ({stats.taken_back} since taken back)" if stats.taken_back else ""
+    undone = f" ({stats.taken_back} since taken back)" if stats.taken_back else ""
     facts = {
-        "Accepted": f"{stats.accepted_by_gate} by the gate{taken_back}, {stats.accepted_by_human} by a person",
+        "Accepted": f"{stats.accepted_by_gate} by the gate{undone}, {stats.accepted_by_human} by a person",
         "Handoffs": str(stats.handoffs),
         "Wrong rejections": f"{stats.wrong_rejections} (handed off, then approved unchanged)",
         "Calls saved": f"{stats.calls_saved} to the top rung, by work accepted below it",

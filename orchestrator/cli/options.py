@@ -33,6 +33,10 @@ Checks = Annotated[
     list[str] | None, Option("--check", metavar="CMD", help="A command that the work must pass. Repeatable.")
 ]
 Note = Annotated[str | None, Option("--note", metavar="TEXT", help="Kept in the log with the decision.")]
+Seen = Annotated[
+    str | None,
+    Option(metavar="STAMP", help="The `seen` of `log --json`: refuse if the task has changed since."),
+]
 AttemptNumber = Annotated[int | None, Option("--attempt", metavar="N", help="Which attempt, counted from 1.")]
 
 Run = Annotated[str | None, Argument(metavar="[RUN]", help="A run's name, from `runs`.")]

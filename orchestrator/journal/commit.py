@@ -26,6 +26,7 @@ from orchestrator.model.event import (
     Dropped,
     Entry,
     Event,
+    Failed,
     Graded,
     Labelled,
     Marked,
@@ -270,6 +271,8 @@ class Commit:
             fits = reserve(self._transaction, task, last.call, last.reserved_usd, holder)
             entries, outcome = (entries[-1:], outcome) if fits else ((), Outcome.NO_FUNDS)
         self._insert(task.run, task, entries)
+        if any(isinstance(entry.event, Graded | Failed) for entry in entries):
+            self.totals.index_failures(task.run.key, task.key, claim.history)
         if claim.history.state not in UNDER_WAY:
             self.totals.recount(task.run.key, task.key, claim.history)
         return outcome
@@ -370,11 +373,6 @@ class Commit:
         elif type(event) is CallReported:
             sql = "UPDATE charges SET reported = ? WHERE run = ? AND task = ? AND call = ?"
             self.execute(sql, (nanos(event.cost_usd), task.run.key, task.key, event.call))
-        elif type(event) is Graded and not event.grade.passed:
-            rows = [(task.run.key, name, task.key) for name in event.grade.failures()]
-            self._transaction.executemany(
-                "INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows
-            )
         elif type(event) is Labelled and event.good is not None:
             self._flag(task, event)
         elif type(event) is Delivered:

@@ -46,7 +46,6 @@ class RunningTotals:
             self._transaction.execute("UPDATE tasks SET counted = ? WHERE key = ?", (counted, task))
             self.add(run, before, -1)
             self.add(run, counted)
-            self.index_failures(run, task, history)
 
     def index_failures(self, run: int, task: int, history: History) -> None:
         """List a task under each reason for which the totals count one of its attempts as failed."""

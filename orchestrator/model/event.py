@@ -432,7 +432,9 @@ class Delivered(Event):
     def where(self) -> str:
         if self.pull_request:
             return f"landed in {self.pull_request}"
-        return f"landed on {self.branch} as {self.commit[:12]}" if self.commit else f"applied to {self.path}"
+        if self.commit:
+            return f"landed on {self.branch} as {self.commit[:12]}"
+        return "applied to the project's folder" if self.path == "." else f"applied to {self.path}"
 
 
 class Marked(Event):

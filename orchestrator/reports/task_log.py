@@ -13,8 +13,10 @@ from orchestrator.model.agent import Role, ToolCall, ToolResult, Usage
 from orchestrator.model.attempt import Attempt, Call
 from orchestrator.model.grade import Finding, Grade
 from orchestrator.model.history import History
+from orchestrator.model.stamp import stamp
 from orchestrator.model.status import WORKING, State, TaskStatus
 from orchestrator.model.text import decode
+from orchestrator.reports.whereabouts import whereabouts
 from orchestrator.reports.wording import INTERRUPTED, resume_options, standing
 from orchestrator.system.secrets import mask
 
@@ -93,18 +95,24 @@ class TaskLog(TaskStatus):
     """The attempt that a handoff offers, which `approve` and `checkout` take by default."""
     reservations: tuple[Finding, ...] = ()
     """Those of the accepted work."""
+    seen: str = ""
+    """Names how the task stands. A decision that is given this is refused if the task has changed."""
+    whereabouts: tuple[str, ...] = ()
+    """Where its delivered work now is. They are among the `notes` too."""
 
     def to_json(self) -> dict[str, Any]:
         return dict(to_jsonable_python(self))
 
 
 def task_log(journal: Journal, task: TaskRef) -> TaskLog:
-    status, history = journal.index.task_status(task), journal.history(task)
+    # The history comes first, so that `seen` is never newer than the rest.
+    history, status = journal.history(task), journal.index.task_status(task)
     states = [entry.state for entry in history.entries if entry.state and not entry.event.always_kept]
     is_stopped = history.state in WORKING and bool(journal.index.interrupted(task.run))
     name = task.id if journal.index.task(task.id) == task else str(task)
     options = resume_options(status, *journal.index.funds(task.run)[:2])
     stopped = [INTERRUPTED] * bool(status.state in WORKING and journal.index.interrupted(task.run))
+    places = tuple(whereabouts(history, journal.location.root))
     return TaskLog(
         **status.to_json(),
         prompt=history.task.prompt,
@@ -116,8 +124,10 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
         reservations=history.accepted_grade.reservations if history.accepted_grade else (),
         decisions=tuple(filter(None, map(_decision, history.entries))),
         handoff=history.handoffs,
+        seen=stamp(history),
+        whereabouts=places,
         independent_tests={name: decode(data, "replace") for name, data in history.tests.items()},
-        notes=(*stopped, *standing(replace(status, proved=None)), *_notes(history)),
+        notes=(*stopped, *standing(replace(status, proved=None, delivered=None)), *places, *_notes(history)),
         next=tuple(
             journal.location.command(*each)
             for each in _next_commands(history, status, name, options, is_stopped)

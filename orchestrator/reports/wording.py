@@ -97,8 +97,13 @@ def standing(task: TaskStatus) -> list[str]:
     return list(filter(None, (FLAGS.get(task.flagged or ""), superseded, proof(task.proved), task.delivered)))
 
 
+def higher_budget(budget: float, spent: float) -> int:
+    """What to suggest for a run that has reached its budget."""
+    return math.ceil(max(2 * budget, spent + TASK_USD))
+
+
 def resume_options(task: TaskStatus, budget: float, spent: float) -> tuple[str, ...]:
     """The options with which `resume` gets a paused task past what stopped it."""
     if task.remedy == "budget":
-        return "--budget", str(math.ceil(max(2 * budget, spent + TASK_USD)))
+        return "--budget", str(higher_budget(budget, spent))
     return ("--reload",) if task.cause == "budget" else ()

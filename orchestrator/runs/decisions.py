@@ -17,8 +17,9 @@ from orchestrator.loop.machine import allows
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import OrchestratorError, as_usage_error
-from orchestrator.model.event import Decided, Submitted
+from orchestrator.model.event import Decided, Submitted, standing_label
 from orchestrator.model.history import History
+from orchestrator.model.stamp import require_seen
 from orchestrator.model.status import RunStatus, State, TaskName, TaskStatus
 from orchestrator.model.task import TaskSpec
 from orchestrator.project import Project
@@ -36,9 +37,10 @@ def settle(
     note: str | None,
     handoff: int | None = None,
     attempt: int | None = None,
+    seen: str | None = None,
 ) -> list[TaskStatus]:
     """Approve, reject or cancel tasks."""
-    refs = _decide(project, action, tasks, note, handoff, attempt)
+    refs = _decide(project, action, tasks, note, handoff, seen, attempt)
     for run in {ref.run for ref in refs} if action == "cancel" else ():
         project.journal.charge_lost_calls(run)  # Nobody may ever resume it.
     if action == "cancel" and any(project.journal.history(ref).uncollected for ref in refs):
@@ -62,6 +64,7 @@ async def retry(
     worker: str | Callable[..., object] | None,
     note: str | None,
     handoff: int | None,
+    seen: str | None = None,
 ) -> RunStatus:
     agent: AgentSpec | None = None
     if worker is not None:
@@ -74,7 +77,9 @@ async def retry(
         return bool(is_meant) and agent is None and allows(history, "steer")
 
     await require_for_retry(project, tasks, agent)
-    refs = _decide(project, "retry", tasks, note, handoff, steers=steers, guidance=guidance, worker=agent)
+    refs = _decide(
+        project, "retry", tasks, note, handoff, seen, steers=steers, guidance=guidance, worker=agent
+    )
     return await drive_tasks(project, refs)
 
 
@@ -85,11 +90,12 @@ async def submit(
     text: str | None,
     note: str | None,
     handoff: int | None,
+    seen: str | None = None,
 ) -> RunStatus:
     ref, history = project.look_up(task)
     async with project.gate() as gate:
         artifact = await capture(gate.workspaces, history.task, path, text)
-    return await hand_in(project, ref, artifact, note=note, handoff=handoff)
+    return await hand_in(project, ref, artifact, note=note, handoff=handoff, seen=seen)
 
 
 def _decide(
@@ -98,9 +104,11 @@ def _decide(
     tasks: Sequence[TaskName],
     note: str | None,
     handoff: int | None,
+    seen: str | None,
     attempt: int | None = None,
     steers: Callable[[History], bool] = lambda _: False,
-    **details: object,
+    guidance: str | None = None,
+    worker: AgentSpec | None = None,
 ) -> list[TaskRef]:
     if not tasks:
         raise OrchestratorError(f"Name at least one task to {action}.")
@@ -108,10 +116,14 @@ def _decide(
     refs = list(dict.fromkeys(index.successor(index.task(task)) for task in tasks))
 
     def event(history: History) -> Decided:
+        require_seen(history, seen, action)
         done = "steer" if steers(history) else action
         basics = {"action": done, "by": person(), "handoff": answered(history), "note": note}
         chosen = history.attempt_with_work(attempt)[0] if action == "approve" else None
-        return Decided.model_validate(basics | details | {"attempt": chosen})
+        said = audit_note(history) if guidance is None and action == "retry" else guidance
+        return Decided.model_validate(
+            basics | {"attempt": chosen, "guidance": said or None, "worker": worker}
+        )
 
     project.listen()
     return list(dict.fromkeys(refs + decide(project.journal, refs, action, event, handoff, steers)))
@@ -154,12 +166,20 @@ async def hand_in(
     task: TaskSpec | None = None,
     note: str | None = None,
     handoff: int | None = None,
+    seen: str | None = None,
 ) -> RunStatus:
     def event(history: History) -> Submitted:
+        require_seen(history, seen, "submit")
         return Submitted(artifact=artifact, by=person(), handoff=answered(history), note=note, task=task)
 
     decide(project.journal, [ref], "submit", event, handoff)
     return await drive_tasks(project, [ref])
+
+
+def audit_note(history: History) -> str | None:
+    """What a person wrote in calling the accepted work bad. A command's output may hold hidden tests."""
+    label = standing_label(history.labels(history.accepted_work().hash)) if history.accepted else None
+    return label.note if label and label.good is False and not label.command else None
 
 
 def person() -> str:

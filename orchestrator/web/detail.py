@@ -19,7 +19,11 @@ def detail(visit: Visit, name: str) -> Context:
     project = visit.state.project
     log = visit.state.api.log(name)
     ref, history = project.look_up(log)
-    if stamp(history) != log.seen or len(history.attempts) != len(log.history):
+    if (
+        log.state is not history.state
+        or stamp(history) != log.seen
+        or len(history.attempts) != len(log.history)
+    ):
         return detail(visit, name)  # It changed between the two reads.
     numbers = [attempt.number for attempt in log.history]
     with_work = [each.number for each in history.attempts if each.work]

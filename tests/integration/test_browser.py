@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 from support import measuring
 from support.agent_clis import WORKERS, environment, write
-from support.browsing import HALT_MS, RIGHT, Slow, audited, press, shows
+from support.browsing import HALT_MS, RIGHT, audited, press, shows
 from support.cli import FAIL, PASS, cli, start, wait_for_state, write_tasks
 from support.mock_api import Answer, MockApi
 from support.web import HOSTILE, run_changes, run_screenshots, run_tasks, write_web_tasks

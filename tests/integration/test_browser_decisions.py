@@ -114,11 +114,13 @@ def test_a_double_click_labels_one_piece(visit, store):
 WITNESS = """
 window.screens = [];
 addEventListener("keydown", ({ key }) => {
-  const text = (selector) => [...document.querySelectorAll(selector)].find((each) => each.checkVisibility())?.innerText.trim();
+  const text = (selector) =>
+    [...document.querySelectorAll(selector)].find((each) => each.checkVisibility())?.innerText.trim();
   screens.push({
     key, heading: text("main h1"), attempt: text("section h2.grow"), dialog: text("dialog[open] h2"),
     attempts: document.querySelectorAll(".attempts > a").length, changed: Boolean(text("#changed")),
-    words: document.querySelector("dialog[open] textarea")?.value.trim(), cancelling: document.activeElement.innerText?.startsWith("Cancel Esc"),
+    words: document.querySelector("dialog[open] textarea")?.value.trim(),
+    cancelling: document.activeElement.innerText?.startsWith("Cancel Esc"),
   });
 }, true);
 """

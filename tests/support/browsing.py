@@ -1,7 +1,6 @@
 """What a person does in the browser, and ways to hold the server back."""
 
 from playwright.sync_api import expect
-
 from support.web import run_tasks
 
 RIGHT = "Say it right."
