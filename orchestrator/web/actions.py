@@ -42,7 +42,7 @@ class Decision(Record):
                 return f"Cancelled {task.id}"
             case "retry":
                 state.drive(run, lambda: api.aretry(name, guidance=words, seen=self.seen))
-                return f"{task.id} goes on, with your words" if words else f"Retrying {task.id}"
+                return f"Sent your words to the worker of {task.id}" if words else f"Retrying {task.id}"
 
 
 class Mark(Record):

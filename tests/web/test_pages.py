@@ -279,7 +279,7 @@ def test_a_question_is_answered_from_the_inbox(store):
 
 def test_the_inbox_names_each_tasks_run(site, run):
     other = run_tasks(other="Guess.")
-    assert re.findall(r'<small class="clip">(\d+-\S+) · ', site.page("/inbox"))[-1] == other
+    assert re.findall(r'<small class="clip run">(\d+-\S+) · ', site.page("/inbox"))[-1] == other
 
 
 def test_an_empty_store_offers_commands_that_use_it():
