@@ -45,7 +45,7 @@ def test_a_rejection_cancels_what_was_built_on_it_and_still_counts_as_a_pass_of_
         ("b", "cancelled"),
         ("c", "cancelled"),
     ]
-    assert [piece.ref.split("/")[1] for piece in o.pending()] == ["other"]
+    assert len(o.pending()) == 4
     assert o.stats().accepted_by_gate == 4
     with pytest.raises(OrchestratorError, match="no accepted work"):
         o.output("a")

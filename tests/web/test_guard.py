@@ -12,7 +12,7 @@ from support.web import Site, serving
 from orchestrator.cli.app import execute as command
 from orchestrator.web.pages import PAGES
 
-REJECT = json.dumps({"action": "reject", "task": "first", "handoff": 1})
+REJECT = json.dumps({"action": "reject", "task": "first", "seen": "handoff-1"})
 
 
 def test_nothing_is_shown_or_done_without_the_token(site, store, run):
