@@ -26,17 +26,18 @@ async def tell_of_task(services: Services, recorder: Recorder) -> None:
     _learn_secrets(history.workflow.notifiers)
     notice = await journal.off_loop(task_notice, journal, recorder.task, history)
     for notifier in unheard:
-        key = notifier.key
+        key, target = notifier.key, notifier.target if notifier in history.workflow.notify else None
         if history.state is State.PAUSED:
             # A spent budget pauses every task, and one message says so.
             shared = key, history.cause
             async with services.pause_lock:
                 if shared not in services.pauses_told:
                     services.pauses_told[shared] = await _send(notice, notifier, services.root)
-            event = Notified(to=key, mark=history.pause_mark, error=services.pauses_told[shared])
+            problem = services.pauses_told[shared]
+            event = Notified(to=key, target=target, mark=history.pause_mark, error=problem)
         else:
             problem = await _send(notice, notifier, services.root)
-            event = Notified(to=key, handoff=history.handoffs, error=problem)
+            event = Notified(to=key, target=target, handoff=history.handoffs, error=problem)
         recorder.record(event)
         await recorder.sync()
 
@@ -55,7 +56,8 @@ async def tell_of_end(journal: Journal, run: RunRef, root: Path) -> None:
         _learn_secrets(unheard)
         notice = await journal.off_loop(end_notice, journal, run, mark)
         for notifier in unheard:
-            event = Notified(to=notifier.key, mark=mark, error=await _send(notice, notifier, root))
+            problem = await _send(notice, notifier, root)
+            event = Notified(to=notifier.key, target=notifier.target, mark=mark, error=problem)
             await journal.off_loop(_note, journal, run, event)
     finally:
         await journal.off_loop(lease.close)

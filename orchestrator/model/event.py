@@ -459,6 +459,13 @@ class Notified(Event):
     mark: str = ""
     """Which pause or end it told of, where it was no handoff."""
     error: Text | None = None
+    target: Text | None = None
+    """The command or URL as `notify` has it. None for `on_handoff`."""
+
+    @property
+    def failure(self) -> str:
+        name = f"The notice to {self.target}" if self.target else "on_handoff"
+        return f"{name} failed, and the next resume sends it again: {self.error}"
 
 
 class Sampled(Event):

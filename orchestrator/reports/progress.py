@@ -51,8 +51,8 @@ def _message(entry: e.Entry) -> str:
             return f"{then or 'paused'}: {reason}"
         case e.Decided() as decision:
             return _about_decision(decision)
-        case e.Notified(error=str(error)):
-            return f"a notice failed, and the next resume sends it again: {error}"
+        case e.Notified(error=str()):
+            return entry.event.failure
     return _about_stored_work(entry.event, then)
 
 

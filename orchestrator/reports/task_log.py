@@ -211,17 +211,10 @@ def _notes(history: History) -> tuple[str, ...]:
         notes.append(f"The gate accepted attempt {history.first_pass.number}, which no longer stands.")
     if history.carried_from:
         notes.append(f"Its work is from run {history.carried_from}, which bears the cost.")
-    errors = {
-        each.event.to: each.event.error for each in history.entries if isinstance(each.event, e.Notified)
-    }
+    sent = {each.event.to: each.event for each in history.entries if isinstance(each.event, e.Notified)}
     for notifier in history.unheard:
-        if error := errors.get(notifier.key, errors.get("")):
-            name = (
-                "on_handoff"
-                if notifier == history.workflow.on_handoff
-                else f"The notice to {notifier.target}"
-            )
-            notes.append(f"{name} failed, and the next resume sends it again: {error}")
+        if (last := sent.get(notifier.key, sent.get(""))) and last.error:
+            notes.append(last.failure)
     return tuple(notes)
 
 
