@@ -39,6 +39,7 @@ from orchestrator.system.activity import show
 from orchestrator.system.secrets import mask
 
 CANCEL_POLL_SECONDS = 2
+NOTHING_YET = Reply.model_construct()
 CUT_SHORT = "The budget left too little room for a whole reply. Raise it."
 
 Aside = Callable[[], AbstractAsyncContextManager[object]]
@@ -132,7 +133,7 @@ class Caller:
         self.agent = agent
         self.kept: Artifact | None = None
         """The artifact that was recorded with the latest reply."""
-        self.so_far = Reply()
+        self.so_far = NOTHING_YET
         """What the latest call reported while it was in flight."""
         self._role, self._recorder, self._workspace, self._access = role, recorder, workspace, access
         self._history, self._attempt = recorder.history, recorder.history.current
@@ -228,7 +229,7 @@ class Caller:
             usd_left=allowance.usd_left,
             report=partial(self._hear, started.call),
         )
-        self.so_far = Reply()
+        self.so_far = NOTHING_YET
         show(f"{self._role}: turn {self._turn} of {self.agent.spec.use}")
         began = time.monotonic()
         try:

@@ -26,17 +26,17 @@ class Checkpoints:
         self._lock = asyncio.Lock()
         self._saved: Artifact | None = None
         self._has_workspace = True
+        self._taking: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def taken(self) -> AsyncIterator[None]:
         """Take checkpoints during the block, and a last one if it is interrupted."""
-        taking = asyncio.create_task(self._take_regularly())
+        self._plan(LEAST_SECONDS)
         try:
             try:
                 yield
             finally:
-                async with self.held():
-                    taking.cancel()
+                await self._end()
         except (Fenced, asyncio.CancelledError):
             await self._take()
             raise
@@ -61,14 +61,24 @@ class Checkpoints:
         yield
         self._has_workspace = True
 
-    async def _take_regularly(self) -> None:
-        took = 0.0
-        while True:
-            await asyncio.sleep(min(max(LEAST_SECONDS, REST * took), MOST_SECONDS))
-            async with self._lock:
-                began = time.monotonic()
-                await self._take()
-                took = time.monotonic() - began
+    def _plan(self, seconds: float) -> None:
+        """A timer costs a quick attempt less than a task that sleeps would."""
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._begin)
+
+    def _begin(self) -> None:
+        self._taking = asyncio.create_task(self._take_and_plan())
+
+    async def _take_and_plan(self) -> None:
+        async with self._lock:
+            began = time.monotonic()
+            await self._take()
+        self._plan(min(max(LEAST_SECONDS, REST * (time.monotonic() - began)), MOST_SECONDS))
+
+    async def _end(self) -> None:
+        if self._taking:
+            with self._recorder.shielded():
+                await self._taking
+        self._timer.cancel()
 
     async def _take(self) -> None:
         # The worker may be in the middle of anything. Then the checkpoint before stays.
