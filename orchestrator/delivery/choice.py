@@ -8,12 +8,12 @@ from pathlib import Path
 
 from orchestrator.delivery.apply import Applied, apply_work
 from orchestrator.git.moving import Patch, move
-from orchestrator.journal.index import TaskRef
+from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.paging import walk
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import Delivered
 from orchestrator.model.history import History
-from orchestrator.model.status import State, TaskName, TaskStatus
+from orchestrator.model.status import SETTLED, State, TaskName, TaskStatus
 from orchestrator.project import Project
 from orchestrator.reports.wording import FLAGS
 from orchestrator.workspace.workspaces import Workspaces
@@ -62,6 +62,14 @@ class Applier:
         written = self._patches[start.source if start else ""]
         earlier = [patch for patch in start.patches if patch not in given.patches] if start and given else []
         earlier = [patch for patch in earlier if patch not in written]
+        for each, theirs in needed.items():
+            attempt = theirs.accepted
+            # Its recheck may have brought along the rest of the branch, which nobody asked for.
+            if attempt and attempt.was_mended and attempt.rechecked and attempt.rechecked[1].patch in earlier:
+                raise OrchestratorError(
+                    f"Cannot apply {ref.id}: it is built on {each.id}, which was mended to fit a branch. "
+                    f"To commit both: {project.location.command('land', str(ref))}"
+                )
         applied = await apply_work(self._workspaces, history.task, work, earlier)
         written.update([*earlier, work.patch])
         if work.left_out:
@@ -95,13 +103,29 @@ def to_land(project: Project, tasks: Sequence[TaskName], every: bool) -> tuple[H
             raise OrchestratorError(f"{others[0]} changes no repository. `apply` or `output` gives its work.")
         return changes_of(project, named), {}
     scope = changes_of(project, _every_task(project) if every else walk(project.index, project.index.run()))
-    wanted = changes_of(project, (ref for ref, each in scope.items() if each.accepted or was_sent_back(each)))
-    wanted = {ref: each for ref, each in wanted.items() if each.state is not State.REJECTED}
+    standing = before_rechecks(project, scope).items()
+    wanted = changes_of(project, (ref for ref, each in standing if each.accepted or was_sent_back(each)))
+    wanted = {ref: each for ref, each in wanted.items() if each.accepted or each.state not in SETTLED}
     withdrawn = {ref: each for ref, each in scope.items() if ref not in wanted and deliveries_of(each)}
     if not wanted and not withdrawn:
         where = "project" if every else "latest run"
         raise OrchestratorError(f"The {where} has no accepted change to a repository. Name the tasks.")
     return wanted, withdrawn
+
+
+def before_rechecks(project: Project, histories: Histories) -> Histories:
+    """The same, but work that awaits a recheck is still accepted, unless what it was built on has gone."""
+    found: Histories = {}
+    names: dict[tuple[RunRef, str], str] = {}
+    waiting = (ref for ref, history in histories.items() if history.awaits_recheck)
+    for ref, history in with_needs(project, waiting).items():
+        inputs = {name: names.get((ref.run, name), "") for name in history.task.needs}
+        attempt = history.rechecking if history.awaits_recheck else None
+        if attempt and all(inputs.values()) and attempt.basis.has_inputs(inputs):
+            found[ref] = history.before_recheck()
+        if accepted := found.get(ref, history).accepted:
+            names[ref.run, ref.id] = accepted.name
+    return {ref: found.get(ref, history) for ref, history in histories.items()}
 
 
 def _every_task(project: Project) -> Iterable[TaskRef]:

@@ -7,6 +7,7 @@ from orchestrator.delivery import messages
 from orchestrator.delivery.choice import (
     Histories,
     all_needs,
+    before_rechecks,
     deliveries_of,
     is_same_task,
     was_sent_back,
@@ -32,6 +33,7 @@ class Held:
     receipt: Receipt
     ref: TaskRef
     history: History
+    """Work that waits for a recheck counts as accepted here, since nothing has spoken against it."""
     work: TreeChange | None
     """What the worker did to its start. None if the store lacks that work."""
 
@@ -50,7 +52,7 @@ class Contents:
     async def read(self, wanted: Histories) -> None:
         """Find the work. What came with the branch's base counts only for `wanted` tasks."""
         project, branch = self._project, self._branch
-        self.held = {}
+        self.held, wanted = {}, before_rechecks(project, wanted)
         added = {commit for commit, _, _ in await branch.log(branch.base)}
         log = await branch.log(self._since)
         mentioned = messages.mentioned(log)
@@ -63,7 +65,10 @@ class Contents:
             owner = _successor(project, receipt, ref, wanted) or ref
             landed_here = history and any(each.branch == branch.name for each in deliveries_of(history))
             if owner and (receipt.commit in added or owner in wanted or landed_here):
-                owners = wanted.get(owner) or project.journal.history(owner)
+                owners = (
+                    wanted.get(owner)
+                    or before_rechecks(project, {owner: project.journal.history(owner)})[owner]
+                )
                 made = _made(history or owners, receipt.work)
                 work = await self._trees.change(*made) if made else None
                 self.held.pop(owner, None)

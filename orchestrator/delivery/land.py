@@ -163,11 +163,12 @@ class _Lander:
             await contents.restack(below.branch)
             await contents.read(related)
         await contents.revert_stale()
-        there = [*contents.held, *contents.reverted]
-        standing = [ref for ref in there if project.journal.history(ref).accepted]
+        staying = {ref: held.history for ref, held in contents.held.items() if ref not in contents.stuck}
+        there = {ref: project.journal.history(ref) for ref in [*contents.reverted, *contents.stuck]} | staying
+        standing = [ref for ref, history in there.items() if history.accepted]
         for ref, history in changes_of(project, [*target.wanted, *standing]).items():
             if await checkout_of(self._gate.workspaces, history.task) == checkout:
-                queue.histories[ref] = history
+                queue.histories[ref] = staying.get(ref, history)
         if options.each or options.feedback:
             queue.borrowed = set(queue.histories) - target.wanted.keys()
         return queue

@@ -16,6 +16,7 @@ from orchestrator.model.event import Delivered
 from orchestrator.model.grade import CheckResult
 from orchestrator.model.history import History
 from orchestrator.project import Project
+from orchestrator.runs.scripts import Scripts
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +48,8 @@ class MergeQueue:
     ) -> None:
         self._only_reviewed = only_reviewed
         self._project, self.trees, self.branch = project, trees, branch
-        self.contents, self._trials = Contents(project, trees, branch, since), Trials(gate, trees, branch)
+        self.contents = Contents(project, trees, branch, since)
+        self._trials = Trials(gate, Scripts(project.root), trees, branch)
         self.histories: Histories = {}
         """The tasks that the branch should hold, each after those that it needs."""
         self._needs: dict[TaskRef, list[TaskRef]] = {}
@@ -140,6 +142,9 @@ class MergeQueue:
 
     def _why_not(self, ref: TaskRef, left_out: Container[TaskRef]) -> str | None:
         history = self.histories[ref]
+        if history.awaits_recheck:
+            resume = self._project.location.command("resume", ref.run.id)
+            return f"its work waits for a recheck. To finish that: {resume}"
         if not history.accepted:
             status = self._project.index.task_status(ref)
             return f"it is not accepted, but {status.state}. {status.reason or ''}".strip()
@@ -164,7 +169,7 @@ class MergeQueue:
     async def _bisect(
         self, trial: Trial, tip: str, candidates: list[Candidate], excused: set[Trial]
     ) -> int | None:
-        """Which each turns the trial red. None if it is green, or was red before any and is now excused."""
+        """Which candidate turns the trial red. None if it is green, or is excused as red before any."""
         trees = [tip, *(each.tree for each in candidates)]
         if trial not in self._owned(candidates, excused) or (await self._run(trial, trees[-1])).passed:
             return None
@@ -174,11 +179,9 @@ class MergeQueue:
             if not before.passed and (before.finished or not candidates):
                 excused.add(trial)
                 return await self._bisect(trial, tip, candidates, excused)
-        else:  # It binds from the each of its first owner on, which is to blame if it is red there.
-            green = (
-                next(n for n, each in enumerate(candidates) if trial in trials_of(self.histories[each.ref]))
-                + 1
-            )
+        else:  # It binds from its first owner on, which is to blame if it is red there.
+            owns = [trial in trials_of(self.histories[each.ref]) for each in candidates]
+            green = owns.index(True) + 1
             if not (await self._run(trial, trees[green])).passed:
                 return green - 1
         red = len(candidates)

@@ -13,6 +13,7 @@ from orchestrator.model.grade import Baseline, CheckResult, Evidence, Submission
 from orchestrator.model.history import History
 from orchestrator.model.task import CheckSpec, RepoSpec
 from orchestrator.model.text import excerpt
+from orchestrator.runs.scripts import Scripts
 
 OUTPUT_SHOWN = 2000
 
@@ -47,7 +48,11 @@ class Trial:
 
 
 def trials_of(history: History) -> list[Trial]:
-    """What must pass wherever the task's work lands. A failure that a person overruled need not."""
+    """What must pass wherever the task's work lands. A failure that a person overruled need not.
+
+    The checks that it was given for a mending are another task's, and bind only where that one lands.
+    """
+    own = {check.name for check in history.latest.checks}
     overruled = history.accepted.overruled if history.accepted else set()
     grade = history.accepted and history.accepted.grade
     graded = {result.name for result in grade.checks} if grade else set()
@@ -56,7 +61,7 @@ def trials_of(history: History) -> list[Trial]:
     trials = [
         Trial(setting + check.model_dump_json(exclude=unkeyed), history, check)
         for check in history.task.checks
-        if check.name not in overruled and (check.name in graded or not check.if_touched)
+        if check.name in own - overruled and (check.name in graded or not check.if_touched)
     ]
     if _passed_tests(history):
         trials.append(Trial(f"{history.task.id} {history.accepted_work().hash}", history, None))
@@ -82,8 +87,9 @@ def _running_tests(history: History) -> Iterator[CheckSpec]:
 class Trials:
     """Runs each trial at most once on a tree, and not on the very tree on which the gate passed it."""
 
-    def __init__(self, gate: Gate, trees: Trees, branch: Branch) -> None:
+    def __init__(self, gate: Gate, scripts: Scripts, trees: Trees, branch: Branch) -> None:
         self._gate, self._trees, self._source, self._commit = gate, trees, branch.source, branch.tip
+        self._scripts = scripts
         self._results: dict[tuple[Trial, str], CheckResult] = {}
         self._working: set[Trial] = set()
 
@@ -100,14 +106,18 @@ class Trials:
     def is_known(self, trial: Trial, tree: str) -> bool:
         return (trial, tree) in self._results
 
+    def _is_as_graded(self, trial: Trial) -> bool:
+        """Whether the scripts that its owner names are as they were when the work passed."""
+        assert trial.owner.accepted
+        return self._scripts.of(trial.owner.latest) == trial.owner.accepted.basis.scripts
+
     async def _run(self, trial: Trial, tree: str) -> CheckResult:
         owner, baseline = trial.owner, trial.owner.baseline or Baseline()
         assert owner.task.repo
-        if tree == owner.accepted_work().hash:
+        if tree == owner.accepted_work().hash and self._is_as_graded(trial):
             return CheckResult(name=str(trial), passed=True)
-        if (
-            trial.check
-        ):  # The tree is the start and not the work: each change has passed its own task's rules.
+        if trial.check:
+            # The tree is the start and not the work: each change has passed its own task's rules.
             patch = await self._trees.patch(self._commit, tree)
             patches = (patch,) if patch else ()
             repo = RepoSpec(source=self._source, commit=self._commit, patches=patches, link=owner.task.links)
@@ -143,7 +153,9 @@ class Trials:
         )
         if had_passed and not result.passed:
             output = "" if trial.hidden else f"\n{excerpt(result.output, OUTPUT_SHOWN)}"
+            why = "The machine has changed, or the check is flaky. Mend that, and land again."
+            if not self._is_as_graded(trial):
+                why = "A file that the task's checks name has changed. Put it back, or run the tasks again."
             raise SetupError(
-                f"Cannot go on: {trial} now fails on the very work that it passed. "
-                f"The machine has changed, or the check is flaky. Mend that, and land again.{output}"
+                f"Cannot go on: {trial} now fails on the very work that it passed. {why}{output}"
             )

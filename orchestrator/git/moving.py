@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.git.clones import Cache
 from orchestrator.git.merging import Merge, merge, merge_patch
+from orchestrator.git.repository import GitError, user_git
 from orchestrator.git.start import Start, open_start
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
@@ -47,6 +48,18 @@ async def move(
             if await _is_under(start, tree, change, list(filter(None, others)), checkout):
                 merged = Merge(tree)
         return Rebased(merged.tree, await repository.patch(start.commit, merged.tree), merged.conflicts)
+
+
+async def with_branch(cache: Cache, work: Patch, onto: RepoSpec, checkout: Path) -> Patch | None:
+    """`work` with all that its start has gained since it forked from `onto`. None if git cannot tell."""
+    with suppress(GitError, SetupError):
+        found = await user_git(checkout, "merge-base", work.start.commit, onto.commit)
+        fork = RepoSpec(source=work.start.source, commit=found.decode().strip())
+        async with open_start(cache, work.start) as start:
+            after = await start.repository.apply(start.commit, work.patch)
+            await start.repository.fetch_from(checkout, fork.commit)
+            return Patch(fork, await start.repository.patch(fork.commit, after))
+    return None
 
 
 async def _change(cache: Cache, stack: AsyncExitStack, start: Start, work: Patch) -> tuple[str, str] | None:

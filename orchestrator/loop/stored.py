@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.git.moving import Patch, move
+from orchestrator.git.moving import Patch, move, with_branch
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.loop import policy
@@ -25,12 +25,20 @@ class StoredWork:
 
     async def recheck(self, attempt: Attempt, baseline: Baseline) -> None:
         """Accept an attempt again if it merges onto the start and passes the checks there."""
-        history, task = self._history, self._history.task
-        if not attempt.basis.has_inputs(history.inputs):
+        if not attempt.basis.has_inputs(self._history.inputs):
             problem = "it was built on work that has been replaced"
             self._record(e.Rechecked(attempt=attempt.number, problem=problem), "recheck")
             return
-        work, conflicts = await self._merged(attempt)
+        event = await self._rechecked(attempt, *await self._merged(attempt), baseline)
+        if event.problem and (work := await self._merged_with_branch(attempt)):
+            event = await self._rechecked(attempt, work, (), baseline)
+        self._record(event, "recheck")
+
+    async def _rechecked(
+        self, attempt: Attempt, work: Artifact, conflicts: tuple[str, ...], baseline: Baseline
+    ) -> e.Rechecked:
+        """The outcome of the checks on `work`, which is the attempt's as it merged."""
+        history, task = self._history, self._history.task
         red: list[str] = []
         if await self._journal.off_loop(_is_draft, self._journal, self._recorder.task):
             conflicts = ()  # The phase that went on from it has all of it, and is rechecked.
@@ -41,14 +49,11 @@ class StoredWork:
                 red = [
                     each.name for each in await self._gate.run_checks(submission, checks) if not each.passed
                 ]
-        event = e.Rechecked(attempt=attempt.number, artifact=work)
-        if conflicts or red:
-            problem = (
-                f"it fails {listed(red)}" if red else f"it conflicts with the start. {'; '.join(conflicts)}"
-            )
-            handoff = policy.outdated(attempt, problem)
-            event = e.Rechecked(attempt=attempt.number, problem=problem, red=tuple(red), handed_off=handoff)
-        self._record(event, "recheck")
+        if not (conflicts or red):
+            return e.Rechecked(attempt=attempt.number, artifact=work)
+        problem = f"it fails {listed(red)}" if red else f"it conflicts with the start. {'; '.join(conflicts)}"
+        handoff = policy.outdated(attempt, problem)
+        return e.Rechecked(attempt=attempt.number, problem=problem, red=tuple(red), handed_off=handoff)
 
     async def offer(self, baseline: Baseline) -> None:
         """Have the work from before an edit graded, where it still fits, before more is bought."""
@@ -90,6 +95,18 @@ class StoredWork:
             later = await self._journal.off_loop(list, _neighbours(self._journal, self._recorder.task, patch))
             moved = await move(roots.cache, patch, task.repo, checkout, later) if later else moved
         return work.model_copy(update={"hash": moved.tree, "patch": moved.patch}), moved.conflicts
+
+    async def _merged_with_branch(self, attempt: Attempt) -> Artifact | None:
+        """Mended work on the present start, with the branch that it was fitted to. None if they conflict."""
+        task, work, roots = self._history.task, attempt.work, self._gate.workspaces.roots
+        checkout = roots.checkout(task)
+        if not (attempt.was_mended and work and attempt.task.repo and task.repo and checkout):
+            return None
+        whole = await with_branch(roots.cache, Patch(attempt.task.repo, work.patch), task.repo, checkout)
+        moved = await move(roots.cache, whole, task.repo, checkout) if whole else None
+        if not moved or moved.conflicts:
+            return None
+        return work.model_copy(update={"hash": moved.tree, "patch": moved.patch})
 
 
 def _is_draft(journal: Journal, task: TaskRef) -> bool:

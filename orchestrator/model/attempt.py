@@ -7,7 +7,7 @@ from orchestrator.model import event as e
 from orchestrator.model.agent import Reply, Role, ToolCall, ToolResult
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.grade import Action, Baseline, Evidence, Grade
-from orchestrator.model.identity import StartId
+from orchestrator.model.identity import StartId, start_of
 from orchestrator.model.status import AcceptedBy
 from orchestrator.model.task import TaskSpec
 
@@ -127,6 +127,11 @@ class Attempt:
     def task(self) -> TaskSpec:
         """The task on the start that its patch fits."""
         return self.ground.task
+
+    @property
+    def was_mended(self) -> bool:
+        """Whether it was made on a branch, and not on the start that its file gave."""
+        return start_of(self.ground.given) != self.ground.origin
 
     @property
     def overruled(self) -> set[str]:

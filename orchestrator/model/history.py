@@ -1,6 +1,7 @@
 """Rebuilds a task's attempts, calls and current state from its events."""
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from typing import Literal, NamedTuple, Self
 
@@ -170,6 +171,18 @@ class History:
         """Whether the last recheck found the accepted change in the start."""
         rechecked = self.accepted and self.accepted.rechecked
         return bool(rechecked and rechecked[1].kind == "patch" and not rechecked[1].patch)
+
+    @property
+    def awaits_recheck(self) -> bool:
+        return self.rechecking is not None and self.state not in SETTLED
+
+    def before_recheck(self) -> Self:
+        """A copy in which the work that awaits a recheck is still accepted, on its own start."""
+        assert self.rechecking
+        earlier = copy(self)
+        earlier.accepted, earlier.accepted_by = self.rechecking, self.rechecking.accepted_by
+        earlier._stand_on(self.rechecking)  # noqa: SLF001
+        return earlier
 
     @property
     def deliveries(self) -> list[e.Delivered]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from orchestrator.loop.machine import Trigger
 from orchestrator.model import event as e
 from orchestrator.model.history import History
-from orchestrator.model.identity import hash_of_task, start_of
+from orchestrator.model.identity import hash_of_request, hash_of_task, start_of
 from orchestrator.model.status import SETTLED, State
 from orchestrator.model.workflow import WorkflowSpec
 
@@ -25,6 +25,8 @@ def steps_for(history: History, now: e.Created, inputs: Mapping[str, str]) -> li
 
 
 def _why_revise(history: History, now: e.Created, inputs: Mapping[str, str]) -> str | None:
+    if _awaits_first_reply(history, now):
+        return None
     if hash_of_task(now.task) != hash_of_task(history.latest):
         return "it was edited"
     if now.fingerprint != history.fingerprint and not history.is_decided:
@@ -42,6 +44,15 @@ def _why_revise(history: History, now: e.Created, inputs: Mapping[str, str]) -> 
     return None
 
 
+def _awaits_first_reply(history: History, now: e.Created) -> bool:
+    """Whether its first attempt is in a batch, and was asked what the task asks now. A reload keeps that."""
+    is_first = history.state not in (*SETTLED, State.HANDOFF) and not history.spent and not history.retry
+    is_sent = any(call.started.role == "worker" for call in history.uncollected)
+    if not (is_first and is_sent) or now.task.repo or history.latest.repo:
+        return False
+    return hash_of_request(now.task) == hash_of_request(history.latest)
+
+
 def _keeps_workers(old: WorkflowSpec, new: WorkflowSpec) -> bool:
     return [rung.worker for rung in old.ladder] == [rung.worker for rung in new.ladder[: len(old.ladder)]]
 
@@ -49,6 +60,8 @@ def _keeps_workers(old: WorkflowSpec, new: WorkflowSpec) -> bool:
 def _can_move(history: History) -> bool:
     """Whether another start would waste nothing that was paid for, or may be what the task waits for."""
     if history.state in (*SETTLED, State.HANDOFF) or history.retry:
+        return False
+    if history.restart and history.restart.task:  # It is being mended, and its draft fits only the branch.
         return False
     calls = (call for attempt in history.standing for call in attempt.calls)
     is_paid = history.spent or history.uncollected or any(call.replayable for call in calls)

@@ -128,8 +128,11 @@ class _Reconciler:
     def reconcile(self) -> None:
         given, result, run = self._given, self._result, self._run
         known, pruned = self._index.forms(run), pruned_decisions(self._index, given.homes.names)
+        needed: set[str] = set()
         for now in given.tasks():
             task, form = known.pop(now.task.id, (None, None))
+            if now.task.needs and form != now.form and not result.is_new:
+                needed.update(now.task.needs)
             if task is None:
                 task = self._add(now)
             elif form != now.form:
@@ -137,6 +140,7 @@ class _Reconciler:
             if pruned and (decision := pruned.get((task.id, hash_of_task(now.task)))):
                 self._uphold(task, now, decision)
             result.own.add(task)
+        self._recheck_mended(needed)
         self._reopen_dependants()
         names = dict.fromkeys([*given.homes.existing(self._index.inputs(run)), *given.homes.names])
         covers = given.is_whole and bool(names) and names.keys() == set(given.homes.names)
@@ -192,6 +196,16 @@ class _Reconciler:
             steps: list[changes.Step] = [(revised, "revise"), (decision, "uphold")]
             self._commit.append(claim, [advance(claim.history, *step) for step in steps])
             self._revised[task] = True
+
+    def _recheck_mended(self, needed: set[str]) -> None:
+        """Mended work fits a branch. A recheck puts it on the start, where other tasks can build on it."""
+        for task in filter(None, (self._index.task_in(self._run, name) for name in sorted(needed))):
+            attempt = self._journal.history(task).accepted
+            if attempt and attempt.was_mended and not attempt.rechecked and task in self._result.own:
+                claim = self._commit.seize(task)
+                event = claim.history.as_revised("another task builds on its mended work")
+                self._commit.append(claim, [advance(claim.history, event, "revise")])
+                self._revised[task] = False
 
     def _reopen_dependants(self) -> None:
         """Recheck accepted work that was built on a revised task. Other such work waits for the outcome."""

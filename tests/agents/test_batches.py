@@ -51,10 +51,10 @@ def all_wait(o, count):
     wait_until(lambda: o.runs() and sum(task.cause == "waiting" for task in o.status().tasks) == count)
 
 
-def killed_while_waiting(api, o, count, *flags):
+def killed_while_waiting(api, o, count, *flags, workflow=UNJUDGED):
     """Run in a process of its own, and kill that once `count` tasks wait for a batch that does not end."""
     api.on_batch = lambda batch: None
-    process = fork("run", write_tasks(*tasks(4), **UNJUDGED), *flags)
+    process = fork("run", write_tasks(*tasks(4), **workflow), *flags)
     all_wait(o, count)
     process.kill()
     api.on_batch = lambda batch: batch.end()
@@ -168,6 +168,15 @@ def test_a_reload_does_not_take_the_reply_to_an_older_prompt(api, o):
     run = o.resume(reload=[tasks(1)[0] | {"prompt": "Redo."}, *tasks(4)[1:]], workflow=UNJUDGED)
     assert (sizes(api), o.output("t0").strip()) == ([4, 1], '{"new": 1}')
     assert run.cost_usd == pytest.approx(5 * CALL_USD) and not run.cost_estimated
+
+
+def test_a_run_with_another_judge_grades_the_replies_that_were_sent_for(api, o):
+    killed_while_waiting(api, o, 4, workflow=JUDGED)
+    next(iter(api.batches.values())).end()
+    workflow = JUDGED | {"judge": AGENT | {"use": "anthropic:claude-haiku-4-5", "batch": False}}
+    run = o.run(write_tasks(tasks(1)[0] | {"prompt": "Redo."}, *tasks(4)[1:], **workflow))
+    asked = sum(not seen.is_judge for seen in api.requests)
+    assert (states(run), asked) == ({"accepted"}, 5)
 
 
 def test_grading_outside_a_run_does_not_wait_for_a_batch(api, o):
