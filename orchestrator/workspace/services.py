@@ -63,7 +63,7 @@ class ServiceFailed(SetupError):
     """A service did not start. The message ends with its output."""
 
 
-class Services:
+class ServiceHost:
     """Starts services around the commands of one workspace, and holds their data meanwhile."""
 
     @cached_property

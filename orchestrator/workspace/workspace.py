@@ -27,7 +27,7 @@ from orchestrator.system.secrets import clean_environment, mask
 from orchestrator.toolchains import roles
 from orchestrator.workspace import artifacts, privacy, snapshots, tool_caches
 from orchestrator.workspace.links import LentPaths
-from orchestrator.workspace.services import SUPERVISOR, Services
+from orchestrator.workspace.services import SUPERVISOR, ServiceHost
 from orchestrator.workspace.slots import Slot
 
 READ_BYTES = 200_000_000
@@ -73,7 +73,7 @@ class Workspace:
         """The file system's time when the workspace was handed over, to name edits to what was `made`."""
         self.reusable = True
         """False while something that cannot be stopped may still write here."""
-        self.services = Services()
+        self.services = ServiceHost()
         self._roots, self.mode = roots, mode
         self._path = slot.home / "work" if slot else None
         self._making = threading.Lock()

@@ -18,7 +18,7 @@ from orchestrator.loading.batch import load
 from orchestrator.model.errors import InputError, SetupError
 from orchestrator.model.identity import fingerprint
 from orchestrator.model.task import ServiceSpec
-from orchestrator.workspace.services import Services
+from orchestrator.workspace.services import ServiceHost
 
 REDIS = (ServiceSpec(name="redis"),)
 FIRST_VISIT = 'test "$(redis-cli -u "$REDIS_URL" incr visits)" = 1'
@@ -141,7 +141,7 @@ def test_two_tasks_migrate_postgres_at_once_and_neither_sees_the_others_table(sa
 
 @pytest.mark.cluster
 def test_postgres_starts_for_an_ordinary_user_and_asks_others_for_a_password():
-    services = Services()
+    services = ServiceHost()
     line = 'psql -Atc "select 41 + 1" && ! PGPASSWORD=wrong psql -c "select 1"'
     command = services.around([ServiceSpec(name="postgres")], line)
     ordinary = ["unshare", "--map-user=nobody"] if os.getuid() == 0 and sys.platform == "linux" else []

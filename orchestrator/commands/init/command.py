@@ -6,10 +6,10 @@ from contextlib import aclosing
 from pathlib import Path
 
 from orchestrator.bundled import WORKFLOWS
-from orchestrator.commands.init.draft import Part, render, untried
+from orchestrator.commands.init.draft import PackageKeys, render, untried
 from orchestrator.commands.init.packages import find_packages
 from orchestrator.commands.init.servers import suggested_services
-from orchestrator.commands.init.trial import Say, Trial
+from orchestrator.commands.init.trial import Say, Tryout
 from orchestrator.git import repository as git
 from orchestrator.loading.workflows import PROJECT_FILES, project_file
 from orchestrator.model.errors import OrchestratorError, as_usage_error
@@ -37,7 +37,7 @@ async def _set_up(top: Path, say: Say, is_tried: bool) -> None:
     suggested = suggested_services(top, names)
     services = tuple(name for name in suggested if name in READY_MADE)
     others = [name for name in suggested if name not in READY_MADE]
-    parts: list[Part] = [untried(package, services) for package in packages]
+    parts: list[PackageKeys] = [untried(package, services) for package in packages]
     if existing := project_file(top):
         say(f"{existing.name} exists, and is left as it is. This repository would take:")
         say(render(parts, others).rstrip())
@@ -53,7 +53,7 @@ async def _set_up(top: Path, say: Say, is_tried: bool) -> None:
     if is_tried:
         say(f"Trying {shown} on your last commit. Ctrl-C leaves it untried, as --no-trial does.")
         async with aclosing(Workspaces(top, None)) as workspaces:
-            trial = Trial(workspaces, services, say)
+            trial = Tryout(workspaces, services, say)
             parts = [await trial.of(package) for package in packages]
         if file.read_text("utf-8") != written:
             say(f"{shown} was edited meanwhile, and is left alone. The trial gave:\n{render(parts, others)}")

@@ -18,7 +18,7 @@ ENDLESS_LINE = 1_000_000
 
 
 @dataclass(frozen=True)
-class Part:
+class PackageKeys:
     """One package's keys."""
 
     test: Keys
@@ -33,10 +33,10 @@ class Part:
     """The linters that were not seen to pass, each with the reason."""
 
 
-def untried(package: Package, services: tuple[str, ...]) -> Part:
+def untried(package: Package, services: tuple[str, ...]) -> PackageKeys:
     link = (package.installed,) if package.installed and not package.setup else ()
     linters = tuple((linter_keys(package, each), "not tried") for each in package.linters)
-    return Part(keys_of_tests(package, services), package.setup, link, services, left_out=linters)
+    return PackageKeys(keys_of_tests(package, services), package.setup, link, services, left_out=linters)
 
 
 def keys_of_tests(package: Package, services: Sequence[str]) -> Keys:
@@ -56,7 +56,7 @@ def _keys(package: Package, name: str, run: str) -> Keys:
     return {"name": f"{package.folder}/{name}", "run": package.running(run), "package": package.folder}
 
 
-def render(parts: Sequence[Part], other_services: Sequence[str]) -> str:
+def render(parts: Sequence[PackageKeys], other_services: Sequence[str]) -> str:
     """Tests that cannot run are commented out, unless that would leave none: then they pause each task."""
     held = [each for each in parts if each.works] or parts
     installed = [each for each in parts if each in held or each.linters]

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from textwrap import indent
 
-from orchestrator.commands.init.draft import Keys, Part, keys_of_tests, linter_keys, untried
+from orchestrator.commands.init.draft import Keys, PackageKeys, keys_of_tests, linter_keys, untried
 from orchestrator.commands.init.linters import Linter
 from orchestrator.commands.init.packages import Package
 from orchestrator.gate.checks.execution import execute
@@ -28,13 +28,13 @@ PROGRESS_SECONDS = 15
 BUNDLED = "bundle exec "
 
 
-class Trial:
+class Tryout:
     """Tries packages one by one, and says what it is doing."""
 
     def __init__(self, workspaces: Workspaces, services: tuple[str, ...], say: Say) -> None:
         self._workspaces, self._services, self._say = workspaces, services, say
 
-    async def of(self, found: Package) -> Part:
+    async def of(self, found: Package) -> PackageKeys:
         top = self._workspaces.roots.root
         for package in self._ways_to_install(found):
             part = untried(package, self._services)
@@ -64,7 +64,7 @@ class Trial:
             linters = tuple(replace(each, run=each.run.removeprefix(BUNDLED)) for each in package.linters)
             yield replace(package, recipe=bare, linters=linters)
 
-    async def _try_linters(self, workspace: Workspace, package: Package, part: Part) -> Part:
+    async def _try_linters(self, workspace: Workspace, package: Package, part: PackageKeys) -> PackageKeys:
         setup, kept, left_out = list(part.setup), [], []
         installs: dict[str | None, str] = {}
         for linter in package.linters:
@@ -89,7 +89,7 @@ class Trial:
                 kept.append(keys)
         return replace(part, setup=tuple(setup), linters=tuple(kept), left_out=tuple(left_out))
 
-    async def _try_tests(self, workspace: Workspace, package: Package, part: Part) -> Part:
+    async def _try_tests(self, workspace: Workspace, package: Package, part: PackageKeys) -> PackageKeys:
         """With the suggested services first. If no test passes then, the services may be in their way."""
         served = None
         if part.services:
@@ -109,7 +109,7 @@ class Trial:
             return served or part
         return self._concluded(alone, check, run)
 
-    async def _try_script(self, workspace: Workspace, package: Package, failed: Part) -> Part:
+    async def _try_script(self, workspace: Workspace, package: Package, failed: PackageKeys) -> PackageKeys:
         """Only in the sandbox, since such a script may reset the user's own containers or databases."""
         if package.script is None or not workspace.sandboxed or package.recipe.network:
             return failed
@@ -119,7 +119,7 @@ class Trial:
         part = await self._try_tests(workspace, scripted, part)
         return part if part.works else failed
 
-    def _concluded(self, part: Part, check: CheckSpec, run: Execution) -> Part:
+    def _concluded(self, part: PackageKeys, check: CheckSpec, run: Execution) -> PackageKeys:
         counts = ", ".join(f"{n} {outcome}" for outcome, n in sorted(Counter(run.tests.values()).items()))
         if not (found := failures(check, run)):
             self._say(f"  It passes: {counts or 'no report of single tests, so its exit status decides'}.")
