@@ -40,5 +40,4 @@ def raise_task_budgets(journal: Journal, run: RunRef, limits: Mapping[str, float
 
 def _raised(workflow: WorkflowSpec, limits: Mapping[str, float]) -> WorkflowSpec:
     now = workflow.budget.model_dump(exclude_none=True)
-    budget = {name: max(limit, limits.get(name, limit)) for name, limit in now.items()}
-    return WorkflowSpec.model_validate(dict(workflow) | {"budget": budget})
+    return workflow.replace(budget={name: max(limit, limits.get(name, limit)) for name, limit in now.items()})

@@ -82,12 +82,12 @@ def budgets(visit: Visit, run: RunRef, shown: History | None = None) -> Context:
 
 
 def _limits(history: History) -> list[tuple[str, float, float]]:
-    """Each limit of a task's budget, with what is used of it. The one that is most used up is first."""
+    """Each limit of a task's budget, with what is used of it. The one that its pause names is first."""
     budget, used = history.workflow.budget, history.used
     limits = [("usd", used.usd, budget.usd), ("minutes", used.seconds / 60, budget.minutes)]
     if budget.tokens:
         limits.append(("tokens", used.tokens, budget.tokens))
-    return sorted(limits, key=lambda each: -each[1] / each[2] if each[2] else -1)
+    return sorted(limits, key=lambda each: f"`budget.{each[0]}`" not in (history.reason or ""))
 
 
 def _attempt_shown(visit: Visit, history: History, numbers: list[int], with_work: list[int]) -> int | None:

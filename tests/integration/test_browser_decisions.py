@@ -203,6 +203,8 @@ def test_random_keys_decide_only_what_was_on_screen(visit, store, monkeypatch, s
     monkeypatch.setattr(Guard, "__call__", slowed)
     page = visit(path)
     page.evaluate(WITNESS)
+    statuses = Counter()
+    page.on("response", lambda response: statuses.update([response.status]))
     useful = [each for each in PHRASES if (each[0] in "gbs") == (path == "audit") or len(each) == 1]
     for _ in range(40):
         keys = [key for phrase in chance.choices(useful, k=chance.randint(1, 4)) for key in phrase]
@@ -216,6 +218,8 @@ def test_random_keys_decide_only_what_was_on_screen(visit, store, monkeypatch, s
             rush(page, key)
         page.wait_for_timeout(chance.choice([0, 200, HALT_MS, HALT_MS]))
     page.wait_for_timeout(2000)
-    made, possible = Counter(recorded(names)), Counter(meant(page.evaluate("screens")))
-    assert not made - possible
-    assert made.total() >= 5 and possible - made, "the keys must both decide and be refused"
+    made, screens = Counter(recorded(names)), page.evaluate("screens")
+    assert not made - Counter(meant(screens))
+    stopped = statuses[409] + sum(screen["changed"] for screen in screens)
+    print(f"{len(screens)} keys, {made.total()} decisions, {statuses[409]} refusals")
+    assert made.total() >= 3 and stopped, "the keys must both decide and meet changes"

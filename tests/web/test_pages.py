@@ -199,6 +199,18 @@ def test_a_paused_run_is_resumed_or_cancelled_only_as_its_page_showed_it(store):
     assert {task.state for task in store.status().tasks} == {"cancelled"}
 
 
+def test_a_task_goes_on_with_a_higher_budget_of_its_own(store):
+    ladder = [{"worker": {"use": "python:web_agents:work", "price": {"call": 0.6}}}]
+    workflow = {"ladder": ladder, "judge": "python:web_agents:judge", "budget": {"usd": 0.5}}
+    store.run(write_web_tasks({"dear": "Say it right."}), workflow=workflow)
+    with serving() as site:
+        answer = site.act(**form(site.page("/run"), "resume"), budget="25", usd="2", minutes="1")
+        assert answer.status == 200, answer.text
+        wait_until(lambda: store.log("dear").state == "accepted")
+    budget = Project().look_up("dear")[1].workflow.budget
+    assert budget.usd == 2 and budget.minutes > 1
+
+
 def test_a_page_and_the_log_say_where_delivered_work_now_is(store):
     def said():
         page = html.unescape(site.page("/task", task="added"))
