@@ -16,7 +16,7 @@ from orchestrator.model.history import History
 from orchestrator.model.status import RunStatus, TaskName, TaskStatus
 from orchestrator.project import Project
 from orchestrator.reports.diffs import FileView, numbered
-from orchestrator.runs.decisions import person, require_for_retry
+from orchestrator.runs.decisions import audit_note, person, require_for_retry
 from orchestrator.runs.drive import drive_tasks
 from orchestrator.system.secrets import mask
 
@@ -76,7 +76,7 @@ async def send_back(project: Project, task: TaskName, seen: str, guidance: str |
 
     def event(history: History) -> Decided:
         _require_seen(history, seen, "send back")
-        return Decided(action="retry", by=person(), guidance=guidance)
+        return Decided(action="retry", by=person(), guidance=guidance or audit_note(history))
 
     await require_for_retry(project, [str(ref)], None)
     project.listen()

@@ -125,16 +125,11 @@ addEventListener("keydown", ({ key }) => {
 }, true);
 """
 """Notes what a person could read at each key. It knows nothing of what the script keeps or sends."""
-PHRASES = [
-    *(["a", "Enter"], ["x", "Enter"], ["r", "Enter"], ["a", "x", "a", "Enter"], ["x", "j", "g", "Enter"]),
-    *(
-        ["x", "a", "Escape"],
-        ["a", "r", "Tab", "Enter"],
-        ["b", "s", "Enter"],
-        ["r", "u", "Shift+Enter", "g", "Enter"],
-    ),
-    *([key] for key in ("j", "k", "u", "o", "o", "1", "2", "g", "g", "s", "Enter", "Escape")),
-]
+DECIDING = {
+    "inbox": ["a Enter", "x Enter", "r Enter", "a x a Enter", "x j g Enter", "r u Shift+Enter g Enter"],
+    "audit": ["g", "g", "s", "b Enter", "b g s Enter"],
+}
+STRAY = ["j", "k", "u", "1", "Enter", "Escape", "x a Escape", "a r Tab Enter", "b g Tab Enter"]
 ELSEWHERE = "elsewhere"
 VERBS = {"Approve": "approve", "Reject": "reject", "Retry": "retry", "Send": "retry", "The": "bad"}
 
@@ -196,30 +191,32 @@ def test_random_keys_decide_only_what_was_on_screen(visit, store, monkeypatch, s
                 else:
                     getattr(store, action)(name, note=ELSEWHERE)
 
-    names = [f"t{number}" for number in range(40)]
+    names = [f"t{number}" for number in range(72)]
     run_tasks(**{name: f"{RIGHT if path == 'audit' else 'Guess'} {name}" for name in names})
     if path == "audit":
         store.audit()
     monkeypatch.setattr(Guard, "__call__", slowed)
     page = visit(path)
     page.evaluate(WITNESS)
-    statuses = Counter()
-    page.on("response", lambda response: statuses.update([response.status]))
-    useful = [each for each in PHRASES if (each[0] in "gbs") == (path == "audit") or len(each) == 1]
-    for _ in range(40):
-        keys = [key for phrase in chance.choices(useful, k=chance.randint(1, 4)) for key in phrase]
+    answers = []
+    page.on("response", lambda response: response.request.method == "POST" and answers.append(response.ok))
+    for _ in range(300):
+        if answers.count(True) >= 15 and answers.count(False) >= 3:
+            break
         if chance.random() < 0.8 and page.is_visible("#changed"):
             page.wait_for_timeout(HALT_MS)
             press(page, "o")
-        interruption = chance.randrange(4 * len(keys))
+        phrases = chance.choices(4 * DECIDING[path] + STRAY, k=chance.randint(1, 4))
+        keys = " ".join(phrases).split()
+        interruption = chance.randrange(3 * len(keys))
         for at, key in enumerate(keys):
             if at == interruption:
                 meddle()
             rush(page, key)
-        page.wait_for_timeout(chance.choice([0, 200, HALT_MS, HALT_MS]))
-    page.wait_for_timeout(2000)
+        page.wait_for_timeout(chance.choice([0, HALT_MS, 2 * HALT_MS]))
+    else:
+        pytest.fail("The keys must both decide and be refused.")
+    page.wait_for_timeout(1000)
     made, screens = Counter(recorded(names)), page.evaluate("screens")
-    assert not made - Counter(meant(screens))
-    stopped = statuses[409] + sum(screen["changed"] for screen in screens)
-    print(f"{len(screens)} keys, {made.total()} decisions, {statuses[409]} refusals")
-    assert made.total() >= 3 and stopped, "the keys must both decide and meet changes"
+    print(f"{len(screens)} keys, {made.total()} decisions, {answers.count(False)} refusals")
+    assert made.total() >= 15 and not made - Counter(meant(screens))
