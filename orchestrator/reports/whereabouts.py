@@ -38,12 +38,7 @@ async def _place_now(delivery: Delivered, folder: Path, stands: bool) -> str:
     commit, branch = str(delivery.commit), str(delivery.branch)
     listing = ("for-each-ref", "--format=%(refname:lstrip=2)", "--contains", commit, "refs/heads")
     holders = (await user_git(folder, *listing)).decode(errors="replace").split()
-    naming_it = ("log", "-1", "--format=%h", "--fixed-strings", f"--grep=work in commit {commit}, since")
-    reverted = {
-        name: revert
-        for name in holders
-        if (revert := (await user_git(folder, *naming_it, f"{commit}..refs/heads/{name}")).decode().strip())
-    }
+    reverted = {name: revert for name in holders if (revert := await _revert_of(commit, name, folder))}
     having = ", ".join([name for name in holders if name not in reverted][:BRANCHES_NAMED])
     said = []
     if branch in reverted:
@@ -55,3 +50,10 @@ async def _place_now(delivery: Delivered, folder: Path, stands: bool) -> str:
     elif not holders:
         said.append("No local branch has that commit.")
     return " ".join(said)
+
+
+async def _revert_of(commit: str, branch: str, folder: Path) -> str:
+    """The commit of that branch that undoes this one, by the message that `land` or `git revert` gives it."""
+    messages = (f"--grep=work in commit {commit}", f"--grep=This reverts commit {commit}")
+    found = await user_git(folder, "log", "-1", "--format=%h", *messages, f"{commit}..refs/heads/{branch}")
+    return found.decode().strip()

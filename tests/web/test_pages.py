@@ -289,6 +289,22 @@ def test_a_question_is_answered_from_the_inbox(store):
     assert store.log("asks").attempts == 1
 
 
+def test_confidence_reservations_and_open_choices_are_shown(store):
+    def judge(request):
+        remark = {"dimension": "code_quality", "issue": "A long name", "fix": "Shorten it", "blocking": False}
+        sure = {"confidence": 85, "findings": [remark]}
+        unsure = {"confidence": 30, "open_choice": "Round up or down?"}
+        return json.dumps(json.loads(PASS) | (sure if request.task_id == "sure" else unsure))
+
+    measuring.run("sure", "unsure", judge=judge)
+    with serving() as site:
+        review, inbox = site.page("/review"), site.page("/inbox")
+    assert (
+        re.search("(?s)confidence 85.*1 reservation</b>.*?A long name", review) and 'class="split"' in review
+    )
+    assert re.search("(?s)>unsure</small>.*confidence 30.*Open choice:</b> Round up or down", inbox)
+
+
 def test_the_inbox_names_each_tasks_run(site, run):
     other = run_tasks(other="Guess.")
     assert re.findall(r'<small class="clip run">(\d+-\S+) · ', site.page("/inbox"))[-1] == other
