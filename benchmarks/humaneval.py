@@ -4,7 +4,7 @@
     python benchmarks/humaneval.py DATA --tests FILE [--gates NAME ...]
 
 DATA holds tasks.jsonl and one MODEL.jsonl for each model; docs/measuring.md says where they come from.
-With FILE, a model's recorded tests, it compares gates with and without the tester, as in docs/tester.md.
+With FILE, a model's recorded tests, it compares gates with and without the tester, as that page does.
 """
 
 import argparse

@@ -104,4 +104,4 @@ def test_links_lead_to_a_page_and_a_heading(page):
 
 
 def test_the_diagram_is_the_machines_own():
-    assert Orchestrator.graph() in (PROJECT / "docs/architecture.md").read_text()
+    assert Orchestrator.graph() in (PROJECT / "docs/machine.mmd").read_text()
