@@ -57,6 +57,8 @@ GIVE_AGAIN = "Start from it, and give all of it again."
 REASON_FIELD = {"type": "string", "description": "Why, if too ambiguous to do."}
 GAVE_UP = re.compile(rf"[\s*_`#>]*{GIVE_UP}\b[\s*_`:]*")
 ASKED = re.compile(rf"[\s*_`#>]*{ASK}\b[\s*_`:]*")
+ASKED_IN_ACCOUNT = re.compile(rf"^[ \t*_`#]*{ASK}[*_`]*:[\s*_`]*", re.MULTILINE)
+"""Agents tell what they did before they ask. Where the reply is the work, such a line may be part of it."""
 REASON_LIMIT = 2000
 MOST_TOKENS = 64_000
 """A reply's room grows no further, since models refuse a request for more than they can write."""
@@ -313,7 +315,8 @@ def _outcome(reply: Reply, history: History) -> Failed | Asked | None:
     if opening := GAVE_UP.match(said := _said(reply)):
         reason = said[opening.end() :].strip()[:REASON_LIMIT] or "no reason given"
         return Failed(action="escalate", reason=f"the worker gave up: {reason}", gave_up=True)
-    if opening := ASKED.match(said):
+    is_account = history.task.repo and not history.task.read_only
+    if opening := ASKED.match(said) or (ASKED_IN_ACCOUNT.search(said) if is_account else None):
         question = said[opening.end() :].strip()[:REASON_LIMIT]
         if question and _may_ask(history):
             return Asked(question=question)

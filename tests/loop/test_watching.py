@@ -200,6 +200,28 @@ def test_work_that_only_mentions_a_question_is_work():
     assert log.state == "accepted" and ask("activity", "t").steps == ()
 
 
+@pytest.mark.parametrize(
+    ("account", "read_only", "question"),
+    [
+        (f"I began.\n\n{ASKS}", False, "Tabs or spaces?"),
+        ("## So far\r\n- half\r\n\r\n## NEED_DECISION:\r\nWhich?", False, "Which?"),
+        ("Done, with no NEED_DECISION: all was clear.", False, None),
+        ("Renamed a constant:\nNEED_DECISION = 3\n> NEED_DECISION: an example", False, None),
+        (f"A worker writes:\n{ASKS}", True, None),
+    ],
+)
+def test_a_question_may_follow_the_account_of_a_change(repo, account, read_only, question):
+    def works(request):
+        if not read_only:
+            (request.workspace / "new.txt").write_text("half\n")
+        return account
+
+    task = Task(id="t", prompt="Do it.", repo=str(repo), read_only=read_only)
+    with Orchestrator() as o:
+        [done] = o.run(task, workflow=ladder(Script(works), Script(), Script(PASS))).tasks
+    assert (done.cause, done.reason) == ("question", question) if question else done.state == "accepted"
+
+
 def test_only_the_latest_steps_are_stored():
     run_one(ladder(Script("work"), Script(), Script(PASS)))
     project = Project()
