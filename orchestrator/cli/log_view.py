@@ -49,6 +49,8 @@ def log_lines(log: TaskLog, steps: Sequence[TaskStep] = ()) -> Iterator[str]:
         words = "; ".join(filter(None, (decision.guidance, decision.note)))
         which = f" attempt {decision.attempt}" if decision.attempt else ""
         when = decision.at[:16].replace("T", " ")
+        if decision.question:
+            yield f"The worker asked: {one_line(decision.question)}"
         yield f"{when} UTC  {decision.by}: {decision.action}{which}{words and f' ({words})'}"
     if log.next:
         yield from ("", styled("Next", bold=True), *(INDENT + command for command in log.next))

@@ -88,6 +88,7 @@ def review_lines(piece: Review, left: int) -> Iterator[str]:
     yield from _quoted("Task", piece.prompt)
     yield from _quoted("Input", "\n".join(f"{name}: {value}" for name, value in (piece.row or {}).items()))
     yield from _quoted("Criteria", "\n".join(f"- {each}" for each in piece.criteria))
+    yield from _quoted("Guidance", "\n".join(piece.guidance))
     for file in piece.files:
         yield from _file_lines(file)
     yield from _quoted("The worker's account", piece.account)

@@ -59,7 +59,11 @@ def _message(entry: e.Entry) -> str:
 def _about_decision(decision: e.Decided) -> str:
     if decision.action == "cancel":
         return f"cancelled: {decision.note}" if decision.note else "cancelled"
-    return "goes on from its edits, with the guidance" if decision.action == "steer" else ""
+    if decision.action == "steer":
+        return (
+            f"goes on from its edits, {'with the guidance' if decision.guidance else 'to decide for itself'}"
+        )
+    return ""
 
 
 def _about_stored_work(event: e.Event, then: str | None) -> str:

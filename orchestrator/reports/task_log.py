@@ -72,6 +72,8 @@ class DecisionLog:
     note: str | None
     attempt: int | None = None
     guidance: str | None = None
+    question: str | None = None
+    """The worker's question that was open."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +124,7 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
         accepted_attempt=history.accepted.number if history.accepted else None,
         best_attempt=history.offered.number if history.offered else None,
         reservations=history.accepted_grade.reservations if history.accepted_grade else (),
-        decisions=tuple(filter(None, map(_decision, history.entries))),
+        decisions=tuple(_decisions(history)),
         handoff=history.handoffs,
         seen=stamp(history),
         whereabouts=places,
@@ -181,15 +183,20 @@ def _without_reply(call: Call) -> str:
     return "lost" if call.lost else "in_flight"
 
 
-def _decision(entry: e.Entry) -> DecisionLog | None:
-    event, at = entry.event, timestamp(entry.at)
-    if isinstance(event, e.Decided):
-        return DecisionLog(
-            event.action, event.by, at, event.handoff, event.note, event.attempt, event.guidance
-        )
-    if isinstance(event, e.Submitted) and event.handoff:
-        return DecisionLog("submit", event.by, at, event.handoff, event.note, entry.attempt)
-    return None
+def _decisions(history: History) -> Iterator[DecisionLog]:
+    question = None
+    for entry in history.entries:
+        event, at = entry.event, timestamp(entry.at)
+        if isinstance(event, e.Decided):
+            yield DecisionLog(
+                event.action, event.by, at, event.handoff, event.note, event.attempt, event.guidance, question
+            )
+        elif isinstance(event, e.Submitted) and event.handoff:
+            yield DecisionLog("submit", event.by, at, event.handoff, event.note, entry.attempt)
+        if isinstance(event, e.Asked):
+            question = event.question
+        elif entry.state not in (None, State.HANDOFF):
+            question = None
 
 
 def _notes(history: History) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """A person's review of accepted work: what they are shown, their mark, and sending the work back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,8 @@ class Review(TaskStatus):
     prompt: str
     row: dict[str, Any] | None
     criteria: tuple[str, ...]
+    guidance: tuple[str, ...]
+    """What people told the worker beyond the task, and the questions that they answered."""
     files: tuple[FileView, ...]
     """The diff, or the files or the text that are the work."""
     account: str
@@ -54,10 +56,21 @@ def review(project: Project, task: TaskName) -> Review:
         prompt=history.task.prompt[history.task.preamble :],
         row=history.task.row,
         criteria=history.task.criteria,
+        guidance=tuple(_guidance(history)),
         files=tuple(numbered(history.task, work)),
         account="" if work.kind == "text" else mask(work.text).strip(),
         grade=history.accepted_grade,
     )
+
+
+def _guidance(history: History) -> Iterator[str]:
+    for each in history.guidance:
+        if each.question:
+            yield f"The worker asked: {each.question}"
+        yield each.text or "It was left to decide."
+    request = history.accepted and history.accepted.request
+    if request and request.guidance:
+        yield request.guidance
 
 
 def mark(project: Project, task: TaskName, seen: str, reviewed: bool) -> TaskStatus:

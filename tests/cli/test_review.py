@@ -48,6 +48,23 @@ def test_one_key_marks_and_a_key_that_was_typed_ahead_does_not():
     assert [task.reviewed for task in Orchestrator().status().tasks] == [False, True]
 
 
+def test_the_log_and_a_review_show_the_question_and_all_guidance():
+    worker = """command:sh -c 'grep -o -e Metres -e Shorter || echo NEED_DECISION: Which unit'"""
+    task = {"id": "t", "prompt": "Do it.", "checks": ["true"]}
+    cli("run", write_tasks(task, judge="none", ladder=[worker]), code=1)
+    assert "to decide for itself" in cli("retry", "t", code=1).stderr
+    cli("retry", "t", "--guidance", "Metres")
+    cli("retry", "t", "--guidance", "Shorter")
+    assert [each["question"] for each in report("log", "t")["decisions"]] == [
+        "Which unit",
+        "Which unit",
+        None,
+    ]
+    assert "The worker asked: Which unit" in cli("log", "t").stdout
+    said = cli("inbox", "--review", stdin="q\n").stdout
+    assert "  | It was left to decide.\n  | The worker asked: Which unit\n  | Metres\n  | Shorter\n" in said
+
+
 def test_a_summary_says_what_was_checked_and_gives_no_score_without_a_judge():
     task = {"id": "t", "prompt": "Do it.", "checks": [{"name": "filled", "run": "test -s output.txt"}]}
     done = cli("run", write_tasks(task, judge="none", ladder=["command:echo work"]))
