@@ -22,12 +22,10 @@ SPREADSHEETS = (*WORKBOOKS, ".xls", ".ods", ".numbers")
 _NO_NAME = re.compile(rf"(?!(19|20)\d\d$){FIGURE.pattern}|.*(\w{{4}}| \w+)[.!]")
 
 
-def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row with its line, under lower-case column names. Bad rows are raised together, at the end."""
-    problems = Problems()
+def read_rows(path: Path, problems: Problems) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row with its line, under lower-case column names. A bad row is recorded and passed over."""
     for place in read_table(path, problems):
         yield place.line or 0, {fold(name): typed(value) for name, value in place.value.items()}
-    problems.raise_any()
 
 
 def read_table(

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -161,13 +162,15 @@ class Example:
 
 
 def read_labels(
-    path: Path, *, regrade: bool, by: Figure = "score"
+    path: Path, warn: Callable[[str], object], *, regrade: bool, by: Figure = "score"
 ) -> tuple[list[tuple[float, bool]], list[Example]]:
     """Read a file of labels as scored rows, or as examples to grade if it has no scores or `regrade`."""
     problems, rows = Problems(), []
     with problems.catching(Place(shown(path), path.parent)):
-        for line, row in read_rows(path):
+        for line, row in read_rows(path, problems):
             rows.append(Place(shown(path), path.parent, row, line))
+    for warning in problems.warnings:
+        warn(warning)
     if not rows:
         problems.raise_any()
         raise OrchestratorError(f"{shown(path)} has no rows. Give it rows of `{by}` and `good`.")
@@ -276,7 +279,8 @@ async def calibrate(
     elif run or since or until:
         raise OrchestratorError("The labels come from a file or from runs, not both.")
     else:
-        scored, examples = read_labels(Path(file), regrade=regrade, by=by)
+        warn = partial(project.report, "", "warning")
+        scored, examples = read_labels(Path(file), warn, regrade=regrade, by=by)
         scores = Scores(scored, "the one judge and rubric that gave these scores", by=by)
         if examples:
             scores = await _grade_examples(project, examples, workflow, gate, jobs, by)

@@ -45,6 +45,13 @@ def test_one_task_is_marked_and_a_command_marks_all():
     assert "failed on every piece" in out and "\x1b" not in out
 
 
+def test_calibrate_names_the_lines_that_it_takes_for_no_label():
+    Path("labels.csv").write_text("My labels\n\nscore,good\n90,yes\n80,no\n70,yes\n\nchecked by me\n")
+    for options in ((), ("--json",)):
+        said = cli("calibrate", "labels.csv", *options).stderr
+        assert "labels.csv:3: this is read as the header" in said and "labels.csv:8: " in said
+
+
 def test_calibrate_exits_0_with_a_threshold_or_a_reason():
     Path("labels.csv").write_text("score,good\n" + "90,yes\n" * 40 + "60,no\n" * 40)
     none = report("calibrate", "labels.csv", "--max-wrong", 0.05)

@@ -44,7 +44,7 @@ def test_every_format_and_encoding_gives_the_same_task(name, saving):
 READERS = {
     "workflow": lambda path: loaded([{"prompt": "x"}], workflow=path)[0].workflow,
     "rubric": lambda path: workflow(f"rubric: {path}").rubric,
-    "labels": lambda path: read_labels(path, regrade=False),
+    "labels": lambda path: read_labels(path, print, regrade=False),
 }
 OTHER_FILES = [
     ("workflow", "w.yaml", "name: café\njudge:\n  use: opus\n  system: |\n    Une.\n    Deux.\n"),

@@ -29,23 +29,29 @@ SAVED = {
 }
 
 
+def saved_rows(path):
+    problems = Problems()
+    yield from read_rows(path, problems)
+    problems.raise_any()
+
+
 @pytest.mark.parametrize("name", SAVED)
 def test_rows_are_the_same_however_they_were_saved(name):
-    assert [row for _, row in read_rows(write(name, SAVED[name]))] == ROWS
+    assert [row for _, row in saved_rows(write(name, SAVED[name]))] == ROWS
 
 
 def test_a_row_knows_its_first_line():
-    assert [line for line, _ in read_rows(write("r.csv", CLEAN))] == [2, 4]
+    assert [line for line, _ in saved_rows(write("r.csv", CLEAN))] == [2, 4]
 
 
 def test_json_rows_keep_their_types():
-    assert list(read_rows(write("r.jsonl", '{"score": 7.5, "good": true, "n": [1]}'))) == [
+    assert list(saved_rows(write("r.jsonl", '{"score": 7.5, "good": true, "n": [1]}'))) == [
         (1, {"score": 7.5, "good": True, "n": [1]})
     ]
 
 
 def test_a_cell_may_be_long():
-    [(_, row)] = read_rows(write("r.csv", "a,b\n1," + "x" * 500_000))
+    [(_, row)] = saved_rows(write("r.csv", "a,b\n1," + "x" * 500_000))
     assert len(row["b"]) == 500_000
 
 
@@ -61,7 +67,7 @@ def test_a_cell_may_be_long():
 )
 def test_a_broken_table_names_its_lines(content, expected):
     with pytest.raises(InputError) as caught:
-        list(read_rows(write("r.csv", content)))
+        list(saved_rows(write("r.csv", content)))
     assert all(part in str(caught.value) for part in expected)
 
 
@@ -110,7 +116,7 @@ TABLE = "product,review,votes\nKettle,Boils fast,12\nToaster,Burns one side,7\nB
 
 
 def products(content):
-    return [row["product"] for _, row in read_rows(write("r.csv", content))]
+    return [row["product"] for _, row in saved_rows(write("r.csv", content))]
 
 
 @pytest.mark.parametrize("separator", ",;\t")
