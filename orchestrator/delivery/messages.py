@@ -22,6 +22,9 @@ _ANY_TRAILER = re.compile(r"^ *(Orchestrator-\w+|[\w-]+-by|skip-checks):", re.MU
 _CLOSING = re.compile(
     r"\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?)\s+(?=\S*(?:#|GH-|/issues/)\d)", re.IGNORECASE
 )
+_SENTENCE_END = re.compile(r"(?<!\b[A-Za-z]\.[a-z])\. (?![a-z])")
+"""A full stop, unless it ends a word such as `e.g.` or the sentence goes on in lower case."""
+_HEADING = re.compile(r"^#+ .*$", re.MULTILINE)
 _SKIPPING = re.compile(r"\[((?:skip|no) (?:ci|actions)|(?:ci|actions) skip)\]", re.IGNORECASE)
 
 
@@ -66,7 +69,8 @@ def subject(history: History) -> str:
     if title := columns(task).get("title"):
         words = title
     elif task.row:
-        words = f"{task.id}: {_first_sentence(account(history)) or words}"
+        said = _HEADING.sub("", account(history))  # Such as "Summary", which every row would share.
+        words = f"{task.id}: {_first_sentence(said) or words}"
     line = _inert(" ".join(words.split()))
     return line if len(line) <= SUBJECT_WIDTH else f"{line[: SUBJECT_WIDTH - 1].rsplit(' ', 1)[0]}…"
 
@@ -86,7 +90,7 @@ def reverting(receipt: Receipt, history: History, why: str) -> str:
 
 def _first_sentence(text: str) -> str:
     line = next((line for line in text.splitlines() if line.strip("# \t")), "")
-    return " ".join(line.lstrip("# \t").split()).partition(". ")[0].removesuffix(".")
+    return _SENTENCE_END.split(" ".join(line.lstrip("# \t").split()))[0].removesuffix(".")
 
 
 def _inert(text: str) -> str:

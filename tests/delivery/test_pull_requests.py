@@ -168,6 +168,18 @@ def test_a_commit_has_the_rows_title_and_the_workers_account_as_mere_text():
     ]
 
 
+def test_a_subject_is_a_whole_sentence_and_no_heading_of_the_account():
+    shop = Shop()
+    shop.account = "## Summary\n\nRounded once, i.e. At the end. More follows."
+    shop.add("a", "echo 2 > a", prompt="Take units, e.g. Pa, psi etc. in v1.2. Be careful.")
+    Path("rows.json").write_text('[{"id": "1", "file": "b"}]')
+    shop.scripts["b/1"] = ("echo 2 > b",)
+    shop.add("b", each={"from": "rows.json", "id": "id"}).run().land()
+    first, second = shop.subjects()
+    assert first == "Take units, e.g. Pa, psi etc. in v1.2"
+    assert second == "b/1: Rounded once, i.e. At the end"
+
+
 def test_the_text_shows_the_judges_reservations_and_fits_what_github_takes():
     Shop().add("a", "echo > a").run()
     with closing(Project(None, None, None)) as project:
