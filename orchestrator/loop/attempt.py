@@ -197,7 +197,8 @@ def _so_far(history: History, rung: int, carries_on: bool) -> Iterator[str]:
     if draft and draft.left_out:
         yield f"{draft.omission}. The checks do not see these. Move what they need, or mend .gitignore."
     if history.restart and history.restart.task:
-        yield "Your earlier work passed, but cannot land on the repository as it now stands. Mend this:"
+        if not history.restart.feedback:
+            yield "Your earlier work passed, but cannot land on the repository as it now stands. Mend this:"
         yield history.restart.reason
     if spent and spent[-1].action == "pass":
         yield f"Attempt {spent[-1].number} passed the gate, but a person has sent it back. Change it."

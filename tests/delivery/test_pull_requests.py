@@ -78,7 +78,7 @@ def test_three_tasks_become_three_pull_requests_and_feedback_comes_back_as_a_com
     assert shop.o.land(feedback=True).landed and shop.calls() == {"a": 2, "b": 1, "c": 1}
     told = shop.prompts["a"][1]
     assert "Count to ten" in told and "expected 10 lines" in told
-    assert "stranger" not in told and "settled" not in told
+    assert "stranger" not in told and "settled" not in told and "cannot land" not in told
     assert git(github.bare(), "rev-parse", "work-a^") == reviewed
     assert git(github.bare(), "diff", "--numstat", reviewed, "work-a") == "1\t0\ta"
     assert changed(github, b) == ["b"] and git(github.bare(), "show", "work-b:a").endswith("ten")
