@@ -19,6 +19,7 @@ from orchestrator.model import event as e
 from orchestrator.model.errors import NeedsPerson, Pause, SetupError, UnusableWork
 from orchestrator.model.grade import Baseline, EarlierReview, Grade, Submission
 from orchestrator.model.status import WORKING, State
+from orchestrator.system.activity import show
 from orchestrator.system.logs import log
 
 T = TypeVar("T")
@@ -92,6 +93,7 @@ class Driver:
         history = self._history
         task, workflow = history.task, history.workflow
         if task.checks or task.repo or workflow.rules.custom:
+            show("applying the rules")
             await self._recorder.sync()
         with self._recorder.timed():
             self._unpacked = submission = await self._unpack(baseline)

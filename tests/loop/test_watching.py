@@ -222,6 +222,12 @@ def test_a_question_may_follow_the_account_of_a_change(repo, account, read_only,
     assert (done.cause, done.reason) == ("question", question) if question else done.state == "accepted"
 
 
+def test_the_workers_turn_is_not_the_latest_step_once_the_gate_has_the_work(repo):
+    cli("run", save(repo, script("sleep 1.2; echo two > notes.txt")))
+    steps = [step.text for step in ask("activity", "t").steps]
+    assert steps[steps.index("applying the rules") - 1].startswith("worker: turn 1")
+
+
 def test_only_the_latest_steps_are_stored():
     run_one(ladder(Script("work"), Script(), Script(PASS)))
     project = Project()
