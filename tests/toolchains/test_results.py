@@ -355,3 +355,13 @@ def test_a_vitest_that_calls_both_ends_of_its_reporter_reports_each_test_once(tm
     env = os.environ | {"ORCHESTRATOR_RESULTS": "results", "ORCHESTRATOR_TOP": str(tmp_path)}
     subprocess.run(["node", "--input-type=module", "-e", calls], env=env, check=True)
     assert json.loads((tmp_path / "results").read_text())["id"] == "a.test.js::adds"
+
+
+def test_a_process_that_a_failed_test_left_does_not_keep_pytest_from_ending():
+    tests = """import multiprocessing, signal
+def test_pool():
+    multiprocessing.Process(target=signal.pause).start()
+    assert False
+"""
+    done = run("pytest", {"test_pool.py": tests}, "python -m pytest -q test_pool.py", timeout=20)
+    assert (done.timed_out, done.code, done.tests) == (False, 1, {"test_pool.py::test_pool": "failed"})

@@ -1,7 +1,9 @@
 """A plugin for pytest. It tells each result, lets no failure stop the others, and excuses known failures."""
 
+import atexit
 import json
 import os
+import sys
 from typing import Any
 
 from _pytest.config import ConftestImportFailure, UsageError, hookimpl
@@ -81,6 +83,8 @@ class _Listener:
 
     @hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: Any) -> None:
+        if session.testsfailed and "multiprocessing" in sys.modules:
+            atexit.register(_end_children)
         if session.exitstatus == 1 and 0 < session.testsfailed <= self._excused:
             session.exitstatus = 0  # so that the later steps of the check run
 
@@ -97,6 +101,12 @@ class _Listener:
 
     def _file(self, test: str) -> str:
         return _pipe.relative(f"{self._root}/{test.partition('::')[0]}")
+
+
+def _end_children() -> None:
+    """A test that failed may not have stopped its processes, and Python would wait for them for ever."""
+    for child in sys.modules["multiprocessing"].active_children():
+        child.kill()
 
 
 def _message(report: Any) -> str:
