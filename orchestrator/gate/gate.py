@@ -198,7 +198,8 @@ class Gate:
             baseline = submission.baseline
             if check.if_touched:
                 is_touched = packages.touches(check, paths)
-                if not (is_touched or packages.touches_shared(task.checks, paths)):
+                may_depend = not check.only_if_touched and packages.touches_shared(task.checks, paths)
+                if not (is_touched or may_depend):
                     continue
                 baseline = await self._baselines.of(task, check, submission.workflow.sandbox)
                 if baseline.failing and not is_touched:

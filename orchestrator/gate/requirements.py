@@ -10,7 +10,7 @@ from orchestrator.gate.judge.descriptions import described, kind_of
 from orchestrator.gate.judge.formats import format_of
 from orchestrator.gate.tool_policy import listing
 from orchestrator.model.grade import Baseline
-from orchestrator.model.task import CONVENTIONS, ArtifactType, TaskSpec
+from orchestrator.model.task import CONVENTIONS, ArtifactType, CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt, fenced, listed, one_line, readable
 from orchestrator.model.workflow import RulesSpec, WorkflowSpec
 
@@ -84,10 +84,14 @@ def _rubric(workflow: WorkflowSpec, kind: ArtifactType) -> str:
     return _bullets(f"A judge scores the work from {low} to {high}.{overall}{least}", dimensions)
 
 
+def _reach(check: CheckSpec) -> str:
+    return ", ".join(check.package) + ("" if check.only_if_touched else " or shared files")
+
+
 def _checks(task: TaskSpec) -> Iterator[str]:
     lines = [
         check.run
-        + (f"\n  Only if you change {', '.join(check.package)} or shared files." if check.if_touched else "")
+        + (f"\n  Only if you change {_reach(check)}." if check.if_touched else "")
         + (f"\n  Its output must hold: {check.expect}" if check.expect else "")
         + (f"\n  These may stay red: {', '.join(check.known_failures)}" if check.known_failures else "")
         for check in task.checks

@@ -169,6 +169,7 @@ class Check(PublicForm):
     probe: Line | None = None
     services: Services = ()
     package: Many[Name] = ()
+    only_if_touched: bool = False
 
     if TYPE_CHECKING:
 
@@ -189,6 +190,7 @@ class Check(PublicForm):
             probe: str | None = None,
             services: ServicesLike = ...,
             package: Sequence[str] = (),
+            only_if_touched: bool = False,
         ) -> None: ...
 
 

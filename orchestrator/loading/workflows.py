@@ -449,6 +449,8 @@ def resolve_checks(
             number += 1
             name = f"{first}-{number}"
         taken.add(name)
+        if check.only_if_touched and not check.package:
+            reader.problems.add(place.at(index, "only_if_touched"), "the check has no `package`. Name one")
         keys = check.given()
         keys["files"] = reader.files(check.files, place.at(index, "files")) if check.files else {}
         if "services" in keys:

@@ -46,6 +46,8 @@ class CheckSpec(Record):
     """None stands for the task's."""
     package: tuple[str, ...] = ()
     """The folders of a monorepo that it checks."""
+    only_if_touched: bool = False
+    """It spares tasks about the whole repository and changes to shared files, unless its package changes."""
     if_touched: bool = False
     """The task is about another package, so this check holds only for work that reaches into its own."""
 

@@ -1,5 +1,6 @@
 """`init` in a repository."""
 
+import json
 import os
 from contextlib import chdir
 from pathlib import Path
@@ -280,8 +281,33 @@ class Store(unittest.TestCase):
         under("api", files)
         | {"compose.yaml": "image: redis:7", "old/package.json": '{"scripts": {"test": "false"}}'}
     )
-    tests, lint = written()["repo_checks"]
+    tests, lint, old = written()["repo_checks"]
     assert (written()["services"], written()["setup"]) == (["redis"], ["cd api && npm install"])
     assert [name.rpartition("test_")[2] for name in tests["known_failures"]] == ["red"]
     assert lint == {"name": "api/lint", "run": "cd api && npm run lint", "package": "api", "services": []}
-    assert "#   run: cd old && npm test" in Path("orchestrator.yaml").read_text()
+    assert (old["run"], old["only_if_touched"]) == ("cd old && npm test", True)
+
+
+def test_a_linter_that_rewrites_the_code_is_left_out_and_its_edits_are_undone():
+    scripts = '{"test": "grep untidy a.js", "lint": "sh tidy.sh", "types": "touch cache"}'
+    said = init({"package.json": f'{{"scripts": {scripts}}}', "tidy.sh": "echo >a.js", "a.js": "untidy"})
+    assert "It rewrites a.js" in said and said.count("It passes") == 2
+    assert written()["repo_checks"] == ["npm test", "npm run types"]
+
+
+@pytest.mark.parametrize(
+    ("scripts", "is_kept"),
+    [
+        ({"lint": "npm run --silent js"}, False),
+        ({"lint": "tsc && yarn all", "all": "pnpm js && yarn lint"}, False),
+        ({"lint": "run-p 'x:*'", "x:a": "bun run js"}, False),
+        ({"lint": "concurrently npm:js"}, False),
+        ({"lint": "tsc", "prelint": "npm run js"}, False),
+        ({"lint": "pnpm eslint js"}, True),
+    ],
+)
+def test_a_script_writes_if_any_that_it_calls_does(tmp_path, scripts, is_kept):
+    files = {"package.json": json.dumps({"scripts": scripts | {"test": "x", "js": "eslint --fix ."}})}
+    write(tmp_path, files)
+    (package,) = find_packages(tmp_path, files, "", print)
+    assert bool(package.linters) == is_kept

@@ -61,7 +61,11 @@ async def _set_up(top: Path, say: Say, is_tried: bool) -> None:
         file.write_text(_workers() + render(parts, others), "utf-8")
         if any(part.works for part in parts):
             for part in (each for each in parts if not each.works):
-                say(f"No task is held to `{part.test['run']}` until you mend it and take its `#` away.")
+                run = part.test["run"]
+                if folder := part.test.get("package"):
+                    say(f"Work on {folder} must pass `{run}`, so mend that first. Other work is spared it.")
+                else:
+                    say(f"No task is held to `{run}` until you mend it and take its `#` away.")
     say(f'Wrote {shown}. Next: orchestrator run --prompt "..." --repo .')
 
 

@@ -57,7 +57,10 @@ def _keys(package: Package, name: str, run: str) -> Keys:
 
 
 def render(parts: Sequence[PackageKeys], other_services: Sequence[str]) -> str:
-    """Tests that cannot run are commented out, unless that would leave none: then they pause each task."""
+    """Tests that cannot run hold only work on their own package, unless no others can: then they hold all.
+
+    Those at the top have no package, so they are commented out.
+    """
     held = [each for each in parts if each.works] or parts
     installed = [each for each in parts if each in held or each.linters]
     services = [name for each in held for name in each.services]
@@ -66,7 +69,12 @@ def render(parts: Sequence[PackageKeys], other_services: Sequence[str]) -> str:
     for part in parts:
         test = part.test if part.services else part.test | unserved
         why = "it did not pass" + "".join(f"; needs `{each}`" for each in part.setup if part not in installed)
-        checks.append(_item(test) if part in held else _commented(test, why))
+        if part in held:
+            checks.append(_item(test))
+        elif "package" in test:
+            checks += [f"  # To mend ({' '.join(why.split())}):\n", _item(test | {"only_if_touched": True})]
+        else:
+            checks.append(_commented(test, why))
         checks += [_item(each | unserved) for each in part.linters]
         checks += [_commented(each | unserved, why) for each, why in part.left_out]
     blocks = [

@@ -2,8 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from orchestrator.commands.init.servers import CI_FILES
@@ -17,6 +18,8 @@ SCRIPTS = re.compile(
 )
 """The usual names of such scripts in a package.json."""
 WRITES = re.compile(r"--(write|fix|apply)\b|\s-w\b")
+CALLS_ONE = re.compile(r"\b(?:npm|pnpm|yarn|bun)(?::| +(?:(?:run|run-script|--?[\w-]+) +)*)([\w:*.-]+)")
+CALLS_MANY = re.compile(r"\b(?:run-[sp]|npm-run-all) ([^&|;]*)")
 EXEC = {"npm": "npm exec --no --", "pnpm": "pnpm exec", "yarn": "yarn run", "bun": "bun run"}
 
 
@@ -114,11 +117,9 @@ def _python(top: Path, path: Path, signs: _Signs) -> Iterator[Linter]:
 def _node(path: Path, manager: str, signs: _Signs) -> Iterator[Linter]:
     """The package's own scripts come first. A tool that only a writing script runs is called directly."""
     package = read_manifest(path / "package.json")
-    scripts = {
-        name: str(line)
-        for name, line in package.get("scripts", {}).items()
-        if SCRIPTS.fullmatch(name) and not WRITES.search(str(line))
-    }
+    every = {name: str(line) for name, line in package.get("scripts", {}).items()}
+    lines = {name: _all_that_runs(name, every) for name in every if SCRIPTS.fullmatch(name)}
+    scripts = {name: line for name, line in lines.items() if not WRITES.search(line)}
     yield from (Linter(name.replace(":", "-"), f"{manager} run {name}") for name in scripts)
     direct = {
         "biome check .": signs.has("biome.json*"),
@@ -130,3 +131,14 @@ def _node(path: Path, manager: str, signs: _Signs) -> Iterator[Linter]:
         tool = run.split()[0]
         if is_used and not any(tool in line for line in scripts.values()):
             yield Linter(tool, f"{EXEC[manager]} {run}")
+
+
+def _all_that_runs(name: str, scripts: Mapping[str, str]) -> str:
+    """The lines of a script, of those that run before and after it, and of those that any of them calls."""
+    reached = [name]
+    for each in reached:
+        many = " ".join(CALLS_MANY.findall(scripts[each]))
+        called = [f"pre{each}", f"post{each}", *CALLS_ONE.findall(scripts[each])]
+        called += re.findall(r"[\w:*.-]+", many)
+        reached += [new for new in scripts if new not in reached and any(fnmatchcase(new, c) for c in called)]
+    return "\n".join(scripts[each] for each in reached)

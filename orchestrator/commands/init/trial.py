@@ -11,13 +11,15 @@ from textwrap import indent
 from orchestrator.commands.init.draft import Keys, PackageKeys, keys_of_tests, linter_keys, untried
 from orchestrator.commands.init.linters import Linter
 from orchestrator.commands.init.packages import Package
-from orchestrator.gate.checks.execution import execute
+from orchestrator.gate.checks.execution import execute, put_back
 from orchestrator.gate.checks.failures import Execution, failures, red_tests
 from orchestrator.gate.checks.hints import first_error, quoted, sandbox_hint
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.git.checkout import pin
+from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.task import CheckSpec, ServiceSpec, TaskSpec
+from orchestrator.model.text import listed
 from orchestrator.workspace.services import ServiceFailed
 from orchestrator.workspace.setup import SetupFailed, run_command
 from orchestrator.workspace.workspaces import Workspace, Workspaces
@@ -80,7 +82,11 @@ class Tryout:
                 continue
             check, run = await self._run(workspace, package, keys, ())
             needs = [installs[linter.requirement]] if linter.requirement in installs else []
-            if failures(check, run):
+            if edits := await self._edits(workspace):
+                put_back(workspace, edits)
+                self._say(f"  It rewrites {listed([each.path for each in edits])}, so it is left out.")
+                left_out.append((keys, "it rewrites the code; a check must only read it"))
+            elif failures(check, run):
                 self._say(f"  It fails on the untouched code, so it is left out.{quoted(check, run.output)}")
                 left_out.append((keys, "; needs ".join(["it fails on the untouched code", *needs])))
             else:
@@ -88,6 +94,11 @@ class Tryout:
                 setup += needs
                 kept.append(keys)
         return replace(part, setup=tuple(setup), linters=tuple(kept), left_out=tuple(left_out))
+
+    async def _edits(self, workspace: Workspace) -> list[FileChange]:
+        """How the committed files have changed since `setup`. New files, such as caches, do no harm."""
+        changes = await self._workspaces.changes(workspace.task, await workspace.snapshot(""))
+        return [each for each in changes if each.before is not None]
 
     async def _try_tests(self, workspace: Workspace, package: Package, part: PackageKeys) -> PackageKeys:
         """With the suggested services first. If no test passes then, the services may be in their way."""

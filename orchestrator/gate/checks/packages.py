@@ -12,10 +12,15 @@ def for_folder(checks: Sequence[CheckSpec], folder: str) -> tuple[CheckSpec, ...
     def is_own(check: CheckSpec) -> bool:
         return is_under(folder, check.package) or any(is_under(each, [folder]) for each in check.package)
 
-    if not (folder and any(map(is_own, checks))):
-        return tuple(checks)
+    is_in_a_package = bool(folder) and any(map(is_own, checks))
+
+    def always_holds(check: CheckSpec) -> bool:
+        if check.only_if_touched:
+            return is_under(folder, check.package)
+        return is_own(check) or not is_in_a_package
+
     return tuple(
-        check.model_copy(update={"if_touched": True}) if check.package and not is_own(check) else check
+        check.model_copy(update={"if_touched": True}) if check.package and not always_holds(check) else check
         for check in checks
     )
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from support.examining import check, examine, repository, task
 
+from orchestrator import OrchestratorError
 from orchestrator.gate.checks.packages import for_folder
 from orchestrator.loading.batch import load
 
@@ -47,8 +48,23 @@ def test_work_that_reaches_into_another_package_must_pass_its_checks(work, resul
     assert {each.name: each.passed for each in examine(spec, work).checks} == results
 
 
+@pytest.mark.parametrize(
+    ("folder", "changed", "is_held"),
+    [("", "lock", False), ("apps", "lock", False), ("", "apps/web/new", True), ("apps/web", "lock", True)],
+)
+def test_only_if_touched_spares_all_work_but_that_on_its_package(folder, changed, is_held):
+    checks = [check("true", "web", package=("apps/web",), only_if_touched=True), check("true", "all")]
+    spec = task(*for_folder(checks, folder), repo=repository(FILES))
+    assert ("web" in [each.name for each in examine(spec, {changed: "new"}).checks]) == is_held
+
+
 def test_repo_names_the_package():
     repository(FILES)
     flow = {"repo_checks": [{"run": "a", "package": "apps/api/"}, {"run": "b", "package": ["./old"]}]}
     (loaded,) = load([{"prompt": "x", "repo": "project/old", "workflow": flow}], root=Path.cwd())
     assert [each.if_touched for each in loaded.task.checks] == [True, False]
+
+
+def test_only_if_touched_needs_a_package():
+    with pytest.raises(OrchestratorError, match="has no `package`"):
+        load([{"prompt": "x", "checks": [{"run": "a", "only_if_touched": True}]}], root=Path.cwd())
