@@ -182,6 +182,17 @@ class Index:
         """The runs in which nothing has happened since then."""
         return self._runs("(SELECT max(at) FROM events e WHERE e.run = r.key) < ?", (at,))
 
+    def at_their_limit(self, run: RunRef) -> list[TaskRef]:
+        """The run's tasks that are paused by their own budget, and not by the run's."""
+        paused = "t.run = ? AND t.state = 'paused' AND t.dropped = 0"
+        return self.refs(
+            f"{paused} AND t.cause = 'budget' AND t.remedy <> 'budget' ORDER BY t.key", (run.key,)
+        )
+
+    def is_out_of_money(self, run: RunRef) -> bool:
+        """Whether the run's budget has paused a task."""
+        return bool(self.refs("t.run = ? AND t.state = 'paused' AND t.remedy = 'budget' LIMIT 1", (run.key,)))
+
     def count_runs(self) -> int:
         return int(self.query("SELECT count(*) FROM runs")[0][0])
 

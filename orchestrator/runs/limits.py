@@ -3,18 +3,12 @@
 from collections.abc import Mapping
 
 from orchestrator.journal.commit import Commit
-from orchestrator.journal.index import Index, RunRef, TaskRef
+from orchestrator.journal.index import RunRef
 from orchestrator.journal.journal import Journal
 from orchestrator.loop.machine import advance
 from orchestrator.model.event import Reloaded
 from orchestrator.model.status import State
 from orchestrator.model.workflow import WorkflowSpec
-
-
-def at_their_limit(index: Index, run: RunRef) -> list[TaskRef]:
-    """The run's tasks that are paused by their own budget, and not by the run's."""
-    paused = "t.run = ? AND t.state = 'paused' AND t.dropped = 0"
-    return index.refs(f"{paused} AND t.cause = 'budget' AND t.remedy <> 'budget' ORDER BY t.key", (run.key,))
 
 
 def raise_task_budgets(journal: Journal, run: RunRef, limits: Mapping[str, float]) -> None:
@@ -34,7 +28,7 @@ def raise_task_budgets(journal: Journal, run: RunRef, limits: Mapping[str, float
             )
             commit.append(claim, [advance(history, event, "reload")])
 
-    if limits and (tasks := at_their_limit(journal.index, run)):
+    if limits and (tasks := journal.index.at_their_limit(run)):
         journal.commit(work)
 
 

@@ -11,7 +11,6 @@ from orchestrator.reports.diffs import FileView, compared, numbered
 from orchestrator.reports.whereabouts import deliveries
 from orchestrator.reports.wording import higher_budget, resume_options
 from orchestrator.runs.decisions import audit_note
-from orchestrator.runs.limits import at_their_limit
 from orchestrator.web.visit import Context, Visit, link
 
 
@@ -66,17 +65,14 @@ def budgets(visit: Visit, run: RunRef, shown: History | None = None) -> Context:
     """The run's budget, a higher one if that has paused a task, and a task that its own budget has paused."""
     project = visit.state.project
     budget, spent, _ = project.index.funds(run)
-    is_spent = project.index.refs(
-        "t.run = ? AND t.state = 'paused' AND t.remedy = 'budget' LIMIT 1", (run.key,)
-    )
-    stopped = at_their_limit(project.index, run)
+    stopped = project.index.at_their_limit(run)
     if shown and any(each.id == shown.task.id for each in stopped):
         at_limit: History | None = shown
     else:
         at_limit = project.journal.history(stopped[0]) if stopped else None
     return {
         "budget": budget,
-        "suggested_budget": higher_budget(budget, spent) if is_spent else budget,
+        "suggested_budget": higher_budget(budget, spent) if project.index.is_out_of_money(run) else budget,
         "at_limit": at_limit and {"id": at_limit.task.id, "limits": _limits(at_limit)},
     }
 

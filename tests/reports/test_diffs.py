@@ -21,7 +21,7 @@ def sheets_of(artifact, location):
     finding = Finding(dimension="correctness", issue="Wrong", location=location)
     basics = {"action": "retry", "verdict": "fail", "score": 0, "evidence": "judged", "artifact_hash": ""}
     grade = Grade(**basics, rules=RulesResult(), findings=(finding,))
-    return annotated(TASK, Attempt(1, 1, "worker", artifact=artifact, grade=grade))
+    return annotated(TASK, Attempt(1, 1, "worker", ground=None, basis=None, artifact=artifact, grade=grade))
 
 
 def flagged(artifact, location):

@@ -34,7 +34,7 @@ def test_approval_accepts_the_chosen_attempt_and_says_who_gave_it():
     assert (log["state"], log["accepted_by"], log["reason"]) == ("accepted", "human", None)
     [decision] = log["decisions"]
     assert (decision["action"], decision["handoff"], decision["note"]) == ("approve", 1, "close enough")
-    assert cli("output", "t").stdout == "wrong 1\n" and report("inbox") == {"tasks": []}
+    assert cli("output", "t").stdout == "wrong 1\n" and report("inbox")["tasks"] == []
 
 
 def test_of_two_people_who_decide_at_once_the_second_is_told_what_happened():
