@@ -4,10 +4,12 @@ It imports nothing of the package, which the sandbox may hide. All stay in one p
 ends the command from outside ends the services too.
 """
 
+import ctypes
 import json
 import os
 import random
 import secrets
+import signal
 import socket
 import subprocess
 import sys
@@ -24,6 +26,7 @@ PORTS = range(10_000, 32_000)
 POLL_SECONDS = 0.05
 STOP_SECONDS = 3
 LOG_SHOWN = 2000
+PR_SET_CHILD_SUBREAPER = 36
 
 
 class NotStarted(Exception):
@@ -34,6 +37,9 @@ def main(plan: dict[str, Any], command: list[str]) -> int:
     """The file `note` exists until all the services are ready, and says which is not."""
     note, variables = Path(plan["note"]), dict(os.environ)
     with ExitStack() as stack:
+        if sys.platform == "linux":  # a server that puts itself in the background then stays our child
+            ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            stack.callback(_end_children)
         for service in plan["services"]:
             note.write_text(f"The service {service['name']} was not ready within the check's time limit.")
             own = {
@@ -54,8 +60,27 @@ def main(plan: dict[str, Any], command: list[str]) -> int:
                     return 1
                 sys.stderr.write(f"{error}\n")
         note.unlink()
-        code = subprocess.call(command, env=variables)
+        code = _wait_for(subprocess.Popen(command, env=variables))
     return code if code >= 0 else 128 - code
+
+
+def _wait_for(command: "subprocess.Popen[bytes]") -> int:
+    """Orphans that end meanwhile are collected too, or they would look alive to the tests."""
+    while command.returncode is None:
+        pid, status = os.wait()
+        if pid == command.pid:
+            command.returncode = os.waitstatus_to_exitcode(status)
+    return command.returncode
+
+
+def _end_children() -> None:
+    """Each one that ends hands its own children to this process."""
+    listing = Path(f"/proc/self/task/{os.getpid()}/children")
+    with suppress(OSError):
+        while children := listing.read_text().split():
+            for pid in map(int, children):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
 
 
 def _reserve_port(stack: ExitStack) -> int:

@@ -149,3 +149,14 @@ def test_postgres_starts_for_an_ordinary_user_and_asks_others_for_a_password():
     services.require_started()
     services.folder.rmdir()
     assert (done.returncode, done.stdout) == (0, "42\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process adopt its orphans")
+def test_a_server_that_puts_itself_in_the_background_ends_with_the_command():
+    """Redis also writes over its variables, by which other strays are found."""
+    start = "redis-server --bind 127.0.0.1 --port $PORT --dir $DATA --pidfile $DATA/pid --daemonize yes"
+    own = ServiceSpec(name="kv", run=start)
+    line = "(true &); redis-cli -p $KV_PORT info server | grep process_id; exit 7"
+    done = subprocess.run(ServiceHost().around([own], line), capture_output=True, text=True)
+    assert done.returncode == 7
+    assert not Path("/proc", str(int(done.stdout.partition(":")[2]))).exists()
