@@ -55,10 +55,6 @@ MAY_GIVE_UP_IN_FIELD = f"The key `{GIVE_UP}` is no part of the work. Give it a t
 IN_FOLDER = "It is already in your working folder."
 GIVE_AGAIN = "Start from it, and give all of it again."
 REASON_FIELD = {"type": "string", "description": "Why, if too ambiguous to do."}
-GAVE_UP = re.compile(rf"[\s*_`#>]*{GIVE_UP}\b[\s*_`:]*")
-ASKED = re.compile(rf"[\s*_`#>]*{ASK}\b[\s*_`:]*")
-ASKED_IN_ACCOUNT = re.compile(rf"^[ \t*_`#]*{ASK}[*_`]*:[\s*_`]*", re.MULTILINE)
-"""Agents tell what they did before they ask. Where the reply is the work, such a line may be part of it."""
 REASON_LIMIT = 2000
 MOST_TOKENS = 64_000
 """A reply's room grows no further, since models refuse a request for more than they can write."""
@@ -174,7 +170,7 @@ def _said(reply: Reply) -> str:
     with suppress(ValueError, RecursionError):
         if GIVE_UP in reply.text and isinstance(fields := json.loads(reply.text), dict) and GIVE_UP in fields:
             reason = fields.pop(GIVE_UP)
-            if isinstance(reason, str) and ASKED.match(reason):
+            if isinstance(reason, str) and _after(ASK, reason, is_account=False) is not None:
                 return reason
             return f"{GIVE_UP}: {reason}" if reason else json.dumps(fields, ensure_ascii=False)
     return reply.text
@@ -313,17 +309,28 @@ def _outcome(reply: Reply, history: History) -> Failed | Asked | None:
     if reply.stop in BAD_STOPS:
         reason = BAD_STOPS[reply.stop] + (f" ({reply.detail[:REASON_LIMIT]})" if reply.detail else "")
         return Failed(action="escalate" if reply.stop == "too_large" else "retry", reason=reason)
-    if opening := GAVE_UP.match(said := _said(reply)):
-        reason = said[opening.end() :].strip()[:REASON_LIMIT] or "no reason given"
-        return Failed(action="escalate", reason=f"the worker gave up: {reason}", gave_up=True)
-    is_account = history.task.repo and not history.task.read_only
-    if opening := ASKED.match(said) or (ASKED_IN_ACCOUNT.search(said) if is_account else None):
-        question = said[opening.end() :].strip()[:REASON_LIMIT]
+    said, is_account = _said(reply), bool(history.task.repo) and not history.task.read_only
+    if (why_not := _after(GIVE_UP, said, is_account)) is not None:
+        reason = f"the worker gave up: {why_not or 'no reason given'}"
+        return Failed(action="escalate", reason=reason, gave_up=True)
+    if (question := _after(ASK, said, is_account)) is not None:
         if question and _may_ask(history):
             return Asked(question=question)
         why = f"may ask only {MOST_QUESTIONS} questions" if question else "asked an empty question"
         return Failed(action="retry", reason=f"the worker {why}, and must decide for itself")
     return None
+
+
+def _after(marker: str, said: str, is_account: bool) -> str | None:
+    """What follows `marker` at the start of a reply. None if it is not there.
+
+    Agents tell what they did first, so in the account of a change it may start any line. Where the reply
+    is the work, such a line may be part of it.
+    """
+    found = re.match(rf"[\s*_`#>]*{marker}\b[\s*_`:]*", said)
+    if is_account and not found:
+        found = re.search(rf"^[ \t*_`#]*{marker}[*_`]*:[\s*_`]*", said, re.MULTILINE)
+    return said[found.end() :].strip()[:REASON_LIMIT] if found else None
 
 
 def _room(history: History, worker: AgentSpec) -> int:

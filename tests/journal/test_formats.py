@@ -22,6 +22,8 @@ from orchestrator.runs.start import read_input
 
 STORES = Path(__file__).parents[1] / "golden" / "stores"
 RELEASED = sorted(int(path.name) for path in STORES.glob("[0-9]"))
+RUN_PER_EDIT = (1, 2)
+"""The formats in which running an edited file made a new run."""
 
 
 def restore(version):
@@ -155,7 +157,7 @@ def test_an_old_run_that_uses_every_key_is_unchanged(monkeypatch):
     }
 
 
-@pytest.mark.parametrize("version", RELEASED)
+@pytest.mark.parametrize("version", RUN_PER_EDIT)
 def test_several_old_runs_of_one_file_become_one_history_and_nothing_is_paid_again(
     version, store, monkeypatch
 ):
@@ -184,7 +186,7 @@ def test_several_old_runs_of_one_file_become_one_history_and_nothing_is_paid_aga
     assert Path("calls").read_text().split() == ["kept", "after"]
 
 
-@pytest.mark.parametrize("version", RELEASED)
+@pytest.mark.parametrize("version", RUN_PER_EDIT)
 def test_an_old_file_that_goes_back_to_an_earlier_version_pays_nothing(version):
     shutil.copytree(STORES / f"edited-{version}", ".", dirs_exist_ok=True)
     subprocess.run(["sh", STORES / "1" / "repo.sh"], check=True)

@@ -222,6 +222,15 @@ def test_a_question_may_follow_the_account_of_a_change(repo, account, read_only,
     assert (done.cause, done.reason) == ("question", question) if question else done.state == "accepted"
 
 
+def test_half_a_change_whose_account_ends_by_giving_up_is_not_graded(repo):
+    def works(request):
+        (request.workspace / "new.txt").write_text("half\n")
+        return "I began.\n\nCANNOT_COMPLETE: the two halves contradict each other."
+
+    log = run_one(ladder(Script(works), Script(works), Script(PASS)), repo=str(repo))
+    assert log.cause == "gave_up" and "contradict" in log.reason
+
+
 def test_the_workers_turn_is_not_the_latest_step_once_the_gate_has_the_work(repo):
     cli("run", save(repo, script("sleep 1.2; echo two > notes.txt")))
     steps = [step.text for step in ask("activity", "t").steps]
