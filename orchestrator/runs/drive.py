@@ -34,6 +34,10 @@ LONGEST_WAIT = 365 * UNITS["d"]
 def check_limits(jobs: int, budget: float | None) -> None:
     if jobs < 1:
         raise OrchestratorError(f"jobs is {jobs}. It must be 1 or more; 0 never means unlimited.")
+    check_budget(budget)
+
+
+def check_budget(budget: float | None) -> None:
     if budget is not None and not 0 < budget < 1e9:
         raise OrchestratorError(
             f"budget is {budget:g}. It must be a number of dollars above 0 and under a billion."

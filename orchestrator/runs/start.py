@@ -140,7 +140,7 @@ async def resume(
         lambda: index.run(run) if run else index.unfinished_run(handoffs=bool(reload)) or index.run()
     )
     if reload:
-        await asyncio.to_thread(_reload, project, ref, reload, workflow)
+        await asyncio.to_thread(reload_files, project, ref, reload, workflow)
     journal = project.journal
     if dispatcher:
         await asyncio.to_thread(_check_stored_portable, project, ref)
@@ -324,7 +324,7 @@ def _as_json(task: object) -> dict[str, Any] | None:
         return None
 
 
-def _reload(project: Project, run: RunRef, reload: bool | Tasks, workflow: WorkflowChoice) -> None:
+def reload_files(project: Project, run: RunRef, reload: bool | Tasks, workflow: WorkflowChoice) -> None:
     source, root = source_of(project.journal, run), project.root
     if not isinstance(reload, bool):
         given = as_list(reload)

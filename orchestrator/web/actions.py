@@ -4,16 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from orchestrator.journal.paging import walk
 from orchestrator.model.base import Record, Text
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.status import WORKING, State
 from orchestrator.reports.wording import counted, dollars
+from orchestrator.runs.drive import check_budget
 from orchestrator.runs.limits import raise_task_budgets
+from orchestrator.runs.start import reload_files
 from orchestrator.web.state import WebState
 
 Limit = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-UNFINISHED = (*WORKING, State.PAUSED)
 
 
 class Decision(Record):
@@ -75,27 +74,30 @@ class Resume(Record):
             raise OrchestratorError(
                 f"Run {self.run} was not resumed: its budget was set to {dollars(now)} since you looked."
             )
+        budget, run = None if self.budget == now else self.budget, state.project.index.run(self.run)
+        check_budget(budget)
+        if self.reload:  # First, since it may be refused, and would undo the limits.
+            reload_files(state.project, run, reload=True, workflow=None)
         limits = self.model_dump(include={"usd", "minutes", "tokens"}, exclude_none=True)
-        raise_task_budgets(state.project.journal, state.project.index.run(self.run), limits)
-        budget = None if self.budget == now else self.budget
-        state.drive(self.run, lambda: state.api.aresume(self.run, budget=budget, reload=self.reload))
+        raise_task_budgets(state.project.journal, run, limits)
+        state.drive(self.run, lambda: state.api.aresume(self.run, budget=budget))
         return f"Resumed run {self.run}, with a budget of {dollars(self.budget)}"
 
 
 class CancelRun(Record):
-    """Cancels a run's paused and unfinished tasks. `seen` is how many the page showed."""
+    """Cancels a run's paused and unfinished tasks. `seen` is their stamp on the page."""
 
     action: Literal["stop"]
     run: Text
-    seen: int
+    seen: Text
     words: Text = ""
 
     def do(self, state: WebState) -> str:
-        index = state.project.index
-        tasks = [str(task) for each in UNFINISHED for task in walk(index, index.run(self.run), each)]
-        if len(tasks) != self.seen:
+        tasks, now = state.unfinished(self.run)
+        if now != self.seen:
             raise OrchestratorError(
-                f"Nothing was cancelled: run {self.run} now has {counted(len(tasks), 'unfinished task')}."
+                f"Nothing was cancelled: run {self.run} has changed since you looked. "
+                f"It now has {counted(len(tasks), 'unfinished task')}."
             )
         state.api.cancel(*tasks, note=self.words.strip() or None)
         return f"Cancelled {counted(len(tasks), 'task')}"

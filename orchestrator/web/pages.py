@@ -8,10 +8,9 @@ from orchestrator.measure.audits import audited_work
 from orchestrator.model.errors import OrchestratorError, StoreError
 from orchestrator.model.event import Labelled
 from orchestrator.model.stamp import stamp
-from orchestrator.model.status import UNDER_WAY
+from orchestrator.model.status import UNDER_WAY, State
 from orchestrator.reports.diffs import numbered
 from orchestrator.runs.decisions import audit_note
-from orchestrator.web.actions import UNFINISHED
 from orchestrator.web.detail import budgets, detail
 from orchestrator.web.visit import Context, Visit
 
@@ -29,9 +28,17 @@ def run(visit: Visit) -> Context:
     tasks = visit.state.api.tasks(summary.run, limit=PAGE + 1, **filters)
     page = {"tasks": tasks[:PAGE], "more": len(tasks) > PAGE, **filters}
     visit.current &= not any(each.state in UNDER_WAY for each in tasks)  # Steps are taken with no event.
-    unfinished = sum(summary.states.get(state, 0) for state in UNFINISHED)
+    is_stopped = State.PAUSED in summary.states or summary.run in visit.state.interrupted()
+    unfinished, seen = visit.total(visit.state.unfinished, summary.run) if is_stopped else ([], "")
     money = budgets(visit, visit.state.project.index.run(summary.run))
-    return {"run": summary, "failures": failures, "unfinished": unfinished, **money, **page}
+    return {
+        "run": summary,
+        "failures": failures,
+        "unfinished": len(unfinished),
+        "seen": seen,
+        **money,
+        **page,
+    }
 
 
 def task(visit: Visit) -> Context:

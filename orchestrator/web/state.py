@@ -11,7 +11,8 @@ from typing import Any, TypeVar, cast
 
 from orchestrator.api import Orchestrator
 from orchestrator.journal import paging
-from orchestrator.model.status import Progress, RunSummary
+from orchestrator.model.base import digest
+from orchestrator.model.status import WORKING, Progress, RunSummary, State
 from orchestrator.project import Project
 
 T = TypeVar("T")
@@ -78,6 +79,14 @@ class WebState:
         index = self.project.index
         ref = index.run(run)
         return index.runs(ref)[0], paging.failures(index, ref)
+
+    def unfinished(self, run: str) -> tuple[list[str], str]:
+        """A run's unfinished tasks, and a stamp that changes with them and with which of them are paused."""
+        index = self.project.index
+        ref = index.run(run)
+        paused = [str(task) for task in paging.walk(index, ref, State.PAUSED)]
+        working = sorted(str(task) for state in WORKING for task in paging.walk(index, ref, state))
+        return paused + working, digest(repr((paused, working)))
 
     def count_waiting(self) -> int:
         return paging.count_waiting(self.project.index)

@@ -199,6 +199,43 @@ def test_a_paused_run_is_resumed_or_cancelled_only_as_its_page_showed_it(store):
     assert {task.state for task in store.status().tasks} == {"cancelled"}
 
 
+def test_a_run_is_not_cancelled_once_as_many_tasks_have_gone_on(store):
+    run = store.run(write_web_tasks({"slow": "Take until told."}, price=0.6), budget=0.1).run
+    with serving() as site:
+        page = site.page("/run", run=run)
+        assert site.act(**form(page, "resume"), budget=5).status == 200
+        wait_until(lambda: store.log("slow").state == "generating")
+        assert "has changed since you looked" in site.act(**form(page, "stop")).text
+        assert store.log("slow").state == "generating"
+
+
+def paused_on_its_own_budget(store):
+    write_web_tasks({})
+    ladder = [{"worker": {"use": "python:web_agents:work", "price": {"call": 0.6}}}]
+    task = {"id": "dear", "prompt": "Say it right."}
+    store.run(write_tasks(task, ladder=ladder, judge="python:web_agents:judge", budget={"usd": 0.5}))
+
+
+@pytest.mark.parametrize("given", [{"budget": 0}, {"budget": 1e12}, {"budget": 25, "reload": True}])
+def test_a_refused_resume_raises_no_budget(store, given):
+    paused_on_its_own_budget(store)
+    Path("tasks.yaml").write_text("tasks: [")
+    with serving() as site:
+        assert site.act(**form(site.page("/run"), "resume"), usd=2, **given).status == 409
+    assert Project().look_up("dear")[1].workflow.budget.usd == 0.5
+
+
+@pytest.mark.parametrize("prompt", ["Say it right.", "Say it right now."])
+def test_a_budget_typed_with_a_reload_outlasts_it(store, prompt):
+    paused_on_its_own_budget(store)
+    Path("tasks.yaml").write_text(Path("tasks.yaml").read_text().replace("Say it right.", prompt))
+    with serving() as site:
+        assert site.act(**form(site.page("/run"), "resume"), budget=25, usd=2, reload=True).status == 200
+        history = Project().look_up("dear")[1]
+        assert (history.workflow.budget.usd, history.task.prompt) == (2, prompt)
+        wait_until(lambda: store.log("dear").state == "accepted")
+
+
 def test_a_task_goes_on_with_a_higher_budget_of_its_own(store):
     ladder = [{"worker": {"use": "python:web_agents:work", "price": {"call": 0.6}}}]
     workflow = {"ladder": ladder, "judge": "python:web_agents:judge", "budget": {"usd": 0.5}}
