@@ -111,6 +111,37 @@ def test_a_double_click_labels_one_piece(visit, store):
     assert len(store.pending()) == 2
 
 
+def test_typing_follows_the_guidance_that_is_offered(visit, store):
+    [piece] = audited(store, 1)
+    store.label(piece, False, note="Mind the sum.")
+    page = visit(f"task?task={piece}")
+    press(page, "r")
+    page.keyboard.type(" And the sign.")
+    expect(page.locator("dialog[open] textarea")).to_have_value("Mind the sum. And the sign.")
+
+
+def test_blanks_do_not_answer_a_question(visit, store):
+    run_tasks(asking="Ask me.")
+    page = visit("task?task=asking")
+    press(page, "r", "Space", "Enter")
+    assert page.is_visible("dialog[open]")
+    press(page, "y", "Enter")
+    wait_until(lambda: store.log("asking").decisions)
+    assert [each.guidance for each in store.log("asking").decisions] == ["y"]
+
+
+def test_each_quick_click_on_next_goes_on(page):
+    page.get_by_label("Next").dblclick(delay=100)
+    shows(page, "third", "h1")
+
+
+def test_esc_leaves_a_menu_so_that_keys_work_again(page, visit):
+    page = visit("run")
+    page.focus("#failing")
+    press(page, "Escape", "S")
+    shows(page, "Stats", "h1")
+
+
 WITNESS = """
 window.screens = [];
 addEventListener("keydown", ({ key }) => {

@@ -154,7 +154,9 @@ function ask(dialog) {
   if (refused.has(draft)) form.words.value = refused.get(draft);
   refused.delete(draft);
   dialog.showModal();
+  // What is typed next replaces an amount, and follows the words that are offered.
   $("input[autofocus]", dialog)?.select();
+  form?.words?.setSelectionRange(form.words.textLength, form.words.textLength);
 }
 
 async function post(action) {
@@ -198,7 +200,7 @@ function press({ key, shiftKey, repeat }) {
   const focus = document.activeElement;
   if (key === "Enter" && !shiftKey && focus.matches("textarea")) {
     if (!repeat) focus.form.requestSubmit();
-  } else if (focus.matches("#filters input") && ["Enter", "Escape"].includes(key)) {
+  } else if (focus.matches("#filters :is(input, select)") && ["Enter", "Escape"].includes(key)) {
     focus.blur();
     if (typing) filter();
   } else if ($("dialog[open]") || focus.matches("#filters :is(input, select)")) return false;
@@ -225,8 +227,8 @@ addEventListener("click", (event) => {
   event.target.closest("#refusals p")?.remove();
   const control = event.target.closest("a[href], button");
   if (!control || event.ctrlKey || event.metaKey || event.shiftKey) return;
-  // The second half of a double click would land on the next item.
-  if (event.detail > 1) return event.preventDefault();
+  // The second half of a double click would land on the next item. Next and Previous are meant to be repeated.
+  if (event.detail > 1 && !control.matches(".steps a")) return event.preventDefault();
   if (!control.matches("a, [data-opens], [data-closes]")) return;
   event.preventDefault();
   if (control.hash) $(control.hash).scrollIntoView();
@@ -237,7 +239,9 @@ addEventListener("click", (event) => {
 
 addEventListener("submit", (event) => {
   event.preventDefault();
-  if (event.target.dataset.action && mayDecide()) act(event.target);
+  const form = event.target;
+  if (form.words) form.words.value = form.words.value.trim(); // Blanks are no answer.
+  if (form.dataset.action && form.reportValidity() && mayDecide()) act(form);
 });
 
 addEventListener("input", ({ target }) => {
