@@ -218,6 +218,7 @@ def test_tasks_that_needed_a_retry_are_started_from_its_page(visit, store):
     page.keyboard.type(RIGHT)
     press(page, "Enter")
     shows(page, "Tasks of this run are ready", "#resuming")
+    page.reload()  # If the retry ended while it was on screen, no key would act on it.
     press(page, "e", "Enter", "U")
     shows(page, "2 accepted")
 

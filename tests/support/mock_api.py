@@ -363,10 +363,24 @@ def _error(answer, status):
     return {"type": "error", "error": {"type": kind, "message": answer.text or kind, **codes}}
 
 
+def _completed(value, schema):
+    """A scripted verdict with the fields that it lacks, since Claude Code holds a model to the schema."""
+    if isinstance(value, list):
+        return [_completed(each, schema.get("items", {})) for each in value]
+    if not isinstance(value, dict):
+        return value
+    fields, blanks = schema.get("properties", {}), {"array": [], "string": "", "integer": 90}
+    missing = {
+        name: fields[name].get("enum", [blanks.get(str(fields[name].get("type")))])[0] for name in fields
+    }
+    return missing | {name: _completed(each, fields.get(name, {})) for name, each in value.items()}
+
+
 def _messages(seen, answer):
     text, tools, blocks = answer.text, answer.tools, []
     if "StructuredOutput" in seen.tools and text.startswith("{"):  # how Claude Code takes a verdict
-        text, tools = "", [("StructuredOutput", json.loads(text))]
+        [schema] = (each["input_schema"] for each in seen.body["tools"] if each["name"] == "StructuredOutput")
+        text, tools = "", [("StructuredOutput", _completed(json.loads(text), schema))]
     if answer.thinking is not None:
         deltas = [
             {"type": "thinking_delta", "thinking": answer.thinking},

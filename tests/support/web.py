@@ -136,4 +136,4 @@ def run_screenshots(store):
         "ladder": [{"worker": lambda request: Reply(files={"shot.png": png(3)}), "attempts": 1}],
         "judge": lambda request: PASS if request.task_id == "sharp" else verdict(3, "Blurred"),
     }
-    store.run(write_tasks(task | {"id": "sharp"}, task | {"id": "blurred"}), workflow=workflow)
+    store.run(write_tasks(task | {"id": "sharp"}, task | {"id": "blurred"}), workflow=workflow, fresh=True)
