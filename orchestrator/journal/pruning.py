@@ -11,7 +11,9 @@ from orchestrator.journal.journal import Journal
 from orchestrator.journal.sqlite import RESERVE_NAME
 from orchestrator.model.errors import StoreError
 from orchestrator.model.event import Decided
+from orchestrator.model.history import History
 from orchestrator.model.identity import hash_of_task
+from orchestrator.model.status import State
 
 ROWS_AT_ONCE = 50
 LARGE_TABLES = {"blobs": "hash", "events": "key"}
@@ -21,17 +23,23 @@ LARGE_TABLES = {"blobs": "hash", "events": "key"}
 def undelivered(journal: Journal, run: RunRef) -> TaskRef | None:
     """A task of the run whose paid work exists nowhere else."""
     index = journal.index
-    built_on = (
-        "SELECT 1 FROM needs n JOIN tasks d ON d.key = n.task "
-        "WHERE n.run = t.run AND n.needed = t.id AND d.state = 'accepted'"
-    )
-    condition = f"t.run = ? AND t.attempts > 0 AND t.delivered IS NULL AND NOT EXISTS ({built_on})"
-    for task in index.refs(f"{condition} ORDER BY t.key", (run.key,)):
+    for task in index.refs("t.run = ? AND t.attempts > 0 AND t.delivered IS NULL ORDER BY t.key", (run.key,)):
         if index.successor(task) == task:
             history = journal.history(task)
-            if any(attempt.work for attempt in history.attempts) and not history.in_start:
+            has_work = any(attempt.work for attempt in history.attempts)
+            if has_work and not history.in_start and not _lives_on(journal, task, history):
                 return task
     return None
+
+
+def _lives_on(journal: Journal, task: TaskRef, history: History) -> bool:
+    """Whether accepted work that needs this task stands for it. A change must have gone into that work."""
+    is_change = history.task.repo and not history.task.read_only
+    for other in map(journal.history, journal.index.needing(task)):
+        holds_it = bool(other.deliveries) or other.task.continues == task.id
+        if other.state is State.ACCEPTED and (holds_it or not is_change):
+            return True
+    return False
 
 
 def pruned_decisions(index: Index, names: Sequence[str]) -> dict[tuple[str, str], Decided]:
