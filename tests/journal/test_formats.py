@@ -43,7 +43,7 @@ def copy_to_postgres(url, version, monkeypatch):
             for row in file.execute(f"SELECT * FROM {table}"):
                 marks = ", ".join("?" * len(row))
                 transaction.execute(f"INSERT INTO {table} OVERRIDING SYSTEM VALUE VALUES ({marks})", row)
-        for table in ("runs", "tasks", "events"):
+        for table in ("runs", "tasks", "events", *(["steps"] if version >= 3 else [])):
             transaction.execute(
                 f"SELECT setval(pg_get_serial_sequence('{table}', 'key'), max(key)) FROM {table}"
             )

@@ -8,7 +8,7 @@ from orchestrator.model.errors import OrchestratorError
 
 def read(text, name="labels.csv", regrade=False):
     Path(name).write_text(text)
-    return read_labels(Path(name), regrade=regrade)
+    return read_labels(Path(name), print, regrade=regrade)
 
 
 def test_scores_and_labels_are_read_as_people_write_them():

@@ -331,8 +331,14 @@ class Days(RuleBasedStateMachine):
     @rule()
     def prune(self):
         """Nothing goes while some work is undelivered, so this is kept for then."""
-        if any(self.state(name) != "accepted" or not self.o.log(name).delivered for name in self.listed()):
+        if not all(map(self.is_elsewhere, self.listed())):
             assert not self.o.prune(older_than=0).runs
+
+    def is_elsewhere(self, name):
+        """Whether the task's work was delivered, or committed by the user."""
+        if self.state(name) != "accepted":
+            return False
+        return bool(self.o.log(name).delivered) or self.read("HEAD", f"{name}.txt") == f"{self.work(name)}\n"
 
     # Landing
 
