@@ -1,19 +1,18 @@
-"""Shows progress on standard error."""
+"""Shows progress on standard error. Only a terminal needs rich, which is slow to import."""
 
 import sys
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-
-from rich.console import Console, Group
-from rich.live import Live
-from rich.spinner import Spinner
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from orchestrator.cli.output import COLOURS, one_line, plain, warn
 from orchestrator.cli.status import tally
 from orchestrator.model.status import WORKING, Progress, State
 from orchestrator.reports.wording import dollars
+
+if TYPE_CHECKING:
+    from rich.console import Console, Group
 
 LIVE_ROWS = 12
 
@@ -28,8 +27,11 @@ class Board:
     """Prints progress events and, in a terminal, a live list of the active tasks with the cost so far."""
 
     def __init__(self) -> None:
-        self.console = Console(stderr=True) if sys.stderr.isatty() else None
-        self._spinner = Spinner("dots")
+        self.console: Console | None = None
+        if sys.stderr.isatty():
+            from rich import console, spinner
+
+            self.console, self._spinner = console.Console(stderr=True), spinner.Spinner("dots")
         self._active: dict[str, tuple[State, str]] = {}
         self._ended = Counter[str]()
         self._cost, self._to_do, self.run = 0.0, 0, ""
@@ -38,6 +40,8 @@ class Board:
     def live(self) -> AbstractContextManager[object]:
         if self.console is None:
             return nullcontext()
+        from rich.live import Live
+
         return Live(self, console=self.console, transient=True, refresh_per_second=8)
 
     def hear(self, event: Progress) -> None:
@@ -64,11 +68,16 @@ class Board:
                 + (f" [{dollars(self._cost)} so far]" if event.event == "graded" and self._cost else "")
             )
         elif event.event != "attempt_started":
+            from rich.text import Text
+
             self.console.print(
                 Text(plain(_news(event)), COLOURS.get(event.state or State.QUEUED, "")), soft_wrap=True
             )
 
-    def __rich__(self) -> Group:
+    def __rich__(self) -> "Group":
+        from rich.console import Group
+        from rich.text import Text
+
         active = list(self._active.items())[:LIVE_ROWS]
         rows = [
             f"  {state:<11}{one_line(task, 40)}  {one_line(attempt)}" for task, (state, attempt) in active

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 TOKEN_LIKE = re.compile(r"[A-Za-z0-9+/=_-]{20}")
 """A text without this holds no token, so the scanner's rules need not be compiled for it."""
 PART = re.compile(r"\S{12,}")
+"""A word that is long enough to be a secret, or a line of one."""
 UNSURE = re.compile(r"generic|\bjwt")
 """The scanner's rules that name no provider. What they find is often an example."""
 ADVICE = (
@@ -47,7 +48,7 @@ def new_secrets(
         (change.path, secret)
         for change in changes
         if change.after and not matches(change.path, allowed)
-        for secret in _secrets(change.after)
+        for secret in _secrets(change.after, change.before)
     ]
     if not found:
         return []
@@ -69,10 +70,12 @@ def redacted(text: str, sources: Iterable[bytes | None]) -> str:
     return text
 
 
-def _secrets(content: bytes) -> Iterator[Secret]:
+def _secrets(content: bytes, before: bytes | None = None) -> Iterator[Secret]:
+    """The secrets in `content`, though perhaps not those that it had `before`."""
+    old = set(PART.findall(decode(before or b"", "replace")))
     for text in {decode(content, "replace"), content.decode(errors="replace")}:  # A mark may be false.
         yield from (Secret(name, f"the value of the variable {name}") for name in secrets_in(text))
-        if TOKEN_LIKE.search(text):
+        if TOKEN_LIKE.search(text) and any(word[0] not in old for word in PART.finditer(text)):
             yield from _scan(text)
 
 

@@ -9,6 +9,7 @@ import pytest
 from support.examining import broken, examine, repository, task, workflow
 
 from orchestrator import Orchestrator
+from orchestrator.gate.rules import leaks
 from orchestrator.gate.rules.leaks import new_secrets
 from orchestrator.gate.verdict import decide
 from orchestrator.model.artifact import Artifact, FileChange
@@ -74,6 +75,13 @@ def test_an_old_secret_hides_no_new_one():
     assert new_secrets(
         [FileChange("a.py", old.encode(), (old + source(f"ghp_{noise(37)[1:]}")).encode())], ()
     )
+
+
+def test_an_edit_with_no_new_long_word_does_not_load_the_scanner():
+    old = source(SECRETS["github"]).encode()
+    leaks._scanner.cache_clear()
+    assert not new_secrets([FileChange("a.py", old, old + b"Y = X + 1\n")], ())
+    assert not leaks._scanner.cache_info().currsize
 
 
 @pytest.mark.parametrize("value", HARMLESS, ids=range(len(HARMLESS)))
