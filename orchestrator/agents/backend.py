@@ -1,20 +1,18 @@
 """The base class of every backend, and helpers that build the replies for failed calls."""
 
-import json
 import math
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from orchestrator.agents.budget import cost
 from orchestrator.model.agent import AgentSpec, Fault, Quote, Reply, Request, Usage
 from orchestrator.model.status import Remedy
+from orchestrator.system import process
 from orchestrator.system.secrets import mask
 
 TAIL_LIMIT = 2000
 """The characters of a program's error output that a fault keeps."""
 
-BEYOND_STRUCTURED_OUTPUT = {"allOf", "oneOf", "if", "patternProperties", "prefixItems", "dependentSchemas"}
 
 Json = dict[str, Any]
 
@@ -91,56 +89,17 @@ def timed_out(request: Request) -> Reply:
     return Reply(stop="timed_out", detail=f"No full reply came within {request.timeout:.3g} s.", cost_usd=0)
 
 
+def printed_too_much(done: process.Completed) -> Reply:
+    raw = tail(done.stdout[-process.CHUNK :] or done.stderr[-process.CHUNK :])
+    return Reply(stop="cut_off", detail="It printed past the size limit, and was stopped.", raw=raw)
+
+
+def last_words(done: process.Completed) -> str:
+    """What a program that failed has said, for a fault's message."""
+    return tail(done.stderr) or tail(done.stdout) or "It printed nothing."
+
+
 def tail(text: str) -> str:
     """The end of a program's output, which is where it says what went wrong."""
     text = mask(text).strip()  # before the cut, which could leave half of a secret
     return text if len(text) <= TAIL_LIMIT else "…" + text[-TAIL_LIMIT:]
-
-
-def schema_in_words(schema: Mapping[str, Any]) -> str:
-    """Text to add to a prompt that asks for JSON, for a backend that has no structured output."""
-    return f"\n\nAnswer with one JSON object that fits this schema:\n{json.dumps(dict(schema))}"
-
-
-def format_name(schema: Mapping[str, Any]) -> str:
-    """The name under which a server's refusal of this schema is remembered. It may take other schemas."""
-    return f"format {json.dumps(dict(schema))}"
-
-
-def subschemas(schema: Any) -> Iterator[Any]:
-    """A JSON Schema and those inside it, where structured output would look for them."""
-    yield schema
-    if isinstance(schema, Mapping):
-        named = [each for key in ("properties", "$defs") for each in schema.get(key, {}).values()]
-        listed = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ())]
-        for inner in (*named, *listed, *([schema["items"]] if "items" in schema else ())):
-            yield from subschemas(inner)
-
-
-def is_closed(schema: Mapping[str, Any]) -> bool:
-    """Whether each object in a schema has all its properties and no others, as OpenAI's `strict` needs."""
-    return all(
-        each.get("additionalProperties") is False and set(each.get("required", ())) == set(each["properties"])
-        for each in subschemas(schema)
-        if "properties" in each
-    )
-
-
-def is_enforceable(schema: Mapping[str, Any]) -> bool:
-    """Whether structured output can give what a task's schema asks for. It allows only named properties."""
-    return schema.get("type") == "object" and all(map(_is_definite, subschemas(schema)))
-
-
-def _is_definite(schema: Any) -> bool:
-    if not isinstance(schema, Mapping) or schema.keys() & BEYOND_STRUCTURED_OUTPUT:
-        return False
-    kinds, named = schema.get("type", ()), schema.get("properties", {})
-    if "object" in kinds or named:
-        closed = not schema.get("additionalProperties") and "anyOf" not in schema
-        return "object" in kinds and closed and bool(named) and set(schema.get("required", ())) <= set(named)
-    if "array" in kinds:
-        return "items" in schema
-    literals = schema.get("enum", [schema["const"]] if "const" in schema else [])
-    if literals:
-        return not any(isinstance(each, dict | list) for each in literals)
-    return bool(kinds) or "anyOf" in schema or schema.get("$ref", "").startswith("#/$defs/")

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import cache, partial
 from typing import Any
 
-from orchestrator.bundled import CONFIGS
+from orchestrator.bundled import CONFIGS, read_bundled
 from orchestrator.model.agent import PriceSpec, Prompt, Quote, Request, Usage
 from orchestrator.model.errors import Pause
 from orchestrator.model.history import History
@@ -57,9 +57,7 @@ def list_price(model: str, provider: str | None = None, url: str | None = None) 
 
 @cache
 def _bundled() -> dict[str, PriceSpec]:
-    import yaml
-
-    table = yaml.safe_load((CONFIGS / "prices.yaml").read_bytes())
+    table = read_bundled(CONFIGS / "prices.yaml")
     return {pattern: PriceSpec(**price) for pattern, price in table.items()}
 
 
@@ -67,7 +65,7 @@ def _published(model: str, provider: str | None, url: str | None, usage: Usage) 
     import genai_prices
 
     counts = genai_prices.Usage(
-        input_tokens=usage.total - usage.output_tokens,  # theirs includes the cached tokens
+        input_tokens=usage.prompt_tokens,
         cache_read_tokens=usage.cache_read_tokens,
         cache_write_tokens=usage.cache_write_tokens,
         output_tokens=usage.output_tokens,
@@ -164,10 +162,8 @@ def allow(history: History, request: Request, quote: Quote, run_budget: float, r
     left = limit - spent
     room = _affordable(quote, left, spent)
     shortage = at_limit(f"has spent ${spent:.4f} of ${limit:g}; the rest will not pay for a call")
-    if (
-        budget.tokens is not None
-        and (tokens := _token_room(quote, budget.tokens - history.used.tokens)) < room
-    ):
+    tokens = math.inf if budget.tokens is None else _token_room(quote, budget.tokens - history.used.tokens)
+    if tokens < room:
         room = tokens
         shortage = _at_task_limit("tokens", f"has used {history.used.tokens} of its {budget.tokens} tokens")
     if room < min(request.max_tokens, FEWEST_USEFUL_TOKENS):

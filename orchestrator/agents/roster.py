@@ -11,10 +11,11 @@ from orchestrator.agents.backends.acp import AcpBackend
 from orchestrator.agents.backends.anthropic import AnthropicBackend, BedrockBackend, VertexBackend
 from orchestrator.agents.backends.claude_code import ClaudeCodeBackend
 from orchestrator.agents.backends.codex import CodexBackend
+from orchestrator.agents.backends.command import CommandBackend
 from orchestrator.agents.backends.function import FunctionBackend
-from orchestrator.agents.backends.local import CommandBackend, ReplayBackend
 from orchestrator.agents.backends.openai import OpenAIBackend
 from orchestrator.agents.backends.opencode import OpencodeBackend
+from orchestrator.agents.backends.replay import ReplayBackend
 from orchestrator.agents.batches import Batcher
 from orchestrator.agents.pace import Pace
 from orchestrator.model.agent import AgentSpec, Fault

@@ -223,7 +223,7 @@ def _writable(workspace: Workspace, path: str) -> str:
         raise Mistake(f"{path!r} is not a file inside the repository.")
     if files.is_under(name, workspace.made):
         raise Mistake(f"{path!r} was linked or made by the task's setup, and cannot be part of the work.")
-    if os.path.isdir(workspace.path / name):  # noqa: PTH112 - pathlib raises for a name that is too long
+    if os.path.isdir(workspace.path / name):
         raise Mistake(f"{path!r} is a folder.")
     if blocking := [parent for parent in files.parents(name) if files.is_file(workspace.path / parent)]:
         raise Mistake(f"{blocking[0]!r} is a file, so it cannot hold {path!r}.")

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from orchestrator.agents.backends.local import SCRIPT
+from orchestrator.agents.backends.command import SCRIPT
+from orchestrator.agents.functions import lies_in, module_of
 from orchestrator.git.clones import is_url
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.errors import InputError
@@ -66,11 +67,9 @@ class Portability:
 
     def _function(self, use: str, folder: str) -> Iterator[str]:
         fix = "Put it in a package that the workers have installed, and name it as python:MODULE:FUNCTION."
-        module = use.split(":")[1].removesuffix(".py").removeprefix("./").replace(".", "/")
-        path = self._root / folder / module
         if use in self._functions:
             yield f"{use} is a function in this process. {fix}"
-        elif os.path.isfile(f"{path}.py") or os.path.isfile(path / "__init__.py"):  # noqa: PTH113  any name is safe
+        elif lies_in(self._root / folder, module_of(use)):
             yield f"{use} lies beside the file that names it. {fix}"
 
     def _command(self, line: str, folder: str) -> Iterator[str]:
@@ -79,5 +78,5 @@ class Portability:
         for word in SCRIPT.finditer(line):
             path = word["path"]
             is_script = (word["interpreter"] or "/" in path) and not path.startswith("/")
-            if is_script and os.path.isfile(f"{self._root / folder}/{path}"):  # noqa: PTH113  as above
+            if is_script and os.path.isfile(f"{self._root / folder}/{path}"):
                 yield f"{path} is a script on this machine. Install it on the workers' PATH, and name it so."

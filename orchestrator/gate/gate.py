@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from orchestrator.agents.caller import CallRecorder
 from orchestrator.agents.roster import Roster
-from orchestrator.bundled import WORKFLOWS
+from orchestrator.bundled import WORKFLOWS, read_bundled
 from orchestrator.gate.blast.radius import Radius, measure
 from orchestrator.gate.checks import packages
 from orchestrator.gate.checks.baseline import Baselines
@@ -22,7 +21,6 @@ from orchestrator.gate.rules.leaks import new_secrets, redacted
 from orchestrator.gate.rules.project_python import unparsed
 from orchestrator.gate.rules.score import CustomRules, built_in, tally
 from orchestrator.gate.rules.shape import language, syntax_problems
-from orchestrator.gate.syntax import parse_yaml
 from orchestrator.gate.tester.suite import Files, Suite, checks_for
 from orchestrator.gate.tester.tester import Tester
 from orchestrator.gate.verdict import decide, is_ruled_out, needs_judge
@@ -57,10 +55,9 @@ def needs_tests(submission: Submission, evidence: Evidence) -> bool:
     return has_tester and not is_ruled_out(submission.workflow, evidence)
 
 
-@cache
 def _inherited_patterns() -> frozenset[str]:
     """The standard workflow's forbidden patterns. They guard safety, and do not show that a task was done."""
-    return frozenset(parse_yaml((WORKFLOWS / "standard.yaml").read_bytes())["rules"].get("forbidden", ()))
+    return frozenset(read_bundled(WORKFLOWS / "standard.yaml")["rules"].get("forbidden", ()))
 
 
 class Gate:

@@ -92,7 +92,7 @@ def locate(text: str, folder: Path) -> Path:
 
 
 def is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 - Path's raises on a name that is too long
+    return os.path.isfile(path)
 
 
 @cache
@@ -120,7 +120,7 @@ def _inside(name: str) -> str:
 def _expand(name: str, written: str, folder: Path) -> dict[str, Path]:
     """The files that a path, a folder or a glob stands for, by the names that they get."""
     path = locate(written, folder)
-    if os.path.isdir(path):  # noqa: PTH112 - as in `is_file`
+    if os.path.isdir(path):
         base, pattern, prefix = path, "**/*", f"{name.rstrip('/')}/"
     elif "*" in written and not is_file(path):
         fixed = next(index for index, part in enumerate(path.parts) if "*" in part)

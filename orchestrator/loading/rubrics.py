@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, get_args
 
-from orchestrator.agents.backends.function import load_function
+from orchestrator.agents.functions import load_function, name_problem
 from orchestrator.bundled import CONFIGS
 from orchestrator.gate.judge.descriptions import probes
 from orchestrator.gate.judge.formats import FORMATS
@@ -214,9 +214,8 @@ def _tools(tools: parts.Tools, place: Place, reader: Reader) -> dict[str, Any] |
 
 def _custom(rule: parts.CustomRule, place: Place, reader: Reader) -> dict[str, Any]:
     use = rule.use if isinstance(rule.use, str) else reader.name_function(rule.use)
-    backend, _, target = use.partition(":")
-    if backend != "python" or not all(target.partition(":")):
-        reader.problems.add(place.at("use"), f"{quote(use)} names no function. Write python:MODULE:FUNCTION")
+    if problem := name_problem(use):
+        reader.problems.add(place.at("use"), problem)
     elif use not in reader.functions:
         with reader.problems.catching(place.at("use")):
             load_function(use, place.folder)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.agents import tools
-from orchestrator.agents.backend import is_closed, is_enforceable
 from orchestrator.agents.caller import Caller
 from orchestrator.agents.replies import artifact_of
+from orchestrator.agents.schemas import is_closed, is_enforceable
 from orchestrator.agents.toolbox import Toolbox
 from orchestrator.gate.requirements import assignment, ground_rules, input_data
 from orchestrator.loop.checkpoints import Checkpoints

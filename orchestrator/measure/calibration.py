@@ -226,7 +226,7 @@ def _example(place: Place) -> Example:
     if not isinstance(bar, str) or not bar.strip():
         raise OrchestratorError(f"`bar` is {_seen(bar)}. Say in words what good work is")
     text = as_text(work)
-    is_file = os.path.isfile(place.folder / text)  # noqa: PTH113 - Path raises on a text too long for a name
+    is_file = os.path.isfile(place.folder / text)
     return Example(place.folder / text if is_file else text, bar, _good(place.value.get("good")), str(place))
 
 

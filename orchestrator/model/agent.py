@@ -28,6 +28,10 @@ class PriceSpec(Record):
     cache_write: float | None = None
     call: float = 0
 
+    @property
+    def counts_tokens(self) -> bool:
+        return bool(self.input or self.output or self.cache_read or self.cache_write)
+
 
 class AgentSpec(Record):
     """A worker or a judge, with aliases and `agent:` files resolved. `${VAR}` stays unexpanded."""
@@ -81,8 +85,13 @@ class Usage(Record):
     cache_write_tokens: int = Field(default=0, ge=0)
 
     @property
+    def prompt_tokens(self) -> int:
+        """The input, cached or not."""
+        return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+    @property
     def total(self) -> int:
-        return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
+        return self.prompt_tokens + self.output_tokens
 
 
 class ToolCall(Record):

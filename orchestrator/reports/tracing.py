@@ -147,7 +147,7 @@ class Tracing:
         }
         if usage := reply.usage:
             attributes |= {
-                "gen_ai.usage.input_tokens": usage.total - usage.output_tokens,
+                "gen_ai.usage.input_tokens": usage.prompt_tokens,
                 "gen_ai.usage.output_tokens": usage.output_tokens,
                 "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
                 "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,

@@ -44,7 +44,7 @@ class Scripts:
                 paths.append(word)
             elif is_under(word, links):
                 paths.append(f"{self._root / checkout}/{word}")
-        return [stored(Path(path), self._root) for path in paths if os.path.isfile(path)]  # noqa: PTH113
+        return [stored(Path(path), self._root) for path in paths if os.path.isfile(path)]
 
     def _hash_of(self, name: str) -> str | None:
         try:

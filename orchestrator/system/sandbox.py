@@ -99,21 +99,22 @@ class Bubblewrap:
     def options(self, confinement: Confinement) -> list[str]:
         # Without --cap-drop, root could mount the file system writable again.
         words = ["--die-with-parent", "--cap-drop", "ALL"]
-        # Root needs this one to map itself into an inner sandbox.
-        words += ["--cap-add", "CAP_SETFCAP"] if confinement.nesting and os.getuid() == 0 else []
+        if confinement.nesting and os.getuid() == 0:  # Root needs it to map itself into an inner sandbox.
+            words += ["--cap-add", "CAP_SETFCAP"]
         rights, last = dict(confinement.rights), []
         if rights.pop(ROOT, None) == "write":
             # Process ids stay the machine's, since scripts name their files in the shared /tmp by them.
             words += ["--unshare-user-try", "--dev-bind", "/", "/"]
         else:
-            words += ["--unshare-all", *(["--share-net"] if confinement.network else [])]
+            words += ["--unshare-all", "--share-net"] if confinement.network else ["--unshare-all"]
             words += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
         for path, right in rights.items():
             if right in ("read", "write"):
                 words += ["--ro-bind" if right == "read" else "--bind", str(path), str(path)]
             elif path.is_dir():
                 words += ["--tmpfs", str(path)]
-                last += ["--remount-ro", str(path)] if right == "hidden" else []
+                if right == "hidden":
+                    last += ["--remount-ro", str(path)]
             else:
                 words += ["--ro-bind", str(EMPTY_FILE), str(path)]
         for link in confinement.links:
@@ -165,14 +166,12 @@ class Seatbelt:
         for number, parent in enumerate(confinement.cwd.parents):  # Bun lists them
             words += ["-D", f"U{number}={parent}"]
             rules.append(f'(allow file-read-data (literal (param "U{number}")))')
+        words += ["-p", "\n".join(rules)]
+        if confinement.network:
+            return words
         # Java would reach the loopback as ::ffff:127.0.0.1, which `localhost` does not match.
         java = 'export JAVA_TOOL_OPTIONS="-Djava.net.preferIPv4Stack=true ${JAVA_TOOL_OPTIONS-}"; exec "$@"'
-        return [
-            *words,
-            "-p",
-            "\n".join(rules),
-            *([] if confinement.network else ["/bin/sh", "-c", java, "sh"]),
-        ]
+        return [*words, "/bin/sh", "-c", java, "sh"]
 
     def cure(self, said: str) -> str:
         return "Sandboxes do not nest on macOS: start orchestrator outside any agent's sandboxed shell."
@@ -303,11 +302,9 @@ def refused_any(counters: Path) -> bool:
 
 
 def _counts(counters: Path) -> dict[str, str]:
-    rows = (
-        [row.split() for row in counters.read_text(errors="replace").splitlines()]
-        if counters.is_file()
-        else []
-    )
+    if not counters.is_file():
+        return {}
+    rows = [row.split() for row in counters.read_text(errors="replace").splitlines()]
     # IPv4's have a row of names above each row of numbers, and IPv6's one pair in each row.
     counts = {row[0]: row[1] for row in rows if len(row) == 2}
     for names, numbers in pairwise(rows):

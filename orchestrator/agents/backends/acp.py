@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from orchestrator.agents.backend import Backend, setup_fault, tail
+from orchestrator.agents.backend import Backend, last_words, setup_fault
 from orchestrator.agents.backends.headless import CliTranscript, HeadlessBackend
 from orchestrator.agents.backends.launch import Needs, StateFolder, home
 from orchestrator.agents.backends.opencode import OpencodeBackend
@@ -99,10 +99,9 @@ class AcpBackend(HeadlessBackend):
         return f"`{self.program}` is not on the PATH. Install it, or write ./{self.program}"
 
     def problem(self) -> str | None:
-        price = self.spec.price
         if find_spec("acp") is None:
             return str(MissingExtra(self.spec.use, "acp"))
-        if price and (price.input or price.output or price.cache_read or price.cache_write):
+        if self.spec.price and self.spec.price.counts_tokens:
             return f"{self.spec.use} does not count its tokens. Give it `price: {{call: USD}}`, or no price."
         return super().problem()
 
@@ -146,7 +145,7 @@ class AcpBackend(HeadlessBackend):
         if transcript.ending:
             return replace(done, code=0)  # It has answered, however it then takes the end of its input.
         if not (session.has_begun or done.timed_out or done.endless):
-            said = tail(done.stderr) or tail(done.stdout) or "It printed nothing."
+            said = last_words(done)
             transcript.ending = setup_fault(
                 f"{self.spec.use} exited with code {done.code} before it began a session. Does the command "
                 f"have the option that makes it speak ACP, and does `state` name its folders? {said}"

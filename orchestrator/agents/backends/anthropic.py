@@ -9,9 +9,11 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
-from orchestrator.agents.backend import Json, format_name, outage, schema_in_words
-from orchestrator.agents.backends.http import NO_KEY, STATUS_OF_TYPE, HttpBackend, from_status, given
+from orchestrator.agents.backend import Json, outage
+from orchestrator.agents.backends.http import NO_KEY, HttpBackend, given
+from orchestrator.agents.backends.http_errors import STATUS_OF_TYPE, from_status
 from orchestrator.agents.budget import Tariff
+from orchestrator.agents.schemas import format_name, schema_in_words
 from orchestrator.model.agent import Fault, Image, Prompt, Reply, Request, Stop, ToolCall, Turn, Usage
 from orchestrator.model.errors import MissingExtra
 

@@ -13,8 +13,17 @@ from pathlib import Path
 from typing import ClassVar
 
 from orchestrator.agents import budget
-from orchestrator.agents.backend import Backend, Json, outage, setup_fault, tail, timed_out
-from orchestrator.agents.backends.http import from_status
+from orchestrator.agents.backend import (
+    Backend,
+    Json,
+    last_words,
+    outage,
+    printed_too_much,
+    setup_fault,
+    tail,
+    timed_out,
+)
+from orchestrator.agents.backends.http_errors import from_status
 from orchestrator.agents.backends.launch import (
     Needs,
     call_environment,
@@ -154,7 +163,7 @@ class HeadlessBackend(Backend):
 
     def quote(self, request: Request) -> Quote:
         price = self.spec.price
-        if price and not (price.input or price.output or price.cache_read or price.cache_write):
+        if price and not price.counts_tokens:
             return Quote(fixed_usd=price.call)
         return Quote(fixed_usd=self.spec.allowance, soft=True)
 
@@ -242,8 +251,7 @@ class HeadlessBackend(Backend):
                 stop="cut_off", detail=f"It stopped when it was not allowed to {transcript.refusal}."
             )
         if ending is None or (done.code and not done.timed_out):
-            said = tail(done.stderr) or tail(done.stdout) or "It printed nothing."
-            return outage(f"{use} exited with code {done.code} before it had finished: {said}")
+            return outage(f"{use} exited with code {done.code} before it had finished: {last_words(done)}")
         return ending.model_copy(update={"detail": denials})
 
     def _denials(self, transcript: CliTranscript) -> str:
@@ -289,8 +297,3 @@ def options(**values: object) -> list[str]:
         if value
         for word in (f"--{name.replace('_', '-')}", str(value))
     ]
-
-
-def printed_too_much(done: process.Completed) -> Reply:
-    raw = tail(done.stdout[-process.CHUNK :] or done.stderr[-process.CHUNK :])
-    return Reply(stop="cut_off", detail="It printed past the size limit, and was stopped.", raw=raw)

@@ -150,19 +150,7 @@ def confine_command(
     command = _with_services(request, line)
     if not is_confined(spec, request):
         return command
-    if spec.sandbox:
-        return _isolate(command, request, env, readable=own_files)
-    access = request.access()
-    return sandbox.confine(
-        command,
-        cwd=request.workspace,
-        env=env,
-        network=True,
-        readable=[*access.readable, *own_files],
-        writable=access.writable,
-        hidden=[*access.hidden, cache_folder()],
-        write_all_but=access.checkouts,
-    )
+    return _confine(command, request, env, readable=own_files, keeps_machine=not spec.sandbox)
 
 
 def confine_cli(
@@ -191,7 +179,7 @@ def confine_cli(
     # A folder of credentials is lent by naming it in `env`.
     kept = {*own_files, *(each.path for each in needs.state), *(Path(env[name]) for name in spec.env)}
     kept |= set(_files(env[name] for name in sandbox.CREDENTIAL_VARIABLES if name in env))
-    confined = _isolate(
+    confined = _confine(
         command,
         request,
         env,
@@ -207,7 +195,7 @@ def confine_cli(
     return confined, env
 
 
-def _isolate(
+def _confine(
     command: str | Sequence[str],
     request: Request,
     env: Mapping[str, str],
@@ -217,25 +205,31 @@ def _isolate(
     hidden: Iterable[Path] = (),
     temporary: Iterable[Path] = (),
     nesting: bool = False,
+    keeps_machine: bool = False,
 ) -> list[str]:
-    """The arguments that keep an agent to its workspace. A file that its variables name stays readable."""
+    """The arguments that keep an agent to its workspace or, if it `keeps_machine`, out of the checkouts."""
     access = request.access()
+    if not keeps_machine:
+        readable = [*readable, *_files(env.values())]
+        writable = [*writable, home(env) / KEYCHAINS]
+        hidden = [*hidden, *access.folders, request.task_dir]
     return sandbox.confine(
         command,
         cwd=request.workspace,
         env=env,
         network=True,
-        readable=[*access.readable, *readable, *_files(env.values())],
-        writable=[*access.writable, *writable, home(env) / KEYCHAINS],
-        hidden=[*access.hidden, *access.folders, request.task_dir, cache_folder(), *hidden],
+        readable=[*access.readable, *readable],
+        writable=[*access.writable, *writable],
+        hidden=[*access.hidden, cache_folder(), *hidden],
         temporary=temporary,
+        write_all_but=access.checkouts if keeps_machine else None,
         nesting=nesting,
     )
 
 
 def _files(words: Iterable[str]) -> list[Path]:
     """Those of `words` that are the full path of a file."""
-    return [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113  any word is safe here
+    return [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]
 
 
 def _script(path: Path) -> str:

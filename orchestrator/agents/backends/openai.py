@@ -7,7 +7,7 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Any
 
-from orchestrator.agents.backend import Json, format_name, is_closed, schema_in_words
+from orchestrator.agents.backend import Json
 from orchestrator.agents.backends.http import NO_KEY, HttpBackend, Stream, given, host_of, is_private
 from orchestrator.agents.backends.responses import (
     ResponseStream,
@@ -16,6 +16,7 @@ from orchestrator.agents.backends.responses import (
     response_input,
     usage_of,
 )
+from orchestrator.agents.schemas import format_name, is_closed, schema_in_words
 from orchestrator.model.agent import Image, Prompt, Reply, Request, Stop, ToolCall, Usage
 from orchestrator.model.errors import MissingExtra
 from orchestrator.model.text import without_reasoning

@@ -59,7 +59,7 @@ def held_scripts(task: TaskSpec, root: Path) -> Iterator[str]:
             is_held = (
                 role(name) == "code" and line.uses(check.run, name) and not Protection(task).is_free(name)
             )
-            if is_held and is_safe(name) and os.path.isfile(root / task.repo.source / name):  # noqa: PTH113
+            if is_held and is_safe(name) and os.path.isfile(root / task.repo.source / name):
                 yield (
                     f"A check names {name}, so work that passes only by changing it waits for a sign-off. "
                     f"If it is the thing to mend, add `unprotect: [{name}]`."

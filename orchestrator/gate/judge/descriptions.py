@@ -1,11 +1,8 @@
 """The wording of the bundled rubrics and probes. It is read only to build a prompt, and is never stored."""
 
-from functools import cache
 from typing import Any, TypeVar
 
-import yaml
-
-from orchestrator.bundled import CONFIGS
+from orchestrator.bundled import CONFIGS, read_bundled
 from orchestrator.model.task import ArtifactType, TaskSpec
 from orchestrator.model.workflow import DimensionSpec, RubricSpec
 
@@ -21,8 +18,8 @@ def kind_of(task: TaskSpec) -> ArtifactType:
 
 def described(rubric: RubricSpec, kind: ArtifactType) -> RubricSpec:
     """`rubric`, with each text that it leaves to the bundled rubric filled in for that type of work."""
-    general = _config(f"rubrics/{rubric.format}.yaml")
-    special = _config("types.yaml").get(rubric.format, {}).get(kind, {})
+    general = read_bundled(CONFIGS / f"rubrics/{rubric.format}.yaml")
+    special = read_bundled(CONFIGS / "types.yaml").get(rubric.format, {}).get(kind, {})
     dimensions = {
         name: _filled(each, _dimension(general, name) | _dimension(special, name), "description", "levels")
         for name, each in rubric.dimensions.items()
@@ -32,7 +29,7 @@ def described(rubric: RubricSpec, kind: ArtifactType) -> RubricSpec:
 
 def probes() -> dict[str, dict[str, str]]:
     """Each probe's `applies_to` and `evidence`, by name."""
-    return _config("probes.yaml")
+    return read_bundled(CONFIGS / "probes.yaml")
 
 
 def _dimension(rubric: dict[str, Any], name: str) -> dict[str, Any]:
@@ -41,8 +38,3 @@ def _dimension(rubric: dict[str, Any], name: str) -> dict[str, Any]:
 
 def _filled(given: _Worded, bundled: dict[str, Any], *keys: str) -> _Worded:
     return given.model_copy(update={key: bundled.get(key) for key in keys if getattr(given, key) is None})
-
-
-@cache
-def _config(name: str) -> dict[str, Any]:
-    return dict(yaml.safe_load((CONFIGS / name).read_bytes()))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.backends.function import in_thread, load_function
+from orchestrator.agents.functions import in_thread, load_function
 from orchestrator.gate.blast.radius import LEVELS, Radius
 from orchestrator.gate.rules.conduct import permissions, writing_order
 from orchestrator.gate.rules.leaks import new_secrets

@@ -1,6 +1,6 @@
 """State that the hooks of one conversation share, kept as files in the user's cache folder."""
 # Importing pathlib would take much of the time that a hook has.
-# ruff: noqa: PTH103, PTH105, PTH108, PTH110, PTH111, PTH112, PTH117, PTH119, PTH120, PTH123, PTH204, PTH208
+# ruff: noqa: PTH103, PTH105, PTH108, PTH110, PTH111, PTH117, PTH119, PTH120, PTH123, PTH204, PTH208
 
 import json
 import os

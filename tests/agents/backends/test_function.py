@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.calls import agent, call, request
 
-from orchestrator.agents.backends.function import load_function
+from orchestrator.agents.functions import load_function
 from orchestrator.model.agent import PriceSpec, Reply, Usage
 from orchestrator.model.errors import OrchestratorError
 
