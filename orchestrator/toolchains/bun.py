@@ -15,6 +15,7 @@ class Bun(Toolchain):
     locks = LOCKS
 
     interpreters = ("bun",)
+    excusers = ("bun",)
     shims = {"bun": "bun.sh"}
 
     def detect(self, top: Path, names: Collection[str]) -> Recipe | None:

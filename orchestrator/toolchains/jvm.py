@@ -53,6 +53,8 @@ class Jvm(Toolchain):
     skipping = rb"Assum(e|ptions)\."
 
     def detect(self, top: Path, names: Collection[str]) -> Recipe | None:
+        if not any(name.endswith((".java", ".kt", ".scala", ".groovy")) for name in names):
+            return None  # Such a build only packages the code of another language.
         # Both learn much of what they must download only while the tests run.
         if "pom.xml" in names:
             return Recipe("Maven", (), f"{'./mvnw' if 'mvnw' in names else 'mvn'} -B test", network=True)

@@ -74,6 +74,7 @@ class Node(Toolchain):
     interpreters = ("node", "deno", "tsx", "ts-node")
     readers = ("--check",)
     linters = ("eslint", "prettier", "biome", "oxlint", "stylelint", "xo", "standard", "tsc")
+    excusers = ("jest", "vitest", "mocha", "node")
     parsers = dict.fromkeys((".cjs", ".mjs"), "node --check")
 
     silencing = _comment(

@@ -36,6 +36,10 @@ OTHER_MANIFESTS = {"package.json", "go.mod", "Cargo.toml", "pom.xml", "build.gra
 
 _NO_MODULE = re.compile(r"No module named '?([\w.]+)")
 _NO_NAME = re.compile(r"cannot import name '(\w+)' from (?:partially initialized module )?'([\w.]+)'")
+_REQUIREMENTS = re.compile(
+    r"((dev|tests?)[-_./])?requirements([-_./](base|dev|development|tests?|testing))?\.txt"
+)
+_FOR_TESTS = re.compile("dev|test")
 _EXIT = re.compile(r"(os\._exit|sys\.exit|exit|quit|raise SystemExit)(\((0|None)?\))?")
 
 
@@ -235,22 +239,44 @@ def _recipe(top: Path, names: Collection[str], tests: list[str]) -> Recipe:
         words = [
             "uv sync --frozen --all-packages" if "workspace" in tool.get("uv", {}) else "uv sync --frozen"
         ]
-        words += [*(f"--extra {each}" for each in extras), *(f"--group {each}" for each in groups)]
+        words += [*_options("--extra", extras), *_options("--group", groups)]
         return Recipe("uv", (" ".join(words), *(f"uv pip install {each}" for each in runner)), test, ".venv")
     if "poetry.lock" in names or "poetry" in tool:
-        words = ["poetry install", *(f"--extras {each}" for each in extras), *(f"--with {g}" for g in groups)]
+        words = ["poetry install", *_options("--extras", extras), *_options("--with", groups)]
         more = (f"python -m pip install {each}" for each in runner)
         return Recipe("Poetry", (" ".join(words), *more), test, ".venv")
-    wanted = [*runner, *(each for group in groups for each in settings["dependency-groups"][group])]
+    wanted = [*runner, *_in_groups(settings.get("dependency-groups", {}), groups)]
     if "project" in settings or "build-system" in settings or "setup.py" in names:
         wanted += ["-e", f".[{','.join(extras or _in_setup_files(top))}]".removesuffix("[]")]
-    ends = ("", "*dev*", "*test*", "/base")
-    globs = (*(f"requirements{end}.txt" for end in ends), "dev?requirements.txt", "test*requirements.txt")
-    for glob in globs:
-        wanted += [word for name in sorted(matching(names, glob)) for word in ("-r", name)]
-    words = [each for each in wanted if isinstance(each, str)]  # not a group's `include-group`
-    install = [f"python -m pip install {shlex.join(words)}"] if words else []
+    wanted += [word for name in _requirements_files(names) for word in ("-r", name)]
+    install = [f"python -m pip install {shlex.join(wanted)}"] if wanted else []
     return Recipe("pip", ("python3 -m venv .venv", *install), test, ".venv")
+
+
+def _options(option: str, values: list[str]) -> list[str]:
+    return [shlex.join([option, each]) for each in values]
+
+
+def _in_groups(table: Mapping[str, Any], groups: list[str]) -> list[str]:
+    """The requirements of these dependency groups, and of those that they include."""
+    reached, found = list(groups), []
+    for group in reached:
+        for entry in table.get(group, ()):
+            if isinstance(entry, str):
+                found.append(entry)
+            elif (included := entry.get("include-group")) not in reached:
+                reached.append(included)
+    return list(dict.fromkeys(found))
+
+
+def _requirements_files(names: Collection[str]) -> list[str]:
+    """Those with a usual name. Variants such as `requirements-test-old.txt` conflict, so only one serves."""
+    usual = [name for name in names if _REQUIREMENTS.fullmatch(name)]
+    usual.sort(key=lambda name: (bool(_FOR_TESTS.search(name)), name))
+    if any(map(_FOR_TESTS.search, usual)):
+        return usual
+    variants = filter(_FOR_TESTS.search, matching(names, "requirements*.txt"))
+    return usual + sorted(variants, key=lambda name: (len(name), name))[:1]
 
 
 def _test_command(top: Path, names: Collection[str], tests: list[str], has_pytest: bool) -> str:
@@ -270,7 +296,7 @@ def _for_tests(groups: dict[str, Any]) -> list[str]:
     named = [name for name in groups if name in USUAL_GROUPS]
     if any("pytest" in str(groups[name]) for name in named):
         return named
-    return named + [shlex.quote(name) for name in groups if "pytest" in str(groups[name])][:1]
+    return named + [name for name in groups if "pytest" in str(groups[name])][:1]
 
 
 def _in_setup_files(top: Path) -> list[str]:

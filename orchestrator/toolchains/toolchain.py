@@ -76,7 +76,7 @@ class Toolchain:
     builders: tuple[str, ...] = ()
     """Runners that check a project with no tests all the same, by building it."""
     excusers: tuple[str, ...] = ()
-    """Runners whose hook makes them succeed when only known failures fail, so that later steps run."""
+    """Runners whose hook keeps known failures out of their exit status, so that later steps run."""
     parsers: Mapping[str, str] = {}
     """By suffix, a command that fails if the file which follows it has a syntax error."""
 

@@ -44,14 +44,32 @@ FOUND = [
             "python -m unittest discover -s tests",
         ],
     ),
+    (
+        TEST
+        | dict.fromkeys(
+            ["requirements/dev.txt", "requirements/raw/dev.txt", "requirements/test_old.txt"], ""
+        ),
+        [VENV, "python -m pip install pytest -r requirements/dev.txt", PYTEST],
+    ),
+    (
+        TEST | dict.fromkeys(["requirements.txt", "requirements-test-3.txt", "requirements-test-2.txt"], ""),
+        [VENV, "python -m pip install pytest -r requirements.txt -r requirements-test-2.txt", PYTEST],
+    ),
+    (
+        TEST
+        | {"pyproject.toml": "[dependency-groups]\ntest = ['a', {include-group = 'more'}]\nmore = ['b']"}
+        | {"tests/requirements.txt": ""},
+        [VENV, "python -m pip install pytest a b -r tests/requirements.txt", PYTEST],
+    ),
     (NODE | {"package-lock.json": ""} | TEST, ["npm ci", "npm test"]),
     (NODE | {"pnpm-lock.yaml": ""}, ["pnpm install --frozen-lockfile", "pnpm test"]),
     (NODE | {"yarn.lock": ""}, ["yarn install --frozen-lockfile", "yarn test"]),
     (NODE | {"yarn.lock": "", ".yarnrc.yml": ""}, ["yarn install --immutable", "yarn test"]),
     (NODE | {"go.mod": ""}, ["npm install", "npm test", *GO_SETUP, "go test ./..."]),
     ({"Cargo.toml": ""}, ["cargo fetch", "cargo test --workspace"]),
-    ({"pom.xml": "", "mvnw": ""}, ["./mvnw -B test"]),
-    ({"build.gradle.kts": ""}, ["gradle test"]),
+    ({"pom.xml": "", "mvnw": "", "a/A.java": ""}, ["./mvnw -B test"]),
+    ({"build.gradle.kts": "", "A.kt": ""}, ["gradle test"]),
+    ({"build.gradle": "", "a.cc": ""}, []),
     ({"package.json": '{"scripts": {"test": "echo \\"Error: no test specified\\" && exit 1"}}'}, []),
 ]
 
@@ -93,6 +111,38 @@ def test_after_init_a_run_needs_nothing_more(tmp_path, runner):
 
     assert (state(project.with_body("a * b")), state(project.fix)) == ("handoff", "accepted")
     assert fingerprint(tmp_path) == before
+
+
+@pytest.mark.toolchains
+def test_a_red_test_in_one_workspace_neither_hides_nor_frees_those_of_the_next():
+    project = PROJECTS["node"]
+    top = {
+        "package.json": '{"workspaces": ["a", "b"], "scripts": {"test": "npm test -w a && npm test -w b"}}'
+    }
+    own = {"package.json": '{"scripts": {"test": "node --test"}}'}
+    assert "2 failed, 2 passed" in init(
+        top | under("a", project.files | own) | under("b", project.files | own)
+    )
+    assert written()["repo_checks"][0]["known_failures"] == [
+        f"{each}/{project.ids.format('sum')}" for each in "ab"
+    ]
+    workflow = {"extends": "orchestrator.yaml", "judge": "none"}
+    workflow["ladder"] = [lambda request: write(request.workspace, under("b", project.with_body("a + 1")))]
+    with Orchestrator(Path.home() / "store") as o:
+        assert o.run({"prompt": "Tidy b.", "repo": "."}, workflow=workflow).tasks[0].state == "handoff"
+
+
+def test_the_trial_tells_of_a_step_that_fails_beside_the_red_tests():
+    files = {"package.json": '{"scripts": {"test": "python -m pytest -q && ls nothing"}}'}
+    said = init(PROJECTS["pytest"].files | files)
+    assert "No single test explains that" in said and "ls: " in said
+    assert written()["repo_checks"][0]["known_failures"] == ["test_calc.py::test_sum"]
+
+
+def test_a_slow_check_gets_a_longer_time_limit(monkeypatch):
+    monkeypatch.setattr("orchestrator.commands.init.trial.TIME_TO_SPARE", 10**6)
+    init({"package.json": '{"scripts": {"test": "true"}}'})
+    assert written()["repo_checks"][0]["timeout"] > 600
 
 
 def failing_npm(monkeypatch):
@@ -226,9 +276,14 @@ HOOK = (
 @pytest.mark.parametrize(
     ("files", "linters"),
     [
-        (PYTHON, []),
+        (PYTHON | {".pre-commit-config.yaml": "#  - id: mypy"}, []),
         (
-            PYTHON | {".pre-commit-config.yaml": HOOK, "Makefile": "a:\n\tmypy --strict lib", "lib/a.py": ""},
+            PYTHON
+            | {
+                ".pre-commit-config.yaml": HOOK,
+                "Makefile": "a:\n\tmypy --strict --platform=linux lib",
+                "lib/a.py": "",
+            },
             [
                 ("ruff check --no-fix .", "ruff==0.9.1"),
                 ("ruff format --check .", "ruff==0.9.1"),
@@ -303,10 +358,11 @@ def test_a_linter_that_rewrites_the_code_is_left_out_and_its_edits_are_undone():
         ({"lint": "run-p 'x:*'", "x:a": "bun run js"}, False),
         ({"lint": "concurrently npm:js"}, False),
         ({"lint": "tsc", "prelint": "npm run js"}, False),
+        ({"check": "tsc && npm test"}, False),
         ({"lint": "pnpm eslint js"}, True),
     ],
 )
-def test_a_script_writes_if_any_that_it_calls_does(tmp_path, scripts, is_kept):
+def test_a_script_is_no_linter_if_any_that_it_calls_writes_or_tests(tmp_path, scripts, is_kept):
     files = {"package.json": json.dumps({"scripts": scripts | {"test": "x", "js": "eslint --fix ."}})}
     write(tmp_path, files)
     (package,) = find_packages(tmp_path, files, "", print)

@@ -10,6 +10,7 @@ from support.projects import GO_CACHE, GO_TESTS, JS_TESTS, POM, PROJECTS, RUST, 
 from support.repos import inside
 
 from orchestrator.gate.checks.execution import execute
+from orchestrator.gate.checks.failures import failures
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.toolchains.ruby import LOAD_TESTS
 from orchestrator.toolchains.toolchain import HOOKS
@@ -51,6 +52,14 @@ def test_each_test_has_its_outcome_and_a_failure_its_message_behind_make(name):
     [message] = done.report.messages.values()
     assert "-1" in message and "5" in message
     assert "sum" in done.output and "\x1b" not in message + done.output
+
+
+@pytest.mark.parametrize("name", runners("jest", "vitest", "mocha", "node", "bun"))
+def test_with_known_failures_a_script_goes_on_to_its_later_steps_and_ends_as_they_do(name):
+    line = json.loads(PROJECTS[name].files["package.json"])["scripts"]["test"]
+    done = run(name, script(f"{line} && exit 7"), known_failures=[PROJECTS[name].ids.format("sum")])
+    assert done.report.tests == usual(name)
+    assert failures(check("npm test", known_failures=list(done.tests)), done) == ["It exited with status 7."]
 
 
 @pytest.mark.parametrize("name", runners())

@@ -17,6 +17,7 @@ SCRIPTS = re.compile(
     r"lint|types|type-?check|check([:-]types)?|(format|fmt|prettier|lint)[:-]check|check[:-]format"
 )
 """The usual names of such scripts in a package.json."""
+COMMENT = re.compile(r"(?m)^[ \t]*#.*")
 WRITES = re.compile(r"--(write|fix|apply)\b|\s-w\b")
 CALLS_ONE = re.compile(r"\b(?:npm|pnpm|yarn|bun)(?::| +(?:(?:run|run-script|--?[\w-]+) +)*)([\w:*.-]+)")
 CALLS_MANY = re.compile(r"\b(?:run-[sp]|npm-run-all) ([^&|;]*)")
@@ -51,7 +52,7 @@ def find_linters(top: Path, names: Collection[str], folder: str, recipe: Recipe)
     beside = {posixpath.basename(name) for name in names if posixpath.dirname(name) in ("", folder)}
     scripts = [posixpath.join(each, name) for each in dict.fromkeys((folder, "")) for name in SCRIPT_FILES]
     scripts += sorted(name for name in names if matches(name, CI_FILES))
-    signs = _Signs(beside, "\n".join(text_of(top / name) for name in scripts))
+    signs = _Signs(beside, COMMENT.sub("", "\n".join(text_of(top / name) for name in scripts)))
     if recipe.installed == ".venv":
         yield from _python(top, top / folder, signs)
     elif recipe.installed == "node_modules":
@@ -88,7 +89,7 @@ def _python(top: Path, path: Path, signs: _Signs) -> Iterator[Linter]:
 
     def targets(command: str) -> str:
         """The paths that the project's own scripts give it, or else its sources."""
-        lines = re.findall(rf"\b{command} ([\w./ -]+)", signs.scripts + text_of(path / "pyproject.toml"))
+        lines = re.findall(rf"\b{command} ([\w./=, -]+)", signs.scripts + text_of(path / "pyproject.toml"))
         for words in map(str.split, lines):
             if named := [word for word in words if word[0] != "/" and (path / word).exists()]:
                 return " ".join(named)
@@ -115,10 +116,11 @@ def _python(top: Path, path: Path, signs: _Signs) -> Iterator[Linter]:
 
 
 def _node(path: Path, manager: str, signs: _Signs) -> Iterator[Linter]:
-    """The package's own scripts come first. A tool that only a writing script runs is called directly."""
+    """The package's own scripts come first. If one also writes or tests, its tools are called directly."""
     package = read_manifest(path / "package.json")
     every = {name: str(line) for name, line in package.get("scripts", {}).items()}
-    lines = {name: _all_that_runs(name, every) for name in every if SCRIPTS.fullmatch(name)}
+    reached = {name: _all_that_runs(name, every) for name in every if SCRIPTS.fullmatch(name)}
+    lines = {name: "\n".join(run.values()) for name, run in reached.items() if "test" not in run}
     scripts = {name: line for name, line in lines.items() if not WRITES.search(line)}
     yield from (Linter(name.replace(":", "-"), f"{manager} run {name}") for name in scripts)
     direct = {
@@ -133,12 +135,12 @@ def _node(path: Path, manager: str, signs: _Signs) -> Iterator[Linter]:
             yield Linter(tool, f"{EXEC[manager]} {run}")
 
 
-def _all_that_runs(name: str, scripts: Mapping[str, str]) -> str:
-    """The lines of a script, of those that run before and after it, and of those that any of them calls."""
+def _all_that_runs(name: str, scripts: Mapping[str, str]) -> dict[str, str]:
+    """A script, those that run before and after it, and those that any of them calls."""
     reached = [name]
     for each in reached:
         many = " ".join(CALLS_MANY.findall(scripts[each]))
         called = [f"pre{each}", f"post{each}", *CALLS_ONE.findall(scripts[each])]
         called += re.findall(r"[\w:*.-]+", many)
         reached += [new for new in scripts if new not in reached and any(fnmatchcase(new, c) for c in called)]
-    return "\n".join(scripts[each] for each in reached)
+    return {each: scripts[each] for each in reached}

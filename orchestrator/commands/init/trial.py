@@ -1,11 +1,12 @@
 """Runs a package's commands on the last commit, as the gate would, and keeps those that work."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from textwrap import indent
 
 from orchestrator.commands.init.draft import Keys, PackageKeys, keys_of_tests, linter_keys, untried
@@ -20,6 +21,7 @@ from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError
 from orchestrator.model.task import CheckSpec, ServiceSpec, TaskSpec
 from orchestrator.model.text import listed
+from orchestrator.toolchains.hooks.known import EVERY_TEST
 from orchestrator.workspace.services import ServiceFailed
 from orchestrator.workspace.setup import SetupFailed, run_command
 from orchestrator.workspace.workspaces import Workspace, Workspaces
@@ -28,6 +30,36 @@ Say = Callable[[str], object]
 
 PROGRESS_SECONDS = 15
 BUNDLED = "bundle exec "
+TIME_TO_SPARE = 4
+"""A check may take this many times as long as in the trial, since tasks share the machine."""
+
+
+@dataclass(frozen=True)
+class _Tried:
+    """One run of a check."""
+
+    check: CheckSpec
+    run: Execution
+    seconds: float
+
+    @property
+    def failures(self) -> list[str]:
+        return failures(self.check, self.run)
+
+    @property
+    def red(self) -> list[str]:
+        strict = self.check.model_copy(update={"known_failures": ()})
+        return red_tests(strict, self.run.report) if self.run.report else []
+
+    @property
+    def keys(self) -> Keys:
+        """What the check needs in order to end in the gate as it did here."""
+        keys: Keys = {}
+        if (limit := math.ceil(self.seconds * TIME_TO_SPARE / 60) * 60) > self.check.timeout:
+            keys["timeout"] = limit
+        if self.red:
+            keys["known_failures"] = self.red
+        return keys
 
 
 class Tryout:
@@ -80,19 +112,20 @@ class Tryout:
                 self._say("  That failed, so it is left out.")
                 left_out.append((keys, f"{linter.requirement} did not install"))
                 continue
-            check, run = await self._run(workspace, package, keys, ())
+            tried = await self._run(workspace, package, _spec(keys, ()))
             needs = [installs[linter.requirement]] if linter.requirement in installs else []
             if edits := await self._edits(workspace):
                 put_back(workspace, edits)
                 self._say(f"  It rewrites {listed([each.path for each in edits])}, so it is left out.")
                 left_out.append((keys, "it rewrites the code; a check must only read it"))
-            elif failures(check, run):
-                self._say(f"  It fails on the untouched code, so it is left out.{quoted(check, run.output)}")
+            elif tried.failures:
+                said = quoted(tried.check, tried.run.output)
+                self._say(f"  It fails on the untouched code, so it is left out.{said}")
                 left_out.append((keys, "; needs ".join(["it fails on the untouched code", *needs])))
             else:
                 self._say("  It passes.")
                 setup += needs
-                kept.append(keys)
+                kept.append(keys | tried.keys)
         return replace(part, setup=tuple(setup), linters=tuple(kept), left_out=tuple(left_out))
 
     async def _edits(self, workspace: Workspace) -> list[FileChange]:
@@ -105,20 +138,20 @@ class Tryout:
         served = None
         if part.services:
             try:
-                check, run = await self._run(workspace, package, part.test, part.services)
+                tried = await self._run(workspace, package, _spec(part.test, part.services, EVERY_TEST))
             except ServiceFailed as failure:
                 self._say(f"  {failure}")
             else:
-                served = self._concluded(part, check, run)
-                if served.works or run.timed_out:
+                served = self._concluded(part, tried)
+                if served.works or tried.run.timed_out:
                     return served
         alone = replace(part, test=keys_of_tests(package, ()), services=())
-        check, run = await self._run(workspace, package, alone.test, ())
-        if part.services and run.was_refused and failures(check, run):
+        tried = await self._run(workspace, package, _spec(alone.test, (), EVERY_TEST))
+        if part.services and tried.run.was_refused and (tried.failures or tried.red):
             if served is None:
                 self._say("  The tests need a server, so the services stay. Tasks pause until those start.")
             return served or part
-        return self._concluded(alone, check, run)
+        return self._concluded(alone, tried)
 
     async def _try_script(self, workspace: Workspace, package: Package, failed: PackageKeys) -> PackageKeys:
         """Only in the sandbox, since such a script may reset the user's own containers or databases."""
@@ -130,29 +163,31 @@ class Tryout:
         part = await self._try_tests(workspace, scripted, part)
         return part if part.works else failed
 
-    def _concluded(self, part: PackageKeys, check: CheckSpec, run: Execution) -> PackageKeys:
+    def _concluded(self, part: PackageKeys, tried: _Tried) -> PackageKeys:
+        """Every red test was excused, so a failure is one that `known_failures` would not help."""
+        run, found, is_red = tried.run, tried.failures, bool(tried.red)
         counts = ", ".join(f"{n} {outcome}" for outcome, n in sorted(Counter(run.tests.values()).items()))
-        if not (found := failures(check, run)):
-            self._say(f"  It passes: {counts or 'no report of single tests, so its exit status decides'}.")
-            return part
-        red = red_tests(check, run.report) if run.report else []
-        has_passes = "passed" in run.tests.values()
-        if red and has_passes and not run.timed_out:
+        works = not run.timed_out and ("passed" in run.tests.values() or not (found or is_red))
+        if not works or found:
+            self._say(" ".join([f"  It fails on the untouched code ({counts or 'no test'}).", *found[:1]]))
+            self._say(quoted(tried.check, run.output if works else first_error(run)).lstrip("\n"))
+        elif is_red:
             self._say(f"  It is red on the untouched code: {counts}. Those are now its `known_failures`.")
-            part = replace(part, test=part.test | {"known_failures": red})
         else:
-            self._say(f"  It fails on the untouched code ({counts or 'no test'}). {found[0]}")
-            self._say(quoted(check, first_error(run)).lstrip("\n"))
-        if hint := sandbox_hint(run):
+            self._say(f"  It passes: {counts or 'no report of single tests, so its exit status decides'}.")
+        if run.timed_out:
+            self._say("  Give it a longer `timeout`, or a command that runs fewer tests.")
+        elif works and found:
+            self._say("  No single test explains that, so mend the command, or every task will have to.")
+        if (found or is_red) and (hint := sandbox_hint(run)):
             self._say(indent(hint, "  "))
-        return replace(part, works=has_passes and not run.timed_out)
+        return replace(part, test=part.test | tried.keys) if works else replace(part, works=False)
 
-    async def _run(
-        self, workspace: Workspace, package: Package, keys: Keys, services: tuple[str, ...]
-    ) -> tuple[CheckSpec, Execution]:
-        check = _spec(keys, services)
+    async def _run(self, workspace: Workspace, package: Package, check: CheckSpec) -> _Tried:
+        services, began = (each.name for each in check.services or ()), time.monotonic()
         async with self._step(" with ".join([f"{package}: trying `{check.run}`", *services])):
-            return check, await execute(workspace, check, Protection(workspace.task, [check]))
+            run = await execute(workspace, check, Protection(workspace.task, [check]))
+        return _Tried(check, run, time.monotonic() - began)
 
     @asynccontextmanager
     async def _step(self, doing: str) -> AsyncIterator[None]:
@@ -170,9 +205,10 @@ class Tryout:
             telling.cancel()
 
 
-def _spec(keys: Keys, services: tuple[str, ...]) -> CheckSpec:
+def _spec(keys: Keys, services: tuple[str, ...], *known: str) -> CheckSpec:
     specs = tuple(ServiceSpec(name=name) for name in services)
-    return CheckSpec(name="trial", run=keys["run"], network=keys.get("network", False), services=specs)
+    network = keys.get("network", False)
+    return CheckSpec(name="trial", run=keys["run"], network=network, services=specs, known_failures=known)
 
 
 def _install(workspace: Workspace, package: Package, linter: Linter) -> str | None:

@@ -25,6 +25,8 @@ def main(words: list[str]) -> int:
         for file in report:
             _tell(pipe, file, [pipe.relative(file.get("name", "."))])
         pipe.end()
+        if report.find(".//failure") is not None and os.environ["ORCHESTRATOR_KNOWN_FAILURES"] != "[]":
+            return 0  # so that the later steps run. The gate reads whether these are the known ones.
     elif _NO_FILES.search(said):
         pipe.end()
     return status

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterable
 
+EVERY_TEST = "(every test)"
+"""The entry with which `init` sees how a check would end once its red tests are known."""
+
 
 def dotted(test: str) -> str:
     """One spelling for `tests/test_a.py::Suite::test_b` and `tests.test_a.Suite.test_b`."""
@@ -13,4 +16,6 @@ def dotted(test: str) -> str:
 def is_among(test: str, known: "Iterable[str]") -> bool:
     """Whether `known` names this test, or its file, its class or all its rows."""
     name = dotted(test)
-    return any(name == each or name.startswith((f"{each}.", f"{each}[")) for each in map(dotted, known))
+    return any(
+        each in (name, EVERY_TEST) or name.startswith((f"{each}.", f"{each}[")) for each in map(dotted, known)
+    )

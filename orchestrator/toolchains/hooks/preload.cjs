@@ -18,6 +18,7 @@ function attach() {
     require("./jest.cjs").start();
   } else if (/\/vitest\.mjs$/.test(script) && !["list", "bench", "init"].includes(argv[2])) {
     add(...(has(/^--reporter/) ? [] : ["--reporter=default"]), `--reporter=${__dirname}/vitest.mjs`, "--bail=0");
+    require("./records.cjs"); // before any library that wraps `process.emit`, and later unwraps it
   } else if (/\/mocha\/(bin\/_?mocha|lib\/cli\/cli)(\.c?js)?$/.test(script)) {
     require("./mocha.cjs")(require(script.replace(/\/(bin|lib\/cli)\/[^/]+$/, "")));
   } else {
