@@ -2,6 +2,7 @@
 
 import json
 import os
+import venv
 from contextlib import chdir
 from pathlib import Path
 
@@ -367,3 +368,12 @@ def test_a_script_is_no_linter_if_any_that_it_calls_writes_or_tests(tmp_path, sc
     write(tmp_path, files)
     (package,) = find_packages(tmp_path, files, "", print)
     assert bool(package.linters) == is_kept
+
+
+def test_the_users_virtual_environment_is_lent_if_the_tests_work_only_with_it():
+    venv.create(".venv")
+    write(next(Path(".venv").glob("lib/*/site-packages")), {"undeclared.py": ""})
+    tests = "import unittest, undeclared\nclass A(unittest.TestCase):\n    def test_a(self): pass\n"
+    said = init({".gitignore": ".venv", "test_a.py": tests})
+    assert "No module named 'undeclared'" in said and "1 passed" in said
+    assert (written()["link"], "setup" in written()) == ([".venv"], False)

@@ -11,7 +11,7 @@ from textwrap import indent
 
 from orchestrator.commands.init.draft import Keys, PackageKeys, keys_of_tests, linter_keys, untried
 from orchestrator.commands.init.linters import Linter
-from orchestrator.commands.init.packages import Package
+from orchestrator.commands.init.packages import VENV, Package
 from orchestrator.gate.checks.execution import execute, put_back
 from orchestrator.gate.checks.failures import Execution, failures, red_tests
 from orchestrator.gate.checks.hints import first_error, quoted, sandbox_hint
@@ -69,7 +69,7 @@ class Tryout:
         self._workspaces, self._services, self._say = workspaces, services, say
 
     async def of(self, found: Package) -> PackageKeys:
-        top = self._workspaces.roots.root
+        top, failed = self._workspaces.roots.root, None
         for package in self._ways_to_install(found):
             part = untried(package, self._services)
             means = "; ".join(part.setup) or "".join(f"your own {name}" for name in part.link)
@@ -84,10 +84,18 @@ class Tryout:
                     # Linters go first, since in the gate they will not find what the tests build.
                     part = await self._try_linters(workspace, package, part)
                     part = await self._try_tests(workspace, package, part)
-                    return part if part.works else await self._try_script(workspace, package, part)
+                    if not part.works:
+                        part = await self._try_script(workspace, package, part)
             except (SetupError, OrchestratorError) as error:
                 self._say(f"  It cannot run yet: {error}")
-        return replace(untried(found, self._services), works=False)
+                continue
+            if part.works:
+                return part
+            failed = failed or part
+            # Only Python's set-up is a choice among extras, groups and files, and so may lack something.
+            if package.recipe.installed != VENV:
+                break
+        return failed or replace(untried(found, self._services), works=False)
 
     def _ways_to_install(self, package: Package) -> Iterator[Package]:
         """Its `setup`, then what the user has installed."""
