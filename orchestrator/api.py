@@ -1,11 +1,10 @@
 """The public API: one object that does whatever the command line does.
 
-The work is done in `runs/` and `measure/`. Each method imports it on use, so that reading starts quickly.
+The work is done in the packages below. Each method imports its own on use, so that reading is quick.
 """
 
 from __future__ import annotations
 
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import wraps
@@ -32,21 +31,20 @@ from orchestrator.project import Project
 from orchestrator.system.blocking import run_to_end
 
 if TYPE_CHECKING:
-    from orchestrator.commands.grade import StrPath
     from orchestrator.commands.maintenance import Diagnosis, Pruned
     from orchestrator.delivery.apply import Applied
     from orchestrator.delivery.land import Landing
     from orchestrator.journal.scans import Moment, Runs, Scan
-    from orchestrator.loading.forms import Check, Task, WorkflowChoice
+    from orchestrator.loading.forms import AgentLike, Check, PathLike, Task, WorkflowChoice
     from orchestrator.measure.audits import Audit, Exhibit, Piece
     from orchestrator.measure.calibration import Calibration
     from orchestrator.measure.stats import Stats
     from orchestrator.model.grade import Grade
     from orchestrator.reports.task_log import TaskLog
     from orchestrator.runs.drive import Wait
+    from orchestrator.runs.inputs import Tasks
     from orchestrator.runs.plan import Plan
     from orchestrator.runs.review import Review
-    from orchestrator.runs.start import Tasks
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -73,7 +71,7 @@ class Orchestrator:
 
     def __init__(
         self,
-        store: str | os.PathLike[str] | None = None,
+        store: PathLike | None = None,
         *,
         temporal: str | None = None,
         on_progress: Callable[[Progress], object] | None = None,
@@ -167,7 +165,7 @@ class Orchestrator:
 
     def validate(self, tasks: Tasks, *, workflow: WorkflowChoice = None) -> int:
         """Count the tasks, or raise with every problem in them. A path may also be a workflow or a rubric."""
-        from orchestrator.runs.start import validate
+        from orchestrator.runs.inputs import validate
 
         return validate(self._project, tasks, workflow)
 
@@ -313,7 +311,7 @@ class Orchestrator:
     async def asubmit(
         self,
         task: TaskName,
-        path: str | os.PathLike[str] | None = None,
+        path: PathLike | None = None,
         *,
         text: str | None = None,
         note: str | None = None,
@@ -366,11 +364,9 @@ class Orchestrator:
 
         return await self._run(work_on, tasks)
 
-    async def acheckout(
-        self, task: TaskName, folder: str | os.PathLike[str], *, attempt: int | None = None
-    ) -> None:
+    async def acheckout(self, task: TaskName, folder: PathLike, *, attempt: int | None = None) -> None:
         """Put that attempt, or the best, into a new or empty folder for a person to mend."""
-        from orchestrator.delivery.choice import checkout
+        from orchestrator.delivery.copying import checkout
 
         await self._run(checkout, task, folder, attempt)
 
@@ -382,7 +378,7 @@ class Orchestrator:
     @asynccontextmanager
     async def applying(self) -> AsyncIterator[Callable[[TaskName], Awaitable[Applied]]]:
         """Gives an `aapply` for many tasks, which writes the work that they build on only once."""
-        from orchestrator.delivery.choice import Applier
+        from orchestrator.delivery.copying import Applier
 
         async with self._project.awaiting_progress(), self._project.gate() as gate:
             yield Applier(self._project, gate.workspaces).apply
@@ -434,16 +430,16 @@ class Orchestrator:
 
     async def agrade(
         self,
-        artifact: StrPath,
+        artifact: PathLike,
         *,
         bar: str | None = None,
-        task: Task | StrPath | None = None,
+        task: Task | PathLike | None = None,
         type: str | None = None,
         workflow: WorkflowChoice = None,
-        rubric: StrPath | Mapping[str, Any] | None = None,
-        judge: str | Callable[..., object] | Mapping[str, Any] | None = None,
+        rubric: PathLike | Mapping[str, Any] | None = None,
+        judge: AgentLike | None = None,
         threshold: float | None = None,
-        reference: StrPath | None = None,
+        reference: PathLike | None = None,
         checks: Sequence[str | Check] = (),
         unprotect: Sequence[str] = (),
         base: str | None = None,
@@ -560,7 +556,7 @@ class Orchestrator:
 
     async def acalibrate(
         self,
-        file: StrPath | None = None,
+        file: PathLike | None = None,
         *,
         max_wrong: float = MAX_WRONG,
         confidence: float = CONFIDENCE,
@@ -568,8 +564,8 @@ class Orchestrator:
         since: Moment = None,
         until: Moment = None,
         workflow: WorkflowChoice = None,
-        rubric: StrPath | Mapping[str, Any] | None = None,
-        judge: str | Callable[..., object] | Mapping[str, Any] | None = None,
+        rubric: PathLike | Mapping[str, Any] | None = None,
+        judge: AgentLike | None = None,
         jobs: int = JOBS,
         by: Figure = "score",
     ) -> Calibration:
@@ -594,7 +590,7 @@ class Orchestrator:
 
     @staticmethod
     def init(
-        path: str | os.PathLike[str] = "tasks.yaml",
+        path: PathLike = "tasks.yaml",
         *,
         on_line: Callable[[str], object] = lambda _: None,
         trial: bool = True,

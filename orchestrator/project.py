@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    aclosing,
+    asynccontextmanager,
+    nullcontext,
+)
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,6 +25,7 @@ from orchestrator.system.blocking import run_to_end
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from orchestrator.agents.roster import Roster
     from orchestrator.gate.gate import Gate
     from orchestrator.journal.journal import Journal
     from orchestrator.model.event import Entry
@@ -94,6 +101,15 @@ class Project:
         finally:
             await workspaces.aclose()
 
+    def roster(self) -> AbstractAsyncContextManager[Roster]:
+        """The agents, for calls outside a run. Their connections are closed when the block ends."""
+        from orchestrator.agents.roster import Roster
+
+        return aclosing(Roster(self.root, self.functions))
+
+    def warn(self, message: str, run: str = "") -> None:
+        self.report(run, "warning", message)
+
     def report(self, run: str, event: str, message: str, cost_usd: float = 0, to_do: int = 0) -> None:
         """Tell `on_progress` something that is not an event of a task."""
         self._tell(Progress(run, None, event, None, message, cost_usd, to_do))
@@ -153,7 +169,7 @@ class Project:
 
             return Tracing()
         except ImportError:  # The variables may be meant for other programs, so the run goes on.
-            self.report("", "warning", str(MissingExtra("Tracing", "otel")))
+            self.warn(str(MissingExtra("Tracing", "otel")))
         except OrchestratorError as error:
-            self.report("", "warning", str(error))
+            self.warn(str(error))
         return None

@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -17,7 +16,7 @@ from orchestrator.loop.notify import tell_of_end
 from orchestrator.loop.scheduler import SUSPECT_CRASHES, Ending, own
 from orchestrator.loop.services import Services, open_services
 from orchestrator.model.errors import StoreError
-from orchestrator.model.event import WaitSet
+from orchestrator.model.event import WaitSet, events_of
 from orchestrator.project import Project
 from orchestrator.system.secrets import mask
 
@@ -70,7 +69,6 @@ class Worker:
     def __init__(self, project: Project, wait: float | None = None) -> None:
         """`wait` is for the runs that were submitted without one."""
         self._project, self._journal, self._wait = project, project.journal, wait
-        self._warn = partial(project.report, "", "warning")
         self._backlog, self._isolation = Backlog(project.journal), IsolationLock()
         self._by_run: dict[tuple[int, int], RunServices] = {}
         self._opening = asyncio.Lock()
@@ -120,11 +118,11 @@ class Worker:
                 await tell_of_end(self._journal, run, self._project.root)
             return ending in (Ending.DONE, Ending.STALLED) or not await off_loop(self._backlog.waiting, key)
         except StoreError as error:
-            self._warn(str(error))
+            self._project.warn(str(error))
             problem = str(error)
         except Exception as error:
             problem = mask(f"{type(error).__name__}: {error}")
-            self._warn(f"{waiting and waiting.task} failed on this cluster worker: {problem}")
+            self._project.warn(f"{waiting and waiting.task} failed on this cluster worker: {problem}")
         if waiting:
             with suppress(StoreError):
                 await off_loop(self._backlog.broke, waiting.task, problem)
@@ -166,9 +164,8 @@ class Worker:
             shared.users, shared.used = shared.users - 1, time.monotonic()
 
     def _wait_of(self, waiting: Waiting) -> float | None:
-        events = (entry.event for entry in reversed(self._journal.entries(waiting.task.run)))
-        asked = next((event.seconds for event in events if isinstance(event, WaitSet)), None)
-        return self._wait if asked is None else asked
+        asked = events_of(WaitSet, self._journal.entries(waiting.task.run))
+        return asked[-1].seconds if asked and asked[-1].seconds is not None else self._wait
 
     async def _close_idle(self, idle_seconds: float) -> None:
         for key, shared in list(self._by_run.items()):
@@ -179,6 +176,6 @@ class Worker:
         try:
             for run in await self._journal.off_loop(self._backlog.open_runs):
                 if problem := await dispatcher.sweep(run):
-                    self._warn(problem)
+                    self._project.warn(problem)
         except StoreError as error:
-            self._warn(str(error))
+            self._project.warn(str(error))

@@ -2,19 +2,18 @@
 
 import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.caller import MemoryRecorder
-from orchestrator.agents.roster import Roster
 from orchestrator.commands.merge_base import MergeBase, merge_base
 from orchestrator.gate.gate import needs_tests
 from orchestrator.gate.verdict import needs_judge
-from orchestrator.loading.batch import Loaded, load
-from orchestrator.loading.forms import Task, WorkflowChoice
+from orchestrator.loading.batch import Loaded, TaskInput, load
+from orchestrator.loading.forms import PathLike, Task, WorkflowChoice
 from orchestrator.loop.disputes import with_disputes
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import (
@@ -43,16 +42,14 @@ MERGEABLE = (
 )
 """The bar for a change with no task. Its own messages are no task, since a task can lift protection."""
 
-StrPath = str | os.PathLike[str]
-Source = Path | Task | Mapping[str, Any]
 Take = Callable[[Workspaces], Awaitable[Artifact]]
 
 
 async def grade(
     project: Project,
-    artifact: StrPath,
+    artifact: PathLike,
     bar: str | None,
-    task: Task | StrPath | None,
+    task: Task | PathLike | None,
     keys: dict[str, Any],
     workflow: WorkflowChoice,
     gate: dict[str, Any],
@@ -89,7 +86,7 @@ async def grade_once(project: Project, loaded: Loaded, path: Path | None, text: 
 async def _grade(project: Project, loaded: Loaded, take: Take) -> Grade:
     task, workflow = loaded.task, loaded.workflow
     await require_gate(project, loaded)
-    async with project.gate() as gate, aclosing(Roster(project.root, project.functions)) as roster:
+    async with project.gate() as gate, project.roster() as roster:
         with _errors_as(OrchestratorError), command_times() as times:
             artifact = await take(gate.workspaces)
             project.report("", "submitted", "")
@@ -129,15 +126,23 @@ def load_bar(
 
 def _load(
     project: Project,
-    source: Source,
+    source: TaskInput,
     workflow: WorkflowChoice,
     gate: dict[str, Any],
     base: MergeBase | None,
     in_repo: bool = False,
 ) -> Loaded:
     here, home = base.folders(project.root) if base else (None, None)
-    read = partial(load, root=project.root, functions=project.functions, here=here, home=home)
-    batch = read([source], workflow=workflow, overrides=gate | {"phases": []}, in_repo=in_repo)
+    batch = load(
+        [source],
+        root=project.root,
+        workflow=workflow,
+        overrides=gate | {"phases": []},
+        functions=project.functions,
+        here=here,
+        home=home,
+        in_repo=in_repo,
+    )
     if len(batch) != 1:
         raise OrchestratorError(f"{source} holds {len(batch)} tasks. `grade` takes a file with one.")
     return next(iter(batch))

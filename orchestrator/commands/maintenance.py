@@ -47,18 +47,12 @@ class Pruned:
 
 
 async def doctor(project: Project, workflow: WorkflowChoice, live: bool = False) -> list[Diagnosis]:
-    unsandboxed = sandbox_problem()
-    missing = [extra for extra, module in EXTRAS.items() if not find_spec(module)]
     return [
         _diagnose_store(project),
         *await _diagnose_workflow(project, workflow, live),
         _diagnose_git(),
-        Diagnosis("sandbox", "warning", f"Off: checks run with your own rights. {unsandboxed}")
-        if unsandboxed
-        else Diagnosis("sandbox", "ok", f"On: checks run in {system_sandbox().name}."),
-        Diagnosis(
-            "extras", "ok", f"Not installed, and optional: {', '.join(missing)}." if missing else "All."
-        ),
+        _diagnose_sandbox(),
+        _diagnose_extras(),
     ]
 
 
@@ -72,7 +66,8 @@ def prune(project: Project, runs: Sequence[RunName], older_than: float | None) -
                 "Resume, decide or cancel them first."
             )
     kept = []
-    for run in () if older_than is None else index.idle_since(time.time() - older_than * DAY_SECONDS):
+    idle = [] if older_than is None else index.idle_since(time.time() - older_than * DAY_SECONDS)
+    for run in idle:
         if run in doomed or not set(index.states(run)) <= set(SETTLED):
             continue
         if task := undelivered(project.journal, run):
@@ -85,6 +80,17 @@ def prune(project: Project, runs: Sequence[RunName], older_than: float | None) -
     repositories = {repo.source for task in open_tasks if (repo := project.journal.history(task).task.repo)}
     freed = clones.prune(project.root, repositories)
     return Pruned(tuple(dict.fromkeys(run.id for run in doomed)), freed, tuple(kept))
+
+
+def _diagnose_sandbox() -> Diagnosis:
+    if problem := sandbox_problem():
+        return Diagnosis("sandbox", "warning", f"Off: checks run with your own rights. {problem}")
+    return Diagnosis("sandbox", "ok", f"On: checks run in {system_sandbox().name}.")
+
+
+def _diagnose_extras() -> Diagnosis:
+    missing = ", ".join(extra for extra, module in EXTRAS.items() if not find_spec(module))
+    return Diagnosis("extras", "ok", f"Not installed, and optional: {missing}." if missing else "All.")
 
 
 def _diagnose_git() -> Diagnosis:

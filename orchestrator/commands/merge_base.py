@@ -89,7 +89,7 @@ async def merge_base(project: Project, path: Path | None, ref: str) -> AsyncIter
         async with project.gate() as gate, gate.workspaces.open(task) as workspace:
             base = MergeBase(checkout, repo, workspace.path)
             for name in await base.changed(*PROJECT_FILES):
-                project.report("", "warning", f"The work changes {name}. That counts only once it is merged.")
+                project.warn(f"The work changes {name}. That counts only once it is merged.")
             yield base
     except SetupError as error:
         raise OrchestratorError(str(error)) from None

@@ -1,11 +1,10 @@
 """`doctor --live`: one tiny call to each agent of a workflow, in each role that it has."""
 
-from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.agents.roster import AgentHandle, Roster
+from orchestrator.agents.roster import AgentHandle
 from orchestrator.agents.tools import TOOLS
 from orchestrator.gate.judge.formats import format_of
 from orchestrator.gate.judge.prompt import system_prompt
@@ -43,7 +42,7 @@ async def call_agents(project: Project, workflow: WorkflowSpec) -> list[Diagnosi
     if workflow.tester:
         roles.append((workflow.tester.agent, "tester"))
     found = []
-    async with project.gate() as gate, aclosing(Roster(project.root, project.functions)) as roster:
+    async with project.gate() as gate, project.roster() as roster:
         for agent, role in dict.fromkeys((roster[spec], role) for spec, role in roles):
             if not agent.problem and agent.spec.backend != "replay":
                 async with gate.workspaces.empty() as folder:

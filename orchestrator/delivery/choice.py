@@ -1,86 +1,18 @@
-"""`checkout` and `apply`, which copy work out of the store, and the choice of the work to deliver."""
+"""Chooses the work to deliver, in the order of its needs."""
 
-import os
-from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from graphlib import TopologicalSorter
-from pathlib import Path
 
-from orchestrator.delivery.apply import Applied, apply_work
-from orchestrator.git.moving import Patch, move
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.paging import walk
 from orchestrator.model.errors import OrchestratorError
-from orchestrator.model.event import Delivered
+from orchestrator.model.event import Delivered, events_of
 from orchestrator.model.history import History
-from orchestrator.model.status import SETTLED, State, TaskName, TaskStatus
+from orchestrator.model.status import SETTLED, TaskName, TaskStatus
 from orchestrator.project import Project
 from orchestrator.reports.wording import FLAGS
-from orchestrator.workspace.workspaces import Workspaces
 
 Histories = dict[TaskRef, History]
-
-
-async def checkout(
-    project: Project, task: TaskName, folder: str | os.PathLike[str], attempt: int | None
-) -> None:
-    _, history = project.look_up(task)
-    number, work = history.attempt_with_work(attempt)
-    made_on, now = history.attempts[number - 1].task, history.task
-    async with project.gate() as gate:
-        roots = gate.workspaces.roots
-        # `submit` compares the folder with the present start, so older work is put on that where it fits.
-        if (
-            history.state is State.HANDOFF
-            and work.patch
-            and made_on.repo
-            and now.repo not in (None, made_on.repo)
-        ):
-            assert now.repo
-            moved = await move(roots.cache, Patch(made_on.repo, work.patch), now.repo, roots.checkout(now))
-            if not moved.conflicts:
-                made_on, work = now, work.model_copy(update={"patch": moved.patch})
-        await gate.workspaces.export(made_on, work, Path(folder))
-
-
-class Applier:
-    """Applies tasks one after another. What it has written is not read or merged again for a later one."""
-
-    def __init__(self, project: Project, workspaces: Workspaces) -> None:
-        self._project, self._workspaces = project, workspaces
-        self._applied: set[TaskRef] = set()
-        self._patches: defaultdict[str, set[bytes]] = defaultdict(set)
-        """By repository."""
-
-    async def apply(self, task: TaskName) -> Applied:
-        project = self._project
-        ref, history = project.look_up(task)
-        work, needed = history.accepted_work(), with_needs(project, [ref], without=self._applied)
-        if reason := why_withheld(project, needed):
-            raise OrchestratorError(f"Cannot apply {ref.id}: {reason}")
-        start, given = history.task.repo, history.given.repo
-        written = self._patches[start.source if start else ""]
-        earlier = [patch for patch in start.patches if patch not in given.patches] if start and given else []
-        earlier = [patch for patch in earlier if patch not in written]
-        for each, theirs in needed.items():
-            attempt = theirs.accepted
-            # Its recheck may have brought along the rest of the branch, which nobody asked for.
-            if attempt and attempt.was_mended and attempt.rechecked and attempt.rechecked[1].patch in earlier:
-                raise OrchestratorError(
-                    f"Cannot apply {ref.id}: it is built on {each.id}, which was mended to fit a branch. "
-                    f"To commit both: {project.location.command('land', str(ref))}"
-                )
-        applied = await apply_work(self._workspaces, history.task, work, earlier)
-        written.update([*earlier, work.patch])
-        if work.left_out:
-            project.report(ref.run.id, "warning", f"{ref.id}: {work.omission}")
-        for each, theirs in needed.items():
-            made = theirs.accepted and theirs.accepted.artifact
-            if made and (each == ref or made.patch in earlier):
-                event = Delivered(artifact_hash=made.hash, path=project.location.stored(applied.path))
-                record_delivery(project, each, theirs, event)
-                self._applied.add(each)
-        return applied
 
 
 def to_apply(project: Project) -> list[TaskStatus]:
@@ -106,7 +38,7 @@ def to_land(project: Project, tasks: Sequence[TaskName], every: bool) -> tuple[H
     standing = before_rechecks(project, scope).items()
     wanted = changes_of(project, (ref for ref, each in standing if each.accepted or was_sent_back(each)))
     wanted = {ref: each for ref, each in wanted.items() if each.accepted or each.state not in SETTLED}
-    withdrawn = {ref: each for ref, each in scope.items() if ref not in wanted and deliveries_of(each)}
+    withdrawn = {ref: each for ref, each in scope.items() if ref not in wanted and landings_of(each)}
     if not wanted and not withdrawn:
         where = "project" if every else "latest run"
         raise OrchestratorError(f"The {where} has no accepted change to a repository. Name the tasks.")
@@ -157,10 +89,9 @@ def was_sent_back(history: History) -> bool:
     return bool(history.restart and history.restart.task)
 
 
-def deliveries_of(history: History) -> list[Delivered]:
+def landings_of(history: History) -> list[Delivered]:
     """Each time that any work of the task has landed, the latest last."""
-    events = (entry.event for entry in history.entries)
-    return [event for event in events if isinstance(event, Delivered) and event.branch]
+    return [each for each in events_of(Delivered, history.entries) if each.branch]
 
 
 def latest(project: Project) -> Histories:

@@ -8,8 +8,8 @@ from orchestrator.delivery.choice import (
     Histories,
     all_needs,
     before_rechecks,
-    deliveries_of,
     is_same_task,
+    landings_of,
     was_sent_back,
     why_withheld,
 )
@@ -63,7 +63,7 @@ class Contents:
             ref = project.index.named(*receipt.task.partition("/")[::2])
             history = project.journal.history(ref) if ref else None
             owner = _successor(project, receipt, ref, wanted) or ref
-            landed_here = history and any(each.branch == branch.name for each in deliveries_of(history))
+            landed_here = history and any(each.branch == branch.name for each in landings_of(history))
             if owner and (receipt.commit in added or owner in wanted or landed_here):
                 owners = (
                     wanted.get(owner)
@@ -77,7 +77,7 @@ class Contents:
     async def _reworded(self, ref: TaskRef, history: History) -> Held | None:
         """Work that landed here in a commit that the user has rewritten without its trailers."""
         branch, trees = self._branch, self._trees
-        deliveries = [each for each in deliveries_of(history) if each.branch == branch.name]
+        deliveries = [each for each in landings_of(history) if each.branch == branch.name]
         if not deliveries or not (made := _made(history, deliveries[-1].artifact_hash)):
             return None
         commit, work = deliveries[-1].commit or "", await trees.change(*made)
@@ -195,10 +195,8 @@ class Contents:
                     f"branch. {'; '.join(merged.conflicts)}"
                 )
                 continue
-            patch, message = (
-                await self._trees.patch(tree, merged.tree),
-                messages.reverting(held.receipt, held.history, why),
-            )
+            patch = await self._trees.patch(tree, merged.tree)
+            message = messages.reverting(held.receipt, held.history, why)
             tree, tip = merged.tree, await self._branch.commit(tip, patch, merged.tree, message)
             self.reverted[ref] = tip
             del self.held[ref]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.delivery import mending, targets
 from orchestrator.delivery.apply import checkout_of
-from orchestrator.delivery.choice import Histories, all_needs, changes_of, deliveries_of, to_land
+from orchestrator.delivery.choice import Histories, all_needs, changes_of, landings_of, to_land
 from orchestrator.delivery.feedback import PullRequest
 from orchestrator.delivery.pull_requests import Remote, require_gh
 from orchestrator.delivery.queue import MergeQueue, take_turns
@@ -190,7 +190,7 @@ class _Lander:
             self.addresses.append(target.address)
         for ref in shown:
             history = self._project.journal.history(ref)
-            landed = [each for each in deliveries_of(history) if each.branch == target.branch][-1]
+            landed = [each for each in landings_of(history) if each.branch == target.branch][-1]
             if landed.pull_request != target.address:
                 self._project.journal.note(ref, landed.model_copy(update={"pull_request": target.address}))
             if ref in self.results:

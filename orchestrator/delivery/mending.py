@@ -11,7 +11,7 @@ from orchestrator.delivery.trees import TreeChange
 from orchestrator.journal.index import TaskRef
 from orchestrator.loop.decisions import restart
 from orchestrator.model.artifact import Artifact
-from orchestrator.model.event import Restarted
+from orchestrator.model.event import Restarted, events_of
 from orchestrator.model.history import History
 from orchestrator.model.task import RepoSpec
 from orchestrator.model.text import excerpt
@@ -69,8 +69,8 @@ async def take_feedback(project: Project, queue: MergeQueue, pull: PullRequest, 
         if _was_interrupted(queue.histories[ref]):
             await drive_tasks(project, [ref])
             await _land_again(project, [queue], queue, ref)
-    events = (entry.event for ref in refs for entry in queue.histories[ref].entries)
-    taken = {each for event in events if isinstance(event, Restarted) for each in event.feedback}
+    restarts = (event for ref in refs for event in events_of(Restarted, queue.histories[ref].entries))
+    taken = {each for event in restarts for each in event.feedback}
     await queue.contents.read(queue.histories)
     files = {}
     for ref in refs:

@@ -48,15 +48,11 @@ class Remote:
         name = await setting(checkout, "remote.pushDefault") or ("origin" if "origin" in names else names[0])
         chosen = {each: await setting(checkout, f"remote.{each}.gh-resolved") for each in names}
         base = [*filter(chosen.get, names), *(each for each in BASE_REMOTES if each in names), name][0]
-        pushed = await setting(checkout, f"remote.{name}.pushurl") or await setting(
-            checkout, f"remote.{name}.url"
-        )
-        target = (
-            chosen.get(base, "")
-            if "/" in chosen.get(base, "")
-            else await setting(checkout, f"remote.{base}.url")
-        )
-        owner = _owner(pushed)
+        pushed = await setting(checkout, f"remote.{name}.pushurl")
+        owner = _owner(pushed or await setting(checkout, f"remote.{name}.url"))
+        target = chosen.get(base, "")
+        if "/" not in target:  # It is not `OWNER/NAME`.
+            target = await setting(checkout, f"remote.{base}.url")
         return cls(branch, name, base, owner if owner != _owner(target) else None)
 
     async def fetch(self) -> str | None:

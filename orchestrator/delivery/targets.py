@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from orchestrator.delivery.choice import Histories, deliveries_of
+from orchestrator.delivery.choice import Histories, landings_of
 from orchestrator.journal.index import TaskRef
 from orchestrator.model.base import digest
 from orchestrator.model.errors import OrchestratorError
@@ -33,7 +33,7 @@ def one_each(prefix: str, wanted: Histories, withdrawn: Histories) -> list[Targe
             name += f"-{digest(str(ref))[:6]}"
         if ref in wanted:
             targets[name] = Target(name, {ref: history})
-        elif any(each.branch == name for each in deliveries_of(history)):
+        elif any(each.branch == name for each in landings_of(history)):
             targets[name] = Target(name, withdrawn={ref: history})
     return list(targets.values())
 
@@ -42,7 +42,7 @@ def with_pull_requests(wanted: Histories) -> list[Target]:
     """The branch of each task's latest pull request."""
     targets: dict[str, Target] = {}
     for ref, history in wanted.items():
-        opened = [(each.branch, each.pull_request) for each in deliveries_of(history) if each.pull_request]
+        opened = [(each.branch, each.pull_request) for each in landings_of(history) if each.pull_request]
         if opened:
             branch, address = opened[-1]
             assert branch and address

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.delivery.trees import Trees
 from orchestrator.gate.gate import Gate
-from orchestrator.gate.tester.suite import checks_for
+from orchestrator.gate.tester.suite import with_tests
 from orchestrator.git.branch import Branch
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import DiskFull, SetupError
@@ -77,11 +77,9 @@ def _passed_tests(history: History) -> tuple[str, ...]:
 def _running_tests(history: History) -> Iterator[CheckSpec]:
     assert history.accepted
     excused = history.tested[history.accepted.number].failed
-    checks, reporting = checks_for(history.task, history.workflow), (history.baseline or Baseline()).tests
-    for check in [each for each in checks if each.name in reporting] or checks:
-        update = {"name": f"independent tests by {check.name}", "files": check.files | history.tests}
-        known = (*check.known_failures, *excused)
-        yield check.model_copy(update=update | {"hidden": True, "expect": None, "known_failures": known})
+    for check in with_tests(history.task, history.workflow, history.baseline or Baseline(), history.tests):
+        name, known = f"independent tests by {check.name}", (*check.known_failures, *excused)
+        yield check.model_copy(update={"name": name, "hidden": True, "known_failures": known})
 
 
 class Trials:

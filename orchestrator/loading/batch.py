@@ -40,7 +40,7 @@ SPOOL_MEMORY = 32 * MEGABYTE
 MOST_HIDDEN = 30
 """Every task records them, so past this many files their folders are hidden whole."""
 
-Source = str | os.PathLike[str] | Task | Mapping[str, Any]
+TaskInput = str | os.PathLike[str] | Task | Mapping[str, Any]
 _FILES = ("files", "context")
 _MERGED = (*_FILES, "rules", "tools", "blast_radius")
 """The keys whose mappings merge with the defaults'. Any other key of a task replaces its default."""
@@ -114,7 +114,7 @@ class Batch:
 
 
 def load(
-    sources: Sequence[Source],
+    sources: Sequence[TaskInput],
     *,
     root: Path,
     workflow: WorkflowChoice = None,
@@ -157,7 +157,7 @@ def load(
     return batch
 
 
-def _places(source: Source, number: int, reader: Reader) -> Iterator[Place]:
+def _places(source: TaskInput, number: int, reader: Reader) -> Iterator[Place]:
     if not isinstance(source, str | os.PathLike):
         yield Place(f"task {number}", reader.here, source)
     else:

@@ -154,7 +154,7 @@ def cancel_doomed(journal: Journal, run: RunRef) -> None:
 def _why_not(history: History, trigger: Trigger, run: RunRef, store: Location) -> str:
     if trigger == "abandon" and not history.task.external:
         return "its worker is not external. `cancel` stops it."
-    decisions = [entry.event for entry in history.entries if isinstance(entry.event, e.Decided)]
+    decisions = e.events_of(e.Decided, history.entries)
     if history.state in SETTLED:
         by = "the gate" if history.accepted_by == "gate" else decisions[-1].by if decisions else "a person"
         note = f" ({decisions[-1].note})" if decisions and by != "the gate" and decisions[-1].note else ""

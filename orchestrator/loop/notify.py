@@ -10,7 +10,7 @@ from orchestrator.loop.recorder import Recorder
 from orchestrator.loop.services import Services
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
-from orchestrator.model.event import Notified
+from orchestrator.model.event import Notified, events_of
 from orchestrator.model.status import State
 from orchestrator.model.workflow import Notifier
 from orchestrator.reports.notices import end_notice, task_notice
@@ -69,10 +69,8 @@ def _unheard_of_end(journal: Journal, run: RunRef) -> tuple[str, list[Notifier]]
         return "", []
     notifiers = {each.key: each for each in map(Notifier.model_validate, stored)}
     mark = digest(repr(journal.index.work_done(run)))[:12]
-    events = (entry.event for entry in journal.entries(run))
-    heard = {
-        each.to for each in events if isinstance(each, Notified) and each.mark == mark and not each.error
-    }
+    sent = events_of(Notified, journal.entries(run))
+    heard = {each.to for each in sent if each.mark == mark and not each.error}
     return mark, [notifier for key, notifier in notifiers.items() if key not in heard]
 
 

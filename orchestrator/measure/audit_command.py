@@ -5,22 +5,20 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection, Coroutine, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from orchestrator.gate.checks import line, startup
 from orchestrator.gate.checks.failures import Execution
 from orchestrator.gate.gate import Gate
-from orchestrator.gate.rules.project_python import unparsed
-from orchestrator.gate.rules.shape import syntax_problems
+from orchestrator.gate.rules.project_python import syntax_errors_in
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.scans import Scan
 from orchestrator.measure.audits import Audit, Audits, Draw, draw, gate_passes
-from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork
 from orchestrator.model.event import Labelled
 from orchestrator.model.grade import Baseline, Submission
@@ -29,7 +27,9 @@ from orchestrator.model.task import CheckSpec
 from orchestrator.model.text import excerpt
 from orchestrator.project import Project
 from orchestrator.runs.decisions import person
-from orchestrator.runs.drive import check_limits
+from orchestrator.runs.drive import check_jobs
+from orchestrator.system.concurrency import for_each
+from orchestrator.system.files import is_venv
 from orchestrator.system.sandbox import credentials
 from orchestrator.system.secrets import mask
 from orchestrator.workspace.workspaces import Workspace
@@ -57,22 +57,21 @@ class CommandAudit:
     _labelled: int = 0
 
     async def label(self, tasks: Sequence[TaskRef], jobs: int) -> None:
-        queue, recording = iter(tasks), asyncio.Lock()
+        recording = asyncio.Lock()
 
-        async def work() -> None:
-            for task in queue:
-                if len(self._false_starts) >= FALSE_STARTS and not self._labelled:
-                    return
-                try:
-                    history = await self.journal.off_loop(self.journal.history, task)
-                    labels = [await self._run(task, each) for each in gate_passes(history)]
-                except (SetupError, UnusableWork, OSError) as error:
-                    self._false_starts.append(f"{task.id}: {error}")
-                    continue
-                async with recording:
-                    await self.journal.off_loop(self._record, task, labels)
+        async def label_one(task: TaskRef) -> None:
+            if len(self._false_starts) >= FALSE_STARTS and not self._labelled:
+                return
+            try:
+                history = await self.journal.off_loop(self.journal.history, task)
+                labels = [await self._run(task, each) for each in gate_passes(history)]
+            except (SetupError, UnusableWork, OSError) as error:
+                self._false_starts.append(f"{task.id}: {error}")
+                return
+            async with recording:
+                await self.journal.off_loop(self._record, task, labels)
 
-        await together(work, jobs)
+        await for_each(tasks, label_one, jobs)
         if self._false_starts:
             label = self.journal.location.command("audit", "TASK", "--bad")
             outcome = (
@@ -93,11 +92,8 @@ class CommandAudit:
         self.unrecorded, self._labelled = None, self._labelled + 1
 
     async def _run(self, task: TaskRef, history: History) -> Labelled:
-        artifact = history.accepted_work()
-        spec, check = (
-            history.task,
-            CheckSpec(name="of the audit", run=_TASK.sub(lambda _: task.id, self.command)),
-        )
+        spec, artifact = history.task, history.accepted_work()
+        check = CheckSpec(name="of the audit", run=_TASK.sub(lambda _: task.id, self.command))
         named = set(map(Path, line.named(check.run)))
         submission = await self.gate.unpack(spec, history.workflow, artifact, Baseline())
         changed = {change.path for change in submission.changes}
@@ -133,29 +129,13 @@ class CommandAudit:
         await startup.refuse_misuse(workspace, check, run)
         changed = {change.path for change in submission.changes}
         mine = {name: workspace.read(name) for places in line.scripts(check.run) for name in places - changed}
-        scripts = [FileChange(name, None, content) for name, content in mine.items() if content]
-        copies = replace(
-            submission,
-            artifact=Artifact(
-                kind="files", hash="", files={each.path: each.after or b"" for each in scripts}
-            ),
-        )
-        broken = await unparsed(self.gate.workspaces, copies, syntax_problems(submission.task, scripts))
+        scripts = {name: content for name, content in mine.items() if content}
+        broken = await syntax_errors_in(self.gate.workspaces, submission, scripts)
         missing = [
             name for name in startup.missing_scripts(workspace, check) if name != submission.task.output
         ]
         if run.code in startup.CANNOT_START or missing or broken:
             raise SetupError(excerpt(run.output, NOTE_LIMIT).strip() or f"exit {run.code}")
-
-
-async def together(work: Callable[[], Coroutine[Any, Any, None]], jobs: int) -> None:
-    """Run `jobs` copies of `work`. The first error ends them all, and is raised as itself."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(jobs):
-                group.create_task(work())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
 
 
 def _hides_a_test(change: FileChange, here: Path, check: CheckSpec) -> bool:
@@ -195,7 +175,7 @@ def _bring(
         target, wanted = workspace / name, any(path.is_relative_to(name) for path in named)
         if target.is_symlink() or name.as_posix() in changed or (source.name.startswith(".") and not wanted):
             continue
-        if wanted and source.is_dir() and not target.is_file() and not (source / "pyvenv.cfg").exists():
+        if wanted and source.is_dir() and not target.is_file() and not is_venv(source):
             target.mkdir(exist_ok=True)
             _bring(here, workspace, name, named, changed)
         elif target.exists():
@@ -209,7 +189,7 @@ def _bring(
 async def audit_with(
     project: Project, command: str, scan: Scan, sample: int | None, timeout: float | None, jobs: int
 ) -> Audit:
-    check_limits(jobs, None)
+    check_jobs(jobs)
     if not command.strip():
         raise OrchestratorError("The command is empty. Give one that exits 0 only for good work.")
     timeout = TIMEOUT if timeout is None else timeout

@@ -302,7 +302,7 @@ def label(
     note: str | None,
     by: str | None,
     seen: int | None,
-    work_hash: str | None = None,
+    work_hash: str | None,
 ) -> Piece:
     if not isinstance(good, bool | None):
         raise OrchestratorError(f"good is {good!r}. Give True, False, or None to skip.")

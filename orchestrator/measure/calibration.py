@@ -1,40 +1,29 @@
 """`calibrate`: finds the lowest `min_score` or `min_confidence` that limits wrong accepts, from labels."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from orchestrator.commands.grade import StrPath, grade_once, load_bar
+from orchestrator.commands.grade import grade_once, load_bar
 from orchestrator.journal.scans import Accepted, Moment, Scan
-from orchestrator.loading.forms import WorkflowChoice
-from orchestrator.loading.problems import Place, Problems, quote
-from orchestrator.loading.rows import read_rows
-from orchestrator.loading.sources import shown
-from orchestrator.measure.audit_command import together
+from orchestrator.loading.forms import PathLike, WorkflowChoice
+from orchestrator.loading.problems import quote
 from orchestrator.measure.audits import Audits, check_share
 from orchestrator.measure.intervals import labels_needed, upper_bound
+from orchestrator.measure.label_files import TOP_SCORE, Example, read_labels
 from orchestrator.model.base import Record
-from orchestrator.model.errors import InputError, NoVerdict, OrchestratorError
+from orchestrator.model.errors import NoVerdict, OrchestratorError
 from orchestrator.model.grade import Grade
 from orchestrator.model.status import CONFIDENCE, MAX_WRONG, Figure, RunName
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
-from orchestrator.reports.markup import as_text
-from orchestrator.runs.drive import check_limits
+from orchestrator.runs.drive import check_jobs
+from orchestrator.system.concurrency import for_each
 
 GRID = range(0, 101, 5)
 """The thresholds to try. They are fixed and share the risk equally, so any of them may be chosen."""
-
-GOOD = ("true", "yes", "y", "t", "1", "1.0", "good", "pass", "passed", "ok", "correct", "right", "✓", "✔")
-BAD = ("false", "no", "n", "f", "0", "0.0", "bad", "fail", "failed", "incorrect", "wrong", "✗", "✘")
-TOP_SCORE = 100
-SMALL_SCALES = (1, 10)
-_SCORE = re.compile(r"\+?(\d*[.,]?\d+(?:[eE][-+]?\d+)?)\s*(?:%|/\s*100)?")
-_FILE_NAME = re.compile(r"[\w./-]+\.[A-Za-z]\w{0,4}")
 
 
 class Cut(Record):
@@ -151,115 +140,16 @@ def audited_scores(scan: Scan, by: Figure) -> Scores:
     return Scores(passing, gate_of(first), floor=max(floors), by=by)
 
 
-@dataclass(frozen=True, slots=True)
-class Example:
-    """Labelled work that is still to be graded."""
-
-    artifact: str | Path
-    bar: str
-    good: bool
-    where: str
-
-
-def read_labels(
-    path: Path, warn: Callable[[str], object], *, regrade: bool, by: Figure = "score"
-) -> tuple[list[tuple[float, bool]], list[Example]]:
-    """Read a file of labels as scored rows, or as examples to grade if it has no scores or `regrade`."""
-    problems, rows = Problems(), []
-    with problems.catching(Place(shown(path), path.parent)):
-        for line, row in read_rows(path, problems):
-            rows.append(Place(shown(path), path.parent, row, line))
-    for warning in problems.warnings:
-        warn(warning)
-    if not rows:
-        problems.raise_any()
-        raise OrchestratorError(f"{shown(path)} has no rows. Give it rows of `{by}` and `good`.")
-    scored: list[tuple[float, bool]] = []
-    examples: list[Example] = []
-    to_grade = _needs_grading(rows, regrade, by)
-    for place in rows:
-        with problems.catching(place):
-            if to_grade:
-                examples.append(_example(place))
-            else:
-                scored.append((_score(place.value.get(by), by), _good(place.value.get("good"))))
-    _find_missing_files(examples, problems)
-    problems.raise_any()
-    _require_percent(path, [score for score, _ in scored], by)
-    return scored, examples
-
-
-def _needs_grading(rows: list[Place], regrade: bool, by: Figure) -> bool:
-    columns = dict.fromkeys(name for row in rows for name in row.value)
-    if {by, "good"} <= columns.keys() and not regrade:
-        return False
-    if {"artifact", "bar", "good"} <= columns.keys():
-        return True
-    lead = "--judge, --rubric and --workflow need" if regrade else f"Give `{by}` and `good`, or"
-    wanted = f"{lead} `artifact`, `bar` and `good`"
-    found = ", ".join(map(quote, columns))
-    raise InputError([f"{rows[0].source}: the columns are {found}. {wanted}, with no title above them"])
-
-
-def _good(value: Any) -> bool:
-    word = str(value).strip().lower()
-    if word not in GOOD + BAD:
-        raise OrchestratorError(f"`good` is {_seen(value)}. Write true or false, yes or no, or 1 or 0")
-    return word in GOOD
-
-
-def _score(value: Any, by: Figure) -> float:
-    found = _SCORE.fullmatch(str(value).strip())
-    if not found or (score := float(found[1].replace(",", "."))) > TOP_SCORE:
-        raise OrchestratorError(f"`{by}` is {_seen(value)}. Write a number from 0 to 100, or remove the row")
-    return score
-
-
-def _seen(value: Any) -> str:
-    return "missing" if value is None or value == "" else quote(value)
-
-
-def _example(place: Place) -> Example:
-    work, bar = place.value.get("artifact"), place.value.get("bar")
-    if work is None:
-        raise OrchestratorError("`artifact` is missing. Give the work, or the path of a file that holds it")
-    if not isinstance(bar, str) or not bar.strip():
-        raise OrchestratorError(f"`bar` is {_seen(bar)}. Say in words what good work is")
-    text = as_text(work)
-    is_file = os.path.isfile(place.folder / text)
-    return Example(place.folder / text if is_file else text, bar, _good(place.value.get("good")), str(place))
-
-
-def _find_missing_files(examples: list[Example], problems: Problems) -> None:
-    """Report artifacts that look like paths but name no file, so that they are not graded as text."""
-    texts = [each for each in examples if isinstance(each.artifact, str)]
-    if all(_FILE_NAME.fullmatch(str(each.artifact)) for each in texts) or len(texts) < len(examples):
-        problems.extend(
-            f"{each.where}: there is no file {quote(each.artifact)}. Paths are relative to this file"
-            for each in texts
-            if _FILE_NAME.fullmatch(str(each.artifact))
-        )
-
-
-def _require_percent(path: Path, scores: list[float], by: Figure) -> None:
-    for top in SMALL_SCALES:
-        if 0 < max(scores, default=0) <= top:
-            raise OrchestratorError(
-                f"{shown(path)}: no {by} is above {top}, so they look to be out of {top}. "
-                f"`min_{by}` is out of 100: multiply them by {TOP_SCORE // top}."
-            )
-
-
 async def calibrate(
     project: Project,
-    file: StrPath | None,
+    file: PathLike | None,
     max_wrong: float,
     confidence: float,
     run: RunName | None,
     since: Moment,
     until: Moment,
     workflow: WorkflowChoice,
-    rubric: StrPath | Mapping[str, Any] | None,
+    rubric: PathLike | Mapping[str, Any] | None,
     judge: str | Callable[..., object] | Mapping[str, Any] | None,
     jobs: int,
     by: Figure,
@@ -268,7 +158,7 @@ async def calibrate(
         raise OrchestratorError(f"`by` is {quote(by)}. Give `score` or `confidence`.")
     check_share("max_wrong", max_wrong, MAX_WRONG)
     check_share("confidence", confidence, CONFIDENCE)
-    check_limits(jobs, None)
+    check_jobs(jobs)
     rubric = os.fspath(rubric) if isinstance(rubric, os.PathLike) else rubric
     gate = {name: value for name, value in (("rubric", rubric), ("judge", judge)) if value is not None}
     regrade = bool(gate) or workflow is not None
@@ -279,8 +169,7 @@ async def calibrate(
     elif run or since or until:
         raise OrchestratorError("The labels come from a file or from runs, not both.")
     else:
-        warn = partial(project.report, "", "warning")
-        scored, examples = read_labels(Path(file), warn, regrade=regrade, by=by)
+        scored, examples = read_labels(Path(file), project.warn, regrade=regrade, by=by)
         scores = Scores(scored, "the one judge and rubric that gave these scores", by=by)
         if examples:
             scores = await _grade_examples(project, examples, workflow, gate, jobs, by)
@@ -297,24 +186,21 @@ async def _grade_examples(
 ) -> Scores:
     gate = gate | {f"min_{by}": 0}  # So that a calibration can lower the threshold as well as raise it.
     spec = load_bar(project, "-", None, workflow, gate).workflow
-    queue, broken = iter(examples), []
+    broken: list[str] = []
     graded: list[tuple[Grade, bool]] = []
 
-    async def work() -> None:
-        for each in queue:
-            path, text = (None, each.artifact) if isinstance(each.artifact, str) else (each.artifact, None)
-            try:
-                grade = await grade_once(
-                    project, load_bar(project, each.bar, path, workflow, gate), path, text
-                )
-            except NoVerdict as error:
-                broken.append(f"{each.where}: {error}")
-                project.report("", "warning", f"No score for {broken[-1]}")
-            else:
-                graded.append((grade, each.good))
+    async def grade_one(each: Example) -> None:
+        path, text = (None, each.artifact) if isinstance(each.artifact, str) else (each.artifact, None)
+        try:
+            grade = await grade_once(project, load_bar(project, each.bar, path, workflow, gate), path, text)
+        except NoVerdict as error:
+            broken.append(f"{each.where}: {error}")
+            project.warn(f"No score for {broken[-1]}")
+        else:
+            graded.append((grade, each.good))
 
     project.report("", "calibrating", f"Grading {len(examples)} with {gate_of(spec)}.")
-    await together(work, jobs)
+    await for_each(examples, grade_one, jobs)
     if not graded:
         raise NoVerdict(f"The judge scored none of the work. {broken[0]}")
     passing = _figures([(grade, good) for grade, good in graded if grade.passed], by)

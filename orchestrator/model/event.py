@@ -4,9 +4,9 @@ A stored event is never changed, and values equal to their default are not store
 event holds, a field may only be added, with a default, and no default may change.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import Field
 
@@ -500,6 +500,14 @@ class Labelled(Event):
         """What it says and who gave it, for a message."""
         said = {True: "good", False: "bad", None: "skipped"}[self.good]
         return f"the label '{said}' from {self.command or self.by}" + (f" ({self.note})" if self.note else "")
+
+
+E = TypeVar("E", bound=Event)
+
+
+def events_of(kind: type[E], entries: Iterable[Entry]) -> list[E]:
+    """The events of that kind, in order."""
+    return [entry.event for entry in entries if isinstance(entry.event, kind)]
 
 
 def standing_label(labels: Sequence[Labelled]) -> Labelled | None:

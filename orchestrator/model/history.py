@@ -225,10 +225,7 @@ class History:
 
     def labels(self, artifact_hash: str) -> list[e.Labelled]:
         """The labels of that work, in order."""
-        events = (entry.event for entry in self.entries)
-        return [
-            each for each in events if isinstance(each, e.Labelled) and each.artifact_hash == artifact_hash
-        ]
+        return [each for each in e.events_of(e.Labelled, self.entries) if each.artifact_hash == artifact_hash]
 
     def as_revised(self, reason: str) -> e.Revised:
         """The event that queues the task again, unedited."""

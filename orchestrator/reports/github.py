@@ -8,7 +8,7 @@ from orchestrator.model.grade import Finding, Grade
 from orchestrator.model.history import History
 from orchestrator.model.text import excerpt
 from orchestrator.reports.diffs import located
-from orchestrator.reports.export import DETAIL_LIMIT, fence, span
+from orchestrator.reports.markdown import DETAIL_LIMIT, fence, span
 from orchestrator.reports.wording import counted, proof_of, score_of, sureness, visible
 from orchestrator.system.secrets import mask
 

@@ -16,6 +16,7 @@ from orchestrator.model.history import History
 from orchestrator.model.stamp import stamp
 from orchestrator.model.status import WORKING, State, TaskStatus
 from orchestrator.model.text import decode
+from orchestrator.reports.next_commands import next_commands
 from orchestrator.reports.whereabouts import whereabouts
 from orchestrator.reports.wording import INTERRUPTED, resume_options, standing
 from orchestrator.system.secrets import mask
@@ -113,7 +114,7 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
     is_stopped = history.state in WORKING and bool(journal.index.interrupted(task.run))
     name = task.id if journal.index.task(task.id) == task else str(task)
     options = resume_options(status, *journal.index.funds(task.run)[:2])
-    stopped = [INTERRUPTED] * bool(status.state in WORKING and journal.index.interrupted(task.run))
+    stopped = [INTERRUPTED] if is_stopped else []
     places = tuple(whereabouts(history, journal.location.root))
     return TaskLog(
         **status.to_json(),
@@ -132,7 +133,7 @@ def task_log(journal: Journal, task: TaskRef) -> TaskLog:
         notes=(*stopped, *standing(replace(status, proved=None, delivered=None)), *places, *_notes(history)),
         next=tuple(
             journal.location.command(*each)
-            for each in _next_commands(history, status, name, options, is_stopped)
+            for each in next_commands(history, status, name, options, is_stopped)
         ),
     )
 
@@ -205,82 +206,17 @@ def _notes(history: History) -> tuple[str, ...]:
         notes.append(work.omission)
     if history.dropped:
         notes.append("It is no longer in its file, and rests until it is put back.")
-    if recheck := next(
-        (each.event for each in reversed(history.entries) if isinstance(each.event, e.Rechecked)), None
-    ):
-        notes.append(
-            f"At its last recheck, attempt {recheck.attempt} "
-            + (f"failed: {recheck.problem}" if recheck.problem else "passed.")
-        )
+    if rechecks := e.events_of(e.Rechecked, history.entries):
+        outcome = f"failed: {rechecks[-1].problem}" if rechecks[-1].problem else "passed."
+        notes.append(f"At its last recheck, attempt {rechecks[-1].attempt} {outcome}")
     if history.restart:
         notes.append(f"Started again: {history.restart.reason}")
     if history.first_pass and history.first_pass is not history.accepted:
         notes.append(f"The gate accepted attempt {history.first_pass.number}, which no longer stands.")
     if history.carried_from:
         notes.append(f"Its work is from run {history.carried_from}, which bears the cost.")
-    sent = {each.event.to: each.event for each in history.entries if isinstance(each.event, e.Notified)}
+    sent = {each.to: each for each in e.events_of(e.Notified, history.entries)}
     for notifier in history.unheard:
         if (last := sent.get(notifier.key, sent.get(""))) and last.error:
             notes.append(last.failure)
     return tuple(notes)
-
-
-def _next_commands(
-    history: History, status: TaskStatus, name: str, options: tuple[str, ...], is_stopped: bool
-) -> Iterator[tuple[str, ...]]:
-    run, task = status.run, status.ref if name.startswith("-") else name
-    if history.question:
-        yield from (("retry", task, "--guidance", "ANSWER"), ("reject", task))
-    elif history.state is State.HANDOFF:
-        yield "retry", task, "--guidance", "..."
-        if work := [attempt.number for attempt in history.standing if attempt.produced]:
-            # Named where the last work is only what a failed attempt left behind.
-            which = () if history.attempt_with_work(None)[0] in work else ("--attempt", str(work[-1]))
-            yield from (("checkout", task, "fix", *which), ("submit", task, "fix"), ("approve", task, *which))
-        yield "reject", task
-    elif history.state is State.ACCEPTED and status.flagged:
-        yield from (("retry", task, "--guidance", "..."), ("reject", task))
-    elif history.state is State.ACCEPTED:
-        yield "output", task
-        if history.task.repo and not history.task.read_only:
-            yield "land", task
-        if history.task.repo or history.task.output:
-            yield "apply", task
-    elif history.awaits_submission:
-        yield from (("submit", task, "PATH"), ("cancel", task))
-    elif history.state is State.PAUSED:
-        yield from _after_pause(history, task, run, options)
-    elif history.state in WORKING:
-        yield from _while_working(status, task, is_stopped)
-    elif not history.is_doomed:
-        yield from _undoing(history, task)
-
-
-def _while_working(status: TaskStatus, task: str, is_stopped: bool) -> Iterator[tuple[str, ...]]:
-    yield "log", task, "--follow"
-    if status.doing:
-        yield from (("output", task), ("retry", task, "--guidance", "..."))
-    if is_stopped:
-        yield "resume", status.run
-    yield "cancel", task
-
-
-def _undoing(history: History, task: str) -> Iterator[tuple[str, ...]]:
-    if any(attempt.work for attempt in history.attempts):
-        yield "approve", task
-    yield "retry", task, "--guidance", "..."
-
-
-def _after_pause(
-    history: History, task: str, run: str, options: tuple[str, ...]
-) -> Iterator[tuple[str, ...]]:
-    yield "resume", run, *options
-    if history.retry:
-        yield "retry", task, "--worker", "AGENT"
-        yield from [("approve", task)] * any(attempt.work for attempt in history.standing)
-        yield "reject", task
-    if not options:
-        yield "resume", run, "--reload"
-    if history.checks_cannot_run and not history.retry:
-        yield from (("retry", task, "--guidance", "..."), ("reject", task))
-    yield "cancel", task

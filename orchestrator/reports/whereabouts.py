@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from orchestrator.git.repository import GitError, user_git
-from orchestrator.model.event import Delivered
+from orchestrator.model.event import Delivered, events_of
 from orchestrator.model.history import History
 from orchestrator.system.blocking import run_to_end
 
@@ -12,8 +12,7 @@ BRANCHES_NAMED = 3
 
 def deliveries(history: History) -> list[Delivered]:
     """The latest delivery to each place, even of work that has been taken back."""
-    events = (entry.event for entry in history.entries)
-    return list({(each.path, each.branch): each for each in events if isinstance(each, Delivered)}.values())
+    return list({(each.path, each.branch): each for each in events_of(Delivered, history.entries)}.values())
 
 
 def whereabouts(history: History, root: Path) -> list[str]:

@@ -22,7 +22,8 @@ def visible(text: str) -> str:
 
 
 def dollars(amount: float, estimated: bool = False) -> str:
-    return f"{'~' * estimated}${amount:,.{2 if amount == 0 or amount >= 1 else 4}f}"
+    decimals = 2 if amount == 0 or amount >= 1 else 4
+    return f"{'~' if estimated else ''}${amount:,.{decimals}f}"
 
 
 def duration(seconds: float) -> str:
@@ -38,7 +39,7 @@ def doing(task: TaskStatus) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def proof(proved: bool | None, tests: int | None = None) -> str:

@@ -4,12 +4,10 @@ import getpass
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import aclosing
 from pathlib import Path
 from typing import Literal
 
 from orchestrator.agents.replies import artifact_of
-from orchestrator.agents.roster import Roster
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.loop.decisions import answered, decide
@@ -41,20 +39,23 @@ def settle(
 ) -> list[TaskStatus]:
     """Approve, reject or cancel tasks."""
     refs = _decide(project, action, tasks, note, handoff, seen, attempt)
-    for run in {ref.run for ref in refs} if action == "cancel" else ():
-        project.journal.charge_lost_calls(run)  # Nobody may ever resume it.
-    if action == "cancel" and any(project.journal.history(ref).uncollected for ref in refs):
-        run_to_end(_cancel_batches(project, {ref.run for ref in refs}))
+    if action == "cancel":
+        runs = {ref.run for ref in refs}
+        for run in runs:
+            project.journal.charge_lost_calls(run)  # Nobody may ever resume it.
+        if any(project.journal.history(ref).uncollected for ref in refs):
+            run_to_end(_cancel_batches(project, runs))
     return list(map(project.index.task_status, refs))
 
 
 async def _cancel_batches(project: Project, runs: set[RunRef]) -> None:
     """Stop the batches that hold only cancelled tasks, even if no process is driving them."""
-    async with aclosing(Roster(project.root, project.functions)) as roster:
+    async with project.roster() as roster:
         for run in runs:
             for history in map(project.journal.history, project.index.ready(run, limit=sys.maxsize)):
-                for call in history.uncollected if history.state is State.CANCELLED else ():
-                    await roster.batcher_of(call, history.workflow).withdraw(call)
+                if history.state is State.CANCELLED:
+                    for call in history.uncollected:
+                        await roster.batcher_of(call, history.workflow).withdraw(call)
 
 
 async def retry(
@@ -64,7 +65,7 @@ async def retry(
     worker: str | Callable[..., object] | None,
     note: str | None,
     handoff: int | None,
-    seen: str | None = None,
+    seen: str | None,
 ) -> RunStatus:
     agent: AgentSpec | None = None
     if worker is not None:
@@ -90,7 +91,7 @@ async def submit(
     text: str | None,
     note: str | None,
     handoff: int | None,
-    seen: str | None = None,
+    seen: str | None,
 ) -> RunStatus:
     ref, history = project.look_up(task)
     async with project.gate() as gate:
@@ -134,11 +135,12 @@ async def require_for_retry(project: Project, tasks: Sequence[TaskName], worker:
     users: dict[AgentSpec, list[TaskName]] = {}
     for task in tasks:
         history = project.look_up(task)[1]
-        usual = history.workflow.ladder[-1].worker
-        if history.question:
-            usual = history.worker(history.current.rung)
-        needed = (worker or usual, history.workflow.judge)
-        for agent in filter(None, needed if allows(history, "retry") else ()):
+        if not allows(history, "retry"):
+            continue
+        usual = (
+            history.worker(history.current.rung) if history.question else history.workflow.ladder[-1].worker
+        )
+        for agent in filter(None, (worker or usual, history.workflow.judge)):
             users.setdefault(agent, []).append(task)
     for agent, its_tasks in users.items():
         await require_for(project, its_tasks, agent)

@@ -3,11 +3,9 @@
 import asyncio
 import re
 from collections.abc import Collection, Sequence
-from contextlib import aclosing
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from orchestrator.agents.roster import Roster
 from orchestrator.cluster.portability import Portability
 from orchestrator.journal.backlog import Backlog, Follower
 from orchestrator.journal.index import RunRef, TaskRef
@@ -31,10 +29,9 @@ UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 LONGEST_WAIT = 365 * UNITS["d"]
 
 
-def check_limits(jobs: int, budget: float | None) -> None:
+def check_jobs(jobs: int) -> None:
     if jobs < 1:
         raise OrchestratorError(f"jobs is {jobs}. It must be 1 or more; 0 never means unlimited.")
-    check_budget(budget)
 
 
 def check_budget(budget: float | None) -> None:
@@ -90,7 +87,7 @@ async def follow(project: Project, run: RunRef, follower: Follower) -> None:
     await tell_of_end(project.journal, run, project.root)
     await off_loop(follower.copy_log, EventLog(project.location.folder))
     if not await off_loop(backlog.holds, run):
-        project.report(run.id, "warning", "Someone has resumed this run without Temporal, and drives it now.")
+        project.warn("Someone has resumed this run without Temporal, and drives it now.", run.id)
     elif broken := await off_loop(backlog.set_aside, run):
         lines = (f"The workers could not drive {task}: {error}" for task, error in broken)
         resume = project.location.command("resume", run.id)
@@ -128,13 +125,12 @@ async def require_for(project: Project, tasks: Sequence[TaskName], agent: AgentS
 
 
 async def agent_problems(project: Project, agents: Collection[AgentSpec]) -> list[str]:
-    async with aclosing(Roster(project.root, project.functions)) as roster:
-        problems = list(dict.fromkeys(problem for agent in agents if (problem := roster[agent].problem)))
-        for use in (
-            () if problems else sorted({agent.use for agent in agents if roster[agent].backend.taken_as_free})
-        ):
-            project.report("", "warning", f"{use} is taken to be free. If it is not, give it a `price`.")
-        return problems
+    async with project.roster() as roster:
+        if problems := [problem for agent in agents if (problem := roster[agent].problem)]:
+            return list(dict.fromkeys(problems))
+        for use in sorted({agent.use for agent in agents if roster[agent].backend.taken_as_free}):
+            project.warn(f"{use} is taken to be free. If it is not, give it a `price`.")
+        return []
 
 
 async def drive_tasks(project: Project, refs: Sequence[TaskRef]) -> RunStatus:

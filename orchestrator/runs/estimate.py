@@ -42,9 +42,9 @@ class Estimator:
         self._earlier: defaultdict[Hashable, list[tuple[float, float]]] = defaultdict(list)
         """What earlier tasks cost and would have been guessed to cost, under each of their likenesses."""
         for run, history in islice(_finished(project), LATEST_TASKS):
-            guess = self._guess(history.given, history.workflow, run)
-            for likeness in _likenesses(history.given, history.workflow) if guess else ():
-                self._earlier[likeness].append((history.cost_usd, guess))
+            if guess := self._guess(history.given, history.workflow, run):
+                for likeness in _likenesses(history.given, history.workflow):
+                    self._earlier[likeness].append((history.cost_usd, guess))
 
     def cost(self, task: TaskSpec, workflow: WorkflowSpec) -> float:
         guess = self._guess(task, workflow, "")

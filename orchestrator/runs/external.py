@@ -15,7 +15,7 @@ from orchestrator.model.status import BUDGET_USD, TaskName, TaskStatus
 from orchestrator.project import Project
 from orchestrator.reports.task_log import TaskLog, task_log
 from orchestrator.runs.drive import drive_tasks, require_agents
-from orchestrator.runs.start import require_grading
+from orchestrator.runs.inputs import require_grading
 
 
 async def begin(project: Project, task: Task | Mapping[str, Any], workflow: WorkflowChoice) -> TaskLog:

@@ -28,8 +28,10 @@ class Homes:
         """The run of these files. Failing that, one that has one of the tasks and no file of its own."""
         if runs := self.index.runs_of(self.names):
             return runs[0] if self.index.is_reconciled(runs[0]) or not self._went_back(runs, batch) else None
+        if not self.index.count_runs():
+            return None
         refused: set[RunRef] = set()
-        for each in batch if self.index.count_runs() else ():
+        for each in batch:
             for twin in self.index.twins(each.task.id, fingerprint(each.task, each.workflow)):
                 if twin.run not in refused and self._may_join(twin.run, batch):
                     return twin.run

@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import get_args
 
@@ -11,12 +10,12 @@ from orchestrator.agents.backends.local import LocalBackend
 from orchestrator.agents.roster import BACKENDS, Roster
 from orchestrator.loading.batch import Loaded
 from orchestrator.loading.forms import WorkflowChoice
-from orchestrator.model.status import BUDGET_USD, JOBS
+from orchestrator.model.status import BUDGET_USD
 from orchestrator.project import Project
-from orchestrator.runs.drive import agent_problems, check_limits
+from orchestrator.runs.drive import agent_problems, check_budget
 from orchestrator.runs.estimate import Estimator
+from orchestrator.runs.inputs import Tasks, agents_of, as_list, check_portable, read_input
 from orchestrator.runs.reconcile import Input, Prospect, has_default_budget, prospects
-from orchestrator.runs.start import Tasks, agents_of, as_ids, as_list, check_portable, read_input
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,11 +88,10 @@ async def plan_run(
     only: Sequence[str],
     limit: int | None,
     fresh: bool,
-    name: str | None = None,
+    name: str | None,
 ) -> Plan:
-    check_limits(JOBS, budget)
-    read = partial(read_input, project, as_list(tasks), workflow, as_ids(only), limit, name)
-    loaded = replace(await asyncio.to_thread(read), fresh=fresh)
+    check_budget(budget)
+    loaded = await asyncio.to_thread(read_input, project, as_list(tasks), workflow, only, limit, name, fresh)
     if project.temporal:
         await asyncio.to_thread(check_portable, project, loaded.batch)
     problems = [] if project.temporal else await agent_problems(project, agents_of(loaded.batch))

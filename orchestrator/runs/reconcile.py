@@ -108,12 +108,10 @@ def source_of(journal: Journal, run: RunRef) -> e.Source:
 
 
 def has_default_budget(journal: Journal, run: RunRef) -> bool:
-    started, *later = (entry.event for entry in journal.entries(run))
-    assert isinstance(started, e.RunStarted)
-    chosen = (
-        each for each in later if isinstance(each, e.RunChanged) and each.budget_usd and not each.by_default
-    )
-    return started.budget_usd == BUDGET_USD and not any(chosen)
+    entries = journal.entries(run)
+    [started] = e.events_of(e.RunStarted, entries)
+    was_chosen = any(each.budget_usd and not each.by_default for each in e.events_of(e.RunChanged, entries))
+    return started.budget_usd == BUDGET_USD and not was_chosen
 
 
 class _Reconciler:
@@ -145,10 +143,10 @@ class _Reconciler:
         names = dict.fromkeys([*given.homes.existing(self._index.inputs(run)), *given.homes.names])
         covers = given.is_whole and bool(names) and names.keys() == set(given.homes.names)
         left = [task for task, _ in known.values() if not self._index.is_dropped(task)]
-        for task in left if covers else ():
-            claim = self._commit.seize(task)
-            self._commit.append(claim, [advance(claim.history, e.Dropped())])
-            result.counts["dropped"] += 1
+        if covers:
+            for task in left:
+                _record(self._commit, task, (e.Dropped(), None))
+                result.counts["dropped"] += 1
         result.has_others = bool(left) and not covers
         self._commit.take_up(run, list(names))
         for other in self._other_runs:
@@ -177,9 +175,7 @@ class _Reconciler:
                 result.busy.append(task.id)
             return
         if steps:
-            claim = commit.seize(task)
-            history = claim.history
-            commit.append(claim, [advance(history, *step) for step in steps])
+            history = _record(commit, task, *steps)
         if any(trigger == "revise" for _, trigger in steps):
             self._revised[task] = not history.rechecking
             result.counts["to recheck" if history.rechecking else "edited"] += 1
@@ -191,10 +187,7 @@ class _Reconciler:
         """Give a task the decision that it had when its run was pruned."""
         self._commit.forget_pruned(task.id, hash_of_task(now.task))
         if not self._given.fresh:
-            claim = self._commit.seize(task)
-            revised = claim.history.as_revised("it was given up in a run that has been pruned")
-            steps: list[changes.Step] = [(revised, "revise"), (decision, "uphold")]
-            self._commit.append(claim, [advance(claim.history, *step) for step in steps])
+            _revise(self._commit, task, "it was given up in a run that has been pruned", (decision, "uphold"))
             self._revised[task] = True
 
     def _recheck_mended(self, needed: set[str]) -> None:
@@ -202,9 +195,7 @@ class _Reconciler:
         for task in filter(None, (self._index.task_in(self._run, name) for name in sorted(needed))):
             attempt = self._journal.history(task).accepted
             if attempt and attempt.was_mended and not attempt.rechecked and task in self._result.own:
-                claim = self._commit.seize(task)
-                event = claim.history.as_revised("another task builds on its mended work")
-                self._commit.append(claim, [advance(claim.history, event, "revise")])
+                _revise(self._commit, task, "another task builds on its mended work")
                 self._revised[task] = False
 
     def _reopen_dependants(self) -> None:
@@ -216,9 +207,7 @@ class _Reconciler:
         for task in commit.dependants(*rechecked):
             history = self._journal.history(task)
             if history.accepted and task in result.own:
-                claim = commit.seize(task)
-                event = claim.history.as_revised("work that it needs is being rechecked")
-                commit.append(claim, [advance(claim.history, event, "revise")])
+                _revise(commit, task, "work that it needs is being rechecked")
             elif history.accepted or history.baseline:
                 commit.set_form(task, None)
                 result.is_partial |= history.due
@@ -234,12 +223,9 @@ def prospects(project: Project, given: Input, run: RunRef | None) -> Iterator[tu
             yield now.task.id, "done"
             continue
         task, form = known.get(now.task.id, (None, None))
-        if (
-            task is None
-            and may_copy
-            and (found := given.homes.earlier(now.task.id, now.fingerprint, other_runs))
-        ):
-            task = found[0]
+        if task is None and may_copy:
+            found = given.homes.earlier(now.task.id, now.fingerprint, other_runs)
+            task = found[0] if found else None
         if task is None:
             yield now.task.id, "to do"
         elif form == now.form and index.task_status(task).state in (*SETTLED, State.HANDOFF):
@@ -306,6 +292,19 @@ def _record_unless_busy(commit: Commit, task: TaskRef, steps: list[changes.Step]
     if commit.has_live_owner(task):
         result.busy.append(task.id)
     elif steps:
-        claim = commit.seize(task)
-        commit.append(claim, [advance(claim.history, *step) for step in steps])
-        result.counts["to recheck" if claim.history.rechecking else "edited"] += 1
+        history = _record(commit, task, *steps)
+        result.counts["to recheck" if history.rechecking else "edited"] += 1
+
+
+def _record(commit: Commit, task: TaskRef, *steps: changes.Step) -> History:
+    """Take the task over and record these steps. Gives its history after them."""
+    claim = commit.seize(task)
+    commit.append(claim, [advance(claim.history, *step) for step in steps])
+    return claim.history
+
+
+def _revise(commit: Commit, task: TaskRef, reason: str, *then: changes.Step) -> None:
+    """Queue the task again, unedited."""
+    claim = commit.seize(task)
+    steps: list[changes.Step] = [(claim.history.as_revised(reason), "revise"), *then]
+    commit.append(claim, [advance(claim.history, *step) for step in steps])

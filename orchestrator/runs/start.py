@@ -1,34 +1,37 @@
-"""`run`, `resume` and `validate`, and `serve` for a cluster worker."""
+"""`run` and `resume`, and `serve` for a cluster worker."""
 
 import asyncio
-import json
-import os
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from orchestrator.agents.roster import BACKENDS
 from orchestrator.cluster.portability import Portability
-from orchestrator.gate.gate import would_grade
 from orchestrator.journal.backlog import Backlog, Follower
 from orchestrator.journal.index import RunRef, TaskRef
-from orchestrator.loading.batch import Batch, Loaded, as_workflow, load
-from orchestrator.loading.forms import Task, WorkflowChoice
-from orchestrator.loading.workflows import load_workflow
-from orchestrator.model.agent import AgentSpec
-from orchestrator.model.errors import InputError, OrchestratorError
-from orchestrator.model.event import RunChanged, Source, WaitSet
+from orchestrator.loading.batch import Batch
+from orchestrator.loading.forms import WorkflowChoice
+from orchestrator.model.errors import OrchestratorError
+from orchestrator.model.event import RunChanged, WaitSet
 from orchestrator.model.status import SETTLED, RunName, RunStatus, State
 from orchestrator.model.task import TaskSpec
 from orchestrator.model.text import listed
 from orchestrator.model.workflow import WorkflowSpec
 from orchestrator.project import Project
 from orchestrator.reports.wording import counted
-from orchestrator.runs.drive import Wait, check_limits, connect, drive, follow, require_agents, seconds_of
-from orchestrator.runs.homes import NAMED, Homes
+from orchestrator.runs.drive import (
+    Wait,
+    check_budget,
+    check_jobs,
+    connect,
+    drive,
+    follow,
+    require_agents,
+    seconds_of,
+)
+from orchestrator.runs.inputs import Tasks, agents_of, as_list, check_portable, read_input, source_for
 from orchestrator.runs.reconcile import (
     Input,
     Reconciled,
@@ -45,10 +48,6 @@ if TYPE_CHECKING:
     from orchestrator.cluster.dispatch import Dispatcher
 
 
-TaskInput = Task | Mapping[str, Any] | str | os.PathLike[str]
-Tasks = TaskInput | Iterable[TaskInput]
-"""Tasks, mappings with the keys of a task file, or paths of task files; one or many."""
-
 UNSANDBOXED = "There is no sandbox, so checks and workers run with your own rights: {}"
 
 
@@ -62,14 +61,15 @@ async def start(
     limit: int | None,
     fresh: bool,
     detach: bool,
-    wait: Wait = None,
-    name: str | None = None,
+    wait: Wait,
+    name: str | None,
 ) -> RunStatus:
-    check_limits(jobs, budget)
-    given, only, seconds = as_list(tasks), as_ids(only), seconds_of(wait)
+    check_jobs(jobs)
+    check_budget(budget)
+    given, seconds = as_list(tasks), seconds_of(wait)
     dispatcher = await connect(project) if project.temporal or detach else None
     read = partial(read_input, project, given, workflow, only, limit, name)
-    loaded = replace(await asyncio.to_thread(read), fresh=fresh)
+    loaded = await asyncio.to_thread(read, fresh=fresh)
     if dispatcher:  # The keys and programs that matter are the workers'.
         await asyncio.to_thread(check_portable, project, loaded.batch)
     elif await asyncio.to_thread(_needs_agents, project, loaded):
@@ -116,8 +116,8 @@ def _report(project: Project, result: Reconciled) -> None:
             run, "continued", f"Run {run} continues, with {changes or 'no change'}. --fresh starts anew."
         )
     if result.busy:
-        message = f"Another process is working on {listed(result.busy)}, so the change waits until it stops."
-        project.report(run, "warning", message)
+        busy = listed(result.busy)
+        project.warn(f"Another process is working on {busy}, so the change waits until it stops.", run)
 
 
 async def resume(
@@ -128,9 +128,10 @@ async def resume(
     reload: bool | Tasks,
     workflow: WorkflowChoice,
     detach: bool,
-    wait: Wait = None,
+    wait: Wait,
 ) -> RunStatus:
-    check_limits(jobs, budget)
+    check_jobs(jobs)
+    check_budget(budget)
     seconds = seconds_of(wait)
     if workflow is not None and not reload:
         raise OrchestratorError("A run keeps its workflow unless it is reloaded. Add --reload.")
@@ -152,8 +153,8 @@ async def resume(
     return await journal.off_loop(journal.index.run_status, ref)
 
 
-async def serve(project: Project, jobs: int, wait: Wait = None) -> None:
-    check_limits(jobs, None)
+async def serve(project: Project, jobs: int, wait: Wait) -> None:
+    check_jobs(jobs)
     seconds, dispatcher = seconds_of(wait), await connect(project)
     from orchestrator.cluster.worker import Worker
 
@@ -162,67 +163,8 @@ async def serve(project: Project, jobs: int, wait: Wait = None) -> None:
         "", "working", f"Taking tasks of {project.location} from {project.temporal}, {jobs} at a time."
     )
     if problem := sandbox_problem():
-        project.report("", "warning", UNSANDBOXED.format(problem))
+        project.warn(UNSANDBOXED.format(problem))
     await Worker(project, seconds).serve(dispatcher, jobs)
-
-
-def validate(project: Project, tasks: Tasks, workflow: WorkflowChoice) -> int:
-    given, count, problems = [], 0, list[str]()
-    for source in as_list(tasks):
-        if (choice := as_workflow(source)) is None:
-            given.append(source)
-            continue
-        with _collecting(problems):
-            load_workflow(choice, root=project.root)
-    with _collecting(problems):
-        count = len(load_tasks(project, given, workflow)) if given else 0
-    if problems:
-        raise InputError(dict.fromkeys(problems))
-    return count
-
-
-def load_tasks(
-    project: Project,
-    given: Sequence[Path | Task | Mapping[str, Any]],
-    workflow: WorkflowChoice,
-    only: Sequence[str] = (),
-    limit: int | None = None,
-) -> Batch:
-    if not given:
-        raise OrchestratorError("There are no tasks. Give a Task, a mapping or the path of a task file.")
-    root = project.root
-    batch = load(given, root=root, workflow=workflow, only=only, limit=limit, functions=project.functions)
-    for warning in batch.warnings:
-        project.report("", "warning", warning)
-    require_grading(batch)
-    return batch
-
-
-def require_grading(batch: Iterable[Loaded]) -> None:
-    """Refuse tasks that nothing would grade."""
-    problems = [
-        f"{each.where}: nothing would grade {each.task.id!r}, so a pass would mean nothing. "
-        "Give it a judge, `checks`, a `schema` or `required_fields`."
-        for each in batch
-        if not would_grade(each.task, each.workflow)
-    ]
-    if problems:
-        raise InputError(problems)
-
-
-def read_input(
-    project: Project,
-    given: Sequence[Path | Task | Mapping[str, Any]],
-    workflow: WorkflowChoice,
-    only: Sequence[str] = (),
-    limit: int | None = None,
-    name: str | None = None,
-) -> Input:
-    batch = load_tasks(project, given, workflow, only, limit)
-    files = tuple(project.location.stored(each) for each in given if isinstance(each, Path))
-    homes = Homes(project, (NAMED + name,) if name else files)
-    is_whole = not only and limit is None and bool(name or len(files) == len(given))
-    return Input(batch, _source(project, given, workflow, only, limit), homes, is_whole)
 
 
 async def _continue(
@@ -243,9 +185,7 @@ async def _continue(
         await _submit(project, run, dispatcher, detach)
     else:
         if await journal.off_loop(Backlog(journal).withdraw, run):
-            project.report(
-                run.id, "warning", "Without --temporal, this machine takes the run from the workers."
-            )
+            project.warn("Without --temporal, this machine takes the run from the workers.", run.id)
         await asyncio.to_thread(_warn_if_unsandboxed, project, run)
         await drive(project, run, jobs, only, wait)
 
@@ -254,7 +194,7 @@ def _warn_of_notifiers(project: Project, batch: Batch) -> None:
     """Say it now: when the notice fails, nobody may be looking."""
     for target in sorted({notifier.target for each in batch for notifier in each.workflow.notifiers}):
         if problem := recipients.obstacle(target):
-            project.report("", "warning", f"No notice can go to {target}: {problem}")
+            project.warn(f"No notice can go to {target}: {problem}")
 
 
 def _warn_if_unsandboxed(project: Project, run: RunRef) -> None:
@@ -263,7 +203,7 @@ def _warn_if_unsandboxed(project: Project, run: RunRef) -> None:
         if any(
             each.workflow.sandbox == "auto" and _runs_commands(each.task, each.workflow) for each in to_do
         ):
-            project.report(run.id, "warning", UNSANDBOXED.format(problem))
+            project.warn(UNSANDBOXED.format(problem), run.id)
 
 
 def _runs_commands(task: TaskSpec, workflow: WorkflowSpec) -> bool:
@@ -276,17 +216,12 @@ async def _submit(project: Project, run: RunRef, dispatcher: "Dispatcher", detac
     follower = await journal.off_loop(Follower, journal, run)
     await journal.off_loop(Backlog(journal).submit, run)
     if problem := await dispatcher.sweep(run):
-        project.report(run.id, "warning", problem)
+        project.warn(problem, run.id)
     if not dispatcher.had_workers:
         worker = project.location.command("worker")
-        project.report(run.id, "warning", f"No worker is listening yet. Start one with `{worker}`.")
+        project.warn(f"No worker is listening yet. Start one with `{worker}`.", run.id)
     if not detach:
         await follow(project, run, follower)
-
-
-def check_portable(project: Project, batch: Batch) -> None:
-    portability = Portability(project.root, project.functions)
-    portability.check_tasks((each.where, each.task, each.workflow) for each in batch)
 
 
 def _check_stored_portable(project: Project, run: RunRef) -> None:
@@ -296,32 +231,6 @@ def _check_stored_portable(project: Project, run: RunRef) -> None:
         Portability(project.root, project.functions).check_tasks(
             (run.id, each.task, each.workflow) for each in map(project.journal.history, unsettled)
         )
-
-
-def _source(
-    project: Project,
-    given: Sequence[object],
-    workflow: WorkflowChoice,
-    only: Sequence[str],
-    limit: int | None,
-) -> Source:
-    """Record where a run's input came from, for `--reload`. Empty if it came from Python objects."""
-    stored = project.location.stored
-    tasks = [stored(each) if isinstance(each, Path) else _as_json(each) for each in given]
-    named = os.fspath(workflow) if isinstance(workflow, str | os.PathLike) else None
-    if not all(tasks) or (workflow is not None and named is None):
-        return Source()
-    if named and Path(named).is_file():
-        named = stored(Path(named))
-    return Source(tasks=tuple(filter(None, tasks)), workflow=named, only=tuple(only), limit=limit)
-
-
-def _as_json(task: object) -> dict[str, Any] | None:
-    """A task that was given as a plain mapping, in a form that can be stored."""
-    try:
-        return dict(json.loads(json.dumps(task)))
-    except (TypeError, ValueError):
-        return None
 
 
 def reload_files(project: Project, run: RunRef, reload: bool | Tasks, workflow: WorkflowChoice) -> None:
@@ -339,7 +248,7 @@ def reload_files(project: Project, run: RunRef, reload: bool | Tasks, workflow: 
     loaded = read_input(project, given, workflow)
     if project.temporal:
         check_portable(project, loaded.batch)
-    edited = _source(project, given, workflow, source.only, source.limit)
+    edited = source_for(project, given, workflow, source.only, source.limit)
     result = reload_run(project.journal, loaded, run, edited)
     for task in result.busy:
         message = f"{task} is being worked on elsewhere, so it is unchanged. Reload again when it stops."
@@ -347,24 +256,3 @@ def reload_files(project: Project, run: RunRef, reload: bool | Tasks, workflow: 
     added = f", and {result.counts['added']} added" if result.counts["added"] else ""
     changed = counted(result.counts.total() - result.counts["added"], "unsettled task")
     project.report(run.id, "reloaded", f"Reloaded: {changed} changed{added}.")
-
-
-@contextmanager
-def _collecting(problems: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        problems += error.problems
-
-
-def as_list(tasks: Tasks) -> list[Path | Task | Mapping[str, Any]]:
-    many = [tasks] if isinstance(tasks, Task | Mapping | str | os.PathLike) else tasks
-    return [Path(each) if isinstance(each, str | os.PathLike) else each for each in many]
-
-
-def as_ids(only: Sequence[str]) -> Sequence[str]:
-    return [only] if isinstance(only, str) else only
-
-
-def agents_of(batch: Batch) -> list[AgentSpec]:
-    return [agent for workflow in batch.workflows for agent in workflow.agents]

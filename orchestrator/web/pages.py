@@ -6,7 +6,7 @@ from orchestrator.journal.paging import PAGE
 from orchestrator.journal.scans import Scan
 from orchestrator.measure.audits import audited_work
 from orchestrator.model.errors import OrchestratorError, StoreError
-from orchestrator.model.event import Labelled
+from orchestrator.model.event import Labelled, events_of
 from orchestrator.model.stamp import stamp
 from orchestrator.model.status import UNDER_WAY, State
 from orchestrator.reports.diffs import numbered
@@ -117,8 +117,8 @@ def _piece(visit: Visit, name: str) -> Context:
 
 
 def _label_of(visit: Visit, task: TaskRef) -> Labelled | None:
-    events = (entry.event for entry in reversed(visit.state.project.journal.history(task).entries))
-    return next((event for event in events if isinstance(event, Labelled)), None)
+    labels = events_of(Labelled, visit.state.project.journal.history(task).entries)
+    return labels[-1] if labels else None
 
 
 def stats(visit: Visit) -> Context:

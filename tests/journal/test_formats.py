@@ -18,7 +18,7 @@ from orchestrator.bundled import CONFIGS
 from orchestrator.journal import migrations, sqlite
 from orchestrator.journal.location import Location
 from orchestrator.project import Project
-from orchestrator.runs.start import read_input
+from orchestrator.runs.inputs import read_input
 
 STORES = Path(__file__).parents[1] / "golden" / "stores"
 RELEASED = sorted(int(path.name) for path in STORES.glob("[0-9]"))

@@ -16,8 +16,8 @@ from orchestrator.journal.pruning import remove_runs
 from orchestrator.model import event as e
 from orchestrator.model.errors import OrchestratorError, StoreError
 from orchestrator.project import Project
+from orchestrator.runs.inputs import read_input
 from orchestrator.runs.reconcile import reconcile
-from orchestrator.runs.start import read_input
 
 
 def test_any_text_comes_back_as_it_was_given(journal, connect):

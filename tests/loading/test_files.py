@@ -13,7 +13,7 @@ from support.loading import faults, ids, loaded, tasks, workflow, write
 from orchestrator.loading import reader, sources
 from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Task, Workflow
-from orchestrator.measure.calibration import read_labels
+from orchestrator.measure.label_files import read_labels
 from orchestrator.model.errors import InputError
 
 TASK = {"id": "café", "prompt": "Première ligne.\nSecond line.", "type": "code", "checks": ["pytest -q"]}

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.measure.calibration import read_labels
+from orchestrator.measure.label_files import read_labels
 from orchestrator.model.errors import OrchestratorError
 
 

@@ -21,7 +21,7 @@ from orchestrator import Orchestrator, OrchestratorError, Task
 from orchestrator.cli.app import execute as command
 from orchestrator.journal import paging, scans
 from orchestrator.reports import export
-from orchestrator.reports.export import fence, span
+from orchestrator.reports.markdown import fence, span
 from orchestrator.reports.markup import titled
 
 NASTY = '=HYPERLINK("x")\n<script>alert(1)</script> ]]> \x00\x1b\uffff é\n```\n@team ![a](b) [c](d) | #1'

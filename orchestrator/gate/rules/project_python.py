@@ -5,9 +5,11 @@ import re
 import shlex
 import sys
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from orchestrator.gate.checks import line
-from orchestrator.gate.rules.shape import language
+from orchestrator.gate.rules.shape import language, syntax_problems
+from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.grade import Submission
 from orchestrator.toolchains.python_syntax import lowest_minor
@@ -33,6 +35,15 @@ async def unparsed(workspaces: Workspaces, submission: Submission, problems: Map
     doubted = [path for path in problems if language(submission.task, path) == "Python"]
     valid = await _valid(workspaces, submission, doubted) if doubted else set()
     return [problem for path, problem in problems.items() if path not in valid]
+
+
+async def syntax_errors_in(
+    workspaces: Workspaces, submission: Submission, files: Mapping[str, bytes]
+) -> list[str]:
+    """The syntax errors of files that are no part of the work, such as tests for it."""
+    problems = syntax_problems(submission.task, (FileChange(path, None, files[path]) for path in files))
+    written = replace(submission, artifact=Artifact(kind="files", hash="", files=dict(files)))
+    return await unparsed(workspaces, written, problems)
 
 
 async def _valid(workspaces: Workspaces, submission: Submission, paths: Collection[str]) -> set[str]:

@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import PurePosixPath
 
 from orchestrator.gate.checks import startup
@@ -12,9 +11,8 @@ from orchestrator.gate.checks.expectations import source_of
 from orchestrator.gate.checks.failures import Execution, early_exits, failures, red_tests
 from orchestrator.gate.checks.plan import Variant
 from orchestrator.gate.checks.variants import Variants
-from orchestrator.gate.rules.project_python import unparsed
-from orchestrator.gate.rules.shape import syntax_problems
-from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.gate.rules.project_python import syntax_errors_in
+from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.grade import Baseline, IndependentRun, Submission
 from orchestrator.model.task import CheckSpec, TaskSpec
@@ -64,6 +62,13 @@ def checks_for(task: TaskSpec, workflow: WorkflowSpec) -> list[CheckSpec]:
     return [check for check in task.checks if not (check.hidden or check.if_touched)]
 
 
+def with_tests(task: TaskSpec, workflow: WorkflowSpec, baseline: Baseline, tests: Files) -> list[CheckSpec]:
+    """Those checks, holding the tests. Where some report tests, the others, such as linters, are left out."""
+    checks = checks_for(task, workflow)
+    checks = [each for each in checks if each.name in baseline.tests] or checks
+    return [each.model_copy(update={"files": {**each.files, **tests}, "expect": None}) for each in checks]
+
+
 def _is_module(task: TaskSpec) -> bool:
     return not task.repo and (task.output or "").endswith(".py")
 
@@ -90,9 +95,8 @@ class Suite:
             unloaded = [own.messages.get(name, run.output) for name in own.unloaded if name not in known]
             if unloaded and _is_module(task):
                 return unloaded[0]
-            if (unloaded or (run.code and not run.report)) and (
-                problem := await self._syntax_error(submission)
-            ):
+            did_not_load = unloaded or (run.code and not run.report)
+            if did_not_load and (problem := await self._syntax_error(submission)):
                 return problem
             found = found or bool(own.tests or own.unloaded or run.timed_out or not run.report)
         return None if found else f"{NONE_RAN} They must be where the command finds them."
@@ -119,13 +123,7 @@ class Suite:
         return self._result(passed, failed if passed or failed else {self._whole: NONE_RAN}, binding)
 
     def _checks(self, submission: Submission) -> list[CheckSpec]:
-        """Where some checks report tests, the others, such as linters, are left out."""
-        checks = checks_for(submission.task, submission.workflow)
-        checks = [each for each in checks if each.name in submission.baseline.tests] or checks
-        return [
-            each.model_copy(update={"files": {**each.files, **self._files}, "expect": None})
-            for each in checks
-        ]
+        return with_tests(submission.task, submission.workflow, submission.baseline, self._files)
 
     async def _execute(self, submission: Submission, check: CheckSpec) -> Execution:
         """Run without the work's own tests and settings, which could clash with these or steer them."""
@@ -139,16 +137,11 @@ class Suite:
 
     async def _syntax_error(self, submission: Submission) -> str | None:
         task, workspaces = submission.task, self._baselines.workspaces
-        written = replace(submission, artifact=Artifact(kind="files", hash="", files=dict(self._files)))
-        problems = syntax_problems(
-            task, (FileChange(path, None, content) for path, content in self._files.items())
-        )
-        if errors := await unparsed(workspaces, written, problems):
+        if errors := await syntax_errors_in(workspaces, submission, self._files):
             return f"SyntaxError in {errors[0]}"
         parsers = {suffix: command for each in TOOLCHAINS for suffix, command in each.parsers.items()}
-        async with workspaces.open(
-            task, written.artifact, sandbox=submission.workflow.sandbox, mending=True
-        ) as workspace:
+        tests, sandbox = Artifact(kind="files", hash="", files=dict(self._files)), submission.workflow.sandbox
+        async with workspaces.open(task, tests, sandbox=sandbox, mending=True) as workspace:
             for path in self._files:
                 if command := parsers.get(PurePosixPath(path).suffix):
                     done = await workspace.run(
