@@ -65,7 +65,10 @@ class Settings:
             self._original = kept["original"] if untouched else self._found
             self._start: str | None = self._original if remove else self._found
             self._text = self._given = self._start if self._start and self._start.strip() else EMPTY
-            jsonc.parse(self._text) if comments else json.loads(self._text.encode())
+            if comments:
+                jsonc.parse(self._text)
+            else:
+                json.loads(self._text.encode())
         except (ValueError, RecursionError) as error:
             raise self._refusal(f"is not valid JSON ({error})") from None
 
@@ -98,8 +101,11 @@ class Settings:
 
     def save(self) -> bool:
         """Write the file, through any symbolic link. False if there was nothing to change."""
-        emptied = self._text == EMPTY and not self.path.is_symlink()
-        text = self._start if self._text == self._given else None if emptied else self._text
+        text: str | None = self._text
+        if text == self._given:
+            text = self._start
+        elif text == EMPTY and not self.path.is_symlink():
+            text = None
         if text == self._found:
             return False
         real = self.path.resolve()

@@ -34,7 +34,8 @@ def put(text: str, path: Sequence[str | int], value: Any) -> str:
         if not (member := members.get(key)):
             for inner in reversed(path[depth:]):
                 value = {inner: value} if isinstance(inner, str) else [value]
-            ending = "," if members else margin.removesuffix(step) * (text[opening + 1] in "}]")
+            before_closing = margin.removesuffix(step) if text[opening + 1] in "}]" else ""
+            ending = "," if members else before_closing
             name = f"{json.dumps(key)}: " if isinstance(key, str) else ""
             added = f"{margin}{name}{_written(value, step, margin)}{ending}"
             return text[: opening + 1] + added + text[opening + 1 :]

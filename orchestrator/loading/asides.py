@@ -84,12 +84,12 @@ class Asides:
         if not self._in_header:
             return None
         typed = [cells[index] for index in self._typed if index in cells]
-        is_misfit = not any(map(_is_typed, typed)) and (bool(typed) or len(self._typed) > 1)
+        lacks_figures = not any(map(_is_typed, typed)) and (bool(typed) or len(self._typed) > 1)
         is_annotation = all(map(_ANNOTATION.fullmatch, cells.values()))
         is_units = bool(cells) and len(typed) == len(cells) and len(self._typed) < len(self._names)
-        if is_misfit or echoes > 1:
+        if lacks_figures or echoes > 1:
             is_plain = echoes > 1 or is_annotation or is_units
-            return Aside("a second header or a row of units", is_misfit and is_plain)
+            return Aside("a second header or a row of units", lacks_figures and is_plain)
         return None
 
     def _as_footer(

@@ -20,12 +20,13 @@ from orchestrator.loading.documents import (
 from orchestrator.loading.fields import fill
 from orchestrator.loading.foreign import is_opencode
 from orchestrator.loading.forms import Task, TaskFile, Workflow, WorkflowChoice
+from orchestrator.loading.ids import Ids
 from orchestrator.loading.parts import Rubric
 from orchestrator.loading.problems import LinedDict, Place, Problems
 from orchestrator.loading.reader import Reader
 from orchestrator.loading.rows import SPREADSHEETS
 from orchestrator.loading.sources import MEGABYTE, shown
-from orchestrator.loading.tasks import Ids, TaskLoader
+from orchestrator.loading.tasks import TaskLoader
 from orchestrator.loading.workflows import WorkflowLoader
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import TaskSpec
@@ -60,8 +61,7 @@ class Loaded:
 class Batch:
     """The tasks of a load, in file order. It can be iterated many times, and holds few in memory."""
 
-    def __init__(self, ids: Ids, functions: dict[str, Callable[..., Any]]) -> None:
-        self.functions = functions
+    def __init__(self, ids: Ids) -> None:
         self.warnings: list[str] = []
         self.hidden_sources: tuple[str, ...] = ()
         self._ids = ids
@@ -135,7 +135,7 @@ def load(
         raise OrchestratorError(f"the limit must be at least 1, not {limit}")
     reader = Reader(root, functions, here, home)
     tasks = TaskLoader(reader, WorkflowLoader(reader, workflow, overrides), in_repo)
-    batch, unread = Batch(tasks.ids, reader.functions), len(sources)
+    batch, unread = Batch(tasks.ids), len(sources)
     hidden: set[Path] = set()
     for number, source in enumerate(sources, 1):
         try:
@@ -184,13 +184,10 @@ def _read_tasks(path: Path, problems: Problems) -> Iterator[Place]:
 def _tasks_in(document: Place, problems: Problems) -> Iterator[Place]:
     """Yield the tasks of a document, which is one task, a list of tasks, or a mapping with `tasks`."""
     value = document.value
+    is_task_file = isinstance(value, Mapping) and not {"tasks", "defaults"}.isdisjoint(map(fold, value))
     if isinstance(value, list):
         yield from _items(document)
-    elif (
-        not isinstance(value, Mapping)
-        or "prompt" in value
-        or not {"tasks", "defaults"} & set(map(fold, value))
-    ):
+    elif not is_task_file or "prompt" in value:
         yield document
     elif file := fill(TaskFile, document, problems):
         shared = LinedDict()

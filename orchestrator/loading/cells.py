@@ -39,7 +39,7 @@ def csv_records(path: Path) -> Iterator[Place]:
     line = 1
     try:
         for cells in reader:
-            yield Place(source, path.parent, cells + [""] * (line < titles), line)
+            yield Place(source, path.parent, [*cells, ""] if line < titles else cells, line)
             line = reader.line_num + 1
     except csv.Error as error:
         fix = 'Close each quote, and write a quote inside a cell as ""'
@@ -89,4 +89,6 @@ def _cell_text(value: object) -> str:
         return f"{value:.15g}"
     if isinstance(value, datetime):
         return str(value).removesuffix(" 00:00:00")
-    return "" if value is None else str(value).upper() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).upper()
+    return "" if value is None else str(value)

@@ -101,7 +101,8 @@ class Form(BaseModel):
             key = written if written in known or fold(written) not in known else fold(written)
             if key in keys and info.context != SALVAGE:
                 raise ValueError(f"the key {quote(key)} is given twice. Keep one")
-            if (value is not None) if key in known else info.context != SALVAGE:
+            is_left_out = value is None if key in known else info.context == SALVAGE
+            if not is_left_out:
                 keys[key] = value
         return keys
 

@@ -55,7 +55,9 @@ def _switches(keys: Mapping[str, Any]) -> dict[str, bool]:
 
 def _permitted(permissions: Any) -> dict[str, bool]:
     """Whether opencode's permissions leave each tool any use. Its `edit` covers every way to write a file."""
-    rules = permissions if isinstance(permissions, Mapping) else {"*": permissions} if permissions else {}
+    if not permissions:
+        return {}
+    rules = permissions if isinstance(permissions, Mapping) else {"*": permissions}
     permitted = {}
     for name, rule in rules.items():
         # A rule for some paths or commands cannot be kept, so the rule for all the others decides.

@@ -91,10 +91,6 @@ def locate(text: str, folder: Path) -> Path:
     return folder / os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 - Path's raises on `~nobody`
 
 
-def is_file(path: Path) -> bool:
-    return os.path.isfile(path)
-
-
 @cache
 def bundled(path: Path) -> Place:
     """A file of `configs/` or `workflows/`, read once for the process."""
@@ -122,7 +118,7 @@ def _expand(name: str, written: str, folder: Path) -> dict[str, Path]:
     path = locate(written, folder)
     if os.path.isdir(path):
         base, pattern, prefix = path, "**/*", f"{name.rstrip('/')}/"
-    elif "*" in written and not is_file(path):
+    elif "*" in written and not os.path.isfile(path):
         fixed = next(index for index, part in enumerate(path.parts) if "*" in part)
         base, pattern = Path(*path.parts[:fixed]), "/".join(path.parts[fixed:])
         head = name.partition("*")[0]

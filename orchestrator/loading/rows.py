@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import Any
 
 from orchestrator.loading.asides import FIGURE, Asides, is_apart
 from orchestrator.loading.cells import SAMPLE_LINES, csv_records, sheet_records
@@ -22,10 +21,10 @@ SPREADSHEETS = (*WORKBOOKS, ".xls", ".ods", ".numbers")
 _NO_NAME = re.compile(rf"(?!(19|20)\d\d$){FIGURE.pattern}|.*(\w{{4}}| \w+)[.!]")
 
 
-def read_rows(path: Path, problems: Problems) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row with its line, under lower-case column names. A bad row is recorded and passed over."""
+def read_rows(path: Path, problems: Problems) -> Iterator[Place]:
+    """Each row, under lower-case column names. A bad row is recorded and passed over."""
     for place in read_table(path, problems):
-        yield place.line or 0, {fold(name): typed(value) for name, value in place.value.items()}
+        yield place.holding({fold(name): typed(value) for name, value in place.value.items()})
 
 
 def read_table(
@@ -76,7 +75,9 @@ def _read_cells(all_records: Iterator[Place], problems: Problems, from_sheet: bo
     columns = _columns(names)
     for record, following in pairwise(chain(sample[start + 1 :], records, [None])):
         assert record
-        cells = record.value + [""] * (len(names) - len(record.value)) * from_sheet
+        cells = record.value
+        if from_sheet:  # A sheet leaves out the empty cells at the end of a row.
+            cells = cells + [""] * (len(names) - len(cells))
         if aside := asides.find(record, last=following is None):
             problems.warn(f"{record}: {aside.note}")
             if aside.is_sure:

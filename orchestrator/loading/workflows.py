@@ -1,29 +1,29 @@
-"""Resolves a workflow, with its `extends` chain, agents and checks, into the record that a run stores."""
+"""Resolves a workflow, with its `extends` chain and its phases, into the record that a run stores."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.roster import BACKENDS
 from orchestrator.bundled import CONFIGS, WORKFLOWS
-from orchestrator.loading import rubrics
+from orchestrator.loading.agents import UNRESOLVED, Aliases, resolve_agent
+from orchestrator.loading.checks import resolve_checks
 from orchestrator.loading.documents import read_document
 from orchestrator.loading.fields import NONE, Form, fill
-from orchestrator.loading.foreign import is_opencode, read_agent_file, translate
-from orchestrator.loading.forms import Check, Phase, Stage, Workflow, WorkflowChoice, resolve_services
+from orchestrator.loading.foreign import is_opencode, translate
+from orchestrator.loading.forms import Phase, Stage, Workflow, WorkflowChoice, resolve_services
 from orchestrator.loading.parts import Agent
 from orchestrator.loading.problems import Place, quote, suggest
-from orchestrator.loading.reader import Reader, built_ins, bundled, is_file, locate
-from orchestrator.loading.rubrics import check_probe, resolve_probes, resolve_rubrics, with_threshold
+from orchestrator.loading.reader import Reader, built_ins, bundled, locate
+from orchestrator.loading.rubrics import resolve_probes, resolve_rubrics, with_threshold
+from orchestrator.loading.rules import RulesLayer, resolve_rules
 from orchestrator.loading.sources import shown
-from orchestrator.model.agent import NO_TOOLS_IN_BATCH, AgentSpec
-from orchestrator.model.errors import InputError, OrchestratorError
+from orchestrator.model.agent import AgentSpec
+from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.task import ArtifactType, CheckSpec
-from orchestrator.model.text import fold
 from orchestrator.model.workflow import (
     BudgetSpec,
     Notifier,
@@ -36,22 +36,11 @@ from orchestrator.model.workflow import (
 from orchestrator.system import recipients
 from orchestrator.system.files import git_root
 
-Aliases = Mapping[str, tuple[Agent, Place]]
-
-
 STANDARD = "standard"
 PROJECT_FILES = ("orchestrator.yaml", "orchestrator.yml")
 
 Layer = tuple[Stage, Place]
-UNRESOLVED = AgentSpec.model_construct(use="")
-"""A placeholder for an invalid agent, so that loading can go on to find other problems."""
 _AS_WRITTEN = {"min_score", "min_confidence", "sandbox", "subagents", "setup", "link", "require_proof"}
-NAME_LIMIT = 30
-_PRELUDE = re.compile(r"(\s*(cd\s+\S+\s*&&|\w+=\S*|env\s|!|\(|timeout\s+\S+))*")
-_LAUNCHER = re.compile(r"python[\d.]*|node|(ba|z)?sh|npx|uvx?|poetry|pdm|bundle|run|exec|-m")
-_SUBCOMMANDS = frozenset(
-    {"npm", "pnpm", "yarn", "bun", "make", "cargo", "go", "mvn", "gradle", "dotnet", "git"}
-)
 
 
 @dataclass(frozen=True)
@@ -64,33 +53,30 @@ class Route:
 
 
 def load_workflow(
-    choice: WorkflowChoice,
-    *,
-    root: Path,
-    overrides: Mapping[str, Any] = {},
-    functions: dict[str, Callable[..., Any]] | None = None,
+    choice: WorkflowChoice, *, root: Path, functions: dict[str, Callable[..., Any]] | None = None
 ) -> WorkflowSpec:
     """The workflow `choice`, else the project's, else `standard`. Its checks and phases come with `load`."""
-    reader = Reader(root, functions)
-    route = WorkflowLoader(reader, choice, overrides).route(None, None, "custom", False)
-    reader.problems.raise_any()
-    return route.spec
+    return _without_task(Reader(root, functions), choice)
 
 
 def load_policy(file: Path) -> tuple[ToolPolicy, list[Path]]:
     """The tool policy of the workflow in `file`, and every file that it can have come from."""
     reader = Reader(file.parent)
-    route = WorkflowLoader(reader, file, {}).route(None, None, "custom", False)
+    policy = _without_task(reader, file).rules.tools or ToolPolicy()
+    return policy, [*reader.workflow_files, *WORKFLOWS.glob("*.yaml"), *CONFIGS.rglob("*.yaml")]
+
+
+def _without_task(reader: Reader, choice: WorkflowChoice) -> WorkflowSpec:
+    route = WorkflowLoader(reader, choice, {}).route(None, None, "custom", in_repo=False)
     reader.problems.raise_any()
-    ours = [*WORKFLOWS.glob("*.yaml"), *CONFIGS.rglob("*.yaml")]
-    return route.spec.rules.tools or ToolPolicy(), [*reader.workflow_files, *ours]
+    return route.spec
 
 
 def project_file(root: Path, here: Path | None = None) -> Path | None:
     """The project's `orchestrator.yaml`: at `root`, else where it would be with the usual store."""
     here = here or Path.cwd()
     folders = (root, git_root(here) or here)
-    return next(filter(is_file, (folder / name for folder in folders for name in PROJECT_FILES)), None)
+    return next(filter(os.path.isfile, (folder / name for folder in folders for name in PROJECT_FILES)), None)
 
 
 class WorkflowLoader:
@@ -108,7 +94,7 @@ class WorkflowLoader:
         self._specs: dict[bytes, WorkflowSpec] = {}
 
     def route(
-        self, written: Place | None, own: rubrics.Layer | None, kind: ArtifactType, in_repo: bool
+        self, written: Place | None, own: RulesLayer | None, kind: ArtifactType, in_repo: bool
     ) -> Route:
         """Resolve the workflow for a task of that type, which names `written` and has its `own` rules."""
         place = self._chosen or written or self._project or self._default
@@ -128,7 +114,7 @@ class WorkflowLoader:
         if path := names.get(written.lower()):
             return path, bundled(path)
         path = locate(written, place.folder)
-        if not path.suffix and not is_file(path):
+        if not path.suffix and not os.path.isfile(path):
             raise OrchestratorError(f"unknown workflow {quote(written)}. {suggest(written, names)}")
         self._reader.workflow_files.append(path)
         document = read_document(path, self._reader.problems)
@@ -151,7 +137,8 @@ class WorkflowLoader:
                     circle = " -> ".join(map(shown, [*seen, path]))
                     raise OrchestratorError(f"{circle} is a cycle. Remove one `extends`")
                 form = self._form(keys)
-                seen += [path] if path else []
+                if path:
+                    seen.append(path)
                 names.append(form.name or (path.stem if path else "custom"))
                 chain.insert(0, (form, keys))
                 if form.extends is not None:
@@ -189,7 +176,7 @@ class WorkflowLoader:
         return [(self._form(models), models), *self._project_chain]
 
     def _build(
-        self, name: str, chain: list[Layer], own: rubrics.Layer | None, kind: ArtifactType, in_repo: bool
+        self, name: str, chain: list[Layer], own: RulesLayer | None, kind: ArtifactType, in_repo: bool
     ) -> Route:
         project = self._displaced(chain) if in_repo else []
         chain = [*_installing(project), *chain]
@@ -219,7 +206,7 @@ class WorkflowLoader:
         return self._specs.setdefault(spec.encoded, spec)
 
     def _spec(
-        self, name: str, layers: list[Layer], own: rubrics.Layer | None, aliases: Aliases, kind: ArtifactType
+        self, name: str, layers: list[Layer], own: RulesLayer | None, aliases: Aliases, kind: ArtifactType
     ) -> WorkflowSpec:
         reader = self._reader
         rubric = _rubric(layers, kind, reader)
@@ -231,9 +218,7 @@ class WorkflowLoader:
             judge=_judge(layers, aliases, reader),
             rubric=rubric,
             probes=resolve_probes(rubric.probes if probes is None else probes, probes_place, reader),
-            rules=rubrics.resolve_rules(
-                [(form.rules, place.at("rules")) for form, place in layers], own, reader
-            ),
+            rules=resolve_rules([(form.rules, place.at("rules")) for form, place in layers], own, reader),
             budget=BudgetSpec(**budget),
             on_handoff=_notifier(*_last(layers, "on_handoff"), reader),
             notify=_notifiers(layers, reader),
@@ -355,126 +340,3 @@ def _frozen(value: Any) -> Any:
     if isinstance(value, Mapping):
         return frozenset((key, index, _frozen(item)) for index, (key, item) in enumerate(value.items()))
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else id(value)
-
-
-def resolve_agent(agent: Agent, place: Place, aliases: Aliases, reader: Reader) -> AgentSpec:
-    """Follow aliases and agent files to a backend. A setting overrides that of the alias it names."""
-    settings: dict[str, Any] = {}
-    written: list[tuple[str, Place]] = []
-    followed: list[str] = []
-    is_agent_file = False
-    with reader.problems.catching(place):
-        while True:
-            settings = agent.model_dump(exclude_none=True, exclude={"use"}) | settings
-            if not is_agent_file:  # It was written for another program, whichever model it gets here.
-                written += [(key, place.at(key)) for key in agent.given() if key != "use"]
-            use = agent.use if isinstance(agent.use, str) else reader.name_function(agent.use)
-            backend, colon, target = (part.strip() for part in use.partition(":"))
-            if colon and backend.lower() != "agent":
-                spec = _on_backend(backend.lower(), target, settings, place.at("use"), reader)
-                _refuse_unused(written, spec.backend, reader)
-                if spec.batch and spec.tools:
-                    reader.problems.add(
-                        dict(written).get("batch", place), f"{NO_TOOLS_IN_BATCH} Remove `batch`"
-                    )
-                return spec
-            if use in followed:
-                raise InputError([place.say(f"{' -> '.join([*followed, use])} is a cycle. Name a backend")])
-            followed.append(use)
-            is_agent_file = bool(colon)
-            agent, place = (
-                _from_file(target, place, aliases, reader) if is_agent_file else _alias(use, place, aliases)
-            )
-    return UNRESOLVED
-
-
-def _refuse_unused(written: list[tuple[str, Place]], backend: str, reader: Reader) -> None:
-    taken = BACKENDS[backend].settings
-    for key, place in written:
-        if key not in taken:
-            fix = f"Remove it. That backend takes: {', '.join(taken)}"
-            reader.problems.add(place, f"has no effect on `{backend}:`. {fix}")
-
-
-def _alias(name: str, place: Place, aliases: Aliases) -> tuple[Agent, Place]:
-    if found := aliases.get(fold(name)):
-        return found
-    if name.startswith("claude-") and name not in BACKENDS:
-        fix = f"Did you mean {quote('anthropic:' + name)}?"
-    else:
-        fix = f"Write BACKEND:MODEL or an alias. {suggest(name, [*aliases, *(f'{b}:' for b in BACKENDS)])}"
-    raise InputError([place.at("use").say(f"unknown agent {quote(name)}. {fix}")])
-
-
-def _from_file(written: str, place: Place, aliases: Aliases, reader: Reader) -> tuple[Agent, Place]:
-    path = locate(written, place.folder)
-    file = Place(shown(path), path.parent, read_agent_file(path, aliases))
-    agent = fill(Agent, file, reader.problems)
-    if agent is None:
-        raise InputError([])
-    return agent, file
-
-
-def _on_backend(
-    backend: str, target: str, settings: dict[str, Any], place: Place, reader: Reader
-) -> AgentSpec:
-    problem: str | None
-    if backend not in BACKENDS:
-        problem = f"unknown backend {quote(backend)}. {suggest(backend, [*BACKENDS, 'agent'])}"
-    elif not target:
-        problem = f"nothing follows `{backend}:`. Name the model, command, function or file"
-    else:
-        problem = BACKENDS[backend].target_problem(target, place.folder)
-    if problem:
-        raise InputError([place.say(problem)])
-    folder = reader.stored(place.folder) if BACKENDS[backend].is_local else "."
-    return AgentSpec(
-        use=f"{backend}:{target}", dir=folder, unconfined=settings.get("sandbox") is False, **settings
-    )
-
-
-def resolve_checks(
-    checks: Sequence[Check], place: Place, reader: Reader, earlier: tuple[CheckSpec, ...] = ()
-) -> tuple[CheckSpec, ...]:
-    """Resolve `checks`, give each a unique name, and append them to `earlier`."""
-    specs = list(earlier)
-    taken = {spec.name for spec in earlier}
-    reserved = {check.name for check in checks}
-    for index, check in enumerate(checks):
-        name = check.name or _default_name(check.run)
-        if check.name in taken:
-            reader.problems.add(place.at(index, "name"), f"another check is named {quote(name)}. Rename one")
-        first, number = name, 1
-        while check.name is None and (name in taken or name in reserved):
-            number += 1
-            name = f"{first}-{number}"
-        taken.add(name)
-        if check.only_if_touched and not check.package:
-            reader.problems.add(place.at(index, "only_if_touched"), "the check has no `package`. Name one")
-        keys = check.given()
-        keys["files"] = reader.files(check.files, place.at(index, "files")) if check.files else {}
-        if "services" in keys:
-            keys["services"] = resolve_services(check.services)
-        if check.hidden:
-            keys["sources"] = reader.sources(check.files, place.at(index, "files"))
-        if check.probe is not None:
-            check_probe(check.probe, place.at(index, "probe"), reader)
-        specs.append(CheckSpec.model_validate(keys | {"name": name}))
-    return tuple(specs)
-
-
-@lru_cache(maxsize=256)
-def _default_name(command: str) -> str:
-    """Name a check by its command: `pytest` for `python -m pytest -q`, `npm-test` for `npm run test`.
-
-    The name is part of a stored task's hash, so it must stay the same for every line, however it is quoted.
-    """
-    words = [
-        word.strip("'\";").rpartition("/")[2] for word in _PRELUDE.sub("", command, 1).split(None, 6)[:6]
-    ]
-    telling = [word for word in words if not _LAUNCHER.fullmatch(word)]
-    if not telling or telling[0].startswith("-"):
-        telling = words[:1]
-    has_subcommand = len(telling) > 1 and telling[0] in _SUBCOMMANDS and telling[1][:1].isalpha()
-    name = re.sub(r"[^\w.-]", "", "-".join(telling[: 2 if has_subcommand else 1]))
-    return name[:NAME_LIMIT] or "check"

@@ -36,10 +36,9 @@ def read_labels(
     path: Path, warn: Callable[[str], object], *, regrade: bool, by: Figure = "score"
 ) -> tuple[list[tuple[float, bool]], list[Example]]:
     """Read a file of labels as scored rows, or as examples to grade if it has no scores or `regrade`."""
-    problems, rows = Problems(), []
+    problems, rows = Problems(), list[Place]()
     with problems.catching(Place(shown(path), path.parent)):
-        for line, row in read_rows(path, problems):
-            rows.append(Place(shown(path), path.parent, row, line))
+        rows += read_rows(path, problems)
     for warning in problems.warnings:
         warn(warning)
     if not rows:

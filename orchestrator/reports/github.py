@@ -15,6 +15,7 @@ from orchestrator.system.secrets import mask
 MOST_LISTED = 30
 """With this many entries in each list, a summary stays under the 1 MiB above which GitHub drops it."""
 OUTCOMES = {"pass": "Passed", "sign_off": "Needs sign-off", "ask": "Needs a decision"}
+LEVELS = {"pass": "notice", "sign_off": "warning", "ask": "warning"}
 LONGEST_BODY = 65_536
 """GitHub refuses a pull request with more characters."""
 ACCOUNT_WIDTH = 72
@@ -33,7 +34,7 @@ def annotation(level: str, title: str, message: str, **place: str | int) -> str:
 
 def annotations(grade: Grade) -> Iterator[str]:
     """The verdict first, since GitHub keeps only ten of each level. Then each finding and sign-off."""
-    level = "notice" if grade.passed else "warning" if grade.action in ("sign_off", "ask") else "error"
+    level = LEVELS.get(grade.action, "error")
     yield annotation(level, _headline(grade), SIGN_OFF if grade.action == "sign_off" else _remark(grade))
     for finding in grade.findings:
         file, line, end = located(finding.location) or ("", 0, 0)

@@ -47,9 +47,8 @@ class Rust(Toolchain):
         own = {"CARGO_BUILD_BUILD_DIR": str(caches.folder / "cargo-build/{workspace-path-hash}")}
         if "CARGO_TARGET_DIR" in caches.variables:
             own["CARGO_TARGET_DIR"] = str(caches.workspace / "target")
-        if (
-            "cargo" in caches.online
-        ):  # A check needs the downloads, so they move only if the task can fill them.
+        # A check needs the downloads, so they move only if the task can fill them.
+        if "cargo" in caches.online:
             own["CARGO_HOME"] = str(caches.folder / "cargo")
         return own
 
@@ -100,7 +99,8 @@ def _items(source: bytes) -> list[_RustItem]:
                 is_test |= bool(_FOR_TESTS.fullmatch(attribute))
                 ends, attribute = attribute.startswith(b"#!"), b""
         else:
-            head += [] if body else [word]
+            if not body:
+                head.append(word)
             body = body or (token.end() - start if word == b"{" and depth == 1 else 0)
             needs_semicolon = b"=" in head and not {b"fn", b"impl", b"struct", b"enum", b"trait"} & {*head}
             ends = depth == 0 and (
@@ -127,7 +127,7 @@ def _mix(code: bytes, tests: bytes, depth: int = 0) -> bytes:
         mine, at = [item for item in mine if not item.is_test], 0
         for item in theirs[:-1]:
             if item.is_test:
-                mine.insert(at, replace(item, text=b"\n" * (item is theirs[0]) + item.text))
+                mine.insert(at, replace(item, text=b"\n" + item.text) if item is theirs[0] else item)
             later = (index for index in range(at, len(mine) - 1) if mine[index].head == item.head)
             at = next(later, at - 1) + 1
     return b"".join(item.text for item in mine)

@@ -7,7 +7,8 @@ from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.history import History
 from orchestrator.model.stamp import stamp
 from orchestrator.model.status import UNDER_WAY, WORKING
-from orchestrator.reports.diffs import FileView, compared, numbered
+from orchestrator.reports.comparison import compared
+from orchestrator.reports.diffs import FileView, numbered
 from orchestrator.reports.whereabouts import deliveries
 from orchestrator.reports.wording import higher_budget, resume_options
 from orchestrator.runs.decisions import audit_note

@@ -115,10 +115,10 @@ def test_plain_functions_get_stable_distinct_names():
     def run():
         one, two = (lambda request: "1"), (lambda request: "2")
         flow = Workflow(ladder=[one, {"worker": two, "attempts": 2}], judge=one)
-        batch = load([Task(prompt="x")], root=Path.cwd(), workflow=flow)
-        [spec] = batch.workflows
+        functions = {}
+        [spec] = load([Task(prompt="x")], root=Path.cwd(), workflow=flow, functions=functions).workflows
         names = [spec.ladder[0].worker.use, spec.ladder[1].worker.use, spec.judge.use]
-        assert [batch.functions[name] for name in names] == [one, two, one]
+        assert [functions[name] for name in names] == [one, two, one]
         return names
 
     first, second, _ = run()

@@ -31,7 +31,7 @@ SAVED = {
 
 def saved_rows(path):
     problems = Problems()
-    yield from read_rows(path, problems)
+    yield from ((row.line, row.value) for row in read_rows(path, problems))
     problems.raise_any()
 
 

@@ -12,7 +12,8 @@ from orchestrator.model.artifact import Artifact
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.grade import Finding, Grade, RulesResult
 from orchestrator.model.task import TaskSpec
-from orchestrator.reports.diffs import MOST_IMAGE_BYTES, MOST_LINES, annotated, compared, numbered, versions
+from orchestrator.reports.comparison import compared, versions
+from orchestrator.reports.diffs import MOST_IMAGE_BYTES, MOST_LINES, annotated, numbered
 
 TASK = TaskSpec(id="t", prompt="Do it.", output="src/a.py")
 

@@ -200,7 +200,7 @@ def _test_parts(evidence: Evidence) -> Iterator[str]:
     if run := evidence.independent:  # Only their numbers, since findings go to the worker.
         yield f"Independent tests: {len(run.passed)} passed, {len(run.failed)} set aside as likely wrong."
     if count := len(evidence.proving_tests):
-        yield f"The work is proved by {count} test{'s' * (count > 1)}: red without it, green with it."
+        yield f"The work is proved by {count} test{'s' if count > 1 else ''}: red without it, green with it."
         yield "A test that failed only for want of a new name shows less than one that met the fault itself."
         yield from fenced("those tests", _proofs(evidence))
     elif evidence.proved is not None:

@@ -67,9 +67,10 @@ def _forbidden_text(rules: RulesSpec, change: FileChange) -> Iterator[str]:
     readings = [[read(side, errors="replace") for side in sides] for read in (decode, bytes.decode)]
     for before, after in dict.fromkeys(map(tuple, readings)):
         added = _added_lines(before, after)
-        text = "\n".join(added)
+        if not (text := "\n".join(added)):
+            continue
         ends = list(accumulate(len(line) + 1 for line in added))
-        for pattern in rules.forbidden if text else ():
+        for pattern in rules.forbidden:
             lines = {bisect(ends, found.start()) + 1 for found in re.finditer(pattern, text, re.MULTILINE)}
             yield from (f"{change.path}:{n}: matches the forbidden pattern {pattern}" for n in sorted(lines))
 
