@@ -25,52 +25,65 @@ def copy_file(source: str, target: str) -> None:
     shutil.copy2(source, target, follow_symlinks=False)
 
 
-def refresh(source: Path, target: Path, ledger: Path, copy: Copier = copy_file, adding: bool = False) -> None:
-    """Make `target` equal to `source`, or with `adding` leave it what only it has.
+def refresh(
+    source: Path, target: Path, ledger: Path, copy: Copier = copy_file, adding: bool = False
+) -> list[Path]:
+    """Make `target` equal to `source`, or with `adding` leave it what only it has. Gives the links in it.
 
     One ledger serves both directions. Pipes and sockets are left out.
     """
     known: set[int] = set()
     with suppress(OSError, ValueError):
         known = set(array("q", ledger.read_bytes()))
-    equal = array("q")
-    waiting = [(str(source), str(target))]  # as text, which halves the time for a node_modules
+    equal, links = array("q"), []
+    # As text, which halves the time for a node_modules.
+    waiting = [(str(source), str(target), _status(source), _status(target))]
     while waiting:
-        old, new = waiting.pop()
-        theirs, ours = _status(old), _status(new)
-        if theirs and stat.S_ISDIR(theirs.st_mode):
-            mode = theirs.st_mode | stat.S_IRWXU
-            if not (ours and ours.st_mode == mode):
-                files.remove(Path(new))
-                Path(new).mkdir(parents=True)
-                Path(new).chmod(mode)
-            files.remove_attributes(new)
-            names = {name for folder in ([old] if adding else [old, new]) for name in os.listdir(folder)}  # noqa: PTH208
-            waiting += ((f"{old}/{name}", f"{new}/{name}") for name in names)
-        elif theirs and ours and (pair := _pair(theirs, ours)) in known:
-            equal.append(pair)
-        else:
+        old, new, theirs, ours = waiting.pop()
+        kind = theirs and stat.S_IFMT(theirs.st_mode)
+        if theirs and kind == stat.S_IFDIR:
+            _make_folder(new, theirs.st_mode | stat.S_IRWXU, ours)
+            wanted, held = _children(old), _children(new)
+            names = wanted.keys() if adding else wanted.keys() | held.keys()
+            waiting += [(f"{old}/{n}", f"{new}/{n}", wanted.get(n), held.get(n)) for n in names]
+            continue
+        if not (theirs and ours and (pair := _pair(theirs, ours)) in known):
             if ours:
                 files.remove(Path(new))
-            if theirs and stat.S_IFMT(theirs.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
+            if kind in (stat.S_IFREG, stat.S_IFLNK):
                 copy(old, new)
-                equal.extend([_pair(theirs, ours)] if (ours := _status(new)) else [])
+            if not (theirs and (ours := _status(new))):
+                continue
+            pair = _pair(theirs, ours)
+        equal.append(pair)
+        if kind == stat.S_IFLNK:
+            links.append(Path(new))
     ledger.write_bytes(equal.tobytes())
+    return links
 
 
 def written_since(top: Path, names: Iterable[str], since: int, skip: Callable[[str], bool]) -> Iterator[str]:
     """What was written in the copies `names` since then, as was a folder that lost a file."""
+    waiting = []
     for name in names:
         with suppress(OSError):
-            status = os.lstat(f"{top}/{name}")
-            is_newer = status.st_ctime_ns >= since
-            if not stat.S_ISDIR(status.st_mode) or files.is_too_deep(name):
-                if is_newer:
-                    yield name
-                continue
-            inside = {child: f"{name}/{child}" for child in os.listdir(f"{top}/{name}")}  # noqa: PTH208
-            yield from written_since(top, [inside[each] for each in inside if not skip(each)], since, skip)
-            if is_newer and all((top / each).lstat().st_ctime_ns < since for each in inside.values()):
+            waiting.append((name, (top / name).lstat()))
+    while waiting:
+        name, status = waiting.pop()
+        is_newer = status.st_ctime_ns >= since
+        if not stat.S_ISDIR(status.st_mode) or files.is_too_deep(name):
+            if is_newer:
+                yield name
+            continue
+        with suppress(OSError):
+            inside = _children(f"{top}/{name}")
+            newer = {child for child, its in inside.items() if its.st_ctime_ns >= since}
+            waiting += [
+                (f"{name}/{child}", its)
+                for child, its in inside.items()
+                if (child in newer or stat.S_ISDIR(its.st_mode)) and not skip(child)
+            ]
+            if is_newer and not newer:
                 yield f"{name}/"
 
 
@@ -83,12 +96,35 @@ async def to_the_end(function: Callable[..., T], *args: object) -> T:
         await asyncio.wait([running])
 
 
-def _status(path: str) -> os.stat_result | None:
+def _make_folder(path: str, mode: int, found: os.stat_result | None) -> None:
+    if not (found and found.st_mode == mode):
+        files.remove(Path(path))
+        Path(path).mkdir(parents=True)
+        Path(path).chmod(mode)
+    files.remove_attributes(path)
+
+
+def _children(folder: str) -> dict[str, os.stat_result]:
+    """Asked of the open folder, which spares the system a long path for each."""
+    found, opened = {}, os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        return os.lstat(path)
+        for name in os.listdir(opened):  # noqa: PTH208
+            if status := _status(name, opened):
+                found[name] = status
+    finally:
+        os.close(opened)
+    return found
+
+
+def _status(path: str | Path, folder: int | None = None) -> os.stat_result | None:
+    try:
+        return os.lstat(path, dir_fd=folder)
     except (FileNotFoundError, NotADirectoryError):
         return None
 
 
-def _pair(*both: os.stat_result) -> int:
-    return hash(tuple(sorted((each.st_ino, each.st_ctime_ns, each.st_size) for each in both)))
+def _pair(one: os.stat_result, other: os.stat_result) -> int:
+    """The same in either order."""
+    first = one.st_ino, one.st_ctime_ns, one.st_size
+    second = other.st_ino, other.st_ctime_ns, other.st_size
+    return hash((first, second) if first < second else (second, first))

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -123,12 +123,12 @@ async def lend(checkout: Path, task: TaskSpec, slot: Slot) -> LentPaths:
     if not _MAKES_VENV.search(" ".join(task.setup)):
         active = (name for name in _activated(checkout) if not files.is_under(name, places))
         places |= {name: slot.home / "lent" / name for name in active}
-    lent = LentPaths(checkout, top, places)
+    lent, links = LentPaths(checkout, top, places), []
     for name, place in places.items():
-        await to_the_end(slot.copy_in, (checkout / name).resolve(), place, lent.copy)
+        links += await to_the_end(slot.copy_in, (checkout / name).resolve(), place, lent.copy)
         if files.is_venv(place):
             await to_the_end(lent.make_editable, place, slot.tracked.listing)
-    return await to_the_end(_lend_targets, lent, slot)
+    return await to_the_end(_lend_targets, lent, slot, links)
 
 
 def _editable_installs(venv: Path) -> Iterator[Path]:
@@ -143,11 +143,11 @@ def _editable_installs(venv: Path) -> Iterator[Path]:
             )
 
 
-def _lend_targets(lent: LentPaths, slot: Slot) -> LentPaths:
+def _lend_targets(lent: LentPaths, slot: Slot, links: Iterable[Path]) -> LentPaths:
     """Point each link that leads out at a copy of its target, so that nothing is written through it."""
     copies: dict[str, Path] = {}
     outside = slot.home / "outside"
-    waiting = [link for place in lent.places.values() for link in _links_out(place, slot.home)]
+    waiting = _leading_out(links, slot.home)
     for link in waiting:
         target = Path(os.path.realpath(link))
         if _is_out_of_reach(link, target) or target.is_relative_to(slot.home):
@@ -162,8 +162,7 @@ def _lend_targets(lent: LentPaths, slot: Slot) -> LentPaths:
         for source in (*filter(Path.is_dir, reversed(above)), target):
             if not any(map(source.is_relative_to, copies)):
                 copies[str(source)] = place = outside / source.relative_to("/")
-                slot.copy_in(source, place, lent.copy)
-                waiting += _links_out(place, slot.home)
+                waiting += _leading_out(slot.copy_in(source, place, lent.copy), slot.home)
         if link.is_symlink():
             link.unlink()
             link.symlink_to(outside / target.relative_to("/"))
@@ -189,18 +188,10 @@ def _is_out_of_reach(link: Path, target: Path) -> bool:
     return not (target.is_dir() and os.access(target, os.W_OK))
 
 
-def _links_out(place: Path, home: Path) -> Iterator[Path]:
+def _leading_out(links: Iterable[Path], home: Path) -> list[Path]:
     """The links in a copy that lead out of `home`. `LentPaths.copy` has made each of those absolute."""
-    folders = [str(place)] if place.is_dir() else []
-    for folder in folders:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-                elif entry.is_symlink():
-                    aim = Path(entry.path).readlink()
-                    if aim.is_absolute() and not aim.is_relative_to(home):
-                        yield Path(entry.path)
+    aims = ((link, link.readlink()) for link in links if link.is_symlink())
+    return [link for link, aim in aims if aim.is_absolute() and not aim.is_relative_to(home)]
 
 
 def _place(checkout: Path, top: Path, name: str) -> Path:

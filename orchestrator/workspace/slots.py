@@ -64,14 +64,14 @@ class Slot:
             refresh(self.caches, draft, self._kept / "caches.ledger", adding=True)
             draft.rename(shared)
 
-    def copy_in(self, source: Path, target: Path, copy: Copier = copy_file) -> None:
-        """Copy `source` to `target` in `home`, starting from the copy that the last workspace had there."""
+    def copy_in(self, source: Path, target: Path, copy: Copier = copy_file) -> list[Path]:
+        """Copy `source` to `target` in `home`, from the last workspace's copy on. Gives the links in it."""
         self._copies.add(target)
         files.remove(target)
         target.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):
             self._keep(target).rename(target)
-        refresh(source, target, self._keep(target).with_suffix(".ledger"), copy)
+        return refresh(source, target, self._keep(target).with_suffix(".ledger"), copy)
 
     def copy_out(self, source: Path, target: Path) -> None:
         """Copy `source` in `home` to `target`, so that `copy_in` can later restore it cheaply."""
