@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from orchestrator.git import repository as git
-from orchestrator.git.pins import make_pin
+from orchestrator.git.pins import fill_pin, make_pin
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
@@ -75,6 +75,20 @@ class Clone:
     folder: Path
     origin: Path | None = None
     """The user's own git directory, if the repository is on this machine."""
+
+    @property
+    def source(self) -> Path:
+        """The git directory that the pin was made from: the user's, or else the download."""
+        return self.origin or self._shared
+
+    async def fill(self) -> None:
+        """Give a thin pin its old files."""
+        with await wait_for_lock(self._shared.with_suffix(".fetch"), fcntl.LOCK_EX):
+            await fill_pin(self.folder, self.source)
+
+    @property
+    def _shared(self) -> Path:
+        return self.folder.parent.parent
 
     @property
     def lfs(self) -> Path | None:

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 
+from orchestrator.git import old_files
 from orchestrator.git import repository as git
 from orchestrator.git.clones import Cache, Clone, Unpacked
 from orchestrator.git.ignoring import ignored, with_nested, without_noise
 from orchestrator.git.merging import merge_patch
+from orchestrator.git.pins import is_thin
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
@@ -67,6 +69,7 @@ class Start:
         """Give `folder` a `.git` for the worker, whose settings are never read back."""
         its = folder / ".git"
         git.create(its, self.commit, self.clone.folder, bare=False)
+        old_files.offer(self.clone.folder, its)
         if self.packed:
             shutil.copytree(self.packed, its / "objects/pack")
         shutil.copy2(index, its / "index")
@@ -78,6 +81,13 @@ class Start:
         if in_lfs:  # or the worker's git would call them modified
             asked = ("update-index", "--assume-unchanged", "-z", "--stdin")
             await self.repository.git(*asked, stdin=git.join(in_lfs), tree=folder, index=str(its / "index"))
+
+    async def detach_git(self, folder: Path) -> None:
+        """Give the `.git` that `make_git` made its own copy of the history, so that it outlives the pin."""
+        its = folder / ".git"
+        git.create(its, self.commit, self.repository.folder, bare=False)
+        await git.Repository(its).git("repack", "-a", "-d", "--quiet")
+        (its / "objects/info/alternates").unlink()
 
     async def read_checkout(self, checkout: Path, *, untracked: bool = True) -> str:
         """A commit of the user's checkout as it stands. Their index and objects are not touched."""
@@ -95,11 +105,18 @@ async def open_start(cache: Cache, repo: RepoSpec) -> AsyncIterator[Start]:
     lender, commit = await _patched(cache, clone, repo) if repo.patches else (clone.folder, repo.commit)
     folder = cache.new_folder()
     try:
-        git.create(folder, commit, lender)
+        _create(folder, commit, lender, clone)
         packed = lender / commit if repo.patches else None
         yield Start(git.Repository(folder), clone, commit, packed, cache.unpacked)
     finally:
         await cache.discard(folder)
+
+
+def _create(folder: Path, commit: str, lender: Path, clone: Clone) -> None:
+    """No workspace reads this repository, so it may read in place what a thin pin lacks."""
+    git.create(folder, commit, lender)
+    if is_thin(clone.folder) and (clone.source / "objects").is_dir():
+        git.Repository(folder).borrow(git.Repository(clone.source))
 
 
 async def _patched(cache: Cache, clone: Clone, repo: RepoSpec) -> tuple[Path, str]:
@@ -109,7 +126,7 @@ async def _patched(cache: Cache, clone: Clone, repo: RepoSpec) -> tuple[Path, st
     async with cache.turns[first]:
         if first not in cache.starts:
             cache.starts[first] = cache.new_folder(), repo.commit
-            git.create(cache.starts[first][0], repo.commit, clone.folder)
+            _create(cache.starts[first][0], repo.commit, clone.folder, clone)
         done = max(count for count, key in enumerate(keys) if key in cache.starts)
         folder, commit = cache.starts[keys[done]]
         start = Start(git.Repository(folder), clone, commit)

@@ -196,7 +196,7 @@ class Workspace:
                 cwd=self.path,
                 env=variables,
                 network=network,
-                readable=[*self._folders(), *self._objects(), *lent, *readable],
+                readable=[*self._folders(), *self._pin(), *lent, *readable],
                 writable=[*self._writable(), *writable],
                 hidden=[*sandbox.credentials(installing=installing), *self._hidden(), *held_out],
                 withheld=private,
@@ -254,7 +254,7 @@ class Workspace:
         tops = privacy.checkouts(folders)
         history = (*(top / ".git" for top in tops), self.start.clone.origin if self.start else None)
         access = Access(
-            readable=self._objects(),
+            readable=self._pin(),
             writable=tuple(self._writable()),
             hidden=tuple(filter(None, (roots.store, slots_folder(), *history, *self._hidden_sources()))),
             checkouts=(*tops, *(self.lent.in_place if self.lent else ())),
@@ -329,8 +329,8 @@ class Workspace:
         root, checkout = self._roots.root, self._roots.checkout(self.task)
         return [root, root / self.task.dir, *([checkout] if checkout else [])]
 
-    def _objects(self) -> tuple[Path, ...]:
-        return (self.start.clone.folder / "objects",) if self.start else ()
+    def _pin(self) -> tuple[Path, ...]:
+        return (self.start.clone.folder,) if self.start else ()
 
     def _hidden(self) -> list[Path]:
         settings = {(folder / ".env").resolve() for folder in self._folders() if (folder / ".env").is_file()}

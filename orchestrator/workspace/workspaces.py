@@ -12,7 +12,7 @@ from contextlib import (
 )
 from pathlib import Path
 
-from orchestrator.git import ignoring
+from orchestrator.git import ignoring, old_files
 from orchestrator.git import repository as git
 from orchestrator.git.clones import Cache
 from orchestrator.git.start import Start, open_start
@@ -63,6 +63,8 @@ class Workspaces:
             try:
                 start = await stack.enter_async_context(open_start(cache, task.repo)) if task.repo else None
                 work = (await _unpack(task, artifact, start))[1] if artifact else {}
+                if start:
+                    await stack.enter_async_context(old_files.serving(start.clone))
                 slot = None
                 if task.repo or task.setup:
                     slot = await self._pool.take(await cache.slots(task.repo.source if task.repo else ""))
@@ -102,9 +104,8 @@ class Workspaces:
                 raise OrchestratorError(f"{dest} exists and is not an empty folder. Name a new one.")
             async with self.open(task.model_copy(update={"setup": ()}), artifact) as workspace:
                 path = workspace.path
-                if workspace.start:  # the copy must outlive the private clone
-                    await git.Repository(path / ".git").git("repack", "-a", "-d", "--quiet")
-                    (path / ".git/objects/info/alternates").unlink()
+                if workspace.start:
+                    await workspace.start.detach_git(path)
                 await to_the_end(files.copy_tree, path, dest)
                 lent = workspace.lent.places if workspace.lent else {}
                 originals = {str(place): Path(name) for name, place in lent.items() if name.startswith("/")}

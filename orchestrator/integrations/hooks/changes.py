@@ -73,7 +73,7 @@ async def _tree(cache: Cache, now: Start, earlier: RepoSpec) -> str:
     """The tree of an earlier snapshot, in the repository of the current one."""
     clone = await cache.clone(earlier)
     if clone.folder != now.clone.folder:  # Another worktree, or the project got its first commit meanwhile.
-        await now.repository.fetch(str(clone.folder), f"+{earlier.commit}:refs/heads/earlier")
+        now.repository.borrow(git.Repository(clone.folder))
     return await now.repository.apply(earlier.commit, b"".join(earlier.patches))
 
 
