@@ -1,7 +1,7 @@
 """Reads a pull request's open review comments and failed CI runs, with the user's `gh`."""
 
 import json
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,10 @@ from orchestrator.model.text import excerpt
 from orchestrator.system.secrets import mask
 
 REMARK_LIMIT = 12_000
+NO_LOG = (
+    "The log of {} cannot be read, so that failure is left for a later `land --feedback`. Wait for its run "
+    "to end or, if the log has expired, run the job again. {}"
+)
 
 _QUERY = """
 query($owner: String!, $name: String!, $number: Int!, $endCursor: String) {
@@ -49,8 +53,8 @@ class PullRequest:
         [found] = await self._api(f"{self._path}/pulls/{self._number}", ".")
         return str(found["head"]["sha"]) if found["state"] == "open" else None
 
-    async def remarks(self, head: str, taken: Container[str]) -> list[Remark]:
-        """All that is open and has not been `taken`."""
+    async def remarks(self, head: str, taken: Container[str], warn: Callable[[str], None]) -> list[Remark]:
+        """All that is open and has not been `taken`. A CI run waits until its log can be read."""
         found = [
             *reviews(await self._nodes("reviews", _REVIEW), taken),
             *threads(await self._nodes("reviewThreads", _THREAD), taken),
@@ -58,9 +62,12 @@ class PullRequest:
         commit = f"{self._path}/commits/{head}"
         for run in await self._api(f"{commit}/check-runs", ".check_runs[]"):
             if run["conclusion"] in ("failure", "timed_out") and run["node_id"] not in taken:
-                found.append(
-                    Remark((run["node_id"],), f"CI failed in {run['name']}:\n{await self._log(run)}")
-                )
+                try:
+                    log = await self._log(run)
+                except SetupError as error:
+                    warn(NO_LOG.format(run["name"], error))
+                else:
+                    found.append(Remark((run["node_id"],), f"CI failed in {run['name']}:\n{log}"))
         for status in await self._api(f"{commit}/status", ".statuses[]"):
             if status["state"] == "failure" and status["node_id"] not in taken:
                 text = f"CI failed in {status['context']}:\n{status['description'] or ''}"
@@ -71,31 +78,14 @@ class PullRequest:
         """What a check run says of itself and, for GitHub Actions, the log of its failed steps."""
         said = [run["output"].get(part) for part in ("title", "summary", "text")]
         if (run["app"] or {}).get("slug") == "github-actions":
-            asked = (
-                "--repo",
-                f"{self._host}/{self._owner}/{self._name}",
-                "--job",
-                str(run["id"]),
-                "--log-failed",
-            )
-            try:
-                said.append(await run_as_user(self._checkout, "gh", "run", "view", *asked))
-            except SetupError as error:
-                raise SetupError(
-                    f"the log of {run['name']} cannot be read. Wait for its run to end or, if the log has "
-                    f"expired, run the job again. {error}"
-                ) from None
+            repo = f"{self._host}/{self._owner}/{self._name}"
+            asked = ("--repo", repo, "--job", str(run["id"]), "--log-failed")
+            said.append(await run_as_user(self._checkout, "gh", "run", "view", *asked))
         return "\n".join(filter(None, said))
 
     async def _nodes(self, connection: str, fields: str) -> list[Any]:
-        texts = (
-            "-f",
-            f"query={_QUERY % (connection, fields)}",
-            "-f",
-            f"owner={self._owner}",
-            "-f",
-            f"name={self._name}",
-        )
+        texts = ["-f", f"query={_QUERY % (connection, fields)}"]
+        texts += ["-f", f"owner={self._owner}", "-f", f"name={self._name}"]
         selected = f".data.repository.pullRequest.{connection}.nodes[]"
         return await self._api("graphql", selected, *texts, "-F", f"number={self._number}")
 
@@ -109,9 +99,8 @@ def reviews(nodes: list[Any], taken: Container[str]) -> Iterator[Remark]:
     """The texts of reviews by people with write access, unless they have approved since."""
     approved = {_author(each): number for number, each in enumerate(nodes) if each["state"] == "APPROVED"}
     for number, review in enumerate(nodes):
-        is_open = review["state"] in ("CHANGES_REQUESTED", "COMMENTED") and number > approved.get(
-            _author(review), -1
-        )
+        is_since_approval = number > approved.get(_author(review), -1)
+        is_open = review["state"] in ("CHANGES_REQUESTED", "COMMENTED") and is_since_approval
         if is_open and _counts(review) and review["body"].strip() and review["id"] not in taken:
             yield Remark((review["id"],), f"{_author(review)} wrote:\n{review['body']}")
 

@@ -79,7 +79,7 @@ async def take_feedback(project: Project, queue: MergeQueue, pull: PullRequest, 
     if not files or not (head := await pull.head()):
         return
     assigned: dict[TaskRef, list[Remark]] = {}
-    for remark in await pull.remarks(head, taken):
+    for remark in await pull.remarks(head, taken, project.warn):
         authors = [ref for ref in files if os.fsencode(remark.path or "") in files[ref]]
         assigned.setdefault((authors or list(files))[-1], []).append(remark)
     for ref, remarks in assigned.items():

@@ -112,6 +112,23 @@ def test_a_comment_goes_to_the_worker_of_its_file_and_a_failed_revision_pushes_n
 
 
 @real_gh
+def test_a_ci_log_that_cannot_be_read_waits_and_holds_up_no_other_feedback(github):
+    shop = three(github)
+    shop.land("a", pr=True)
+    [pull] = github.pulls
+    github.fail_ci(pull, None)
+    assert "The log of tests cannot be read" in cli("land", "a", "--feedback").stderr
+    github.comment(pull, "a", "Count to ten")
+    assert shop.o.land("a", feedback=True).landed
+    assert "Count to ten" in shop.prompts["a"][1] and "CI failed" not in shop.prompts["a"][1]
+
+    github.fail_ci(pull, None)
+    assert shop.o.land("a", feedback=True).landed and shop.calls()["a"] == 2
+    github.jobs[-1]["log"] = "expected one\n"
+    assert shop.o.land("a", feedback=True).landed and "expected one" in shop.prompts["a"][2]
+
+
+@real_gh
 def test_a_stack_follows_work_that_was_done_again(github):
     shop = Shop().add("a", "echo 2 > limit", "echo 3 > limit").add("b", "echo b >> limit", needs=["a"]).run()
     github.add_remote(shop.repo, "origin", "team")

@@ -48,6 +48,7 @@ class GitHub(ThreadingHTTPServer):
         pull["reviewThreads"].append({"isResolved": resolved, "path": path, "line": 1, "comments": comments})
 
     def fail_ci(self, pull, log):
+        """A `log` of None has expired."""
         number = len(self.jobs) + 1
         ended = {"status": "completed", "conclusion": "failure"}
         job = {"id": number, "node_id": f"J{number}", "run_id": number, "name": "tests", "workflow_id": 1}
@@ -95,7 +96,7 @@ class GitHub(ThreadingHTTPServer):
                 return self.jobs[int(number) - 1]
             case ["actions", "workflows", _]:
                 return {"id": 1, "name": "CI"}
-            case ["actions", "runs", number, "logs"]:
+            case ["actions", "runs", number, "logs"] if self.jobs[int(number) - 1]["log"] is not None:
                 archive = io.BytesIO()
                 with zipfile.ZipFile(archive, "w") as files:
                     files.writestr(f"tests/1_{STEP}.txt", self.jobs[int(number) - 1]["log"])
