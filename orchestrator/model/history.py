@@ -227,6 +227,11 @@ class History:
         """The labels of that work, in order."""
         return [each for each in e.events_of(e.Labelled, self.entries) if each.artifact_hash == artifact_hash]
 
+    @property
+    def label(self) -> e.Labelled | None:
+        """The standing label of the accepted work."""
+        return e.standing_label(self.labels(self.accepted_work().hash)) if self.accepted else None
+
     def as_revised(self, reason: str) -> e.Revised:
         """The event that queues the task again, unedited."""
         keys = {"workflow": self.workflow, "fingerprint": self.fingerprint, "scripts": self.scripts}

@@ -15,7 +15,7 @@ from orchestrator.loop.machine import allows
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import OrchestratorError, as_usage_error
-from orchestrator.model.event import Decided, Submitted, standing_label
+from orchestrator.model.event import Decided, Submitted
 from orchestrator.model.history import History
 from orchestrator.model.stamp import require_seen
 from orchestrator.model.status import RunStatus, State, TaskName, TaskStatus
@@ -180,7 +180,7 @@ async def hand_in(
 
 def audit_note(history: History) -> str | None:
     """What a person wrote in calling the accepted work bad. A command's output may hold hidden tests."""
-    label = standing_label(history.labels(history.accepted_work().hash)) if history.accepted else None
+    label = history.label
     return label.note if label and label.good is False and not label.command else None
 
 

@@ -86,7 +86,8 @@ def audit(visit: Visit) -> Context:
     context: Context = {"scope": scope, "queue": queue, "piece": None, "last": last, "most": PAGE}
     name = visit.query.get("task") or next(iter(queue), None)
     if not name or "list" in visit.query:
-        flagged = paging.flagged(state.project.index, scope)
+        wrong = paging.flagged(state.project.index, scope)
+        flagged = [(each, state.project.look_up(each.ref)[1].label) for each in wrong]
         return context | {
             "stats": visit.total(state.api.stats, scope),
             "samples": samples,

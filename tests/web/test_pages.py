@@ -399,6 +399,7 @@ def test_an_audit_hides_the_grade_and_its_labels_reach_the_plot(site, store, run
     assert site.act(action="bad", task="good", words="It is not").status == 200
     assert store.stats().wrong_accepts.wrong == 1
     assert re.search("(?s)Sample 1: 1 of 1 wrong.*>good<.*It is not", site.page("/audit"))
+    assert "It is not" in re.search('(?s)id="flagged".*?</div>', site.page("/audit"))[0]
     assert re.search("(?s)An audit found it wrong.*It is not", site.page("/task", task="good"))
     page = site.page("/stats", run=run)
     assert re.search(r"(?s)1 of 1 wrong.*95% interval 2.5% to 100.0%", page)
