@@ -215,6 +215,15 @@ def is_venv(path: Path) -> bool:
     return os.path.lexists(path / VENV_MARK)
 
 
+def active_environments() -> Iterator[Path]:
+    """The virtual environments and `node_modules` whose programs commands would find."""
+    for entry in {*os.get_exec_path(), str(Path(sys.executable).parent)}:
+        folder = Path(os.path.realpath(Path(entry).parent))
+        is_environment = is_venv(folder) or (folder.name == "node_modules" and folder.is_dir())
+        if entry.startswith("/") and is_environment:
+            yield folder
+
+
 def remove(path: Path) -> None:
     """Delete a file or a tree, read-only folders included. Links are not followed."""
     with suppress(OSError):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,22 @@ def test_only_a_hidden_check_reads_its_files(tmp_path):
         [attempt] = orchestrator.log("t").history
     for seen in (attempt.report, attempt.grade.checks[0].output):
         assert "PLAIN" in seen and "ANSWER" not in seen
+
+
+@needs_sandbox
+def test_a_worker_cannot_edit_an_active_environment_outside_the_checkout(tmp_path, monkeypatch):
+    active = ["venv/lib/a.py", "node_modules/a/index.js", "conda/lib/a.py"]
+    others = ["unused/lib/a.py", "local/share/state"]
+    write(tmp_path, dict.fromkeys([*active, *others, "venv/pyvenv.cfg", "unused/pyvenv.cfg"], "old"))
+    programs = [f"{tmp_path}/{name}" for name in ("venv/bin", "node_modules/.bin", "local/bin")]
+    monkeypatch.setenv("PATH", os.pathsep.join([os.environ["PATH"], *programs]))
+    monkeypatch.setenv("CONDA_PREFIX", str(tmp_path / "conda"))
+    edited = " ".join(f"{tmp_path}/{name}" for name in (*active, *others))
+    task = {"prompt": "Edit.", "repo": str(make_repo(tmp_path / "top", {"a": ""})), "checks": ["true"]}
+    with Orchestrator() as orchestrator:
+        worker = f"command:echo new | tee work {edited}; true"
+        orchestrator.run(task, workflow={"judge": "none", "ladder": [worker]})
+    assert [(tmp_path / name).read_text() for name in (*active, *others)] == [*["old"] * 3, *["new\n"] * 2]
 
 
 @needs_sandbox

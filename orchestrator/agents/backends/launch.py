@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -207,7 +207,7 @@ def _confine(
     nesting: bool = False,
     keeps_machine: bool = False,
 ) -> list[str]:
-    """The arguments that keep an agent to its workspace or, if it `keeps_machine`, out of the checkouts."""
+    """The arguments that keep an agent to its workspace. One that `keeps_machine` may write elsewhere too."""
     access = request.access()
     if not keeps_machine:
         readable = [*readable, *_files(env.values())]
@@ -222,9 +222,16 @@ def _confine(
         writable=[*access.writable, *writable],
         hidden=[*access.hidden, cache_folder(), *hidden],
         temporary=temporary,
-        write_all_but=access.checkouts if keeps_machine else None,
+        write_all_but=[*access.checkouts, *_environments()] if keeps_machine else None,
         nesting=nesting,
     )
+
+
+def _environments() -> Iterator[Path]:
+    """The user's active ones. Checks run their programs, so an edit there could make any work pass."""
+    yield from files.active_environments()
+    if conda := os.environ.get("CONDA_PREFIX"):
+        yield Path(conda)
 
 
 def _files(words: Iterable[str]) -> list[Path]:
