@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator.model.errors import SetupError
 from orchestrator.system.files import Edits, FileEntry
-from orchestrator.system.process import OUTPUT_LIMIT, Output, execute
+from orchestrator.system.process import OUTPUT_LIMIT, Feed, Output, execute
 from orchestrator.system.secrets import mask
 
 OLDEST_GIT = (2, 38)
@@ -96,7 +96,7 @@ async def _git(
     cwd: Path,
     args: tuple[str, ...],
     env: Mapping[str, str],
-    stdin: bytes,
+    stdin: bytes | Feed,
     codes: tuple[int, ...],
     strict: bool = False,
 ) -> bytes:
@@ -151,7 +151,7 @@ class Repository:
     async def git(
         self,
         *args: str,
-        stdin: bytes = b"",
+        stdin: bytes | Feed = b"",
         tree: Path | None = None,
         index: str = "index",
         codes: tuple[int, ...] = (0,),
@@ -195,15 +195,19 @@ class Repository:
         entries = await self._entries(row for row in wanted.values() if row)
         return {name: entries.get(row) if row else None for name, row in wanted.items()}
 
-    async def diff(self, old: str, new: str) -> tuple[Edits, Edits]:
-        """The files that differ between two trees, as they are in each. Submodules are left out."""
+    async def diff(self, old: str, new: str, known: Edits | None = None) -> tuple[Edits, Edits]:
+        """The files that differ between two trees, as they are in each. Submodules are left out.
+
+        The `known` files of `new` are not read again.
+        """
         fields = split(await self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
         before, after = {}, {}
         for about, name in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old_id, new_id, _ = about[1:].split()
             if SUBMODULE not in (old_mode, new_mode):
                 before[name], after[name] = (old_mode, old_id), (new_mode, new_id)
-        entries = await self._entries([*before.values(), *after.values()])
+        entries = {after[name]: entry for name, entry in (known or {}).items() if entry and name in after}
+        entries |= await self._entries({*before.values(), *after.values()} - entries.keys())
         return {n: entries.get(r) for n, r in before.items()}, {n: entries.get(r) for n, r in after.items()}
 
     async def commit(self, parent: str, edits: Edits) -> str:
@@ -220,14 +224,13 @@ class Repository:
             b"commit refs/heads/work\nmark :1\ncommitter orchestrator <orchestrator@localhost> 0 +0000\n",
             b"data <<END\nStart of the task\nEND\nfrom %s\n" % parent.encode(),
             *(b"D %s\n" % quoted(name) for name, entry in edits.items() if entry is None),
-            *(
-                b"M %s inline %s\ndata %d\n%s\n" % (e.mode.encode(), quoted(name), len(e.data), e.data)
-                for name, e in edits.items()
-                if e
-            ),
-            b'\nget-mark :1\nls :1 ""\n',
         ]
-        ids = (await self.git("fast-import", "--quiet", "--force", stdin=b"".join(stream))).decode().split()
+        for name, entry in edits.items():
+            if entry:
+                head = b"M %s inline %s\ndata %d\n" % (entry.mode.encode(), quoted(name), len(entry.data))
+                stream += head, entry.data, b"\n"
+        feed = Feed([*stream, b'\nget-mark :1\nls :1 ""\n'], ended=True)
+        ids = (await self.git("fast-import", "--quiet", "--force", stdin=feed)).decode().split()
         return ids[0], ids[3]
 
     async def patch(self, old: str, new: str) -> bytes:

@@ -3,6 +3,7 @@
 Neither is an event. Old steps are dropped and a checkpoint is overwritten, so a long session adds little.
 """
 
+import io
 from collections.abc import Iterable
 
 import zstandard
@@ -10,7 +11,7 @@ import zstandard
 from orchestrator.journal.commit import Claim, Commit
 from orchestrator.journal.database import NANO
 from orchestrator.journal.index import TaskRef, timestamp
-from orchestrator.journal.streams import Query
+from orchestrator.journal.streams import FAST_COMPRESSION, Query
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.event import Drafted
 from orchestrator.model.history import History
@@ -50,8 +51,7 @@ def set_checkpoint(commit: Commit, claim: Claim, edits: Drafted | None) -> None:
     key = claim.task.run.key, claim.task.key
     commit.execute(f"DELETE FROM checkpoints {_OF_TASK}", key)
     if edits:
-        data = zstandard.compress(edits.model_dump_json().encode(), 1)
-        commit.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (*key, data))
+        commit.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (*key, _pack(edits)))
 
 
 def settle_checkpoint(commit: Commit, task: TaskRef, history: History, *, after_crash: bool = False) -> None:
@@ -84,7 +84,35 @@ def read_checkpoint(query: Query, task: TaskRef, history: History) -> Drafted | 
     if attempt is None or attempt.artifact:
         return None
     for (data,) in query(f"SELECT data FROM checkpoints {_OF_TASK}", (task.run.key, task.key)):
-        edits = Drafted.model_validate_json(zstandard.decompress(data))
+        edits = _unpack(data)
         if edits.attempt == attempt.number:
             return edits
     return None
+
+
+class _Parts(list[bytes]):
+    """The large values of a checkpoint, by position. Inside its JSON, each would be copied several times."""
+
+    def put(self, data: bytes | str) -> int:
+        self.append(data.encode() if isinstance(data, str) else data)
+        return len(self) - 1
+
+    def get(self, position: int) -> bytes:
+        return self[position]
+
+
+def _pack(edits: Drafted) -> bytes:
+    """A line with the sizes of the large values, then those, then the event's JSON, all compressed."""
+    parts, packed = _Parts(), io.BytesIO()
+    event = edits.model_dump_json(context=parts).encode()
+    sizes = b" ".join(b"%d" % len(part) for part in parts)
+    with zstandard.ZstdCompressor(FAST_COMPRESSION).stream_writer(packed, closefd=False) as writer:
+        for part in (sizes, b"\n", *parts, event):
+            writer.write(part)
+    return packed.getvalue()
+
+
+def _unpack(data: bytes) -> Drafted:
+    with io.BufferedReader(zstandard.open(io.BytesIO(data))) as reader:
+        parts = _Parts(reader.read(int(size)) for size in reader.readline().split())
+        return Drafted.model_validate_json(reader.read(), context=parts)

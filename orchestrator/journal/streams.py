@@ -26,11 +26,14 @@ class RunBlobs:
     def __init__(self, run: int, query: Query, stored: Container[tuple[int, str]] = ()) -> None:
         self._run, self._query, self._stored = run, query, stored
         self._values: dict[str, bytes] = {}
+        self._unsaved: dict[str, bytes] = {}
+        """Compressed at once, so that a large text is not held a second time."""
 
     def put(self, data: bytes | str) -> str:
         name = digest(data)
-        if (self._run, name) not in self._stored:
-            self._values[name] = data.encode() if isinstance(data, str) else data
+        if (self._run, name) not in self._stored and name not in self._unsaved:
+            compress = _compressor(threading.get_ident()).compress
+            self._unsaved[name] = compress(data.encode() if isinstance(data, str) else data)
         return name
 
     def get(self, name: str) -> bytes:
@@ -60,11 +63,9 @@ class RunBlobs:
 
     def save(self, transaction: Transaction) -> list[tuple[int, str]]:
         """Write the large values that `encode` collected, and return the run and hash of each."""
-        if self._values:
-            compress = _compressor(threading.get_ident()).compress
-            rows = [(self._run, name, compress(data)) for name, data in self._values.items()]
+        if rows := [(self._run, name, data) for name, data in self._unsaved.items()]:
             transaction.executemany("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
-        return [(self._run, name) for name in self._values]
+        return [(self._run, name) for name in self._unsaved]
 
 
 def query_in(transaction: Transaction) -> Query:

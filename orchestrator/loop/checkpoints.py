@@ -24,7 +24,8 @@ class Checkpoints:
     def __init__(self, recorder: Recorder, snapshot: Callable[[], Awaitable[Artifact]]) -> None:
         self._recorder, self._snapshot = recorder, snapshot
         self._lock = asyncio.Lock()
-        self._saved: Artifact | None = None
+        self._saved: tuple[object, ...] = ()
+        """What tells the saved edits from others. They may be too large to keep here."""
         self._has_workspace = True
         self._taking: asyncio.Task[None] | None = None
 
@@ -66,7 +67,10 @@ class Checkpoints:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._begin)
 
     def _begin(self) -> None:
-        self._taking = asyncio.create_task(self._take_and_plan())
+        if self._lock.locked():  # The final work may be being read, which needs no checkpoint after it.
+            self._plan(LEAST_SECONDS)
+        else:
+            self._taking = asyncio.create_task(self._take_and_plan())
 
     async def _take_and_plan(self) -> None:
         async with self._lock:
@@ -84,7 +88,8 @@ class Checkpoints:
         # The worker may be in the middle of anything. Then the checkpoint before stays.
         with suppress(OSError, GitError, SetupError, UnusableWork):
             edits = await self._snapshot() if self._has_workspace else None
-            if edits and edits != self._saved and (self._saved or edits.tool_calls or not edits.empty):
+            is_new = _identity(edits) != self._saved
+            if edits and is_new and (self._saved or edits.tool_calls or not edits.empty):
                 self._save(edits)
 
     def _discard(self) -> None:
@@ -92,6 +97,10 @@ class Checkpoints:
             self._save(None)
 
     def _save(self, artifact: Artifact | None) -> None:
-        recorder, self._saved = self._recorder, artifact
+        recorder, self._saved = self._recorder, _identity(artifact)
         edits = Drafted(attempt=recorder.history.current.number, artifact=artifact) if artifact else None
         recorder.write_aside(partial(set_checkpoint, claim=recorder.claim, edits=edits))
+
+
+def _identity(edits: Artifact | None) -> tuple[object, ...]:
+    return (edits.hash, edits.tool_calls, edits.left_out) if edits else ()

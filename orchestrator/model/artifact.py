@@ -36,9 +36,9 @@ class Artifact(Record):
     @property
     def empty(self) -> bool:
         if self.kind == "text":
-            return not self.text.strip()
+            return not self.text or self.text.isspace()
         if self.kind == "files":
-            return not any(content.strip() for content in self.files.values())
+            return all(not content or content.isspace() for content in self.files.values())
         return not self.patch
 
     @property

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import io
 import itertools
 import math
 import os
@@ -10,8 +11,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -59,12 +60,12 @@ class StopCommand(Exception):
 class Feed:
     """Standard input that is written while a command runs. To end it is to say that the result is in."""
 
-    def __init__(self, data: bytes = b"", *, ended: bool = False) -> None:
-        self.unsent, self.ended = bytearray(data), ended
+    def __init__(self, parts: Iterable[bytes] = (), *, ended: bool = False) -> None:
+        self.unsent, self.ended = deque(memoryview(part) for part in parts), ended
         self.on_change: Callable[[], None] = lambda: None
 
     def write(self, data: bytes) -> None:
-        self.unsent += data
+        self.unsent.append(memoryview(data))
         self.on_change()
 
     def end(self) -> None:
@@ -77,18 +78,18 @@ class Output:
 
     def __init__(self, limit: int, most: float = math.inf) -> None:
         self._half, self._most, self._total = limit // 2, most, 0
-        self._head, self._tail = bytearray(), bytearray()
+        self._head, self._tail = io.BytesIO(), bytearray()  # A BytesIO gives its value without a copy.
 
     def add(self, data: bytes) -> None:
         self._total += len(data)
-        room = self._half - len(self._head)
-        self._head += data[:room]
+        room = self._half - self._head.tell()
+        self._head.write(data[:room])
         self._tail += data[room:]
         del self._tail[: max(0, len(self._tail) - self._half)]
 
     @property
     def cut(self) -> int:
-        return self._total - len(self._head) - len(self._tail)
+        return self._total - self._head.tell() - len(self._tail)
 
     @property
     def endless(self) -> bool:
@@ -96,7 +97,7 @@ class Output:
 
     def __bytes__(self) -> bytes:
         marker = f"\n[... {self.cut:,} bytes cut ...]\n".encode() if self.cut else b""
-        return b"".join((self._head, marker, self._tail))
+        return self._head.getvalue() + (marker + self._tail)
 
 
 async def run(
@@ -161,7 +162,7 @@ async def execute(
         (err or out).add(f"{error.filename}: {error.strerror}\n".encode(errors="replace"))
         return CANNOT_START[error.errno], False
     watch = _Watch(on_line, timeout, child.delay)
-    source = Feed(stdin, ended=True) if isinstance(stdin, bytes) else stdin
+    source = Feed([stdin], ended=True) if isinstance(stdin, bytes) else stdin
 
     def pass_on() -> None:
         child.write(source)
@@ -296,7 +297,11 @@ class _Child:
         if pipe is None or pipe.closed:
             return
         try:
-            del source.unsent[: pipe.write(source.unsent) or 0]
+            while source.unsent:
+                part = source.unsent.popleft()
+                if rest := part[pipe.write(part) or 0 :]:
+                    source.unsent.appendleft(rest)
+                    break
         except BrokenPipeError:
             source.unsent.clear()
         if source.unsent:

@@ -1,5 +1,6 @@
 """The rule `new_secrets`: the work adds no known secret, private key or provider's token."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from orchestrator.bundled import CONFIGS
 from orchestrator.gate.checks.protection import matches
 from orchestrator.model.artifact import FileChange
-from orchestrator.model.text import decode
+from orchestrator.model.text import decode, encoding
 from orchestrator.system.secrets import secrets_in
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ TOKEN_LIKE = re.compile(r"[A-Za-z0-9+/=_-]{20}")
 """A text without this holds no token, so the scanner's rules need not be compiled for it."""
 PART = re.compile(r"\S{12,}")
 """A word that is long enough to be a secret, or a line of one."""
+PIECE, OVERLAP = 1_000_000, 50_000
+"""The characters that are searched at a time, and how many of them again: more than any key has."""
 UNSURE = re.compile(r"generic|\bjwt")
 """The scanner's rules that name no provider. What they find is often an example."""
 ADVICE = (
@@ -72,19 +75,30 @@ def redacted(text: str, sources: Iterable[bytes | None]) -> str:
 
 def _secrets(content: bytes, before: bytes | None = None) -> Iterator[Secret]:
     """The secrets in `content`, though perhaps not those that it had `before`."""
-    old = set(PART.findall(decode(before or b"", "replace")))
-    for text in {decode(content, "replace"), content.decode(errors="replace")}:  # A mark may be false.
-        yield from (Secret(name, f"the value of the variable {name}") for name in secrets_in(text))
-        if TOKEN_LIKE.search(text) and any(word[0] not in old for word in PART.finditer(text)):
-            yield from _scan(text)
+    old = set(PART.findall(decode(before, "replace"))) if before and len(before) <= PIECE else set()
+    for codec in {encoding(content), "utf-8"}:  # A mark may be false.
+        for lines_before, text in _pieces(content, codec):
+            yield from (Secret(name, f"the value of the variable {name}") for name in secrets_in(text))
+            if TOKEN_LIKE.search(text) and any(word[0] not in old for word in PART.finditer(text)):
+                yield from _scan(text, lines_before)
 
 
-def _scan(text: str) -> Iterable[Secret]:
+def _pieces(content: bytes, codec: str) -> Iterator[tuple[int, str]]:
+    """The text in overlapping runs of whole lines, each with the number of lines before it."""
+    reader = io.TextIOWrapper(io.BytesIO(content), codec, "replace", newline="\n")
+    lines_read, overlap = 0, ""
+    while new := reader.read(PIECE) + reader.readline():
+        yield lines_read - overlap.count("\n"), overlap + new
+        lines_read += new.count("\n")
+        overlap = new[-OVERLAP:].partition("\n")[2]
+
+
+def _scan(text: str, lines_before: int) -> Iterable[Secret]:
     for each in _scanner().scan(text):
         if each.visible and each.confidence != "low" and not UNSURE.search(each.rule_id):
             kind = f"a secret of the kind {each.rule_id.rpartition('.')[2]}"
             parts = tuple(PART.findall(each.secret.replace("\\n", "\n")))
-            yield Secret("".join(each.secret.split()), kind, each.location["line"], parts)
+            yield Secret("".join(each.secret.split()), kind, lines_before + each.location["line"], parts)
 
 
 @cache

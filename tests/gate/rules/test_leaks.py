@@ -77,6 +77,16 @@ def test_an_old_secret_hides_no_new_one():
     )
 
 
+@pytest.mark.parametrize("kind", ["known", "private key", "github"])
+@pytest.mark.parametrize("shift", [-2000, -500, -20, 0, 20, leaks.PIECE])
+def test_a_secret_is_found_once_and_on_its_line_wherever_a_large_file_is_cut(kind, shift):
+    lines = (leaks.PIECE + shift) // 10
+    data = ("some text\n" * lines + source(SECRETS[kind]) + "more text\n" * 10).encode()
+    [place] = new_secrets([FileChange("a.py", None, data)], ())
+    assert place.startswith("a.py:" if kind == "known" else f"a.py:{lines + 2}:")
+    assert not new_secrets([FileChange("a.py", source(SECRETS[kind]).encode(), data)], ())
+
+
 def test_an_edit_with_no_new_long_word_does_not_load_the_scanner():
     old = source(SECRETS["github"]).encode()
     leaks._scanner.cache_clear()
