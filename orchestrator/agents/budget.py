@@ -150,22 +150,22 @@ def _at_run_limit(what: str) -> Pause:
 
 def allow(history: History, request: Request, quote: Quote, run_budget: float, run_spent: float) -> Allowance:
     """Fit a call into the budgets, ignoring other calls' reservations. Raises Pause if it cannot fit."""
-    budget = history.workflow.budget
-    seconds = budget.minutes * 60 - history.used.seconds
+    budget, used = history.workflow.budget, history.used
+    seconds = budget.minutes * 60 - used.seconds
     if seconds <= 0:
         raise out_of_time(history)
     at_limit: Callable[[str], Pause]
-    if budget.usd - history.used.usd < run_budget - run_spent:
-        limit, spent, at_limit = budget.usd, history.used.usd, partial(_at_task_limit, "usd")
+    if budget.usd - used.usd < run_budget - run_spent:
+        limit, spent, at_limit = budget.usd, used.usd, partial(_at_task_limit, "usd")
     else:
         limit, spent, at_limit = run_budget, run_spent, _at_run_limit
     left = limit - spent
     room = _affordable(quote, left, spent)
     shortage = at_limit(f"has spent ${spent:.4f} of ${limit:g}; the rest will not pay for a call")
-    tokens = math.inf if budget.tokens is None else _token_room(quote, budget.tokens - history.used.tokens)
+    tokens = math.inf if budget.tokens is None else _token_room(quote, budget.tokens - used.tokens)
     if tokens < room:
         room = tokens
-        shortage = _at_task_limit("tokens", f"has used {history.used.tokens} of its {budget.tokens} tokens")
+        shortage = _at_task_limit("tokens", f"has used {used.tokens} of its {budget.tokens} tokens")
     if room < min(request.max_tokens, FEWEST_USEFUL_TOKENS):
         raise shortage
     max_tokens = int(min(room, request.max_tokens))

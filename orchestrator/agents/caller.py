@@ -55,10 +55,12 @@ StartOver = Callable[[], Awaitable[Prompt]]
 class CallRecorder(TaskRecorder, Protocol):
     """Records the calls of one task, and the money that they reserve."""
 
-    aside: Aside | None
-    """None where somebody waits for the reply, so that no call goes in a batch."""
     starting: asyncio.Lock
     """Held while a call is fitted into the budgets, since a tester works beside the worker."""
+
+    @property
+    def aside(self) -> Aside | None:
+        """None where somebody waits for the reply, so that no call goes in a batch."""
 
     async def sync(self) -> None:
         """Make what was recorded durable."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from orchestrator.agents.caller import CallRecorder
 from orchestrator.agents.roster import Roster
@@ -15,6 +15,7 @@ from orchestrator.gate.checks import packages
 from orchestrator.gate.checks.baseline import Baselines
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.checks.run import CheckEvidence, examine_check, run_check
+from orchestrator.gate.computing import computed
 from orchestrator.gate.judge.looking import open_judge
 from orchestrator.gate.rules.conduct import denied_tools, permissions
 from orchestrator.gate.rules.leaks import new_secrets, redacted
@@ -33,11 +34,7 @@ from orchestrator.model.workflow import NEW_SECRETS, WorkflowSpec
 from orchestrator.system.copies import to_the_end
 from orchestrator.workspace.workspaces import Workspace, Workspaces
 
-T = TypeVar("T")
-
 REHEARSAL_LIMIT = 12_000
-INLINE_BYTES = 32_000
-"""Larger work is parsed in a thread, so that other tasks go on meanwhile."""
 
 
 def would_grade(task: TaskSpec, workflow: WorkflowSpec) -> bool:
@@ -108,10 +105,9 @@ class Gate:
             conduct = {"permissions": permissions(task, rules, work)}
             return Evidence(rules=tally(rules, conduct), empty=True, blocked=blocked)
         radius = await self._radius(submission)
-        is_small = sum(len(each.before or b"") + len(each.after or b"") for each in changes) <= INLINE_BYTES
-        problems = await _computed(is_small, syntax_problems, task, changes)
+        problems = await computed(changes, syntax_problems, task, changes)
         errors = await unparsed(self.workspaces, submission, problems)
-        answers = await _computed(is_small, built_in, task, rules, radius, work, errors)
+        answers = await computed(changes, built_in, task, rules, radius, work, errors)
         if answers[NEW_SECRETS]:
             answers[NEW_SECRETS] = await self._secrets_not_at_start(submission)
         for custom in rules.custom:
@@ -235,7 +231,3 @@ def _without_secrets(
     """A check may print the work, and its output goes into the critique."""
     work = [change.after for change in changes]
     return tuple(each.model_copy(update={"output": redacted(each.output, work)}) for each in results)
-
-
-async def _computed(inline: bool, function: Callable[..., T], *arguments: object) -> T:
-    return function(*arguments) if inline else await asyncio.to_thread(function, *arguments)

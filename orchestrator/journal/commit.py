@@ -271,8 +271,9 @@ class Commit:
             fits = reserve(self._transaction, task, last.call, last.reserved_usd, holder)
             entries, outcome = (entries[-1:], outcome) if fits else ((), Outcome.NO_FUNDS)
         self._insert(task.run, task, entries)
-        if any(isinstance(entry.event, Graded | Failed) for entry in entries):
-            self.totals.index_failures(task.run.key, task.key, claim.history)
+        if ended := {entry.attempt for entry in entries if type(entry.event) in (Graded, Failed)}:
+            attempts = (attempt for attempt in claim.history.attempts if attempt.number in ended)
+            self.totals.index_failures(task.run.key, task.key, attempts)
         if claim.history.state not in UNDER_WAY:
             self.totals.recount(task.run.key, task.key, claim.history)
         return outcome

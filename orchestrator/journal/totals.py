@@ -6,7 +6,7 @@ adds only the difference. Money is in billionths of a dollar.
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 
@@ -47,9 +47,9 @@ class RunningTotals:
             self.add(run, before, -1)
             self.add(run, counted)
 
-    def index_failures(self, run: int, task: int, history: History) -> None:
+    def index_failures(self, run: int, task: int, attempts: Iterable[Attempt]) -> None:
         """List a task under each reason for which the totals count one of its attempts as failed."""
-        names = {short(name) for attempt in history.attempts for name in _failures(attempt)}
+        names = {short(name) for attempt in attempts for name in _failures(attempt)}
         if rows := [(run, name.removeprefix("other:"), task) for name in sorted(names)]:
             self._transaction.executemany(
                 "INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows
@@ -60,7 +60,7 @@ class RunningTotals:
             with suppress(StoreError):  # A damaged task must not keep the others from opening.
                 history = read_history(self._query, run, task)
                 self.recount(run, task, history)
-                self.index_failures(run, task, history)
+                self.index_failures(run, task, history.attempts)
         self.save()
 
     def save(self) -> None:

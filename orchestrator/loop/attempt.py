@@ -266,11 +266,14 @@ class AttemptMaker:
             lambda: self._workspace.access(),
             None if takes_tools else self._start_over,  # A call to a model API edits nothing by itself.
         )
-        async with self._checkpoints.taken():
-            reply = await self._caller.converse(prompt, self._toolbox.answer, self._keep)
-            if reply and reply.resend:
+        try:
+            async with self._checkpoints.taken():
                 reply = await self._caller.converse(prompt, self._toolbox.answer, self._keep)
-            return _outcome(reply, self._history) if reply else await self._out_of_turns()
+                if reply and reply.resend:
+                    reply = await self._caller.converse(prompt, self._toolbox.answer, self._keep)
+                return _outcome(reply, self._history) if reply else await self._out_of_turns()
+        finally:  # They refer back to this object, which would keep the task's work in memory after its end.
+            del self._toolbox, self._checkpoints, self._caller
 
     async def _out_of_turns(self) -> Failed:
         try:

@@ -180,10 +180,13 @@ TABLE = [
 ]
 
 MACHINE = Machine(model=None, states=State, transitions=TABLE, initial=QUEUED, auto_transitions=False)
+_UNGUARDED = {(row["trigger"], source) for row in TABLE if not row["conditions"] for source in row["source"]}
 
 
 def allows(history: History, trigger: Trigger) -> bool:
     """Whether the trigger is allowed in the task's state. The history is not changed."""
+    if (trigger, history.state) in _UNGUARDED:
+        return True
     event = MACHINE.events[trigger]
     return history.state.name in event.transitions and event.trigger(Guards(history))
 

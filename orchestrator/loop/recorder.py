@@ -41,7 +41,6 @@ class Recorder:
 
     def __init__(self, commits: SharedCommits, claim: Claim, aside: Aside = nullcontext) -> None:
         self._commits, self.claim, self._aside = commits, claim, aside
-        self.aside: Aside | None = self._step_aside
         self.shields = 0
         """How many blocks are running that an interruption must wait for."""
         self.starting = asyncio.Lock()
@@ -86,7 +85,7 @@ class Recorder:
             self.shields -= 1
 
     @asynccontextmanager
-    async def _step_aside(self) -> AsyncIterator[None]:
+    async def aside(self) -> AsyncIterator[None]:
         with self.shielded():  # A task that waits for a batch asks for itself whether it is still wanted.
             async with self._aside():
                 yield

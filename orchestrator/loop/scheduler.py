@@ -108,7 +108,6 @@ async def _drive_claim(services: Services, recorder: Recorder, alone: bool, sinc
         recorder.record(_pause_for(error), "pause")
     await tell_of_task(services, recorder)
     if history.uncollected and history.state is not State.PAUSED:
-        assert recorder.aside
         async with recorder.aside():
             await _collect_unwanted(services, recorder)
     await recorder.sync(release=True)

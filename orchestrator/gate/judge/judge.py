@@ -1,12 +1,12 @@
 """Asks the judge until its reply is valid. A judge that breaks gives neither a pass nor a fail."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from io import BytesIO
 
 from orchestrator.agents.backend import Backend
+from orchestrator.gate.computing import computed
 from orchestrator.gate.judge.descriptions import kind_of
 from orchestrator.gate.judge.follow_up import follow_up_parts, with_open_findings
 from orchestrator.gate.judge.formats import Format, Judgement, format_of
@@ -40,8 +40,6 @@ MAX_IMAGE_BYTES = 20_000_000
 MAX_SIDE = 8000
 FEW_IMAGES = 20
 MAX_SIDE_OF_MANY = 2000
-INLINE_BYTES = 20_000
-"""New files up to this size in all are listed on the event loop, where that is quicker than a thread."""
 DETAIL_LIMIT = 300
 
 _NO_VERDICT = {"timed_out": "it took too long", "refused": "it was a refusal"}
@@ -60,15 +58,11 @@ class Judge:
         task, workflow, changes = submission.task, submission.workflow, submission.changes
         earlier = submission.earlier
         form, _ = _format_and_system(workflow, kind_of(task), task.row is not None, bool(earlier))
-        small = sum(len(each.after or b"") for each in changes) <= INLINE_BYTES
-        if small and not any(each.before for each in changes):
-            texts, listings = _read(changes)
-        else:
-            texts, listings = await asyncio.to_thread(_read, changes)
+        texts, listings = await computed(changes, _read, changes)
         images, unseen = _images(task, changes, texts, self.backend.sees_images)
         work = (*work_parts(submission.artifact, listings, unseen), *evidence_parts(task, evidence))
         if earlier:
-            work += tuple(await asyncio.to_thread(follow_up_parts, earlier, changes))
+            work += tuple(await computed((*earlier.changes, *changes), follow_up_parts, earlier, changes))
         prompt = replace(judge_prompt(task, workflow, (*work, CLOSING), bool(earlier)), images=images)
         _require_fit(prompt)
         if images and self.backend.refuses_long_images:

@@ -1,16 +1,15 @@
 """`permissions` and `writing_order`: how the work was made, and what it touched."""
 
 import re
-from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from orchestrator.gate.checks.protection import Protection, matches
 from orchestrator.gate.tool_policy import denial
 from orchestrator.model.artifact import FileChange, Work
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.text import decode
+from orchestrator.model.text import encoding
 from orchestrator.model.workflow import RulesSpec
 
 QUOTE_LIMIT = 200
@@ -62,23 +61,26 @@ def _forbidden_commands(rules: RulesSpec, work: Work) -> Iterator[str]:
 
 
 def _forbidden_text(rules: RulesSpec, change: FileChange) -> Iterator[str]:
-    sides = (change.before or b"", change.after or b"")
+    before, after = change.before or b"", change.after or b""
     # A shell reads bytes whatever mark a file starts with, so a false mark must not hide a line.
-    readings = [[read(side, errors="replace") for side in sides] for read in (decode, bytes.decode)]
-    for before, after in dict.fromkeys(map(tuple, readings)):
-        added = _added_lines(before, after)
-        if not (text := "\n".join(added)):
-            continue
-        ends = list(accumulate(len(line) + 1 for line in added))
-        for pattern in rules.forbidden:
-            lines = {bisect(ends, found.start()) + 1 for found in re.finditer(pattern, text, re.MULTILINE)}
-            yield from (f"{change.path}:{n}: matches the forbidden pattern {pattern}" for n in sorted(lines))
+    for old_codec, codec in dict.fromkeys([(encoding(before), encoding(after)), ("utf-8", "utf-8")]):
+        text = _added(before.decode(old_codec, "replace"), after.decode(codec, "replace"))
+        for pattern in rules.forbidden if text else ():
+            starts = [0, *(found.start() for found in re.finditer(pattern, text, re.MULTILINE))]
+            lines = dict.fromkeys(accumulate(text.count("\n", *span) for span in pairwise(starts)))
+            yield from (f"{change.path}:{n + 1}: matches the forbidden pattern {pattern}" for n in lines)
 
 
-def _added_lines(before: str, after: str) -> list[str]:
-    """The lines of `after`, with those that `before` already had left blank."""
+def _added(before: str, after: str) -> str:
+    """`after`, with the lines that `before` already had left blank."""
+    after = after.replace("\r\n", "\n")
+    if not before:
+        return after
     old, added = Counter(before.replace("\r\n", "\n").split("\n")), []
-    for line in after.replace("\r\n", "\n").split("\n"):
-        added.append("" if old[line] > 0 else line)
-        old[line] -= 1
-    return added
+    for line in after.split("\n"):
+        if old[line]:
+            old[line] -= 1
+            added.append("")
+        else:
+            added.append(line)
+    return "\n".join(added)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain
+from string import ascii_letters, digits
 from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.bundled import CONFIGS
@@ -16,8 +17,8 @@ from orchestrator.system.secrets import secrets_in
 if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
 
-TOKEN_LIKE = re.compile(r"[A-Za-z0-9+/=_-]{20}")
-"""A text without this holds no token, so the scanner's rules need not be compiled for it."""
+TOKEN_LENGTH = 20
+_IN_TOKEN = bytes(chr(byte) in f"{ascii_letters}{digits}+/=_-" for byte in range(256))
 PART = re.compile(r"\S{12,}")
 """A word that is long enough to be a secret, or a line of one."""
 PIECE, OVERLAP = 1_000_000, 50_000
@@ -79,8 +80,13 @@ def _secrets(content: bytes, before: bytes | None = None) -> Iterator[Secret]:
     for codec in {encoding(content), "utf-8"}:  # A mark may be false.
         for lines_before, text in _pieces(content, codec):
             yield from (Secret(name, f"the value of the variable {name}") for name in secrets_in(text))
-            if TOKEN_LIKE.search(text) and any(word[0] not in old for word in PART.finditer(text)):
+            if _may_hold_token(text) and any(word[0] not in old for word in PART.finditer(text)):
                 yield from _scan(text, lines_before)
+
+
+def _may_hold_token(text: str) -> bool:
+    """Whether it has a run of a token's letters. The scanner, which is slow to load, is for such texts."""
+    return b"\1" * TOKEN_LENGTH in text.encode(errors="replace").translate(_IN_TOKEN)
 
 
 def _pieces(content: bytes, codec: str) -> Iterator[tuple[int, str]]:
