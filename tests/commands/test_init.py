@@ -14,9 +14,11 @@ from support.repos import fingerprint, make_repo, needs_sandbox, write
 from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.commands.init.packages import find_packages
 from orchestrator.commands.init.servers import suggested_services
+from orchestrator.gate.checks.failures import Execution
 from orchestrator.loading.batch import load
 from orchestrator.toolchains import detect
 from orchestrator.toolchains.go import SETUP as GO_SETUP
+from orchestrator.toolchains.report import Report
 
 PYTEST, VENV, TEST = "python -m pytest -q", "python3 -m venv .venv", {"tests/test_a.py": ""}
 NODE, LOCKED = {"package.json": '{"scripts": {"test": "jest"}}'}, 'name = "pytest"'
@@ -144,6 +146,14 @@ def test_a_slow_check_gets_a_longer_time_limit(monkeypatch):
     monkeypatch.setattr("orchestrator.commands.init.trial.TIME_TO_SPARE", 10**6)
     init({"package.json": '{"scripts": {"test": "true"}}'})
     assert written()["repo_checks"][0]["timeout"] > 600
+
+
+def test_a_trial_that_runs_out_of_time_names_the_last_test_that_ended(monkeypatch):
+    async def stopped(*_):
+        return Execution(timed_out=True, report=Report({"b": "passed", "a": "passed"}))
+
+    monkeypatch.setattr("orchestrator.commands.init.trial.execute", stopped)
+    assert "The last one to end was a." in init({"package.json": '{"scripts": {"test": "true"}}'})
 
 
 def failing_npm(monkeypatch):

@@ -184,7 +184,9 @@ class Tryout:
         else:
             self._say(f"  It passes: {counts or 'no report of single tests, so its exit status decides'}.")
         if run.timed_out:
-            self._say("  Give it a longer `timeout`, or a command that runs fewer tests.")
+            if run.tests:
+                self._say(f"  A test may hang. The last one to end was {[*run.tests][-1]}.")
+            self._say("  If the tests are only slow, give the check a longer `timeout`.")
         elif works and found:
             self._say("  No single test explains that, so mend the command, or every task will have to.")
         if (found or is_red) and (hint := sandbox_hint(run)):
