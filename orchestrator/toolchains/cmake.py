@@ -1,5 +1,6 @@
 """C and C++ with CMake. Shims hand `ctest` and `cmake --build` to their relays in `hooks/`."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -8,6 +9,11 @@ from orchestrator.toolchains.toolchain import Caches, Recipe, Toolchain, text_of
 BUILD_FOLDER = "cmake-build-test"
 """Not `build`, which a project may track, or may not ignore."""
 ENDINGS = ("c", "cc", "cpp", "cxx")
+_TESTS_OFF = re.compile(
+    r"""(?imx) ^\s* option \s*\(\s* ( (?:\w+_)? (?:build|enable|with)_(?:unit_?)?test(?:s|ing)? )
+        \s+ "[^"]*" \s* (?:off|false|no|0)? \s*\)"""
+)
+"""An option that builds the tests, and is off unless asked for."""
 
 
 class CMake(Toolchain):
@@ -44,8 +50,9 @@ class CMake(Toolchain):
         said = "".join(text_of(top / name) for name in scripts).lower()
         if "enable_testing" not in said and "ctest" not in said:
             return None
+        options = _TESTS_OFF.findall(text_of(top / "CMakeLists.txt"))
         steps = (
-            f"cmake -B {BUILD_FOLDER}",
+            " ".join([f"cmake -B {BUILD_FOLDER}", *(f"-D{name}=ON" for name in options)]),
             f"cmake --build {BUILD_FOLDER} --parallel 4",
             f"ctest --test-dir {BUILD_FOLDER} --output-on-failure --no-tests=error",
         )

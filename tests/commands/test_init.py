@@ -156,6 +156,20 @@ def test_a_trial_that_runs_out_of_time_names_the_last_test_that_ended(monkeypatc
     assert "The last one to end was a." in init({"package.json": '{"scripts": {"test": "true"}}'})
 
 
+@pytest.mark.parametrize(
+    ("option", "added"),
+    [
+        ('option(CALC_BUILD_TESTS "Build the tests" OFF)', " -DCALC_BUILD_TESTS=ON"),
+        ('OPTION (enable_testing\n  "Tests")', " -Denable_testing=ON"),
+        ('option(CALC_BUILD_TESTS "Build the tests" ON)', ""),
+        ('option(CALC_BUILD_FUZZ_TESTS "" OFF)\n# option(BUILD_TESTS "" OFF)', ""),
+    ],
+)
+def test_cmake_is_asked_for_tests_that_it_does_not_build_unasked(tmp_path, option, added):
+    write(tmp_path, files := {"CMakeLists.txt": f"{option}\nenable_testing()"})
+    assert detect(tmp_path, files)[0].test.startswith(f"cmake -B cmake-build-test{added} &&")
+
+
 def failing_npm(monkeypatch):
     """An npm that cannot install, beside a Claude Code."""
     programs = {
@@ -265,6 +279,11 @@ IN_VENV = 'cd api && export PATH="$PWD/.venv/bin:$PATH" && '
         ),
         (under("a", NODE) | {"package.json": MEMBERS % '"test": "x"'}, ["npm install"], ["npm test"]),
         (NODE | under("a", NODE), ["npm install", "cd a && npm install"], ["npm test", "cd a && npm test"]),
+        (
+            PYTHON | under("lib/plugin", {"__init__.py": "", "setup.py": "", "test_b.py": ""}),
+            [VENV, "python -m pip install pytest -e ."],
+            [PYTEST],
+        ),
         ({"Cargo.toml": "", "a/Cargo.toml": ""}, ["cargo fetch"], ["cargo test --workspace"]),
     ],
 )

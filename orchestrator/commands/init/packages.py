@@ -73,7 +73,7 @@ def find_packages(
     top: Path, names: Collection[str], here: str, say: Callable[[str], object]
 ) -> list[Package]:
     """The packages that have tests, outer ones first. One that holds the folder `here` is never passed by."""
-    marked = {posixpath.dirname(name) for name in names if posixpath.basename(name) in MARKS}
+    marked = {posixpath.dirname(name) for name in names if _is_mark(name, names)}
     folders = sorted({"", *(each for each in marked if is_under(here, [each]) or _may_be_a_package(each))})
     python = [each for each in folders if any(posixpath.join(each, mark) in names for mark in PYTHON_MARKS)]
     found: list[Package] = []
@@ -95,6 +95,12 @@ def find_packages(
         except OrchestratorError as error:
             say(f"Left out: {error}")
     return found
+
+
+def _is_mark(name: str, names: Collection[str]) -> bool:
+    """Beside an `__init__.py`, a `setup.py` is a module like any other."""
+    folder, file = posixpath.split(name)
+    return file in MARKS and not (file == "setup.py" and f"{folder}/__init__.py" in names)
 
 
 def _packages_in(top: Path, names: Collection[str], folder: str, own: set[str]) -> Iterator[Package]:
