@@ -10,8 +10,9 @@ BUILD_FOLDER = "cmake-build-test"
 """Not `build`, which a project may track, or may not ignore."""
 ENDINGS = ("c", "cc", "cpp", "cxx")
 _TESTS_OFF = re.compile(
-    r"""(?imx) ^\s* option \s*\(\s* ( (?:\w+_)? (?:build|enable|with)_(?:unit_?)?test(?:s|ing)? )
-        \s+ "[^"]*" \s* (?:off|false|no|0)? \s*\)"""
+    r"""(?imx) ^\s* (?:cmake_dependent_)?option \s*\(\s*
+        ( (?:\w+_)? (?:build|enable|with)_(?:unit_?)?test(?:s|ing)? )
+        \s+ "[^"]*" \s* (?: (?:off|false|no|0)\b | \) )"""
 )
 """An option that builds the tests, and is off unless asked for."""
 

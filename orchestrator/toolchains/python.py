@@ -32,7 +32,10 @@ USUAL_GROUPS = ("test", "tests", "testing", "dev")
 LINTERS = ("ruff", "mypy", "flake8", "pylint", "pyright", "basedpyright", "ty", "black", "isort", "bandit")
 RUNNERS = ("pytest", "tox", "nox", "coverage")
 LAUNCHERS = ("python", "python3", "pytest", "py.test", "coverage", "uv", "poetry", "pdm", "hatch", "pipenv")
-OTHER_MANIFESTS = {"package.json", "go.mod", "Cargo.toml", "pom.xml", "build.gradle", "build.gradle.kts"}
+OTHER_MANIFESTS = {
+    *("package.json", "go.mod", "Cargo.toml", "Gemfile", "CMakeLists.txt"),
+    *("pom.xml", "build.gradle", "build.gradle.kts"),
+}
 
 _NO_MODULE = re.compile(r"No module named '?([\w.]+)")
 _NO_NAME = re.compile(r"cannot import name '(\w+)' from (?:partially initialized module )?'([\w.]+)'")

@@ -73,6 +73,7 @@ FOUND = [
     ({"pom.xml": "", "mvnw": "", "a/A.java": ""}, ["./mvnw -B test"]),
     ({"build.gradle.kts": "", "A.kt": ""}, ["gradle test"]),
     ({"build.gradle": "", "a.cc": ""}, []),
+    ({"CMakeLists.txt": "", "gtest/help_test.py": ""}, []),
     ({"package.json": '{"scripts": {"test": "echo \\"Error: no test specified\\" && exit 1"}}'}, []),
 ]
 
@@ -161,6 +162,7 @@ def test_a_trial_that_runs_out_of_time_names_the_last_test_that_ended(monkeypatc
     [
         ('option(CALC_BUILD_TESTS "Build the tests" OFF)', " -DCALC_BUILD_TESTS=ON"),
         ('OPTION (enable_testing\n  "Tests")', " -Denable_testing=ON"),
+        ('cmake_dependent_option(WITH_TESTS "" OFF "A;B" OFF)', " -DWITH_TESTS=ON"),
         ('option(CALC_BUILD_TESTS "Build the tests" ON)', ""),
         ('option(CALC_BUILD_FUZZ_TESTS "" OFF)\n# option(BUILD_TESTS "" OFF)', ""),
     ],
