@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TypeVar
 
 from orchestrator.model.artifact import FileChange
@@ -29,5 +30,9 @@ async def computed(changes: Iterable[FileChange], function: Callable[..., T], *a
 
 
 def _alone(function: Callable[..., T], *arguments: object) -> T:
+    import ctypes
+
     with _ALONE:
+        with suppress(AttributeError):  # Only glibc has it, and keeps what storing the work has freed.
+            ctypes.CDLL(None).malloc_trim(0)
         return function(*arguments)

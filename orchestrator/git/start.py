@@ -21,8 +21,8 @@ from orchestrator.system import files
 from orchestrator.system.files import Edits, FileEntry
 from orchestrator.toolchains import roles
 
-PATCHES_KEPT = 32
-"""How many patches are remembered as files."""
+PATCHES_KEPT, BYTES_KEPT = 32, 200_000_000
+"""How many patches are remembered as files, and how large those files may be in all."""
 
 
 @dataclass
@@ -56,14 +56,18 @@ class Start:
         """The id of the tree with `edits`, and the patch that leads to it."""
         commit, tree = await self.repository.commit_and_tree(self.commit, edits)
         patch = await self.repository.patch(self.commit, commit)
-        await self._remember(patch, commit)
+        await self._remember(patch, commit, edits)
         return tree, patch
 
-    async def _remember(self, patch: bytes, tree: str) -> None:
-        changes = await self.repository.diff(self.commit, tree)
-        if len(self.unpacked) >= PATCHES_KEPT:
-            del self.unpacked[next(iter(self.unpacked))]
-        self.unpacked[self.commit, patch] = changes
+    def forget(self, patch: bytes) -> None:
+        """Free the files of a patch that is not going to be unpacked."""
+        self.unpacked.pop((self.commit, patch), None)
+
+    async def _remember(self, patch: bytes, tree: str, known: Edits | None = None) -> None:
+        changes, kept = await self.repository.diff(self.commit, tree, known), self.unpacked
+        while len(kept) >= PATCHES_KEPT or _size(kept) > BYTES_KEPT:
+            del kept[next(iter(kept))]
+        kept[self.commit, patch] = changes
 
     async def make_git(self, folder: Path, index: Path, in_lfs: Collection[str]) -> None:
         """Give `folder` a `.git` for the worker, whose settings are never read back."""
@@ -97,6 +101,11 @@ class Start:
         for name in await converted(checkout, edits):
             edits[name] = with_line_ends(edits[name], b"\n")
         return await self.repository.commit(head, edits)
+
+
+def _size(unpacked: Unpacked) -> int:
+    sides = (side for changes in unpacked.values() for side in changes)
+    return sum(len(entry.data) for side in sides for entry in side.values() if entry)
 
 
 @asynccontextmanager

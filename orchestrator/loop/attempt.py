@@ -289,6 +289,8 @@ class AttemptMaker:
 
     async def _edits(self) -> Artifact:
         edits = await self._workspace.snapshot("")
+        if start := self._workspace.start:
+            start.forget(edits.patch)
         # The calls are read last, so that no edit is kept without the call that made it.
         return edits.model_copy(update={"tool_calls": self._tool_calls(self._caller.so_far)})
 

@@ -60,7 +60,7 @@ class Artifact(Record):
         return b"\n".join(b"==> %s <==\n%s" % (name.encode(), data) for name, data in self.files.items())
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class FileChange:
     """One file of the work. `before` is None for a new file, and `after` for a deleted one."""
 

@@ -3,12 +3,16 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from orchestrator.git.start import Start
-from orchestrator.model.artifact import Artifact
+from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.base import digest
 from orchestrator.model.task import TaskSpec
 from orchestrator.system.files import FILE, PROGRAM, Edits, FileEntry
+
+_TEXTS = WeakValueDictionary[tuple[str, str], FileChange]()
+"""The texts that a gate holds as files. Their checks share those bytes, which may be many."""
 
 
 def given(task: TaskSpec) -> Edits:
@@ -16,10 +20,16 @@ def given(task: TaskSpec) -> Edits:
     return {name: FileEntry.of(data) for name, data in task.files.items()}
 
 
+def as_change(task: TaskSpec, text: str) -> FileChange:
+    """A text as the one new file that it stands for."""
+    key = task.output_name, text
+    return _TEXTS.get(key) or _TEXTS.setdefault(key, FileChange(task.output_name, None, text.encode()))
+
+
 def edits_of(task: TaskSpec, artifact: Artifact) -> Edits:
     """The files that `artifact` writes or deletes, apart from those in its patch."""
     if artifact.kind == "text":
-        return {task.output_name: FileEntry.of(artifact.text.encode())}
+        return {task.output_name: FileEntry.of(as_change(task, artifact.text).after or b"")}
     modes = dict.fromkeys(artifact.executable, PROGRAM)
     written = {name: FileEntry(modes.get(name, FILE), data) for name, data in artifact.files.items()}
     return {**dict.fromkeys(artifact.deleted), **written}

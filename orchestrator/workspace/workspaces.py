@@ -88,7 +88,7 @@ class Workspaces:
     async def changes(self, task: TaskSpec, artifact: Artifact) -> list[FileChange]:
         """The work, file by file. A text is one new file."""
         if artifact.kind == "text":
-            return [FileChange(task.output_name, None, artifact.text.encode())]
+            return [artifacts.as_change(task, artifact.text)]
         repo = task.repo if artifact.kind == "patch" else None
         async with open_start(self.roots.cache, repo) if repo else nullcontext() as start:
             before, after = await _unpack(task, artifact, start)
