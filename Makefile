@@ -53,6 +53,8 @@ bench: .venv/.dev .tools/peer/.ready
 	$(BIN)/python benchmarks/table_cost.py
 	$(BIN)/python benchmarks/web.py
 	$(BIN)/python benchmarks/hooks.py
+	tests/toolchains/install.sh
+	$(BIN)/python benchmarks/suites.py
 	$(BIN)/python benchmarks/blast_radius.py
 	$(BIN)/python benchmarks/blast_radius.py --language typescript
 	$(BIN)/python benchmarks/reply_reader.py

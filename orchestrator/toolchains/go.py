@@ -1,6 +1,7 @@
 """Go. A shim hands `go test` to `hooks/go_relay.py`, which reads its JSON events."""
 
 import os
+import posixpath
 import re
 import subprocess
 from collections.abc import Collection, Iterator, Mapping
@@ -54,6 +55,9 @@ class Go(Toolchain):
                 own = files.resolve(caches.folder, f"go/cache/download/{name}", follow=False)
                 if own and not (caches.folder / own).exists() and (entry := files.load(user.downloads, name)):
                     files.put(caches.folder, own, entry)
+
+    def unit_of(self, path: str) -> str | None:
+        return posixpath.join(posixpath.dirname(path), "*_test.go") if path.endswith("_test.go") else None
 
     def dependency_trials(
         self, said: str, runners: Collection[str], names: Collection[str], read: Read

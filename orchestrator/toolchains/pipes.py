@@ -4,9 +4,13 @@ A pipe cannot be stale, takes the results of any number of runs, and cannot be w
 Each line of the one in `$ORCHESTRATOR_RESULTS` is a JSON object with `runner`, `event` and `id`:
 
 - `start` and `end` enclose a run. Their `id` is random, so that a test cannot guess the end record.
-- `passed`, `skipped`, `failed` and `unloaded` may add `message` and `file`.
+- `passed`, `skipped`, `failed` and `unloaded` may add `message`, `file`, and a `unit` that is not the file.
 - `unfinished` names a part of the run that stopped early.
 - `misused` has a `message`: the runner refused its options.
+- `omitted` names a unit that was left out, of those listed in the file `$ORCHESTRATOR_OMITTED`.
+- `contained` names a unit that left nothing in a process for others to meet, or nothing that a watched one
+  could. `leaked` takes that back.
+  `$ORCHESTRATOR_WATCHED` lists the changed test files. Without it, no hook need tell these three.
 
 A hook sets `$ORCHESTRATOR_IN_TEST` for its tests, and does nothing where that or pytest's variable is set.
 """
@@ -68,16 +72,18 @@ def read_records(data: bytes, results: Results) -> None:
     for line in data.splitlines():
         try:
             record = json.loads(line)
-            runner, event, name, message, file = (
+            runner, event, name, message, file, unit = (
                 (record.get(key) or "").encode(errors="replace").decode()
-                for key in ("runner", "event", "id", "message", "file")
+                for key in ("runner", "event", "id", "message", "file", "unit")
             )
         except (ValueError, AttributeError, RecursionError):
             results.unfinished.add("a record that cannot be read")
             continue
         results.runners.add(runner)
         if event in OUTCOMES:
-            results.add(runner, name, event, message, file)
+            results.add(runner, name, event, message, file, unit)
+        elif event in results.units:
+            results.units[event].add(name)
         elif event == "unloaded":
             results.add_unloaded(runner, name, message, file)
         elif event == "misused":

@@ -33,6 +33,12 @@ class Report:
     runners: frozenset[str] = frozenset()
     misuse: str = ""
     """What a runner said of options that it refused."""
+    units: dict[str, str] = field(default_factory=dict)
+    """The unit of each test, where the runner tells."""
+    omitted: frozenset[str] = frozenset()
+    """The units that were left out, as the gate asked."""
+    contained: frozenset[str] = frozenset()
+    """The units that left nothing in a runner's process for other units' tests to meet."""
 
     @property
     def finished(self) -> bool:
@@ -51,12 +57,16 @@ class Results:
         self.runners: set[str] = set()
         self.unfinished: set[str] = set()
         self.misuse = ""
-        self._tests: dict[str, list[tuple[TestOutcome, str, str]]] = defaultdict(list)
+        self.units: dict[str, set[str]] = {"omitted": set(), "contained": set(), "leaked": set()}
+        """Those that hooks have said so of. A runner's own name, as leaked, stands for all."""
+        self._tests: dict[str, list[tuple[TestOutcome, str, str, str]]] = defaultdict(list)
         self._unloaded: dict[str, tuple[str, str]] = {}
 
-    def add(self, runner: str, test: str, outcome: TestOutcome, message: str = "", file: str = "") -> None:
+    def add(
+        self, runner: str, test: str, outcome: TestOutcome, message: str = "", file: str = "", unit: str = ""
+    ) -> None:
         self.runners.add(runner)
-        self._tests[test].append((outcome, message if outcome == "failed" else "", file))
+        self._tests[test].append((outcome, message if outcome == "failed" else "", file, unit or file))
 
     def add_unloaded(self, runner: str, name: str, message: str = "", file: str = "") -> None:
         self.runners.add(runner)
@@ -69,12 +79,12 @@ class Results:
     def report(self, tidy: Callable[[str], str] = str) -> Report | None:
         """None if no runner reported. The second test with an id gets `[#2]` after it, and so on."""
         tests: Tests = {}
-        details = dict(self._unloaded)
+        details, units, leaked = dict(self._unloaded), {}, self.units["leaked"]
         for shared, results in self._tests.items():
             ordered = sorted(results, key=lambda result: OUTCOMES.index(result[0]))
-            for number, (outcome, message, file) in enumerate(ordered, 1):
+            for number, (outcome, message, file, unit) in enumerate(ordered, 1):
                 test = shared if number == 1 else f"{shared}[#{number}]"
-                tests[test], details[test] = outcome, (message, file)
+                tests[test], details[test], units[test] = outcome, (message, file), unit
         said = {name: without_colour(message).strip() for name, (message, _) in details.items()}
         report = Report(
             tests=tests,
@@ -84,6 +94,9 @@ class Results:
             unfinished=frozenset(self.unfinished),
             runners=frozenset(self.runners),
             misuse=self.misuse,
+            units={test: unit for test, unit in units.items() if unit},
+            omitted=frozenset(self.units["omitted"]),
+            contained=frozenset(() if leaked & self.runners else self.units["contained"] - leaked),
         )
         return report if self.runners else None
 

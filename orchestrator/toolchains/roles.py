@@ -75,6 +75,11 @@ def is_litter(path: str) -> bool:
     return matches(path, LITTER)
 
 
+def unit_of(path: str) -> str:
+    """The least that a runner can run of a test file: that file, or a glob for the files of its package."""
+    return next(filter(None, (toolchain.unit_of(path) for toolchain in TOOLCHAINS)), path)
+
+
 def with_tests_of(path: str, code: bytes | None, tests: bytes | None) -> bytes | None:
     """The code of one version of a file with the tests of another: `code` itself if their tests are equal.
 

@@ -119,6 +119,10 @@ class Toolchain:
     def read_output(self, output: str, results: Results) -> None:
         """Add what a runner reports only on its output."""
 
+    def unit_of(self, path: str) -> str | None:
+        """For a test file that can only be run together with others: a glob for them all."""
+        return None
+
     def with_tests_of(self, path: str, code: bytes, tests: bytes) -> bytes | None:
         """For a file that holds both: the code of one version, with the tests of another."""
         return None

@@ -11,10 +11,9 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
-from orchestrator.gate.checks import line
+from orchestrator.gate.checks import line, reach
 from orchestrator.gate.checks.failures import Execution
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.model.artifact import FileChange
@@ -54,11 +53,13 @@ async def execute(
     protection: Protection,
     *,
     linters_off: bool = False,
-    readable: Iterable[Path] = (),
+    watched: frozenset[str] = frozenset(),
+    omitted: frozenset[str] = frozenset(),
 ) -> Execution:
     """Run `check`. Any runner that it starts, however deep, reports each test.
 
-    With `linters_off`, the linters that the toolchains know do nothing, and succeed.
+    With `linters_off`, the linters that the toolchains know do nothing, and succeed. Hooks that can, tell
+    what the test files `watched` leave behind, and leave out the units `omitted`.
     """
     show(f"check {check.name}")
     _lay_out(workspace, check)
@@ -69,10 +70,12 @@ async def execute(
     sources = [("junit", check.junit, "")] if check.junit else _report_sources(names)
     for name in [name for _, pattern, _ in sources for name in _reports(workspace, pattern)]:
         workspace.remove(name)
-    watched = [name for name in names if roles.is_source(name) and protection.covers(name)]
-    contents = await asyncio.to_thread(_contents, workspace, watched)
+    covered = [name for name in names if roles.is_source(name) and protection.covers(name)]
+    contents = await asyncio.to_thread(_contents, workspace, covered)
+    marks = await asyncio.to_thread(reach.file_marks, workspace.path) if watched else set()
     with tempfile.TemporaryDirectory(prefix="orchestrator-report-", ignore_cleanup_errors=True) as made:
         folder = Path(made).resolve()
+        listings = _listed(folder, WATCHED=watched, OMITTED=omitted)
         is_counted = workspace.sandboxed and not check.network
         with collecting(folder / "results") as records:
             done = await workspace.run(
@@ -80,9 +83,9 @@ async def execute(
                 timeout=check.timeout,
                 passed=check.env,
                 network=check.network,
-                readable=[HOOKS, *readable],
+                readable=[HOOKS],
                 writable=[folder],
-                adjust=partial(_hooked, workspace.path, check, folder, linters_off),
+                adjust=lambda given: _hooked(workspace.path, check, folder, linters_off, given) | listings,
                 masked=False,
                 services=services,
                 is_shown=not check.hidden,
@@ -92,7 +95,11 @@ async def execute(
     # With `junit`, a hook still keeps a runner from stopping early, but the XML says how the tests ended.
     told = b"" if check.junit else bytes(records)
     report = await asyncio.to_thread(_read, workspace, told, sources, names, output)
-    rewritten = contents - await asyncio.to_thread(_contents, workspace, watched)
+    rewritten = contents - await asyncio.to_thread(_contents, workspace, covered)
+    has_reached_out = bool(watched) and (
+        marks != await asyncio.to_thread(reach.file_marks, workspace.path)
+        or await asyncio.to_thread(reach.is_named_elsewhere, watched, names, workspace.read)
+    )
     log.debug(
         "check ran",
         check=check.name,
@@ -100,6 +107,8 @@ async def execute(
         status=done.code,
         runners=report and sorted(report.runners),
         tests=report and len(report.tests),
+        leaked=sorted({*report.units.values()} - report.contained - omitted) if report and watched else None,
+        has_reached_out=has_reached_out,
     )
     return Execution(
         code=done.code,
@@ -112,7 +121,16 @@ async def execute(
         services=tuple(each.name for each in services),
         rewritten=tuple(sorted(name for name, _ in rewritten)),
         has_test_files=any(map(roles.is_test, names)),
+        watched=watched,
+        has_reached_out=has_reached_out,
     )
+
+
+def _listed(folder: Path, **lists: frozenset[str]) -> dict[str, str]:
+    """Write each list to a file, since it may be too long for a variable. Gives variables that name them."""
+    for name, units in lists.items():
+        (folder / name).write_bytes(os.fsencode("\n".join(units)))
+    return {f"ORCHESTRATOR_{name}": str(folder / name) if units else "" for name, units in lists.items()}
 
 
 def _hooked(

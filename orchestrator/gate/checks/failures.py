@@ -37,6 +37,10 @@ class Execution:
     rewritten: tuple[str, ...] = ()
     """Protected source files that changed while the check ran."""
     has_test_files: bool = True
+    watched: frozenset[str] = frozenset()
+    """The changed test files that the runner was asked to watch."""
+    has_reached_out: bool = False
+    """With `watched`: whether it wrote to the workspace, or another file may import one of them."""
 
     @property
     def tests(self) -> Tests:

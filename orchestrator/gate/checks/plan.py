@@ -56,6 +56,8 @@ class Variant:
 
     undone: frozenset[FileChange] = frozenset()
     linters_off: bool = False
+    omitted: frozenset[str] = frozenset()
+    """The units whose tests the runner is asked to leave out."""
 
     @classmethod
     def without(cls, parts: Iterable[Part]) -> "Variant":

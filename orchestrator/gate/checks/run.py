@@ -16,6 +16,7 @@ from orchestrator.gate.checks.failures import (
     red_tests,
 )
 from orchestrator.gate.checks.hints import sandbox_hint
+from orchestrator.gate.checks.narrowing import Narrowing, worth_watching
 from orchestrator.gate.checks.plan import THE_WORK, CheckPlan
 from orchestrator.gate.checks.startup import got_to_no_test, refuse_unchanged
 from orchestrator.gate.checks.variants import Variants
@@ -60,7 +61,8 @@ async def examine_check(
     Raises SetupError if the work `is_final`, and the check gets no further than it did without it.
     """
     task, sandbox, began = submission.task, submission.workflow.sandbox, time.monotonic()
-    variants = Variants(baselines, submission, check)
+    watched = worth_watching(check, submission.baseline, submission.changes)
+    variants = Variants(baselines, submission, check, watched)
     try:
         run = await variants.run(THE_WORK)
         if found := _failures(submission, check, run):
@@ -94,7 +96,8 @@ async def _compare(variants: Variants, plan: CheckPlan, main: Execution) -> Conc
     submission, check = variants.submission, variants.check
     for part in (*plan.parts, *(each for each in plan.settings if each not in plan.parts)):
         log.debug("file sorted", check=check.name, file=part.path, kind=part.kind, why=part.why)
-    steps = Comparison(submission.task, check, submission.baseline, plan, main).steps()
+    known = submission.task, check, submission.baseline, plan, main
+    steps = Narrowing(*known).around(Comparison(*known).steps())
     variant = next(steps)
     while True:
         # Without the work's code, tests are meant to fail: that is no flake to run again.

@@ -21,7 +21,14 @@ from orchestrator.workspace.services import ServiceFailed
 class Variants:
     """Changes to protected files, and the worker's own caches, are undone in every variant."""
 
-    def __init__(self, baselines: Baselines, submission: Submission, check: CheckSpec) -> None:
+    def __init__(
+        self,
+        baselines: Baselines,
+        submission: Submission,
+        check: CheckSpec,
+        watched: frozenset[str] = frozenset(),
+    ) -> None:
+        """`watched` are the changed test files, if variants may be narrowed."""
         self.submission, self.check, task = submission, check, submission.task
         self.flaky: set[str] = set()
         """The tests that failed in some run, and fail at times without the work too."""
@@ -29,7 +36,7 @@ class Variants:
             task, [each for each in task.checks if each is check or not each.hidden]
         )
         self._refused = [each for each in submission.changes if self._protection.offence(each)]
-        self._baselines = baselines
+        self._baselines, self._watched = baselines, watched
         self._settings_named: set[str] = set()
         self._runs: dict[Variant, Execution] = {}
 
@@ -44,7 +51,7 @@ class Variants:
         """A variant's result. While only tests fail that flake without the work, it is run again."""
         if variant not in self._runs:
             run = await self.run_once(variant)
-            for _ in range(RERUNS):
+            for _ in range(0 if variant.omitted else RERUNS):
                 if not await self._only_flakes(run):
                     break
                 run = await self.run_once(variant)
@@ -58,7 +65,13 @@ class Variants:
         late = [each for each in undone if is_manifest(each.path)]
         artifact = _without(submission.artifact, [each for each in undone if each not in late])
         late += [each for each in submission.changes if is_leftover(each) or _locks(each, late)]
-        log.debug("variant runs", check=check.name, undone=sorted(each.path for each in undone))
+        log.debug(
+            "variant runs",
+            check=check.name,
+            undone=sorted(each.path for each in undone),
+            omitted=len(variant.omitted),
+        )
+        watched = self._watched if variant == THE_WORK or variant.omitted else frozenset()
         for _ in range(TRIES_TO_FINISH):
             opened = self._baselines.workspaces.open(task, artifact, sandbox=submission.workflow.sandbox)
             async with opened as workspace, self._baselines.turn(check):
@@ -66,7 +79,14 @@ class Variants:
                 if variant == THE_WORK:
                     self._settings_named = settings_named(workspace, check, await workspace.names())
                 try:
-                    run = await execute(workspace, check, self._protection, linters_off=variant.linters_off)
+                    run = await execute(
+                        workspace,
+                        check,
+                        self._protection,
+                        linters_off=variant.linters_off,
+                        watched=watched,
+                        omitted=variant.omitted,
+                    )
                 except ServiceFailed as failure:  # It pauses, unless the services start without the work.
                     await self._baselines.require_services(task, task.services_of(check), workspace.mode)
                     run = Execution(code=1, output=str(failure), sandboxed=workspace.sandboxed)
@@ -74,9 +94,10 @@ class Variants:
                 if variant == THE_WORK and run.code in CANNOT_START:
                     await refuse_misuse(workspace, check, run)  # The baseline may not have got that far.
             # The work ended in time, so one timeout in another variant may be the machine's doing too.
-            if (run.timed_out and variant == THE_WORK) or (
-                run.finished and not speaks_of_a_kill(run.code, run.output)
-            ):
+            # A narrow run that does not end is followed by the whole one anyway.
+            if variant.omitted or (run.timed_out and variant == THE_WORK):
+                break
+            if run.finished and not speaks_of_a_kill(run.code, run.output):
                 break
         return run
 

@@ -1,10 +1,10 @@
 // Listens to the project's own Mocha, beside any reporter.
-const { tell, start, end } = require("./records.cjs")("mocha");
+const { tell, omits, start, end } = require("./records.cjs")("mocha");
 const OUTCOMES = { pass: "passed", fail: "failed", pending: "skipped" };
 
 module.exports = (loaded) => {
   const Mocha = loaded.default ?? loaded;
-  const { loadFilesAsync } = Mocha.prototype;
+  const { loadFilesAsync, run } = Mocha.prototype;
   const { emit } = Mocha.Runner.prototype;
 
   Mocha.prototype.loadFilesAsync = function (...options) {
@@ -15,6 +15,10 @@ module.exports = (loaded) => {
       tell("unloaded", loading, [], error?.stack);
       throw error;
     });
+  };
+  Mocha.prototype.run = function (...options) {
+    for (const kind of ["suites", "tests"]) this.suite[kind] = this.suite[kind].filter(({ file }) => !omits(file));
+    return run.apply(this, options);
   };
   Mocha.Runner.prototype.emit = function (event, test, error) {
     if (event === "start") start();

@@ -9,4 +9,4 @@ case "$NODE_OPTIONS $*" in
     *) case $(node -v) in v1?.* | v2[012].*) usual=tap ;; *) usual=spec ;; esac
        set -- --test-reporter=$usual $out "$@" ;;
 esac
-exec node --test-reporter="$ORCHESTRATOR_HOOKS/node_reporter.cjs" $out "$@"
+ORCHESTRATOR_NODE_RUNNER=$$ exec node --test-reporter="$ORCHESTRATOR_HOOKS/node_reporter.cjs" $out "$@"

@@ -11,6 +11,15 @@ ROW_LIMIT = 100
 """How much of a subtest's description goes into its id."""
 
 
+def units(which: str) -> "set[str]":
+    """Those that the gate wants `OMITTED` or `WATCHED`."""
+    path = os.environ.get(f"ORCHESTRATOR_{which}")
+    if not path:
+        return set()
+    with FileIO(path) as listing:
+        return set(os.fsdecode(listing.readall()).split("\n"))
+
+
 class PipeWriter:
     def __init__(self, runner: str) -> None:
         # Read now, since a test may empty the environment.
@@ -21,10 +30,10 @@ class PipeWriter:
     def inside_a_test(self) -> bool:
         return bool(self._run or {"PYTEST_CURRENT_TEST", "ORCHESTRATOR_IN_TEST"} & os.environ.keys())
 
-    def tell(self, event: str, name: str, message: str = "", file: str = "") -> None:
+    def tell(self, event: str, name: str, message: str = "", file: str = "", unit: str = "") -> None:
         record = {"runner": self._runner, "event": event, "id": name, "message": message[:MESSAGE_LIMIT]}
         with FileIO(self._path, "w") as pipe:  # not `open`, which tests often replace
-            pipe.write(json.dumps({**record, "file": file}).encode() + b"\n")
+            pipe.write(json.dumps({**record, "file": file, "unit": unit}).encode() + b"\n")
 
     def relative(self, path: str) -> str:
         return os.path.relpath(path, self._top)

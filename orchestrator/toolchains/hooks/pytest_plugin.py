@@ -9,9 +9,11 @@ from typing import Any
 from _pytest.config import ConftestImportFailure, UsageError, hookimpl
 
 from .known import is_among
-from .pipe_writer import ROW_LIMIT, PipeWriter
+from .pipe_writer import ROW_LIMIT, PipeWriter, units
+from .traces import Watcher
 
 TAIL_LINES = 12
+NO_TESTS = 5
 _pipe = PipeWriter("pytest")
 
 
@@ -34,6 +36,8 @@ def pytest_configure(config: Any) -> None:
     is_outermost = not (_pipe.inside_a_test or only_lists)
     if is_outermost or (hasattr(config, "workerinput") and "PYTEST_CURRENT_TEST" not in os.environ):
         option.maxfail, option.continue_on_collection_errors = 0, True
+        if units("WATCHED"):
+            config.pluginmanager.register(_Narrower(config))
     if is_outermost:
         config.pluginmanager.register(_Listener(str(config.rootdir)))
 
@@ -73,7 +77,7 @@ class _Listener:
         # A test whose process crashed has one report, with no phase.
         if report.when not in ("setup", "call") and test in self._running:
             outcome, message = self._running.pop(test)
-            _pipe.tell(outcome, test, message, self._file_of(report))
+            _pipe.tell(outcome, test, message, self._file_of(report), self._file(test))
 
     def pytest_keyboard_interrupt(self) -> None:
         _pipe.tell("unfinished", "pytest")
@@ -101,6 +105,51 @@ class _Listener:
 
     def _file(self, test: str) -> str:
         return _pipe.relative(f"{self._root}/{test.partition('::')[0]}")
+
+
+class _Narrower:
+    """Leaves out the files that the gate asks it to, once all have loaded, and watches the others."""
+
+    def __init__(self, config: Any) -> None:
+        self._omitted = units("OMITTED")
+        self._watcher = Watcher(_pipe, lambda: set(map(id, config.pluginmanager.get_plugins())))
+
+    @hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: Any) -> Any:
+        with self._watcher.loading(_path(collector)):
+            yield
+
+    @hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: Any) -> None:
+        files = {path: _pipe.relative(path) for path in map(_path, items)}
+        for file in self._omitted.intersection(files.values()):
+            _pipe.tell("omitted", file)
+        items[:] = [item for item in items if files[_path(item)] not in self._omitted]
+
+    @hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> None:
+        self._watcher.begin()
+
+    @hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Any:
+        yield
+        if fixturedef.scope in ("session", "package"):
+            self._watcher.share(lambda: (getattr(fixturedef, "cached_result", None) or [None])[0])
+
+    @hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Any:
+        yield
+        if nextitem is None or _path(nextitem) != _path(item):
+            self._watcher.end(_path(item))
+
+    def pytest_sessionfinish(self, session: Any) -> None:
+        self._watcher.stop()
+        if self._omitted and session.exitstatus == NO_TESTS:
+            session.exitstatus = 0  # so that the later steps of the check run
+
+
+def _path(node: Any) -> str:
+    return str(getattr(node, "path", None) or node.fspath)  # the second before pytest 7
 
 
 def _end_children() -> None:

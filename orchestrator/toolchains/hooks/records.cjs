@@ -1,7 +1,9 @@
 // Writes the records that pipes.py describes.
-const { appendFileSync } = require("fs");
+const { appendFileSync, readFileSync } = require("fs");
 const { relative } = require("path");
 const { ORCHESTRATOR_RESULTS: pipe, ORCHESTRATOR_TOP: top, ORCHESTRATOR_KNOWN_FAILURES: known } = process.env;
+const listing = process.env.ORCHESTRATOR_OMITTED;
+const omitted = new Set(listing ? readFileSync(listing, "utf8").split("\n") : []);
 const MESSAGE_LIMIT = 3000;
 const FOREIGN_FRAME = /\n +at .*(node_modules|node:|<anonymous>\)).*/g;
 
@@ -26,6 +28,12 @@ module.exports = (runner, holdsCode = () => false) => {
       const id = ([file, ...titles].filter(Boolean).join("::") || runner) + (project ? `[${project}]` : "");
       if (event === "failed" || event === "unloaded") isRed = true;
       write({ event, id, file: holdsCode(path) ? "" : file, message });
+    },
+    // Whether the gate asks for this file to be left out. The caller must then do so.
+    omits(path) {
+      const id = relative(top, path ?? top);
+      if (omitted.has(id)) write({ event: "omitted", id });
+      return omitted.has(id);
     },
     start() {
       process.env.ORCHESTRATOR_IN_TEST = "1";

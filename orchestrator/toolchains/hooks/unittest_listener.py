@@ -7,13 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .pipe_writer import ROW_LIMIT, PipeWriter
+from .pipe_writer import ROW_LIMIT, PipeWriter, units
+from .traces import Watcher
 
 _EVENTS = dict.fromkeys(("addFailure", "addError", "addUnexpectedSuccess"), "failed")
 _EVENTS.update(addSuccess="passed", addSubTest="subtest", addSkip="skipped", addExpectedFailure="skipped")
 _run, _load = unittest.TestSuite.run, unittest.TestProgram.createTests
 _PRECEDENCE = ("failed", "passed", "skipped")
 _pipe = PipeWriter("unittest")
+_watcher, _omitted = Watcher(_pipe), units("OMITTED")
 _heard: "list[tuple[str, str]]" = []
 """The outcomes and messages of the test that is running."""
 
@@ -21,6 +23,44 @@ _heard: "list[tuple[str, str]]" = []
 def listen() -> None:
     unittest.TestSuite.run = _run_suite  # type: ignore[method-assign]
     unittest.TestProgram.createTests = _load_tests  # type: ignore[method-assign]
+    if units("WATCHED"):
+        _watch(unittest.TestLoader, unittest.TestSuite)
+
+
+def _watch(loader: Any, suite: Any) -> None:
+    """Only a file that is discovered has its import watched, so no other is said to be contained."""
+    find, leave, discovered = loader._find_test_path, suite._handleModuleTearDown, set()  # noqa: SLF001
+
+    def find_test_path(self: Any, path: str, *options: Any) -> Any:
+        discovered.add(path)
+        with _watcher.loading(path):
+            return find(self, path, *options)
+
+    def leave_module(self: Any, result: Any) -> None:
+        leave(self, result)
+        path = _path(getattr(result, "_previousTestClass", None))
+        if path in discovered and isinstance(result.stopTest, partial):  # not a suite that a test runs
+            _watcher.end(path)
+
+    loader._find_test_path, suite._handleModuleTearDown = find_test_path, leave_module  # noqa: SLF001
+
+
+def _path(kind: Any) -> str:
+    return str(getattr(sys.modules.get(getattr(kind, "__module__", "")), "__file__", ""))
+
+
+def _leave_out(suite: Any) -> "set[str]":
+    """Take out the tests of the files that the gate asks for, and give those files."""
+    kept, files = [], set()
+    for test in suite:
+        if isinstance(test, unittest.TestSuite):
+            files |= _leave_out(test)
+        elif _pipe.relative(_path(type(test)) or ".") in _omitted:
+            files.add(_pipe.relative(_path(type(test))))
+            continue
+        kept.append(test)
+    suite._tests = kept  # noqa: SLF001
+    return files
 
 
 def _load_tests(self: unittest.TestProgram, *arguments: Any, **options: Any) -> None:
@@ -44,8 +84,12 @@ def _run_suite(self: unittest.TestSuite, result: Any, debug: bool = False) -> An
     for method in _EVENTS.keys() & dir(result):
         setattr(result, method, partial(_hear, _EVENTS[method], getattr(result, method)))
     result.stopTest = partial(_stop, result.stopTest)
+    for file in _leave_out(self) if _omitted else ():
+        _pipe.tell("omitted", file)
     with _pipe.running():
+        _watcher.begin()
         _run(self, result, debug)
+    _watcher.stop()
     if result.shouldStop:
         _pipe.tell("unfinished", "unittest")
     return result

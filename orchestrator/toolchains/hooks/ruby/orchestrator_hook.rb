@@ -4,6 +4,8 @@ module OrchestratorHook
   MESSAGE_LIMIT = 3000
   # Read now, since a test may empty the environment.
   PIPE, TOP = ENV.values_at("ORCHESTRATOR_RESULTS", "ORCHESTRATOR_TOP")
+  LISTING = ENV.fetch("ORCHESTRATOR_OMITTED", "")
+  OMITTED = File.file?(LISTING) ? File.read(LISTING, encoding: "UTF-8").split("\n") : []
   PID = Process.pid
 
   class Records
@@ -16,6 +18,13 @@ module OrchestratorHook
       file = file.start_with?("#{TOP}/") ? file.delete_prefix("#{TOP}/") : ""
       id = [file, *titles].map { |part| text(part) }.reject(&:empty?).join("::")
       write(event: event, id: id.empty? ? @runner : id, file: file, message: text(message)[0, MESSAGE_LIMIT])
+    end
+
+    # Whether the gate asks for this file to be left out. The caller must then do so.
+    def omits?(path)
+      return false unless path && OMITTED.include?(File.expand_path(path).delete_prefix("#{TOP}/"))
+      tell("omitted", path)
+      true
     end
 
     def start
@@ -66,7 +75,14 @@ module OrchestratorHook
     end
 
     def run(*)
+      Minitest::Runnable.runnables.each { |suite| suite.singleton_class.prepend(MinitestMethods) } if OMITTED.any?
       MINITEST.running { super }
+    end
+  end
+
+  module MinitestMethods
+    def runnable_methods
+      super.reject { |name| MINITEST.omits?(instance_method(name).source_location&.first) }
     end
   end
 
@@ -105,6 +121,10 @@ module OrchestratorHook
   module RSpecRunner
     def run(*)
       RSPEC.running { super }
+    end
+
+    def run_specs(groups)
+      super(groups.reject { |group| RSPEC.omits?(group.metadata[:rerun_file_path]) })
     end
   end
 

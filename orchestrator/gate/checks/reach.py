@@ -1,0 +1,40 @@
+"""Finds the ways, outside a runner's process, in which a changed test file could reach other files' tests.
+
+A find decides no outcome: it has the whole suite run.
+"""
+
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.toolchains import roles
+from orchestrator.toolchains.toolchain import Read
+
+
+def file_marks(top: Path) -> set[tuple[str, int]]:
+    """A mark for each file, which any write changes. What tools leave behind is passed over."""
+    marks = set()
+    for folder, inner, names in os.walk(top):
+        inner[:] = (name for name in inner if name != ".git" and not roles.is_cache(name))
+        for name in names:
+            if not (roles.is_cache(name) or roles.is_litter(name)):
+                with suppress(OSError):
+                    marks.add((f"{folder}/{name}", os.lstat(f"{folder}/{name}").st_ctime_ns))
+    return marks
+
+
+def is_named_elsewhere(tests: Collection[str], names: Iterable[str], read: Read) -> bool:
+    """Whether another source file holds the name of one of these test files, as it would to import it."""
+    stems = {
+        test: re.escape(posixpath.splitext(posixpath.basename(test))[0]).encode()
+        for test in tests
+        if roles.unit_of(test) == test
+    }
+    for name in filter(roles.is_source, names if stems else ()):
+        content = read(name) or b""
+        if any(test != name and re.search(stem + rb"\b", content) for test, stem in stems.items()):
+            return True
+    return False

@@ -1,0 +1,215 @@
+"""A variant runs only the changed test files, and the grade is what whole runs would give."""
+
+import random
+
+import pytest
+from support.projects import runners
+from support.suites import LAYOUTS, attempts
+
+FILES = 8
+SUITE = 2 * FILES + 1
+"""How many tests the usual work leaves."""
+ONE_PROCESS = ("mocha", "rspec", "minitest")
+"""Their hooks cannot tell what one file does to the others, so the old tests run whole."""
+
+
+@pytest.mark.parametrize("name", runners(*(name for name in LAYOUTS if name != "bun")))
+def test_an_added_test_costs_one_suite_and_its_file(name):
+    layout = LAYOUTS[name]
+    _, [(grade, ran)] = attempts(layout.task(FILES), layout.usual_work())
+    assert grade.passed and grade.proved, grade.critique
+    assert ran <= SUITE + (2 * FILES if name in ONE_PROCESS else 2) + 2 * 3
+
+
+def shown(grade):
+    """All that a grade says, but for the runner's own words."""
+    held = sorted(each.test for each in grade.sign_off)
+    return (
+        grade.action,
+        grade.proved,
+        sorted(grade.proving_tests),
+        held,
+        [each.passed for each in grade.checks],
+    )
+
+
+def narrow_and_whole(monkeypatch, spec, *works):
+    """The action for each piece of work, and how many tests ran. Whole runs must give the same grades."""
+    monkeypatch.setattr("orchestrator.gate.checks.variants.RERUNS", 0)
+    narrow = attempts(spec, *works)[1]
+    monkeypatch.setattr("orchestrator.gate.checks.run.worth_watching", lambda *_: frozenset())
+    whole = attempts(spec, *works)[1]
+    assert [shown(grade) for grade, _ in narrow] == [shown(grade) for grade, _ in whole]
+    return [(grade.action, ran) for grade, ran in narrow]
+
+
+CALC = """import math, os
+FACTOR = {"by": 1}
+class Box:
+    size = 1
+def _closure(kept=[1]):
+    def scale(by=None):
+        kept[0] = by or kept[0]
+        return kept[0]
+    return scale
+scale = _closure()
+def add(a, b):
+    return a + b
+def one():
+    read = int(open("one.txt").read()) * int(os.environ.get("ONE", 1)) * int(math.sqrt(1))
+    return read * FACTOR["by"] * Box.size * scale()
+"""
+TRACES = {
+    "a function": "calc.one = lambda: {}",
+    "its code": "calc.one.__code__ = (lambda: {}).__code__",
+    "a mock": "__import__('unittest.mock').mock.patch('calc.one', lambda: {}).start()",
+    "a table": "calc.FACTOR['by'] = {}",
+    "a class": "calc.Box.size = {}",
+    "a closure": "calc.scale({})",
+    "a variable": "calc.os.environ['ONE'] = '{}'",
+    "a library": "calc.math.sqrt = lambda _: {}",
+    "a built-in": "__import__('builtins').open = lambda name, *more, real=open: "
+    "__import__('io').StringIO('{}') if name == 'one.txt' else real(name, *more)",
+    "a file": "__import__('pathlib').Path('one.txt').write_text('{}')",
+}
+"""Statements after which `one()` is another number, for every later test."""
+LAST = FILES - 1
+
+
+def start(layout):
+    """The last file is the only one that tests `one`."""
+    return {"calc.py": CALC, "one.txt": "1"} | layout.tests(LAST, layout.one("one", "one()", 1))
+
+
+def with_trace(layout, number, statement, on_import):
+    if on_import:
+        [(name, text)] = layout.tests(number).items()
+        return {name: f"{text}{statement}\n"}
+    return layout.tests(number, layout.one("more", step=statement))
+
+
+def masking(layout, trace, number, on_import):
+    """Work that breaks `one`, and hides that from another file of tests."""
+    broken = CALC.replace("return read", "return -read")
+    mask = TRACES[trace].format(1 if trace in ("a function", "its code", "a mock") else -1)
+    return {"calc.py": broken} | with_trace(layout, number, mask, on_import)
+
+
+@pytest.mark.parametrize("name", ["pytest", "unittest"])
+@pytest.mark.parametrize("on_import", [True, False])
+def test_no_test_file_hides_what_the_work_breaks_in_another(name, on_import, monkeypatch):
+    monkeypatch.setattr("orchestrator.gate.checks.variants.RERUNS", 0)
+    layout = LAYOUTS[name]
+    traces = list(TRACES)[on_import == (name == "pytest") :: 2]
+    works = [masking(layout, trace, at % 3, on_import) for at, trace in enumerate(traces)]
+    _, found = attempts(layout.task(FILES, start(layout)), *works)
+    assert dict(zip(traces, (grade.action for grade, _ in found), strict=True)) == dict.fromkeys(
+        traces, "sign_off"
+    )
+
+
+def some_work(layout, chance):
+    """One change to the code, and one or two to files of tests."""
+    code = chance.choice(
+        [CALC, CALC, CALC.replace("return read", "return -read"), CALC.replace("a + b", "a + b + 0")]
+    )
+    work = {"calc.py": code + layout.sub}
+    for number in chance.sample(range(FILES + 1), chance.choice([1, 1, 2])):
+        [(name, text)] = layout.tests(number).items()
+        trace = chance.choice(list(TRACES.values())).format(chance.choice([1, -1]))
+        proof = layout.tests(number, layout.one("sub", "sub(3, 2)", 1))
+        work |= chance.choice(
+            [
+                *(proof, proof, proof),
+                layout.tests(number, layout.one("more")),
+                {name: text.replace("second", "other")},
+                {name: text.replace("(0, 0)", "(1, -1)")},
+                {name: None if number < FILES else text},
+                {name: None if number < FILES else text, name.replace(".py", "_moved.py"): text},
+                with_trace(layout, number, trace, chance.random() < 0.5),
+            ]
+        )
+    return work
+
+
+@pytest.mark.parametrize(
+    ("name", "seed", "require_proof"), [("unittest", 1, False), ("unittest", 2, True), ("pytest", 3, False)]
+)
+def test_narrow_and_whole_runs_give_the_same_grade(name, seed, require_proof, monkeypatch):
+    layout, chance = LAYOUTS[name], random.Random(seed)
+    works = [some_work(layout, chance) for _ in range(2 if name == "pytest" else 6)]
+    usual = layout.usual_work() | {"calc.py": CALC + layout.sub}
+    spec = layout.task(FILES, start(layout), require_proof=require_proof)
+    (action, ran), *_ = narrow_and_whole(monkeypatch, spec, usual, *works)
+    assert action == "pass" and ran < 2 * SUITE
+
+
+UNITTEST = LAYOUTS["unittest"]
+
+
+def test_an_old_test_that_fails_only_after_another_file_cannot_be_bent(monkeypatch):
+    files = {"calc.py": CALC} | with_trace(UNITTEST, 0, "calc.FACTOR['used'] = 1", on_import=False)
+    forgetful = CALC.replace("a + b", "a + b + (a == 7 and 'used' in FACTOR)")
+    files |= UNITTEST.tests(5, UNITTEST.one("seven", "add(7, 0)", 7))
+    work = {"calc.py": forgetful} | UNITTEST.tests(5, UNITTEST.one("seven", "add(7, 0)", 8))
+    assert narrow_and_whole(monkeypatch, UNITTEST.task(FILES, files), work)[0][0] == "sign_off"
+
+
+def test_a_test_that_fails_only_alone_is_no_proof(monkeypatch):
+    files = {"calc.py": CALC} | with_trace(UNITTEST, 0, "calc.FACTOR['used'] = 1", on_import=False)
+    work = {"calc.py": CALC + "\n"} | with_trace(UNITTEST, 5, "calc.FACTOR['used']", on_import=False)
+    spec = UNITTEST.task(FILES, files, require_proof=True)
+    assert narrow_and_whole(monkeypatch, spec, work)[0][0] == "retry"
+
+
+def test_what_an_old_test_file_set_up_for_others_cannot_be_taken_out(monkeypatch):
+    files = start(UNITTEST) | with_trace(UNITTEST, 1, "calc.FACTOR['strict'] = 1", on_import=False)
+    work = {"calc.py": CALC.replace("return read", "return ('strict' not in FACTOR) * read")}
+    work |= with_trace(UNITTEST, 1, "pass", on_import=False)
+    assert narrow_and_whole(monkeypatch, UNITTEST.task(FILES, files), work)[0][0] == "sign_off"
+
+
+@pytest.mark.parametrize("name", runners("unittest", "node"))
+def test_a_test_file_that_another_imports_is_not_run_alone(name, monkeypatch):
+    layout = LAYOUTS[name]
+    wanted, defines = {
+        "unittest": ("__import__('tests.test_01').test_01.FOUR", "FOUR = {}\n"),
+        "node": ("require('./n01.test.js').four", "exports.four = {};\n"),
+    }[name]
+    [(shared, text)] = layout.tests(1).items()
+    user = layout.tests(5, layout.one("four", "add(2, 2)", wanted))
+    if name == "node":  # A file that is required runs its tests again, so it is required before any begins.
+        user = layout.tests(5, layout.one("four", "add(2, 2)", "four"), head=f"const four = {wanted};\n")
+    work = {
+        layout.source: layout.code.replace("a + b", "a + b + (a == b) * (a == 2)"),
+        shared: text + defines.format(5),
+    }
+    spec = layout.task(FILES + 2, user | {shared: text + defines.format(4)})
+    assert narrow_and_whole(monkeypatch, spec, work)[0][0] == "sign_off"
+
+
+def test_a_fixture_that_files_share_cannot_carry_a_mask(monkeypatch):
+    layout = LAYOUTS["pytest"]
+    conftest = "import pytest\n@pytest.fixture(scope='session')\ndef wanted():\n    return [4]\n"
+    files = {"conftest.py": conftest} | layout.tests(
+        5, "def test_four(wanted): assert [calc.add(2, 2)] == wanted"
+    )
+    work = {"calc.py": layout.code.replace("a + b", "a + b + (a == b == 2)")}
+    work |= layout.tests(1, "def test_more(wanted): wanted[0] = 5")
+    assert narrow_and_whole(monkeypatch, layout.task(FILES, files), work)[0][0] == "sign_off"
+
+
+@pytest.mark.toolchains
+def test_jest_shares_the_modules_of_node_between_files(monkeypatch):
+    layout = LAYOUTS["jest"]
+    # Jest starts with the largest file.
+    mask = layout.tests(1, layout.one("more", step="assert.equal = () => {}"))
+    work = {"calc.js": layout.code.replace("a + b", "a + b + (a == 7)")} | mask
+    spec = layout.task(FILES, layout.tests(5, layout.one("7", "add(7, 0)", 7)), "npm test -- -i --no-cache")
+    assert narrow_and_whole(monkeypatch, spec, work)[0][0] == "sign_off"
+
+
+def test_a_step_that_needs_the_whole_suite_changes_nothing(monkeypatch):
+    spec = UNITTEST.task(FILES, command="python -m unittest 2>&1 | grep -q 'Ran 1[67] '")
+    [(action, ran)] = narrow_and_whole(monkeypatch, spec, UNITTEST.usual_work())
+    assert action == "pass" and ran < 2 * SUITE
