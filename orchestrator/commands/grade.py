@@ -12,8 +12,8 @@ from orchestrator.agents.caller import MemoryRecorder
 from orchestrator.commands.merge_base import MergeBase, merge_base
 from orchestrator.gate.gate import needs_tests
 from orchestrator.gate.verdict import needs_judge
-from orchestrator.loading.batch import Loaded, TaskInput, load
 from orchestrator.loading.forms import PathLike, Task, WorkflowChoice
+from orchestrator.loading.task_list import Loaded, TaskInput, load
 from orchestrator.loop.disputes import with_disputes
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import (
@@ -133,7 +133,7 @@ def _load(
     in_repo: bool = False,
 ) -> Loaded:
     here, home = base.folders(project.root) if base else (None, None)
-    batch = load(
+    task_list = load(
         [source],
         root=project.root,
         workflow=workflow,
@@ -143,9 +143,9 @@ def _load(
         home=home,
         in_repo=in_repo,
     )
-    if len(batch) != 1:
-        raise OrchestratorError(f"{source} holds {len(batch)} tasks. `grade` takes a file with one.")
-    return next(iter(batch))
+    if len(task_list) != 1:
+        raise OrchestratorError(f"{source} holds {len(task_list)} tasks. `grade` takes a file with one.")
+    return next(iter(task_list))
 
 
 def _named(base: MergeBase | None, value: Any) -> Any:

@@ -17,7 +17,8 @@ Histories = dict[TaskRef, History]
 
 def to_apply(project: Project) -> list[TaskStatus]:
     """What `apply --all` takes: the latest run's accepted changes and files, but none that was committed."""
-    accepted = {ref: each for ref, each in latest(project).items() if each.accepted and not each.in_start}
+    latest = _without_drafts(with_needs(project, walk(project.index, project.index.run())))
+    accepted = {ref: each for ref, each in latest.items() if each.accepted and not each.in_start}
     files = (ref for ref, each in accepted.items() if each.task.output or each.accepted_work().kind != "text")
     return list(map(project.index.task_status, files))
 
@@ -46,7 +47,10 @@ def to_land(project: Project, tasks: Sequence[TaskName], every: bool) -> tuple[H
 
 
 def before_rechecks(project: Project, histories: Histories) -> Histories:
-    """The same, but work that awaits a recheck is still accepted, unless what it was built on has gone."""
+    """These histories, with work that awaits a recheck counted as accepted.
+
+    It is not counted so if the work of a task that it needs has been replaced or taken back.
+    """
     found: Histories = {}
     names: dict[tuple[RunRef, str], str] = {}
     waiting = (ref for ref, history in histories.items() if history.awaits_recheck)
@@ -73,11 +77,14 @@ def is_same_task(project: Project, one: TaskRef, other: TaskRef) -> bool:
 
 def changes_of(project: Project, refs: Iterable[TaskRef]) -> Histories:
     """Those of these tasks and their needs that change a repository. Of phases, only the last counts."""
-    histories = with_needs(project, refs)
-    drafts = {(ref.run, each.given.continues) for ref, each in histories.items()}
-    return {
-        ref: each for ref, each in histories.items() if _changes(each) and (ref.run, ref.id) not in drafts
-    }
+    final = _without_drafts(with_needs(project, refs))
+    return {ref: history for ref, history in final.items() if _changes(history)}
+
+
+def _without_drafts(histories: Histories) -> Histories:
+    """Leave out the phases that a later one continues."""
+    drafts = {(ref.run, history.given.continues) for ref, history in histories.items()}
+    return {ref: history for ref, history in histories.items() if (ref.run, ref.id) not in drafts}
 
 
 def _changes(history: History) -> bool:
@@ -92,13 +99,6 @@ def was_sent_back(history: History) -> bool:
 def landings_of(history: History) -> list[Delivered]:
     """Each time that any work of the task has landed, the latest last."""
     return [each for each in events_of(Delivered, history.entries) if each.branch]
-
-
-def latest(project: Project) -> Histories:
-    """The tasks of the latest run in the order of their needs, less the phases that a later one continues."""
-    tasks = with_needs(project, walk(project.index, project.index.run()))
-    drafts = {history.given.continues for history in tasks.values()}
-    return {ref: history for ref, history in tasks.items() if ref.id not in drafts}
 
 
 def with_needs(project: Project, refs: Iterable[TaskRef], without: Container[TaskRef] = ()) -> Histories:

@@ -55,7 +55,7 @@ class MergeQueue:
         self._needs: dict[TaskRef, list[TaskRef]] = {}
         self._withheld: dict[TaskRef, str] = {}
         self.borrowed: set[TaskRef] = set()
-        """Those of them that have a branch of their own, and are here only because they are needed."""
+        """The tasks that have a branch of their own, and are on this one only because another needs them."""
         self.commits: dict[TaskRef, str] = {}
         self.obstacles: dict[TaskRef, Obstacle] = {}
         self.failing: dict[TaskRef, Trial] = {}
@@ -105,7 +105,7 @@ class MergeQueue:
         while suspects := await self._red(tip, candidates, excused):
             for trial in suspects:
                 while (blamed := await self._bisect(trial, tip, candidates, excused)) is not None:
-                    trial_as_named = self._owned(candidates[: blamed + 1], excused)[trial]
+                    trial_as_named = self._required(candidates[: blamed + 1], excused)[trial]
                     red = trial_as_named, await self._run(trial_as_named, candidates[blamed].tree)
                     reason = f"merged with the branch, it fails {trial_as_named}"
                     self.obstacles[candidates[blamed].ref] = Obstacle(reason, red=red)
@@ -155,15 +155,18 @@ class MergeQueue:
         needed = (each for each in self._needs[ref] if each in left_out or each in self._withheld)
         return next((f"it needs {each.id}, but that was left out" for each in needed), None)
 
-    def _owned(self, candidates: Sequence[Candidate], excused: set[Trial]) -> dict[Trial, Trial]:
-        """Each distinct trial that must pass after `candidates`, as the last task that has it names it."""
+    def _required(self, candidates: Sequence[Candidate], excused: set[Trial]) -> dict[Trial, Trial]:
+        """The trials that must pass once `candidates` are merged.
+
+        Several tasks may have equal trials. Each maps to the last such task's, which messages then name.
+        """
         landed = (t for ref in self.commits for t in trials_of(self.histories[ref]) if t not in excused)
         waiting = (trial for each in candidates for trial in trials_of(self.histories[each.ref]))
         return {trial: trial for trial in (*landed, *waiting)}
 
     async def _red(self, tip: str, candidates: list[Candidate], excused: set[Trial]) -> list[Trial]:
         tree = candidates[-1].tree if candidates else tip
-        trials = self._owned(candidates, excused).values()
+        trials = self._required(candidates, excused).values()
         return [trial for trial in trials if not (await self._run(trial, tree)).passed]
 
     async def _bisect(
@@ -171,10 +174,10 @@ class MergeQueue:
     ) -> int | None:
         """Which candidate turns the trial red. None if it is green, or is excused as red before any."""
         trees = [tip, *(each.tree for each in candidates)]
-        if trial not in self._owned(candidates, excused) or (await self._run(trial, trees[-1])).passed:
+        if trial not in self._required(candidates, excused) or (await self._run(trial, trees[-1])).passed:
             return None
         green = 0
-        if trial in self._owned([], excused):
+        if trial in self._required([], excused):
             before = await self._run(trial, tip)
             if not before.passed and (before.finished or not candidates):
                 excused.add(trial)

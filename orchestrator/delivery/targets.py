@@ -21,7 +21,7 @@ class Target:
     below: "Target | None" = None
     """What it is stacked on."""
     address: str | None = None
-    """That of its pull request."""
+    """The URL of its pull request."""
 
 
 def one_each(prefix: str, wanted: Histories, withdrawn: Histories) -> list[Target]:
@@ -53,7 +53,10 @@ def with_pull_requests(wanted: Histories) -> list[Target]:
 
 
 def stacked(targets: list[Target], needs: dict[TaskRef, list[TaskRef]]) -> list[Target]:
-    """Put each task's branch on that of the need which has most needs itself. Those below come first."""
+    """Stack each task's branch on the branch of a task that it needs, and order them from the bottom up.
+
+    Of several needs, the one that has the most needs of its own is chosen, since its branch holds the most.
+    """
     homes = {ref: target for target in targets for ref in target.wanted}
     for target in targets:
         if len(target.wanted) == 1:

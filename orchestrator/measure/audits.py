@@ -214,10 +214,10 @@ def draw(scan: Scan, audits: Audits, size: int | None, by: str, command: str | N
 
 
 def audited_work(journal: Journal, task: TaskRef, work_hash: str | None = None) -> tuple[TaskRef, History]:
-    """A task in the run that made its work, and its history up to where the gate had accepted that work.
+    """The work to audit: the task in the run that made it, and its history up to the gate's pass.
 
-    That is the work with this hash. With none it is the present work, unless a sample still waits for a label
-    of the first, or nothing that the gate accepted stands.
+    With `work_hash`, it is that work. Otherwise it is the task's present work, or the work that the gate
+    first accepted if a sample still waits for its label or if no accepted work stands.
     """
     history = journal.history(task)
     passes = gate_passes(history)
@@ -237,7 +237,7 @@ def audited_work(journal: Journal, task: TaskRef, work_hash: str | None = None) 
 
 
 def gate_passes(history: History) -> list[History]:
-    """The history with the gate-accepted work that stands, then as it was at a first pass of other work.
+    """A history for each piece of work to label: what the gate's pass holds for now, then its first pass.
 
     A sample draws the first pass, so taking work back neither hides it nor keeps it from its label.
     """

@@ -6,8 +6,8 @@ from typing import Any
 
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
-from orchestrator.loading.batch import Loaded, load
 from orchestrator.loading.forms import Task, WorkflowChoice
+from orchestrator.loading.task_list import Loaded, load
 from orchestrator.loop.decisions import decide
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import Created, HandedOff, RunChanged, RunStarted, Source
@@ -19,12 +19,12 @@ from orchestrator.runs.inputs import require_grading
 
 
 async def begin(project: Project, task: Task | Mapping[str, Any], workflow: WorkflowChoice) -> TaskLog:
-    batch = load([task], root=project.root, workflow=workflow, functions=project.functions)
-    if len(batch) != 1:
+    task_list = load([task], root=project.root, workflow=workflow, functions=project.functions)
+    if len(task_list) != 1:
         raise OrchestratorError(
-            f"An external worker takes one task, and `each` or `phases` made {len(batch)}."
+            f"An external worker takes one task, and `each` or `phases` made {len(task_list)}."
         )
-    [loaded] = batch
+    [loaded] = task_list
     await require_gate(project, loaded)
     ref = add_task(project, loaded)
     await drive_tasks(project, [ref])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from orchestrator.journal.index import Index, RunRef, TaskRef
-from orchestrator.loading.batch import Loaded
+from orchestrator.loading.task_list import Loaded
 from orchestrator.model.identity import fingerprint
 from orchestrator.model.status import State
 from orchestrator.project import Project
@@ -24,37 +24,39 @@ class Homes:
     def index(self) -> Index:
         return self.project.index
 
-    def run_for(self, batch: Iterable[Loaded]) -> RunRef | None:
+    def run_for(self, task_list: Iterable[Loaded]) -> RunRef | None:
         """The run of these files. Failing that, one that has one of the tasks and no file of its own."""
         if runs := self.index.runs_of(self.names):
-            return runs[0] if self.index.is_reconciled(runs[0]) or not self._went_back(runs, batch) else None
+            return (
+                runs[0] if self.index.is_reconciled(runs[0]) or not self._went_back(runs, task_list) else None
+            )
         if not self.index.count_runs():
             return None
         refused: set[RunRef] = set()
-        for each in batch:
+        for each in task_list:
             for twin in self.index.twins(each.task.id, fingerprint(each.task, each.workflow)):
-                if twin.run not in refused and self._may_join(twin.run, batch):
+                if twin.run not in refused and self._may_join(twin.run, task_list):
                     return twin.run
                 refused.add(twin.run)
         return None
 
-    def _went_back(self, runs: list[RunRef], batch: Iterable[Loaded]) -> bool:
+    def _went_back(self, runs: list[RunRef], task_list: Iterable[Loaded]) -> bool:
         """Whether a task is as an earlier run has it, and not as the latest does.
 
         Formats 1 and 2 made a run for each version of a file. A new run then gathers each task's own.
         """
         latest, *earlier = map(self.index.fingerprints, runs)
-        marks = ((each.task.id, fingerprint(each.task, each.workflow)) for each in batch)
+        marks = ((each.task.id, fingerprint(each.task, each.workflow)) for each in task_list)
         changed = ((name, mark) for name, mark in marks if latest.get(name, mark) != mark)
         return any(held.get(name) == mark for name, mark in changed for held in earlier)
 
-    def _may_join(self, run: RunRef, batch: Iterable[Loaded]) -> bool:
+    def _may_join(self, run: RunRef, task_list: Iterable[Loaded]) -> bool:
         theirs = self.index.inputs(run)
         if self.names:  # The file was renamed.
             return bool(theirs) and not self.existing(theirs)
         # With no file, only its content says which task is meant. So an edited one is another task.
         held = self.index.fingerprints(run)
-        shared = (each for each in batch if each.task.id in held)
+        shared = (each for each in task_list if each.task.id in held)
         return not theirs and all(
             held[each.task.id] == fingerprint(each.task, each.workflow) for each in shared
         )
@@ -65,7 +67,8 @@ class Homes:
     def earlier(self, task_id: str, mark: str, runs: Collection[RunRef]) -> tuple[TaskRef, bool] | None:
         """The task whose history a new one begins with, and whether it is the very same task.
 
-        It is the same in one of the input's other `runs`. Another input's gives only work that was accepted.
+        A task with that id in one of this input's other `runs` is the same task. A twin from another input
+        is not, and counts only if its work was accepted.
         """
         if held := [task for run in runs if (task := self.index.task_in(run, task_id))]:
             alike = self.index.alike(task_id, mark)

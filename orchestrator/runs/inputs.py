@@ -9,8 +9,8 @@ from typing import Any
 
 from orchestrator.cluster.portability import Portability
 from orchestrator.gate.gate import would_grade
-from orchestrator.loading.batch import Batch, Loaded, TaskInput, as_workflow, load
 from orchestrator.loading.forms import Task, WorkflowChoice
+from orchestrator.loading.task_list import Loaded, TaskInput, TaskList, as_workflow, load
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.errors import InputError, OrchestratorError
@@ -46,23 +46,23 @@ def load_tasks(
     workflow: WorkflowChoice,
     only: Sequence[str] = (),
     limit: int | None = None,
-) -> Batch:
+) -> TaskList:
     if not given:
         raise OrchestratorError("There are no tasks. Give a Task, a mapping or the path of a task file.")
     root = project.root
-    batch = load(given, root=root, workflow=workflow, only=only, limit=limit, functions=project.functions)
-    for warning in batch.warnings:
+    task_list = load(given, root=root, workflow=workflow, only=only, limit=limit, functions=project.functions)
+    for warning in task_list.warnings:
         project.warn(warning)
-    require_grading(batch)
-    return batch
+    require_grading(task_list)
+    return task_list
 
 
-def require_grading(batch: Iterable[Loaded]) -> None:
+def require_grading(task_list: Iterable[Loaded]) -> None:
     """Refuse tasks that nothing would grade."""
     problems = [
         f"{each.where}: nothing would grade {each.task.id!r}, so a pass would mean nothing. "
         "Give it a judge, `checks`, a `schema` or `required_fields`."
-        for each in batch
+        for each in task_list
         if not would_grade(each.task, each.workflow)
     ]
     if problems:
@@ -79,16 +79,16 @@ def read_input(
     fresh: bool = False,
 ) -> Input:
     only = [only] if isinstance(only, str) else only
-    batch = load_tasks(project, given, workflow, only, limit)
+    task_list = load_tasks(project, given, workflow, only, limit)
     files = tuple(project.location.stored(each) for each in given if isinstance(each, Path))
     homes = Homes(project, (NAMED + name,) if name else files)
     is_whole = not only and limit is None and bool(name or len(files) == len(given))
-    return Input(batch, source_for(project, given, workflow, only, limit), homes, is_whole, fresh)
+    return Input(task_list, source_for(project, given, workflow, only, limit), homes, is_whole, fresh)
 
 
-def check_portable(project: Project, batch: Batch) -> None:
+def check_portable(project: Project, task_list: TaskList) -> None:
     portability = Portability(project.root, project.functions)
-    portability.check_tasks((each.where, each.task, each.workflow) for each in batch)
+    portability.check_tasks((each.where, each.task, each.workflow) for each in task_list)
 
 
 def source_for(
@@ -130,5 +130,5 @@ def as_list(tasks: Tasks) -> list[Path | Task | Mapping[str, Any]]:
     return [Path(each) if isinstance(each, str | os.PathLike) else each for each in many]
 
 
-def agents_of(batch: Batch) -> list[AgentSpec]:
-    return [agent for workflow in batch.workflows for agent in workflow.agents]
+def agents_of(task_list: TaskList) -> list[AgentSpec]:
+    return [agent for workflow in task_list.workflows for agent in workflow.agents]

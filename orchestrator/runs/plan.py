@@ -8,8 +8,8 @@ from typing import get_args
 
 from orchestrator.agents.backends.local import LocalBackend
 from orchestrator.agents.roster import BACKENDS, Roster
-from orchestrator.loading.batch import Loaded
 from orchestrator.loading.forms import WorkflowChoice
+from orchestrator.loading.task_list import Loaded
 from orchestrator.model.status import BUDGET_USD
 from orchestrator.project import Project
 from orchestrator.runs.drive import agent_problems, check_budget
@@ -47,19 +47,19 @@ class Plan:
 
 
 def _plan(project: Project, loaded: Input, budget: float | None, problems: list[str]) -> Plan:
-    run, batch = loaded.home(), loaded.batch
+    run, task_list = loaded.home(), loaded.task_list
     limit, spent, _ = project.index.funds(run) if run else (BUDGET_USD, 0.0, 0.0)
     if run and has_default_budget(project.journal, run):
         limit = spent + BUDGET_USD
     outlook = dict(prospects(project, loaded, run))
-    needs = {each.task.id: each.task.needs for each in batch if each.task.needs}
+    needs = {each.task.id: each.task.needs for each in task_list if each.task.needs}
     for name in TopologicalSorter(needs).static_order():  # What is built on work that is redone is redone.
         inherited = (outlook[needed] for needed in needs.get(name, ()))
         outlook[name] = max([outlook[name], *inherited], key=get_args(Prospect).index)
-    tasks = tuple(_planned(each, outlook[each.task.id]) for each in batch)
+    tasks = tuple(_planned(each, outlook[each.task.id]) for each in task_list)
     most = min(sum(task.max_cost_usd for task in tasks), max((budget or limit) - spent, 0))
     estimator = Estimator(project, Roster(project.root, project.functions))
-    to_do = (each for each in batch if outlook[each.task.id] == "to do")
+    to_do = (each for each in task_list if outlook[each.task.id] == "to do")
     likely = sum(estimator.cost(each.task, each.workflow) for each in to_do)
     return Plan(run.id if run else None, most, tasks, tuple(problems), likely, estimator.basis)
 
@@ -93,6 +93,6 @@ async def plan_run(
     check_budget(budget)
     loaded = await asyncio.to_thread(read_input, project, as_list(tasks), workflow, only, limit, name, fresh)
     if project.temporal:
-        await asyncio.to_thread(check_portable, project, loaded.batch)
-    problems = [] if project.temporal else await agent_problems(project, agents_of(loaded.batch))
+        await asyncio.to_thread(check_portable, project, loaded.task_list)
+    problems = [] if project.temporal else await agent_problems(project, agents_of(loaded.task_list))
     return await project.ask(lambda: _plan(project, loaded, budget, problems))

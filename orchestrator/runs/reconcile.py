@@ -10,7 +10,7 @@ from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import RunRef, TaskRef
 from orchestrator.journal.journal import Journal
 from orchestrator.journal.pruning import pruned_decisions
-from orchestrator.loading.batch import Batch
+from orchestrator.loading.task_list import TaskList
 from orchestrator.loop.decisions import reopen_dependants
 from orchestrator.loop.inputs import accepted_inputs
 from orchestrator.loop.machine import advance
@@ -30,7 +30,7 @@ Prospect = Literal["done", "recheck", "to do"]
 class Input:
     """What a command was given to run."""
 
-    batch: Batch
+    task_list: TaskList
     source: e.Source
     homes: Homes
     is_whole: bool
@@ -39,10 +39,10 @@ class Input:
 
     def tasks(self) -> Iterator[e.Created]:
         scripts = Scripts(self.homes.project.root)
-        return (e.Created.of(each.task, each.workflow, scripts.of(each.task)) for each in self.batch)
+        return (e.Created.of(each.task, each.workflow, scripts.of(each.task)) for each in self.task_list)
 
     def home(self) -> RunRef | None:
-        return None if self.fresh else self.homes.run_for(self.batch)
+        return None if self.fresh else self.homes.run_for(self.task_list)
 
     def other_runs(self, run: RunRef | None) -> list[RunRef]:
         return [each for each in self.homes.index.runs_of(self.homes.names) if each != run]

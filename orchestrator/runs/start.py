@@ -11,8 +11,8 @@ from orchestrator.agents.roster import BACKENDS
 from orchestrator.cluster.portability import Portability
 from orchestrator.journal.backlog import Backlog, Follower
 from orchestrator.journal.index import RunRef, TaskRef
-from orchestrator.loading.batch import Batch
 from orchestrator.loading.forms import WorkflowChoice
+from orchestrator.loading.task_list import TaskList
 from orchestrator.model.errors import OrchestratorError
 from orchestrator.model.event import RunChanged, WaitSet
 from orchestrator.model.status import SETTLED, RunName, RunStatus, State
@@ -71,10 +71,10 @@ async def start(
     read = partial(read_input, project, given, workflow, only, limit, name)
     loaded = await asyncio.to_thread(read, fresh=fresh)
     if dispatcher:  # The keys and programs that matter are the workers'.
-        await asyncio.to_thread(check_portable, project, loaded.batch)
+        await asyncio.to_thread(check_portable, project, loaded.task_list)
     elif await asyncio.to_thread(_needs_agents, project, loaded):
-        await require_agents(project, agents_of(loaded.batch))
-        await asyncio.to_thread(_warn_of_notifiers, project, loaded.batch)
+        await require_agents(project, agents_of(loaded.task_list))
+        await asyncio.to_thread(_warn_of_notifiers, project, loaded.task_list)
     async with _as_driver(project, dispatcher) as driver:
         result = await asyncio.to_thread(reconcile, project.journal, loaded, budget, driver)
         _report(project, result)
@@ -190,9 +190,9 @@ async def _continue(
         await drive(project, run, jobs, only, wait)
 
 
-def _warn_of_notifiers(project: Project, batch: Batch) -> None:
+def _warn_of_notifiers(project: Project, task_list: TaskList) -> None:
     """Say it now: when the notice fails, nobody may be looking."""
-    for target in sorted({notifier.target for each in batch for notifier in each.workflow.notifiers}):
+    for target in sorted({notifier.target for each in task_list for notifier in each.workflow.notifiers}):
         if problem := recipients.obstacle(target):
             project.warn(f"No notice can go to {target}: {problem}")
 
@@ -247,7 +247,7 @@ def reload_files(project: Project, run: RunRef, reload: bool | Tasks, workflow: 
         workflow = root / source.workflow if (root / source.workflow).is_file() else source.workflow
     loaded = read_input(project, given, workflow)
     if project.temporal:
-        check_portable(project, loaded.batch)
+        check_portable(project, loaded.task_list)
     edited = source_for(project, given, workflow, source.only, source.limit)
     result = reload_run(project.journal, loaded, run, edited)
     for task in result.busy:

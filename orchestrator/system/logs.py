@@ -30,9 +30,6 @@ class Logger:
     def info(self, event: str, /, **fields: object) -> None:
         self.at(logging.INFO, event, **fields)
 
-    def warning(self, event: str, /, **fields: object) -> None:
-        self.at(logging.WARNING, event, **fields)
-
     def at(self, level: int, event: str, /, **fields: object) -> None:
         """Log `event` with the bound fields and these. A field that is None is left out."""
         if logger := _logger(level):

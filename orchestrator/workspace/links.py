@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -205,12 +204,8 @@ def _place(checkout: Path, top: Path, name: str) -> Path:
 
 def _activated(checkout: Path) -> Iterator[str]:
     """The environments in `checkout` whose programs commands would find, lent or not."""
-    for entry in {*os.get_exec_path(), str(Path(sys.executable).parent)}:
-        real = os.path.realpath(entry.rstrip("/").rpartition("/")[0] or "/")
-        if entry.startswith("/") and real.startswith(f"{checkout}/"):
-            folder = Path(real)
-            if files.is_venv(folder) or (folder.name == "node_modules" and folder.is_dir()):
-                yield folder.relative_to(checkout).as_posix()
+    inside = (folder for folder in files.active_environments() if checkout in folder.parents)
+    return (folder.relative_to(checkout).as_posix() for folder in inside)
 
 
 async def _included(checkout: Path) -> list[str]:

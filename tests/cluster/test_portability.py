@@ -8,7 +8,7 @@ from support.repos import commit, git
 from support.servers import free_port
 
 from orchestrator.cluster.portability import Portability
-from orchestrator.loading.batch import load
+from orchestrator.loading.task_list import load
 from orchestrator.model.errors import InputError
 
 

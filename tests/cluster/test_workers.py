@@ -17,7 +17,7 @@ from support.repos import commit, git
 from support.servers import PASSWORD, free_port, until
 
 from orchestrator import Orchestrator
-from orchestrator.loading.batch import load
+from orchestrator.loading.task_list import load
 from orchestrator.model.errors import InputError
 from orchestrator.project import Project
 from orchestrator.runs.external import add_task

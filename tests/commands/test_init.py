@@ -15,7 +15,7 @@ from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.commands.init.packages import find_packages
 from orchestrator.commands.init.servers import suggested_services
 from orchestrator.gate.checks.failures import Execution
-from orchestrator.loading.batch import load
+from orchestrator.loading.task_list import load
 from orchestrator.toolchains import detect
 from orchestrator.toolchains.go import SETUP as GO_SETUP
 from orchestrator.toolchains.report import Report

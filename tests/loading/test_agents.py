@@ -9,9 +9,9 @@ from orchestrator import Orchestrator, OrchestratorError
 from orchestrator.agents.roster import BACKENDS
 from orchestrator.agents.tools import tools_for
 from orchestrator.bundled import WORKFLOWS
-from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Task, Workflow
 from orchestrator.loading.parts import Agent
+from orchestrator.loading.task_list import load
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.task import RepoSpec, TaskSpec
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from support.loading import faults, ids, loaded, tasks, workflow, write
 
 from orchestrator.loading import reader, sources
-from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Task, Workflow
+from orchestrator.loading.task_list import load
 from orchestrator.measure.label_files import read_labels
 from orchestrator.model.errors import InputError
 

@@ -9,9 +9,9 @@ import openpyxl
 import pytest
 from support.loading import faults, ids, tasks, write
 
-from orchestrator.loading.batch import load
 from orchestrator.loading.problems import Problems
 from orchestrator.loading.rows import read_rows, read_table
+from orchestrator.loading.task_list import load
 from orchestrator.model.errors import InputError
 
 ROWS = [{"id": "010", "text": "café, s'il; vous\nplaît"}, {"id": "2", "text": "tea"}]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.loading import faults, ids, loaded, tasks, write
 
-from orchestrator.loading import batch
+from orchestrator.loading import task_list
 from orchestrator.loading.forms import Check, Task
 from orchestrator.model.identity import fingerprint
 
@@ -239,12 +239,12 @@ def test_python_forms_take_the_keys_of_files():
 
 
 def test_json_lines_stream(monkeypatch):
-    monkeypatch.setattr(batch, "SPOOL_MEMORY", 1000)
+    monkeypatch.setattr(task_list, "SPOOL_MEMORY", 1000)
     count, size = 4000, 8000
     lines = (json.dumps({"id": str(n), "prompt": f"{n:0{size}}"}) for n in range(count))
     path = write("t.jsonl", "\n".join(lines).encode())
     tracemalloc.start()
-    tasks = batch.load([path], root=Path.cwd())
+    tasks = task_list.load([path], root=Path.cwd())
     in_order = all(
         one.task.id == two.task.id == str(n) for n, (one, two) in enumerate(zip(tasks, tasks, strict=True))
     )
@@ -272,7 +272,7 @@ def repo():
 def test_a_repository_is_pinned_with_its_conventions(repo):
     write("repo/AGENTS.md", "Use spaces.")
     Path("repo/CLAUDE.md").symlink_to(write("private.txt", "private").resolve())
-    found = batch.load(
+    found = task_list.load(
         [{"prompt": "a", "repo": "repo", "link": ".venv"}, {"prompt": "b", "repo": "./repo/"}],
         root=Path.cwd(),
     )

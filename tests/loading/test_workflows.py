@@ -9,8 +9,8 @@ from support.loading import faults, ids, loaded, workflow, workflow_faults, writ
 from support.repos import make_repo
 
 from orchestrator.gate.tool_policy import denial
-from orchestrator.loading.batch import load
 from orchestrator.loading.forms import Workflow
+from orchestrator.loading.task_list import load
 from orchestrator.loading.workflows import load_workflow
 
 HAIKU, SONNET, OPUS = (f"anthropic:claude-{name}" for name in ("haiku-5-5", "sonnet-5-6", "opus-5-6"))

@@ -11,7 +11,7 @@ from support.cli import FAIL, PASS
 from transitions import MachineError
 
 from orchestrator import Orchestrator, OrchestratorError, Reply, Task
-from orchestrator.loading.batch import load
+from orchestrator.loading.task_list import load
 from orchestrator.loop.machine import MACHINE, TABLE, advance
 from orchestrator.model.event import Created, Resumed
 from orchestrator.model.history import History

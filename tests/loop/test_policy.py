@@ -6,7 +6,7 @@ import pytest
 from transitions import MachineError
 
 from orchestrator.journal.location import Location
-from orchestrator.loading.batch import load
+from orchestrator.loading.task_list import load
 from orchestrator.loop import policy
 from orchestrator.loop.disputes import with_disputes
 from orchestrator.loop.machine import advance

@@ -13,7 +13,7 @@ from support.repos import commit, git, make_repo
 from support.scripted import Script
 
 from orchestrator import NoVerdict, Orchestrator, Reply
-from orchestrator.loading.batch import load
+from orchestrator.loading.task_list import load
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.errors import InputError
 

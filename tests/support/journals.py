@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from orchestrator.loading.batch import load
+from orchestrator.loading.task_list import load
 from orchestrator.loop.machine import advance
 from orchestrator.model import event as e
 from orchestrator.model.agent import Reply

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.loading.batch import load
+from orchestrator.loading.task_list import load
 from orchestrator.model.errors import InputError
 
 

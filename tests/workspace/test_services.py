@@ -14,7 +14,7 @@ from support.repos import SANDBOX_MODES, make_repo, needs_sandbox
 from orchestrator import Orchestrator
 from orchestrator.gate.checks.failures import Execution
 from orchestrator.gate.checks.hints import sandbox_hint
-from orchestrator.loading.batch import load
+from orchestrator.loading.task_list import load
 from orchestrator.model.errors import InputError, SetupError
 from orchestrator.model.identity import fingerprint
 from orchestrator.model.task import ServiceSpec

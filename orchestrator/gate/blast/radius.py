@@ -18,11 +18,11 @@ from typing import get_args
 from orchestrator.gate.blast import python
 from orchestrator.gate.blast.outline import MODULE, WHOLE, Language, Outline, Resolve, Symbol, outlines
 from orchestrator.gate.blast.paths import SCRIPT_SUFFIXES, PythonPaths, script_paths
+from orchestrator.gate.checks.startup import CANNOT_START
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
 from orchestrator.model.text import excerpt, listed, one_line
 from orchestrator.model.workflow import BlastRadiusSpec, Level
-from orchestrator.system.process import CANNOT_START
 from orchestrator.toolchains.roles import is_test
 from orchestrator.workspace.workspace import Workspace
 
@@ -264,7 +264,7 @@ async def _ask(workspace: Workspace, command: str, changes: Sequence[FileChange]
     if done.code == 0 and len(printed) == 1:
         level = max(radius.level or LEVELS[0], printed.pop(), key=LEVELS.index)
         return replace(radius, level=level, unread=(), note=f"The command printed: {output}")
-    if done.code == 0 or done.code in CANNOT_START.values():
+    if done.code == 0 or done.code in CANNOT_START:
         fix = f"It must exit 0, with one of {', '.join(LEVELS)} on its last line."
         raise SetupError(f"The blast radius command `{command}` gave no level. {fix} It printed: {output}")
     # The work may be the cause, as with code that does not compile, so the set-up is not blamed.

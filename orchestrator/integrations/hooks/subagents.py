@@ -17,7 +17,7 @@ from orchestrator.integrations.hooks.policy import HANDBACK, workflow_file
 from orchestrator.integrations.hooks.session import TOKEN, Session
 from orchestrator.integrations.hooks.transcript import Transcript
 from orchestrator.journal.backlog import Backlog
-from orchestrator.loading.batch import Loaded, load
+from orchestrator.loading.task_list import Loaded, load
 from orchestrator.loading.workflows import PROJECT_FILES
 from orchestrator.model.agent import AgentSpec
 from orchestrator.model.artifact import Artifact

@@ -7,7 +7,7 @@ from support.examining import check, examine, repository, task
 
 from orchestrator import OrchestratorError
 from orchestrator.gate.checks.packages import for_folder
-from orchestrator.loading.batch import load
+from orchestrator.loading.task_list import load
 
 CHECKS = [
     check("grep ok apps/api/state", "api", package=("apps/api",)),

@@ -1,4 +1,4 @@
-"""Loads task files and Python values into a batch of tasks, applying each file's `defaults`."""
+"""Loads task files and Python values into a list of tasks, applying each file's `defaults`."""
 
 import os
 import pickle
@@ -58,7 +58,7 @@ class Loaded:
     where: str
 
 
-class Batch:
+class TaskList:
     """The tasks of a load, in file order. It can be iterated many times, and holds few in memory."""
 
     def __init__(self, ids: Ids) -> None:
@@ -125,7 +125,7 @@ def load(
     here: Path | None = None,
     home: Path | None = None,
     in_repo: bool = False,
-) -> Batch:
+) -> TaskList:
     """Resolve every task, or raise `InputError` with every problem.
 
     `overrides` are the workflow keys applied last. `only` and `limit` keep what the chosen tasks need.
@@ -135,13 +135,13 @@ def load(
         raise OrchestratorError(f"the limit must be at least 1, not {limit}")
     reader = Reader(root, functions, here, home)
     tasks = TaskLoader(reader, WorkflowLoader(reader, workflow, overrides), in_repo)
-    batch, unread = Batch(tasks.ids), len(sources)
+    task_list, unread = TaskList(tasks.ids), len(sources)
     hidden: set[Path] = set()
     for number, source in enumerate(sources, 1):
         try:
             for place in _places(source, number, reader):
                 for resolved in tasks.resolve(place):
-                    batch.add(*resolved)
+                    task_list.add(*resolved)
                     hidden.update(hidden_sources(resolved[0], reader.root))
             unread -= 1
         except OrchestratorError as error:
@@ -151,10 +151,10 @@ def load(
     tasks.ids.check(complete=not unread)
     reader.problems.raise_any()
     if only or limit is not None:
-        batch.keep(tasks.ids.select(only, limit))
-    batch.hidden_sources = tuple(sorted(map(reader.stored, fewest(hidden, MOST_HIDDEN))))
-    batch.warnings += reader.problems.warnings
-    return batch
+        task_list.keep(tasks.ids.select(only, limit))
+    task_list.hidden_sources = tuple(sorted(map(reader.stored, fewest(hidden, MOST_HIDDEN))))
+    task_list.warnings += reader.problems.warnings
+    return task_list
 
 
 def _places(source: TaskInput, number: int, reader: Reader) -> Iterator[Place]:
