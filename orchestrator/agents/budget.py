@@ -123,7 +123,7 @@ def _size(text: str) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Allowance:
+class CallLimits:
     """The limits of one call, and the money to reserve for it."""
 
     max_tokens: int
@@ -148,7 +148,9 @@ def _at_run_limit(what: str) -> Pause:
     return Pause("budget", f"The run {what}.", "budget")
 
 
-def allow(history: History, request: Request, quote: Quote, run_budget: float, run_spent: float) -> Allowance:
+def allow(
+    history: History, request: Request, quote: Quote, run_budget: float, run_spent: float
+) -> CallLimits:
     """Fit a call into the budgets, ignoring other calls' reservations. Raises Pause if it cannot fit."""
     budget, used = history.workflow.budget, history.used
     seconds = budget.minutes * 60 - used.seconds
@@ -169,7 +171,7 @@ def allow(history: History, request: Request, quote: Quote, run_budget: float, r
     if room < min(request.max_tokens, FEWEST_USEFUL_TOKENS):
         raise shortage
     max_tokens = int(min(room, request.max_tokens))
-    return Allowance(
+    return CallLimits(
         max_tokens=max_tokens,
         timeout=min(request.timeout, seconds),
         usd=min(quote.fixed_usd + quote.token_usd * max_tokens, max(left, 0)),
@@ -179,12 +181,12 @@ def allow(history: History, request: Request, quote: Quote, run_budget: float, r
     )
 
 
-def share(allowance: Allowance, fair: float, free: float) -> Allowance:
+def share(limits: CallLimits, fair: float, free: float) -> CallLimits:
     """Limit an agent CLI to what it reserves: its `fair` part, as far as that is `free` of other calls."""
-    assert allowance.usd_left is not None
-    usd = max(allowance.usd, min(fair, free, allowance.usd_left))
-    used_up = allowance.used_up if usd >= allowance.usd_left else None
-    return replace(allowance, usd=usd, usd_left=usd, used_up=used_up)
+    assert limits.usd_left is not None
+    usd = max(limits.usd, min(fair, free, limits.usd_left))
+    used_up = limits.used_up if usd >= limits.usd_left else None
+    return replace(limits, usd=usd, usd_left=usd, used_up=used_up)
 
 
 def _affordable(quote: Quote, left: float, spent: float) -> float:

@@ -12,7 +12,7 @@ from typing import Protocol
 from uuid import uuid4
 
 from orchestrator.agents.batches import TaskRecorder, Uncollected, with_first_room
-from orchestrator.agents.budget import Allowance, allow, out_of_time, share
+from orchestrator.agents.budget import CallLimits, allow, out_of_time, share
 from orchestrator.agents.retries import LONGEST_BACKOFF, Delay, Retries
 from orchestrator.agents.roster import AgentHandle
 from orchestrator.agents.steps import show_news
@@ -223,12 +223,12 @@ class Caller:
     async def _try(self, wanted: Request, keep: Keep | None) -> Call:
         self._charge_outdated(None)
         paced_at = await self.agent.wait_to_call()
-        started, allowance = await self._start(wanted, self.agent.backend.quote(wanted))
+        started, limits = await self._start(wanted, self.agent.backend.quote(wanted))
         request = replace(
             wanted,
-            max_tokens=allowance.max_tokens,
-            timeout=allowance.timeout,
-            usd_left=allowance.usd_left,
+            max_tokens=limits.max_tokens,
+            timeout=limits.timeout,
+            usd_left=limits.usd_left,
             report=partial(self._hear, started.call),
         )
         self.so_far = NOTHING_YET
@@ -244,9 +244,9 @@ class Caller:
             self.agent.pace.refused(paced_at, hold)
         problem = None
         if reply.out_of_money:
-            problem = allowance.used_up
-        elif reply.stop == "cut_off" and allowance.shortage:
-            problem = allowance.shortage
+            problem = limits.used_up
+        elif reply.stop == "cut_off" and limits.shortage:
+            problem = limits.shortage
         elif reply.stop == "timed_out" and request.timeout < wanted.timeout:
             problem = out_of_time(self._history)
         return await self._finish(started, reply, began, keep, problem)
@@ -309,38 +309,38 @@ class Caller:
             raise problem
         return self._history.calls[started.call]
 
-    async def _start(self, request: Request, quote: Quote) -> tuple[e.CallStarted, Allowance]:
+    async def _start(self, request: Request, quote: Quote) -> tuple[e.CallStarted, CallLimits]:
         """Reserve the call's worst case, waiting while only others' reservations are in the way."""
         if quote.soft:
             quote = replace(quote, fixed_usd=max(quote.fixed_usd, self._least_usd))
         while True:
             async with self._recorder.starting:
-                if allowance := await self._fit(request, quote):
-                    started = self._started(request.content, allowance, quote)
+                if limits := await self._fit(request, quote):
+                    started = self._started(request.content, limits, quote)
                     if await self._recorder.start_call(started):
-                        return started, allowance
+                        return started, limits
             await self._recorder.wait_for_funds()
             self.agent.check()
 
-    async def _fit(self, request: Request, quote: Quote) -> Allowance | None:
+    async def _fit(self, request: Request, quote: Quote) -> CallLimits | None:
         """The limits for a call that starts now. None if calls in flight hold the money that it needs."""
         history = self._history
         budget, spent, reserved = await self._recorder.funds()
-        allowance = allow(history, request, quote, budget, spent)
+        limits = allow(history, request, quote, budget, spent)
         held = sum(
             call.started.reserved_usd for call in history.calls.values() if not (call.reply or call.lost)
         )
         run_left, task_left = budget - spent, history.workflow.budget.usd - history.used.usd
         free = min(run_left - reserved, task_left - held)
-        if allowance.usd and (reserved or held) and allowance.usd > free + 1e-9:
+        if limits.usd and (reserved or held) and limits.usd > free + 1e-9:
             return None
         if not quote.soft:
-            return allowance
+            return limits
         beside = 2 if history.workflow.tester and not history.tests else 1  # The worker and the tester.
         fair = min(run_left / await self._recorder.sharers(), task_left) / beside
-        return share(allowance, fair, free)
+        return share(limits, fair, free)
 
-    def _started(self, prompt: Prompt, allowance: Allowance, quote: Quote) -> e.CallStarted:
+    def _started(self, prompt: Prompt, limits: CallLimits, quote: Quote) -> e.CallStarted:
         earlier = (call.started for call in self._attempt.calls)
         return e.CallStarted(
             attempt=self._attempt.number,
@@ -350,9 +350,9 @@ class Caller:
             agent=self.agent.spec.use,
             system="" if prompt.turns else prompt.system,
             prompt=() if prompt.turns else prompt.parts,
-            max_tokens=allowance.max_tokens,
-            reserved_usd=allowance.usd,
-            presumed_usd=min(self.agent.spec.allowance, allowance.usd) if quote.soft else None,
+            max_tokens=limits.max_tokens,
+            reserved_usd=limits.usd,
+            presumed_usd=min(self.agent.spec.allowance, limits.usd) if quote.soft else None,
             batch_key=uuid4().hex if self._is_batched else "",
         )
 

@@ -56,8 +56,8 @@ async def call_agents(project: Project, workflow: WorkflowSpec) -> list[Diagnosi
 def _prompt(agent: AgentHandle, role: Role, workflow: WorkflowSpec) -> Prompt:
     if role != "judge":
         return TOOL_USE if agent.backend.takes_tools else GREETING
-    form = format_of(workflow.rubric)
-    return Prompt(WORK, system_prompt(workflow, form), schema=form.schema)
+    reply_format = format_of(workflow.rubric)
+    return Prompt(WORK, system_prompt(workflow, reply_format), schema=reply_format.schema)
 
 
 async def _call(agent: AgentHandle, role: Role, prompt: Prompt, folder: Path) -> Reply:

@@ -73,14 +73,14 @@ def _bullets(heading: str, items: Iterable[str]) -> str:
 @lru_cache(maxsize=64)
 def _rubric(workflow: WorkflowSpec, kind: ArtifactType) -> str:
     """What the judge scores. Its `instructions` are withheld, since they may give the answer away."""
-    rubric, form = described(workflow.rubric, kind), format_of(workflow.rubric)
-    overall = f" It needs {form.threshold} overall." if form.threshold else ""
+    rubric, reply_format = described(workflow.rubric, kind), format_of(workflow.rubric)
+    overall = f" It needs {reply_format.threshold} overall." if reply_format.threshold else ""
     least = f" A final score under {workflow.min_score:g} of 100 fails." if workflow.min_score else ""
     dimensions = (
-        f"{name}, at least {form.floors[name]}. {each.description}".strip()
+        f"{name}, at least {reply_format.floors[name]}. {each.description}".strip()
         for name, each in rubric.dimensions.items()
     )
-    low, high = form.scale
+    low, high = reply_format.scale
     return _bullets(f"A judge scores the work from {low} to {high}.{overall}{least}", dimensions)
 
 

@@ -41,12 +41,12 @@ def decide(
     workflow: WorkflowSpec, artifact: Artifact, evidence: Evidence, judgement: Judgement | None
 ) -> Grade:
     """The grade of `artifact`. It passes only if nothing objects."""
-    form = format_of(workflow.rubric)
+    reply_format = format_of(workflow.rubric)
     objections = list(_rule_out(workflow, evidence))
     unjudged = workflow.judge is not None and judgement is None and not objections
     # The lower of the two, since an average would let clean rules carry bad work.
     score = min(evidence.rules.subtotal, judgement.score) if judgement else evidence.rules.subtotal
-    objections += _weigh(form, score, judgement)
+    objections += _weigh(reply_format, score, judgement)
     if unjudged:
         objections.append(("retry", "The judge has given no verdict, so the work cannot pass."))
     found = list(findings(evidence, judgement))
@@ -63,7 +63,7 @@ def decide(
     tests_run = (*run.passed, *run.failed) if (run := evidence.independent) else ()
     return Grade(
         action=action,
-        verdict=form.words.get(action, "unsure" if action == "ask" else action),
+        verdict=reply_format.words.get(action, "unsure" if action == "ask" else action),
         score=0 if unjudged or _failed(evidence) or evidence.objecting_tests else score,
         evidence="executed" if evidence.checks or tests_run else "judged" if judgement else "rules",
         artifact_hash=artifact.hash,
@@ -124,11 +124,11 @@ def _rule_out(workflow: WorkflowSpec, evidence: Evidence) -> Iterator[Objection]
         )
 
 
-def _weigh(form: Format, score: float, judgement: Judgement | None) -> Iterator[Objection]:
+def _weigh(reply_format: Format, score: float, judgement: Judgement | None) -> Iterator[Objection]:
     """The reasons to fail the work that come from its score and the judgement."""
-    if (band := form.band(score)) != "pass":
+    if (band := reply_format.band(score)) != "pass":
         source = "The score is" if judgement else "The rules leave a score of"
-        yield band, f"{source} {score}, and a pass needs {form.percent(form.threshold)}."
+        yield band, f"{source} {score}, and a pass needs {reply_format.percent(reply_format.threshold)}."
     if judgement and any(each.score < each.floor for each in judgement.dimensions):
         yield "retry", ""
     if judgement and any(each.blocking for each in judgement.findings):

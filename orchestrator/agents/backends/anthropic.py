@@ -130,17 +130,17 @@ class AnthropicBackend(HttpBackend):
         import anthropic
 
         prompt, cached = request.content, CACHED_IN_BATCH if batched else CACHED
-        body, form = prompt.body, None
+        body, structure = prompt.body, None
         if prompt.schema is not None and (format_name(prompt.schema) in self.refused or self.self_hosted):
             body += schema_in_words(prompt.schema)  # llama.cpp takes the format here, and ignores it
         if prompt.schema is not None and format_name(prompt.schema) not in self.refused:
-            form = {"type": "json_schema", "schema": anthropic.transform_schema({**prompt.schema})}
+            structure = {"type": "json_schema", "schema": anthropic.transform_schema({**prompt.schema})}
         return given(
             model=self.model,
             max_tokens=request.max_tokens,
             messages=_messages(prompt, body),
             system=prompt.system and [_text(prompt.system) | cached],
-            output_config=given(effort=self.spec.effort, format=form),
+            output_config=given(effort=self.spec.effort, format=structure),
             tools=[
                 {"name": tool.name, "description": tool.description, "input_schema": dict(tool.parameters)}
                 for tool in prompt.tools

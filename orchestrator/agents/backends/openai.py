@@ -75,7 +75,7 @@ class OpenAIBackend(HttpBackend):
         return next(named, None) or super().refusal(said, request)
 
     def _chat_parameters(self, request: Request) -> Json:
-        (body, form), prompt = self._asked(request.content), request.content
+        (body, structure), prompt = self._asked(request.content), request.content
         # OpenAI refuses the old name for its newer models; other servers ignore the new one.
         limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
         return given(
@@ -83,18 +83,18 @@ class OpenAIBackend(HttpBackend):
             messages=_messages(prompt, body),
             stream_options="stream_options" not in self.refused and {"include_usage": True},
             reasoning_effort=self.spec.effort,
-            response_format=form and {"type": "json_schema", "json_schema": form},
+            response_format=structure and {"type": "json_schema", "json_schema": structure},
             tools=[{"type": "function", "function": asdict(tool)} for tool in prompt.tools],
         ) | {limit: request.max_tokens}
 
     def _response_parameters(self, request: Request) -> Json:
-        (body, form), prompt = self._asked(request.content), request.content
+        (body, structure), prompt = self._asked(request.content), request.content
         return given(
             model=self.model,
             input=response_input(prompt, body),
             max_output_tokens=request.max_tokens,
             reasoning=self.spec.effort and {"effort": self.spec.effort},
-            text=form and {"format": {"type": "json_schema", **form}},
+            text=structure and {"format": {"type": "json_schema", **structure}},
             tools=[{"type": "function", "strict": False, **asdict(tool)} for tool in prompt.tools],
         )
 
@@ -104,8 +104,8 @@ class OpenAIBackend(HttpBackend):
             return prompt.body, None
         if format_name(prompt.schema) in self.refused:
             return prompt.body + schema_in_words(prompt.schema), None
-        form = {"name": "reply", "schema": dict(prompt.schema), "strict": is_closed(prompt.schema)}
-        return prompt.body, form
+        structure = {"name": "reply", "schema": dict(prompt.schema), "strict": is_closed(prompt.schema)}
+        return prompt.body, structure
 
 
 def _messages(prompt: Prompt, body: str) -> list[Json]:

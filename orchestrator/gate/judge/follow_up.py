@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator.gate.judge.formats import Judgement
-from orchestrator.gate.judge.prompt import listing
+from orchestrator.gate.judge.listings import listing
 from orchestrator.gate.judge.replies import InvalidReply
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.grade import EarlierReview, Finding

@@ -10,10 +10,10 @@ from orchestrator.gate.computing import computed
 from orchestrator.gate.judge.descriptions import kind_of
 from orchestrator.gate.judge.follow_up import follow_up_parts, with_open_findings
 from orchestrator.gate.judge.formats import Format, Judgement, format_of
+from orchestrator.gate.judge.listings import listing
 from orchestrator.gate.judge.prompt import (
     CLOSING,
     evidence_parts,
-    listing,
     quoted_parts,
     row_parts,
     system_prompt,
@@ -57,7 +57,7 @@ class Judge:
         """Get a valid judgement. Raises Pause if none comes, and NeedsPerson if none is possible."""
         task, workflow, changes = submission.task, submission.workflow, submission.changes
         earlier = submission.earlier
-        form, _ = _format_and_system(workflow, kind_of(task), task.row is not None, bool(earlier))
+        reply_format, _ = _format_and_system(workflow, kind_of(task), task.row is not None, bool(earlier))
         texts, listings = await computed(changes, _read, changes)
         images, unseen = _images(task, changes, texts, self.backend.sees_images)
         work = (*work_parts(submission.artifact, listings, unseen), *evidence_parts(task, evidence))
@@ -70,7 +70,7 @@ class Judge:
         # Lines of the work are compared without their margin, which would break up a planted verdict.
         sources = [*texts.values(), *quoted_parts(task, workflow), *work]
         judgement = await _ask_until_valid(
-            prompt, lambda reply: with_open_findings(form.read(reply, sources), earlier), self.ask
+            prompt, lambda reply: with_open_findings(reply_format.read(reply, sources), earlier), self.ask
         )
         return replace(judgement, unseen=unseen) if unseen else judgement
 
@@ -79,11 +79,11 @@ def judge_prompt(
     task: TaskSpec, workflow: WorkflowSpec, work: Sequence[str], follows_up: bool = False
 ) -> Prompt:
     """The prompt around `work`. What the rows of a table share is in the system prompt, which is cached."""
-    form, system = _format_and_system(workflow, kind_of(task), task.row is not None, follows_up)
+    reply_format, system = _format_and_system(workflow, kind_of(task), task.row is not None, follows_up)
     given = tuple(task_parts(task, workflow))
     if task.row is None:
-        return Prompt((*given, *work), system, schema=form.schema)
-    return Prompt((*row_parts(task), *work), "\n\n".join((system, *given)), schema=form.schema)
+        return Prompt((*given, *work), system, schema=reply_format.schema)
+    return Prompt((*row_parts(task), *work), "\n\n".join((system, *given)), schema=reply_format.schema)
 
 
 @lru_cache(maxsize=64)
@@ -92,8 +92,8 @@ def _format_and_system(
 ) -> tuple[Format, str]:
     if workflow.rubric.format == "evaluator" and not workflow.rubric.dimensions:
         raise SetupError(f"The rubric {workflow.rubric.name} has nothing to score. Give it `dimensions`.")
-    form = format_of(workflow.rubric, is_brief=is_row, follows_up=follows_up)
-    return form, system_prompt(workflow, form, kind)
+    reply_format = format_of(workflow.rubric, is_brief=is_row, follows_up=follows_up)
+    return reply_format, system_prompt(workflow, reply_format, kind)
 
 
 def _read(changes: Sequence[FileChange]) -> tuple[dict[str, str], list[str]]:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.gate.judge.prompt import listing
+from orchestrator.gate.judge.listings import listing
 from orchestrator.model.artifact import FileChange
 
 
