@@ -119,7 +119,7 @@ class Gate:
         facts = [fact for each in checked for fact in each.facts]
         facts += filter(None, [artifact.omission])
         # Where some check reports tests, one that does not is taken for a build or a linter.
-        testing = [each for each in checked if each.has_report] or (checked if task.require_proof else [])
+        testing = [each for each in checked if each.is_of_tests] or (checked if task.require_proof else [])
         proving = dict.fromkeys(test for each in testing for test in each.proving_tests)
         changed = {each.test: each for found in checked for each in found.sign_off}
         return Evidence(

@@ -74,6 +74,12 @@ async def common_folder(checkout: Path) -> Path:
     return checkout / os.fsdecode(await user_git(checkout, "rev-parse", "--git-common-dir")).rstrip("\n")
 
 
+async def ignored(checkout: Path) -> list[str]:
+    """What git ignores in the user's checkout. A folder that is ignored as a whole is not entered."""
+    options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return split(await user_git(checkout, "ls-files", *options, codes=(0, 128)))
+
+
 async def setting(checkout: Path, name: str, *options: str) -> str:
     """One of the user's git settings. Empty if it is not set."""
     with suppress(GitError):

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.gate.checks import line, startup
+from orchestrator.gate.checks import startup
 from orchestrator.gate.checks.failures import Execution
 from orchestrator.gate.gate import Gate
 from orchestrator.gate.rules.project_python import syntax_errors_in
@@ -30,8 +30,10 @@ from orchestrator.runs.decisions import person
 from orchestrator.runs.drive import check_jobs
 from orchestrator.system.concurrency import for_each
 from orchestrator.system.files import is_venv
+from orchestrator.system.process import CANNOT_START
 from orchestrator.system.sandbox import credentials
 from orchestrator.system.secrets import mask
+from orchestrator.toolchains import line
 from orchestrator.workspace.workspaces import Workspace
 
 TIMEOUT = 120.0
@@ -134,7 +136,7 @@ class CommandAudit:
         missing = [
             name for name in startup.missing_scripts(workspace, check) if name != submission.task.output
         ]
-        if run.code in startup.CANNOT_START or missing or broken:
+        if run.code in CANNOT_START or missing or broken:
             raise SetupError(excerpt(run.output, NOTE_LIMIT).strip() or f"exit {run.code}")
 
 

@@ -2,17 +2,13 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from orchestrator.gate.checks import line
 from orchestrator.model.task import TaskSpec
 from orchestrator.system.files import is_under, stored
-
-_TASK_DIR = re.compile(r".*\$(ORCHESTRATOR_TASK_DIR\b|\{ORCHESTRATOR_TASK_DIR\})")
-_HOME = re.compile(r"(.*/)?(~|\$HOME|\$\{HOME\})(?=/)")
+from orchestrator.toolchains import line
 
 
 class Scripts:
@@ -34,17 +30,11 @@ class Scripts:
         return {name: found for name in sorted(names) if (found := self._hash(name))}
 
     def _named_by(self, text: str, folder: str, checkout: str, links: tuple[str, ...]) -> list[str]:
-        paths = []
-        for word in line.named(text):
-            if start := _TASK_DIR.match(word):
-                paths.append(f"{self._root / folder}/{word[start.end() :]}")
-            elif start := _HOME.match(word):
-                paths.append(f"{os.environ.get('HOME', '')}{word[start.end() :]}")
-            elif word.startswith("/"):
-                paths.append(word)
-            elif is_under(word, links):
-                paths.append(f"{self._root / checkout}/{word}")
-        return [stored(Path(path), self._root) for path in paths if os.path.isfile(path)]
+        words = line.named(text, self._root / folder)
+        paths = (
+            self._root / checkout / word for word in words if word.startswith("/") or is_under(word, links)
+        )
+        return [stored(path, self._root) for path in paths if os.path.isfile(path)]
 
     def _hash_of(self, name: str) -> str | None:
         try:

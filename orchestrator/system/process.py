@@ -37,7 +37,8 @@ MOST_DELAY = 4
 """The time that a command waits for a core is added to its limit, up to this many times that limit."""
 LEAST_DELAY = 0.05
 CHUNK = 1 << 16
-CANNOT_START = {errno.ENOENT: 127, errno.ENOTDIR: 127, errno.EACCES: 126, errno.ENOEXEC: 126}
+_CODES = {errno.ENOENT: 127, errno.ENOTDIR: 127, errno.EACCES: 126, errno.ENOEXEC: 126}
+CANNOT_START = frozenset(_CODES.values())
 """The shell's exit codes for a program that is missing, or is no program."""
 
 
@@ -157,10 +158,10 @@ async def execute(
     try:
         child = _Child(argv, cwd, env, merge_stderr=err is None, strays=strays)
     except (OSError, ValueError) as error:
-        if not isinstance(error, OSError) or error.errno not in CANNOT_START:
+        if not isinstance(error, OSError) or error.errno not in _CODES:
             raise SetupError(f"could not start {argv[0]}: {error}") from None
         (err or out).add(f"{error.filename}: {error.strerror}\n".encode(errors="replace"))
-        return CANNOT_START[error.errno], False
+        return _CODES[error.errno], False
     watch = _Watch(on_line, timeout, child.delay)
     source = Feed([stdin], ended=True) if isinstance(stdin, bytes) else stdin
 

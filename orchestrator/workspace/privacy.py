@@ -1,10 +1,7 @@
-"""Finds what of the user's own folders a command must not read, and what a check's line asks to read."""
+"""Finds what of the user's own folders a command must not read."""
 
-import glob
 import os
-import re
-import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,13 +9,12 @@ from orchestrator.git import repository as git
 from orchestrator.model.task import TaskSpec
 from orchestrator.system import files
 from orchestrator.system.sandbox import system_sandbox
+from orchestrator.toolchains import line
 
 SYSTEM_FOLDERS = (
     *("/bin", "/sbin", "/usr", "/lib", "/lib64", "/etc", "/dev", "/proc", "/sys", "/run", "/var/run"),
     *("/nix", "/opt/homebrew", "/System", "/Library"),
 )
-
-_START = re.compile(r"\$(ORCHESTRATOR_TASK_DIR|HOME)\b|\$\{(ORCHESTRATOR_TASK_DIR|HOME)\}|^~(?=/|$)")
 
 
 def checkouts(folders: Iterable[Path]) -> set[Path]:
@@ -34,8 +30,7 @@ async def private_paths(checkout: Path) -> list[Path]:
     with suppress(git.GitError):  # a `.git` that git refuses ignores nothing
         if not (checkout / ".git").is_dir():
             found.append(await git.common_folder(checkout))
-        options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        ignored = (checkout / name for name in git.split(await git.user_git(checkout, "ls-files", *options)))
+        ignored = (checkout / name for name in await git.ignored(checkout))
         found += [path for path in ignored if not _leads_to_tools(path)]
         if (checkout / ".gitmodules").is_file():
             listing = ("submodule", "--quiet", "foreach", r'printf "%s\0" "$sm_path"')
@@ -64,7 +59,7 @@ def hidden_sources(task: TaskSpec, root: Path) -> list[Path]:
     named = [
         path
         for check in checks
-        for path in named_paths(check.run, task_dir)
+        for path in line.outside(check.run, task_dir)
         if not _is_program(path) and (any(map(path.is_relative_to, folders)) or not _is_common(path))
     ]
     return [*(root / source for check in checks for source in check.sources), *named]
@@ -84,26 +79,3 @@ def _is_common(path: Path) -> bool:
         or any(each.is_relative_to(path) for each in needed)
         or (path.is_dir() and (str(path).startswith(f"{home}/.") or os.access(path / "bin", os.F_OK)))
     )
-
-
-def named_paths(line: str, task_dir: Path) -> list[Path]:
-    """What exists of a line's paths and globs that start at `/`, the home folder or the task's folder."""
-    starts = {"ORCHESTRATOR_TASK_DIR": task_dir, "HOME": files.home()}
-    parts = (part for word in _words(line) for part in (word, *re.split("[=:]", word)))
-    patterns = (
-        _START.sub(lambda found: glob.escape(str(starts[found[1] or found[2] or "HOME"])), part)
-        for part in dict.fromkeys(parts)
-    )
-    names = (name for each in patterns if each.startswith("/") for name in glob.glob(each))  # noqa: PTH207
-    return [Path(os.path.normpath(name)) for name in names]
-
-
-def _words(line: str) -> Iterator[str]:
-    """The words of a shell line. A word that is a line itself, as after `sh -c`, is followed by its own."""
-    words = shlex.shlex(line, posix=True, punctuation_chars=True)
-    words.whitespace_split = True
-    with suppress(ValueError):  # a quote that is not closed, as in a here-document
-        for word in words:
-            yield word
-            if word != line:
-                yield from (inner for inner in _words(word) if inner != word)

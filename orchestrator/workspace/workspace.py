@@ -24,7 +24,7 @@ from orchestrator.system.capacity import Room, on_a_core
 from orchestrator.system.copies import to_the_end, written_since
 from orchestrator.system.files import Edits, FileEntry
 from orchestrator.system.secrets import clean_environment, mask
-from orchestrator.toolchains import roles
+from orchestrator.toolchains import line, roles
 from orchestrator.workspace import artifacts, privacy, snapshots, tool_caches
 from orchestrator.workspace.links import LentPaths
 from orchestrator.workspace.services import SUPERVISOR, ServiceHost
@@ -275,7 +275,7 @@ class Workspace:
     def _named(self, lines: Iterable[str]) -> list[Path]:
         """What these lines of the task name outside the workspace."""
         task_dir = (self._roots.root / self.task.dir).resolve()
-        return [path for line in lines for path in privacy.named_paths(line, task_dir)]
+        return [path for each in lines for path in line.outside(each, task_dir)]
 
     def _hidden_sources(self) -> list[Path]:
         """The files and folders of the hidden checks of the whole run."""

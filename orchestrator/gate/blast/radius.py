@@ -18,11 +18,11 @@ from typing import get_args
 from orchestrator.gate.blast import python
 from orchestrator.gate.blast.outline import MODULE, WHOLE, Language, Outline, Resolve, Symbol, outlines
 from orchestrator.gate.blast.paths import SCRIPT_SUFFIXES, PythonPaths, script_paths
-from orchestrator.gate.checks.startup import CANNOT_START
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.errors import SetupError
 from orchestrator.model.text import excerpt, listed, one_line
 from orchestrator.model.workflow import BlastRadiusSpec, Level
+from orchestrator.system.process import CANNOT_START
 from orchestrator.toolchains.roles import is_test
 from orchestrator.workspace.workspace import Workspace
 

@@ -24,6 +24,7 @@ from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, ServiceSpec, TaskSpec
 from orchestrator.model.text import listed
 from orchestrator.system.locks import wait_for_lock
+from orchestrator.system.process import CANNOT_START
 from orchestrator.toolchains.report import Tests
 from orchestrator.workspace.workspaces import Workspace, Workspaces
 
@@ -142,23 +143,24 @@ class Baselines:
             raise SetupError(
                 f"The check {check.name} passes, but writes no report at its `junit` path. {fix}"
             )
-        if not run.code or run.timed_out or startup.may_change_set_up(task):
+        if not run.code or run.timed_out:
             return
-        await startup.refuse_misuse(workspace, check, run)
+        free = Protection(task).free_set_up(await workspace.names())
+        await startup.refuse_misuse(workspace, check, run, free)
+        if free:
+            return
         await startup.refuse_unsupplied(workspace, check, run, self.workspaces.roots.checkout(task))
         if missing := startup.missing_scripts(workspace, check):
             if not startup.may_write(task, missing) and not run.tests:
                 raise startup.cannot_start(check, run.output)
-        elif run.code in startup.CANNOT_START and not await self._lacks_only_the_output(
-            task, check, workspace.mode
-        ):
+        elif run.code in CANNOT_START and not await self._lacks_only_the_output(task, check, workspace.mode):
             raise startup.cannot_start(check, run.output)
 
     async def _lacks_only_the_output(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> bool:
         if task.repo and not (task.output or task.read_only):
             return False
         async with self.workspaces.open(task, STAND_IN, sandbox=sandbox, mending=True) as workspace:
-            return (await self._run_in(workspace, check)).code not in startup.CANNOT_START
+            return (await self._run_in(workspace, check)).code not in CANNOT_START
 
 
 async def _machine_lock() -> BinaryIO:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from orchestrator.gate.checks.failures import (
     Execution,
+    failed_tests,
     failures,
     how_they_failed,
     is_known,
@@ -142,11 +143,7 @@ class Comparison:
         if not (emptied and report and set(report.files.values()) - {part.path for part in emptied}):
             return losses
         run = yield Variant.without(emptied)
-        failed = [
-            test
-            for test, outcome in run.tests.items()
-            if outcome == "failed" and not is_known(self._check, test)
-        ]
+        failed = failed_tests(self._check, run.tests)
         return Losses(run, emptied, held=failed) if failed else losses
 
     def _losses(self, undone: Sequence[Part]) -> Steps[Losses]:

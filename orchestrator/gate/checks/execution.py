@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.gate.checks import line, reach
+from orchestrator.gate.checks import reach
 from orchestrator.gate.checks.failures import Execution
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.model.artifact import FileChange
@@ -24,7 +24,7 @@ from orchestrator.system import sandbox
 from orchestrator.system.activity import show
 from orchestrator.system.logs import log
 from orchestrator.system.secrets import mask
-from orchestrator.toolchains import TOOLCHAINS, roles
+from orchestrator.toolchains import TOOLCHAINS, line, roles
 from orchestrator.toolchains.junit import JUnitReader
 from orchestrator.toolchains.pipes import INSIDE_A_TEST, collecting, read_records
 from orchestrator.toolchains.report import Report, Results, without_colour

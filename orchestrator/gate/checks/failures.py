@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from orchestrator.gate.checks import line
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.task import CheckSpec
 from orchestrator.model.text import excerpt, listed
 from orchestrator.system.capacity import was_killed
-from orchestrator.toolchains import TOOLCHAINS
+from orchestrator.toolchains import TOOLCHAINS, line
 from orchestrator.toolchains.hooks.known import is_among
 from orchestrator.toolchains.report import Report, Tests
 
@@ -94,8 +93,15 @@ def outcomes(check: CheckSpec, run: Execution) -> Tests:
 
 def red_tests(check: CheckSpec, report: Report) -> list[str]:
     """The files that did not load and the tests that failed, but for known failures."""
-    red = [*report.unloaded, *(test for test, outcome in report.tests.items() if outcome == "failed")]
-    return [test for test in red if not is_known(check, test)]
+    return [
+        *(name for name in report.unloaded if not is_known(check, name)),
+        *failed_tests(check, report.tests),
+    ]
+
+
+def failed_tests(check: CheckSpec, tests: Tests) -> list[str]:
+    """Those that failed, but for known failures."""
+    return [test for test, outcome in tests.items() if outcome == "failed" and not is_known(check, test)]
 
 
 def is_known(check: CheckSpec, test: str) -> bool:

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.gate.checks import line
 from orchestrator.gate.checks.failures import Execution, failures, red_tests
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt, listed
 from orchestrator.system.files import is_safe
+from orchestrator.toolchains import line
 from orchestrator.toolchains.roles import role
 from orchestrator.workspace.services import hinted
 

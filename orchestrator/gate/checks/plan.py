@@ -5,13 +5,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from orchestrator.gate.checks import line
 from orchestrator.gate.checks.protection import Protection
 from orchestrator.gate.checks.silencing import unsilenced
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, TaskSpec
-from orchestrator.toolchains import TOOLCHAINS, roles
+from orchestrator.toolchains import TOOLCHAINS, line, roles
 
 Kind = Literal[
     "test",

@@ -37,6 +37,13 @@ class Protection:
         """Whether the task itself hands this path to the worker."""
         return path == self._task.output_name or matches(path, self._task.unprotect)
 
+    def free_set_up(self, names: Sequence[str]) -> list[str]:
+        """The free files that could be why a check does not start. A glob stands for files to come."""
+        free = []
+        for glob in self._task.unprotect:
+            free += [name for name in names if matches(name, (glob,))] or [glob]
+        return [name for name in free if role(name) not in ("test", "sample")]
+
     def covers(self, path: str) -> bool:
         """Whether an existing file must stay as it is while a check runs."""
         needed = path in self.given or role(path) in ("test", "fixture", "setting")

@@ -16,7 +16,7 @@ from orchestrator.gate.checks.failures import (
     red_tests,
 )
 from orchestrator.gate.checks.hints import sandbox_hint
-from orchestrator.gate.checks.narrowing import Narrowing, worth_watching
+from orchestrator.gate.checks.narrowing import Narrowing
 from orchestrator.gate.checks.plan import THE_WORK, CheckPlan
 from orchestrator.gate.checks.startup import got_to_no_test, refuse_unchanged
 from orchestrator.gate.checks.variants import Variants
@@ -35,7 +35,8 @@ class CheckEvidence:
     """What one check showed in all its variants. Only `result` names the tests of a hidden one."""
 
     result: CheckResult
-    has_report: bool = False
+    is_of_tests: bool = False
+    """False for what is taken for a build or a linter: it passed with no test, or no runner reported."""
     proving_tests: Sequence[str] = ()
     sign_off: Sequence[Expectation] = ()
     facts: Sequence[str] = ()
@@ -61,8 +62,7 @@ async def examine_check(
     Raises SetupError if the work `is_final`, and the check gets no further than it did without it.
     """
     task, sandbox, began = submission.task, submission.workflow.sandbox, time.monotonic()
-    watched = worth_watching(check, submission.baseline, submission.changes)
-    variants = Variants(baselines, submission, check, watched)
+    variants = Variants(baselines, submission, check, compares=True)
     try:
         run = await variants.run(THE_WORK)
         if found := _failures(submission, check, run):
@@ -72,6 +72,8 @@ async def examine_check(
         if check.name in submission.baseline.unfinished:
             variants.submission = replace(submission, baseline=await baselines.again(task, check, sandbox))
         plan = variants.plan(run.report)
+        if not is_final:  # The old code shows only what is proved.
+            plan = replace(plan, old_code=None)
         outcome = await _compare(variants, plan, run)
     except UnusableWork as error:
         return CheckEvidence(_unusable(check, error))

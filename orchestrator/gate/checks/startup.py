@@ -5,20 +5,18 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
-from orchestrator.gate.checks import line
 from orchestrator.gate.checks.failures import Execution, red_tests
 from orchestrator.gate.checks.hints import first_error, quoted, sandbox_hint
 from orchestrator.git import repository as git
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.system.files import is_safe
-from orchestrator.toolchains import TOOLCHAINS
+from orchestrator.system.process import CANNOT_START
+from orchestrator.toolchains import TOOLCHAINS, line
 from orchestrator.toolchains.globs import matches
-from orchestrator.toolchains.roles import role
+from orchestrator.toolchains.roles import is_source
 from orchestrator.workspace.workspaces import Workspace
 
-CANNOT_START = (126, 127)
-"""A shell's statuses for a program that is missing, or is no program."""
 TRIAL_SECONDS = 120
 INSTALL = "Install it with `setup`, or lend what you have installed with `link`."
 SUPPLY = (
@@ -32,20 +30,21 @@ def cannot_start(check: CheckSpec, said: str, fix: str = SUPPLY) -> SetupError:
     return SetupError(f"The check {check.name} cannot start:{quoted(check, said)}\n{fix}")
 
 
-def may_change_set_up(task: TaskSpec) -> bool:
-    """Whether the task hands the worker a file that could be why a check does not start."""
-    return any(role(glob) != "test" for glob in task.unprotect)
-
-
 def may_write(task: TaskSpec, names: Collection[str]) -> bool:
     """Whether the work may supply these files: the task names no `output`, or it is among them."""
     is_open = not (task.output or task.read_only) and all(map(is_safe, names))
     return is_open or task.output_name in names
 
 
-async def refuse_misuse(workspace: Workspace, check: CheckSpec, run: Execution) -> None:
-    """Raise SetupError if the line itself is wrong: its syntax, a runner's option or a program's name."""
-    if run.report and run.report.misuse:
+async def refuse_misuse(
+    workspace: Workspace, check: CheckSpec, run: Execution, free: Collection[str] = ()
+) -> None:
+    """Raise SetupError if the line itself is wrong: its syntax, a runner's option or a program's name.
+
+    The files that are `free` for the work to change may be where the option stands, or supply the program.
+    """
+    may_supply_a_program = free and (workspace.task.setup or not all(map(is_source, free)))
+    if run.report and run.report.misuse and not free:
         raise cannot_start(check, run.report.misuse)
     if (
         run.code == 2
@@ -53,7 +52,7 @@ async def refuse_misuse(workspace: Workspace, check: CheckSpec, run: Execution) 
         and await _fails(workspace, check, f"sh -n -c {shlex.quote(check.run)}")
     ):
         raise cannot_start(check, run.output, "Mend the command's syntax.")
-    if run.code in CANNOT_START:
+    if run.code in CANNOT_START and not may_supply_a_program:
         for program in dict.fromkeys(command.words[0] for command in line.commands(check.run)):
             is_plain = program == shlex.quote(program) and ("/" not in program or program.startswith("/"))
             if is_plain and await _fails(workspace, check, f"command -v {program}"):
@@ -126,9 +125,7 @@ async def _refuse_unlinked(checkout: Path, task: TaskSpec, check: CheckSpec, sai
     """No patch can supply a module that git ignores."""
     if not (globs := tuple(glob for each in TOOLCHAINS for glob in each.modules_missed(said))):
         return
-    # A folder that is ignored as a whole, such as a virtual environment, is not entered.
-    options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    ignored = git.split(await git.user_git(checkout, "ls-files", *options, codes=(0, 128)))
+    ignored = await git.ignored(checkout)
     if wanted := [name for name in ignored if matches(name, globs) and name not in task.links]:
         links = json.dumps([*task.links, *wanted], ensure_ascii=False)
         raise SetupError(

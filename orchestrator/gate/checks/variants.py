@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 from orchestrator.gate.checks.baseline import RERUNS, Baselines
 from orchestrator.gate.checks.execution import execute, put_back, settings_named
-from orchestrator.gate.checks.failures import Execution, is_known, outcomes
+from orchestrator.gate.checks.failures import Execution, failed_tests, outcomes
+from orchestrator.gate.checks.narrowing import worth_watching
 from orchestrator.gate.checks.plan import THE_WORK, CheckPlan, Variant, plan
 from orchestrator.gate.checks.protection import Protection, is_leftover
-from orchestrator.gate.checks.startup import CANNOT_START, refuse_misuse
+from orchestrator.gate.checks.startup import refuse_misuse
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.grade import Submission
 from orchestrator.model.task import CheckSpec
 from orchestrator.system.capacity import TRIES_TO_FINISH, speaks_of_a_kill
 from orchestrator.system.logs import log
+from orchestrator.system.process import CANNOT_START
 from orchestrator.toolchains.report import Report, Tests
 from orchestrator.toolchains.roles import is_lock_file, is_manifest
 from orchestrator.workspace.services import ServiceFailed
@@ -26,9 +28,10 @@ class Variants:
         baselines: Baselines,
         submission: Submission,
         check: CheckSpec,
-        watched: frozenset[str] = frozenset(),
+        *,
+        compares: bool = False,
     ) -> None:
-        """`watched` are the changed test files, if variants may be narrowed."""
+        """If it `compares`, the run on the work also finds out what is needed to plan the other variants."""
         self.submission, self.check, task = submission, check, submission.task
         self.flaky: set[str] = set()
         """The tests that failed in some run, and fail at times without the work too."""
@@ -36,7 +39,10 @@ class Variants:
             task, [each for each in task.checks if each is check or not each.hidden]
         )
         self._refused = [each for each in submission.changes if self._protection.offence(each)]
-        self._baselines, self._watched = baselines, watched
+        self._baselines, self._compares = baselines, compares
+        self._watched = (
+            worth_watching(check, submission.baseline, submission.changes) if compares else frozenset()
+        )
         self._settings_named: set[str] = set()
         self._runs: dict[Variant, Execution] = {}
 
@@ -76,7 +82,7 @@ class Variants:
             opened = self._baselines.workspaces.open(task, artifact, sandbox=submission.workflow.sandbox)
             async with opened as workspace, self._baselines.turn(check):
                 put_back(workspace, late)
-                if variant == THE_WORK:
+                if variant == THE_WORK and self._compares:
                     self._settings_named = settings_named(workspace, check, await workspace.names())
                 try:
                     run = await execute(
@@ -105,8 +111,7 @@ class Variants:
         task, check, baseline = self.submission.task, self.check, self.submission.baseline
         as_one: Tests = {check.name: "failed" if check.name in baseline.failing else "passed"}
         before = baseline.tests.get(check.name, as_one)
-        failed = {test for test, outcome in outcomes(check, run).items() if outcome == "failed"}
-        failed = {test for test in failed if not is_known(check, test)}
+        failed = set(failed_tests(check, outcomes(check, run)))
         if run.timed_out or not failed or not failed <= before.keys():
             return False
         if run.report is None and (before[check.name] == "failed" or not task.repo):

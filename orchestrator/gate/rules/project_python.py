@@ -7,11 +7,11 @@ import sys
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from orchestrator.gate.checks import line
 from orchestrator.gate.rules.shape import language, syntax_problems
 from orchestrator.model.artifact import Artifact, FileChange
 from orchestrator.model.errors import UnusableWork
 from orchestrator.model.grade import Submission
+from orchestrator.toolchains import line
 from orchestrator.toolchains.python_syntax import lowest_minor
 from orchestrator.workspace.workspaces import Workspace, Workspaces
 

@@ -18,6 +18,7 @@ from orchestrator.model.grade import Baseline, IndependentRun, Submission
 from orchestrator.model.task import CheckSpec, TaskSpec
 from orchestrator.model.text import excerpt
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.system.process import CANNOT_START
 from orchestrator.toolchains import TOOLCHAINS
 from orchestrator.toolchains.report import MESSAGE_LIMIT, Report
 from orchestrator.toolchains.roles import is_manifest
@@ -147,7 +148,7 @@ class Suite:
                     done = await workspace.run(
                         f"{command} {shlex.quote(path)}", timeout=startup.TRIAL_SECONDS
                     )
-                    if done.code and done.code not in startup.CANNOT_START:
+                    if done.code and done.code not in CANNOT_START:
                         return done.stdout
         return None
 

@@ -176,6 +176,25 @@ def test_a_check_that_cannot_start_pauses_at_the_baseline(run):
         baseline(calc(run, {"Makefile": "test:\n\ttrue\n"}))
 
 
+@pytest.mark.parametrize(
+    ("run", "glob", "pauses"),
+    [
+        ("if true", "requirements.txt", True),
+        ("pytset -q", "calc.py", True),
+        ("pytest --no-such-flag", "test_*", True),
+        ("pytset -q", "requirements.txt", False),
+        ("sh missing.sh", "missing.sh", False),
+    ],
+)
+def test_unprotect_lifts_only_the_pauses_that_the_work_could_mend(run, glob, pauses):
+    spec = task(run, repo=repository({"calc.py": WRONG, "test_calc.py": TESTS}), unprotect=(glob,))
+    if pauses:
+        with pytest.raises(SetupError, match="cannot start"):
+            baseline(spec)
+    else:
+        assert baseline(spec).failing
+
+
 @pytest.mark.parametrize("run", ["python -m pytset", pytest.param("make tset", marks=needs("make"))])
 def test_any_other_check_that_is_red_at_the_start_is_quoted_to_the_person(run):
     [warning] = baseline(calc(run, {"Makefile": "test:\n\ttrue\n"})).warnings

@@ -37,7 +37,7 @@ def narrow_and_whole(monkeypatch, spec, *works):
     """The action for each piece of work, and how many tests ran. Whole runs must give the same grades."""
     monkeypatch.setattr("orchestrator.gate.checks.variants.RERUNS", 0)
     narrow = attempts(spec, *works)[1]
-    monkeypatch.setattr("orchestrator.gate.checks.run.worth_watching", lambda *_: frozenset())
+    monkeypatch.setattr("orchestrator.gate.checks.variants.worth_watching", lambda *_: frozenset())
     whole = attempts(spec, *works)[1]
     assert [shown(grade) for grade, _ in narrow] == [shown(grade) for grade, _ in whole]
     return [(grade.action, ran) for grade, ran in narrow]

@@ -5,10 +5,10 @@ import json
 import pytest
 from support.examining import change, task
 
-from orchestrator.gate.checks import line
 from orchestrator.gate.checks.plan import plan, sort
 from orchestrator.gate.checks.silencing import unsilenced
 from orchestrator.model.grade import Baseline
+from orchestrator.toolchains import line
 
 PYPROJECT = '[project]\ndependencies = []\n[tool.pytest.ini_options]\naddopts = "-q"\n'
 PACKAGE = {"scripts": {"test": "jest"}}
@@ -158,3 +158,16 @@ def test_code_that_moved_to_a_new_file_is_old_code():
 )
 def test_whose_status_a_line_has(command, is_one):
     assert line.is_one_step(command) == is_one
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        'sh "$ORCHESTRATOR_TASK_DIR/../held/a.sh" # not ~/other',
+        "cd sub && cd ${ORCHESTRATOR_TASK_DIR}/../held && sh a.sh >~/other",
+        "echo '#' $#; sh $ORCHESTRATOR_TASK_DIR/../held/a.sh",
+    ],
+)
+def test_a_line_names_files_from_the_tasks_folder(run, tmp_path):
+    found = line.named(run, tmp_path / "my tasks")
+    assert str(tmp_path / "held/a.sh") in found and not any("other" in name for name in found)

@@ -1,22 +1,25 @@
 """Finds the files that a check's line names. The line is never changed: it runs as it was typed."""
 
+import glob
+import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import dropwhile, pairwise
+from pathlib import Path
 
-from orchestrator.system.files import parents
+from orchestrator.system.files import home, parents
 from orchestrator.toolchains import TOOLCHAINS
 from orchestrator.toolchains.globs import matches
 from orchestrator.toolchains.roles import is_source
 
 READERS = {word for each in TOOLCHAINS for word in (*each.readers, *each.linters)}
-INTERPRETERS = tuple(glob for each in TOOLCHAINS for glob in each.interpreters)
+INTERPRETERS = tuple(name for each in TOOLCHAINS for name in each.interpreters)
 KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "while", "until", "do", "time"}
 PREPARING = {":", "cd", "export", "set", "source", ".", "unset"}
 SHELLS = {"sh", "bash", "dash", "zsh"}
@@ -33,6 +36,8 @@ OWN_FILES = (
     ".{}ignore",
 )
 
+_QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#.*""")
+_START = re.compile(r"\$(ORCHESTRATOR_TASK_DIR|HOME)\b|\$\{(ORCHESTRATOR_TASK_DIR|HOME)\}|^~(?=/|$)")
 _SETTINGS_OPTION = re.compile(
     r"""(?:\s-[cp]|--(?:config|rcfile|project|settings|ignore-path)[\w-]*|\bextends?)["'=:\s\[\\]+([\w./-]+)"""
 )
@@ -49,9 +54,12 @@ class Command:
     """Where it may run: at the top, or in any folder that the line has changed to."""
     reader: int | None
     """The place of a word such as `grep` or a linter, which only reads the files after it."""
+    task_dir: Path | None
+    """With this, a word may start at the task's folder or the home folder."""
 
     def locate(self, word: str) -> set[str]:
         """The paths from the top of the workspace that `word` may stand for."""
+        word = _expanded(word, self.task_dir) if self.task_dir else word
         return {posixpath.normpath(posixpath.join(folder, word)) for folder in self.folders}
 
     @property
@@ -60,7 +68,7 @@ class Command:
 
 
 @lru_cache(maxsize=256)
-def commands(line: str) -> tuple[Command, ...]:
+def commands(line: str, task_dir: Path | None = None) -> tuple[Command, ...]:
     """The simple commands of a shell line, in order. Nothing is expanded."""
     split = [each for words in _split(line) for each in _with_inner(words)]
     pipes_to_a_shell = any(len(words) == 1 and words[0] in SHELLS for words in split)
@@ -68,7 +76,9 @@ def commands(line: str) -> tuple[Command, ...]:
     for written in filter(None, split):
         words = tuple(dropwhile(lambda word: word in KEYWORDS or "=" in word, written))
         assigned = tuple(written[: len(written) - len(words)])
-        command = Command(assigned, words or (":",), folders, None if pipes_to_a_shell else _reader(words))
+        command = Command(
+            assigned, words or (":",), folders, None if pipes_to_a_shell else _reader(words), task_dir
+        )
         found.append(command)
         if len(words) > 1 and words[0] in ("cd", "pushd"):
             folders |= command.locate(words[-1])
@@ -90,8 +100,8 @@ def _reader(words: tuple[str, ...]) -> int | None:
 
 
 def _split(line: str) -> list[list[str]]:
-    rows = (row for row in line.replace("\\\n", " ").split("\n") if not row.lstrip().startswith("#"))
-    lexer = shlex.shlex("\n".join(rows), posix=True, punctuation_chars="();<>|&\n")
+    text = _QUOTED_OR_COMMENT.sub(r"\1", line.replace("\\\n", " "))
+    lexer = shlex.shlex(text, posix=True, punctuation_chars="();<>|&\n")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     split: list[list[str]] = [[]]
     with suppress(ValueError):  # The shell will say what is wrong with the quotes.
@@ -110,11 +120,36 @@ def is_one_step(line: str) -> bool:
     return all(command.words[0] in PREPARING for command in commands(line)[:-1])
 
 
-def named(line: str) -> set[str]:
-    """Each word of the line, and of its quoted texts, taken as a path."""
+def named(line: str, task_dir: Path | None = None) -> set[str]:
+    """Each word of the line, and of its quoted texts, taken as a path. What it writes to is left out."""
     return {
-        name for each in commands(line) for name in _paths(each, (*each.words, *" ".join(each.words).split()))
+        name
+        for each in commands(line, task_dir)
+        for name in _paths(each, (*each.words, *" ".join(each.words).split()))
     }
+
+
+def outside(line: str, task_dir: Path) -> list[Path]:
+    """What exists of the line's paths and globs that start at `/`, the home folder or the task's folder."""
+    parts = dict.fromkeys(part for word in _words(line) for part in (word, *re.split("[=:]", word)))
+    patterns = (_expanded(part, task_dir, glob.escape) for part in parts)
+    names = (name for each in patterns if each.startswith("/") for name in glob.glob(each))  # noqa: PTH207
+    return [Path(os.path.normpath(name)) for name in names]
+
+
+def _words(line: str) -> Iterator[str]:
+    """A word that is a line itself, as after `python -c`, is followed by its own."""
+    for word in (word for words in _split(line) for word in words):
+        yield word
+        if word != line:
+            yield from _words(word)
+
+
+def _expanded(word: str, task_dir: Path, escape: Callable[[str], str] = str) -> str:
+    def folder(found: re.Match[str]) -> str:
+        return escape(str(task_dir if "ORCHESTRATOR_TASK_DIR" in found.groups() else home()))
+
+    return _START.sub(folder, word)
 
 
 def uses(line: str, path: str) -> bool:
@@ -142,7 +177,7 @@ def configures(line: str, path: str) -> bool:
     """Whether a program of the line reads `path` by its own custom, as `make` does `Makefile`."""
     programs = {word for each in commands(line) for word in each.used if word.isalnum()}
     name = posixpath.basename(path).lower()
-    return any(fnmatchcase(name, glob.format(program)) for program in programs for glob in OWN_FILES)
+    return any(fnmatchcase(name, own.format(program)) for program in programs for own in OWN_FILES)
 
 
 def settings_named(text: str, folder: str = "") -> set[str]:
