@@ -15,6 +15,10 @@ from orchestrator.system.secrets import mask
 
 SUPERVISOR = Path(__file__).resolve().with_name("supervisor.py")
 
+_IPV6 = """
+# A client of `localhost` may try this address first, which would count as a refused connection.
+ipv6=$(grep -qs '^0*1 ' /proc/net/if_inet6 && echo ::1)
+"""
 _POSTGRES = """
 for folder in $(ls -dr /usr/lib/postgresql/*/bin /usr/pgsql-*/bin 2>/dev/null); do PATH=$PATH:$folder; done
 command -v initdb >/dev/null || { echo "There is no initdb on the PATH. Install PostgreSQL."; exit 127; }
@@ -27,17 +31,18 @@ fi
 # It has the usual port only where nobody else can reach it. There, any password will do.
 if [ "$PORT" = 5432 ]; then auth=trust; else auth=scram-sha-256; fi
 $as initdb -D db -U postgres --pwfile password --auth $auth -E UTF8 --locale C --no-sync >/dev/null &&
-    exec $as postgres -D db -h 127.0.0.1 -p "$PORT" -k '' -F -c dynamic_shared_memory_type=mmap
+    exec $as postgres -D db -h "127.0.0.1${ipv6:+,$ipv6}" -p "$PORT" -k '' -F \
+        -c dynamic_shared_memory_type=mmap
 """
 _REDIS = """
 server=$(command -v redis-server || command -v valkey-server) ||
     { echo "There is no redis-server on the PATH. Install Redis or Valkey."; exit 127; }
-exec "$server" --bind 127.0.0.1 --port "$PORT" --dir "$DATA" --save ''
+exec "$server" --bind 127.0.0.1 $ipv6 --port "$PORT" --dir "$DATA" --save ''
 """
 READY_MADE = {
     "postgres": ServiceSpec(
         name="postgres",
-        run=_POSTGRES,
+        run=_IPV6 + _POSTGRES,
         ready='grep -q ^ready "$DATA/db/postmaster.pid"',
         port=5432,
         variables={
@@ -51,7 +56,7 @@ READY_MADE = {
     ),
     "redis": ServiceSpec(
         name="redis",
-        run=_REDIS,
+        run=_IPV6 + _REDIS,
         port=6379,
         variables={"REDIS_URL": "redis://127.0.0.1:$PORT/0", "REDIS_HOST": "127.0.0.1"},
     ),

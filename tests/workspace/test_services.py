@@ -52,6 +52,17 @@ def test_in_the_sandbox_a_server_has_its_usual_port_and_waiting_for_it_is_no_ref
         baseline(task(PYTEST, files={"test_a.py": tests}))
 
 
+@needs_sandbox
+@pytest.mark.skipif(not Path("/proc/net/if_inet6").exists(), reason="there is no IPv6")
+@pytest.mark.parametrize(
+    ("name", "port"), [("redis", 6379), pytest.param("postgres", 5432, marks=pytest.mark.cluster)]
+)
+def test_a_ready_made_server_is_at_both_addresses_of_localhost(name, port):
+    tests = f"from socket import *\ndef test_a(): create_connection(('::1', {port}))"
+    before = baseline(task(PYTEST, files={"test_a.py": tests}, services=(ServiceSpec(name=name),)))
+    assert before.tests["check"] == {"test_a.py::test_a": "passed"}
+
+
 @pytest.mark.parametrize(
     ("said", "names"), [("redis, then port 5432", "redis, postgres]"), ("redis", "redis, {name: server")]
 )
