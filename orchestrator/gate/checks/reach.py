@@ -27,7 +27,10 @@ def file_marks(top: Path) -> set[tuple[str, int]]:
 
 
 def is_named_elsewhere(tests: Collection[str], names: Iterable[str], read: Read) -> bool:
-    """Whether another source file holds the name of one of these test files, as it would to import it."""
+    """Whether another source file holds the name of one of these test files, as it would to import it.
+
+    A name that a bracket follows is a function's.
+    """
     stems = {
         test: re.escape(posixpath.splitext(posixpath.basename(test))[0]).encode()
         for test in tests
@@ -35,6 +38,6 @@ def is_named_elsewhere(tests: Collection[str], names: Iterable[str], read: Read)
     }
     for name in filter(roles.is_source, names if stems else ()):
         content = read(name) or b""
-        if any(test != name and re.search(stem + rb"\b", content) for test, stem in stems.items()):
+        if any(test != name and re.search(stem + rb"\b(?!\()", content) for test, stem in stems.items()):
             return True
     return False

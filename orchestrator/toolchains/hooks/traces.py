@@ -8,8 +8,10 @@ import gc
 import os
 import sys
 import types
+from binascii import crc32
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from importlib import _bootstrap
 from typing import Any
 
@@ -58,7 +60,9 @@ class Watcher:
     def begin(self) -> None:
         """Take the process as it is now."""
         if self._left and not self._load:
-            self._follow_imports()
+            with self._carefully():
+                _standard_settings()  # It imports what it reads.
+                self._follow_imports()
         self._has_changed("")
 
     def end(self, path: str) -> None:
@@ -152,7 +156,10 @@ class Watcher:
         variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
         folder = os.stat(os.curdir).st_ino  # noqa: PTH116
         python = set(vars(sys.modules["builtins"])), list(map(id, sys.meta_path)), sys.getrecursionlimit()
-        was, self._process = self._process, (variables, folder, python, self._settings())
+        was, self._process = (
+            self._process,
+            (variables, folder, python, _standard_settings(), self._settings()),
+        )
         # A runner adds the folder of each test file. The gate sees to it that others lie there too.
         moved, self._path = self._path ^ set(sys.path), set(sys.path)
         return was != self._process or any(not path.startswith(f"{each}/") for each in moved)
@@ -181,9 +188,9 @@ class Watcher:
                     found += (part for part in inner if self._is_followed(part, file))
 
     def _own_file(self, module: object) -> str:
-        """Nothing for a library's module, which may be installed inside the workspace."""
+        """Nothing for a library's module."""
         file = _file_of(module)
-        return file if file.startswith(self._top) and "-packages/" not in file else ""
+        return file if _is_own(file, self._top) else ""
 
     def _is_followed(self, part: object, file: str) -> bool:
         if issubclass(type(part), type):
@@ -191,6 +198,28 @@ class Watcher:
         if id(type(part)) in _VALUES or issubclass(type(part), _OPAQUE):
             return False
         return _home(type(part)).partition(".")[0] not in _MACHINERY or _is_logger(part)
+
+
+@lru_cache(maxsize=None)  # noqa: UP033 - Python 3.7 and 3.8 run this too
+def _is_own(file: str, top: str) -> bool:
+    """Libraries may be installed inside the workspace, and so may a copy of the project, as by tox."""
+    _, is_installed, name = file.rpartition("-packages/")
+    if is_installed:
+        return any(os.access(top + folder + name, os.F_OK) for folder in ("", "src/"))
+    return file.startswith(top)
+
+
+def _standard_settings() -> object:
+    """Those that the standard library keeps out of sight of its modules' names."""
+    import decimal
+    import locale
+    import logging
+    import random
+    import warnings
+
+    rounding = decimal.getcontext().prec, decimal.getcontext().rounding, dict(decimal.getcontext().traps)
+    messages = logging.root.level, logging.root.manager.disable, set(warnings.filters)
+    return rounding, messages, locale.setlocale(locale.LC_ALL), random.getstate()
 
 
 def _parts(each: Any) -> "dict[object, object]":
@@ -212,6 +241,8 @@ def _parts(each: Any) -> "dict[object, object]":
             if type(vars(kind).get("__dict__")) is types.GetSetDescriptorType:
                 object.__getattribute__(each, "__dict__")
         parts = dict(enumerate(gc.get_referents(each)))
+        with suppress(TypeError, ValueError, BufferError):  # An array holds bytes, and no objects.
+            parts["content"] = crc32(each)
     for name in _NOTES.intersection(parts):
         del parts[name]
     return parts

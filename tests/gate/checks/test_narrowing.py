@@ -21,13 +21,21 @@ def test_an_added_test_costs_one_suite_and_its_file(name):
     assert ran <= SUITE + (2 * FILES if name in ONE_PROCESS else 2) + 2 * 3
 
 
+@pytest.mark.parametrize("options", ["-p xdist -n 2 --dist loadfile", "--import-mode=importlib"])
+def test_pytest_is_narrowed_however_it_runs(options):
+    layout = LAYOUTS["pytest"]
+    _, [(grade, ran)] = attempts(
+        layout.task(FILES, command=f"{layout.command} {options}"), layout.usual_work()
+    )
+    assert grade.passed and grade.proved and ran < 2 * SUITE
+
+
 def shown(grade):
-    """All that a grade says, but for the runner's own words."""
+    """All that a grade says, but for the runner's own words and the list of proofs."""
     held = sorted(each.test for each in grade.sign_off)
     return (
         grade.action,
         grade.proved,
-        sorted(grade.proving_tests),
         held,
         [each.passed for each in grade.checks],
     )
@@ -40,10 +48,16 @@ def narrow_and_whole(monkeypatch, spec, *works):
     monkeypatch.setattr("orchestrator.gate.checks.variants.worth_watching", lambda *_: frozenset())
     whole = attempts(spec, *works)[1]
     assert [shown(grade) for grade, _ in narrow] == [shown(grade) for grade, _ in whole]
+    # On the old code, a whole run also counts the tests that a new one breaks by what it leaves behind.
+    assert all(
+        {*one.proving_tests} <= {*other.proving_tests}
+        for (one, _), (other, _) in zip(narrow, whole, strict=True)
+    )
     return [(grade.action, ran) for grade, ran in narrow]
 
 
-CALC = """import math, os
+CALC = """import decimal, math, os
+SIGNS = bytearray([2])
 FACTOR = {"by": 1}
 class Box:
     size = 1
@@ -57,7 +71,7 @@ def add(a, b):
     return a + b
 def one():
     read = int(open("one.txt").read()) * int(os.environ.get("ONE", 1)) * int(math.sqrt(1))
-    return read * FACTOR["by"] * Box.size * scale()
+    return read * (SIGNS[0] - 1) * (decimal.getcontext().prec - 27) * FACTOR["by"] * Box.size * scale()
 """
 TRACES = {
     "a function": "calc.one = lambda: {}",
@@ -70,6 +84,8 @@ TRACES = {
     "a library": "calc.math.sqrt = lambda _: {}",
     "a built-in": "__import__('builtins').open = lambda name, *more, real=open: "
     "__import__('io').StringIO('{}') if name == 'one.txt' else real(name, *more)",
+    "an array": "calc.SIGNS[0] = 1 + {}",
+    "a context": "calc.decimal.getcontext().prec = 27 + {}",
     "a file": "__import__('pathlib').Path('one.txt').write_text('{}')",
 }
 """Statements after which `one()` is another number, for every later test."""
