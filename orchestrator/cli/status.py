@@ -107,7 +107,7 @@ def log(
     from orchestrator.cli.log_view import log_lines
 
     with Orchestrator(store) as orchestrator:
-        name = orchestrator.log(task).ref
+        name = orchestrator.activity(task).status.ref
         streams = events and not as_json
         if follow or streams:
             _stream(orchestrator, name, raw=streams, follow=follow)

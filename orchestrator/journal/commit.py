@@ -1,14 +1,14 @@
 """Writes to the journal in one transaction: events, their large values, the task index and spending."""
 
-import json
 import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any, Literal
+from typing import Any
 
-from orchestrator.journal.columns import storable, work_columns
+from orchestrator.journal.charges import charge, free_of_charge, nanos, reserve
+from orchestrator.journal.columns import scripts, state_columns, title
 from orchestrator.journal.database import NANO, Database, Row, Transaction
 from orchestrator.journal.index import WAITING, RunRef, TaskRef
 from orchestrator.journal.log import LogLine
@@ -17,7 +17,6 @@ from orchestrator.journal.totals import RunningTotals, count
 from orchestrator.model.event import (
     CallFinished,
     CallLost,
-    CallReported,
     CallStarted,
     Copied,
     Created,
@@ -39,14 +38,10 @@ from orchestrator.model.event import (
 )
 from orchestrator.model.history import History
 from orchestrator.model.status import UNDER_WAY, State
-from orchestrator.model.task import TaskSpec
-from orchestrator.model.workflow import WorkflowSpec
 
-TITLE_LIMIT = 160
 _ANY_CREATED = Created.model_construct()
 """The log needs only this event's kind, and keeping the events would hold every task of a run in memory."""
 _NEXT_TURN = "SELECT coalesce(max(coalesce(turn, key)), 0) + 1 FROM runs"
-Settlement = Literal["lost", "estimated", "exact"]
 
 
 class Outcome(Enum):
@@ -152,7 +147,7 @@ class Commit:
                 title(event.task),
                 counted,
                 event.form,
-                _scripts(event),
+                scripts(event),
                 event.task.continues,
             ),
         )
@@ -167,7 +162,7 @@ class Commit:
 
     def copy_task(self, run: RunRef, earlier: TaskRef, *, supersede: bool) -> TaskRef:
         """Add a task with the history of an `earlier` one in another run, which keeps the costs."""
-        first, *rest = (_free_of_charge(entry) for entry in self.history(earlier).entries)
+        first, *rest = (free_of_charge(entry) for entry in self.history(earlier).entries)
         assert isinstance(first.event, Created)
         task, logged = self.add_task(run, first.event), len(self.lines)
         copied = Entry(Copied(run=earlier.run.id), [first, *rest][-1].state, time.time())
@@ -311,27 +306,7 @@ class Commit:
         return read_history(self.query, task.run.key, task.key)
 
     def _update_index(self, claim: Claim, release: bool) -> bool:
-        history, owner = claim.history, None if release else claim.owner
-        first = history.first_grade
-        columns = work_columns(history) | {
-            "owner": owner,
-            "due": int(history.due),
-            "state": str(history.state),
-            "attempts": sum(attempt.spent for attempt in history.attempts),
-            "accepted_by": history.accepted_by,
-            "artifact": history.accepted_work().hash if history.accepted else None,
-            "cause": history.cause,
-            "reason": storable(history.reason),
-            "remedy": history.remedy,
-            "delivered": history.deliveries[-1].where if history.deliveries else None,
-            "first_pass": first and first.artifact_hash,
-            "first_score": first and first.score,
-            "first_confidence": first and first.confidence,
-            "fingerprint": history.fingerprint,
-            "end_notifiers": _end_notifiers(history.workflow),
-            "superseded_by": None,
-            "dropped": int(history.dropped),
-        }
+        columns = state_columns(claim.history) | {"owner": None if release else claim.owner}
         sql = f"UPDATE tasks SET {' = ?, '.join(columns)} = ? WHERE key = ? AND epoch = ?"
         task, change = claim.task, self._change_in_acceptance(claim)
         held = bool(self.execute(sql, (*columns.values(), task.key, claim.epoch)).rowcount)
@@ -359,29 +334,22 @@ class Commit:
             rows.append((run.key, task and task.key, entry.at, event.kind, state, entry.attempt, data))
             self.lines.append(LogLine(run, task.id if task else None, entry, data))
             if task:
+                charge(self._transaction, task, event)
                 self._follow(task, event)
         sql = "INSERT INTO events (run, task, at, kind, state, attempt, data) VALUES (?, ?, ?, ?, ?, ?, ?)"
         self._transaction.executemany(sql, rows)
         self.blobs += blobs.save(self._transaction)
 
     def _follow(self, task: TaskRef, event: Event) -> None:
-        """Update the spending and the index entries that this kind of event affects."""
-        if type(event) is CallFinished:
-            status: Settlement = "estimated" if event.reply.cost_estimated else "exact"
-            settle(self._transaction, task, event.call, event.reply.cost_usd or 0, status)
-        elif type(event) is CallLost:
-            settle(self._transaction, task, event.call, event.cost_usd, "lost")
-        elif type(event) is CallReported:
-            sql = "UPDATE charges SET reported = ? WHERE run = ? AND task = ? AND call = ?"
-            self.execute(sql, (nanos(event.cost_usd), task.run.key, task.key, event.call))
-        elif type(event) is Labelled and event.good is not None:
+        """Update the index entries that this kind of event affects."""
+        if type(event) is Labelled and event.good is not None:
             self._flag(task, event)
         elif type(event) is Delivered:
             sql = "UPDATE tasks SET delivered = ? WHERE key = ? AND artifact = ?"
             self.execute(sql, (event.where, task.key, event.artifact_hash))
         elif isinstance(event, Created) and type(event) is not Created:
             sql = "UPDATE tasks SET title = ?, scripts = ?, continues = ?, form = NULL WHERE key = ?"
-            self.execute(sql, (title(event.task), _scripts(event), event.task.continues, task.key))
+            self.execute(sql, (title(event.task), scripts(event), event.task.continues, task.key))
             if type(event) is Revised:
                 self._set_needs(task, event.task.needs)
         elif type(event) in (Decided, Submitted, Restarted, Dropped, Copied):
@@ -390,70 +358,3 @@ class Commit:
             work = "SELECT fingerprint, artifact FROM tasks WHERE key = ?"
             sql = f"DELETE FROM bad_work WHERE why = 'taken back' AND (fingerprint, artifact) IN ({work})"
             self.execute(sql, (task.key,))
-
-
-def _scripts(event: Created) -> str | None:
-    return json.dumps(event.scripts) if event.scripts else None
-
-
-def _end_notifiers(workflow: WorkflowSpec) -> str | None:
-    notifiers = [each.model_dump() for each in workflow.notify if "end" in each.when]
-    return json.dumps(notifiers) if notifiers else None
-
-
-def _free_of_charge(entry: Entry) -> Entry:
-    match event := entry.event:
-        case CallStarted():
-            event = event.model_copy(update={"reserved_usd": 0, "presumed_usd": None})
-        case CallFinished(reply=reply):
-            event = event.model_copy(
-                update={"reply": reply.model_copy(update={"cost_usd": 0, "cost_estimated": False})}
-            )
-        case CallLost() | CallReported():
-            event = event.model_copy(update={"cost_usd": 0})
-    return replace(entry, event=event)
-
-
-def title(task: TaskSpec) -> str:
-    """A task's title for lists and searches: the start of its input row, or else of its prompt."""
-    text = ", ".join(map(str, task.row.values())) if task.row else task.prompt
-    return " ".join(text[: 2 * TITLE_LIMIT].replace("\0", " ").split())[:TITLE_LIMIT]
-
-
-def nanos(usd: float) -> int:
-    return round(usd * NANO)
-
-
-def reserve(transaction: Transaction, task: TaskRef, call: str, usd: float, owner: str | None) -> bool:
-    """Set `usd` aside for a call, unless that would take the run past its budget."""
-    amount = nanos(usd)
-    sql = "UPDATE runs SET reserved = reserved + ? WHERE key = ? AND spent + reserved + ? <= budget"
-    if not transaction.execute(sql, (amount, task.run.key, amount)).rowcount:
-        return False
-    values = (task.run.key, task.key, call, amount, owner)
-    transaction.execute("INSERT INTO charges VALUES (?, ?, ?, ?, 'reserved', ?, NULL)", values)
-    return True
-
-
-def settle(transaction: Transaction, task: TaskRef, call: str, usd: float, status: Settlement) -> None:
-    """Replace a call's reservation with its cost. A late reply replaces the estimate for a lost call."""
-    key = (task.run.key, task.key, call)
-    rows = transaction.execute(
-        "SELECT amount, status FROM charges WHERE run = ? AND task = ? AND call = ?", key
-    )
-    held, was = next(iter(rows.fetchall()), (0, "exact"))
-    amount = nanos(usd)
-    if (status == "lost" and was != "reserved") or not (amount or held):
-        return
-    transaction.execute(
-        "INSERT INTO charges VALUES (?, ?, ?, ?, ?, NULL, NULL) "
-        "ON CONFLICT (run, task, call) DO UPDATE SET amount = excluded.amount, status = excluded.status",
-        (*key, amount, status),
-    )
-    released = held if was == "reserved" else 0
-    change = (amount - held + released, (status != "exact") - (was in ("lost", "estimated")))
-    totals = "spent = spent + ?, estimates = estimates + ?"
-    transaction.execute(f"UPDATE tasks SET {totals} WHERE key = ?", (*change, task.key))
-    transaction.execute(
-        f"UPDATE runs SET {totals}, reserved = reserved - ? WHERE key = ?", (*change, released, task.run.key)
-    )
