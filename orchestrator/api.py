@@ -304,7 +304,7 @@ class Orchestrator:
         A worker's question takes `guidance` as its answer, and a busy task is steered by it. Both go on from
         their edits, and spend no attempt.
         """
-        from orchestrator.runs.decisions import retry
+        from orchestrator.runs.rework import retry
 
         return await self._run(retry, tasks, guidance, worker, note, handoff, seen)
 
@@ -322,7 +322,7 @@ class Orchestrator:
 
         The work is the file or folder at `path`, with `text` as its report; or `text` alone.
         """
-        from orchestrator.runs.decisions import submit
+        from orchestrator.runs.rework import submit
 
         return await self._run(submit, task, path, text, note, handoff, seen)
 
@@ -354,13 +354,13 @@ class Orchestrator:
 
         It gives the task and those that were built on it, which wait for `work_on` or `resume`.
         """
-        from orchestrator.runs.review import send_back
+        from orchestrator.runs.rework import send_back
 
         return await self._run(send_back, task, seen, guidance)
 
     async def awork_on(self, *tasks: TaskName) -> RunStatus:
         """Continue just these tasks, such as those that were sent back."""
-        from orchestrator.runs.review import work_on
+        from orchestrator.runs.rework import work_on
 
         return await self._run(work_on, tasks)
 

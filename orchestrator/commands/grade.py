@@ -27,8 +27,8 @@ from orchestrator.model.errors import (
 from orchestrator.model.event import Worked
 from orchestrator.model.grade import Baseline, Grade
 from orchestrator.project import Project
-from orchestrator.runs.decisions import capture
 from orchestrator.runs.external import require_gate
+from orchestrator.runs.rework import capture
 from orchestrator.system.capacity import command_times
 from orchestrator.system.files import git_root
 from orchestrator.system.secrets import mask

@@ -90,7 +90,7 @@ class Start:
         """Give the `.git` that `make_git` made its own copy of the history, so that it outlives the pin."""
         its = folder / ".git"
         git.create(its, self.commit, self.repository.folder, bare=False)
-        await git.Repository(its).git("repack", "-a", "-d", "--quiet")
+        await git.Repository(its).git("repack", "-a", "-d", "--quiet", "--window=0")  # seeks no new deltas
         (its / "objects/info/alternates").unlink()
 
     async def read_checkout(self, checkout: Path, *, untracked: bool = True) -> str:

@@ -1,6 +1,6 @@
-"""A person's review of accepted work: what they are shown, their mark, and sending the work back."""
+"""A person's review of accepted work: what they are shown, and their mark."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +8,14 @@ from pydantic_core import to_jsonable_python
 
 from orchestrator.journal.commit import Commit
 from orchestrator.journal.index import TaskRef
-from orchestrator.loop.decisions import decide
 from orchestrator.model.errors import NextStep, OrchestratorError
-from orchestrator.model.event import Decided, Marked
+from orchestrator.model.event import Marked
 from orchestrator.model.grade import Grade
 from orchestrator.model.history import History
-from orchestrator.model.status import RunStatus, TaskName, TaskStatus
+from orchestrator.model.status import TaskName, TaskStatus
 from orchestrator.project import Project
 from orchestrator.reports.diffs import FileView, numbered
-from orchestrator.runs.decisions import audit_note, person, require_for_retry
-from orchestrator.runs.drive import drive_tasks
+from orchestrator.runs.decisions import person
 from orchestrator.system.secrets import mask
 
 
@@ -45,7 +43,7 @@ class Review(TaskStatus):
 
 
 def review(project: Project, task: TaskName) -> Review:
-    ref = _current(project, task)
+    ref = current(project, task)
     history = project.journal.history(ref)
     work = history.accepted_work()
     assert history.accepted and history.seal
@@ -74,40 +72,23 @@ def _guidance(history: History) -> Iterator[str]:
 
 
 def mark(project: Project, task: TaskName, seen: str, reviewed: bool) -> TaskStatus:
-    ref = _current(project, task)
+    ref = current(project, task)
 
     def work(commit: Commit) -> None:
         # The mark comes first, since that locks the task. A refusal undoes it.
-        _require_seen(commit.mark(ref, Marked(seal=seen, by=person(), reviewed=reviewed)), seen, "mark")
+        require_seal(commit.mark(ref, Marked(seal=seen, by=person(), reviewed=reviewed)), seen, "mark")
 
     project.journal.commit(work)
     return project.index.task_status(ref)
 
 
-async def send_back(project: Project, task: TaskName, seen: str, guidance: str | None) -> list[TaskStatus]:
-    ref = _current(project, task)
-
-    def event(history: History) -> Decided:
-        _require_seen(history, seen, "send back")
-        return Decided(action="retry", by=person(), guidance=guidance or audit_note(history))
-
-    await require_for_retry(project, [str(ref)], None)
-    project.listen()
-    built_on_it = decide(project.journal, [ref], "retry", event, None)
-    return list(map(project.index.task_status, [ref, *built_on_it]))
-
-
-async def work_on(project: Project, tasks: Sequence[TaskName]) -> RunStatus:
-    if not tasks:
-        raise OrchestratorError("Name at least one task to work on.")
-    return await drive_tasks(project, list(dict.fromkeys(map(project.index.task, tasks))))
-
-
-def _current(project: Project, task: TaskName) -> TaskRef:
+def current(project: Project, task: TaskName) -> TaskRef:
+    """The task of that name, or the one that has taken over its work."""
     return project.index.successor(project.index.task(task))
 
 
-def _require_seen(history: History, seen: str, action: str) -> None:
+def require_seal(history: History, seen: str, action: str) -> None:
+    """Raise unless the accepted work is the one that the person has `seen`."""
     if history.seal is None or history.seal != seen:
         now = "it has other work now" if history.accepted else f"it is {history.state} now"
         raise OrchestratorError(

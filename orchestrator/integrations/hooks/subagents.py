@@ -28,9 +28,9 @@ from orchestrator.model.task import CONVENTIONS, TaskSpec
 from orchestrator.model.workflow import RungSpec
 from orchestrator.project import Project
 from orchestrator.reports.task_log import TaskLog, task_log
-from orchestrator.runs.decisions import hand_in
 from orchestrator.runs.drive import drive_tasks
 from orchestrator.runs.external import abandon, add_task
+from orchestrator.runs.rework import hand_in
 from orchestrator.system import files
 from orchestrator.system.files import git_root
 from orchestrator.system.secrets import mask
