@@ -31,7 +31,8 @@ from orchestrator.project import Project
 from orchestrator.system.blocking import run_to_end
 
 if TYPE_CHECKING:
-    from orchestrator.commands.maintenance import Diagnosis, Pruned
+    from orchestrator.commands.doctor import Diagnosis
+    from orchestrator.commands.prune import Pruned
     from orchestrator.delivery.apply import Applied
     from orchestrator.delivery.land import Landing
     from orchestrator.journal.scans import Moment, Runs, Scan
@@ -578,13 +579,13 @@ class Orchestrator:
 
     async def adoctor(self, *, workflow: WorkflowChoice = None, live: bool = False) -> list[Diagnosis]:
         """Check the set-up for that workflow, or the project's. Only `live` calls each agent, once a role."""
-        from orchestrator.commands.maintenance import doctor
+        from orchestrator.commands.doctor import doctor
 
         return await self._run(doctor, workflow, live)
 
     def prune(self, *runs: RunName, older_than: float | None = None) -> Pruned:
         """Free unused workspaces; remove the named runs, and delivered ones idle for `older_than` days."""
-        from orchestrator.commands.maintenance import prune
+        from orchestrator.commands.prune import prune
 
         return prune(self._project, runs, older_than)
 

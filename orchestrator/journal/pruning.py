@@ -15,7 +15,7 @@ from orchestrator.model.history import History
 from orchestrator.model.identity import hash_of_task
 from orchestrator.model.status import State
 
-ROWS_AT_ONCE = 50
+ROWS_AT_ONCE, ROWS_ON_A_FULL_DISK = 10_000, 50
 LARGE_TABLES = {"blobs": "hash", "events": "key"}
 """Each with the column that tells a run's rows apart."""
 
@@ -74,19 +74,25 @@ def remove_runs(journal: Journal, runs: Sequence[RunRef]) -> None:
         if not database.remote:  # The next step then writes over this one's write-ahead log.
             database.query("PRAGMA wal_checkpoint")
 
+    def delete(table: str, run: int, at_once: int) -> None:
+        while database.transact(partial(_delete_some, table, run, at_once)):
+            reuse_room()
+
     for run in runs:
         journal.commit(partial(_remove_run, journal.index, run))
         reuse_room()
     for table in LARGE_TABLES:
         sql = f"SELECT DISTINCT run FROM {table} WHERE run NOT IN (SELECT key FROM runs)"
         for (key,) in database.query(sql):
-            while database.transact(partial(_delete_some, table, key)):
-                reuse_room()
+            try:
+                delete(table, key, ROWS_AT_ONCE)
+            except StoreError:
+                delete(table, key, ROWS_ON_A_FULL_DISK)
     database.compact()
 
 
-def _delete_some(table: str, run: int, transaction: Transaction) -> int:
+def _delete_some(table: str, run: int, count: int, transaction: Transaction) -> int:
     column = LARGE_TABLES[table]
-    some = f"SELECT {column} FROM {table} WHERE run = ? LIMIT {ROWS_AT_ONCE}"
+    some = f"SELECT {column} FROM {table} WHERE run = ? LIMIT {count}"
     sql = f"DELETE FROM {table} WHERE run = ? AND {column} IN ({some})"
     return transaction.execute(sql, (run, run)).rowcount

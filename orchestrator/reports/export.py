@@ -38,9 +38,10 @@ def html(journal: Journal, run: RunRef) -> Iterator[str]:
     accepted = set(walk(journal.index, run, State.ACCEPTED))
     flagged = {task for task in accepted if journal.index.task_status(task).flagged}
     good_last = sorted(walk(journal.index, run), key=lambda task: task in accepted and task not in flagged)
+    histories = ((task, journal.history(task)) for task in good_last)
     return template.generate(
         run=journal.index.runs(run)[0],
-        tasks=((task_log(journal, task), journal.history(task)) for task in good_last),
+        tasks=((task_log(journal, task, history), history) for task, history in histories),
         flagged=len(flagged),
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),

@@ -107,9 +107,9 @@ class TaskLog(TaskStatus):
         return dict(to_jsonable_python(self))
 
 
-def task_log(journal: Journal, task: TaskRef) -> TaskLog:
+def task_log(journal: Journal, task: TaskRef, history: History | None = None) -> TaskLog:
     # The history comes first, so that `seen` is never newer than the rest.
-    history, status = journal.history(task), journal.index.task_status(task)
+    history, status = history or journal.history(task), journal.index.task_status(task)
     states = [entry.state for entry in history.entries if entry.state and not entry.event.always_kept]
     is_stopped = history.state in WORKING and bool(journal.index.interrupted(task.run))
     name = task.id if journal.index.task(task.id) == task else str(task)

@@ -1,27 +1,18 @@
-"""`doctor` and `prune`: looking after the set-up and the store."""
+"""`doctor`: checks the store, the workflow, git, the sandbox and the extras."""
 
 import shutil
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib.util import find_spec
 
 from orchestrator.commands.trial_calls import Diagnosis as Diagnosis
 from orchestrator.commands.trial_calls import call_agents
-from orchestrator.git import clones
 from orchestrator.git.repository import require_version
-from orchestrator.journal.pruning import remove_runs, undelivered
 from orchestrator.loading.forms import WorkflowChoice
 from orchestrator.loading.workflows import load_workflow
 from orchestrator.model.errors import OrchestratorError, SetupError
-from orchestrator.model.status import SETTLED, RunName
 from orchestrator.project import Project
 from orchestrator.reports.wording import counted
 from orchestrator.runs.drive import agent_problems
 from orchestrator.system.sandbox import sandbox_problem, system_sandbox
-
-DAY_SECONDS = 86_400
-
 
 EXTRAS = {
     "openai": "openai",
@@ -36,16 +27,6 @@ EXTRAS = {
 """A module that each extra brings."""
 
 
-@dataclass(frozen=True, slots=True)
-class Pruned:
-    """The runs that were removed, and the bytes of workspaces and clones that were freed."""
-
-    runs: tuple[str, ...]
-    freed_bytes: int
-    kept: tuple[str, ...] = ()
-    """For each old run that stays, a task whose work was never delivered."""
-
-
 async def doctor(project: Project, workflow: WorkflowChoice, live: bool = False) -> list[Diagnosis]:
     return [
         _diagnose_store(project),
@@ -54,32 +35,6 @@ async def doctor(project: Project, workflow: WorkflowChoice, live: bool = False)
         _diagnose_sandbox(),
         _diagnose_extras(),
     ]
-
-
-def prune(project: Project, runs: Sequence[RunName], older_than: float | None) -> Pruned:
-    index = project.index
-    doomed = [index.run(name) for name in runs]
-    for run in doomed:
-        if unsettled := sorted(set(index.states(run)) - set(SETTLED)):
-            raise OrchestratorError(
-                f"Run {run.id} has unsettled tasks ({', '.join(unsettled)}). "
-                "Resume, decide or cancel them first."
-            )
-    kept = []
-    idle = [] if older_than is None else index.idle_since(time.time() - older_than * DAY_SECONDS)
-    for run in idle:
-        if run in doomed or not set(index.states(run)) <= set(SETTLED):
-            continue
-        if task := undelivered(project.journal, run):
-            kept.append(str(task))
-        else:
-            doomed.append(run)
-    if doomed:
-        remove_runs(project.journal, doomed)
-    open_tasks = index.unsettled()
-    repositories = {repo.source for task in open_tasks if (repo := project.journal.history(task).task.repo)}
-    freed = clones.prune(project.root, repositories)
-    return Pruned(tuple(dict.fromkeys(run.id for run in doomed)), freed, tuple(kept))
 
 
 def _diagnose_sandbox() -> Diagnosis:
