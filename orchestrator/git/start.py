@@ -90,7 +90,10 @@ class Start:
         """Give the `.git` that `make_git` made its own copy of the history, so that it outlives the pin."""
         its = folder / ".git"
         git.create(its, self.commit, self.repository.folder, bare=False)
-        await git.Repository(its).git("repack", "-a", "-d", "--quiet", "--window=0")  # seeks no new deltas
+        (its / "objects/pack").mkdir(exist_ok=True)
+        # `repack` would seek new deltas, and copy every promisor pack that it can read, whole.
+        reachable = ("-q", "--all", "--indexed-objects", "--delta-base-offset", "--window=0")
+        await git.Repository(its).git("pack-objects", *reachable, "objects/pack/pack")
         (its / "objects/info/alternates").unlink()
 
     async def read_checkout(self, checkout: Path, *, untracked: bool = True) -> str:
@@ -142,7 +145,8 @@ async def _patched(cache: Cache, clone: Clone, repo: RepoSpec) -> tuple[Path, st
         if done < len(repo.patches):
             await start.add(repo.patches[done:])
             (folder / start.commit).mkdir(exist_ok=True)
-            span = f"{start.commit}\n^{repo.commit}\n".encode()
+            # Our commits are dated 1970, so git would walk the whole history if it were not cut off.
+            span = f"--shallow {repo.commit}\n{start.commit}\n^{repo.commit}\n".encode()
             await start.repository.git("pack-objects", "-q", "--revs", f"{start.commit}/pack", stdin=span)
             cache.starts[keys[-1]] = folder, start.commit
         return folder, start.commit
