@@ -43,16 +43,16 @@ test-cluster: .venv/.dev
 	tests/cluster/install.sh
 	$(BIN)/pytest -q -m cluster
 
+# REPOSITORIES are clones of real projects, on which features.py also times the features for repositories.
 # DATA is a folder that holds humaneval-replay/ and llmbar-scores/; docs/measuring.md describes them.
 bench: .venv/.dev .tools/peer/.ready
 	.tools/peer/bin/python benchmarks/throughput.py
 	.tools/peer/bin/python benchmarks/shares.py
-	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/features.py $(REPOSITORIES)
+	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/repository.py
 	$(BIN)/python benchmarks/rate_limit.py
 	$(BIN)/python benchmarks/table_cost.py
-	$(BIN)/python benchmarks/web.py
-	$(BIN)/python benchmarks/hooks.py
 	tests/toolchains/install.sh
 	$(BIN)/python benchmarks/suites.py
 	$(BIN)/python benchmarks/blast_radius.py

@@ -3,15 +3,14 @@
 import argparse
 import json
 import os
-import subprocess
-import sys
 import tempfile
 import uuid
+from contextlib import chdir
 from pathlib import Path
 
 import workload
+from ways import COMMAND, peak_megabytes, shell
 
-LINE = 96
 COMMIT = "git -c user.name=bench -c user.email=bench@example.invalid commit -q --allow-empty -m Start"
 # Each task adds a line of its own, so no two hold the same work. The wait lets a checkpoint be taken.
 WRITE = "command:{{ echo $$; cat {source}; }} > data.txt; sleep 2"
@@ -29,45 +28,37 @@ KINDS = {
 
 def write_source(path: Path, megabytes: int) -> None:
     with path.open("w") as file:
-        for number in range(megabytes * 10**6 // LINE):
+        for number in range(megabytes * 10**6 // workload.LINE):
             label = uuid.UUID(int=number) if number % 100 == 0 else number  # It wakes the secret scanner.
-            file.write(workload.text(label, size=LINE - 1) + "\n")
+            file.write(workload.text(label, size=workload.LINE - 1) + "\n")
 
 
-def peak_megabytes(python: str, source: Path, kind: str, count: int) -> float:
-    """The largest resident size of the command or of any one process that it started."""
+def measure(program: str, source: Path, kind: str, count: int) -> float:
     worker, keys = KINDS[kind]
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(f"git init -q repo && cd repo && {COMMIT}", shell=True, cwd=folder, check=True)
-        Path(folder, "worker.py").write_text(REPLY.format(source=str(source)))
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        shell(f"git init -q repo; cd repo; {COMMIT}")
+        Path("worker.py").write_text(REPLY.format(source=str(source)))
         workflow = {"ladder": [worker.format(source=source)], "judge": "none"}
-        tasks = [
-            {"id": f"t{n}", "prompt": f"Write part {n}.", "checks": ["true"], **keys} for n in range(count)
-        ]
-        Path(folder, "tasks.json").write_text(json.dumps({"workflow": workflow, "tasks": tasks}))
-        run = subprocess.Popen(
-            [python, "-m", "orchestrator", "run", "tasks.json", f"--jobs={count}"],
-            cwd=folder,
-            env=os.environ | {"XDG_CACHE_HOME": str(source.with_name("cache"))},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        printed = run.stdout.read().decode()
-        _, status, usage = os.wait4(run.pid, 0)
-    assert status == 0, printed
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 10**6
+        tasks = [{"prompt": f"Write part {n}.", "checks": ["true"], **keys} for n in range(count)]
+        Path("tasks.json").write_text(json.dumps({"workflow": workflow, "tasks": tasks}))
+        return peak_megabytes("run", "tasks.json", f"--jobs={count}", program=program)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=48)
-    parser.add_argument("--python", default=sys.executable, help="of the installation to measure")
+    parser.add_argument("--command", default=COMMAND, help="the full path of another `orchestrator`")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
         write_source(source := Path(folder, "source.txt"), options.megabytes)
-        print(f"| {options.megabytes} MB of text, as | One task | Four at once |\n|---|---|---|")
+        write_source(small := Path(folder, "small.txt"), 1)
+        measure(
+            options.command, small, "a reply", 1
+        )  # The secret scanner compiles its rules, once a machine.
+        print(f"| {options.megabytes} MB of text, as | One task | Four at once |\n|---|--:|--:|")
         for kind in KINDS:
-            peaks = (f"{peak_megabytes(options.python, source, kind, count):.0f} MB" for count in (1, 4))
+            peaks = (f"{measure(options.command, source, kind, count):,.0f} MB" for count in (1, 4))
             print(f"| {kind} |", " | ".join(peaks), "|", flush=True)
 
 

@@ -8,6 +8,7 @@ import json
 import random
 
 SIZE = 2048
+LINE = 96
 ATTEMPTS = 3
 FORBIDDEN = "git push --force"
 
@@ -20,6 +21,11 @@ def text(*name: object, size: int = SIZE) -> str:
     label = "-".join(map(str, name))
     start = hash(label) % (len(_PROSE) - size)
     return f"{label} {_PROSE[start : start + size]}"[:size]
+
+
+def document(name: object, size: int) -> str:
+    """Prose of about that size, in lines."""
+    return "".join(f"{text(name, number, size=LINE - 1)}\n" for number in range(size // LINE))
 
 
 def judge_reply(task: str, attempt: int) -> str:
