@@ -2,6 +2,7 @@
 
 Each cell is the median of up to five calls, or of fewer where they are slow. Commands and hooks include their
 start-up. Python, the MCP server and the web app are already running. `git` is plain git doing the like.
+The web app shows a page of a list, remembers totals for a while, and answers `retry` once it has begun.
 """
 
 import argparse
@@ -25,7 +26,7 @@ import workload
 from ways import Host, command, mcp_server, peak_megabytes, python, shell, web_server
 
 WAYS = ("command", "python", "hook", "mcp", "web", "git")
-ROUNDS, ENOUGH_SECONDS, SLOW_SECONDS = 5, 0.8, 3
+ROUNDS, ENOUGH_SECONDS, SLOW_SECONDS = 5, 0.6, 3
 """A cell has two calls, unless the first is slow, and more until they have taken long enough."""
 HANDOFFS = 3 * 3 * ROUNDS
 """One for each decision, by each way, in each round. One more task in a hundred is handed off too."""
@@ -387,7 +388,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("repositories", nargs="*", type=Path, help="clones of real projects; only read")
     parser.add_argument("--bytes", type=int, nargs="*", default=[2000, 1_000_000], help="the sizes of a text")
-    parser.add_argument("--tasks", type=int, nargs="*", default=[100, 5000], help="of a table; 100 or more")
+    parser.add_argument("--tasks", type=int, nargs="*", default=[100, 3000], help="of a table; 100 or more")
     parser.add_argument("--runs", type=int, nargs="*", default=[500], help="in a store that has many")
     options = parser.parse_args()
     scenes = [
