@@ -29,7 +29,7 @@ def file_marks(top: Path) -> set[tuple[str, int]]:
 def is_named_elsewhere(tests: Collection[str], names: Iterable[str], read: Read) -> bool:
     """Whether another source file holds the name of one of these test files, as it would to import it.
 
-    A name that a bracket follows is a function's.
+    A function of that name is no import, and nor is a test's id.
     """
     stems = {
         test: re.escape(posixpath.splitext(posixpath.basename(test))[0]).encode()
@@ -38,6 +38,8 @@ def is_named_elsewhere(tests: Collection[str], names: Iterable[str], read: Read)
     }
     for name in filter(roles.is_source, names if stems else ()):
         content = read(name) or b""
-        if any(test != name and re.search(stem + rb"\b(?!\()", content) for test, stem in stems.items()):
+        if any(
+            test != name and re.search(stem + rb"\b(?!\(|\.py::)", content) for test, stem in stems.items()
+        ):
             return True
     return False
