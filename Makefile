@@ -14,7 +14,7 @@ test: lint
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 # The files that start many checks, agents or kills take three quarters of the time of `test`.
-SLOW := gate/checks/test_{comparison,checks,cheating,real_projects} gate/test_wording loop/test_{tester,scheduler,soak,repositories} \
+SLOW := gate/checks/test_{comparison,checks,cheating,narrowing,real_projects} gate/test_wording loop/test_{tester,scheduler,soak,repositories} \
 	delivery/test_land{,_between_runs} commands/test_merge_base runs/test_{start,laws} integrations/hooks/test_{subagents,changes,breakage,independent_review} \
 	agents/test_{batches,caller,retries} golden/test_{commands,integrations} system/test_capacity test_docs
 
