@@ -11,7 +11,7 @@ import zstandard
 from orchestrator.journal.commit import Claim, Commit
 from orchestrator.journal.database import NANO
 from orchestrator.journal.index import TaskRef, timestamp
-from orchestrator.journal.streams import FAST_COMPRESSION, Query
+from orchestrator.journal.streams import FAST_COMPRESSION, Query, insert_data
 from orchestrator.model.artifact import Artifact
 from orchestrator.model.event import Drafted
 from orchestrator.model.history import History
@@ -51,7 +51,7 @@ def set_checkpoint(commit: Commit, claim: Claim, edits: Drafted | None) -> None:
     key = claim.task.run.key, claim.task.key
     commit.execute(f"DELETE FROM checkpoints {_OF_TASK}", key)
     if edits:
-        commit.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (*key, _pack(edits)))
+        insert_data(commit.executemany, "checkpoints", [(*key, _pack(edits))])
 
 
 def settle_checkpoint(commit: Commit, task: TaskRef, history: History, *, after_crash: bool = False) -> None:

@@ -70,7 +70,8 @@ class Commit:
 
     def __init__(self, database: Database, transaction: Transaction, stored: set[tuple[int, str]]) -> None:
         self._database, self._transaction, self._stored = database, transaction, stored
-        self.execute, self.totals = transaction.execute, RunningTotals(transaction)
+        self.execute, self.executemany = transaction.execute, transaction.executemany
+        self.totals = RunningTotals(transaction)
         self.lines: list[LogLine] = []
         self.blobs: list[tuple[int, str]] = []
 

@@ -15,6 +15,7 @@ from orchestrator.model.history import History
 from orchestrator.model.status import State
 
 FAST_COMPRESSION = 1
+LARGE_BYTES = 1_000_000
 Query = Callable[[str, Sequence[Any]], list[Row]]
 
 STREAM = "SELECT kind, state, at, attempt, data FROM events WHERE run = ? AND task {} ORDER BY key"
@@ -64,8 +65,16 @@ class RunBlobs:
     def save(self, transaction: Transaction) -> list[tuple[int, str]]:
         """Write the large values that `encode` collected, and return the run and hash of each."""
         if rows := [(self._run, name, data) for name, data in self._unsaved.items()]:
-            transaction.executemany("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+            insert_data(transaction.executemany, "blobs", rows)
         return [(self._run, name) for name in self._unsaved]
+
+
+def insert_data(executemany: Callable[[str, list[Row]], object], table: str, rows: list[Row]) -> None:
+    """Add the rows whose keys are new. Each has a key of two parts, and its data."""
+    *key, data = rows[-1]
+    if len(data) > LARGE_BYTES:  # SQLite keeps a copy of a statement's values until it is given others.
+        rows = [*rows, (*key, b"")]
+    executemany(f"INSERT INTO {table} VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
 
 
 def query_in(transaction: Transaction) -> Query:

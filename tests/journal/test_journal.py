@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import zstandard
 from support.cli import cli, report
 from support.journals import begin_call, claim, end_call, kinds, record, start
 
@@ -13,7 +15,9 @@ from orchestrator.journal.journal import SharedCommits
 from orchestrator.journal.location import Location
 from orchestrator.journal.migrations import FORMAT
 from orchestrator.journal.pruning import remove_runs
+from orchestrator.journal.streams import LARGE_BYTES
 from orchestrator.model import event as e
+from orchestrator.model.artifact import Artifact
 from orchestrator.model.errors import OrchestratorError, StoreError
 from orchestrator.project import Project
 from orchestrator.runs.inputs import read_input
@@ -38,6 +42,14 @@ def test_queries_give_the_same_plain_values(journal):
 def test_a_large_text_is_kept_once(journal):
     start(journal, *({"id": str(n), "prompt": "long " * 500} for n in range(5)))
     assert journal.database.query("SELECT count(*) FROM blobs") == [(2,)]  # It, and the workflow.
+
+
+def test_a_text_that_is_large_even_when_compressed_comes_back_whole(journal, connect):
+    prompt = random.Random(0).randbytes(2 * LARGE_BYTES).hex()
+    _, [task] = start(journal, "a")
+    journal.note(task, e.Drafted(attempt=1, artifact=Artifact.of_text(prompt)))
+    [(data,)] = connect().database.query("SELECT data FROM blobs ORDER BY length(data) DESC LIMIT 1")
+    assert zstandard.decompress(data) == prompt.encode()
 
 
 def test_a_failed_transaction_leaves_nothing(journal):
