@@ -42,7 +42,7 @@ CANCEL_POLL_SECONDS = 2
 NOTHING_YET = Reply.model_construct()
 CUT_SHORT = "The budget left too little room for a whole reply. Raise it."
 
-Aside = Callable[[], AbstractAsyncContextManager[object]]
+MakeWay = Callable[[], AbstractAsyncContextManager[object]]
 """Lets another task work in this one's place, for the length of a block."""
 Keep = Callable[[Reply], Awaitable[Artifact]]
 """Turns a final reply into the artifact that is recorded with it."""
@@ -59,7 +59,7 @@ class CallRecorder(TaskRecorder, Protocol):
     """Held while a call is fitted into the budgets, since a tester works beside the worker."""
 
     @property
-    def aside(self) -> Aside | None:
+    def make_way(self) -> MakeWay | None:
         """None where somebody waits for the reply, so that no call goes in a batch."""
 
     async def sync(self) -> None:
@@ -84,7 +84,7 @@ class CallRecorder(TaskRecorder, Protocol):
 class MemoryRecorder:
     """The `CallRecorder` of work that is graded outside any run. It counts spending and stores nothing."""
 
-    aside: Aside | None = None
+    make_way: MakeWay | None = None
 
     def __init__(self, task: TaskSpec, workflow: WorkflowSpec) -> None:
         self.history = History(e.Created(task=task, workflow=workflow, fingerprint=""))
@@ -191,7 +191,7 @@ class Caller:
 
     @property
     def _is_batched(self) -> bool:
-        return bool(self.agent.spec.batch and self._recorder.aside)
+        return bool(self.agent.spec.batch and self._recorder.make_way)
 
     def _refuse_repeat(self, prompt: Prompt) -> None:
         """Raise Pause for a request that was refused for good, since each refusal is billed."""
@@ -259,8 +259,8 @@ class Caller:
 
     async def _try_in_batch(self, wanted: Request, keep: Keep | None) -> Call:
         """Collect this turn's open call, or start one. Meanwhile another task has this one's place."""
-        batcher, aside = self.agent.batcher, self._recorder.aside
-        assert batcher and aside
+        batcher, make_way = self.agent.batcher, self._recorder.make_way
+        assert batcher and make_way
         if wanted.content.tools:
             raise SetupError(NO_TOOLS_IN_BATCH)
         call = next((each for each in self._history.uncollected if self._is_for(each, wanted.content)), None)
@@ -270,7 +270,7 @@ class Caller:
             call = self._history.calls[started.call]
         room = call.started.max_tokens
         show(f"{self._role}: waits for a batch of {self.agent.spec.use}")
-        async with aside():
+        async with make_way():
             reply = await batcher.answer(call, replace(wanted, max_tokens=room), self._recorder)
             cut_short = reply.stop == "cut_off" and room < wanted.max_tokens
             problem = Pause("budget", CUT_SHORT, "resume") if cut_short else None

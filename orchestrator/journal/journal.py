@@ -18,7 +18,7 @@ from orchestrator.model.text import listed
 
 Arguments = TypeVarTuple("Arguments")
 REMEMBERED_BLOBS = 50_000
-NOBODY = "nobody"
+NO_OWNER = "nobody"
 """An owner that is never alive."""
 _THREADS = ThreadPoolExecutor(16, "journal")
 """Separate from the event loop's pool, which waiting for an unreachable server would use up."""
@@ -91,7 +91,7 @@ class Journal:
         With `batched`, also those for batches that nobody is collecting. Their replies can still be had.
         """
         reservations = self.database.query(
-            f"SELECT c.task, c.call, coalesce(c.owner, t.owner, '{NOBODY}') FROM charges c "
+            f"SELECT c.task, c.call, coalesce(c.owner, t.owner, '{NO_OWNER}') FROM charges c "
             "JOIN tasks t ON t.key = c.task WHERE c.run = ? AND c.status = 'reserved'"
             + ("" if batched else " AND c.owner IS NOT NULL"),
             (run.key,),
@@ -108,7 +108,7 @@ class Journal:
             for task, owner, event in lost:
                 # An owner that was only frozen must not go on from a call that the journal has given up.
                 fence = "UPDATE tasks SET owner = ?, epoch = epoch + 1 WHERE key = ? AND owner = ?"
-                commit.execute(fence, (NOBODY, task.key, owner))
+                commit.execute(fence, (NO_OWNER, task.key, owner))
                 still = (
                     "SELECT 1 FROM charges WHERE run = ? AND task = ? AND call = ? AND status = 'reserved'"
                 )

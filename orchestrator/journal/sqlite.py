@@ -86,7 +86,9 @@ class Sqlite:
         options = f"mode=ro&immutable={int(not has_log)}"
         # A copy may have the log without its index. Nobody is writing then, so the index can be in memory.
         alone = has_log and not Path(f"{self._file}-shm").exists()
-        self._connection = _connection(f"{self._file.as_uri()}?{options}{'&vfs=unix-none' * bool(alone)}")
+        if alone:
+            options += "&vfs=unix-none"
+        self._connection = _connection(f"{self._file.as_uri()}?{options}")
         if alone:
             self._connection.execute("PRAGMA locking_mode=EXCLUSIVE")
         if not self._is_current():

@@ -99,7 +99,7 @@ class Checkpoints:
     def _save(self, artifact: Artifact | None) -> None:
         recorder, self._saved = self._recorder, _identity(artifact)
         edits = Drafted(attempt=recorder.history.current.number, artifact=artifact) if artifact else None
-        recorder.write_aside(partial(set_checkpoint, claim=recorder.claim, edits=edits))
+        recorder.write_unsynced(partial(set_checkpoint, claim=recorder.claim, edits=edits))
 
 
 def _identity(edits: Artifact | None) -> tuple[object, ...]:

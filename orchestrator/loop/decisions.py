@@ -50,8 +50,9 @@ def decide(
             for task in was_settled
             for each in reopen_dependants(commit, task, f"it needs {task.id}, which {reason}", spared=spared)
         ]
-        for task in tasks if trigger in ("approve", "retry") else ():
-            _require_needs(journal, task, trigger)
+        if trigger in ("approve", "retry"):
+            for task in tasks:
+                _require_needs(journal, task, trigger)
         return reopened
 
     reopened = journal.commit(work)

@@ -93,7 +93,9 @@ class Lookout:
     def _store_steps(self, watched: _Watched) -> None:
         if steps := [(at, seconds, usd, _line(step)) for at, seconds, usd, step in watched.steps]:
             watched.steps.clear()
-            watched.recorder.write_aside(partial(activity.add_steps, task=watched.recorder.task, steps=steps))
+            watched.recorder.write_unsynced(
+                partial(activity.add_steps, task=watched.recorder.task, steps=steps)
+            )
 
 
 def _line(step: str) -> str:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
-from orchestrator.agents.caller import Aside
+from orchestrator.agents.caller import MakeWay
 from orchestrator.journal.commit import Claim, Commit, Outcome
 from orchestrator.journal.journal import SharedCommits
 from orchestrator.loop.machine import Trigger, advance
@@ -39,8 +39,8 @@ class _Write:
 class Recorder:
     """Records the events of one claimed task. It is the loop's `CallRecorder`."""
 
-    def __init__(self, commits: SharedCommits, claim: Claim, aside: Aside = nullcontext) -> None:
-        self._commits, self.claim, self._aside = commits, claim, aside
+    def __init__(self, commits: SharedCommits, claim: Claim, make_way: MakeWay = nullcontext) -> None:
+        self._commits, self.claim, self._make_way = commits, claim, make_way
         self.shields = 0
         """How many blocks are running that an interruption must wait for."""
         self.starting = asyncio.Lock()
@@ -70,9 +70,9 @@ class Recorder:
     def report(self, event: CallReported) -> None:
         """Write what a call in flight has cost, without waiting. The next sync meets any error too."""
         self.history.apply(event)
-        self.write_aside(lambda commit: commit.note(self.task, [event]))
+        self.write_unsynced(lambda commit: commit.note(self.task, [event]))
 
-    def write_aside(self, work: Callable[[Commit], None]) -> None:
+    def write_unsynced(self, work: Callable[[Commit], None]) -> None:
         """Queue a write that changes no state, and do not wait for it."""
         self._commits.submit(work).add_done_callback(asyncio.Future.exception)
 
@@ -85,9 +85,9 @@ class Recorder:
             self.shields -= 1
 
     @asynccontextmanager
-    async def aside(self) -> AsyncIterator[None]:
+    async def make_way(self) -> AsyncIterator[None]:
         with self.shielded():  # A task that waits for a batch asks for itself whether it is still wanted.
-            async with self._aside():
+            async with self._make_way():
                 yield
 
     async def confirm(self) -> None:

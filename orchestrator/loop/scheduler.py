@@ -9,7 +9,7 @@ from enum import Enum, auto
 from functools import partial
 
 from orchestrator.agents.batches import Uncollected, unsettled
-from orchestrator.agents.caller import Aside, masked
+from orchestrator.agents.caller import MakeWay, masked
 from orchestrator.journal.activity import settle_checkpoint
 from orchestrator.journal.commit import Claim, Commit
 from orchestrator.journal.index import RunRef, TaskRef
@@ -48,13 +48,15 @@ class Ending(Enum):
     """It has crashed repeatedly, and was released to be run alone."""
 
 
-async def own(services: Services, task: TaskRef, *, alone: bool = True, aside: Aside = nullcontext) -> Ending:
+async def own(
+    services: Services, task: TaskRef, *, alone: bool = True, make_way: MakeWay = nullcontext
+) -> Ending:
     """Claim a task, drive it as far as it goes, and release it. `alone`: no other task is running."""
     commits, owner, since = services.commits, services.owner, time.time()
     try:
         claim = await commits.submit(partial(_claim, task=task, owner=owner))
         while claim:
-            recorder = Recorder(commits, claim, aside)
+            recorder = Recorder(commits, claim, make_way)
             try:
                 return await _drive_claim(services, recorder, alone, since)
             except Fenced:
@@ -108,7 +110,7 @@ async def _drive_claim(services: Services, recorder: Recorder, alone: bool, sinc
         recorder.record(_pause_for(error), "pause")
     await tell_of_task(services, recorder)
     if history.uncollected and history.state is not State.PAUSED:
-        async with recorder.aside():
+        async with recorder.make_way():
             await _collect_unwanted(services, recorder)
     await recorder.sync(release=True)
     return Ending.STALLED if history.due else Ending.DONE
@@ -200,7 +202,7 @@ class Scheduler:
                     await asyncio.sleep(0)
 
     @asynccontextmanager
-    async def _aside(self) -> AsyncIterator[None]:
+    async def _make_way(self) -> AsyncIterator[None]:
         async with self._room:
             self._slots.release()
             try:
@@ -220,7 +222,7 @@ class Scheduler:
 
     async def _work(self, task: TaskRef, *, alone: bool = False) -> None:
         try:
-            ending = await own(self._services, task, alone=alone, aside=self._aside)
+            ending = await own(self._services, task, alone=alone, make_way=self._make_way)
         finally:
             self._slots.release()
         if ending is Ending.TAKEN:

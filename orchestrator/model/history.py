@@ -417,8 +417,9 @@ class History:
             self.task, self.baseline = event.task, None
             waiting = [each for each in self.regrading if each not in self.standing]
             self._grade_again(waiting + [attempt for attempt in self.standing if attempt.produced])
-        for attempt in self.regrading if is_edited else ():
-            attempt.forget("judge")
+        if is_edited:
+            for attempt in self.regrading:
+                attempt.forget("judge")
         if is_edited and self.rechecking:
             self.stored, self.rechecking = [self.rechecking], None
         self._adopt(event)

@@ -45,7 +45,8 @@ class LentPaths:
         for spelling in (os.path.normpath(path), f"{os.path.realpath(folder)}/{name}".rstrip("/")):
             for theirs, ours in self._pairs:
                 if f"{spelling}/".startswith(f"{theirs}/"):
-                    return f"{ours}{spelling.removeprefix(str(theirs))}" + "/" * path.endswith("/")
+                    end = "/" if path.endswith("/") else ""
+                    return f"{ours}{spelling.removeprefix(str(theirs))}{end}"
         return path
 
     def search(self, folders: str) -> str:

@@ -28,7 +28,7 @@ SETUP_SECONDS = 1800
 """For each command."""
 SETUP_OUTPUT = 6000
 """The characters of a failed command's output that are shown, from its end."""
-SPARES = 16
+SAVED_RESULTS = 16
 """The most copies of dependencies that one process keeps."""
 VERSION_FILE = "_version.py"
 """Build backends write it from git's tags, not from the code."""
@@ -45,7 +45,7 @@ class SetupFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Spare:
+class SavedResult:
     """A reusable result of `setup`: the paths `names`, saved in `copy`."""
 
     copy: Path
@@ -70,17 +70,17 @@ def recipe(task: TaskSpec) -> str:
 
 
 class Setups:
-    """Runs `setup` in workspaces, and keeps the installed dependencies as spares for later ones."""
+    """Runs `setup` in workspaces, and keeps the installed dependencies for later ones."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._spares: dict[tuple[Path, str], Spare] = {}
+        self._saved: dict[tuple[Path, str], SavedResult] = {}
 
     async def prepare(self, workspace: Workspace, slot: Slot, work: Edits) -> None:
         """Set up `workspace`, which holds the task's starting files, and write `work` into it."""
         key = recipe(workspace.task)
         # Where it may, setup goes first: what it makes without meeting the work can serve any other work.
-        reusable = any(made_for == key for _, made_for in self._spares)
+        reusable = any(made_for == key for _, made_for in self._saved)
         first = not work or (reusable and not manifests(workspace.task, work))
         try:
             done = first and (
@@ -92,26 +92,26 @@ class Setups:
             await _run(workspace, slot)
 
     async def _reuse(self, workspace: Workspace, slot: Slot, key: str) -> bool:
-        if not (spare := self._spares.pop((slot.folder, key), None)):
+        if not (saved := self._saved.pop((slot.folder, key), None)):
             return False
-        for name in spare.names:
-            await to_the_end(slot.copy_in, spare.copy / name, workspace.path / name)
-        workspace.made.update(spare.names)
-        self._spares[slot.folder, key] = spare
+        for name in saved.names:
+            await to_the_end(slot.copy_in, saved.copy / name, workspace.path / name)
+        workspace.made.update(saved.names)
+        self._saved[slot.folder, key] = saved
         return True
 
     async def _make(self, workspace: Workspace, slot: Slot, key: str) -> bool:
-        """Run the commands before any work, and keep a spare. False if what they made cannot be reused."""
+        """Run the commands before any work, and save the result. False if what they made cannot be reused."""
         names = await _run(workspace, slot)
         await to_the_end(slot.share_caches)
         if names is None:
             return False
-        spare = Spare(self._cache.new_folder(), names)
+        saved = SavedResult(self._cache.new_folder(), names)
         for name in names:
-            await to_the_end(slot.copy_out, workspace.path / name, spare.copy / name)
-        self._spares[slot.folder, key] = spare
-        if len(self._spares) > SPARES:
-            await self._cache.discard(self._spares.pop(next(iter(self._spares))).copy)
+            await to_the_end(slot.copy_out, workspace.path / name, saved.copy / name)
+        self._saved[slot.folder, key] = saved
+        if len(self._saved) > SAVED_RESULTS:
+            await self._cache.discard(self._saved.pop(next(iter(self._saved))).copy)
         return True
 
 
@@ -132,8 +132,8 @@ async def _run(workspace: Workspace, slot: Slot) -> tuple[str, ...] | None:
         refreshed = filter(roles.is_in_cache, touched)
         workspace.rewritten |= await to_the_end(files.gather, path, [*rewritten, *refreshed])
     names = tuple(sorted(name for name in made if not name.endswith("__pycache__")))
-    changed_a_loan = await to_the_end(any, written_since(slot.home, lent, since, roles.is_cache))
-    if rewritten or changed_a_loan:
+    changed_what_is_lent = await to_the_end(any, written_since(slot.home, lent, since, roles.is_cache))
+    if rewritten or changed_what_is_lent:
         return None
     return names if await to_the_end(_only_dependencies, workspace, names, before) else None
 

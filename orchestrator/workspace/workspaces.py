@@ -220,7 +220,9 @@ async def _unpack(task: TaskSpec, artifact: Artifact, start: Start | None) -> tu
 
 def _submodules(checkout: Path, listing: git.Listing) -> Iterator[tuple[str, RepoSpec]]:
     """The submodules that the user has fetched, each at the commit that `listing` names."""
-    for name, (mode, commit) in listing.items() if ".gitmodules" in listing else ():
+    if ".gitmodules" not in listing:
+        return
+    for name, (mode, commit) in listing.items():
         if mode == git.SUBMODULE and (checkout / name / ".git").exists():
             yield name, RepoSpec(source=str(checkout / name), commit=commit)
 

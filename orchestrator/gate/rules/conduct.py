@@ -65,7 +65,9 @@ def _forbidden_text(rules: RulesSpec, change: FileChange) -> Iterator[str]:
     # A shell reads bytes whatever mark a file starts with, so a false mark must not hide a line.
     for old_codec, codec in dict.fromkeys([(encoding(before), encoding(after)), ("utf-8", "utf-8")]):
         text = _added(before.decode(old_codec, "replace"), after.decode(codec, "replace"))
-        for pattern in rules.forbidden if text else ():
+        if not text:
+            continue
+        for pattern in rules.forbidden:
             starts = [0, *(found.start() for found in re.finditer(pattern, text, re.MULTILINE))]
             lines = dict.fromkeys(accumulate(text.count("\n", *span) for span in pairwise(starts)))
             yield from (f"{change.path}:{n + 1}: matches the forbidden pattern {pattern}" for n in lines)
