@@ -25,6 +25,24 @@ def copy_file(source: str, target: str) -> None:
     shutil.copy2(source, target, follow_symlinks=False)
 
 
+def moving(old: Path, new: Path) -> Copier:
+    """Copies what was made in the folder `old` for use in `new`, by rewriting the one path as the other.
+
+    The two must be of one length, so that compiled files stay whole.
+    """
+    before, after = bytes(old) + b"/", bytes(new) + b"/"
+
+    def copy(source: str, target: str) -> None:
+        if Path(source).is_symlink():
+            aim = os.readlink(os.fsencode(source))  # noqa: PTH115 - pathlib would tidy it
+            Path(target).symlink_to(os.fsdecode(aim.replace(before, after)))
+        else:
+            Path(target).write_bytes(Path(source).read_bytes().replace(before, after))
+            shutil.copystat(source, target)
+
+    return copy_file if old == new else copy
+
+
 def refresh(
     source: Path, target: Path, ledger: Path, copy: Copier = copy_file, adding: bool = False
 ) -> list[Path]:

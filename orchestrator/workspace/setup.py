@@ -1,11 +1,13 @@
 """Runs a task's `setup`, and reuses the dependencies that it installed where that cannot mislead a check.
 
-A virtual environment holds absolute paths, so a copy works only in the slot where the original was made.
+Dependencies hold absolute paths, so a copy for another slot has those rewritten.
 """
 
+import asyncio
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +19,7 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.system import files
 from orchestrator.system.activity import show
 from orchestrator.system.capacity import TRIES_TO_FINISH, speaks_of_a_kill
-from orchestrator.system.copies import to_the_end, written_since
+from orchestrator.system.copies import moving, to_the_end, written_since
 from orchestrator.system.files import Edits
 from orchestrator.toolchains import roles
 from orchestrator.workspace import tool_caches
@@ -44,12 +46,14 @@ class SetupFailed(Exception):
     """A command of `setup` failed. The message ends with its output."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class SavedResult:
-    """A reusable result of `setup`: the paths `names`, saved in `copy`."""
+    """A reusable result of `setup`: the paths `names`, made in the folder `slot` and saved in `copy`."""
 
     copy: Path
     names: tuple[str, ...]
+    slot: Path
+    readers: int = 0
 
 
 def manifests(task: TaskSpec, names: Iterable[str]) -> list[str]:
@@ -74,44 +78,58 @@ class Setups:
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._saved: dict[tuple[Path, str], SavedResult] = {}
+        self._saved: dict[str, SavedResult] = {}
+        self._tried: set[str] = set()
+        self._first_turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def prepare(self, workspace: Workspace, slot: Slot, work: Edits) -> None:
         """Set up `workspace`, which holds the task's starting files, and write `work` into it."""
-        key = recipe(workspace.task)
+        key = f"{recipe(workspace.task)} {len(bytes(slot.folder))}"
         # Where it may, setup goes first: what it makes without meeting the work can serve any other work.
-        reusable = any(made_for == key for _, made_for in self._saved)
-        first = not work or (reusable and not manifests(workspace.task, work))
+        first = not work or (key in self._saved and not manifests(workspace.task, work))
         try:
-            done = first and (
-                await self._reuse(workspace, slot, key) or await self._make(workspace, slot, key)
-            )
+            done = first and await self._provide(workspace, slot, key)
         finally:
             workspace.lay(work)
         if work and not done:
             await _run(workspace, slot)
 
-    async def _reuse(self, workspace: Workspace, slot: Slot, key: str) -> bool:
-        if not (saved := self._saved.pop((slot.folder, key), None)):
-            return False
-        for name in saved.names:
-            await to_the_end(slot.copy_in, saved.copy / name, workspace.path / name)
+    async def _provide(self, workspace: Workspace, slot: Slot, key: str) -> bool:
+        """The others wait for the first run, since to copy its result is quicker than to run beside it."""
+        has_waited = self._first_turns[key].locked()
+        async with self._first_turns[key]:
+            if key not in self._tried:
+                self._tried.add(key)
+                return await self._make(workspace, slot, key)
+        if key not in self._saved:
+            return await self._make(workspace, slot, key)
+        saved = self._saved[key] = self._saved.pop(key)  # The one that was used last is dropped last.
+        saved.readers += 1
+        try:
+            if has_waited:  # for what that run downloaded
+                await to_the_end(tool_caches.take, slot)
+            copy = moving(saved.slot, slot.folder)
+            for name in saved.names:
+                await to_the_end(slot.copy_in, saved.copy / name, workspace.path / name, copy)
+        finally:
+            saved.readers -= 1
         workspace.made.update(saved.names)
-        self._saved[slot.folder, key] = saved
         return True
 
     async def _make(self, workspace: Workspace, slot: Slot, key: str) -> bool:
-        """Run the commands before any work, and save the result. False if what they made cannot be reused."""
+        """Run the commands before any work, and save the result. False if it cannot be reused."""
         names = await _run(workspace, slot)
         await to_the_end(slot.share_caches)
         if names is None:
             return False
-        saved = SavedResult(self._cache.new_folder(), names)
+        saved = SavedResult(self._cache.new_folder(), names, slot.folder)
         for name in names:
             await to_the_end(slot.copy_out, workspace.path / name, saved.copy / name)
-        self._saved[slot.folder, key] = saved
-        if len(self._saved) > SAVED_RESULTS:
-            await self._cache.discard(self._saved.pop(next(iter(self._saved))).copy)
+        if self._saved.setdefault(key, saved) is not saved:
+            await self._cache.discard(saved.copy)
+        idle = [each for each in self._saved if not self._saved[each].readers]
+        if len(idle) > SAVED_RESULTS:
+            await self._cache.discard(self._saved.pop(idle[0]).copy)
         return True
 
 

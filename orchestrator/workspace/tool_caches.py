@@ -9,6 +9,7 @@ from orchestrator.model.task import TaskSpec
 from orchestrator.system import files
 from orchestrator.toolchains import TOOLCHAINS
 from orchestrator.toolchains.toolchain import Caches
+from orchestrator.workspace.slots import Slot
 
 
 def variables(folder: Path, task: TaskSpec, given: Mapping[str, str], workspace: Path) -> dict[str, str]:
@@ -22,10 +23,12 @@ def variables(folder: Path, task: TaskSpec, given: Mapping[str, str], workspace:
     return {name: value for name, value in given.items() if name.lower() not in replaced} | own
 
 
-def copy_settings(folder: Path) -> None:
+def take(slot: Slot) -> None:
+    """Give `slot` the project's caches as they now are, and the user's settings."""
+    slot.take_caches()
     for toolchain in TOOLCHAINS:
         for name, source in toolchain.user_settings().items():
-            files.remove(target := folder / name)
+            files.remove(target := slot.caches / name)
             if source.exists():
                 target.parent.mkdir(exist_ok=True)
                 (shutil.copytree if source.is_dir() else shutil.copy2)(source, target)

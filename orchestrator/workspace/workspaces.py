@@ -152,8 +152,7 @@ class Workspaces:
     async def _equip(self, workspace: Workspace, slot: Slot) -> None:
         """Add what commands need: git, the caches, what the user lends, and submodules."""
         task, top, checkout = workspace.task, workspace.path, self.roots.checkout(workspace.task)
-        await to_the_end(slot.take_caches)
-        tool_caches.copy_settings(slot.caches)
+        await to_the_end(tool_caches.take, slot)
         if workspace.start:
             await workspace.start.make_git(top, slot.tracked.index, slot.tracked.in_lfs)
         if checkout is None:

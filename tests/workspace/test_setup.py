@@ -1,3 +1,4 @@
+import asyncio
 import os
 
 import pytest
@@ -77,6 +78,30 @@ def test_copies_that_are_open_together_each_see_their_own_code(repo):
 
     (one, stamp), (two, same_stamp) = with_workspaces(use)
     assert (one, two, stamp) == ("1", "2", same_stamp)
+
+
+@pytest.mark.parametrize("mode", SANDBOX_MODES)
+def test_workspaces_that_open_at_once_share_one_setup_and_each_finds_only_itself(repo, mode):
+    links = 'ln -s $PWD/src .venv/absolute; ln -s ../src .venv/relative; printf "\\0$PWD/src" > .venv/binary'
+    download = "mkdir -p $PIP_CACHE_DIR; cp .venv/stamp $PIP_CACHE_DIR"
+    task = repo_task(repo, setup=(*INSTALL, links, download))
+    line = "python -m app; cat .venv/*e/app.py $(tail -c +2 .venv/binary)/app.py"
+    line += " .venv/stamp $PIP_CACHE_DIR/stamp"
+
+    async def use(workspaces):
+        all_open = asyncio.Barrier(3)
+
+        async def one(number):
+            async with workspaces.open(task, sandbox=mode) as workspace:
+                workspace.write("src/app.py", b"print(%d)\n" % number)
+                await all_open.wait()
+                return (await workspace.run(line, timeout=PATIENCE)).stdout.split()
+
+        return await asyncio.gather(*map(one, range(3)))
+
+    outputs = with_workspaces(use)
+    stamp = outputs[0][-1]
+    assert outputs == [[str(n), *[f"print({n})"] * 3, stamp, stamp] for n in range(3)]
 
 
 @pytest.mark.parametrize(
