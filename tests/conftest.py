@@ -23,6 +23,7 @@ GIT_IDENTITY = {
 MACHINE_ENV = dict(os.environ)
 RUSTUP_HOME = os.environ.get("RUSTUP_HOME") or str(Path.home() / ".rustup")
 TOOLS = Path(__file__).parents[1] / ".tools"
+SECRET_RULES = TOOLS / "secret-rules"
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +40,7 @@ def clean_environment(request, tmp_path, tmp_path_factory, monkeypatch):
     # The pytest that a check starts would spend a third of its time loading this suite's plugins.
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     # The secret scanner's rules take seconds to compile, and each test has a new cache folder.
-    monkeypatch.setenv("KF_RULE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "secret-rules"))
+    monkeypatch.setenv("KF_RULE_CACHE_DIR", str(SECRET_RULES))
     if toolchains:  # rustup finds its compilers through the real HOME.
         monkeypatch.setenv("RUSTUP_HOME", RUSTUP_HOME)
     monkeypatch.chdir(tmp_path)

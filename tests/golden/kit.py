@@ -12,9 +12,10 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+
+from support.cli import cli as forked_cli
 
 HERE = Path(__file__).parent
 COMMAND = (sys.executable, "-m", "orchestrator")
@@ -110,10 +111,7 @@ def schema_facts(path, schema, output=False, definitions=None):
 
 def cli(*arguments, code=0, stdin="", **env):
     """Run a command in the scratch folder and environment that each test has, and require its exit code."""
-    command = [*COMMAND, *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, env=os.environ | env)
-    assert done.returncode == code, f"{arguments} exited with {done.returncode}\n{done.stdout}{done.stderr}"
-    return done
+    return forked_cli(*arguments, code=code, stdin=stdin, env=env)
 
 
 def report(*arguments, **options):
@@ -122,9 +120,7 @@ def report(*arguments, **options):
 
 
 def each_of(function, items):
-    """Map each item to its result, a few at a time, since most of the time goes on starting Python."""
-    with ThreadPoolExecutor(3) as pool:
-        return dict(zip(items, pool.map(function, items), strict=True))
+    return {item: function(item) for item in items}
 
 
 def rows(query, *parameters, store=".orchestrator"):

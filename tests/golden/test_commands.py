@@ -232,6 +232,7 @@ STORE = {"pydantic", "structlog", "zstandard"}
 def test_quick_commands_import_nothing_heavy(line, unwanted):
     restore_format_1()
     payload = json.dumps({"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Read"})
-    said = cli(line, stdin=payload, PYTHONPROFILEIMPORTTIME="1").stderr
+    command = [COMMAND[0], "-X", "importtime", *COMMAND[1:], line]
+    said = subprocess.run(command, input=payload, capture_output=True, text=True, check=True).stderr
     imported = set(re.findall(r"^import time:.*\| +(\w+)", said, re.MULTILINE))
     assert "orchestrator" in imported and not imported & unwanted

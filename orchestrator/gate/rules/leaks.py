@@ -2,6 +2,7 @@
 
 import io
 import re
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain
@@ -29,6 +30,8 @@ ADVICE = (
     "Read it from the environment, or have a test build a made-up one as it runs. "
     "A person can allow a fixture with `rules.allow_secrets`."
 )
+
+_LOADING = threading.Lock()
 
 
 class Secret(NamedTuple):
@@ -100,7 +103,9 @@ def _pieces(content: bytes, codec: str) -> Iterator[tuple[int, str]]:
 
 
 def _scan(text: str, lines_before: int) -> Iterable[Secret]:
-    for each in _scanner().scan(text):
+    with _LOADING:  # Tasks that end together would each compile the rules.
+        scanner = _scanner()
+    for each in scanner.scan(text):
         if each.visible and each.confidence != "low" and not UNSURE.search(each.rule_id):
             kind = f"a secret of the kind {each.rule_id.rpartition('.')[2]}"
             parts = tuple(PART.findall(each.secret.replace("\\n", "\n")))
