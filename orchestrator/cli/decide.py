@@ -85,13 +85,15 @@ def _released(decided: Sequence[TaskStatus], store: str | None) -> Iterator[str]
 def retry(
     tasks: options.Tasks,
     guidance: Annotated[str | None, Option(metavar="TEXT", help="Added to the worker's prompt.")] = None,
-    worker: Annotated[str | None, Option(metavar="AGENT", help="Who tries. [default: the last rung]")] = None,
+    worker: Annotated[
+        str | None, Option(metavar="AGENT", help="Who tries. [default: the last on the ladder]")
+    ] = None,
     note: options.Note = None,
     seen: options.Seen = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Give tasks one more attempt, answer a question, or steer a busy task."""
+    """Give tasks one more attempt, answer a question, or steer a busy task. It waits for the result."""
     status = watch(
         store, lambda o: o.aretry(*tasks, guidance=guidance, worker=worker, note=note, seen=seen), as_json
     )

@@ -122,12 +122,13 @@ def land(
 def _summary(landing: "Landing") -> list[str]:
     rows = [(task.id, (task.commit or "left out")[:12], task.reason or "") for task in landing.tasks]
     landed = [task for task in landing.tasks if task.commit]
-    branches = ", ".join(dict.fromkeys(task.branch for task in landed)) or landing.branch
+    branches = ", ".join(dict.fromkeys(task.branch for task in landed))
+    where = f" on {branches or landing.branch}" if landed or landing.reverted else ""
     return [
         *(table(("TASK", "COMMIT", "REASON"), rows) if rows else ()),
         *landing.pull_requests,
         *(f"Reverted the work of {one_line(task)}." for task in landing.reverted),
-        f"Landed {len(landed)} of {counted(len(rows), 'task')} on {branches}.",
+        f"Landed {len(landed)} of {counted(len(rows), 'task')}{where}.",
     ]
 
 

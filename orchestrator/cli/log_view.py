@@ -155,7 +155,7 @@ def _call_lines(call: CallLog) -> Iterator[str]:
     """Yield a warning for a call that was lost, failed, was repeated or cost more than was reserved."""
     if call.stop in ("lost", "interrupted"):
         charged = f", and is charged {dollars(call.cost_usd, True)}" if call.cost_usd else ""
-        what = "in flight when its owner stopped" if call.stop == "lost" else "interrupted"
+        what = "lost when the run stopped" if call.stop == "lost" else "interrupted"
         yield styled(f"A {call.role} call was {what}{charged}.", "yellow")
     elif call.error:
         yield styled(f"A {call.role} call failed: {one_line(call.error, PROMPT_WIDTH)}", "yellow")

@@ -128,7 +128,7 @@ def _stream(orchestrator: Orchestrator, task: str, *, raw: bool, follow: bool) -
             seen, state = seen + 1, event["state"]
             if raw:
                 emit_json(event, indent=None)
-            elif event["event"] != "call_reported":  # The steps have the cost.
+            elif event["event"] not in ("call_reported", "worked"):  # The steps have the cost and the time.
                 lines.append((event["at"], f"{state:<11}{event['event'].replace('_', ' ')}"))
         for step in () if raw else orchestrator.activity(task, after=last_step).steps:
             last_step = step.number

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from contextlib import aclosing
 from pathlib import Path
 
@@ -21,17 +22,21 @@ _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _LITERAL_PASSWORD = re.compile(r"://[^/@:]*:(?!\$\{\w+\}@)[^/@]+@")
 
 
-def pin(source: str, base: str, root: Path) -> tuple[RepoSpec, list[str]]:
-    """Resolve `base` to a commit of `source`, a path or a URL. Also returns warnings for the user."""
+def pin(source: str, base: str, root: Path, read: Collection[Path] = ()) -> tuple[RepoSpec, list[str]]:
+    """Resolve `base` to a commit of `source`, a path or a URL. Also returns warnings for the user.
+
+    The files `read` take effect as they are on disk, so their edits need no warning.
+    """
     if _LITERAL_PASSWORD.search(source):
         raise OrchestratorError("the repository's URL holds a password. Write ${VAR} in its place.")
-    pinning = _pin_url if is_url(source, root) else _pin_path
     with as_usage_error(f"cannot read the repository {source}"):
         require_version()
-        return run_to_end(pinning(source, base, root.resolve()))
+        if is_url(source, root):
+            return run_to_end(_pin_url(source, base))
+        return run_to_end(_pin_path(source, base, root.resolve(), {path.resolve() for path in read}))
 
 
-async def _pin_url(source: str, base: str, root: Path) -> tuple[RepoSpec, list[str]]:
+async def _pin_url(source: str, base: str) -> tuple[RepoSpec, list[str]]:
     if base == "worktree":
         raise OrchestratorError(f"`base: worktree` needs a local checkout, and {source} is a URL.")
     if _COMMIT_ID.fullmatch(base):
@@ -44,7 +49,7 @@ async def _pin_url(source: str, base: str, root: Path) -> tuple[RepoSpec, list[s
     raise OrchestratorError(f"{source} has no {base!r}. Give `base` a branch, a tag or a whole commit id.")
 
 
-async def _pin_path(source: str, base: str, root: Path) -> tuple[RepoSpec, list[str]]:
+async def _pin_path(source: str, base: str, root: Path, read: set[Path]) -> tuple[RepoSpec, list[str]]:
     path = (root / Path(source).expanduser()).resolve()
     bare = (path / "HEAD").is_file() and (path / "objects").is_dir()
     top = path if bare else git_root(path)
@@ -58,7 +63,7 @@ async def _pin_path(source: str, base: str, root: Path) -> tuple[RepoSpec, list[
         async with aclosing(Cache(root)) as cache, open_start(cache, repo) as start:
             patch = await start.repository.patch(repo.commit, await start.read_checkout(top))
         repo = repo.model_copy(update={"patches": (patch,) if patch else ()})
-    elif edited:
+    elif edited := [name for name in edited if top / name not in read]:
         warnings.append(
             f"{top} has uncommitted edits ({listed(edited, NAMES_SHOWN)}). The work starts from "
             "HEAD, without them; `base: worktree` includes them."

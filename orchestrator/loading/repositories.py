@@ -33,7 +33,8 @@ class Repositories:
         if start not in self._pinned:
             self._pinned[start] = None, {}
             with self._reader.problems.catching(place.at("repo")):
-                repo, warnings = pin(*start, self._reader.root)
+                read = [locate(place.source, Path.cwd()), *self._reader.workflow_files]
+                repo, warnings = pin(*start, self._reader.root, read)
                 self._reader.problems.warn(*warnings)
                 self._pinned[start] = repo, _conventions(self._reader.root / repo.source)
         pinned, conventions = self._pinned[start]

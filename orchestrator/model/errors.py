@@ -1,6 +1,7 @@
 """The package's exceptions. Bad work is not one of them outside the step that found it: it is a grade."""
 
 import shlex
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -62,7 +63,8 @@ class MissingExtra(OrchestratorError):
     """An optional dependency is not installed."""
 
     def __init__(self, what: str, extra: str) -> None:
-        super().__init__(f"{what} needs the `{extra}` extra. In a clone, run: pip install '.[{extra}]'")
+        install = shlex.join([sys.executable, "-m", "pip", "install", f"grading-orchestrator[{extra}]"])
+        super().__init__(f"{what} needs the `{extra}` extra. To add it: {install}")
 
 
 class SetupError(Exception):

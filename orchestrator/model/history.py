@@ -347,6 +347,11 @@ class History:
     def accepted_work(self) -> Artifact:
         if self.accepted and self.accepted.artifact:
             return self.accepted.artifact
+        if not self.attempts and self.state not in SETTLED:
+            raise OrchestratorError(
+                f"{self.task.id} is {self.state}, and has no work yet.",
+                NextStep(("log", self.task.id, "--follow"), "shows what it is doing"),
+            )
         raise OrchestratorError(
             f"{self.task.id} is {self.state}, so it has no accepted work.",
             NextStep(("log", self.task.id), "says why"),

@@ -46,7 +46,7 @@ def _message(entry: e.Entry) -> str:
         case e.Asked(question=question):
             return f"handed off with a question: {question}"
         case e.CallLost(interrupted=interrupted):
-            return "its agent was stopped" if interrupted else "a call was in flight when its owner stopped"
+            return "its agent was stopped" if interrupted else "a call was lost when the run stopped"
         case e.Paused(reason=reason) | e.HandedOff(reason=reason):
             return f"{then or 'paused'}: {reason}"
         case e.Decided() as decision:

@@ -282,6 +282,15 @@ def test_a_repository_is_pinned_with_its_conventions(repo):
     assert list(first.context) == ["AGENTS.md"] and len(found.warnings) == 1
 
 
+def test_the_task_file_and_the_workflow_are_no_edits_that_the_work_lacks(repo):
+    write("repo/orchestrator.yaml", "judge: none")
+    file = Path(write("repo/tasks.yaml", "prompt: x\nrepo: .\nchecks: [make]"))
+    assert not task_list.load([file], root=Path("repo")).warnings
+    write("repo/notes.yaml", "")
+    [warning] = task_list.load([file], root=Path("repo")).warnings
+    assert "has uncommitted edits (notes.yaml)" in warning
+
+
 def test_base_worktree_includes_uncommitted_edits(repo):
     write("repo/AGENTS.md", "Use spaces.")
     assert b"Use spaces." in tasks("prompt: x\nrepo: repo\nbase: worktree")[0].repo.patches[0]

@@ -89,7 +89,7 @@ def test_only_the_call_in_flight_repeats_even_when_the_resume_is_killed_too(judg
     lost = [call for call in made if call["stop"] == "lost"]
     assert len(lost) == 2 and all(call["cost_usd"] == call["reserved_usd"] > 0 for call in lost)
     assert run["cost_estimated"] and run["cost_usd"] == pytest.approx(sum(call["cost_usd"] for call in made))
-    assert "was in flight when its owner stopped" in cli("log", "t").stdout
+    assert "was lost when the run stopped" in cli("log", "t").stdout
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,7 @@ def test_a_task_behind_a_handoff_waits_and_moves_on_after_approval():
         ("queued", "Waits for a (handoff)"),
         ("queued", "Waits for b (queued)"),
     ]
+    assert "b is queued, and has no work yet" in cli("output", "b", code=2).stderr
     assert "orchestrator resume" in cli("approve", "a").stdout
     assert o.resume().accepted
     assert "wrong 2" in o.log("b").history[0].prompt

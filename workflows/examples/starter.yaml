@@ -28,7 +28,7 @@ tasks:
     checks:                     # a failed check outranks any judge
       - python -m unittest -q test_slug
 
-  # A change to a git repository is made in a private copy. `orchestrator apply fix-parser` lands it.
+  # A change to a git repository is made in a private copy. `orchestrator land` commits it to a branch.
   # It is installed and tested as orchestrator.yaml says.
   # - id: fix-parser
   #   prompt: Make the parser accept tabs.
