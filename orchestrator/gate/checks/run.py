@@ -80,7 +80,7 @@ async def examine_check(
     losses = outcome.losses
     if losses.red:
         return CheckEvidence(_result(check, run, list(_still_red(losses)), began), bool(run.report))
-    proving = [test for test in outcome.proving if test not in variants.flaky]
+    proving = await variants.without_flakes(outcome.proving) if is_final else list(outcome.proving)
     held = (
         list(expectations(losses.held, losses.run, [part.change for part in losses.undone])) if losses else []
     )

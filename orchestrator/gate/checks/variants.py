@@ -1,6 +1,6 @@
 """Runs one check on variants of one submission, each in a clean workspace."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from orchestrator.gate.checks.baseline import RERUNS, Baselines
 from orchestrator.gate.checks.execution import execute, put_back, settings_named
@@ -106,6 +106,17 @@ class Variants:
             if run.finished and not speaks_of_a_kill(run.code, run.output):
                 break
         return run
+
+    async def without_flakes(self, proving: Iterable[str]) -> list[str]:
+        """Where all that proves the work is that red tests now pass, they must be red a second time."""
+        task, before = self.submission.task, self.submission.baseline.tests.get(self.check.name, {})
+        left = [test for test in proving if test not in self.flaky]
+        if task.repo and left and all(before.get(test) == "failed" for test in left):
+            first = {test: before[test] for test in left}
+            self.flaky |= await self._baselines.flaky(
+                task, self.check, self.submission.workflow.sandbox, first
+            )
+        return [test for test in left if test not in self.flaky]
 
     async def _only_flakes(self, run: Execution) -> bool:
         task, check, baseline = self.submission.task, self.check, self.submission.baseline

@@ -284,7 +284,9 @@ def test_only_work_that_touches_tests_costs_more_runs():
     spec = task(f"echo >>{Path.cwd()}/runs; {PYTEST}", repo=repository(files))
     plain = {"calc.py": RIGHT, "pyproject.toml": "[project]\nname = 'b'\n"}
     assert actions(spec, plain, {"calc.py": RIGHT, "test_more.py": TESTS}, sandbox="off") == ["pass", "pass"]
-    assert len(Path("runs").read_text()) == 1 + 1 + 3
+    assert (
+        len(Path("runs").read_text()) == 2 + 1 + 3
+    )  # The baseline runs again, since only its red test proves the work.
 
 
 def every_other_call():
@@ -297,6 +299,14 @@ def test_a_test_that_flakes_without_the_work_is_not_held_against_it():
     spec = task(PYTEST, repo=repository({"calc.py": WRONG, "test_calc.py": tests}))
     [grade] = grades(spec, {"calc.py": RIGHT}, sandbox="off")
     assert (grade.action, grade.proving_tests) == ("pass", ("test_calc.py::test_two",))
+
+
+def test_a_test_that_was_red_by_chance_proves_nothing():
+    mark = Path.cwd() / "ran"
+    once = f"import os\n\ndef test_flaky():\n    assert os.path.exists('{mark}') or os.mkdir('{mark}')\n"
+    spec = task(PYTEST, repo=repository({"calc.py": RIGHT, "test_calc.py": TESTS, "test_flaky.py": once}))
+    [grade] = grades(spec, {"calc.py": f"# A comment.\n{RIGHT}"}, sandbox="off")
+    assert (grade.action, grade.proved) == ("pass", False)
 
 
 def writes(files):
