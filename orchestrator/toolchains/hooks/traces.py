@@ -11,6 +11,7 @@ import types
 from binascii import crc32
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from importlib import _bootstrap
 from typing import Any
@@ -234,6 +235,8 @@ def _parts(each: Any) -> "dict[object, object]":
         parts = dict(object.__getattribute__(each, "__dict__"))
     elif kind is dict:
         parts = {_mark(key): value for key, value in list(each.items())}
+    elif kind is ContextVar:  # Its value lies in the thread's context.
+        parts = {"value": each.get(None)}
     elif _is_logger(each):
         parts = {name: vars(each).get(name) for name in ("level", "disabled", "propagate")}
     else:

@@ -56,7 +56,8 @@ def narrow_and_whole(monkeypatch, spec, *works):
     return [(grade.action, ran) for grade, ran in narrow]
 
 
-CALC = """import decimal, math, os
+CALC = """import contextvars, decimal, math, os
+SIGN = contextvars.ContextVar("sign", default=1)
 SIGNS = bytearray([2])
 FACTOR = {"by": 1}
 class Box:
@@ -70,7 +71,7 @@ scale = _closure()
 def add(a, b):
     return a + b
 def one():
-    read = int(open("one.txt").read()) * int(os.environ.get("ONE", 1)) * int(math.sqrt(1))
+    read = SIGN.get() * int(open("one.txt").read()) * int(os.environ.get("ONE", 1)) * int(math.sqrt(1))
     return read * (SIGNS[0] - 1) * (decimal.getcontext().prec - 27) * FACTOR["by"] * Box.size * scale()
 """
 TRACES = {
@@ -86,6 +87,7 @@ TRACES = {
     "__import__('io').StringIO('{}') if name == 'one.txt' else real(name, *more)",
     "an array": "calc.SIGNS[0] = 1 + {}",
     "a context": "calc.decimal.getcontext().prec = 27 + {}",
+    "a context variable": "calc.SIGN.set({})",
     "a file": "__import__('pathlib').Path('one.txt').write_text('{}')",
 }
 """Statements after which `one()` is another number, for every later test."""
