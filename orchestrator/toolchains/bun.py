@@ -15,6 +15,7 @@ class Bun(Toolchain):
     locks = LOCKS
 
     interpreters = ("bun",)
+    installs = ("bun ci *", "bun i *", "bun install *")
     excusers = ("bun",)
     shims = {"bun": "bun.sh"}
 

@@ -27,6 +27,7 @@ class Go(Toolchain):
 
     readers = ("vet",)
     linters = ("gofmt", "goimports", "golangci-lint", "staticcheck", "revive")
+    installs = ("go mod download *", "go list *")
     downloaders = builders = ("go",)
     parsers = {".go": "gofmt -e -l"}
 

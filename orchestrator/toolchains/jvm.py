@@ -46,6 +46,7 @@ class Jvm(Toolchain):
 
     readers = ("javac", "kotlinc")
     linters = ("checkstyle", "ktlint", "detekt")
+    installs = ("mvn*dependency:go-offline ", "gradle* dependencies ")
     downloaders = ("mvn", "mvnw", "gradle", "gradlew")
 
     silencing = rb"@Suppress(FB)?(Warnings)?\(.*?\)|//\s*(NOPMD|NOSONAR).*"

@@ -20,6 +20,7 @@ from orchestrator.toolchains.roles import is_source
 
 READERS = {word for each in TOOLCHAINS for word in (*each.readers, *each.linters)}
 INTERPRETERS = tuple(name for each in TOOLCHAINS for name in each.interpreters)
+INSTALLS = ("cd *", "export *", *(glob for each in TOOLCHAINS for glob in each.installs))
 KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "while", "until", "do", "time"}
 PREPARING = {":", "cd", "export", "set", "source", ".", "unset"}
 SHELLS = {"sh", "bash", "dash", "zsh"}
@@ -118,6 +119,12 @@ def _split(line: str) -> list[list[str]]:
 def is_one_step(line: str) -> bool:
     """Whether the status of the line is that of one program, after steps such as `cd`."""
     return all(command.words[0] in PREPARING for command in commands(line)[:-1])
+
+
+def only_installs(line: str) -> bool:
+    """Whether each command of the line is a package manager's install. Any other may read the code."""
+    spelt = (" ".join([posixpath.basename(each.words[0]), *each.words[1:], ""]) for each in commands(line))
+    return all(any(fnmatchcase(command, glob) for glob in INSTALLS) for command in spelt)
 
 
 def named(line: str, task_dir: Path | None = None) -> set[str]:

@@ -48,6 +48,11 @@ def _comment(*openings: bytes) -> bytes:
     return rb"\{/\*+\s*(%b)[^*]*\*/\}|/\*+\s*(%b)[^*]*\*/|//+\s*(%b).*" % (opening, opening, opening)
 
 
+INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
+IDLE_SCRIPTS = ("husky", "husky install", "simple-git-hooks", "lefthook install", "npx only-allow pnpm")
+"""Install scripts that make nothing of the project's code."""
+
+
 class Node(Toolchain):
     sources = (*_scripts("*"), "*.vue", "*.svelte")
     tests = (
@@ -73,6 +78,10 @@ class Node(Toolchain):
 
     interpreters = ("node", "deno", "tsx", "ts-node")
     readers = ("--check",)
+    installs = (
+        *("npm ci *", "npm i *", "npm install *", "pnpm i *", "pnpm install *", "corepack enable *"),
+        *("yarn ", "yarn install *", "yarn --frozen-lockfile ", "yarn --immutable "),
+    )
     linters = ("eslint", "prettier", "biome", "oxlint", "stylelint", "xo", "standard", "tsc")
     excusers = ("jest", "vitest", "mocha", "node")
     parsers = dict.fromkeys((".cjs", ".mjs"), "node --check")
@@ -90,6 +99,16 @@ class Node(Toolchain):
     )
 
     shims = {"node": "node.sh"}
+
+    def builds_on_install(self, manifest: str, content: bytes) -> bool:
+        if posixpath.basename(manifest) != "package.json":
+            return False
+        try:
+            scripts = dict(parse_manifest(manifest, decode(content, "replace")).get("scripts", {}))
+        except (ValueError, TypeError):
+            return False  # It is a test's data, or the installer would have failed.
+        steps = (str(scripts[name]).strip() for name in INSTALL_SCRIPTS if name in scripts)
+        return b'"file:' in content or any(step not in IDLE_SCRIPTS for step in steps)
 
     def detect(self, top: Path, names: Collection[str]) -> Recipe | None:
         package = read_manifest(top / "package.json")

@@ -72,6 +72,11 @@ class Python(Toolchain):
     interpreters = ("python", "python[0-9]*", "pypy*", "pytest")
     readers = ("py_compile", "compileall", "json.tool", "doctest", "--doctest-modules")
     linters = LINTERS
+    installs = (
+        *("python* -m venv *", "virtualenv *", "source */activate *", ". */activate *"),
+        *("pip* install *", "python* -m pip install *", "uv sync *", "uv venv *", "uv pip *"),
+        *("poetry install *", "poetry sync *", "pdm install *", "pdm sync *"),
+    )
     excusers = ("pytest",)
 
     silencing = (

@@ -36,6 +36,7 @@ class Ruby(Toolchain):
 
     interpreters = ("ruby", "rspec")
     linters = ("rubocop", "standardrb", "reek")
+    installs = ("bundle check *", "bundle config *", "bundle install *", "gem install *")
     downloaders = ("bundle", "gem")
     parsers = {".rb": "ruby -c"}
 

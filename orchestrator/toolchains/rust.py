@@ -30,6 +30,7 @@ class Rust(Toolchain):
 
     readers = ("rustc",)
     linters = ("rustfmt", "cargo-fmt", "cargo-clippy")
+    installs = ("cargo fetch *",)
     downloaders = builders = ("cargo",)
 
     silencing = (

@@ -71,6 +71,8 @@ class Toolchain:
     """Words of a command after which a file is only read, built or compared, and is not run."""
     linters: tuple[str, ...] = ()
     """Programs that only read the source."""
+    installs: Globs = ()
+    """Commands whose result follows from the manifests, and from the paths that they name."""
     downloaders: tuple[str, ...] = ()
     """Programs that install into their caches, and not into the workspace."""
     builders: tuple[str, ...] = ()
@@ -96,6 +98,10 @@ class Toolchain:
     def detect(self, top: Path, names: Collection[str]) -> Recipe | None:
         """How to install and test the project in `top`, which tracks `names`."""
         return None
+
+    def builds_on_install(self, manifest: str, content: bytes) -> bool:
+        """Whether installing what this manifest lists runs or copies the project's own code."""
+        return False
 
     def cache_variables(self, caches: Caches) -> dict[str, str]:
         """The variables that tools need in a workspace, such as those that point them at its own caches."""

@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from orchestrator.git import ignoring
@@ -21,7 +22,8 @@ from orchestrator.system.activity import show
 from orchestrator.system.capacity import TRIES_TO_FINISH, speaks_of_a_kill
 from orchestrator.system.copies import moving, to_the_end, written_since
 from orchestrator.system.files import Edits
-from orchestrator.toolchains import roles
+from orchestrator.toolchains import TOOLCHAINS, roles
+from orchestrator.toolchains.line import only_installs
 from orchestrator.workspace import tool_caches
 from orchestrator.workspace.slots import Slot
 from orchestrator.workspace.workspace import Workspace
@@ -85,14 +87,18 @@ class Setups:
     async def prepare(self, workspace: Workspace, slot: Slot, work: Edits) -> None:
         """Set up `workspace`, which holds the task's starting files, and write `work` into it."""
         key = f"{recipe(workspace.task)} {len(bytes(slot.folder))}"
-        # Where it may, setup goes first: what it makes without meeting the work can serve any other work.
-        first = not work or (key in self._saved and not manifests(workspace.task, work))
+        # Where they may, the installs go first: what they make without meeting the work serves any other.
+        is_first = not work or (key in self._saved and not manifests(workspace.task, work))
+        left, installs = workspace.task.setup, _installs(workspace.task)
         try:
-            done = first and await self._provide(workspace, slot, key)
+            if installs and is_first and (await self._provide(workspace, slot, key) or not work):
+                left = left[len(installs) :]
         finally:
             workspace.lay(work)
-        if work and not done:
-            await _run(workspace, slot)
+        if left:
+            await _run(workspace, slot, left)
+            if not work:
+                await to_the_end(slot.share_caches)
 
     async def _provide(self, workspace: Workspace, slot: Slot, key: str) -> bool:
         """The others wait for the first run, since to copy its result is quicker than to run beside it."""
@@ -117,8 +123,8 @@ class Setups:
         return True
 
     async def _make(self, workspace: Workspace, slot: Slot, key: str) -> bool:
-        """Run the commands before any work, and save the result. False if it cannot be reused."""
-        names = await _run(workspace, slot)
+        """Run the installs before any work, and save the result. False if it cannot be reused."""
+        names = await _run(workspace, slot, _installs(workspace.task))
         await to_the_end(slot.share_caches)
         if names is None:
             return False
@@ -133,12 +139,17 @@ class Setups:
         return True
 
 
-async def _run(workspace: Workspace, slot: Slot) -> tuple[str, ...] | None:
+def _installs(task: TaskSpec) -> tuple[str, ...]:
+    """The commands at the start of `setup` that only install. The rest run in every workspace."""
+    return tuple(takewhile(only_installs, task.setup))
+
+
+async def _run(workspace: Workspace, slot: Slot, commands: Iterable[str]) -> tuple[str, ...] | None:
     """Run the commands. Gives the paths that they made, or None if those would not serve other work."""
     path, lent = workspace.path, [os.path.relpath(place, slot.home) for place in workspace.places()]
     before, since = await to_the_end(_stamps, path), await to_the_end(slot.next_tick)
     try:
-        for command in workspace.task.setup:
+        for command in commands:
             await run_command(workspace, command)
     finally:
         after = await to_the_end(_stamps, path)
@@ -190,7 +201,14 @@ def _only_dependencies(workspace: Workspace, made: tuple[str, ...], sources: Ite
     if not installs or not all(roles.is_lock_file(name) for name in made if name not in harmless):
         return False
     origins = (file for venv in venvs for file in (path / venv).glob("lib/*/*/*.dist-info/direct_url.json"))
-    if any(b'"file:' in (text := file.read_bytes()) and not _EDITABLE.search(text) for file in origins):
+    if any(map(_is_copy_of_code, origins)):
         return False
-    packages = (workspace.read(name) or b"" for name in sources if Path(name).name == "package.json")
-    return not any(b'"file:' in text for text in packages)
+    contents = ((name, workspace.read(name) or b"") for name in sources if roles.is_manifest(name))
+    return not any(each.builds_on_install(*manifest) for manifest in contents for each in TOOLCHAINS)
+
+
+def _is_copy_of_code(origin: Path) -> bool:
+    """Whether a Python package was installed from a folder, and is not editable or has compiled parts."""
+    about, record = origin.read_bytes(), origin.with_name("RECORD")
+    is_compiled = record.is_file() and b".so," in record.read_bytes()
+    return b'"file:' in about and (is_compiled or not _EDITABLE.search(about))

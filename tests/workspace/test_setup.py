@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 
 import pytest
@@ -13,17 +14,33 @@ from support.repos import (
     sh,
     with_workspaces,
     work,
+    write,
 )
 
 from orchestrator.model.errors import SetupError, UnusableWork
 from orchestrator.model.task import TaskSpec
+from orchestrator.toolchains.line import only_installs
 
 STAMP = "python -c 'import os; print(os.urandom(8).hex())'"
-INSTALL = (
-    "python -m venv --without-pip .venv",
-    f"{STAMP} > .venv/stamp; cp requirements.txt .venv/",
-    "touch $PWD/src/_version.py; echo $PWD/src > $(echo .venv/lib/*/site-packages)/editable.pth",
-)
+INSTALL = ("python -m venv --without-pip .venv", "pip install -r requirements.txt")
+INSTALLED = f"""
+{STAMP} > .venv/stamp; cp requirements.txt .venv/
+touch $PWD/src/_version.py; echo $PWD/src > $(echo .venv/lib/*/site-packages)/editable.pth
+"""
+
+
+@pytest.fixture(autouse=True)
+def installer(tmp_path, monkeypatch):
+    """Has `pip` and `npm` run a script, which needs no index."""
+    monkeypatch.setenv("PATH", f"{tmp_path}/installers:{os.environ['PATH']}")
+
+    def install(script):
+        for name in ("pip", "npm"):
+            write(tmp_path / "installers", {name: f"#!/bin/sh\n{script}\n"})
+            (tmp_path / "installers" / name).chmod(0o755)
+
+    install(INSTALLED)
+    return install
 
 
 @pytest.fixture
@@ -81,10 +98,11 @@ def test_copies_that_are_open_together_each_see_their_own_code(repo):
 
 
 @pytest.mark.parametrize("mode", SANDBOX_MODES)
-def test_workspaces_that_open_at_once_share_one_setup_and_each_finds_only_itself(repo, mode):
+def test_workspaces_that_open_at_once_share_one_setup_and_each_finds_only_itself(repo, installer, mode):
     links = 'ln -s $PWD/src .venv/absolute; ln -s ../src .venv/relative; printf "\\0$PWD/src" > .venv/binary'
     download = "mkdir -p $PIP_CACHE_DIR; cp .venv/stamp $PIP_CACHE_DIR"
-    task = repo_task(repo, setup=(*INSTALL, links, download))
+    installer(f"{INSTALLED}{links}; {download}")
+    task = repo_task(repo, setup=INSTALL)
     line = "python -m app; cat .venv/*e/app.py $(tail -c +2 .venv/binary)/app.py"
     line += " .venv/stamp $PIP_CACHE_DIR/stamp"
 
@@ -104,23 +122,63 @@ def test_workspaces_that_open_at_once_share_one_setup_and_each_finds_only_itself
     assert outputs == [[str(n), *[f"print({n})"] * 3, stamp, stamp] for n in range(3)]
 
 
+COPY = "mkdir -p node_modules; cp */code.txt node_modules"
+PACKAGE = "d=.venv/lib/py/site-packages/app.dist-info; mkdir -p $d; touch .venv/pyvenv.cfg"
+PACKAGE += "; cp */code.txt .venv"
+ORIGIN = """echo '{"url": "file:///app", "dir_info": {%s}}' > $d/direct_url.json"""
+EDITABLE = ORIGIN % '"editable": true'
+
+
 @pytest.mark.parametrize(
-    ("setup", "built"),
+    ("setup", "script", "manifest"),
     [
-        ("mkdir node_modules build; cp */code.txt build/", "build/code.txt"),
-        ("mkdir node_modules; cp -r src node_modules/", "node_modules/src/code.txt"),
-        (
-            "d=.venv/lib/py/site-packages/app.dist-info; mkdir -p $d;"
-            "touch .venv/pyvenv.cfg; cp */code.txt .venv;"
-            """echo '{"url": "file:///app", "dir_info": {}}' > $d/direct_url.json""",
-            ".venv/code.txt",
-        ),
+        (["npm ci"], "mkdir node_modules build; cp */code.txt build/", {}),
+        (["npm install ./src"], COPY, {}),
+        (["npm ci"], COPY, {"dependencies": {"app": "file:src"}}),
+        (["npm ci"], COPY, {"scripts": {"postinstall": "patch-package"}}),
+        (["npm ci"], COPY, {"scripts": {"prepare": "husky && generate"}}),
+        (["npm run generate"], COPY, {}),
+        (["npm ci", COPY], "mkdir node_modules", {}),
+        ([f"npm ci && {COPY}"], "mkdir node_modules", {}),
+        (["pip install ."], f"{PACKAGE}; {ORIGIN % ''}", {}),
+        (["pip install -e ."], f"{PACKAGE}; {EDITABLE}; echo app.so,, > $d/RECORD", {}),
     ],
-    ids=["build", "named", "installed"],
 )
-def test_what_was_built_from_the_code_is_never_reused(repo, setup, built):
+def test_what_was_built_from_the_code_is_never_reused(repo, installer, setup, script, manifest):
+    installer(script)
+    commit(repo, {"package.json": json.dumps(manifest)})
     scripts = ["echo 1 > src/code.txt", "echo 2 > src/code.txt"]
-    assert in_turn(repo_task(repo, setup=[setup]), scripts, f"cat {built}") == [["1"], ["2"]]
+    built = "cat $(find . -name code.txt ! -path './src/*')"
+    assert in_turn(repo_task(repo, setup=setup), scripts, built) == [["1"], ["2"]]
+
+
+def test_an_install_is_reused_though_a_later_step_builds(repo, installer):
+    installer(f"mkdir node_modules; {STAMP} > node_modules/stamp")
+    commit(repo, {"package.json": json.dumps({"scripts": {"prepare": "husky"}})})
+    task = repo_task(repo, setup=["npm ci", "mkdir build; cp */code.txt build"])
+    scripts = ["echo 1 > src/code.txt", "echo 2 > src/code.txt"]
+    [stamp, one], [same_stamp, two] = in_turn(task, scripts, "cat node_modules/stamp build/code.txt")
+    assert (one, two, stamp) == ("1", "2", same_stamp)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("cd web && pnpm install --frozen-lockfile", True),
+        ("python3 -m venv .venv && . .venv/bin/activate && .venv/bin/pip install -e .", True),
+        ("CI=1 yarn", True),
+        ("bundle check || bundle install", True),
+        ("go list -e -export -test ./... > /dev/null", True),
+        ("./mvnw -B dependency:go-offline", True),
+        ("yarn generate", False),
+        ("npm install-test", False),
+        ("pip install $(python tools/requirements.py)", False),
+        ("sh -c 'npm ci; make'", False),
+        ("go generate ./...", False),
+    ],
+)
+def test_a_line_only_installs_if_each_of_its_commands_does(line, expected):
+    assert only_installs(line) is expected
 
 
 def test_what_setup_made_or_rewrote_is_no_part_of_the_change(repo):
@@ -142,7 +200,7 @@ def test_a_tracked_cache_that_setup_refreshes_is_no_part_of_the_change(repo):
 
 def test_an_extra_that_is_named_like_a_folder_does_not_stop_reuse(repo):
     commit(repo, {"tests/a.txt": ""})
-    task = repo_task(repo, setup=[*INSTALL, "true pip install -e '.[dev,tests]'"])
+    task = repo_task(repo, setup=[*INSTALL, "pip install -e '.[dev,tests]'"])
     first, second = in_turn(task, ["true", "echo 1 > tests/a.txt"], "cat .venv/stamp")
     assert first == second
 
