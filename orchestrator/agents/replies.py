@@ -58,10 +58,10 @@ class Block:
 
     @property
     def defines(self) -> set[str]:
-        """The names of its functions and classes; without any, those that it assigns to."""
-        return {"".join(found) for found in _DEFINITION.findall(self.text)} or set(
-            _ASSIGNMENT.findall(self.text)
-        )
+        """The names of its functions, classes and constants; without the first two, all that it assigns."""
+        defined = {"".join(found) for found in _DEFINITION.findall(self.text)}
+        assigned = set(_ASSIGNMENT.findall(self.text))
+        return defined | set(filter(str.isupper, assigned)) if defined else assigned
 
 
 class Fit(NamedTuple):

@@ -22,6 +22,7 @@ _TOTAL = re.compile(
     r"(?i)(.* |sub-?|zwischen)?(totals?|totale|totaal|sum|suma|summe|somme|gesamt(summe)?|razem|итого|всего"
     r"|[合小総总][計计]|합계)\s*(\(.*\)|:.*)?"
 )
+_SUBTOTAL = re.compile(r"(?i)(sub-?|zwischen|小).*")
 _AVERAGE = re.compile(r"(?i)(average|avg\.?|mean)\s*(\(.*\)|:.*)?")
 
 
@@ -45,6 +46,7 @@ class Asides:
     def __init__(self, header: Place, sample: Sequence[Place]) -> None:
         self._names = list(map(_letters, header.value))
         self._typed = _typed_columns(sample)
+        self._annotated = _annotated_header(sample)
         self._whole: dict[int, _Column] = defaultdict(_Column)
         self._section: dict[int, _Column] = defaultdict(_Column)
         """The figures of each column: all, and those since the last total."""
@@ -83,6 +85,8 @@ class Asides:
             return Aside("the header again", is_sure=True)
         if not self._in_header:
             return None
+        if any(record is each for each in self._annotated):
+            return Aside("a second header or a row of units", record is self._annotated[-1] or echoes > 0)
         typed = [cells[index] for index in self._typed if index in cells]
         lacks_figures = not any(map(_is_typed, typed)) and (bool(typed) or len(self._typed) > 1)
         is_annotation = all(map(_ANNOTATION.fullmatch, cells.values()))
@@ -104,7 +108,8 @@ class Asides:
         summed = self._summed(figures)
         if len(words) <= 1:
             counts_rows = str(self._rows) in re.findall(r"\d+", " ".join(cells.values()))
-            if is_total and summed and (has_blank or (last and summed > 1)):
+            is_in_its_place = last or any(map(_SUBTOTAL.fullmatch, words))
+            if is_total and summed and (has_blank or (is_in_its_place and summed > 1)):
                 return Aside("a total", is_sure=True)
             if has_blank and last and (summed >= FEWEST_SUMMED or (is_total and counts_rows)):
                 return Aside("a total", is_sure=True)
@@ -154,6 +159,17 @@ def _typed_columns(sample: Sequence[Place]) -> list[int]:
     start = next((at for at, row in enumerate(rows[: MOST_HEADERS + 1]) if any(map(_is_typed, row))), 0)
     typed = Counter(index for row in rows[start:] for index, cell in enumerate(row) if _is_typed(cell))
     return [index for index, count in typed.items() if 2 * count > len(rows) - start]
+
+
+def _annotated_header(sample: Sequence[Place]) -> Sequence[Place]:
+    """The first rows, down to the only one that is all annotations, such as `(kg)` or `{"id": 1}`."""
+    found = [
+        at
+        for at, record in enumerate(sample)
+        if len(record.value) > 1 and all(map(_ANNOTATION.fullmatch, record.value))
+    ]
+    is_in_header = len(found) == 1 and found[0] < min(MOST_HEADERS, len(sample) - 1)
+    return sample[: found[0] + 1] if is_in_header else ()
 
 
 def _is_typed(cell: str) -> bool:

@@ -48,7 +48,10 @@ def test_the_later_of_two_versions_is_the_work_whatever_their_lengths(first, old
     assert work(blocks((first, old), (second, new)), output="calc.py") == new
 
 
-@given(LABELS, PADDING, PADDING, st.sampled_from(["def half(x):\n", "def half(x): ...\ndef double(x):\n"]))
+OTHERS = ["def half(x):\n", "def half(x): ...\ndef double(x):\n", "RATE = 2\ndef double(x):\n"]
+
+
+@given(LABELS, PADDING, PADDING, st.sampled_from(OTHERS))
 def test_two_blocks_that_define_different_things_are_not_chosen_between(label, one, other, first):
     with pytest.raises(UnusableWork, match="one block"):
         work(blocks((label, first + one), (label, f"def double(x):\n{other}")), output="calc.py")
