@@ -44,7 +44,7 @@ test-cluster: .venv/.dev
 	$(BIN)/pytest -q -m cluster
 
 # REPOSITORIES are clones of real projects, on which features.py also times the features for repositories.
-# DATA is a folder that holds humaneval-replay/ and llmbar-scores/; docs/measuring.md describes them.
+# DATA is a folder that holds humaneval-replay/ and llmbar-scores/; docs/figures.md describes them.
 bench: .venv/.dev .tools/peer/.ready
 	.tools/peer/bin/python benchmarks/throughput.py
 	.tools/peer/bin/python benchmarks/shares.py

@@ -2,7 +2,7 @@
 
     python benchmarks/calibration.py DATA
 
-DATA holds gpt-4.jsonl and chatgpt.jsonl; docs/measuring.md says where they come from.
+DATA holds gpt-4.jsonl and chatgpt.jsonl; docs/figures.md says where they come from.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python benchmarks/humaneval.py DATA [--store FOLDER]
     python benchmarks/humaneval.py DATA --tests FILE [--gates NAME ...]
 
-DATA holds tasks.jsonl and one MODEL.jsonl for each model; docs/measuring.md says where they come from.
+DATA holds tasks.jsonl and one MODEL.jsonl for each model; docs/figures.md says where they come from.
 With FILE, a model's recorded tests, it compares gates with and without the tester, as that page does.
 """
 
