@@ -29,7 +29,7 @@ def test_a_finished_task_is_freed_without_waiting_for_the_collector():
             assert orchestrator.run(tasks, workflow={"ladder": [worker], "judge": "none"}, jobs=1).accepted
     finally:
         gc.enable()
-    assert held[-1] == held[2]
+    assert held[-1] <= held[2] + 2  # The lookout keeps the tasks of its last two beats.
 
 
 @pytest.mark.parametrize("module", ["cli.app", "runs.review", "measure.stats", "commands.prune"])

@@ -42,5 +42,5 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     for name in ("orchestrator.journal.postgres",):
         monkeypatch.delitem(sys.modules, name, raising=False)
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(MissingExtra, match=r"pip install '.\[cluster\]'"):
+    with pytest.raises(MissingExtra, match=r"pip install 'grading-orchestrator\[cluster\]'"):
         Location.find(f"postgresql://127.0.0.1:{free_port()}/db").open()
