@@ -61,7 +61,7 @@ def refresh(
         kind = theirs and stat.S_IFMT(theirs.st_mode)
         if theirs and kind == stat.S_IFDIR:
             _make_folder(new, theirs.st_mode | stat.S_IRWXU, ours)
-            wanted, held = _children(old), _children(new)
+            wanted, held = children(old), children(new)
             names = wanted.keys() if adding else wanted.keys() | held.keys()
             waiting += [(f"{old}/{n}", f"{new}/{n}", wanted.get(n), held.get(n)) for n in names]
             continue
@@ -94,7 +94,7 @@ def written_since(top: Path, names: Iterable[str], since: int, skip: Callable[[s
                 yield name
             continue
         with suppress(OSError):
-            inside = _children(f"{top}/{name}")
+            inside = children(f"{top}/{name}")
             newer = {child for child, its in inside.items() if its.st_ctime_ns >= since}
             waiting += [
                 (f"{name}/{child}", its)
@@ -103,6 +103,12 @@ def written_since(top: Path, names: Iterable[str], since: int, skip: Callable[[s
             ]
             if is_newer and not newer:
                 yield f"{name}/"
+
+
+def file_clock(folder: Path) -> int:
+    """The file system's own time, as it would give it to a file that changes now."""
+    os.utime(folder)
+    return folder.stat().st_ctime_ns
 
 
 async def to_the_end(function: Callable[..., T], *args: object) -> T:
@@ -122,8 +128,8 @@ def _make_folder(path: str, mode: int, found: os.stat_result | None) -> None:
     files.remove_attributes(path)
 
 
-def _children(folder: str) -> dict[str, os.stat_result]:
-    """Asked of the open folder, which spares the system a long path for each."""
+def children(folder: str) -> dict[str, os.stat_result]:
+    """The status of each. It is asked of the open folder, which spares the system a long path."""
     found, opened = {}, os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for name in os.listdir(opened):  # noqa: PTH208

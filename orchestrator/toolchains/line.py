@@ -16,7 +16,7 @@ from pathlib import Path
 from orchestrator.system.files import home, parents
 from orchestrator.toolchains import TOOLCHAINS
 from orchestrator.toolchains.globs import matches
-from orchestrator.toolchains.roles import is_source
+from orchestrator.toolchains.roles import PATHS_KEPT, is_source
 
 READERS = {word for each in TOOLCHAINS for word in (*each.readers, *each.linters)}
 INTERPRETERS = tuple(name for each in TOOLCHAINS for name in each.interpreters)
@@ -180,6 +180,7 @@ def names_module(line: str, path: str) -> bool:
     return any(f"{name}/".startswith(f"{stem}/") for name in names)
 
 
+@lru_cache(PATHS_KEPT)
 def configures(line: str, path: str) -> bool:
     """Whether a program of the line reads `path` by its own custom, as `make` does `Makefile`."""
     programs = {word for each in commands(line) for word in each.used if word.isalnum()}

@@ -1,6 +1,7 @@
 """Says what kind of file a path is, from what the toolchains claim."""
 
 import posixpath
+from functools import lru_cache
 from typing import Literal
 
 from orchestrator.toolchains import TOOLCHAINS
@@ -26,8 +27,11 @@ SAMPLES: Globs = (
     *("expected.*", "expected[_-]out*", "*[_-]expected.*", "*.golden.*", "test*.txt"),
 )
 """Where projects often keep what their tests expect. No tool says so, so it can lead only to a sign-off."""
+PATHS_KEPT = 100_000
+"""Each run of a check asks about every file of the repository."""
 
 
+@lru_cache(PATHS_KEPT)
 def role(path: str) -> Role:
     lower = path.lower()  # On macOS a runner finds its settings in any case.
     if matches(lower, FIXTURES) or matches(path, FIXTURES):
@@ -41,11 +45,13 @@ def role(path: str) -> Role:
     return "sample" if matches(path, SAMPLES) and not is_source(path) else "code"
 
 
+@lru_cache(PATHS_KEPT)
 def is_test(path: str) -> bool:
     """Whether a toolchain takes `path` for a test, its data or a snapshot."""
     return matches(path, TESTS)
 
 
+@lru_cache(PATHS_KEPT)
 def is_source(path: str) -> bool:
     return matches(posixpath.basename(path), SOURCES)
 

@@ -5,7 +5,6 @@ Each slot has its own copy of the caches. Only a workspace that has met no work 
 """
 
 import fcntl
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +15,7 @@ from orchestrator.git.clones import NAME_LENGTH
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.system import files
-from orchestrator.system.copies import Copier, copy_file, refresh, to_the_end
+from orchestrator.system.copies import Copier, copy_file, file_clock, refresh, to_the_end
 from orchestrator.system.locks import try_lock
 from orchestrator.workspace.tracked import TrackedFiles
 
@@ -81,15 +80,11 @@ class Slot:
 
     def next_tick(self) -> int:
         """Wait for the file system's coarse clock to move on, so that later changes differ from earlier."""
-        first = now = self._clock()
+        first = now = file_clock(self._kept)
         while now == first:
             time.sleep(TICK_SECONDS)
-            now = self._clock()
+            now = file_clock(self._kept)
         return now
-
-    def _clock(self) -> int:
-        os.utime(self._kept)
-        return self._kept.stat().st_ctime_ns
 
     def _keep(self, path: Path) -> Path:
         return self._kept / digest(bytes(path))[:NAME_LENGTH]

@@ -12,7 +12,7 @@ from pathlib import Path
 from orchestrator.git import repository as git
 from orchestrator.git.start import Start
 from orchestrator.system import files
-from orchestrator.system.copies import to_the_end
+from orchestrator.system.copies import children, file_clock, to_the_end
 
 POINTER_BYTES = range(120, 200)
 
@@ -29,6 +29,8 @@ class TrackedFiles:
         self.in_lfs: dict[str, Path] = {}
         """The files that hold their content in place of a Git LFS pointer, each with its source."""
         self._folders: set[str] = set()
+        self._swept = 0
+        """When the last sweep began. To give a file an attribute moves its time of last change."""
         self._folder_mode = kept.stat().st_mode
         allowed = stat.S_IMODE(self._folder_mode) & 0o777
         self._file_modes = (stat.S_IFREG | allowed, stat.S_IFREG | allowed & 0o666)
@@ -63,19 +65,22 @@ class TrackedFiles:
         if self._commit is None:  # What an earlier process left is swept once the start is known.
             return True
         files.remove_attributes(self._top.parent)
-        strays, waiting = [], [""]
+        strays, waiting, since = [], [""], self._swept
+        began = file_clock(self.index.parent)
         for folder in waiting:
             files.remove_attributes(f"{self._top}/{folder}")
-            with os.scandir(f"{self._top}/{folder}") as entries:
-                for entry in entries:
-                    name, mode = folder + entry.name, entry.stat(follow_symlinks=False).st_mode
-                    if name in self._folders and stat.S_ISDIR(mode):
+            for child, status in children(f"{self._top}/{folder}").items():
+                name, mode = folder + child, status.st_mode
+                if name in self.listing and (mode in self._file_modes or stat.S_ISLNK(mode)):
+                    if status.st_ctime_ns >= since:
+                        files.remove_attributes(f"{self._top}/{name}")
+                elif name in self._folders and stat.S_ISDIR(mode):
+                    if mode != self._folder_mode:
                         (self._top / name).chmod(self._folder_mode)
-                        waiting.append(f"{name}/")
-                    elif name in self.listing and (mode in self._file_modes or stat.S_ISLNK(mode)):
-                        files.remove_attributes(entry.path)
-                    else:
-                        strays.append(self._top / name)
+                    waiting.append(f"{name}/")
+                else:
+                    strays.append(self._top / name)
+        self._swept = began
         for path in strays:
             files.remove(path)
         return not any(map(os.path.lexists, strays))

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from orchestrator.gate.checks import reach
@@ -22,6 +23,7 @@ from orchestrator.model.task import CheckSpec
 from orchestrator.model.text import decode
 from orchestrator.system import sandbox
 from orchestrator.system.activity import show
+from orchestrator.system.copies import file_clock
 from orchestrator.system.logs import log
 from orchestrator.system.secrets import mask
 from orchestrator.toolchains import TOOLCHAINS, line, roles
@@ -246,9 +248,17 @@ def _reports(workspace: Workspace, pattern: str) -> list[str]:
 
 
 def _contents(workspace: Workspace, names: Iterable[str]) -> set[tuple[str, str]]:
-    contents = set()
+    """Each file's hash. One is read again only if it has changed, or could still do so within this tick."""
+    contents, top, now = set(), str(workspace.path), file_clock(workspace.path.parent)
     for name in names:
         with suppress(OSError):
-            if (path := workspace.path / name).is_file():
-                contents.add((name, digest(path.read_bytes())))
+            status = os.stat(path := f"{top}/{name}")  # noqa: PTH116 - a Path for each would double the time
+            if stat.S_ISREG(status.st_mode):
+                hashed = _hash if status.st_ctime_ns < now else _hash.__wrapped__
+                contents.add((name, hashed(path, status.st_ino, status.st_ctime_ns)))
     return contents
+
+
+@lru_cache(roles.PATHS_KEPT)
+def _hash(path: str, *_version: int) -> str:
+    return digest(Path(path).read_bytes())
