@@ -7,6 +7,7 @@ import asyncio
 import json
 import os
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -55,6 +56,8 @@ class SavedResult:
     copy: Path
     names: tuple[str, ...]
     slot: Path
+    shared: float
+    """When its downloads had reached the shared caches, by the monotonic clock."""
     readers: int = 0
 
 
@@ -102,7 +105,6 @@ class Setups:
 
     async def _provide(self, workspace: Workspace, slot: Slot, key: str) -> bool:
         """The others wait for the first run, since to copy its result is quicker than to run beside it."""
-        has_waited = self._first_turns[key].locked()
         async with self._first_turns[key]:
             if key not in self._tried:
                 self._tried.add(key)
@@ -112,7 +114,7 @@ class Setups:
         saved = self._saved[key] = self._saved.pop(key)  # The one that was used last is dropped last.
         saved.readers += 1
         try:
-            if has_waited:  # for what that run downloaded
+            if slot.caches_taken <= saved.shared:  # They lack what that run downloaded.
                 await to_the_end(tool_caches.take, slot)
             copy = moving(saved.slot, slot.folder)
             for name in saved.names:
@@ -128,7 +130,7 @@ class Setups:
         await to_the_end(slot.share_caches)
         if names is None:
             return False
-        saved = SavedResult(self._cache.new_folder(), names, slot.folder)
+        saved = SavedResult(self._cache.new_folder(), names, slot.folder, time.monotonic())
         for name in names:
             await to_the_end(slot.copy_out, workspace.path / name, saved.copy / name)
         if self._saved.setdefault(key, saved) is not saved:

@@ -34,6 +34,7 @@ class Slot:
             each.mkdir(parents=True, exist_ok=True)
         self.tracked = TrackedFiles(self.home / "work", self._kept)
         self._copies: set[Path] = set()
+        self.caches_taken = 0.0
 
     def clear(self) -> bool:
         """Remove what a workspace left. False if the slot cannot be used again."""
@@ -50,6 +51,7 @@ class Slot:
 
     def take_caches(self) -> None:
         """Undo whatever the last workspace did to this slot's caches, and catch up with the shared ones."""
+        self.caches_taken = time.monotonic()
         with self._shared_caches(fcntl.LOCK_SH) as shared:
             shared.mkdir(exist_ok=True)
             refresh(shared, self.caches, self._kept / "caches.ledger")
