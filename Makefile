@@ -43,14 +43,14 @@ test-cluster: .venv/.dev
 	tests/cluster/install.sh
 	$(BIN)/pytest -q -m cluster
 
-# REPOSITORIES are clones of real projects, on which features.py also times the features for repositories.
+# REPOSITORIES are clones of real projects, on which the features for repositories are also timed.
 # DATA is a folder that holds humaneval-replay/ and llmbar-scores/; docs/figures.md describes them.
 bench: .venv/.dev .tools/peer/.ready
 	.tools/peer/bin/python benchmarks/throughput.py
 	.tools/peer/bin/python benchmarks/shares.py
 	$(BIN)/python benchmarks/features.py $(REPOSITORIES)
 	$(BIN)/python benchmarks/memory.py
-	$(BIN)/python benchmarks/repository.py
+	$(BIN)/python benchmarks/repository.py $(REPOSITORIES)
 	$(BIN)/python benchmarks/rate_limit.py
 	$(BIN)/python benchmarks/table_cost.py
 	tests/toolchains/install.sh
