@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
 
 TOKEN_LENGTH = 20
+LABEL_REACH = 200
+_TOKEN = re.compile(b"\1" * TOKEN_LENGTH + b"\1*")
 _IN_TOKEN = bytes(chr(byte) in f"{ascii_letters}{digits}+/=_-" for byte in range(256))
 PART = re.compile(r"\S{12,}")
 """A word that is long enough to be a secret, or a line of one."""
@@ -79,17 +81,22 @@ def redacted(text: str, sources: Iterable[bytes | None]) -> str:
 
 def _secrets(content: bytes, before: bytes | None = None) -> Iterator[Secret]:
     """The secrets in `content`, though perhaps not those that it had `before`."""
-    old = set(PART.findall(decode(before, "replace"))) if before and len(before) <= PIECE else set()
+    old = set(_near_tokens(decode(before, "replace"))) if before and len(before) <= PIECE else set()
     for codec in {encoding(content), "utf-8"}:  # A mark may be false.
         for lines_before, text in _pieces(content, codec):
             yield from (Secret(name, f"the value of the variable {name}") for name in secrets_in(text))
-            if _may_hold_token(text) and any(word[0] not in old for word in PART.finditer(text)):
+            if any(place not in old for place in _near_tokens(text)):
                 yield from _scan(text, lines_before)
 
 
-def _may_hold_token(text: str) -> bool:
-    """Whether it has a run of a token's letters. The scanner, which is slow to load, is for such texts."""
-    return b"\1" * TOKEN_LENGTH in text.encode(errors="replace").translate(_IN_TOKEN)
+def _near_tokens(text: str) -> Iterator[bytes]:
+    """Each run of a token's letters, with the text around it that may label it as a secret.
+
+    The scanner is slow to load, so it is only for a text in which one of these is new.
+    """
+    data = text.encode(errors="replace")
+    for run in _TOKEN.finditer(data.translate(_IN_TOKEN)):
+        yield data[max(0, run.start() - LABEL_REACH) : run.end() + LABEL_REACH]
 
 
 def _pieces(content: bytes, codec: str) -> Iterator[tuple[int, str]]:

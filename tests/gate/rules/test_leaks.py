@@ -87,8 +87,16 @@ def test_a_secret_is_found_once_and_on_its_line_wherever_a_large_file_is_cut(kin
     assert not new_secrets([FileChange("a.py", source(SECRETS[kind]).encode(), data)], ())
 
 
-def test_an_edit_with_no_new_long_word_does_not_load_the_scanner():
-    old = source(SECRETS["github"]).encode()
+@pytest.mark.parametrize("gap", [" = ", ":\n  "])
+def test_a_label_that_makes_an_old_word_a_token_is_found(gap):
+    word = noise(32, "0123456789abcdef")
+    old, new = (f"{label}{gap}'{word}'\n".encode() for label in ("digest", "datadog_key"))
+    assert not new_secrets([FileChange("a.py", None, old)], ())
+    assert new_secrets([FileChange("a.py", old, new)], ())
+
+
+def test_an_edit_far_from_any_long_word_does_not_load_the_scanner():
+    old = (source(SECRETS["github"]) + "X += 1\n" * 40).encode()
     leaks._scanner.cache_clear()
     assert not new_secrets([FileChange("a.py", old, old + b"Y = X + 1\n")], ())
     assert not leaks._scanner.cache_info().currsize
