@@ -16,7 +16,7 @@ class Bun(Toolchain):
 
     interpreters = ("bun",)
     installs = ("bun ci *", "bun i *", "bun install *")
-    excusers = ("bun",)
+    excusers = omitters = ("bun",)
     shims = {"bun": "bun.sh"}
 
     def detect(self, top: Path, names: Collection[str]) -> Recipe | None:

@@ -28,7 +28,7 @@ class Go(Toolchain):
     readers = ("vet",)
     linters = ("gofmt", "goimports", "golangci-lint", "staticcheck", "revive")
     installs = ("go mod download *", "go list *")
-    downloaders = builders = ("go",)
+    downloaders = builders = omitters = ("go",)
     parsers = {".go": "gofmt -e -l"}
 
     silencing = rb"//\s*(nolint|lint:ignore|#nosec).*"

@@ -83,7 +83,7 @@ class Node(Toolchain):
         *("yarn ", "yarn install *", "yarn --frozen-lockfile ", "yarn --immutable "),
     )
     linters = ("eslint", "prettier", "biome", "oxlint", "stylelint", "xo", "standard", "tsc")
-    excusers = ("jest", "vitest", "mocha", "node")
+    excusers = omitters = ("jest", "vitest", "mocha", "node")
     parsers = dict.fromkeys((".cjs", ".mjs"), "node --check")
 
     silencing = _comment(

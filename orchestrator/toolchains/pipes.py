@@ -10,7 +10,7 @@ Each line of the one in `$ORCHESTRATOR_RESULTS` is a JSON object with `runner`, 
 - `omitted` names a unit that was left out, of those listed in the file `$ORCHESTRATOR_OMITTED`.
 - `contained` names a unit that left nothing in a process for others to meet, or nothing that a watched one
   could. `leaked` takes that back.
-  `$ORCHESTRATOR_WATCHED` lists the changed test files. Without it, no hook need tell these three.
+  `$ORCHESTRATOR_WATCHED` lists the changed test files. Without it, no hook need tell these two.
 
 A hook sets `$ORCHESTRATOR_IN_TEST` for its tests, and does nothing where that or pytest's variable is set.
 """

@@ -78,6 +78,7 @@ class Python(Toolchain):
         *("poetry install *", "poetry sync *", "pdm install *", "pdm sync *"),
     )
     excusers = ("pytest",)
+    omitters = ("pytest", "unittest")
 
     silencing = (
         rb"(?i:#\s*(noqa|nosec|(type|pyright|ty|pyrefly|ruff):\s*ignore|pragma:?\s*no\s*(cover|branch)"

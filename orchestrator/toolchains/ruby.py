@@ -38,6 +38,7 @@ class Ruby(Toolchain):
     linters = ("rubocop", "standardrb", "reek")
     installs = ("bundle check *", "bundle config *", "bundle install *", "gem install *")
     downloaders = ("bundle", "gem")
+    omitters = ("rspec", "minitest")
     parsers = {".rb": "ruby -c"}
 
     # After code, the comment holds for its line. Alone, it holds until it is lifted.

@@ -31,7 +31,7 @@ class Rust(Toolchain):
     readers = ("rustc",)
     linters = ("rustfmt", "cargo-fmt", "cargo-clippy")
     installs = ("cargo fetch *",)
-    downloaders = builders = ("cargo",)
+    downloaders = builders = omitters = ("cargo",)
 
     silencing = (
         rb"#\[(cfg_attr\([^\]]*\ballow\([^\]]*|(allow|expect)\([^\]]*\)|rustfmt::skip|coverage\(off\))\]"

@@ -79,6 +79,8 @@ class Toolchain:
     """Runners that check a project with no tests all the same, by building it."""
     excusers: tuple[str, ...] = ()
     """Runners whose hook keeps known failures out of their exit status, so that later steps run."""
+    omitters: tuple[str, ...] = ()
+    """Runners whose hook can leave out units."""
     parsers: Mapping[str, str] = {}
     """By suffix, a command that fails if the file which follows it has a syntax error."""
 

@@ -46,7 +46,11 @@ class Layout:
         return {self.source: self.code + self.sub} | self.tests(number, self.one("sub", "sub(3, 2)", 1))
 
     def task(self, count, files=None, command=None, **keys):
-        start = {".gitignore": "node_modules\n__pycache__\n", self.source: self.code, **self.more}
+        start = {
+            ".gitignore": "node_modules\n__pycache__\ntarget\nCargo.lock\n",
+            self.source: self.code,
+            **self.more,
+        }
         for number in range(count):
             start |= self.tests(number)
         folder = make_repo(Path("project"), start | (files or {}))
@@ -104,6 +108,17 @@ LAYOUTS = {
         'func Test_NAME(t *testing.T) {\n\tlog, _ := os.OpenFile("LOG", os.O_APPEND|os.O_WRONLY, 0)\n'
         '\tlog.WriteString(".")\n\tSTEP\n\tif calc.CALL != WANTED {\n\t\tt.Fail()\n\t}\n}\n',
         {"go.mod": PROJECTS["go"].files["go.mod"]},
+    ),
+    "cargo": Layout(
+        "cargo test --offline",
+        "src/lib.rs",
+        "pub fn add(a: i32, b: i32) -> i32 { a + b }\n",
+        "pub fn sub(a: i32, b: i32) -> i32 { a - b }\n",
+        "tests/nNUMBER.rs",
+        "use std::{fs::File, io::Write};\nTESTS",
+        '#[test]\nfn NAME() {\n    let mut log = File::options().append(true).open("LOG").unwrap();\n'
+        '    log.write_all(b".").unwrap();\n    STEP\n    assert_eq!(calc::CALL, WANTED);\n}\n',
+        {"Cargo.toml": PROJECTS["cargo"].files["Cargo.toml"] + "[profile.dev]\ndebug = false\n"},
     ),
     "mocha": _javascript("mocha"),
     "rspec": _ruby("rspec", "spec/nNUMBER_spec.rb", "RSpec.", "expect(CALL).to eq WANTED", {}),

@@ -5,7 +5,8 @@ import fcntl
 import os
 import tempfile
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -40,11 +41,29 @@ STAND_IN = Artifact.of_text("#!/bin/sh\n")
 
 
 @dataclass(slots=True)
+class _Reruns:
+    results: list[Tests] = field(default_factory=list)
+    seconds: float = 0
+
+    def varying(self, first: Tests) -> set[str]:
+        """Those tests that some rerun ended otherwise than `first` says."""
+        return {test for run in self.results for test in first if run.get(test, first[test]) != first[test]}
+
+    def are_spent(self) -> bool:
+        return len(self.results) >= RERUNS or self.seconds >= RERUN_SECONDS
+
+    def are_enough(self, first: Tests) -> bool:
+        if "failed" in first.values() and self.results:  # A red test is most often what the task is about.
+            return True
+        return self.are_spent() or self.varying(first) == first.keys()
+
+
+@dataclass(slots=True)
 class _SharedRuns:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     first: Execution | None = None
-    reruns: list[Tests] = field(default_factory=list)
-    rerun_seconds: float = 0
+    reruns: defaultdict[frozenset[str], _Reruns] = field(default_factory=lambda: defaultdict(_Reruns))
+    """By the units that they leave out."""
 
 
 class Baselines:
@@ -94,26 +113,18 @@ class Baselines:
 
     async def flaky(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode, first: Tests) -> set[str]:
         """Those tests that do not always end as in `first`, without any work."""
-        shared = self._shared(task, check, sandbox)
-        # A red test is most often what the task is about, so it gets one more run only.
-        most = 1 if "failed" in first.values() else RERUNS
+        reruns = await self._rerun(task, check, sandbox, frozenset(), lambda done: done.are_enough(first))
+        return reruns.varying(first)
 
-        def varying() -> set[str]:
-            return {
-                test for run in shared.reruns for test in first if run.get(test, first[test]) != first[test]
-            }
+    async def narrow_reruns(
+        self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode, omitted: frozenset[str]
+    ) -> list[Tests]:
+        """How the tests end in each of several runs without any work, and without the units `omitted`."""
+        return (await self._rerun(task, check, sandbox, omitted, _Reruns.are_spent)).results
 
-        async with shared.lock:
-            while (
-                len(varying()) < len(first)
-                and len(shared.reruns) < most
-                and shared.rerun_seconds < RERUN_SECONDS
-            ):
-                began = time.monotonic()
-                async with self.workspaces.open(task, sandbox=sandbox) as workspace:
-                    shared.reruns.append(outcomes(check, await self._run_in(workspace, check)))
-                shared.rerun_seconds += time.monotonic() - began
-        return varying()
+    def is_rerun(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode, first: Tests) -> bool:
+        """Whether `flaky` can answer without a run."""
+        return self._shared(task, check, sandbox).reruns[frozenset()].are_enough(first)
 
     @asynccontextmanager
     async def turn(self, check: CheckSpec) -> AsyncIterator[None]:
@@ -128,9 +139,29 @@ class Baselines:
     def _shared(self, task: TaskSpec, check: CheckSpec, sandbox: SandboxMode) -> _SharedRuns:
         return self._kept(digest(f"{sandbox}{task.model_dump_json(include=_START)}{check.model_dump_json()}"))
 
-    async def _run_in(self, workspace: Workspace, check: CheckSpec) -> Execution:
+    async def _rerun(
+        self,
+        task: TaskSpec,
+        check: CheckSpec,
+        sandbox: SandboxMode,
+        omitted: frozenset[str],
+        until: Callable[[_Reruns], bool],
+    ) -> _Reruns:
+        shared = self._shared(task, check, sandbox)
+        async with shared.lock:
+            reruns = shared.reruns[omitted]
+            while not until(reruns):
+                began = time.monotonic()
+                async with self.workspaces.open(task, sandbox=sandbox) as workspace:
+                    reruns.results.append(outcomes(check, await self._run_in(workspace, check, omitted)))
+                reruns.seconds += time.monotonic() - began
+        return reruns
+
+    async def _run_in(
+        self, workspace: Workspace, check: CheckSpec, omitted: frozenset[str] = frozenset()
+    ) -> Execution:
         async with self.turn(check):
-            return await execute(workspace, check, Protection(workspace.task, [check]))
+            return await execute(workspace, check, Protection(workspace.task, [check]), omitted=omitted)
 
     async def _refuse_unpassable(self, workspace: Workspace, check: CheckSpec, run: Execution) -> None:
         task = workspace.task

@@ -74,7 +74,7 @@ async def execute(
         workspace.remove(name)
     covered = [name for name in names if roles.is_source(name) and protection.covers(name)]
     contents = await asyncio.to_thread(_contents, workspace, covered)
-    marks = await asyncio.to_thread(reach.file_marks, workspace.path) if watched else set()
+    marks = await asyncio.to_thread(reach.file_marks, workspace.path, names) if watched else set()
     with tempfile.TemporaryDirectory(prefix="orchestrator-report-", ignore_cleanup_errors=True) as made:
         folder = Path(made).resolve()
         listings = _listed(folder, WATCHED=watched, OMITTED=omitted)
@@ -99,7 +99,7 @@ async def execute(
     report = await asyncio.to_thread(_read, workspace, told, sources, names, output)
     rewritten = contents - await asyncio.to_thread(_contents, workspace, covered)
     has_reached_out = bool(watched) and (
-        marks != await asyncio.to_thread(reach.file_marks, workspace.path)
+        marks != await asyncio.to_thread(reach.file_marks, workspace.path, names)
         or await asyncio.to_thread(reach.is_named_elsewhere, watched, names, workspace.read)
     )
     log.debug(

@@ -4,6 +4,7 @@ Nothing here runs anything. Wherever a narrow run leaves a doubt, the whole suit
 """
 
 import posixpath
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -13,11 +14,12 @@ from orchestrator.gate.checks.plan import THE_WORK, CheckPlan, Variant
 from orchestrator.model.artifact import FileChange
 from orchestrator.model.grade import Baseline
 from orchestrator.model.task import CheckSpec, TaskSpec
-from orchestrator.toolchains import roles
-from orchestrator.toolchains.report import Report
+from orchestrator.toolchains import TOOLCHAINS, roles
+from orchestrator.toolchains.report import Report, Tests
 
 SAVING = 3
 """A narrow run may take one more start of the runner, so it must run this many times fewer tests."""
+OMITTERS = {runner for each in TOOLCHAINS for runner in each.omitters}
 
 
 def worth_watching(check: CheckSpec, baseline: Baseline, changes: Sequence[FileChange]) -> frozenset[str]:
@@ -25,6 +27,20 @@ def worth_watching(check: CheckSpec, baseline: Baseline, changes: Sequence[FileC
     tests = [change.path for change in changes if roles.is_test(change.path)]
     has_enough = len(baseline.tests.get(check.name, ())) >= SAVING
     return frozenset(tests if has_enough and not check.junit and all(map(roles.is_source, tests)) else ())
+
+
+def all_but_one_red(check: CheckSpec, run: Execution, before: Tests) -> frozenset[str]:
+    """What to leave out, to run the smallest unit that holds one of these red tests. All passed `before`."""
+    report = run.report
+    if not (report and report.runners <= OMITTERS) or check.junit or set(before.values()) != {"passed"}:
+        return frozenset()
+    sizes = Counter(report.units.values())
+    red = sorted(report.units[test] for test in before if test in report.units)
+    if not red:
+        return frozenset()
+    omitted = frozenset(sizes) - {min(red, key=sizes.__getitem__)}
+    left = len(report.tests) - sum(sizes[unit] for unit in omitted)
+    return omitted if left * SAVING <= len(report.tests) else frozenset()
 
 
 class Narrowing:

@@ -10,17 +10,25 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.system.files import parents
 from orchestrator.toolchains import roles
 from orchestrator.toolchains.toolchain import Read
 
+CACHE_TAG = "CACHEDIR.TAG"
+"""A tool's word that a folder is its cache, as Cargo gives it for `target`."""
 
-def file_marks(top: Path) -> set[tuple[str, int]]:
-    """A mark for each file, which any write changes. What tools leave behind is passed over."""
+
+def file_marks(top: Path, own: Iterable[str]) -> set[tuple[str, int]]:
+    """A mark for each file, which a write changes. What tools leave beside the `own` files is passed over."""
     marks = set()
+    tracked = {str(top), *(f"{top}/{folder}" for name in own for folder in parents(name))}
     for folder, inner, names in os.walk(top):
+        if CACHE_TAG in names and folder not in tracked:
+            inner.clear()
+            continue
         inner[:] = (name for name in inner if name != ".git" and not roles.is_cache(name))
         for name in names:
-            if not (roles.is_cache(name) or roles.is_litter(name)):
+            if not (roles.is_cache(name) or roles.is_litter(name) or roles.is_lock_file(name)):
                 with suppress(OSError):
                     marks.add((f"{folder}/{name}", os.lstat(f"{folder}/{name}").st_ctime_ns))
     return marks

@@ -1,11 +1,12 @@
 """Runs one check on variants of one submission, each in a clean workspace."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from orchestrator.gate.checks.baseline import RERUNS, Baselines
 from orchestrator.gate.checks.execution import execute, put_back, settings_named
 from orchestrator.gate.checks.failures import Execution, failed_tests, outcomes
-from orchestrator.gate.checks.narrowing import worth_watching
+from orchestrator.gate.checks.narrowing import all_but_one_red, worth_watching
 from orchestrator.gate.checks.plan import THE_WORK, CheckPlan, Variant, plan
 from orchestrator.gate.checks.protection import Protection, is_leftover
 from orchestrator.gate.checks.startup import refuse_misuse
@@ -58,7 +59,7 @@ class Variants:
         if variant not in self._runs:
             run = await self.run_once(variant)
             for _ in range(0 if variant.omitted else RERUNS):
-                if not await self._only_flakes(run):
+                if not await self._only_flakes(variant, run):
                     break
                 run = await self.run_once(variant)
             self._runs[variant] = run
@@ -118,7 +119,7 @@ class Variants:
             )
         return [test for test in left if test not in self.flaky]
 
-    async def _only_flakes(self, run: Execution) -> bool:
+    async def _only_flakes(self, variant: Variant, run: Execution) -> bool:
         task, check, baseline = self.submission.task, self.check, self.submission.baseline
         as_one: Tests = {check.name: "failed" if check.name in baseline.failing else "passed"}
         before = baseline.tests.get(check.name, as_one)
@@ -128,9 +129,29 @@ class Variants:
         if run.report is None and (before[check.name] == "failed" or not task.repo):
             return False
         first = {test: before[test] for test in failed}
-        flaky = await self._baselines.flaky(task, check, self.submission.workflow.sandbox, first)
+        start = task, check, self.submission.workflow.sandbox
+        alone = {} if self._baselines.is_rerun(*start, first) else await self._alone(variant, run, first)
+        if {"passed"} in alone.values():
+            return False
+        flaky = {test for test, seen in alone.items() if seen >= {"passed", "failed"}}
+        if flaky != failed:
+            flaky |= await self._baselines.flaky(*start, first)
         self.flaky |= flaky
         return flaky == failed
+
+    async def _alone(self, variant: Variant, run: Execution, first: Tests) -> dict[str, set[str | None]]:
+        """One unit's red tests that fail again alone, each with all the ways that it ends without the work.
+
+        A test that needs other units to fail, or to pass, is left to whole runs.
+        """
+        if not (omitted := all_but_one_red(self.check, run, first)):
+            return {}
+        narrow = await self.run_once(replace(variant, omitted=omitted))
+        if not (again := [test for test in first if narrow.tests.get(test) == "failed"]):
+            return {}
+        task, sandbox = self.submission.task, self.submission.workflow.sandbox
+        reruns = await self._baselines.narrow_reruns(task, self.check, sandbox, omitted)
+        return {test: {each.get(test) for each in reruns} for test in again}
 
 
 def _locks(change: FileChange, undone: Sequence[FileChange]) -> bool:

@@ -23,7 +23,7 @@ def main(words: list[str]) -> int:
     if omitted:
         added.append(f'-exec=sh "{os.environ["ORCHESTRATOR_HOOKS"]}/go_exec.sh"')
     command = ["go", *words[:at], *added, *(word for word in words[at:] if word != "-failfast")]
-    modules = _modules([word for word in words[:at] if word != "test"]) if units("WATCHED") else {}
+    modules = _modules([word for word in words[:at] if word != "test"])
     events = _GoEvents(not flags & {"json", "v", "bench"}, modules, omitted)
     with events.pipe.running(), subprocess.Popen(command, stdout=subprocess.PIPE, errors="replace") as go:
         for line in go.stdout or ():

@@ -72,7 +72,8 @@ function watchBuiltins() {
 }
 
 if (env.ORCHESTRATOR_RESULTS && !env.PYTEST_CURRENT_TEST && script) {
-  if (env.ORCHESTRATOR_WATCHED && env.ORCHESTRATOR_NODE_RUNNER === `${process.ppid}`) narrowTestFile();
+  const isNarrowed = env.ORCHESTRATOR_WATCHED || env.ORCHESTRATOR_OMITTED;
+  if (isNarrowed && env.ORCHESTRATOR_NODE_RUNNER === `${process.ppid}`) narrowTestFile();
   if (env.ORCHESTRATOR_WATCHED && /\/(bin\/jest|jest-worker\/.*)\.js$/.test(script)) watchBuiltins();
   if (env.NODE_TEST_CONTEXT && /["']node:test["']/.test(readFileSync(script, "utf8"))) watchTestFile();
   else if (!env.ORCHESTRATOR_IN_TEST && !env.NODE_TEST_CONTEXT) attach();

@@ -36,7 +36,7 @@ def pytest_configure(config: Any) -> None:
     is_outermost = not (_pipe.inside_a_test or only_lists)
     if is_outermost or (hasattr(config, "workerinput") and "PYTEST_CURRENT_TEST" not in os.environ):
         option.maxfail, option.continue_on_collection_errors = 0, True
-        if units("WATCHED"):
+        if units("WATCHED") or units("OMITTED"):
             config.pluginmanager.register(_Narrower(config))
     if is_outermost:
         config.pluginmanager.register(_Listener(str(config.rootdir)))

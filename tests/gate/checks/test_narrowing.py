@@ -1,6 +1,7 @@
 """A variant runs only the changed test files, and the grade is what whole runs would give."""
 
 import random
+from pathlib import Path
 
 import pytest
 from support.projects import runners
@@ -9,16 +10,19 @@ from support.suites import LAYOUTS, attempts
 FILES = 8
 SUITE = 2 * FILES + 1
 """How many tests the usual work leaves."""
-ONE_PROCESS = ("mocha", "rspec", "minitest")
+ONE_PROCESS = ("mocha", "rspec", "minitest", "bun")
 """Their hooks cannot tell what one file does to the others, so the old tests run whole."""
 
 
-@pytest.mark.parametrize("name", runners(*(name for name in LAYOUTS if name != "bun")))
-def test_an_added_test_costs_one_suite_and_its_file(name):
+@pytest.mark.parametrize("name", runners(*LAYOUTS))
+def test_an_added_test_and_a_broken_one_each_cost_one_suite_and_their_file(name, monkeypatch):
+    monkeypatch.setattr("orchestrator.gate.checks.baseline.RERUNS", 1)
     layout = LAYOUTS[name]
-    _, [(grade, ran)] = attempts(layout.task(FILES), layout.usual_work())
+    breaking = {layout.source: layout.code.replace("a + b", "a - b")}
+    _, [(grade, ran), (refusal, rerun)] = attempts(layout.task(FILES), layout.usual_work(), breaking)
     assert grade.passed and grade.proved, grade.critique
     assert ran <= SUITE + (2 * FILES if name in ONE_PROCESS else 2) + 2 * 3
+    assert (refusal.action, rerun) == ("retry", 2 * FILES + 2 + 2)
 
 
 @pytest.mark.parametrize("options", ["-p xdist -n 2 --dist loadfile", "--import-mode=importlib"])
@@ -204,6 +208,24 @@ def test_a_test_file_that_another_imports_is_not_run_alone(name, monkeypatch):
     }
     spec = layout.task(FILES + 2, user | {shared: text + defines.format(4)})
     assert narrow_and_whole(monkeypatch, spec, work)[0][0] == "sign_off"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "fails_when"),
+    [
+        ("pass", "RUN in (2, 3, 5)"),
+        ("calc.FACTOR['used'] = 1", "RUN in (2, 4) and 'used' in calc.FACTOR"),
+        ("calc.FACTOR['used'] = 1", "RUN in (2, 8) or 'used' not in calc.FACTOR"),
+    ],
+    ids=["alone too", "only after another file", "and cannot run alone"],
+)
+def test_a_test_that_flakes_without_the_work_is_found_wherever_it_flakes(earlier, fails_when):
+    """The first run is the baseline, the second is the work, and the third is the work's one file."""
+    count = f"(lambda log: log.write('.') and log.tell())(open('{Path.cwd()}/runs', 'a'))"
+    files = {"calc.py": CALC} | with_trace(UNITTEST, 0, earlier, on_import=False)
+    files |= with_trace(UNITTEST, 5, f"RUN = {count}; assert not ({fails_when})", on_import=False)
+    _, [(grade, _)] = attempts(UNITTEST.task(FILES, files), {"calc.py": CALC + "\n"})
+    assert grade.passed, grade.critique
 
 
 def test_a_fixture_that_files_share_cannot_carry_a_mask(monkeypatch):
