@@ -23,7 +23,9 @@ async def init(path: Path, say: Say, *, trial: bool = True) -> None:
     with as_usage_error("cannot finish"):
         if not os.path.lexists(path):
             path.write_bytes((WORKFLOWS / "examples" / "starter.yaml").read_bytes())
-            say(f"Wrote {path}. Edit it, then: orchestrator run {path}")
+            say(
+                f"Wrote {path}, a sample." if top else f"Wrote {path}. Edit it, then: orchestrator run {path}"
+            )
         elif top is None or project_file(top):
             raise OrchestratorError(f"{path} exists, and is left as it is. Name another file.")
         if top:
