@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,6 +14,7 @@ from orchestrator.model.text import excerpt
 from orchestrator.system.secrets import mask
 
 REMARK_LIMIT = 12_000
+TITLE_LIMIT = 100
 NO_LOG = (
     "The log of {} cannot be read, so that failure is left for a later `land --feedback`. Wait for its run "
     "to end or, if the log has expired, run the job again. {}"
@@ -37,6 +39,13 @@ class Remark:
     ids: tuple[str, ...]
     text: str
     path: str | None = None
+
+    @property
+    def title(self) -> str:
+        """Its first line, which says who wrote it or where, and its last, in short."""
+        first, _, rest = self.text.strip().partition("\n")
+        last = rest.rpartition("\n")[2]
+        return f"{first} {shorten(last, TITLE_LIMIT)}"
 
 
 class PullRequest:

@@ -84,6 +84,8 @@ async def take_feedback(project: Project, queue: MergeQueue, pull: PullRequest, 
         assigned.setdefault((authors or list(files))[-1], []).append(remark)
     for ref, remarks in assigned.items():
         if ref in queue.commits:
+            for remark in remarks:
+                project.report(ref.run.id, "feedback", f"{ref.id}: new feedback. {remark.title}")
             await _revise(project, queue, queue.contents.held[ref], remarks)
             await _land_again(project, [queue], queue, ref)
 

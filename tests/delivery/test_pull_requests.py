@@ -78,6 +78,8 @@ def test_three_tasks_become_three_pull_requests_and_feedback_comes_back_as_a_com
     assert shop.o.land(feedback=True).landed and shop.calls() == {"a": 2, "b": 1, "c": 1}
     told = shop.prompts["a"][1]
     assert "Count to ten" in told and "expected 10 lines" in told
+    comment, failure = (each.message for each in shop.progress if each.event == "feedback")
+    assert "Count to ten" in comment and "CI failed in tests" in failure
     assert "stranger" not in told and "settled" not in told and "cannot land" not in told
     assert git(github.bare(), "rev-parse", "work-a^") == reviewed
     assert git(github.bare(), "diff", "--numstat", reviewed, "work-a") == "1\t0\ta"

@@ -16,7 +16,8 @@ class Shop:
 
     def __init__(self, files=()):
         self.repo = make_repo(Path("repo").resolve(), {"limit": "1\n", "delay": "1\n", **dict(files)})
-        self.o, self.scripts, self.tasks, self.prompts = Orchestrator(), {}, {}, {}
+        self.scripts, self.tasks, self.prompts, self.progress = {}, {}, {}, []
+        self.o = Orchestrator(on_progress=self.progress.append)
 
         def worker(request):
             said = self.prompts.setdefault(request.task_id, [])
