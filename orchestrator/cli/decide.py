@@ -59,10 +59,11 @@ def cancel(
 def _decide(action: str, tasks: list[str], store: str | None, as_json: bool, **details: Any) -> None:
     with Orchestrator(store) as orchestrator:
         decided = getattr(orchestrator, action)(*tasks, **details)
-        for log in map(orchestrator.log, decided if action == "approve" else ()):
-            if len(log.decisions) > 1 and (last := log.decisions[-2]).action in ("reject", "cancel"):
-                given_up = "rejected" if last.action == "reject" else "cancelled"
-                warn(one_line(f"{log.id} was already {given_up} by {last.by}. This takes that back."))
+        if action == "approve":
+            for log in map(orchestrator.log, decided):
+                if len(log.decisions) > 1 and (last := log.decisions[-2]).action in ("reject", "cancel"):
+                    given_up = "rejected" if last.action == "reject" else "cancelled"
+                    warn(one_line(f"{log.id} was already {given_up} by {last.by}. This takes that back."))
     if as_json:
         emit_json({"tasks": decided})
     else:

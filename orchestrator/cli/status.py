@@ -130,9 +130,10 @@ def _stream(orchestrator: Orchestrator, task: str, *, raw: bool, follow: bool) -
                 emit_json(event, indent=None)
             elif event["event"] not in ("call_reported", "worked"):  # The steps have the cost and the time.
                 lines.append((event["at"], f"{state:<11}{event['event'].replace('_', ' ')}"))
-        for step in () if raw else orchestrator.activity(task, after=last_step).steps:
-            last_step = step.number
-            lines.append((step.at, step_line(step)))
+        if not raw:
+            for step in orchestrator.activity(task, after=last_step).steps:
+                last_step = step.number
+                lines.append((step.at, step_line(step)))
         for at, line in sorted(lines, key=lambda each: each[0]):
             warn(f"{at[11:19]}  {line}")
         if not follow or state not in WORKING:

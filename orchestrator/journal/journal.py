@@ -46,8 +46,10 @@ class Journal:
     def verify(self) -> None:
         """Read the whole embedded store, and raise if it is damaged. A server checks its own pages."""
         self.database.verify()
+        if self.database.remote:
+            return
         damaged: dict[str, StoreError] = {}
-        for task in () if self.database.remote else self.index.refs("1 = 1"):
+        for task in self.index.refs("1 = 1"):
             try:
                 self.entries(task)
             except StoreError as error:

@@ -64,7 +64,7 @@ class Comparison:
         self._said_before = baseline.messages.get(check.name, {})
         self._unloaded = [name for name in baseline.failing.get(check.name, ()) if not is_known(check, name)]
         stub = f"{task.output}::" if task.output and roles.is_test(task.output) else None
-        self._owed: Tests = {
+        self._required: Tests = {
             test: outcome
             for test, outcome in self._before.items()
             if outcome != "skipped" and not is_known(check, test) and not (stub and test.startswith(stub))
@@ -156,7 +156,7 @@ class Comparison:
             return Losses(run)
         if not (run.report or self._had_report):
             return Losses(run, undone, held=[self._check.name] if failures(self._check, run) else [])
-        red, held = self._among_owed(run)
+        red, held = self._among_required(run)
         if self._was_red:
             more_red, more_held = self._beyond_baseline(run, is_all_old=len(undone) == len(self._plan.tests))
             red, held = red + more_red, held + more_held
@@ -172,7 +172,7 @@ class Comparison:
     def _brings_first_tests(self, run: Execution, undone: Sequence[Part]) -> bool:
         """Whether the variant fails only for having no tests yet, or no command to run them."""
         if (
-            self._owed
+            self._required
             or self._unloaded
             or run.tests
             or (run.report and run.report.unloaded)
@@ -195,13 +195,13 @@ class Comparison:
             expected in each for each in versions
         )
 
-    def _among_owed(self, run: Execution) -> tuple[list[str], list[str]]:
+    def _among_required(self, run: Execution) -> tuple[list[str], list[str]]:
         """Of the baseline's tests, those that fail the work and those that hold it."""
         tests, red, held = run.tests, [], []
         # A row's id can hold a time or a path, so the rows of one test are counted and not compared.
-        short = Counter(map(_without_row, self._owed)) - Counter(map(_without_row, tests))
-        are_renamed = run.whole and _running(tests) >= len(self._owed)
-        for test, before in self._owed.items():
+        short = Counter(map(_without_row, self._required)) - Counter(map(_without_row, tests))
+        are_renamed = run.whole and _running(tests) >= len(self._required)
+        for test, before in self._required.items():
             is_gone = test not in tests and short[_without_row(test)] > 0
             if tests.get(test) == "passed":
                 continue
@@ -239,7 +239,7 @@ class Comparison:
         """Whether a test passes that the file or package `unloaded` kept from the baseline."""
         stem = posixpath.basename(unloaded).partition(".")[0] if roles.role(unloaded) == "test" else ""
         return any(
-            outcome == "passed" and test not in self._owed and stem in test + report.files.get(test, "")
+            outcome == "passed" and test not in self._required and stem in test + report.files.get(test, "")
             for test, outcome in report.tests.items()
         )
 
@@ -247,8 +247,8 @@ class Comparison:
         """The old tests that the work skips, and those that are gone if it leaves fewer running."""
         was, now = old.tests, self._main.tests
         are_fewer = _running(now) < _running(was)
-        owed = [test for test in was if was[test] == "passed" or self._owed.get(test) == "failed"]
-        return [test for test in owed if now.get(test) == "skipped" or (are_fewer and test not in now)]
+        required = [test for test in was if was[test] == "passed" or self._required.get(test) == "failed"]
+        return [test for test in required if now.get(test) == "skipped" or (are_fewer and test not in now)]
 
     def _passing(self) -> list[str]:
         """A check that gives no report counts as a test only where the task asks for proof."""

@@ -44,7 +44,9 @@ def is_named_elsewhere(tests: Collection[str], names: Iterable[str], read: Read)
         for test in tests
         if roles.unit_of(test) == test
     }
-    for name in filter(roles.is_source, names if stems else ()):
+    if not stems:
+        return False
+    for name in filter(roles.is_source, names):
         content = read(name) or b""
         if any(
             test != name and re.search(stem + rb"\b(?!\(|\.py::)", content) for test, stem in stems.items()

@@ -69,8 +69,9 @@ class _GoEvents:
             _show(said if self.quiet else "")
 
     def _end_package(self, package: str, outcome: str, said: str) -> None:
-        for test in [*filter(None, self._said[package])] if outcome == "failed" else ():
-            self._end_test(package, test, outcome)  # it crashed or timed out
+        if outcome == "failed":
+            for test in [*filter(None, self._said[package])]:  # It crashed or timed out.
+                self._end_test(package, test, outcome)
         if outcome == "failed" and package not in self._red:
             self.pipe.tell("unloaded", package, said)
         elif _RAN.search(said) and not _ENDED.search(said):

@@ -12,8 +12,9 @@ _ERROR = re.compile(r"(?m)^error.*\n +--> (.+?):\d+.*(?:\n.+)*")
 
 
 def tell_of_build(pipe: PipeWriter, said: str) -> None:
-    for error in _ERROR.finditer(said) if "error: could not compile" in said else ():
-        pipe.tell("unloaded", error[1], error[0], error[1])
+    if "error: could not compile" in said:
+        for error in _ERROR.finditer(said):
+            pipe.tell("unloaded", error[1], error[0], error[1])
 
 
 def run_nextest(before: list[str], after: list[str]) -> int:

@@ -84,8 +84,9 @@ def _run_suite(self: unittest.TestSuite, result: Any, debug: bool = False) -> An
     for method in _EVENTS.keys() & dir(result):
         setattr(result, method, partial(_hear, _EVENTS[method], getattr(result, method)))
     result.stopTest = partial(_stop, result.stopTest)
-    for file in _leave_out(self) if _omitted else ():
-        _pipe.tell("omitted", file)
+    if _omitted:
+        for file in _leave_out(self):
+            _pipe.tell("omitted", file)
     with _pipe.running():
         _watcher.begin()
         _run(self, result, debug)
