@@ -63,9 +63,13 @@ class Project:
     def _database(self) -> Database:
         return self.location.open()
 
+    @cached_property
+    def _empty(self) -> Database:
+        return Sqlite(None)
+
     @property
     def index(self) -> Index:
-        return Index(self._database if self.location.exists else Sqlite(None), self.location)
+        return Index(self._database if self.location.exists else self._empty, self.location)
 
     @cached_property
     def journal(self) -> Journal:

@@ -307,24 +307,22 @@ class Commit:
         return read_history(self.query, task.run.key, task.key)
 
     def _update_index(self, claim: Claim, release: bool) -> bool:
+        """False if the claim has ended. Only what differs is set, since each index on it is written too."""
+        task = claim.task
         columns = state_columns(claim.history) | {"owner": None if release else claim.owner}
-        sql = f"UPDATE tasks SET {' = ?, '.join(columns)} = ? WHERE key = ? AND epoch = ?"
-        task, change = claim.task, self._change_in_acceptance(claim)
-        held = bool(self.execute(sql, (*columns.values(), task.key, claim.epoch)).rowcount)
-        if held and change:
+        rows = self.query(f"SELECT {', '.join(columns)} FROM tasks WHERE key = ?", (task.key,))
+        if not rows:
+            return False
+        stored = dict(zip(columns, rows[0], strict=True))
+        changed = {name: value for name, value in columns.items() if value != stored[name] or name == "owner"}
+        sql = f"UPDATE tasks SET {' = ?, '.join(changed)} = ? WHERE key = ? AND epoch = ?"
+        if not self.execute(sql, (*changed.values(), task.key, claim.epoch)).rowcount:
+            return False
+        if newly_met := (columns["state"] == State.ACCEPTED) - (stored["state"] == State.ACCEPTED):
             waiting = "SELECT task FROM needs WHERE run = ? AND needed = ?"
-            self.execute(
-                f"UPDATE tasks SET unmet = unmet - ? WHERE key IN ({waiting})",
-                (change, task.run.key, task.id),
-            )
-        return held
-
-    def _change_in_acceptance(self, claim: Claim) -> int:
-        """1 if the task is accepted and the index does not say so yet, -1 if it was taken back, else 0."""
-        if not claim.history.was_accepted:
-            return 0
-        rows = self.query("SELECT 1 FROM tasks WHERE key = ? AND state = 'accepted'", (claim.task.key,))
-        return (claim.history.state is State.ACCEPTED) - len(rows)
+            sql = f"UPDATE tasks SET unmet = unmet - ? WHERE key IN ({waiting})"
+            self.execute(sql, (newly_met, task.run.key, task.id))
+        return True
 
     def _insert(self, run: RunRef, task: TaskRef | None, entries: Sequence[Entry]) -> None:
         blobs = RunBlobs(run.key, self.query, self._stored)

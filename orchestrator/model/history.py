@@ -71,7 +71,6 @@ class History:
         self.accepted: Attempt | None = None
         self.accepted_by: AcceptedBy | None = None
         self.carried_from: str | None = None
-        self.was_accepted = False
         self._last_accepted: Attempt | None = None
         self._rejected: Attempt | None = None
         """What was accepted until the last decision, if that rejected it."""
@@ -128,7 +127,6 @@ class History:
             self.cause = self.reason = None
         if self.state in (State.HANDOFF, State.ACCEPTED):
             self.regrading = []
-        self.was_accepted |= self.state is State.ACCEPTED
         if self.state is State.ACCEPTED and self.accepted is None:
             assert self.graded
             self._accept(self.graded, "gate")

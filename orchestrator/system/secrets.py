@@ -26,7 +26,6 @@ _POSSIBLE = re.compile(
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _STOCK_LOGIN = re.compile(r"://([^/\s:@]+):\1@")
 """A password that is the user's name, as in `postgres:postgres@`, keeps nobody out."""
-_ADDRESS = re.compile(r"UR[LI]|DSN|PROXY|CONNECTION|STORE", re.IGNORECASE)
 _WITHHELD = re.compile(
     r"(ANTHROPIC|OPENAI|CLAUDE|CODEX|AWS|AZURE|TEMPORAL)_|ORCHESTRATOR_STORE|(\w*_)?DATABASE_URL|KUBECONFIG"
     r"|\w*ASKPASS|GIT_(?!AUTHOR_|COMMITTER_|CONFIG_NOSYSTEM|SSL_|EXEC_PATH)"
@@ -95,25 +94,14 @@ def _is_credential(name: str, value: str) -> bool:
 
 def _known() -> list[tuple[str, str]]:
     # `os.environ` keeps its variables in this dictionary, which is ten times quicker to list.
-    names = _suspects(tuple(posix.environ), frozenset(_declared))
-    return _secrets_of(tuple((name, os.environ.get(name, "")) for name in names), frozenset(_declared))
+    return _secrets_for((*posix.environ, *posix.environ.values()), frozenset(_declared))
 
 
 @lru_cache(maxsize=1)
-def _suspects(names: tuple[bytes, ...], declared: frozenset[str]) -> list[str]:
-    """The variables that can hold a secret. Reading every value for each text would slow a run down."""
-    return [
-        name
-        for name in map(os.fsdecode, names)
-        if name in declared or _CERTAIN.search(name) or _ADDRESS.search(name) or "://" in os.getenv(name, "")
-    ]
-
-
-@lru_cache(maxsize=1)
-def _secrets_of(variables: tuple[tuple[str, str], ...], declared: frozenset[str]) -> list[tuple[str, str]]:
+def _secrets_for(_environment: tuple[bytes, ...], declared: frozenset[str]) -> list[tuple[str, str]]:
     """Each secret with its variable's name, longest first, since one may hold another."""
     found: dict[str, str] = {}
-    for name, value in variables:
+    for name, value in os.environ.items():
         passwords = _URL_PASSWORD.findall(value)
         if (name in declared or _CERTAIN.search(name) or passwords) and not _is_path(value):
             found |= {each: name for each in (value.strip(), *passwords) if len(each) >= SHORTEST_SECRET}
