@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from orchestrator.git import repository as git
-from orchestrator.git.pins import fill_pin, make_pin
+from orchestrator.git.pins import fill_pin, is_thin, make_pin
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
@@ -80,6 +80,11 @@ class Clone:
     def source(self) -> Path:
         """The git directory that the pin was made from: the user's, or else the download."""
         return self.origin or self._shared
+
+    @property
+    def lends_old_files(self) -> bool:
+        """Whether the pin is thin, and `source` is still there to give what it lacks."""
+        return is_thin(self.folder) and (self.source / "objects").is_dir()
 
     async def fill(self) -> None:
         """Give a thin pin its old files."""

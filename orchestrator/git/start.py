@@ -1,6 +1,7 @@
 """Builds a repository task's starting commit in a private git directory, and finds changes against it."""
 
 import asyncio
+import os
 import shutil
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
@@ -13,11 +14,11 @@ from orchestrator.git import repository as git
 from orchestrator.git.clones import Cache, Clone, Unpacked
 from orchestrator.git.ignoring import ignored, with_nested, without_noise
 from orchestrator.git.merging import merge_patch
-from orchestrator.git.pins import is_thin
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
 from orchestrator.system import files
+from orchestrator.system.copies import to_the_end
 from orchestrator.system.files import Edits, FileEntry
 from orchestrator.toolchains import roles
 
@@ -87,14 +88,16 @@ class Start:
             await self.repository.git(*asked, stdin=git.join(in_lfs), tree=folder, index=str(its / "index"))
 
     async def detach_git(self, folder: Path) -> None:
-        """Give the `.git` that `make_git` made its own copy of the history, so that it outlives the pin."""
+        """Give a copy of the `.git` that `make_git` made its own objects, so that it outlives the pin."""
         its = folder / ".git"
-        git.create(its, self.commit, self.repository.folder, bare=False)
-        (its / "objects/pack").mkdir(exist_ok=True)
-        # `repack` would seek new deltas, and copy every promisor pack that it can read, whole.
-        reachable = ("-q", "--all", "--indexed-objects", "--delta-base-offset", "--window=0")
-        await git.Repository(its).git("pack-objects", *reachable, "objects/pack/pack")
-        (its / "objects/info/alternates").unlink()
+        git.create(its, self.commit, bare=False)
+        await to_the_end(files.copy_tree, self.clone.folder / "objects", its / "objects")
+        if self.clone.lends_old_files:
+            # A clone on the same disk has hard links, where packing a long history would take seconds.
+            linked = its / "linked"
+            await git.user_git(its, "clone", "--quiet", "--bare", str(self.clone.source), str(linked))
+            shutil.copytree(linked / "objects", its / "objects", copy_function=os.replace, dirs_exist_ok=True)
+            files.remove(linked)
 
     async def read_checkout(self, checkout: Path, *, untracked: bool = True) -> str:
         """A commit of the user's checkout as it stands. Their index and objects are not touched."""
@@ -127,7 +130,7 @@ async def open_start(cache: Cache, repo: RepoSpec) -> AsyncIterator[Start]:
 def _create(folder: Path, commit: str, lender: Path, clone: Clone) -> None:
     """No workspace reads this repository, so it may read in place what a thin pin lacks."""
     git.create(folder, commit, lender)
-    if is_thin(clone.folder) and (clone.source / "objects").is_dir():
+    if clone.lends_old_files:
         git.Repository(folder).borrow(git.Repository(clone.source))
 
 

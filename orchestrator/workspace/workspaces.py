@@ -104,9 +104,9 @@ class Workspaces:
                 raise OrchestratorError(f"{dest} exists and is not an empty folder. Name a new one.")
             async with self.open(task.model_copy(update={"setup": ()}), artifact) as workspace:
                 path = workspace.path
-                if workspace.start:
-                    await workspace.start.detach_git(path)
                 await to_the_end(files.copy_tree, path, dest)
+                if workspace.start:
+                    await workspace.start.detach_git(dest.resolve())
                 lent = workspace.lent.places if workspace.lent else {}
                 originals = {str(place): Path(name) for name, place in lent.items() if name.startswith("/")}
                 moved = LentPaths(path, dest := dest.resolve(), originals)

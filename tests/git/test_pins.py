@@ -129,16 +129,23 @@ def test_a_thin_pin_outlives_its_checkout_but_for_the_old_files(tmp_path, thin):
     assert check(task, "grep new log", artifact).code == 0
     done = check(task, "git blame log")
     assert done.code != 0 and not done.timed_out
+    with_workspaces(lambda workspaces: workspaces.export(task, artifact, tmp_path / "copy"))
+    assert git(tmp_path / "copy", "status", "--short") == "M log"
 
 
-def test_work_that_is_checked_out_from_a_thin_pin_has_its_whole_history(tmp_path, thin):
+@pytest.mark.parametrize("is_shallow", [False, True])
+def test_work_that_is_checked_out_from_a_thin_pin_has_its_whole_history(tmp_path, thin, is_shallow):
     repo, commits = long_history(tmp_path)
+    if is_shallow:
+        git(tmp_path, "clone", "-q", "--depth=7", repo.as_uri(), "the clone")
+        repo = tmp_path / "the clone"
     task, copy = repo_task(repo, commits[-2]), tmp_path / "copy"
     artifact = work(task, "echo new >> log")
     with_workspaces(lambda workspaces: workspaces.export(task, artifact, copy))
     reached = git(repo, "rev-list", "--objects", "--no-object-names", commits[-2])
     sh(tmp_path, "rm -rf the* ~/.cache")
-    assert set(git(copy, *HELD.replace("'", "").split()[1:]).split()) == set(reached.split())
+    sh(copy, "git fsck && git gc -q")
+    assert git(copy, "rev-list", "--objects", "--no-object-names", "HEAD") == reached
     assert git(copy, "remote") == "" and git(copy, "status", "--short") == "M log"
 
 
