@@ -13,15 +13,16 @@ demo: .venv/.core
 test: lint
 	$(BIN)/pytest -q -n auto --dist worksteal
 
-# The files that start many checks, agents or kills take three quarters of the time of `test`.
-SLOW := gate/checks/test_{comparison,checks,cheating,narrowing,real_projects} gate/test_wording loop/test_{tester,scheduler,soak,repositories} \
-	delivery/test_land{,_between_runs} commands/test_merge_base runs/test_{start,laws} integrations/hooks/test_{subagents,changes,breakage,independent_review} \
-	agents/test_{batches,caller,retries} golden/test_{commands,integrations} system/test_capacity test_docs
+# The tests that start few processes, or none.
+QUICK := model loading reports toolchains agents/backends gate/{blast,judge,rules} \
+	{agents/test_{budget,replies,tools},cli/test_{grade,review},golden/test_{grading,python,store},journal/test_journal}.py \
+	{gate/test_{parsing,requirements,tool_policy,verdict},gate/checks/test_{compare,plan,protection}}.py \
+	{loop/test_{driver,policy,repositories,reviews},runs/test_start,workspace/test_{folders,privacy},test_structure}.py
 
 # One process more than there are cores uses the time in which another waits.
 quick: SHELL := bash
 quick: .venv/.dev
-	$(BIN)/pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal $(SLOW:%=--ignore=tests/%.py)
+	$(BIN)/pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal $(QUICK:%=tests/%)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -31,13 +32,13 @@ lint: .venv/.dev
 
 test-toolchains: .venv/.dev
 	tests/toolchains/install.sh
-	$(BIN)/pytest -q -n 2 --dist worksteal -m toolchains
+	$(BIN)/pytest -q -n 3 --dist worksteal -m toolchains
 
 # A /tmp/.git that comes and goes while agent CLIs run would look like the root of another test's project.
 test-integration: .venv/.dev
 	tests/integration/install.sh
 	tests/integration/isolated.sh $(BIN)/pytest -q -n 3 --dist worksteal -m integration --basetemp /var/tmp/orchestrator-tests-$$(id -u)
-	$(BIN)/pytest -q -n 2 -m packaging
+	$(BIN)/pytest -q -n 3 -m packaging tests/test_install.py
 
 test-cluster: .venv/.dev
 	tests/cluster/install.sh

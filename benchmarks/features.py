@@ -380,7 +380,7 @@ def deliver(label: str, prompts: Iterator[str]) -> None:
         given=partial(shell, f"{RESET}; rm -rf ../out"),
         command=lambda _: command("checkout", task, "../out"),
         python=lambda _: python("checkout", task, "../out"),
-        git=lambda _: shell("git clone -q --no-hardlinks . ../out"),
+        git=lambda _: shell("git clone -q . ../out"),
     )
 
 

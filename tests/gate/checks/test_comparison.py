@@ -101,6 +101,8 @@ class Sample:
         command, sandbox = self.project.command, "auto"
         if self.name == "go":
             command, sandbox = f"export GOCACHE={GO_CACHE}; {command}", "off"
+        elif self.name == "maven":  # Debian's Surefire waits ten seconds for each process that it forks.
+            command += " -DforkCount=0"
         return grades(task(command, repo=self.project.repo(files), **keys), *works, sandbox=sandbox)
 
     def ids(self, *tests):
