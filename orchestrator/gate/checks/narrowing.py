@@ -108,10 +108,10 @@ class Narrowing:
         if not (omitted := self._omissible(self._units)):
             return None
         narrow = yield replace(variant, omitted=omitted)
-        if not narrow.finished:
+        if not (narrow.finished and narrow.report):
             return None
-        if not (narrow.report and narrow.report.omitted):
-            return narrow  # Nothing was left out.
+        if not narrow.report.omitted:  # It was a whole run, unless leaving files out is what stopped it.
+            return narrow if narrow.report.unloaded or self._covers(narrow) else None
         run = self._completed(narrow)
         passing = [test for test, outcome in self._main.tests.items() if outcome == "passed"]
         proving = [test for test in passing if run.tests.get(test, "failed") == "failed"]

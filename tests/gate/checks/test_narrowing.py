@@ -249,6 +249,27 @@ def test_jest_shares_the_modules_of_node_between_files(monkeypatch):
     assert narrow_and_whole(monkeypatch, spec, work)[0][0] == "sign_off"
 
 
+OWN_RUNNER = {".cargo/config.toml": "[target.'cfg(unix)']\nrunner = 'env'\n"}
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "files"),
+    [
+        ("pytest", "python -m pytest tests/test_00.py && python -m pytest", {}),
+        ("unittest", '! test -s "$ORCHESTRATOR_OMITTED" && python -m unittest', {}),
+        pytest.param("bun", "bun test n00 && bun test", {}, marks=pytest.mark.toolchains),
+        pytest.param("cargo", None, OWN_RUNNER, marks=pytest.mark.toolchains),
+    ],
+)
+def test_a_check_that_cannot_leave_files_out_still_proves_the_work(name, command, files):
+    layout = LAYOUTS[name]
+    # The new test builds on the old code too, so that the runner gets as far as leaving files out.
+    work = {layout.source: layout.code.replace("a + b", "(a + b) % 8")}
+    work |= layout.tests(1, layout.one("wraps", "add(7, 1)", 0))
+    _, [(grade, _)] = attempts(layout.task(FILES, files, command, require_proof=True), work)
+    assert grade.passed and len(grade.proving_tests) == 1, grade.critique
+
+
 def test_a_step_that_needs_the_whole_suite_changes_nothing(monkeypatch):
     spec = UNITTEST.task(FILES, command="python -m unittest 2>&1 | grep -q 'Ran 1[67] '")
     [(action, ran)] = narrow_and_whole(monkeypatch, spec, UNITTEST.usual_work())
