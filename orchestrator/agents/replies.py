@@ -179,7 +179,9 @@ def _choose_code(output: PurePosixPath, blocks: list[Block]) -> Block:
     rivals = [
         block
         for block in blocks
-        if fits[block] == fits[best] or (_could_be(fits[block]) and _alike(block, best))
+        if fits[block] == fits[best]
+        or (_could_be(fits[block]) and _alike(block, best))
+        or (fits[block]._replace(has_definitions=True) == fits[best] and _stands_alone(block, best))
     ]
     _require_one([(block.text, block.defines) for block in rivals])
     return rivals[-1]
@@ -211,6 +213,15 @@ def _alike(block: Block, other: Block) -> bool:
     if block.defines or other.defines:
         return bool(block.defines & other.defines)
     return block.language == other.language
+
+
+def _stands_alone(script: Block, other: Block) -> bool:
+    """Whether a block with no functions is a program in itself, and no use of the other or aid to it."""
+    is_same_language = bool(script.language) and script.language == other.language
+    is_whole_file = other.text.startswith("#!")
+    return (
+        is_same_language and not is_whole_file and other.defines.isdisjoint(re.findall(r"\w+", script.text))
+    )
 
 
 def _choose_json(task: TaskSpec, documents: list[str]) -> str:
