@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from orchestrator.loading.problems import Place
 
@@ -16,6 +17,8 @@ FEWEST_SUMMED = 3
 MOST_HEADERS = 3
 """How many rows below the header may be more of it."""
 FIGURE = re.compile(r"[-+($€£¥₹ ]*\d[\d.,'\s]*([%)$€£¥円元₽ ]*|USD|EUR|GBP|CHF)")
+_DURATION = re.compile(r"\d+(:\d\d){1,2}")
+_WITH_UNITS = re.compile(r"(\d[\d.,]*) ?[^\W\d]{1,7}\.?( \d+ ?[^\W\d]{1,7})*")
 _DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b.*|\d\d?:\d\d.*")
 _ANNOTATION = re.compile(r"\(\D+\)|\[\D+\]|\{.*\}|:?-{3,}:?")
 _TOTAL = re.compile(
@@ -44,6 +47,7 @@ class Asides:
     """Looks at each row below the header in turn. `sample` is the first of those rows."""
 
     def __init__(self, header: Place, sample: Sequence[Place]) -> None:
+        self._header, self._sample = header, sample
         self._names = list(map(_letters, header.value))
         self._typed = _typed_columns(sample)
         self._annotated = _annotated_header(sample)
@@ -56,8 +60,10 @@ class Asides:
     def find(self, record: Place, last: bool) -> Aside | None:
         """None for a plain row of data."""
         cells = {index: cell for index, cell in enumerate(record.value) if cell.strip("-\u2013\u2014")}
-        figures = {index: _number(cell) for index, cell in cells.items() if FIGURE.fullmatch(cell)}
+        figures = {index: value for index, cell in cells.items() if (value := _amount(cell)) is not None}
         aside = self._as_header(record) or self._as_footer(record, cells, figures, last)
+        if self._sample and not (aside or self._rows):
+            aside = self._as_total_above(record, cells, figures)
         if aside and aside.is_sure:
             self._section.clear()
             if self._in_header:
@@ -73,6 +79,17 @@ class Asides:
         self._rows, self._latest = self._rows + 1, record
         self._in_header &= aside is not None and self._rows < MOST_HEADERS
         return aside
+
+    def _as_total_above(
+        self, record: Place, cells: dict[int, str], figures: dict[int, float]
+    ) -> Aside | None:
+        """The first row is read as if it stood last. Since few totals stand there, a sure one has a label."""
+        reader = Asides(self._header, ())
+        below = list(dropwhile(lambda each: each is not record, self._sample))[1:]
+        for each in below:
+            reader.find(each, last=each is below[-1])
+        aside = reader._as_footer(record, cells, figures, last=True)
+        return aside and Aside(aside.kind, aside.is_sure and any(map(_TOTAL.fullmatch, cells.values())))
 
     def _as_header(self, record: Place) -> Aside | None:
         """A further header repeats the names, or stands first with words where other rows have figures."""
@@ -178,6 +195,15 @@ def _is_typed(cell: str) -> bool:
 
 def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text)).casefold()
+
+
+def _amount(cell: str) -> float | None:
+    """What a cell adds to a total: a figure, a duration such as `1:30`, or the first figure of `2h 15m`."""
+    if FIGURE.fullmatch(cell):
+        return _number(cell)
+    if _DURATION.fullmatch(cell):
+        return sum(float(part) / 60**at for at, part in enumerate(cell.split(":")))
+    return _number(found[1]) if (found := _WITH_UNITS.fullmatch(cell)) else None
 
 
 def _number(figure: str) -> float:

@@ -239,6 +239,7 @@ def test_no_row_is_dropped_for_its_label(label):
         ("a,4,x;b,7,x;North,11,subtotal;c,5,x", 4, [4]),
         ("a,4,;b,7,;Subtotal,11,;c,5,;d,1,;Subtotal,6,;Total,17,", 4, [4, 7, 8]),
         ("Shell,1,;BP,2,;Total,3,;Esso,4,", 4, [4]),
+        ("All items,60,;a,10,x;b,20,x;c,30,x", 4, [2]),
         ("Name,Why?,What else?;{id},{q1},{q2};a,good,x;b,bad,x", 2, [2, 3]),
         ("a,good,x;{id},{q1},{q2};b,bad,x", 2, [2, 3]),
         ("{a},{b},{c};{d},{e},{f};g,h,i", 3, []),
@@ -256,6 +257,27 @@ def test_no_row_is_dropped_for_its_label(label):
 def test_a_row_that_may_be_no_data_is_named_and_left_out_only_where_that_is_plain(rows, kept, noted):
     found, lines = read("r.csv", "name,figure,note\n" + rows.replace(";", "\n"))
     assert (len(found), lines) == (kept, noted)
+
+
+AMOUNTS = {
+    "plain": str,
+    "clock": lambda minutes: f"{minutes // 60}:{minutes % 60:02}",
+    "seconds": lambda seconds: f"0:{seconds // 60:02}:{seconds % 60:02}",
+    "hours": "{}h".format,
+    "weight": lambda tenths: f"{tenths / 10} kg",
+}
+
+
+@pytest.mark.parametrize("written", AMOUNTS.values(), ids=AMOUNTS)
+@pytest.mark.parametrize("is_above", [True, False])
+def test_a_total_gives_no_row_wherever_it_stands_and_whatever_it_counts(written, is_above):
+    draw = random.Random(1)
+    for _ in range(20):
+        amounts = draw.sample(range(1, 200), draw.randint(2, 9))
+        rows = [f"item{at},Ann,{written(amount)}" for at, amount in enumerate(amounts)]
+        rows.insert(0 if is_above else len(rows), f"Total,,{written(sum(amounts))}")
+        found, noted = read("r.csv", "\n".join(["name,who,amount", *rows]))
+        assert (len(found), noted) == (len(amounts), [2 if is_above else len(rows) + 1]), rows
 
 
 def test_a_repeated_column_gives_a_list_which_where_can_search():
@@ -302,7 +324,7 @@ CHECKLIST = """\
 ## Set-up
 
 - [X] T001 Make the folders
-- [ ] T002 [P] Add a
+- [ ] T002b [P] Add a
   linter
   - with these rules
 
@@ -327,15 +349,15 @@ CHECKLIST = """\
 def test_a_checklist_gives_its_open_items():
     assert read("plan.md", CHECKLIST) == (
         [
-            {"id": "T002", "task": "T002 [P] Add a\nlinter\n- with these rules", "section": "Set-up"},
+            {"id": "T002b", "task": "T002b [P] Add a\nlinter\n- with these rules", "section": "Set-up"},
             {"task": "Order", "section": "Models", "part_of": "Write the models"},
         ],
         [26, 21, 24],
     )
     before = ids("{prompt: x, each: plan.md}")
-    write("plan.md", CHECKLIST.replace("- [ ] T002", "-\xa0[\xa0]\xa0T002"))
+    write("plan.md", CHECKLIST.replace("- [ ] T002b", "-\xa0[\xa0]\xa0T002b"))
     assert ids("{prompt: x, each: plan.md}") == before
-    write("plan.md", CHECKLIST.replace("[ ] T002", "[x] T002"))
+    write("plan.md", CHECKLIST.replace("[ ] T002b", "[x] T002b"))
     assert ids("{prompt: x, each: plan.md}") == before[1:]
     write("plan.md", CHECKLIST.replace("[ ]", "[x]"))
     assert "every item is ticked" in faults("{prompt: x, each: plan.md}")[0]
