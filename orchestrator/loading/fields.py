@@ -261,7 +261,9 @@ def _report(error: ValidationError, form: type[Form], place: Place, problems: Pr
 def _explain(detail: ErrorDetails, form: type[Form]) -> str:
     kind, value, context = detail["type"], detail["input"], detail.get("ctx", {})
     if kind == "missing":
-        return f"`{detail['loc'][-1]}` is missing. Add it"
+        key = detail["loc"][-1]
+        instead = " or, for a tracker's or planner's file, write a task that names it under `each`"
+        return f"`{key}` is missing. Add it{instead if key == 'prompt' else ''}"
     if kind == "extra_forbidden":
         return _explain_key(str(detail["loc"][-1]), _form_at(form, detail["loc"][:-1]))
     if kind == "value_error":

@@ -361,3 +361,9 @@ def test_a_checklist_gives_its_open_items():
     assert ids("{prompt: x, each: plan.md}") == before[1:]
     write("plan.md", CHECKLIST.replace("[ ]", "[x]"))
     assert "every item is ticked" in faults("{prompt: x, each: plan.md}")[0]
+
+
+def test_a_planners_file_that_is_given_as_tasks_is_sent_to_each():
+    write("tasks.json", json.dumps({"master": {"tasks": [{"id": 1, "title": "Add a linter"}]}}))
+    with pytest.raises(InputError, match="names it under `each`"):
+        load(["tasks.json"], root=Path.cwd())
