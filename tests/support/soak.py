@@ -148,6 +148,7 @@ class Soak:
 
         def runner(disk):
             if disk:
+                sys.dont_write_bytecode = True  # Python would keep a cache file that the limit cut short.
                 resource.setrlimit(resource.RLIMIT_FSIZE, (disk, disk))
             run = Orchestrator(store).run(tasks, workflow=workflow, jobs=JOBS, budget=budget)
             if any(task.state == "paused" and task.cause != "budget" for task in run.tasks):
