@@ -9,6 +9,7 @@ _ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.
 
 CONFIGS = _ROOT / "configs"
 WORKFLOWS = _ROOT / "workflows"
+SAMPLE_TASKS = WORKFLOWS / "examples" / "starter.yaml"
 
 
 @cache

@@ -1,8 +1,10 @@
 """Finds where a repository task starts, and its project's conventions."""
 
+import filecmp
 import os
 from pathlib import Path
 
+from orchestrator.bundled import SAMPLE_TASKS
 from orchestrator.git.checkout import pin
 from orchestrator.git.clones import is_url
 from orchestrator.loading.forms import Task
@@ -34,7 +36,7 @@ class Repositories:
             self._pinned[start] = None, {}
             with self._reader.problems.catching(place.at("repo")):
                 read = [locate(place.source, Path.cwd()), *self._reader.workflow_files]
-                repo, warnings = pin(*start, self._reader.root, read)
+                repo, warnings = pin(*start, self._reader.root, read + _sample_in(self._reader.root))
                 self._reader.problems.warn(*warnings)
                 self._pinned[start] = repo, _conventions(self._reader.root / repo.source)
         pinned, conventions = self._pinned[start]
@@ -46,6 +48,12 @@ class Repositories:
             return ""
         named, top = locate(task.repo, place.folder).resolve(), (self._reader.root / repo.source).resolve()
         return named.relative_to(top).as_posix() if top in named.parents else ""
+
+
+def _sample_in(root: Path) -> list[Path]:
+    """The task file as `init` wrote it, which is no edit of the user's."""
+    path = root / "tasks.yaml"
+    return [path] if path.is_file() and filecmp.cmp(path, SAMPLE_TASKS, shallow=False) else []
 
 
 def _conventions(checkout: Path) -> dict[str, str]:

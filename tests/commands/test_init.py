@@ -92,6 +92,16 @@ def written():
     return yaml.safe_load(Path("orchestrator.yaml").read_text())
 
 
+def test_what_init_wrote_is_no_uncommitted_edit_until_it_is_edited():
+    def warnings():
+        return load([{"prompt": "Mend it.", "repo": "."}], root=Path.cwd()).warnings
+
+    init({"README.md": "Read me."}, trial=False)
+    assert "uncommitted" not in str(warnings())
+    Path("tasks.yaml").write_text("prompt: Mine.")
+    assert "uncommitted edits (tasks.yaml)" in str(warnings())
+
+
 @pytest.mark.parametrize(("files", "commands"), FOUND)
 def test_the_commands_are_read_from_the_files(tmp_path, files, commands):
     write(tmp_path, files)

@@ -5,7 +5,7 @@ import shutil
 from contextlib import aclosing
 from pathlib import Path
 
-from orchestrator.bundled import WORKFLOWS
+from orchestrator.bundled import SAMPLE_TASKS
 from orchestrator.commands.init.draft import PackageKeys, render, untried
 from orchestrator.commands.init.packages import find_packages
 from orchestrator.commands.init.servers import suggested_services
@@ -22,7 +22,7 @@ async def init(path: Path, say: Say, *, trial: bool = True) -> None:
     top = git_root(Path.cwd())
     with as_usage_error("cannot finish"):
         if not os.path.lexists(path):
-            path.write_bytes((WORKFLOWS / "examples" / "starter.yaml").read_bytes())
+            path.write_bytes(SAMPLE_TASKS.read_bytes())
             say(
                 f"Wrote {path}, a sample." if top else f"Wrote {path}. Edit it, then: orchestrator run {path}"
             )
