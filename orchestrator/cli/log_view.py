@@ -124,7 +124,9 @@ def grade_lines(grade: Grade) -> Iterator[str]:
 def _sign_off_lines(grade: Grade) -> Iterator[str]:
     for each in grade.sign_off:
         yield styled(f"Sign-off: {one_line(each.test)} is {'changed' if each.new else 'removed'}", "magenta")
-        for heading, text in (("was", each.old), ("now", each.new), ("the old version gives", each.failure)):
+        diff = difflib.unified_diff(each.old.splitlines(), each.new.splitlines(), n=1, lineterm="")
+        change = "\n".join(line for line in list(diff)[2:] if not line.startswith("@@"))
+        for heading, text in (("the change", change), ("the old version gives", each.failure)):
             if text:
                 yield from (f"     {heading}:", *_block(excerpt(text, CHECK_OUTPUT_LIMIT)))
 

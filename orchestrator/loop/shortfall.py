@@ -19,6 +19,11 @@ def shortfall(attempt: Attempt, task: TaskSpec, baseline: Baseline | None) -> st
         return f"the work {_changed_expectations(grade)}"
     if grade.is_unsure:
         return _doubt(grade)
+    fault = _fault(attempt, grade, task, baseline)
+    return f"{fault.removesuffix('.')}. It also {_changed_expectations(grade)}" if grade.sign_off else fault
+
+
+def _fault(attempt: Attempt, grade: Grade, task: TaskSpec, baseline: Baseline | None) -> str:
     if grade.stopped_by_tester:
         return "the work fails only independent tests, which may be wrong. Its log shows each one"
     if grade.findings and grade.findings[0].dimension == MIN_SCORE:

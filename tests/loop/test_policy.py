@@ -133,6 +133,12 @@ GAVE_UP = e.Failed(action="escalate", reason="the worker gave up: unclear", gave
             "Attempt 1 needs your sign-off: the work changes what is expected by test_total",
         ),
         (
+            [grade(checks=(RED,), sign_off=SIGN_OFF.sign_off)],
+            "exhausted",
+            "The only attempt failed: the work failed the check tests. "
+            "It also changes what is expected by test_total",
+        ),
+        (
             [stopped("1 != 2"), grade(checks=(RED,))],
             "disputed",
             "Attempt 1 is disputed: the work fails only independent tests, which may be wrong. "

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support.cli import cli
 from support.examining import (
     PYTEST,
     RIGHT,
@@ -374,6 +375,7 @@ def test_the_judge_sees_a_change_of_behaviour_and_a_person_signs_it_off(no_rerun
     log = run_one(alone(worker, judge.agent) | {"rubric": "governance"}, repo="project", checks=[PYTEST])
     assert (log.state, log.cause, worker.calls) == ("handoff", "sign_off", 1)
     assert re.search(r"(?s)proved by 1 test.*was:.*== 4.*now:.*== 2", judge.requests[0].prompt)
+    assert re.search(r"\| -.*== 4\n.*\| \+.*== 2\n", cli("log", "t").stdout)
     with Orchestrator() as o:
         o.approve("t")
         assert o.log("t").state == "accepted"
