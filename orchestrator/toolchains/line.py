@@ -161,8 +161,20 @@ def _expanded(word: str, task_dir: Path, escape: Callable[[str], str] = str) -> 
 
 def uses(line: str, path: str) -> bool:
     """Whether the line runs the file `path`, or hands it to a program that may."""
-    names = (name for each in commands(line) for name in _paths(each, (*each.assigned, *each.used)))
-    return any(path == name or fnmatchcase(path, name) for name in names)
+    return any(
+        path == name or (fnmatchcase(path, name) and not _is_below(path, name, each))
+        for each in commands(line)
+        for name in _paths(each, (*each.assigned, *each.used))
+    )
+
+
+def _is_below(path: str, pattern: str, command: Command) -> bool:
+    """Whether `path` only lies in a folder that a pattern such as `packages/*` stands for.
+
+    A loop may run what is in each folder, and `*.sh` may be for `find`, so those fit at any depth.
+    """
+    names_folders = posixpath.basename(pattern) == "*" and "**" not in pattern and command.words[0] != "for"
+    return names_folders and path.count("/") > pattern.count("/")
 
 
 def reads(line: str, path: str) -> bool:
