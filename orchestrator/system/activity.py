@@ -4,20 +4,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_LISTENER: ContextVar[Callable[[str], None]] = ContextVar("activity")
+_LISTENERS: ContextVar[list[Callable[[str], None]]] = ContextVar("activity")
 
 
 def show(step: str) -> None:
     """Say what begins now, such as `check tests`. Outside a task, nobody hears it."""
-    if listener := _LISTENER.get(None):
+    for listener in _LISTENERS.get([]):
         listener(step)
 
 
 @contextmanager
 def shown_to(listener: Callable[[str], None]) -> Iterator[None]:
     """Pass on the steps of the block, and of the asyncio tasks that it starts."""
-    token = _LISTENER.set(listener)
+    token = _LISTENERS.set(listeners := [listener])
     try:
         yield
     finally:
-        _LISTENER.reset(token)
+        _LISTENERS.reset(token)
+        listeners.clear()  # A cancelled timer keeps its copy of the context, and would keep the task.
