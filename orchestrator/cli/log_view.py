@@ -124,8 +124,8 @@ def grade_lines(grade: Grade) -> Iterator[str]:
 def _sign_off_lines(grade: Grade) -> Iterator[str]:
     for each in grade.sign_off:
         yield styled(f"Sign-off: {one_line(each.test)} is {'changed' if each.new else 'removed'}", "magenta")
-        diff = difflib.unified_diff(each.old.splitlines(), each.new.splitlines(), n=1, lineterm="")
-        change = "\n".join(line for line in list(diff)[2:] if not line.startswith("@@"))
+        diff = _diff(each.old.splitlines(), each.new.splitlines())
+        change = "\n".join(line for line in diff if not line.startswith("@@"))
         for heading, text in (("the change", change), ("the old version gives", each.failure)):
             if text:
                 yield from (f"     {heading}:", *_block(excerpt(text, CHECK_OUTPUT_LIMIT)))
@@ -179,10 +179,15 @@ def _change_lines(before: AttemptLog, after: AttemptLog) -> Iterator[str]:
     else:
         remark = " (a diff of the two patches)" if after.kind == "patch" else ""
         yield f"Changed since attempt {before.number}{remark}:"
-        diff = list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]
+        diff = _diff(old, new)
         for line in diff[:DIFF_LINES]:
             yield styled(
                 f"     {line[:PROMPT_WIDTH]}", {"+": "green", "-": "red"}.get(line[:1]), dim=line[:1] == "@"
             )
         if len(diff) > DIFF_LINES:
             yield styled(f"     … and {len(diff) - DIFF_LINES} more lines", dim=True)
+
+
+def _diff(old: Sequence[str], new: Sequence[str]) -> list[str]:
+    """A unified diff, without the lines that name its files."""
+    return list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]
