@@ -324,7 +324,7 @@ CHECKLIST = """\
 ## Set-up
 
 - [X] T001 Make the folders
-- [ ] T002b [P] Add a
+- [ ] T002 [P] Add a
   linter
   - with these rules
 
@@ -349,18 +349,23 @@ CHECKLIST = """\
 def test_a_checklist_gives_its_open_items():
     assert read("plan.md", CHECKLIST) == (
         [
-            {"id": "T002b", "task": "T002b [P] Add a\nlinter\n- with these rules", "section": "Set-up"},
+            {"id": "T002", "task": "T002 [P] Add a\nlinter\n- with these rules", "section": "Set-up"},
             {"task": "Order", "section": "Models", "part_of": "Write the models"},
         ],
         [26, 21, 24],
     )
     before = ids("{prompt: x, each: plan.md}")
-    write("plan.md", CHECKLIST.replace("- [ ] T002b", "-\xa0[\xa0]\xa0T002b"))
+    write("plan.md", CHECKLIST.replace("- [ ] T002", "-\xa0[\xa0]\xa0T002"))
     assert ids("{prompt: x, each: plan.md}") == before
-    write("plan.md", CHECKLIST.replace("[ ] T002b", "[x] T002b"))
+    write("plan.md", CHECKLIST.replace("[ ] T002", "[x] T002"))
     assert ids("{prompt: x, each: plan.md}") == before[1:]
     write("plan.md", CHECKLIST.replace("[ ]", "[x]"))
     assert "every item is ticked" in faults("{prompt: x, each: plan.md}")[0]
+
+
+def test_an_items_id_may_end_in_a_letter():
+    [row], _ = read("plan.md", "- [ ] T003b Add a linter\n")
+    assert row["id"] == "T003b"
 
 
 def test_a_planners_file_that_is_given_as_tasks_is_sent_to_each():
