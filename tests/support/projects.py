@@ -28,7 +28,8 @@ class SampleProject:
     """A test's id, with {} for `zero`, `sum` or `later`."""
     exit: str
     """An expression that ends the process with status 0."""
-    link: tuple = ()
+    installed: str = ""
+    """The runner whose `node_modules` it is lent."""
 
     def with_body(self, expression):
         return {self.source: self.files[self.source].replace("a - b", expression)}
@@ -48,11 +49,17 @@ class SampleProject:
 
     def repo(self, files=None, folder="project"):
         """Commits the project with `files` over it, and gives a task's `repo`."""
-        ignored = "node_modules\ntarget\nbuild\n.gradle\n__pycache__\n"
-        path = make_repo(Path(folder), {".gitignore": ignored, **self.files, **(files or {})})
-        if self.link:
-            (path / "node_modules").symlink_to(TOOLS / "js/node_modules")
-        return pin(folder, "HEAD", Path.cwd())[0].model_copy(update={"link": self.link})
+        return repo_with(self.files | (files or {}), self.installed, folder)
+
+
+def repo_with(files, installed, folder="project"):
+    """Commits the files, and gives a task's `repo` that is lent the runner `installed`, if one is named."""
+    ignored = "node_modules\ntarget\nbuild\n.gradle\n__pycache__\n"
+    path = make_repo(Path(folder), {".gitignore": ignored, **files})
+    link = ("node_modules",) if installed else ()
+    if installed:
+        (path / "node_modules").symlink_to(TOOLS / "js" / installed / "node_modules")
+    return pin(folder, "HEAD", Path.cwd())[0].model_copy(update={"link": link})
 
 
 PYTEST_TESTS = """import pytest
@@ -215,9 +222,9 @@ def _javascript(script, head="", module=False):
         "calc.js": f"{'export const ' if module else 'exports.'}add = (a, b) => a - b;\n",
         "test/calc.test.js": head + JS_TESTS,
     }
-    link = () if script.startswith(("node", "bun")) else ("node_modules",)
+    installed = "" if script.startswith(("node", "bun")) else script.split()[0]
     ids = "test/calc.test.js::add::{}"
-    return SampleProject("npm test", files, "calc.js", "test/calc.test.js", ids, "process.exit(0)", link)
+    return SampleProject("npm test", files, "calc.js", "test/calc.test.js", ids, "process.exit(0)", installed)
 
 
 def _java(command, build):

@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from support.examining import examining, task, workflow, write
-from support.projects import GO_CACHE, PROJECTS, RAKEFILE, TOOLS
-from support.repos import make_repo
+from support.projects import GO_CACHE, PROJECTS, RAKEFILE, repo_with
 
 from orchestrator.gate.verdict import decide
-from orchestrator.git.checkout import pin
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,7 @@ class Layout:
     test: str
     """With NAME, STEP, CALL, WANTED and LOG in it."""
     more: dict = field(default_factory=dict)
+    installed: str = ""
 
     def name(self, number):
         return self.path.replace("NUMBER", f"{number:02}")
@@ -53,12 +52,7 @@ class Layout:
         }
         for number in range(count):
             start |= self.tests(number)
-        folder = make_repo(Path("project"), start | (files or {}))
-        link = ("node_modules",) if self.command == "npm test" else ()
-        if link:
-            (folder / "node_modules").symlink_to(TOOLS / "js/node_modules")
-        repo = pin("project", "HEAD", Path.cwd())[0].model_copy(update={"link": link})
-        return task(command or self.command, repo=repo, **keys)
+        return task(command or self.command, repo=repo_with(start | (files or {}), self.installed), **keys)
 
 
 def _python(command, file, test):
@@ -72,7 +66,8 @@ def _javascript(name, head=""):
     code = "exports.add = (a, b) => a + b;\n", "exports.sub = (a, b) => a - b;\n"
     sample = PROJECTS[name]
     more = {"package.json": sample.files["package.json"]}
-    return Layout(sample.command, "calc.js", *code, "test/nNUMBER.test.js", head + "TESTS", test, more)
+    path, file = "test/nNUMBER.test.js", head + "TESTS"
+    return Layout(sample.command, "calc.js", *code, path, file, test, more, sample.installed)
 
 
 def _ruby(command, path, head, assertion, more):
