@@ -10,8 +10,11 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.core
 	$(BIN)/orchestrator demo
 
+# One process more than there are cores uses the time in which another waits.
+PYTEST := $(BIN)/pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal
+
 test: lint
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(PYTEST)
 
 # The tests that start few processes, or none.
 QUICK := model loading reports toolchains agents/backends gate/{blast,judge,rules} \
@@ -19,10 +22,9 @@ QUICK := model loading reports toolchains agents/backends gate/{blast,judge,rule
 	{gate/test_{parsing,requirements,tool_policy,verdict},gate/checks/test_{compare,plan,protection}}.py \
 	{loop/test_{driver,policy,repositories,reviews},runs/test_start,workspace/test_{folders,privacy},test_structure}.py
 
-# One process more than there are cores uses the time in which another waits.
 quick: SHELL := bash
 quick: .venv/.dev
-	$(BIN)/pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal $(QUICK:%=tests/%)
+	$(PYTEST) $(QUICK:%=tests/%)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -84,8 +86,10 @@ $(BIN)/python:
 	.venv/$(PIP) -e .
 	touch $@
 
+# The runners' hooks are imported only in the sandbox, where Python cannot save what it compiles.
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	.venv/$(PIP) -e '.[dev]'
+	$(BIN)/python -m compileall -q orchestrator
 	touch $@ .venv/.core
 
 # LangGraph has an environment of its own, since it brings a pytest plugin that every check would load.
