@@ -163,19 +163,21 @@ def allow(
         limit, spent, at_limit = run_budget, run_spent, _at_run_limit
     left = limit - spent
     room = _affordable(quote, left, spent)
-    shortage = at_limit(f"has spent ${spent:.4f} of ${limit:g}; the rest will not pay for a call")
     tokens = math.inf if budget.tokens is None else _token_room(quote, budget.tokens - used.tokens)
-    if tokens < room:
+    shortage = None
+    if tokens < min(room, request.max_tokens):
         room = tokens
         shortage = _at_task_limit("tokens", f"has used {used.tokens} of its {budget.tokens} tokens")
-    if room < min(request.max_tokens, FEWEST_USEFUL_TOKENS):
+    elif room < request.max_tokens:
+        shortage = at_limit(f"has spent ${spent:.4f} of ${limit:g}; the rest will not pay for a call")
+    if shortage and room < FEWEST_USEFUL_TOKENS:
         raise shortage
     max_tokens = int(min(room, request.max_tokens))
     return CallLimits(
         max_tokens=max_tokens,
         timeout=min(request.timeout, seconds),
         usd=min(quote.fixed_usd + quote.token_usd * max_tokens, max(left, 0)),
-        shortage=shortage if room < request.max_tokens else None,
+        shortage=shortage,
         usd_left=left,
         used_up=at_limit(f"reached its ${limit:g} during a call"),
     )

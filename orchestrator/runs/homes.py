@@ -26,15 +26,14 @@ class Homes:
 
     def run_for(self, task_list: Iterable[Loaded]) -> RunRef | None:
         """The run of these files. Failing that, one that has one of the tasks and no file of its own."""
-        if runs := self.index.runs_of(self.names):
-            return (
-                runs[0] if self.index.is_reconciled(runs[0]) or not self._went_back(runs, task_list) else None
-            )
-        if not self.index.count_runs():
+        index = self.index
+        if runs := index.runs_of(self.names):
+            return runs[0] if index.is_reconciled(runs[0]) or not self._went_back(runs, task_list) else None
+        if not index.count_runs():
             return None
         refused: set[RunRef] = set()
         for each in task_list:
-            for twin in self.index.twins(each.task.id, fingerprint(each.task, each.workflow)):
+            for twin in index.twins(each.task.id, fingerprint(each.task, each.workflow)):
                 if twin.run not in refused and self._may_join(twin.run, task_list):
                     return twin.run
                 refused.add(twin.run)

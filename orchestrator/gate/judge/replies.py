@@ -151,8 +151,11 @@ class _Scan:
 
 def is_copied(verdict: dict[str, Any], sources: Iterable[str]) -> bool:
     """Whether one of `sources` holds all of `verdict`, in any order, layout, quoting or comment style."""
-    bare = (source for source in map(_bare, sources) if b"score" in source or b"dimensions" in source)
-    return any(all(_bare(leaf).rstrip(b"0") in source for leaf in _leaves(verdict)) for source in bare)
+    leaves = sorted(_leaves(verdict), key=len, reverse=True)
+    longest = _bare(leaves[0]).rstrip(b"0")
+    bare = (_bare(source) for source in sources if len(source) >= len(longest))
+    likely = (each for each in bare if longest in each and (b"score" in each or b"dimensions" in each))
+    return any(all(_bare(leaf).rstrip(b"0") in source for leaf in leaves) for source in likely)
 
 
 def _leaves(verdict: dict[str, Any]) -> Iterator[str]:
