@@ -14,6 +14,8 @@ from ways import COMMAND, peak_megabytes, shell
 COMMIT = "git -c user.name=bench -c user.email=bench@example.invalid commit -q --allow-empty -m Start"
 # Each task adds a line of its own, so no two hold the same work. The wait lets a checkpoint be taken.
 WRITE = "command:{{ echo $$; cat {source}; }} > data.txt; sleep 2"
+CHECK = "sleep 2"
+"""It lasts, so that the tasks are at the gate together."""
 REPLY = """
 def reply(request):
     return request.task_id + open({source!r}).read()
@@ -39,7 +41,7 @@ def measure(program: str, source: Path, kind: str, count: int) -> float:
         shell(f"git init -q repo; cd repo; {COMMIT}")
         Path("worker.py").write_text(REPLY.format(source=str(source)))
         workflow = {"ladder": [worker.format(source=source)], "judge": "none"}
-        tasks = [{"prompt": f"Write part {n}.", "checks": ["true"], **keys} for n in range(count)]
+        tasks = [{"prompt": f"Write part {n}.", "checks": [CHECK], **keys} for n in range(count)]
         Path("tasks.json").write_text(json.dumps({"workflow": workflow, "tasks": tasks}))
         return peak_megabytes("run", "tasks.json", f"--jobs={count}", program=program)
 

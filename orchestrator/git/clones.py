@@ -116,6 +116,7 @@ class Cache:
         self.starts: dict[str, tuple[Path, str]] = {}
         """For `open_start`: the repository and the commit that each series of patches led to."""
         self.unpacked: Unpacked = {}
+        self.packing = asyncio.Lock()
         self.turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def new_folder(self) -> Path:

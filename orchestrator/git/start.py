@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import AsyncIterator, Collection, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -14,6 +14,7 @@ from orchestrator.git import repository as git
 from orchestrator.git.clones import Cache, Clone, Unpacked
 from orchestrator.git.ignoring import ignored, with_nested, without_noise
 from orchestrator.git.merging import merge_patch
+from orchestrator.model.artifact import LARGE_BYTES
 from orchestrator.model.base import digest
 from orchestrator.model.errors import SetupError
 from orchestrator.model.task import RepoSpec
@@ -36,6 +37,8 @@ class Start:
     packed: Path | None = None
     """A folder with the objects that the patches made."""
     unpacked: Unpacked = field(default_factory=dict)
+    packing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held while a large patch is read, since its files are in memory too."""
 
     async def add(self, patches: Iterable[bytes]) -> None:
         for patch in filter(None, patches):
@@ -56,8 +59,11 @@ class Start:
     async def pack(self, edits: Edits) -> tuple[str, bytes]:
         """The id of the tree with `edits`, and the patch that leads to it."""
         commit, tree = await self.repository.commit_and_tree(self.commit, edits)
-        patch = await self.repository.patch(self.commit, commit)
-        await self._remember(patch, commit, edits)
+        is_large = sum(len(entry.data) for entry in edits.values() if entry) >= LARGE_BYTES
+        async with self.packing if is_large else nullcontext():
+            patch = await self.repository.patch(self.commit, commit)
+            if not (is_large and _size(self.unpacked) >= LARGE_BYTES):  # It would wait for the gate.
+                await self._remember(patch, commit, edits)
         return tree, patch
 
     def forget(self, patch: bytes) -> None:
@@ -122,7 +128,7 @@ async def open_start(cache: Cache, repo: RepoSpec) -> AsyncIterator[Start]:
     try:
         _create(folder, commit, lender, clone)
         packed = lender / commit if repo.patches else None
-        yield Start(git.Repository(folder), clone, commit, packed, cache.unpacked)
+        yield Start(git.Repository(folder), clone, commit, packed, cache.unpacked, cache.packing)
     finally:
         await cache.discard(folder)
 

@@ -95,10 +95,13 @@ class Driver:
         if task.checks or task.repo or workflow.rules.custom:
             show("applying the rules")
             await self._recorder.sync()
+        assert history.current.artifact
         with self._recorder.timed():
-            self._unpacked = submission = await self._unpack(baseline)
-            earlier = history.current.evidence
-            evidence = earlier if earlier and earlier.independent else await self._gate.examine(submission)
+            async with self._gate.workspaces.turn(history.current.artifact):
+                self._unpacked = submission = await self._unpack(baseline)
+                evidence = history.current.evidence
+                if not (evidence and evidence.independent):
+                    evidence = await self._gate.examine(submission)
             if not evidence.independent and needs_tests(submission, evidence):
                 await self._freeze_tests(baseline)
                 evidence = await self._gate.test(submission, evidence, history.tests)

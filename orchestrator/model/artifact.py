@@ -9,6 +9,9 @@ from orchestrator.model.agent import ToolCall
 from orchestrator.model.base import Blob, Record, Text, digest
 from orchestrator.model.text import excerpt
 
+LARGE_BYTES = 20_000_000
+"""Work of this size takes turns wherever it is in memory twice."""
+
 
 class Artifact(Record):
     """A text, a set of files, or a binary patch against the start of a repository task."""

@@ -17,7 +17,7 @@ from orchestrator.git import repository as git
 from orchestrator.git.clones import Cache
 from orchestrator.git.start import Start, open_start
 from orchestrator.model.agent import SandboxMode
-from orchestrator.model.artifact import Artifact, FileChange
+from orchestrator.model.artifact import LARGE_BYTES, Artifact, FileChange
 from orchestrator.model.errors import OrchestratorError, SetupError, UnusableWork, as_usage_error
 from orchestrator.model.task import RepoSpec, TaskSpec
 from orchestrator.system import files
@@ -33,6 +33,7 @@ from orchestrator.workspace.workspace import Workspace, WorkspaceRoots
 __all__ = ["Workspace", "Workspaces"]
 
 NO_TASK = TaskSpec(id="", prompt="")
+LARGE_AT_ONCE = 2
 
 
 class Workspaces:
@@ -42,6 +43,7 @@ class Workspaces:
         self.roots = WorkspaceRoots(root.absolute(), store and store.absolute(), Cache(root.absolute()))
         self._setups, self._pool = Setups(self.roots.cache), Pool()
         self._submodules: dict[RepoSpec, Path] = {}
+        self._large = asyncio.Semaphore(LARGE_AT_ONCE)
 
     @asynccontextmanager
     async def open(
@@ -84,6 +86,20 @@ class Workspaces:
     def empty(self) -> AbstractAsyncContextManager[Workspace]:
         """A folder with nothing in it, for a judge."""
         return self.open(NO_TASK)
+
+    @asynccontextmanager
+    async def turn(self, artifact: Artifact) -> AsyncIterator[None]:
+        """Wait until `artifact` may be unpacked. That doubles its memory, so large ones take turns."""
+        if len(artifact.text) + len(artifact.patch) < LARGE_BYTES:
+            yield
+            return
+        async with self._large:
+            try:
+                yield
+            finally:
+                unpacked = self.roots.cache.unpacked
+                for key in [key for key in unpacked if key[1] == artifact.patch]:
+                    del unpacked[key]
 
     async def changes(self, task: TaskSpec, artifact: Artifact) -> list[FileChange]:
         """The work, file by file. A text is one new file."""

@@ -1,5 +1,6 @@
 """Repository tasks through the whole loop. Calls are counted where they arrive."""
 
+import asyncio
 import re
 from collections import Counter
 from pathlib import Path
@@ -217,3 +218,29 @@ def test_prune_spares_the_clone_of_an_open_task_and_accepted_work_outlives_it(re
     commit(repo, {"notes.txt": "later\n"})
     assert not o.apply("t").exact and (repo / "calc.py").read_text() == RIGHT
     assert o.prune(older_than=0).runs == (run.run,) and o.runs() == [] and not cached("clones/*/pins")
+
+
+@pytest.mark.parametrize("is_patch", [True, False])
+def test_large_work_takes_turns_at_the_gate_and_each_task_is_graded_on_its_own(repo, monkeypatch, is_patch):
+    for module in ("git.start", "workspace.workspaces"):
+        monkeypatch.setattr(f"orchestrator.{module}.LARGE_BYTES", 1000)
+    graded, inside, crowds, all_wrote = {}, set(), [], asyncio.Barrier(4)
+
+    async def worker(request):
+        await all_wrote.wait()
+        if is_patch:
+            write(request.workspace, {"data.txt": request.task_id * 1000})
+        return request.task_id * 1000
+
+    async def rule(work):
+        inside.add(work.task_id)
+        await asyncio.sleep(0.3)
+        crowds.append(len(inside))
+        inside.remove(work.task_id)
+        graded[work.task_id] = [change.after for change in work.changes]
+        return []
+
+    tasks = [Task(id=name, prompt="Write.", repo=repo if is_patch else None) for name in "abcd"]
+    with Orchestrator() as o:
+        assert o.run(tasks, workflow=alone(worker, rules={"custom": [rule]}), jobs=4).accepted
+    assert graded == {name: [name.encode() * 1000] for name in "abcd"} and max(crowds) <= 2
