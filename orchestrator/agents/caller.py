@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Protocol
 from uuid import uuid4
@@ -365,12 +365,18 @@ class Caller:
             attempt=self._attempt.number,
             role=self._role,
             content=prompt,
-            task_dir=self.agent.root / task.dir,
+            task_dir=_folder(self.agent.root, task.dir),
             max_tokens=spec.max_tokens * prompt.room,
             timeout=spec.timeout,
             open_workspace=self._workspace,
             access=self._access,
         )
+
+
+@lru_cache
+def _folder(root: Path, name: str) -> Path:
+    """Joining paths is the dearest part of a request."""
+    return root / name
 
 
 def masked(reply: Reply) -> Reply:

@@ -35,6 +35,7 @@ MOST_QUESTIONS = 3
 """For one task, until it is edited."""
 DRAFT_LIMIT = 40_000
 DIGEST_LIMIT = 1_500
+NO_BASELINE = Baseline()
 
 SYSTEM = "You have been handed a task. Your work must pass a gate. Do all of it, with no placeholders."
 MAY_ASK = (
@@ -73,7 +74,7 @@ def brief(history: History, rung: int, *, may_write: bool, carries_on: bool) -> 
     schema = None if may_write else _reply_schema(task)
     as_sent = task.model_copy(update={"json_schema": schema}) if schema else task
     has_tools = may_write or bool(task.repo)
-    rules = ground_rules(as_sent, history.workflow, history.baseline or Baseline(), has_tools=has_tools)
+    rules = ground_rules(as_sent, history.workflow, history.baseline or NO_BASELINE, has_tools=has_tools)
     delivery = "" if schema and not task.output else _delivery(task, may_write)
     given = tuple(filter(None, (*assignment(task), delivery, rules)))
     own = tuple(filter(None, (*input_data(task), *_so_far(history, rung, carries_on))))

@@ -9,7 +9,7 @@ from orchestrator.gate.gate import needs_tests
 from orchestrator.gate.tester.suite import checks_for
 from orchestrator.gate.verdict import decide, needs_judge
 from orchestrator.loop import policy
-from orchestrator.loop.attempt import AttemptMaker, brief, guidance
+from orchestrator.loop.attempt import NO_BASELINE, AttemptMaker, brief, guidance
 from orchestrator.loop.disputes import with_disputes
 from orchestrator.loop.inputs import with_inputs
 from orchestrator.loop.recorder import Recorder
@@ -23,7 +23,6 @@ from orchestrator.system.activity import show
 from orchestrator.system.logs import log
 
 T = TypeVar("T")
-NO_BASELINE = Baseline()
 
 
 class Driver:
@@ -120,10 +119,9 @@ class Driver:
         evidence = history.current.evidence
         assert evidence
         submission = self._unpacked or await self._unpack(history.baseline or NO_BASELINE)
-        # Work that follows its author's guidance is judged by that too.
-        task = submission.task.model_copy(
-            update={"prompt": "\n\n".join([history.task.prompt, *guidance(history)])}
-        )
+        task = submission.task
+        if history.guidance:  # Work that follows its author's guidance is judged by that too.
+            task = task.model_copy(update={"prompt": "\n\n".join([task.prompt, *guidance(history)])})
         submission = replace(submission, task=task, earlier=await self._earlier_review())
         self._decide(await self._gate.grade(submission, evidence, self._services.roster, self._recorder))
 
