@@ -14,6 +14,9 @@ from ways import COMMAND, peak_megabytes, shell
 COMMIT = "git -c user.name=bench -c user.email=bench@example.invalid commit -q --allow-empty -m Start"
 # Each task adds a line of its own, so no two hold the same work. The wait lets a checkpoint be taken.
 WRITE = "command:{{ echo $$; cat {source}; }} > data.txt; sleep 2"
+JUDGE, HANDED_OFF = "command:false", 1
+"""No judge can read that much, so none is called, and the tasks go to a person."""
+COLUMNS = ((1, "none"), (4, "none"), (4, JUDGE))
 CHECK = "sleep 2"
 """It lasts, so that the tasks are at the gate together."""
 REPLY = """
@@ -35,15 +38,16 @@ def write_source(path: Path, megabytes: int) -> None:
             file.write(workload.text(label, size=workload.LINE - 1) + "\n")
 
 
-def measure(program: str, source: Path, kind: str, count: int) -> float:
+def measure(program: str, source: Path, kind: str, count: int, judge: str = "none") -> float:
     worker, keys = KINDS[kind]
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         shell(f"git init -q repo; cd repo; {COMMIT}")
         Path("worker.py").write_text(REPLY.format(source=str(source)))
-        workflow = {"ladder": [worker.format(source=source)], "judge": "none"}
+        workflow = {"ladder": [worker.format(source=source)], "judge": judge}
         tasks = [{"prompt": f"Write part {n}.", "checks": [CHECK], **keys} for n in range(count)]
         Path("tasks.json").write_text(json.dumps({"workflow": workflow, "tasks": tasks}))
-        return peak_megabytes("run", "tasks.json", f"--jobs={count}", program=program)
+        code = 0 if judge == "none" else HANDED_OFF
+        return peak_megabytes("run", "tasks.json", f"--jobs={count}", code=code, program=program)
 
 
 def main() -> None:
@@ -58,9 +62,10 @@ def main() -> None:
         measure(
             options.command, small, "a reply", 1
         )  # The secret scanner compiles its rules, once a machine.
-        print(f"| {options.megabytes} MB of text, as | One task | Four at once |\n|---|--:|--:|")
+        print(f"| {options.megabytes} MB of text, as | One task | Four at once | With a judge |")
+        print("|---|--:|--:|--:|")
         for kind in KINDS:
-            peaks = (f"{measure(options.command, source, kind, count):,.0f} MB" for count in (1, 4))
+            peaks = (f"{measure(options.command, source, kind, *each):,.0f} MB" for each in COLUMNS)
             print(f"| {kind} |", " | ".join(peaks), "|", flush=True)
 
 

@@ -28,6 +28,7 @@ from orchestrator.model.grade import Evidence, Submission
 from orchestrator.model.task import ArtifactType, TaskSpec
 from orchestrator.model.text import excerpt, image_type, one_line, readable
 from orchestrator.model.workflow import WorkflowSpec
+from orchestrator.toolchains.roles import is_lock_file
 
 Ask = Callable[[Prompt], Awaitable[Reply]]
 
@@ -35,6 +36,8 @@ REASKS = 2
 ROOM_GROWTH = 2
 MAX_CHARACTERS = 3_000_000
 """About what the largest context holds. A judge with a smaller one says so itself."""
+WIDEST_CHARACTER = 4
+"""In bytes."""
 MAX_IMAGES = 100
 MAX_IMAGE_BYTES = 20_000_000
 MAX_SIDE = 8000
@@ -58,6 +61,7 @@ class Judge:
         task, workflow, changes = submission.task, submission.workflow, submission.changes
         earlier = submission.earlier
         reply_format, _ = _format_and_system(workflow, kind_of(task), task.row is not None, bool(earlier))
+        _require_at_most(sum(map(_fewest_characters, changes)), MAX_CHARACTERS, "characters")
         texts, listings = await computed(changes, _read, changes)
         images, unseen = _images(task, changes, texts, self.backend.sees_images)
         work = (*work_parts(submission.artifact, listings, unseen), *evidence_parts(task, evidence))
@@ -102,6 +106,14 @@ def _read(changes: Sequence[FileChange]) -> tuple[dict[str, str], list[str]]:
     return texts, [listing(each) for each in changes]
 
 
+def _fewest_characters(change: FileChange) -> int:
+    """A lower bound on the length of its listing, which would take several times its memory to make."""
+    after = change.after or b""
+    if len(after) <= MAX_CHARACTERS or b"\0" in after or image_type(after) or is_lock_file(change.path):
+        return 0
+    return max(0, len(after) // WIDEST_CHARACTER - after.count(b"\r") - len(change.before or b""))
+
+
 def _images(
     task: TaskSpec, changes: Sequence[FileChange], texts: dict[str, str], sees_images: bool
 ) -> tuple[tuple[Image, ...], tuple[str, ...]]:
@@ -130,14 +142,15 @@ def _images(
 
 
 def _require_fit(prompt: Prompt) -> None:
-    for size, limit, unit in (
-        (sum(map(len, (prompt.system, *prompt.parts))), MAX_CHARACTERS, "characters"),
-        (len(prompt.images), MAX_IMAGES, "images"),
-        (sum(len(image.data) for image in prompt.images), MAX_IMAGE_BYTES, "bytes of images"),
-    ):
-        if size > limit:
-            reason = f"The work is too large for the judge: {size:,} {unit}, and the limit is {limit:,}."
-            raise NeedsPerson("too_large", f"{reason} {_SMALLER}")
+    _require_at_most(sum(map(len, (prompt.system, *prompt.parts))), MAX_CHARACTERS, "characters")
+    _require_at_most(len(prompt.images), MAX_IMAGES, "images")
+    _require_at_most(sum(len(image.data) for image in prompt.images), MAX_IMAGE_BYTES, "bytes of images")
+
+
+def _require_at_most(size: int, limit: int, unit: str) -> None:
+    if size > limit:
+        reason = f"The work is too large for the judge: {size:,} {unit} or more, and the limit is {limit:,}."
+        raise NeedsPerson("too_large", f"{reason} {_SMALLER}")
 
 
 def _require_short_sides(images: Sequence[Image]) -> None:

@@ -25,6 +25,7 @@ IMAGES = {
     "image/gif": b"GIF89a\x01\0\x01\0",
     "image/webp": b"RIFF\x1a\0\0\0WEBPVP8L",
 }
+HUGE = (b"x" * 999 + b"\n") * 13_000
 NOT_CODE = ("document", "api_response", "screenshot", "test_output")
 OF_CODE = ("root cause", "stray prints", "crash")
 each_format = pytest.mark.parametrize("rubric", RUBRICS)
@@ -99,6 +100,25 @@ def test_a_cut_off_reply_is_not_read_and_the_next_gets_more_room():
 def test_a_reply_that_did_not_end_well_is_invalid_whatever_it_holds(stop):
     with pytest.raises(Pause):
         Judge(*[Reply(text=GOOD, stop=stop)] * 3).consult()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        FileChange("data.txt", HUGE, HUGE + b"more\n"),
+        new("data.png", PNG + HUGE),
+        new("package-lock.json", HUGE),
+    ],
+    ids=["a small edit", "an image", "a lock file"],
+)
+def test_a_huge_file_of_which_little_is_shown_fits(change):
+    assert Judge(GOOD).consult([new("a.py", b"a = 1"), change]).score == 90
+
+
+def test_a_huge_new_text_goes_to_a_person_before_it_is_listed(monkeypatch):
+    monkeypatch.delattr(judging, "listing")
+    with pytest.raises(NeedsPerson, match="too large"):
+        Judge().consult([new("data.txt", HUGE)])
 
 
 def test_work_too_large_for_the_judge_goes_to_a_person_uncut():
