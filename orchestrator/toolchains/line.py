@@ -19,6 +19,7 @@ from orchestrator.toolchains.globs import matches
 from orchestrator.toolchains.roles import PATHS_KEPT, is_source
 
 READERS = {word for each in TOOLCHAINS for word in (*each.readers, *each.linters)}
+SELECTORS = {option for each in TOOLCHAINS for option in each.selectors}
 INTERPRETERS = tuple(name for each in TOOLCHAINS for name in each.interpreters)
 INSTALLS = ("cd *", "export *", *(glob for each in TOOLCHAINS for glob in each.installs))
 KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "while", "until", "do", "time"}
@@ -171,9 +172,10 @@ def uses(line: str, path: str) -> bool:
 def _is_below(path: str, pattern: str, command: Command) -> bool:
     """Whether `path` only lies in a folder that a pattern such as `packages/*` stands for.
 
-    A loop may run what is in each folder, and `*.sh` may be for `find`, so those fit at any depth.
+    A loop or `find` may run what is in each folder, and `*.sh` may be for `find`, so those fit at any depth.
     """
-    names_folders = posixpath.basename(pattern) == "*" and "**" not in pattern and command.words[0] != "for"
+    descends = command.words[0] in ("for", "find")
+    names_folders = posixpath.basename(pattern) == "*" and "**" not in pattern and not descends
     return names_folders and path.count("/") > pattern.count("/")
 
 
@@ -222,8 +224,12 @@ def _paths(command: Command, words: tuple[str, ...]) -> Iterator[str]:
         if before == "-m":
             for module in command.locate(word.replace(".", "/")):
                 yield from (f"{module}.py", f"{module}/__main__.py")
-        elif not before.startswith(">"):
+        elif not (before.startswith(">") or _chooses_packages(before, word)):
             name = word.rpartition("=")[2].partition("::")[0]
             for top in ("$PWD/", "${PWD}/"):
                 name = name.removeprefix(top)
             yield from command.locate(name)
+
+
+def _chooses_packages(before: str, word: str) -> bool:
+    return "*" in word and not SELECTORS.isdisjoint((before, word.partition("=")[0]))

@@ -76,6 +76,7 @@ class Node(Toolchain):
     litter = (".eslintcache",)
     quiet = (".vite*", "*.tsbuildinfo")
 
+    selectors = ("--filter", "--filter-prod", "--scope", "--workspace")
     interpreters = ("node", "deno", "tsx", "ts-node")
     readers = ("--check",)
     installs = (

@@ -69,6 +69,8 @@ class Toolchain:
     """Programs that run the file which they are given."""
     readers: tuple[str, ...] = ()
     """Words of a command after which a file is only read, built or compared, and is not run."""
+    selectors: tuple[str, ...] = ()
+    """Options whose pattern chooses packages, and names no file."""
     linters: tuple[str, ...] = ()
     """Programs that only read the source."""
     installs: Globs = ()
