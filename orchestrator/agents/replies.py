@@ -39,6 +39,8 @@ _DEFINITION = re.compile(
     r"|^export (?:const|let|type|interface) (\w+)|^(module\.exports|export default|#!)",
     re.MULTILINE,
 )
+_IMPORT = re.compile(r"^(import \S|from \S+ import |.*\brequire\()", re.MULTILINE)
+_COMMENT = re.compile(r"(^|\s)(#|//).*")
 _ASSIGNMENT = re.compile(r"^(?:(?:const|let|var) )?(\w+) ?(?:=|:\s)", re.MULTILINE)
 _JSON_START = re.compile(r"""\{\s*["}]|\[\s*["{[]|(?:^|(?<=: ))\[(?![^\]\n]*\]([(:]| +\w))""", re.MULTILINE)
 
@@ -181,7 +183,7 @@ def _choose_code(output: PurePosixPath, blocks: list[Block]) -> Block:
         for block in blocks
         if fits[block] == fits[best]
         or (_could_be(fits[block]) and _alike(block, best))
-        or (fits[block]._replace(has_definitions=True) == fits[best] and _stands_alone(block, best))
+        or (fits[block]._replace(has_definitions=True) == fits[best] and _stands_alone(output, block, best))
     ]
     _require_one([(block.text, block.defines) for block in rivals])
     return rivals[-1]
@@ -215,13 +217,15 @@ def _alike(block: Block, other: Block) -> bool:
     return block.language == other.language
 
 
-def _stands_alone(script: Block, other: Block) -> bool:
+def _stands_alone(output: PurePosixPath, script: Block, other: Block) -> bool:
     """Whether a block with no functions is a program in itself, and no use of the other or aid to it."""
-    is_same_language = bool(script.language) and script.language == other.language
+    if script.language:
+        is_code = script.language == other.language or output.suffix not in ("", ".txt")
+    else:  # It may be what the other prints.
+        is_code = bool(_IMPORT.search(script.text))
+    words = re.findall(r"\w+", _COMMENT.sub("", script.text))
     is_whole_file = other.text.startswith("#!")
-    return (
-        is_same_language and not is_whole_file and other.defines.isdisjoint(re.findall(r"\w+", script.text))
-    )
+    return is_code and bool(words) and not is_whole_file and other.defines.isdisjoint(words)
 
 
 def _choose_json(task: TaskSpec, documents: list[str]) -> str:

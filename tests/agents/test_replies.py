@@ -57,11 +57,15 @@ def test_two_blocks_that_define_different_things_are_not_chosen_between(label, o
         work(blocks((label, first + one), (label, f"def double(x):\n{other}")), output="calc.py")
 
 
-@given(st.permutations(["import sys\nprint(sum(map(int, sys.argv[1:])))\n", CODE]), st.integers(0, 3))
-def test_a_script_does_not_lose_to_a_function_that_it_never_calls(texts, length):
-    first, second = texts
+@given(
+    st.permutations(["import sys\nprint(sum(map(int, sys.argv[1:])))  # no double\n", CODE]),
+    st.sampled_from([("python", "python"), ("py", "python"), ("", "")]),
+    st.integers(0, 3),
+)
+def test_a_script_does_not_lose_to_a_function_that_it_never_calls(texts, languages, length):
+    (first, second), (one, other) = texts, (f"\n```{each}\n" for each in languages)
     with pytest.raises(UnusableWork, match="one block"):
-        work(blocks(("\n```python\n", first + LONG * length), ("\n```python\n", second)), output="calc.py")
+        work(blocks((one, first + LONG * length), (other, second)), output="calc.py")
 
 
 @pytest.mark.parametrize(
@@ -84,6 +88,8 @@ def test_the_worker_is_asked_for_one_block_of_any_language(output, reply):
         ("go.sh", "```sh\nls\n```\nThen:\n```sh\nchmod +x go.sh\n./go.sh\n```", "ls\n"),
         ("go.sh", "```sh\napt install jq\n```\n```sh\n#!/bin/sh\njq .\n```", "#!/bin/sh\njq .\n"),
         (None, "```python\nprint(42)\n```\nIt prints:\n```\n42\n```", "print(42)\n"),
+        ("calc.py", f"```\n{CODE}```\nIt prints:\n```\nsum = [\n```", CODE),
+        ("calc.py", f"```py\n{CODE}```\nSo:\n```python\n# double(1) is 2\n```", CODE),
         ("calc.py", f"1. Code:\n   ```py\n{CODE}   ```\n", CODE),
     ],
 )
