@@ -134,7 +134,8 @@ class Asides:
                 return Aside("a total or a note", is_sure=True)
         if (is_total and summed) or (has_blank and summed > 1):
             return Aside("a total", is_sure=False)
-        if (is_total or is_average) and len(words) <= 1 and (has_blank or last or stands_apart):
+        labels = [each for each in words if not re.search(r"\d", each)]  # An amount may be in any notation.
+        if (is_total or is_average) and len(labels) <= 1 and (has_blank or last or stands_apart):
             return Aside("a total", is_sure=False)
         return None
 

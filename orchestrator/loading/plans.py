@@ -14,7 +14,7 @@ from orchestrator.model.text import fold
 
 _BOX = re.compile(r"\[(?P<mark>[^\]]?)\]\*?\s+")
 _OPEN_BOX = re.compile(r"[\W\d]*\[ ?\]\s*\S")
-_CODE = re.compile(r"\W*([A-Z]+-?\d+[a-z]?)\b")
+_CODE = re.compile(r"\W*([A-Z]+-?\d+(?:\.\d+)*[A-Za-z]?)\b")
 """Such as the `T001` with which spec-kit starts an item."""
 
 

@@ -268,6 +268,13 @@ AMOUNTS = {
 }
 
 
+@pytest.mark.parametrize("written", ["{}h30m", "00:0{}:30.500", "{} days 3:00:00", "PT{}H", "{} m2"])
+def test_a_total_in_a_notation_that_cannot_be_added_up_is_named(written):
+    rows = [f"{name},{written.format(at)}" for at, name in enumerate(["a", "b", "c", "Total"], 1)]
+    found, noted = read("r.csv", "\n".join(["name,amount", *rows]))
+    assert (len(found), noted) == (4, [5])
+
+
 @pytest.mark.parametrize("written", AMOUNTS.values(), ids=AMOUNTS)
 @pytest.mark.parametrize("is_above", [True, False])
 def test_a_total_gives_no_row_wherever_it_stands_and_whatever_it_counts(written, is_above):
@@ -372,3 +379,9 @@ def test_a_planners_file_that_is_given_as_tasks_is_sent_to_each():
     write("tasks.json", json.dumps({"master": {"tasks": [{"id": 1, "title": "Add a linter"}]}}))
     with pytest.raises(InputError, match="names it under `each`"):
         load(["tasks.json"], root=Path.cwd())
+
+
+@pytest.mark.parametrize("code", ["T003", "T003B", "T005.1", "AB-7"])
+def test_an_item_of_a_checklist_keeps_its_code(code):
+    found, _ = read("plan.md", f"- [ ] {code} Add a linter\n- [ ] T9. Run it\n")
+    assert [row["id"] for row in found] == [code, "T9"]
