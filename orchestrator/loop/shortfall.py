@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from orchestrator.model.attempt import Attempt
 from orchestrator.model.grade import MIN_SCORE, Baseline, Grade
 from orchestrator.model.task import TaskSpec
-from orchestrator.model.text import excerpt
+from orchestrator.model.text import excerpt, listed
 
 LISTED_LIMIT = 300
+TESTS_LISTED = 5
 QUESTION_LIMIT = 600
 
 
@@ -38,8 +39,8 @@ def _fault(attempt: Attempt, grade: Grade, task: TaskSpec, baseline: Baseline | 
 
 
 def _changed_expectations(grade: Grade) -> str:
-    tests = ", ".join(dict.fromkeys(each.test for each in grade.sign_off))
-    return f"changes what is expected by {excerpt(tests, LISTED_LIMIT)}"
+    tests = list(dict.fromkeys(each.test[:LISTED_LIMIT] for each in grade.sign_off))
+    return f"changes what is expected by {listed(tests, TESTS_LISTED)}"
 
 
 def _doubt(grade: Grade) -> str:
