@@ -20,6 +20,8 @@ from orchestrator.system.files import WORK_BYTES
 from orchestrator.workspace.workspace import Workspace
 
 PROSE_SUFFIXES = ("", ".md", ".markdown", ".mdx", ".rst", ".adoc", ".txt")
+PLAIN_SUFFIXES = ("", ".txt")
+"""They name no language."""
 MOST_FENCES = 2000
 """A reply with more is not searched for its work."""
 CODE_INDENT = 4
@@ -104,7 +106,7 @@ def _extract(task: TaskSpec, reply: str) -> str:
     """The work in a reply. Prose stays whole, and so does a reply that is itself the code or the JSON."""
     suffix = PurePosixPath(task.output or "").suffix.lower()
     has_fields = task.json_schema is not None or (bool(task.required_fields) and task.type != "document")
-    plain = suffix in ("", ".txt")
+    plain = suffix in PLAIN_SUFFIXES
     wants_json = suffix == ".json" or (plain and (has_fields or task.type == "api_response"))
     if suffix in PROSE_SUFFIXES and not (wants_json or (plain and task.type == "code")):
         return reply
@@ -190,7 +192,7 @@ def _choose_code(output: PurePosixPath, blocks: list[Block]) -> Block:
 
 
 def _fit(output: PurePosixPath, block: Block) -> Fit:
-    known = output.suffix not in ("", ".txt")
+    known = output.suffix not in PLAIN_SUFFIXES
     in_its_language = not known or block.language in ("", output.suffix[1:], *_languages(output.name))
     stem, name = re.escape(output.stem or "\0"), re.escape(output.name or "\0")
     use = (
@@ -220,7 +222,7 @@ def _alike(block: Block, other: Block) -> bool:
 def _stands_alone(output: PurePosixPath, script: Block, other: Block) -> bool:
     """Whether a block with no functions is a program in itself, and no use of the other or aid to it."""
     if script.language:
-        is_code = script.language == other.language or output.suffix not in ("", ".txt")
+        is_code = script.language == other.language or output.suffix not in PLAIN_SUFFIXES
     else:  # It may be what the other prints.
         is_code = bool(_IMPORT.search(script.text))
     words = re.findall(r"\w+", _COMMENT.sub("", script.text))
