@@ -59,7 +59,7 @@ class Start:
     async def pack(self, edits: Edits) -> tuple[str, bytes]:
         """The id of the tree with `edits`, and the patch that leads to it."""
         commit, tree = await self.repository.commit_and_tree(self.commit, edits)
-        is_large = sum(len(entry.data) for entry in edits.values() if entry) >= LARGE_BYTES
+        is_large = _size_of(edits) >= LARGE_BYTES
         async with self.packing if is_large else nullcontext():
             patch = await self.repository.patch(self.commit, commit)
             if not (is_large and _size(self.unpacked) >= LARGE_BYTES):  # It would wait for the gate.
@@ -116,8 +116,11 @@ class Start:
 
 
 def _size(unpacked: Unpacked) -> int:
-    sides = (side for changes in unpacked.values() for side in changes)
-    return sum(len(entry.data) for side in sides for entry in side.values() if entry)
+    return sum(_size_of(side) for changes in unpacked.values() for side in changes)
+
+
+def _size_of(edits: Edits) -> int:
+    return sum(len(entry.data) for entry in edits.values() if entry)
 
 
 @asynccontextmanager
