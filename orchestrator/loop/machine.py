@@ -192,16 +192,16 @@ def allows(history: History, trigger: Trigger) -> bool:
     return history.state.name in event.transitions and event.trigger(Guards(history))
 
 
-def _destination(guards: Guards, trigger: Trigger) -> State:
-    """Fire the trigger. Where no guard is asked, the machine's first answer holds for every task."""
+def _fire(guards: Guards, trigger: Trigger) -> None:
+    """Move `guards.state`. Where no guard is asked, the machine's first answer holds for every task."""
     move, event = (trigger, guards.state), MACHINE.events[trigger]
     if move in _ALWAYS:
-        return _ALWAYS[move]
+        guards.state = _ALWAYS[move]
+        return
     has_guard = event.transitions[guards.state.name][0].conditions
     event.trigger(guards)
     if not has_guard:
         _ALWAYS[move] = guards.state
-    return guards.state
 
 
 def advance(history: History, event: Event, trigger: Trigger | None = None) -> Entry:
@@ -214,10 +214,10 @@ def advance(history: History, event: Event, trigger: Trigger | None = None) -> E
     attempt = history.current.number if history.regrading else None
     guards = Guards(history)
     if trigger in DECISIONS:
-        guards.state = _destination(guards, trigger)
+        _fire(guards, trigger)
     history.apply(event)
     if trigger and trigger not in DECISIONS:
-        guards.state = _destination(guards, trigger)
+        _fire(guards, trigger)
     if trigger == "decide" and guards.state is HANDOFF:
         event = event.model_copy(update={"handed_off": policy.handoff(history)})
     entry = Entry(event, guards.state, time.time(), attempt or len(history.attempts) or None)
