@@ -370,18 +370,13 @@ def test_a_checklist_gives_its_open_items():
     assert "every item is ticked" in faults("{prompt: x, each: plan.md}")[0]
 
 
-def test_an_items_id_may_end_in_a_letter():
-    [row], _ = read("plan.md", "- [ ] T003b Add a linter\n")
-    assert row["id"] == "T003b"
-
-
 def test_a_planners_file_that_is_given_as_tasks_is_sent_to_each():
     write("tasks.json", json.dumps({"master": {"tasks": [{"id": 1, "title": "Add a linter"}]}}))
     with pytest.raises(InputError, match="names it under `each`"):
         load(["tasks.json"], root=Path.cwd())
 
 
-@pytest.mark.parametrize("code", ["T003", "T003B", "T005.1", "AB-7"])
+@pytest.mark.parametrize("code", ["T003", "T003b", "T003B", "T005.1", "AB-7"])
 def test_an_item_of_a_checklist_keeps_its_code(code):
     found, _ = read("plan.md", f"- [ ] {code} Add a linter\n- [ ] T9. Run it\n")
     assert [row["id"] for row in found] == [code, "T9"]
